@@ -1,0 +1,1 @@
+"""Run, validate and time neural networks on Cortex-A and Mali boards."""

@@ -1,0 +1,86 @@
+"""The oracle: plain NumPy operators with float64 sums, one node at a time."""
+
+import time
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from graph_examples.backends.base import Device, Options, Step
+from graph_examples.backends.ref import floats, integers, movement
+from graph_examples.backends.ref.detection import detect
+from graph_examples.graph import Array, Graph, Node, Tensor, ops
+from graph_examples.support.limits import require_memory
+
+
+def evaluate(node: Node, inputs: Sequence[Array]) -> Array:
+    """One node's output, from the values of all its inputs."""
+    if isinstance(node.op, ops.Movement):
+        result = movement.move(node, inputs)
+    elif isinstance(node.op, ops.DetectionOutput):
+        result = detect(node.op, *inputs)
+    elif node.inputs[0].is_float and node.output.is_float:
+        result = floats.compute(node, [array.astype(np.float64) for array in inputs])
+    else:
+        result = integers.compute(node, inputs)
+    with np.errstate(over="ignore"):
+        return np.array(result, node.output.dtype, order="C").reshape(node.output.shape)
+
+
+class RefProgram:
+    def __init__(self, graph: Graph) -> None:
+        largest = max(
+            (t.size for node in graph.nodes for t in node.inputs + node.outputs), default=0
+        )
+        weights = sum(tensor.nbytes for tensor in graph.constants())
+        require_memory("This network on ref", weights=weights, tensors=32 * largest)
+        self._graph = graph
+        self._constants = {tensor: tensor.values() for tensor in graph.constants()}
+        self._last_reader = {tensor: node for node in graph.nodes for tensor in node.inputs}
+
+    def run(self, inputs: Sequence[Array]) -> list[Array]:
+        values = self._bind(inputs)
+        for node in self._graph.nodes:
+            self._advance(node, values)
+        return [values[tensor].copy() for tensor in self._graph.outputs]
+
+    def profile(self, inputs: Sequence[Array]) -> list[Step]:
+        values, steps = self._bind(inputs), []
+        for node in self._graph.nodes:
+            start = time.perf_counter()
+            self._advance(node, values)
+            steps.append(
+                Step(node.name, f"numpy {node.op.kind}", 1e3 * (time.perf_counter() - start))
+            )
+        return steps
+
+    def trace(self, inputs: Sequence[Array]) -> Iterator[tuple[str, Array]]:
+        values = self._bind(inputs)
+        for node in self._graph.nodes:
+            yield node.name, self._advance(node, values)
+
+    def close(self) -> None:
+        self._constants.clear()
+
+    def _bind(self, inputs: Sequence[Array]) -> dict[Tensor, Array]:
+        return self._constants | dict(zip(self._graph.inputs, inputs, strict=True))
+
+    def _advance(self, node: Node, values: dict[Tensor, Array]) -> Array:
+        values[node.output] = evaluate(node, [values[tensor] for tensor in node.inputs])
+        for tensor in set(node.inputs).difference(self._graph.outputs):
+            if self._last_reader[tensor] is node:
+                del values[tensor]
+        return values[node.output]
+
+
+class RefBackend:
+    device = Device("NumPy, float64 sums", "cpu", threads=1)
+
+    def supports(self, node: Node) -> bool:
+        return not isinstance(node.op, ops.Opaque)
+
+    def compile(self, graph: Graph) -> RefProgram:
+        return RefProgram(graph)
+
+
+def open_backend(options: Options) -> RefBackend:
+    return RefBackend()

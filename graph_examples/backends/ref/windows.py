@@ -1,0 +1,69 @@
+"""Sums and maxima over sliding windows, in float64, which holds any int32 sum exactly."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from graph_examples.graph import Array, Node, Shape, ops
+
+
+def _taps(
+    x: Array, op: ops.Conv | ops.Pool, kernel: Shape, out: Shape, filler: float
+) -> Iterator[tuple[int, int, Array]]:
+    """For each position in the window, the input pixel that it meets for every output pixel."""
+    dilation = op.dilation if isinstance(op, ops.Conv) else (1, 1)
+    top, left, bottom, right = op.pads
+    # One more stride of padding covers the overhang of a pool that rounds its size up.
+    margins = ((0, 0), (top, bottom + op.stride[0]), (left, right + op.stride[1]), (0, 0))
+    padded = np.pad(x, margins, constant_values=filler)
+    for row, column in np.ndindex(*kernel):
+        met = padded[:, row * dilation[0] :: op.stride[0], column * dilation[1] :: op.stride[1]]
+        yield row, column, met[:, : out[1], : out[2]]
+
+
+def weighted_sums(node: Node, x: Array, weights: Array) -> Array:
+    """A convolution, transposed convolution or dense layer, before its bias."""
+    if isinstance(node.op, ops.Conv):
+        return _convolve(node.op, x, weights, node.output.shape)
+    if isinstance(node.op, ops.ConvTranspose):
+        return _scatter(node.op, x, weights, node.output.shape)
+    return np.asarray(x @ weights.T)
+
+
+def _convolve(op: ops.Conv, x: Array, weights: Array, out: Shape) -> Array:
+    filters = weights.reshape(op.groups, -1, *weights.shape[1:])
+    sums = np.zeros((out[0] * out[1] * out[2], op.groups, filters.shape[1]))
+    for row, column, met in _taps(x, op, weights.shape[1:3], out, 0):
+        pixels = met.reshape(len(sums), op.groups, -1)
+        tap = np.ascontiguousarray(filters[:, :, row, column])
+        if tap.shape[2] == 1:
+            sums += pixels * tap[..., 0]
+        else:
+            sums += (pixels.swapaxes(0, 1) @ tap.swapaxes(1, 2)).swapaxes(0, 1)
+    return sums.reshape(out)
+
+
+def _scatter(op: ops.ConvTranspose, x: Array, weights: Array, out: Shape) -> Array:
+    (down, across), (top, left) = op.stride, op.pads[:2]
+    height = max(x.shape[1] * down + weights.shape[1], top + out[1])
+    width = max(x.shape[2] * across + weights.shape[2], left + out[2])
+    sums = np.zeros((out[0], height, width, out[3]))
+    for row, column in np.ndindex(*weights.shape[1:3]):
+        reached = sums[:, row::down, column::across][:, : x.shape[1], : x.shape[2]]
+        reached += x @ weights[:, row, column].T
+    return sums[:, top : top + out[1], left : left + out[2]]
+
+
+def window_maxima(op: ops.Pool, x: Array, out: Shape) -> Array:
+    maxima = np.full(out, -np.inf)
+    for _, _, met in _taps(x, op, op.kernel, out, -np.inf):
+        maxima = np.maximum(maxima, met)
+    return maxima
+
+
+def window_sums(op: ops.Pool, x: Array, out: Shape) -> Array:
+    return sum((met for _, _, met in _taps(x, op, op.kernel, out, 0)), np.zeros(out))
+
+
+def window_counts(op: ops.Pool, x: Shape, out: Shape) -> Array:
+    return np.outer(op.counts(0, x[1], out[1]), op.counts(1, x[2], out[2]))[..., None]

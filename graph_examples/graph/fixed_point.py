@@ -1,0 +1,115 @@
+"""The integer arithmetic of 8-bit graphs, which is that of LiteRT's reference kernels.
+
+Every target takes its multipliers, ranges and tables from here, and must give the same codes.
+"""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from graph_examples.graph import ops
+from graph_examples.graph.constant import Array
+from graph_examples.graph.functions import activate
+from graph_examples.graph.graph import Node
+from graph_examples.graph.tensor import Tensor
+
+ADD_HEADROOM_BITS = 20
+
+
+@dataclass(frozen=True, eq=False)
+class Rescale:
+    """A real factor as multiplier · 2^(exponent − 31); both arrays hold 1 value or 1 a channel."""
+
+    multiplier: Array
+    exponent: Array
+    rounding: ops.Rounding = "double"
+
+    @staticmethod
+    def of(factor: ArrayLike, rounding: ops.Rounding = "double") -> "Rescale":
+        fraction, exponent = np.frexp(np.atleast_1d(np.asarray(factor, np.float64)))
+        multiplier = np.floor(fraction * 2**31 + 0.5).astype(np.int64)
+        carried = multiplier == 2**31
+        multiplier, exponent = multiplier >> carried, exponent + carried
+        vanishes = exponent < -31
+        return Rescale(
+            np.where(vanishes, 0, multiplier).astype(np.int32),
+            np.where(vanishes, 0, np.minimum(exponent, 30)).astype(np.int32),
+            rounding,
+        )
+
+    def apply(self, sums: Array) -> Array:
+        """Scale int32 values. Where a factor above 1 would overflow them, they saturate."""
+        values, exponent = sums.astype(np.int64), self.exponent.astype(np.int64)
+        if self.rounding == "single":
+            return _saturate((values * self.multiplier + (1 << 30 - exponent)) >> 31 - exponent)
+        raised = _saturate(values << np.maximum(exponent, 0))
+        return shift_away((raised * self.multiplier + 2**30) >> 31, np.maximum(-exponent, 0))
+
+
+def _saturate(values: Array) -> Array:
+    return np.asarray(np.clip(values, -(2**31), 2**31 - 1))
+
+
+def shift_away(values: Any, bits: Any) -> Array:
+    """Divide by 2^bits, with ties away from zero."""
+    half = (np.int64(1) << bits) >> 1
+    return np.asarray(np.sign(values) * ((np.abs(values) + half) >> bits))
+
+
+def to_codes(real: ArrayLike, tensor: Tensor, ties: str = "away") -> Array:
+    """Quantise to a tensor's type. The division is in float32, and NaN becomes the lowest code."""
+    codes = np.iinfo(tensor.dtype)
+    with np.errstate(all="ignore"):
+        steps = (np.asarray(real, np.float32) / np.float32(tensor.scale)).astype(np.float64)
+        whole = np.rint(steps) if ties == "even" else np.trunc(steps + np.copysign(0.5, steps))
+    clamped = np.fmin(np.fmax(whole + tensor.zero_point, codes.min), codes.max)
+    return np.asarray(clamped, tensor.dtype)
+
+
+def code_range(node: Node) -> tuple[int, int]:
+    """The lowest and highest code that a node may write, given the clamp it has fused."""
+    fused = node.op.activation if isinstance(node.op, ops.FusesActivation) else ops.IDENTITY
+    assert fused.bounds is not None
+    low, high = to_codes(fused.bounds, node.output).tolist()
+    return low, high
+
+
+def output_rescale(node: Node) -> Rescale:
+    """The factor from a node's int32 result to its output's steps.
+
+    That result is the sum of centred products plus the bias for a weighted layer, the sum of the
+    rescaled operands for add and sub, the product of the centred inputs for mul, the sum of the
+    centred window for an average that changes quantisation, and the centred input for `Convert`.
+    """
+    op, x, out = node.op, node.inputs[0], node.output
+    if isinstance(op, ops.Weighted):
+        weights = node.inputs[1].quantization
+        assert weights is not None
+        return Rescale.of(x.scale * np.array(weights.scales) / out.scale, op.rounding)
+    if isinstance(op, ops.Pool):
+        return Rescale.of(x.scale / (out.scale * math.prod(op.kernel)))
+    if isinstance(op, ops.Eltwise) and op.function == "mul":
+        return Rescale.of(x.scale * node.inputs[1].scale / out.scale)
+    if isinstance(op, ops.Eltwise):
+        return Rescale.of(_common_scale(node) / (2**ADD_HEADROOM_BITS * out.scale))
+    return Rescale.of(x.scale / out.scale)
+
+
+def operand_rescales(node: Node) -> list[Rescale]:
+    """For add and sub: the factor of each centred input, once shifted up by the headroom."""
+    return [Rescale.of(tensor.scale / _common_scale(node)) for tensor in node.inputs]
+
+
+def _common_scale(node: Node) -> float:
+    return 2 * max(tensor.scale for tensor in node.inputs)
+
+
+def activation_table(node: Node) -> Array:
+    """An integer activation's output for each input code, indexed by the code's unsigned byte."""
+    assert isinstance(node.op, ops.Activation)
+    x = node.inputs[0]
+    real = x.real(np.arange(256, dtype=np.uint8).view(x.dtype))
+    return to_codes(activate(node.op, real.astype(np.float64)), node.output)

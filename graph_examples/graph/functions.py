@@ -1,0 +1,39 @@
+"""What each activation function computes, in NumPy."""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from graph_examples.graph.constant import Array
+from graph_examples.graph.ops import Activation, Function
+
+
+def logistic(x: Array) -> Array:
+    result: Array = np.exp(-np.logaddexp(0, -x))
+    return result
+
+
+_FUNCTIONS: dict[Function, Callable[[Array, float, float], Array]] = {
+    "identity": lambda x, a, b: x,
+    "relu": lambda x, a, b: np.maximum(x, 0),
+    "clamp": lambda x, a, b: np.clip(x, b, a),
+    "leaky_relu": lambda x, a, b: np.where(x < 0, a * x, x),
+    "linear": lambda x, a, b: a * x + b,
+    "logistic": lambda x, a, b: logistic(x),
+    "tanh": lambda x, a, b: a * np.tanh(b * x),
+    "elu": lambda x, a, b: np.where(x < 0, a * np.expm1(x), x),
+    "soft_relu": lambda x, a, b: np.logaddexp(0, x),
+    "swish": lambda x, a, b: x * logistic(a * x),
+    "hard_swish": lambda x, a, b: x * np.clip(x / 6 + 0.5, 0, 1),
+    "gelu": lambda x, a, b: x * np.vectorize(math.erfc)(-x / math.sqrt(2)) / 2,
+    "abs": lambda x, a, b: np.abs(x),
+    "square": lambda x, a, b: x * x,
+    "sqrt": lambda x, a, b: np.sqrt(x),
+    "exp": lambda x, a, b: np.exp(x),
+}
+
+
+def activate(activation: Activation, x: Array) -> Array:
+    with np.errstate(all="ignore"):
+        return _FUNCTIONS[activation.function](x, activation.a, activation.b)

@@ -1,0 +1,144 @@
+"""Nodes, and the graph that keeps them in running order."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from graph_examples.graph import ops
+from graph_examples.graph.tensor import Layout, Quantization, Shape, Tensor
+from graph_examples.graph.type_rules import check_types
+from graph_examples.support.digest import digest
+from graph_examples.support.errors import GraphError
+
+
+@dataclass(frozen=True, eq=False)
+class Node:
+    """One layer. `fused` names the layers that passes have merged into it."""
+
+    name: str
+    op: ops.Op
+    inputs: tuple[Tensor, ...]
+    outputs: tuple[Tensor, ...]
+    fused: tuple[str, ...] = ()
+
+    @property
+    def output(self) -> Tensor:
+        """The first output, which is the only one of all but opaque nodes."""
+        return self.outputs[0]
+
+    @property
+    def flops(self) -> int:
+        """Two for each multiply-add of the direct algorithm. Only weighted layers count."""
+        if not isinstance(self.op, ops.Weighted):
+            return 0
+        pixels = self.inputs[0] if isinstance(self.op, ops.ConvTranspose) else self.output
+        return 2 * pixels.size // pixels.shape[-1] * self.inputs[1].size
+
+
+@dataclass(eq=False)
+class Graph:
+    """Nodes come after those they read from, and have names that are unique in the graph."""
+
+    inputs: list[Tensor] = field(default_factory=list)
+    nodes: list[Node] = field(default_factory=list)
+    outputs: list[Tensor] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        self._names = {node.name for node in self.nodes}
+
+    def add_input(
+        self,
+        name: str,
+        shape: Shape,
+        dtype: DTypeLike = np.float32,
+        quantization: Quantization | None = None,
+        layout: Layout | None = None,
+    ) -> Tensor:
+        self.inputs.append(Tensor(name, shape, np.dtype(dtype), quantization, layout=layout))
+        return self.inputs[-1]
+
+    def add(
+        self,
+        op: ops.Op,
+        *inputs: Tensor,
+        name: str | None = None,
+        dtype: DTypeLike | None = None,
+        quantization: Quantization | None = None,
+        layout: Layout | None = None,
+    ) -> Tensor:
+        """Append a node and return its output, which by default is typed like its first input."""
+        name = self.unique_name(name or op.kind)
+        output_type = inputs[0].dtype if dtype is None else np.dtype(dtype)
+        if output_type.kind != "f":
+            quantization = quantization or inputs[0].quantization
+        try:
+            shape = op.shape(*(tensor.shape for tensor in inputs))
+            if min(shape, default=1) < 1 or not all(tensor.size for tensor in inputs):
+                raise GraphError("a tensor would be empty")
+            output = Tensor(name, shape, output_type, quantization, layout=layout)
+            check_types(op, inputs, output)
+        except (ValueError, IndexError) as error:
+            given = ", ".join(f"{tensor.dtype} {tensor.shape}" for tensor in inputs)
+            cause = error if isinstance(error, GraphError) else "their number or shapes are wrong"
+            raise GraphError(
+                f"Layer '{name}' ({op.kind}) cannot take {given}: {str(cause).rstrip('.')}."
+            ) from error
+        self.nodes.append(Node(name, op, inputs, (output,)))
+        return output
+
+    def add_opaque(
+        self, op: ops.Opaque, inputs: Sequence[Tensor], outputs: Sequence[Tensor], name: str
+    ) -> None:
+        self.nodes.append(Node(self.unique_name(name), op, tuple(inputs), tuple(outputs)))
+
+    def unique_name(self, wanted: str) -> str:
+        """Reserve `wanted` as a node's name, with a number after it if it is taken."""
+        name, count = wanted, 1
+        while name in self._names:
+            count += 1
+            name = f"{wanted}_{count}"
+        self._names.add(name)
+        return name
+
+    def with_nodes(self, nodes: Iterable[Node]) -> "Graph":
+        """A graph with the same inputs and outputs."""
+        return Graph(list(self.inputs), list(nodes), list(self.outputs))
+
+    def producers(self) -> dict[Tensor, Node]:
+        return {tensor: node for node in self.nodes for tensor in node.outputs}
+
+    def consumers(self) -> dict[Tensor, list[Node]]:
+        """The readers of each tensor that has any, once for each time they read it."""
+        readers: dict[Tensor, list[Node]] = {}
+        for node in self.nodes:
+            for tensor in node.inputs:
+                readers.setdefault(tensor, []).append(node)
+        return readers
+
+    def constants(self) -> list[Tensor]:
+        read = [*(tensor for node in self.nodes for tensor in node.inputs), *self.outputs]
+        return [tensor for tensor in dict.fromkeys(read) if tensor.constant]
+
+    @property
+    def flops(self) -> int:
+        return sum(node.flops for node in self.nodes)
+
+    def fingerprint(self) -> str:
+        """A digest of everything that decides the outputs, names apart."""
+        numbers: dict[Tensor, int] = {}
+
+        def describe(tensors: Iterable[Tensor]) -> str:
+            return ";".join(
+                f"{numbers.setdefault(t, len(numbers))}{t.shape}{t.dtype.str}{t.quantization}"
+                f"{t.constant and t.constant.digest}"
+                for t in tensors
+            )
+
+        parts: list[str | bytes] = [describe(self.inputs)]
+        for node in self.nodes:
+            parts += [repr(node.op), describe(node.inputs + node.outputs)]
+            if isinstance(node.op, ops.Opaque):
+                parts.append(node.op.model)
+        return digest(*parts, describe(self.outputs))

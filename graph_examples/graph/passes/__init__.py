@@ -1,0 +1,18 @@
+"""Rewrites that keep a graph's results. Each returns a new graph with the same ends."""
+
+from graph_examples.graph.graph import Graph
+from graph_examples.graph.passes.drop_dead import drop_dead
+from graph_examples.graph.passes.fold_affine import fold_affine
+from graph_examples.graph.passes.fold_padding import fold_padding
+from graph_examples.graph.passes.fuse_activation import fuse_activation
+from graph_examples.graph.passes.fuse_residual import fuse_residual
+from graph_examples.graph.passes.simplify_layout import simplify_layout
+from graph_examples.graph.passes.subsample_early import subsample_early
+
+
+def optimize(graph: Graph, *, residuals: bool = True) -> Graph:
+    """Run every pass. `residuals=False` keeps adds apart, for formats that cannot fuse them."""
+    graph = fold_affine(fold_padding(simplify_layout(drop_dead(graph))))
+    if residuals:
+        graph = subsample_early(fuse_activation(fuse_residual(graph)))
+    return drop_dead(fuse_activation(graph))

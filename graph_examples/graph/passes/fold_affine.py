@@ -1,0 +1,69 @@
+"""Folds batch norm, scale, bias and linear activations into the weights before them."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from graph_examples.graph import ops
+from graph_examples.graph.constant import Array, Constant
+from graph_examples.graph.graph import Graph, Node
+from graph_examples.graph.passes.merging import merge_pairs
+from graph_examples.graph.tensor import Tensor
+
+
+def fold_affine(graph: Graph) -> Graph:
+    return merge_pairs(graph.with_nodes(map(_as_affine, graph.nodes)), _fold)
+
+
+def _as_affine(node: Node) -> Node:
+    """Restate a multiply or add by one constant for each channel; leave other nodes alone."""
+    op, out = node.op, node.output
+    if not out.is_float or not out.shape:
+        return node
+
+    def filled(value: float) -> Constant:
+        return Constant.of(np.full(out.shape[-1], value, np.float32))
+
+    if isinstance(op, ops.Activation) and op.function == "linear":
+        x, scale, shift, activation = node.inputs[0], filled(op.a), filled(op.b), ops.IDENTITY
+    elif isinstance(op, ops.Eltwise) and op.function in ("add", "mul"):
+        x, operand = sorted(node.inputs, key=lambda tensor: tensor.constant is not None)
+        per_channel = operand.size == (operand.shape or (1,))[-1]
+        if operand.constant is None or not per_channel or x.shape != out.shape:
+            return node
+        spread = Constant.derive(
+            "spread",
+            lambda values: np.broadcast_to(values.reshape(-1), out.shape[-1:]),
+            operand.constant,
+            shape=out.shape[-1:],
+        )
+        scale, shift = (spread, filled(0)) if op.function == "mul" else (filled(1), spread)
+        activation = op.activation
+    else:
+        return node
+    parameters = Tensor.of(f"{node.name}/scale", scale), Tensor.of(f"{node.name}/shift", shift)
+    return replace(node, op=ops.Affine(activation), inputs=(x, *parameters))
+
+
+def _fold(layer: Node, affine: Node) -> Node | None:
+    if not isinstance(affine.op, ops.Affine) or not isinstance(layer.op, ops.Weighted | ops.Affine):
+        return None
+    if layer.op.activation != ops.IDENTITY or len(layer.inputs) > 3:
+        return None
+    x, weights, bias = layer.inputs
+    scale, shift = (tensor.data for tensor in affine.inputs[1:])
+    scaled = Constant.derive("scale filters", _scale_filters, weights.data, scale)
+    shifted = Constant.derive("scale and shift", _scale_and_shift, bias.data, scale, shift)
+    return replace(
+        layer,
+        op=replace(layer.op, activation=affine.op.activation),
+        inputs=(x, Tensor.of(weights.name, scaled), Tensor.of(bias.name, shifted)),
+    )
+
+
+def _scale_filters(weights: Array, scale: Array) -> Array:
+    return np.asarray(weights * scale.reshape(-1, *[1] * (weights.ndim - 1)))
+
+
+def _scale_and_shift(bias: Array, scale: Array, shift: Array) -> Array:
+    return np.asarray(bias.astype(np.float64) * scale + shift)

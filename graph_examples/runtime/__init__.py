@@ -1,0 +1,5 @@
+"""Picks the target, divides a graph among targets, and runs it."""
+
+from graph_examples.runtime.session import LayerTime, Session
+
+__all__ = ["LayerTime", "Session"]

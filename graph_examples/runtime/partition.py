@@ -1,0 +1,95 @@
+"""Gives each node a target, and cuts the graph where the target changes."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from itertools import groupby
+
+from graph_examples.graph import Graph, Node, ops
+from graph_examples.runtime.targets import Targets
+from graph_examples.support.errors import InputError, TargetError
+from graph_examples.support.notices import warn
+
+_NAMES_SHOWN = 3
+
+
+@dataclass(frozen=True)
+class Placement:
+    targets: dict[Node, str]
+    fallback_nodes: list[str]
+
+
+def place(graph: Graph, target: str, pinned: Mapping[str, str], targets: Targets) -> Placement:
+    """`pinned` maps layer names or operator kinds to targets; a name wins over a kind."""
+    _check_pins(graph, pinned)
+    placed: dict[Node, str] = {}
+    moved: dict[tuple[str, str], list[Node]] = {}
+    for node in graph.nodes:
+        pin = next((pinned[key] for key in _keys(node) if key in pinned), None)
+        wanted = targets.start(pin) if pin else target
+        if isinstance(node.op, ops.DetectionOutput):
+            placed[node] = "ref"
+        elif targets[wanted].supports(node):
+            placed[node] = wanted
+        else:
+            placed[node] = _stand_in(node, targets)
+            moved.setdefault((wanted, placed[node]), []).append(node)
+    for (wanted, used), nodes in moved.items():
+        lacks = f"Target {wanted} has no kernel for {_describe(nodes)}"
+        if not targets.fallback:
+            raise TargetError(f"{lacks}. Allow fallback, or choose target {used}.")
+        warn(f"{lacks}, so {used} takes over there. Choose target {used} to save the transfers.")
+    return Placement(placed, [node.name for nodes in moved.values() for node in nodes])
+
+
+def _keys(node: Node) -> tuple[str, ...]:
+    return node.name, *node.fused, node.op.kind
+
+
+def _check_pins(graph: Graph, pinned: Mapping[str, str]) -> None:
+    unknown = set(pinned) - ops.KINDS - {key for node in graph.nodes for key in _keys(node)}
+    if unknown:
+        kinds = ", ".join(sorted({node.op.kind for node in graph.nodes}))
+        raise InputError(
+            f"No layer or operator kind is called '{min(unknown)}'. "
+            f"Give a layer's name as the profile shows it, or one of: {kinds}."
+        )
+
+
+def _stand_in(node: Node, targets: Targets) -> str:
+    try:
+        if targets["cpu"].supports(node):
+            return "cpu"
+    except TargetError:
+        if not targets["ref"].supports(node):
+            raise
+    if not targets["ref"].supports(node):
+        raise TargetError(f"No target can run {_describe([node])}.")
+    return "ref"
+
+
+def _describe(nodes: list[Node]) -> str:
+    def operator(node: Node) -> str:
+        return node.op.description if isinstance(node.op, ops.Opaque) else node.op.kind
+
+    shown = ", ".join(f"'{node.name}' ({operator(node)})" for node in nodes[:_NAMES_SHOWN])
+    hidden = len(nodes) - _NAMES_SHOWN
+    return f"{shown} and {hidden} more" if hidden > 0 else shown
+
+
+def partition(graph: Graph, targets: Mapping[Node, str]) -> list[tuple[str, Graph]]:
+    """Runs of nodes on one target, each as a graph whose ends are the tensors that cross."""
+    consumers = graph.consumers()
+    parts = []
+    for target, run in groupby(graph.nodes, targets.__getitem__):
+        nodes = list(run)
+        inside = set(nodes)
+        made = dict.fromkeys(tensor for node in nodes for tensor in node.outputs)
+        read = dict.fromkeys(tensor for node in nodes for tensor in node.inputs)
+        inputs = [tensor for tensor in read if tensor not in made and tensor.constant is None]
+        outputs = [
+            tensor
+            for tensor in made
+            if tensor in graph.outputs or not inside.issuperset(consumers.get(tensor, ()))
+        ]
+        parts.append((target, Graph(inputs, nodes, outputs)))
+    return parts

@@ -1,0 +1,162 @@
+"""A graph prepared for a target, ready to run many times."""
+
+import os
+import threading
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from graph_examples.backends.base import Device, Options
+from graph_examples.graph import Array, Graph, Tensor
+from graph_examples.graph.passes import optimize
+from graph_examples.runtime.partition import partition, place
+from graph_examples.runtime.targets import Targets
+from graph_examples.support.errors import InputError, TargetError
+
+
+@dataclass(frozen=True)
+class LayerTime:
+    """One row of a profile. Moving data to or from a target has the kind "transfer"."""
+
+    name: str
+    kind: str
+    target: str
+    kernel: str
+    milliseconds: float
+    flops: int
+    bytes_moved: int
+
+
+class Session:
+    """Compiles `graph` for `target`. Threads may share a session: their calls take turns.
+
+    `graph` is then the optimised graph, and `target` and `device` say what really runs it.
+    """
+
+    def __init__(
+        self,
+        graph: Graph,
+        target: str = "neon",
+        options: Options | None = None,
+        *,
+        fallback: bool = True,
+        op_targets: Mapping[str, str] | None = None,
+    ) -> None:
+        targets = Targets(options or Options(), fallback)
+        self.graph = optimize(graph)
+        self.target_requested = target
+        self.target = targets.start(target)
+        placement = place(self.graph, self.target, op_targets or {}, targets)
+        if self.graph.nodes and len(placement.fallback_nodes) == len(self.graph.nodes):
+            self.target = placement.targets[self.graph.nodes[0]]
+        self.device: Device = targets[self.target].device
+        self.fallback_nodes = placement.fallback_nodes
+        self._parts = [
+            (name, part, targets[name].compile(part))
+            for name, part in partition(self.graph, placement.targets)
+        ]
+        self._constant_outputs = {t: t.values() for t in self.graph.outputs if t.constant}
+        self._lock = threading.Lock()
+        self._process = os.getpid()
+        self._closed = False
+
+    def run(self, *inputs: ArrayLike) -> list[Array]:
+        """One array for each of the graph's inputs in, one for each output out."""
+        with self._running(inputs) as values:
+            for _, part, program in self._parts:
+                results = program.run([values[tensor] for tensor in part.inputs])
+                values.update(zip(part.outputs, results, strict=True))
+            return [values[tensor] for tensor in self.graph.outputs]
+
+    def profile(self, *inputs: ArrayLike) -> list[LayerTime]:
+        """Run, and time every layer and transfer."""
+        rows = []
+        with self._running(inputs) as values:
+            for target, part, program in self._parts:
+                given = self._feed(part, values)
+                nodes = {node.name: node for node in part.nodes}
+                for step in program.profile(given):
+                    node = nodes.pop(step.layer or "", None)  # Its work counts once.
+                    rows.append(
+                        LayerTime(
+                            name=step.layer or step.kernel,
+                            kind=node.op.kind if node else "part" if step.layer else "transfer",
+                            target=target,
+                            kernel=step.kernel,
+                            milliseconds=step.milliseconds,
+                            flops=node.flops if node else 0,
+                            bytes_moved=sum(t.nbytes for t in node.inputs + node.outputs)
+                            if node
+                            else 0,
+                        )
+                    )
+        return rows
+
+    def trace(self, *inputs: ArrayLike) -> dict[str, Array]:
+        """Run, and return the output of each node of `graph` that reaches memory, by its name."""
+        names = {node.name for node in self.graph.nodes}
+        layers: dict[str, Array] = {}
+        with self._running(inputs) as values:
+            for _, part, program in self._parts:
+                traced = program.trace(self._feed(part, values))
+                layers.update((name, array) for name, array in traced if name in names)
+        return layers
+
+    def close(self) -> None:
+        """Release the threads and the device's memory now, not when the session is collected."""
+        if os.getpid() != self._process:
+            return
+        with self._lock:
+            self._closed = True
+            while self._parts:
+                self._parts.pop()[2].close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _feed(self, wanted: Graph, values: dict[Tensor, Array]) -> list[Array]:
+        """The inputs of one part, after running those before it whose outputs are not known."""
+        for _, part, program in self._parts:
+            if part is wanted:
+                break
+            if any(tensor not in values for tensor in part.outputs):
+                results = program.run([values[tensor] for tensor in part.inputs])
+                values.update(zip(part.outputs, results, strict=True))
+        return [values[tensor] for tensor in wanted.inputs]
+
+    @contextmanager
+    def _running(self, inputs: Sequence[ArrayLike]) -> Iterator[dict[Tensor, Array]]:
+        if os.getpid() != self._process:
+            raise TargetError(
+                "This session was prepared before a fork, and its threads stayed in the parent. "
+                "Prepare the network again in this process."
+            )
+        if len(inputs) != len(self.graph.inputs):
+            raise InputError(
+                f"The model takes {len(self.graph.inputs)} input(s), but got {len(inputs)}."
+            )
+        values = {t: _checked(t, given) for t, given in zip(self.graph.inputs, inputs, strict=True)}
+        values.update((tensor, array.copy()) for tensor, array in self._constant_outputs.items())
+        with self._lock:
+            if self._closed:
+                raise TargetError("This session is closed. Prepare the network again.")
+            yield values
+
+
+def _checked(tensor: Tensor, given: ArrayLike) -> Array:
+    array = np.asarray(given)
+    if array.shape != tensor.shape:
+        order = f" ({tensor.layout})" if tensor.layout else ""
+        raise InputError(
+            f"Input '{tensor.name}' must have shape {tensor.shape}{order}, not {array.shape}."
+        )
+    if not np.can_cast(array.dtype, tensor.dtype, "same_kind" if tensor.is_float else "safe"):
+        raise InputError(f"Input '{tensor.name}' must be {tensor.dtype}, not {array.dtype}.")
+    return np.asarray(array, tensor.dtype, order="C")

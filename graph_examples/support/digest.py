@@ -1,0 +1,25 @@
+"""Fast content digests, for cache keys and for telling sets of weights apart."""
+
+from functools import cache
+from pathlib import Path
+
+import xxhash
+
+_PACKAGE = Path(__file__).resolve().parent.parent
+
+
+def digest(*parts: str | bytes | memoryview) -> str:
+    """32 hexadecimal digits that change with any part, and with where the parts are divided."""
+    state = xxhash.xxh3_128()
+    for part in parts:
+        content = memoryview(part.encode(errors="replace") if isinstance(part, str) else part)
+        state.update(content.nbytes.to_bytes(8, "little"))
+        state.update(content)
+    return state.hexdigest()
+
+
+@cache
+def source_digest(*folders: str) -> str:
+    """The digest of this package's code under `folders`, to key whatever that code generates."""
+    files = sorted(file for folder in folders for file in (_PACKAGE / folder).rglob("*.py"))
+    return digest(*(file.read_bytes() for file in files))

@@ -1,0 +1,17 @@
+"""The errors that a user can cure. The command line prints them and exits with status 2."""
+
+
+class GraphExamplesError(Exception):
+    """Base class. The message gives the file, the cause and the cure in a sentence or two."""
+
+
+class InputError(GraphExamplesError, ValueError):
+    """A file, flag or array is missing, malformed or beyond a stated limit."""
+
+
+class GraphError(InputError):
+    """A graph is inconsistent, such as a layer whose inputs do not fit each other."""
+
+
+class TargetError(GraphExamplesError, RuntimeError):
+    """A target cannot start, or cannot run what it was asked to."""

@@ -1,0 +1,48 @@
+"""Atomic writes: a reader sees the old file or the whole new one, whenever the writer dies."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import BinaryIO
+
+from graph_examples.support.errors import InputError
+
+PARTIAL_SUFFIX = ".partial"
+
+
+@contextmanager
+def atomic_write(path: str | os.PathLike[str], *, durable: bool = True) -> Iterator[BinaryIO]:
+    """Yield a seekable file that takes the place of `path` if the block ends well.
+
+    `durable=False` skips the flush to disk, for files whose readers verify them.
+    """
+    final = Path(os.path.realpath(path))
+    partial = final.with_name(f".{final.name[:100]}.{os.urandom(6).hex()}{PARTIAL_SUFFIX}")
+    try:
+        if os.path.exists(path) and not os.path.isfile(path):
+            # A rename would replace a device or a pipe instead of writing to it.
+            with open(path, "wb") as stream:
+                yield stream
+            return
+        with open(partial, "x+b") as file:
+            yield file
+            file.flush()
+            if durable:
+                os.fsync(file.fileno())
+        os.replace(partial, final)
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        raise InputError(
+            f"Cannot write {path}: {error.strerror or error}. "
+            "Choose a file in a writable folder with free space."
+        ) from error
+    finally:
+        with suppress(OSError):
+            partial.unlink()
+
+
+def write_bytes(path: str | os.PathLike[str], content: bytes) -> None:
+    with atomic_write(path) as file:
+        file.write(content)

@@ -1,0 +1,249 @@
+"""Small seeded graphs, in any element type, that every target must run as `ref` does."""
+
+import typing
+
+import numpy as np
+
+from graph_examples.graph import Graph, Quantization, Tensor, ops
+from graph_examples.graph.type_rules import softmax_quantization
+
+
+class Builder:
+    """Builds a graph of one element type, and the inputs to feed it."""
+
+    def __init__(self, dtype, seed=0):
+        self.dtype = np.dtype(dtype)
+        self.integer = self.dtype.kind != "f"
+        self.rng = np.random.default_rng(seed)
+        self.graph = Graph()
+        self.feed = []
+
+    def quantization(self, scale=0.03):
+        """Any zero point, and the extremes often."""
+        if not self.integer:
+            return None
+        codes = np.iinfo(self.dtype)
+        middle = codes.min + self.rng.integers(64, 192)
+        zero_point = self.rng.choice([codes.min, codes.max, middle, middle, middle])
+        return Quantization.per_tensor(scale * self.rng.uniform(0.7, 1.4), zero_point)
+
+    def values(self, shape):
+        if not self.integer:
+            return self.rng.standard_normal(shape).astype(self.dtype)
+        codes = np.iinfo(self.dtype)
+        wide = self.rng.integers(codes.min - 30, codes.max + 30, shape)
+        return np.clip(wide, codes.min, codes.max).astype(self.dtype)
+
+    def input(self, *shape, like=None):
+        self.feed.append(self.values(shape))
+        quantization = like.quantization if like else self.quantization()
+        return self.graph.add_input(f"in{len(self.feed)}", shape, self.dtype, quantization)
+
+    def constant(self, *shape):
+        return Tensor.of("constant", self.values(shape), self.quantization())
+
+    def parameters(self, *shape):
+        """Weights and bias: uint8 with one scale and a zero point, int8 with a scale a filter."""
+        gain = np.prod(shape[1:]) ** -0.5
+        if not self.integer:
+            weights = (self.values(shape) * gain).astype(self.dtype)
+            return Tensor.of("w", weights), Tensor.of("b", self.values(shape[:1]))
+        if self.dtype == np.uint8:
+            quantization = self.quantization(gain / 128)
+        else:
+            quantization = Quantization(tuple(self.rng.uniform(0.5, 1.5, shape[0]) * gain / 128))
+        bias = self.rng.integers(-5000, 5000, shape[0]).astype(np.int32)
+        return Tensor.of("w", self.values(shape), quantization), Tensor.of("b", bias)
+
+    def add(self, op, *inputs, **typed):
+        if isinstance(op, ops.Weighted | ops.Eltwise | ops.Activation):
+            typed.setdefault("quantization", self.quantization(0.05))
+        return self.graph.add(op, *inputs, **typed)
+
+    def conv(self, x, filters, kernel=(1, 1), residual=None, **attributes):
+        op = ops.Conv(**attributes)
+        parameters = self.parameters(filters, *kernel, x.shape[3] // op.groups)
+        y = self.add(op, x, *parameters)
+        return y if residual is None else self.add(ops.Eltwise("add", ops.RELU), y, residual)
+
+    def finish(self, outputs):
+        self.graph.outputs = list(outputs) if isinstance(outputs, list | tuple) else [outputs]
+        return self.graph, self.feed
+
+
+SAME = (1, 1, 1, 1)
+
+
+def conv(shape, filters, kernel=(1, 1), **attributes):
+    return lambda b: b.conv(b.input(*shape), filters, kernel, **attributes)
+
+
+def unary(op, *shape):
+    return lambda b: b.add(op, b.input(*shape))
+
+
+def dense(shape, outputs, activation=ops.IDENTITY):
+    return lambda b: b.add(
+        ops.Dense(activation), b.input(*shape), *b.parameters(outputs, shape[-1])
+    )
+
+
+def transposed(shape, filters, kernel, **attributes):
+    op = ops.ConvTranspose(**attributes)
+    return lambda b: b.add(op, b.input(*shape), *b.parameters(filters, *kernel, shape[3]))
+
+
+def residual_block(b):
+    x = b.input(1, 14, 14, 32)
+    y = b.conv(x, 32, (3, 3), pads=SAME, activation=ops.RELU)
+    return b.conv(b.conv(y, 32, (3, 3), pads=SAME, residual=x), 32, residual=y)
+
+
+def inverted_residual(b):
+    x = b.input(2, 20, 18, 16)
+    y = b.conv(x, 96, activation=ops.RELU6)
+    y = b.conv(b.conv(y, 96, (3, 3), pads=SAME, groups=96, activation=ops.RELU6), 16, residual=x)
+    y = b.conv(y, 48, activation=ops.RELU6)
+    return b.conv(b.conv(y, 48, (3, 3), pads=(0, 0, 1, 1), stride=(2, 2), groups=48), 24)
+
+
+def branches(b):
+    """Concats that nest, repeat an input, take a graph input, and feed readers of their parts."""
+    x = b.input(2, 6, 7, 5)
+    same = {"quantization": x.quantization}
+    left = b.add(ops.Conv(), x, *b.parameters(12, 1, 1, 5), **same)
+    right = b.add(ops.Conv(pads=SAME), left, *b.parameters(7, 3, 3, 12), **same)
+    pooled = b.add(ops.Pool("max", (3, 3), pads=SAME), right)
+    inner = b.add(ops.Concat(3), left, right)
+    outer = b.add(ops.Concat(3), pooled, inner, x, pooled)
+    return b.conv(outer, 9, (3, 3)), inner, b.add(ops.Reshape((2, 42 * 7)), right)
+
+
+def slices(b):
+    x = b.input(3, 4, 24)
+    halves = [b.add(ops.Slice((0, 0, start), (3, 4, 12)), x) for start in (0, 12)]
+    row = b.add(ops.Slice((1, 2, 3), (1, 2, 8)), x)
+    stepped = b.add(ops.Slice((0, 1, 1), (2, 2, 7), (2, 2, 3)), x)
+    return b.add(ops.Eltwise("mul"), *halves), b.add(ops.Activation("relu"), row), stepped, row
+
+
+def concats(b):
+    x = b.input(1, 3, 4, 6)
+    y = b.add(ops.Pool("max", (2, 2), pads=(0, 0, 1, 1)), b.input(1, 3, 4, 6, like=x))
+    return [b.add(ops.Concat(axis), y, x) for axis in (0, 1, 2)]
+
+
+def eltwise(*functions):
+    def build(b):
+        x, y, row = b.input(2, 3, 5, 19), b.input(2, 3, 5, 19), b.input(2, 1, 5, 1)
+        pairs = [(x, y), (row, x), (x, b.constant(19)), (b.constant(1), y)]
+        return [b.add(ops.Eltwise(f), *pairs[i]) for f in functions for i in range(len(pairs))]
+
+    return build
+
+
+def activations(b):
+    x = b.input(2, 3, 37)
+    functions = [name for name in typing.get_args(ops.Function) if name != "sqrt"]
+    results = [b.add(ops.Activation(name, 0.8, -0.4), x) for name in functions]
+    magnitude = results[functions.index("abs")]
+    return [*results, b.add(ops.Activation("sqrt"), magnitude)]
+
+
+def softmax(*shape):
+    def build(b):
+        quantization = softmax_quantization(b.dtype) if b.integer else None
+        return b.add(ops.Softmax(1.5), b.input(*shape), quantization=quantization)
+
+    return build
+
+
+def conversions(b):
+    x = b.input(3, 41)
+    real = b.add(ops.Convert(), x, dtype=np.float32)
+    unsigned, signed = Quantization.per_tensor(0.021, 131), Quantization.per_tensor(0.06, -7)
+    return (
+        real,
+        b.add(ops.Convert(), real, dtype=np.float16),
+        b.add(ops.Convert(), x, dtype=np.uint8, quantization=unsigned),
+        b.add(ops.Convert("even"), x, dtype=np.int8, quantization=signed),
+    )
+
+
+def mean(b):
+    x = b.input(2, 7, 7, 40)
+    return b.add(ops.Pool("avg", (7, 7)), x, quantization=b.quantization(0.02))
+
+
+def affine(b):
+    return b.add(ops.Affine(ops.RELU), b.input(1, 5, 6, 21), b.constant(21), b.constant(21))
+
+
+def first_layer(b):
+    x = b.add(ops.Transpose((0, 2, 3, 1)), b.input(1, 3, 33, 35))
+    y = b.conv(x, 24, (7, 7), stride=(2, 2), pads=(3, 3, 3, 3), activation=ops.RELU)
+    return b.add(ops.Transpose((0, 3, 1, 2)), b.add(ops.Pool("max", (3, 3), (2, 2), SAME), y))
+
+
+def conv_then_pool(b):
+    y = b.conv(b.input(1, 18, 22, 24), 32, (3, 3), pads=SAME, activation=ops.RELU)
+    return b.add(ops.Pool("max", (2, 2), (2, 2)), y)
+
+
+ANY_TYPE = {
+    "pointwise": conv((2, 9, 11, 40), 52, activation=ops.RELU),
+    "pointwise_strided": conv((1, 9, 10, 16), 32, stride=(2, 2)),
+    "pointwise_deep": conv((1, 5, 5, 1100), 35),
+    "conv_3x3": conv((2, 17, 19, 40), 44, (3, 3), pads=SAME, activation=ops.RELU6),
+    "conv_3x3_large": conv((1, 40, 37, 32), 48, (3, 3), pads=(0, 1, 1, 0)),
+    "conv_3x3_strided": conv((1, 12, 13, 16), 24, (3, 3), stride=(2, 2), pads=(0, 0, 1, 1)),
+    "conv_1x7": conv((1, 9, 9, 24), 17, (1, 7), pads=(0, 3, 0, 3)),
+    "conv_dilated": conv((1, 12, 11, 6), 3, (3, 2), dilation=(2, 3), pads=(2, 1, 0, 3)),
+    "groups_of_4": conv((1, 9, 10, 32), 32, (3, 3), pads=SAME, groups=8, activation=ops.RELU),
+    "groups_of_8": conv((2, 9, 8, 32), 32, (3, 3), pads=SAME, groups=4, stride=(2, 2)),
+    "groups_of_16": conv((1, 14, 14, 64), 64, (3, 3), pads=SAME, groups=4),
+    "groups_uneven": conv((1, 6, 6, 18), 21, groups=3),
+    "depthwise": conv((2, 11, 12, 37), 37, (3, 3), pads=SAME, groups=37, activation=ops.RELU6),
+    "depthwise_5x5": conv((1, 13, 13, 16), 16, (5, 5), stride=(2, 2), pads=(1, 1, 2, 2), groups=16),
+    "depth_multiplier": conv((1, 7, 7, 5), 15, (3, 3), pads=SAME, groups=5),
+    "transposed_2x2": transposed((1, 5, 6, 12), 3, (2, 2), stride=(2, 2)),
+    "transposed_3x4": transposed((2, 4, 5, 6), 9, (3, 4), stride=(2, 3), pads=(1, 1, -1, 2)),
+    "dense": dense((1, 300), 77, ops.RELU),
+    "dense_rows": dense((2, 5, 33), 20),
+    "first_layer": first_layer,
+    "residual_block": residual_block,
+    "inverted_residual": inverted_residual,
+    "conv_then_pool": conv_then_pool,
+    "max_pool": unary(ops.Pool("max", (3, 3), (2, 2), ceil=True), 2, 10, 12, 19),
+    "average_pool": unary(ops.Pool("avg", (3, 3), (2, 2), SAME, ceil=True), 1, 8, 9, 12),
+    "average_real_pixels": unary(ops.Pool("avg", (3, 2), (1, 1), SAME, False, True), 1, 6, 6, 9),
+    "mean": mean,
+    "eltwise": eltwise("add", "sub", "mul"),
+    "activations": activations,
+    "softmax": softmax(2, 1001),
+    "softmax_short": softmax(3, 50, 5),
+    "conversions": conversions,
+    "branches": branches,
+    "slices": slices,
+    "concats": concats,
+    "transpose": unary(ops.Transpose((2, 0, 3, 1)), 2, 3, 5, 7),
+    "pad": unary(ops.Pad(((0, 0), (1, 2), (0, 1), (3, 0)), 0.5), 1, 4, 5, 6),
+    "channel_shuffle": unary(ops.ChannelShuffle(4), 1, 5, 5, 28),
+    "upsample": unary(ops.Upsample((2, 3)), 2, 3, 4, 10),
+}
+FLOAT_ONLY = {
+    "conv_leaky": conv((1, 8, 8, 8), 20, (3, 3), activation=ops.Activation("leaky_relu", 0.1)),
+    "conv_swish": conv((1, 8, 8, 8), 20, activation=ops.Activation("swish", 1.0)),
+    "affine": affine,
+    "eltwise_float": eltwise("div", "max", "min"),
+    "l2_pool": unary(ops.Pool("l2", (2, 2), (2, 2)), 1, 6, 6, 10),
+    "lrn": unary(ops.Lrn(5, 0.3, 0.75, 1.0), 1, 4, 5, 21),
+    "lrn_any_power": unary(ops.Lrn(3, 0.3, 0.6, 2.0), 2, 2, 2, 8),
+    "yolo": unary(ops.Yolo(6), 1, 3, 3, 33),
+}
+
+
+def build(case, dtype, seed=0):
+    """The graph and its inputs, for a function of a `Builder`."""
+    builder = Builder(dtype, seed)
+    return builder.finish(case(builder))

@@ -1,0 +1,83 @@
+"""Each operator, in each type, on every target, against `ref`."""
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from graph_examples.backends.base import Options
+from graph_examples.backends.ref import RefProgram
+from graph_examples.graph import ops
+from graph_examples.runtime import Session
+from tests.backends import cases
+from tests.backends.agreement import assert_agrees_with_ref
+
+TARGETS = ["neon", "cl", "cpu"]
+FLOATS, INTEGERS = ["float32", "float16"], ["int8", "uint8"]
+
+
+@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize("dtype", FLOATS + INTEGERS)
+@pytest.mark.parametrize("name", cases.ANY_TYPE)
+def test_operator(name, dtype, target):
+    assert_agrees_with_ref(*cases.build(cases.ANY_TYPE[name], dtype), target)
+
+
+@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize("dtype", FLOATS)
+@pytest.mark.parametrize("name", cases.FLOAT_ONLY)
+def test_float_operator(name, dtype, target):
+    assert_agrees_with_ref(*cases.build(cases.FLOAT_ONLY[name], dtype), target)
+
+
+def pairs(low, high):
+    return st.tuples(st.integers(low, high), st.integers(low, high))
+
+
+@st.composite
+def convolutions(draw):
+    kernel = draw(st.sampled_from([(1, 1), (3, 3)]) | pairs(1, 5))
+    dilation = draw(st.just((1, 1)) | pairs(1, 2))
+    groups = draw(st.sampled_from([1, 1, 2, 3, 8, 20]))
+    widths = st.sampled_from([1, 2, 3, 4, 8, 13, 16, 36][: 8 if groups < 8 else 5])
+    size = [(k - 1) * d + draw(st.integers(1, 16)) for k, d in zip(kernel, dilation, strict=True)]
+    return cases.conv(
+        (draw(st.integers(1, 2)), *size, groups * draw(widths)),
+        groups * draw(widths),
+        kernel,
+        stride=draw(st.just((1, 1)) | pairs(1, 3)),
+        pads=draw(pairs(0, 2)) + draw(pairs(0, 2)),
+        dilation=dilation,
+        groups=groups,
+        activation=draw(st.sampled_from([ops.IDENTITY, ops.RELU, ops.RELU6])),
+        rounding=draw(st.sampled_from(["double", "single"])),
+    )
+
+
+@st.composite
+def pools(draw):
+    kernel = draw(pairs(2, 4))
+    pads = draw(pairs(0, 1)) + draw(pairs(0, 1))
+    stride = tuple(draw(st.integers(1, kernel[i] - pads[2 + i])) for i in (0, 1))
+    function = draw(st.sampled_from(["max", "avg"]))
+    op = ops.Pool(function, kernel, stride, pads, draw(st.booleans()), draw(st.booleans()))
+    return cases.unary(op, draw(st.integers(1, 2)), *draw(pairs(4, 12)), draw(st.integers(1, 40)))
+
+
+@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize("dtype", FLOATS + INTEGERS)
+@given(case=convolutions() | convolutions() | pools(), seed=st.integers(0, 2**16))
+def test_any_window(case, seed, dtype, target):
+    assert_agrees_with_ref(*cases.build(case, dtype, seed), target)
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_trace_and_profile_cover_the_layers(target):
+    graph, feed = cases.build(cases.residual_block, "float32")
+    with Session(graph, target, Options(threads=2), fallback=False) as session:
+        expected = dict(RefProgram(session.graph).trace(feed))
+        traced, profile = session.trace(*feed), session.profile(*feed)
+    assert list(traced) == list(expected)
+    for name, values in expected.items():
+        np.testing.assert_allclose(traced[name], values, atol=1e-3)
+    assert sum(row.flops for row in profile) == graph.flops
