@@ -1,0 +1,107 @@
+"""A folder of every layer's output, to carry from one machine to another."""
+
+import json
+import os
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from graph_examples.graph import Array, Constant, Graph
+from graph_examples.support.errors import InputError
+from graph_examples.support.files import atomic_write, write_bytes
+from graph_examples.support.notices import warn
+
+INDEX = "layers.json"
+VERSION = 1
+
+
+@dataclass(frozen=True)
+class LayerDump:
+    folder: Path
+    layers: dict[str, Array]
+    graph_digest: str
+    input_digests: list[str]
+
+    def warn_if_foreign(self, graph: Graph, inputs: Sequence[Array]) -> None:
+        """Say when a difference would be no fault of the target's."""
+        if self.graph_digest != graph.fingerprint():
+            warn(
+                f"{self.folder} was made with other weights or another model, type or version, "
+                "so its layers may differ on a healthy target. Give both runs the same flags."
+            )
+        if self.input_digests != _digests(inputs):
+            warn(
+                f"{self.folder} was made from another input, so its layers may differ on a "
+                "healthy target. Give both runs the same --input."
+            )
+
+
+def write_layers(
+    folder: str | os.PathLike[str],
+    graph: Graph,
+    inputs: Sequence[Array],
+    layers: Mapping[str, Array],
+) -> None:
+    """One .npy file a layer, and an index that gives each file its layer's real name."""
+    folder = Path(folder)
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        # Until the new index is written, the folder must not pass for the dump that it held.
+        (folder / INDEX).unlink(missing_ok=True)
+    except OSError as error:
+        raise InputError(
+            f"Cannot write to the folder {folder}: {error.strerror}. Choose a writable one."
+        ) from error
+    entries = []
+    for number, (name, values) in enumerate(layers.items()):
+        file_name = f"{number:04d}_{re.sub(r'[^A-Za-z0-9_-]+', '_', name)[:80]}.npy"
+        with atomic_write(folder / file_name, durable=False) as file:
+            np.save(file, values)
+        entries.append({"name": name, "file": file_name})
+    index = {
+        "version": VERSION,
+        "graph": graph.fingerprint(),
+        "inputs": _digests(inputs),
+        "layers": entries,
+    }
+    write_bytes(folder / INDEX, json.dumps(index, indent=1).encode())
+
+
+def read_layers(folder: str | os.PathLike[str]) -> LayerDump:
+    """Map a folder's layers. It reads little, so call it before compiling."""
+    folder = Path(folder)
+    cure = "Give a target's name, or a folder written by --dump-layers."
+    try:
+        index = json.loads((folder / INDEX).read_bytes())
+        if index["version"] != VERSION:
+            raise ValueError(f"its version is {index['version']!r}, and only {VERSION} is known")
+        files = {str(entry["name"]): str(entry["file"]) for entry in index["layers"]}
+        graph_digest, input_digests = str(index["graph"]), list(index["inputs"])
+    except OSError as error:
+        raise InputError(f"Cannot read {folder / INDEX}: {error.strerror}. {cure}") from error
+    except (ValueError, KeyError, TypeError, RecursionError) as error:
+        raise InputError(f"{folder / INDEX} is no index of layers ({error}). {cure}") from error
+    layers = {name: _map_layer(folder, file_name) for name, file_name in files.items()}
+    return LayerDump(folder, layers, graph_digest, input_digests)
+
+
+def _map_layer(folder: Path, file_name: str) -> Array:
+    if not re.fullmatch(r"[\w-]+\.npy", file_name):
+        raise InputError(
+            f"{folder / INDEX} lists {file_name!r}, which is no .npy file of that folder. "
+            "Write the folder again with --dump-layers."
+        )
+    try:
+        values: Array = np.lib.format.open_memmap(folder / file_name, mode="r")
+    except (OSError, ValueError, EOFError) as error:
+        raise InputError(
+            f"Cannot read {folder / file_name}: {error}. Copy the whole folder again."
+        ) from error
+    return values
+
+
+def _digests(inputs: Sequence[Array]) -> list[str]:
+    return [Constant.of(array).digest for array in inputs]

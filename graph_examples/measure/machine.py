@@ -1,0 +1,157 @@
+"""The machine that a time was taken on, and reasons to doubt the time."""
+
+import os
+import sys
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from graph_examples.backends.base import Device
+from graph_examples.measure.phases import summarize
+from graph_examples.support import cpu
+
+Record = dict[str, Any]
+
+HOT_CELSIUS = 80
+WIDE_SPREAD = 0.25
+SLOWING = 0.10
+_LIBRARIES = ("graph_examples", "numpy", "llvmlite", "pyopencl", "onnxruntime", "pyarmnn")
+_PI_FLAGS = "sys/devices/platform/soc/soc:firmware/get_throttled"
+_PI_CAUSES = {1: "under-voltage", 2: "a capped clock", 4: "throttling", 8: "its heat limit"}
+
+
+def record(
+    device: Device | None = None, root: Path = Path("/"), allowed: set[int] | None = None
+) -> Record:
+    """Call it straight after the timed runs: clocks and temperatures soon fall back.
+
+    What the kernel does not tell is None. Versions are those of the libraries in use.
+    """
+    cores = cpu.cores(root, allowed)
+    policy = root / f"sys/devices/system/cpu/cpu{cores[0].index}/cpufreq"
+    gpu = next((path for path in root.glob("sys/class/devfreq/*") if _is_gpu(path)), None)
+    zones = [_number(path, 1e3) for path in root.glob("sys/class/thermal/thermal_zone*/temp")]
+    system = os.uname()
+    versions = {name: getattr(sys.modules.get(name), "__version__", None) for name in _LIBRARIES}
+    return {
+        "board": _text(root / "proc/device-tree/model"),
+        "cpu": describe_cores(cores),
+        "architecture": system.machine,
+        "cores_available": len(cores),
+        "threads": device.threads if device else None,
+        "governor": _text(policy / "scaling_governor"),
+        "clock_mhz": _number(policy / "scaling_cur_freq", 1e3),
+        "max_clock_mhz": _number(policy / "cpuinfo_max_freq", 1e3),
+        "temperature_c": max((zone for zone in zones if zone is not None), default=None),
+        "throttling": list(_throttling(root, policy)),
+        "device": device.name if device else None,
+        "device_type": device.kind if device else None,
+        "driver": (device.driver or None) if device else None,
+        "gpu_governor": _text(gpu / "governor") if gpu else None,
+        "gpu_clock_mhz": _number(gpu / "cur_freq", 1e6) if gpu else None,
+        "versions": {
+            "linux": system.release,
+            "python": sys.version.split()[0],
+            **{name: str(version) for name, version in versions.items() if version},
+        },
+    }
+
+
+def describe_cores(cores: Sequence[cpu.Core]) -> str:
+    """Such as "4 x cortex-a76 + 4 x cortex-a55"."""
+    counts = Counter(core.model for core in cores)
+    return " + ".join(f"{count} x {model}" for model, count in counts.items())
+
+
+def format_record(machine: Record) -> str:
+    """One line, with only what is known."""
+    parts = {
+        "board": "{}",
+        "cpu": "{}",
+        "governor": "governor {}",
+        "clock_mhz": "{:.0f} MHz",
+        "temperature_c": "{:.0f} C",
+        "gpu_clock_mhz": "GPU at {:.0f} MHz",
+        "driver": "driver {}",
+    }
+    known = (form.format(machine[key]) for key, form in parts.items() if machine[key] is not None)
+    return "Machine: " + ", ".join(known)
+
+
+def doubts(machine: Record, samples: Sequence[float]) -> list[str]:
+    """A warning for each thing that makes timed runs on this machine hard to repeat."""
+    found = [
+        f"The board is throttled ({cause}), so these times are longer than it can do. "
+        "Check its cooling and its power supply."
+        for cause in machine["throttling"]
+    ]
+    if (machine["temperature_c"] or 0) >= HOT_CELSIUS:
+        found.append(
+            f"The board is at {machine['temperature_c']:.0f} C, where many throttle. "
+            "Let it cool and measure again."
+        )
+    on_gpu = machine["device_type"] == "gpu"
+    unit, governor = ("GPU", machine["gpu_governor"]) if on_gpu else ("CPU", machine["governor"])
+    if governor not in (None, "performance"):
+        found.append(
+            f"The {unit} governor is '{governor}', so the clock may vary between runs. "
+            "Set it to 'performance'."
+        )
+    if not on_gpu and (machine["threads"] or 0) > machine["cores_available"]:
+        found.append(
+            f"{machine['threads']} threads share {machine['cores_available']} core(s). "
+            "Use no more threads than cores."
+        )
+    return found + _unsteady(samples)
+
+
+def _unsteady(samples: Sequence[float]) -> list[str]:
+    if len(samples) < 5:
+        return []
+    third = len(samples) // 3
+    early, late = samples[:third], samples[-third:]
+    slowing = summarize(late)["median"] / summarize(early)["median"] - 1
+    if third >= 3 and slowing > SLOWING and min(late) > summarize(early)["p90"]:
+        return [
+            f"The last runs took {slowing:.0%} longer than the first, as happens when a board "
+            "heats up. Let it cool and measure again."
+        ]
+    steady = summarize(samples)
+    spread = (steady["p90"] - steady["min"]) / steady["median"]
+    if spread > WIDE_SPREAD:
+        return [
+            f"The times vary widely: from min to p90 is {spread:.0%} of the median. "
+            "Stop other programs, or give more --warmup and --iterations."
+        ]
+    return []
+
+
+def _throttling(root: Path, policy: Path) -> Iterable[str]:
+    limit, top = (_number(policy / name, 1e3) for name in ("scaling_max_freq", "cpuinfo_max_freq"))
+    if limit and top and limit < 0.95 * top:
+        yield f"the CPU is held to {limit:.0f} of {top:.0f} MHz"
+    for cooler in sorted(root.glob("sys/class/thermal/cooling_device*")):
+        kind = _text(cooler / "type") or ""
+        if "freq" in kind and _number(cooler / "cur_state", 1):
+            yield f"{kind} has lowered a clock"
+    with suppress(ValueError):
+        flags = int(_text(root / _PI_FLAGS) or "0", 16)
+        yield from (f"the firmware reports {why}" for bit, why in _PI_CAUSES.items() if flags & bit)
+
+
+def _is_gpu(devfreq: Path) -> bool:
+    return "gpu" in devfreq.name or "mali" in devfreq.name
+
+
+def _text(path: Path) -> str | None:
+    with suppress(OSError):
+        return path.read_text(errors="replace").strip("\0\n ") or None
+    return None
+
+
+def _number(path: Path, unit: float) -> float | None:
+    with suppress(ValueError):
+        return int(_text(path) or "") / unit
+    return None

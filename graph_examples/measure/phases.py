@@ -1,0 +1,172 @@
+"""Time and memory of each phase of a run: load, prepare, first run and steady state."""
+
+import os
+import resource
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+
+from graph_examples.graph import Array
+from graph_examples.measure.tables import format_ms, format_table, write_csv
+from graph_examples.runtime import Session
+
+PhaseName = Literal["startup", "load", "prepare", "first_run", "warmup", "steady"]
+_TITLES: dict[PhaseName, str] = {
+    "startup": "Start-up",
+    "load": "Load",
+    "prepare": "Prepare",
+    "first_run": "First run",
+    "warmup": "Warm-up",
+    "steady": "Timed runs",
+}
+_ONE_PHASES: dict[str, PhaseName] = {
+    "ModelLoad": "load",
+    "Prepare": "prepare",
+    "Execute": "first_run",
+}
+
+
+@dataclass(frozen=True)
+class Phase:
+    """`peak_kb` is the process's high-water mark when the phase ended."""
+
+    milliseconds: float = 0.0
+    resident_kb: int = 0
+    peak_kb: int = 0
+
+
+class Phases:
+    """A stopwatch for one process. Whatever came before it was made counts as start-up."""
+
+    def __init__(self) -> None:
+        age = _process_age()
+        self._origin = time.perf_counter() - age
+        self._phases: dict[PhaseName, Phase] = {"startup": Phase(1e3 * age, *_memory_kb())}
+        self.samples: list[float] = []
+
+    @contextmanager
+    def phase(self, name: PhaseName) -> Iterator[None]:
+        """Add the time of a block to a phase."""
+        start = time.perf_counter()
+        yield
+        elapsed = 1e3 * (time.perf_counter() - start)
+        self._phases[name] = Phase(self[name].milliseconds + elapsed, *_memory_kb())
+
+    def run(
+        self, session: Session, inputs: Sequence[Array], *, warmup: int = 0, iterations: int = 0
+    ) -> list[Array]:
+        """Run max(1, `warmup`) times untimed, then `iterations` times. Return the last outputs."""
+        with self.phase("first_run"):
+            outputs = session.run(*inputs)
+        if warmup > 1:
+            with self.phase("warmup"):
+                for _ in range(warmup - 1):
+                    outputs = session.run(*inputs)
+        if iterations:
+            with self.phase("steady"):
+                for _ in range(iterations):
+                    start = time.perf_counter()
+                    outputs = session.run(*inputs)
+                    self.samples.append(1e3 * (time.perf_counter() - start))
+        return outputs
+
+    def __getitem__(self, name: PhaseName) -> Phase:
+        return self._phases.get(name, Phase())
+
+    def timing_ms(self) -> dict[str, float]:
+        """The phases and `other` add up to `wall`. With no timed runs, the first stands in."""
+        wall = 1e3 * (time.perf_counter() - self._origin)
+        phases: dict[str, float] = {name: self[name].milliseconds for name in _TITLES}
+        return {
+            **phases,
+            "other": wall - sum(phases.values()),
+            "wall": wall,
+            **summarize(self.samples or [phases["first_run"]]),
+        }
+
+    def memory_mb(self) -> dict[str, dict[str, float]]:
+        return {
+            name: {"resident": _megabytes(phase.resident_kb), "peak": _megabytes(phase.peak_kb)}
+            for name, phase in self._phases.items()
+        }
+
+    def format(self) -> str:
+        """The table of phases, and the steady state if any run was timed."""
+        timing, memory = self.timing_ms(), self.memory_mb()
+        rows = [
+            [title, format_ms(timing[name]), *(f"{size:.0f}" for size in memory[name].values())]
+            for name, title in _TITLES.items()
+            if name in memory
+        ]
+        rows.append(["Other", format_ms(timing["other"]), "", ""])
+        rows.append(["Wall clock", format_ms(timing["wall"]), "", f"{peak_rss_mb():.0f}"])
+        text = format_table(["Phase", "ms", "Resident MB", "Peak MB"], rows, "<>>>")
+        if not self.samples:
+            return text
+        figures = ", ".join(f"{key} {format_ms(ms)}" for key, ms in summarize(self.samples).items())
+        return f"{text}\nSteady state over {len(self.samples)} run(s), in ms: {figures}"
+
+    def write_csv(self, path: str | os.PathLike[str], model: str, target: str) -> None:
+        """One row with the columns of Samsung ONE's report, in ms and kB."""
+        timing = self.timing_ms()
+        times = {
+            "ModelLoad_Time": timing["load"],
+            "Prepare_Time": timing["prepare"],
+            **{f"Execute_Time_{key.title()}": timing[key] for key in ("min", "max", "mean")},
+        }
+        row: dict[str, object] = {"Model": model, "Backend": target}
+        row |= {column: round(ms, 3) for column, ms in times.items()}
+        row |= {f"{title}_RSS": self[name].resident_kb for title, name in _ONE_PHASES.items()}
+        row["Peak_RSS"] = max(phase.resident_kb for phase in self._phases.values())
+        row |= {f"{title}_HWM": self[name].peak_kb for title, name in _ONE_PHASES.items()}
+        row["Peak_HWM"] = _memory_kb()[1]
+        write_csv(path, list(row), [list(row.values())])
+
+
+def summarize(samples: Sequence[float]) -> dict[str, float]:
+    # np.median and np.percentile import numpy.ma, which would slow every start.
+    ordered = np.sort(samples)
+    median, p90 = np.interp([0.5, 0.9], np.linspace(0, 1, len(ordered)), ordered)
+    return {
+        "min": float(ordered[0]),
+        "median": float(median),
+        "mean": float(ordered.mean()),
+        "p90": float(p90),
+        "max": float(ordered[-1]),
+        "deviation": float(ordered.std(ddof=1)) if len(ordered) > 1 else 0.0,
+    }
+
+
+def peak_rss_mb() -> float:
+    return _megabytes(_memory_kb()[1])
+
+
+def _megabytes(kilobytes: int) -> float:
+    return round(kilobytes * 1024 / 1e6, 1)
+
+
+def _memory_kb() -> tuple[int, int]:
+    """Resident and peak. getrusage comes second, as its peak includes the parent's before exec."""
+    status = {}
+    with suppress(OSError):
+        for line in Path("/proc/self/status").read_bytes().splitlines():
+            if line.startswith((b"VmRSS:", b"VmHWM:")):
+                status[line[:5]] = int(line.split()[1])
+    peak = status.get(b"VmHWM") or resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    resident = status.get(b"VmRSS", peak)
+    return resident, max(resident, peak)
+
+
+def _process_age() -> float:
+    """Seconds since this process began, to the kernel's tick; zero where it does not say."""
+    with suppress(OSError, ValueError, IndexError):
+        ticks = int(Path("/proc/self/stat").read_bytes().rpartition(b")")[2].split()[19])
+        if ticks:
+            now = time.clock_gettime(time.CLOCK_BOOTTIME)
+            return max(0.0, now - ticks / os.sysconf("SC_CLK_TCK"))
+    return 0.0

@@ -1,0 +1,52 @@
+"""How far an output may lie from its reference, by the arithmetic that made it."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from graph_examples.graph import Array, Graph, Tensor, ops
+
+F32_TOLERANCE = 1e-4
+F16_TOLERANCE = 2e-2
+QUANTISED_STEPS = 3
+
+
+class Tolerance(NamedTuple):
+    """A value a matches its reference b if |a − b| ≤ atol + rtol·|b|."""
+
+    atol: float
+    rtol: float
+
+
+def default_tolerance(graph: Graph, output: Tensor, expected: Array) -> Tolerance:
+    """For one of `graph`'s outputs, in the unit of `expected`: steps if that holds codes."""
+    if not output.is_float and expected.dtype.kind != "f":
+        return Tolerance(QUANTISED_STEPS if output.quantization else 0, 0.0)
+    if codes := _codes_behind(graph, output):
+        # The extra half step keeps the rounding of scale · code from deciding the verdict.
+        return Tolerance((QUANTISED_STEPS + 0.5) * codes.scale, 0.0)
+    if computes_in_half(graph):
+        # A fixed atol wide enough for logits would let any probabilities pass.
+        return Tolerance(F16_TOLERANCE * largest_magnitude(expected), F16_TOLERANCE)
+    return Tolerance(F32_TOLERANCE, F32_TOLERANCE)
+
+
+def computes_in_half(graph: Graph) -> bool:
+    return any(node.output.dtype == np.float16 for node in graph.nodes)
+
+
+def largest_magnitude(values: Array) -> float:
+    """Among the finite values, so that one infinity cannot widen a tolerance."""
+    magnitudes = np.abs(values.astype(np.float32))
+    return float(np.max(magnitudes, where=np.isfinite(magnitudes), initial=0.0))
+
+
+def _codes_behind(graph: Graph, tensor: Tensor) -> Tensor | None:
+    """The quantised tensor that this one is, or that it only dequantises and rearranges."""
+    producers = graph.producers()
+    while not tensor.quantization:
+        node = producers.get(tensor)
+        if node is None or not isinstance(node.op, ops.Convert | ops.Movement):
+            return None
+        tensor = node.inputs[0]
+    return tensor
