@@ -1,0 +1,173 @@
+"""Reads the file tree for reasons why OpenCL finds no GPU. It loads no driver."""
+
+import os
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from importlib.util import find_spec
+from pathlib import Path
+
+VENDORS = "etc/OpenCL/vendors"
+_LIBRARY_FOLDERS = (
+    "usr/lib", "usr/lib/*-linux-gnu", "usr/lib/mali*", "usr/lib/*-linux-gnu/mali*", "usr/lib64",
+    "usr/local/lib", "lib", "lib/*-linux-gnu", "opt/*mali*", "opt/*mali*/lib", "vendor/lib64",
+    "vendor/lib64/egl",
+)  # fmt: skip
+_MALI_NAMES = ("libmali*.so*", "libMali*.so*", "libGLES_mali.so")
+_MESA_DRIVERS = ("panfrost", "panthor")
+
+
+@dataclass(frozen=True)
+class Finding:
+    cause: str
+    cure: str
+
+
+def diagnose(root: Path = Path("/"), environ: Mapping[str, str] = os.environ) -> list[Finding]:
+    """What stands between this machine and its GPU, the most specific cause first."""
+    checks = (_raspberry_pi, _mali_library, _mali_node, _rusticl, _icd_files, _loader)
+    return [finding for check in checks for finding in check(root, environ)]
+
+
+def icd_files(root: Path, environ: Mapping[str, str]) -> dict[Path, str]:
+    """The system's ICD files that the loader reads, with the library that each names."""
+    place = _under(root, environ.get("OCL_ICD_VENDORS") or VENDORS)
+    files = [place] if place.suffix == ".icd" else sorted(place.glob("*.icd"))
+    return {file: library for file in files if (library := _read(file).strip())}
+
+
+def unregistered_mali(root: Path, environ: Mapping[str, str]) -> Path | None:
+    """A libmali that the loader could use, if an ICD file named it."""
+    if _registered("mali", root, environ):
+        return None
+    found = _libraries(root, environ, *_MALI_NAMES)
+    return next((path for path in found if _exports(path, b"clIcdGetPlatformIDsKHR")), None)
+
+
+def _raspberry_pi(root: Path, environ: Mapping[str, str]) -> Iterator[Finding]:
+    if "Raspberry Pi" in _read(root / "proc/device-tree/model"):
+        yield Finding(
+            "A Raspberry Pi has no Mali GPU and no vendor OpenCL driver.",
+            "Use --target=neon: its CPU is much faster than its GPU.",
+        )
+
+
+def _mali_library(root: Path, environ: Mapping[str, str]) -> Iterator[Finding]:
+    if _registered("mali", root, environ):
+        return
+    found = _libraries(root, environ, *_MALI_NAMES)
+    if library := unregistered_mali(root, environ):
+        yield Finding(
+            f"{library} is present but unregistered: no ICD file names it.",
+            "graph_examples registers it for itself. For other programs, run: "
+            f"sudo mkdir -p /{VENDORS} && echo {library} | sudo tee /{VENDORS}/mali.icd",
+        )
+    elif direct := [path for path in found if _exports(path, b"clGetPlatformIDs")]:
+        yield Finding(
+            f"{direct[0]} is no ICD, so it works only in place of libOpenCL.so.",
+            "Build pyopencl from source against it: pip install --no-binary pyopencl pyopencl.",
+        )
+    elif found or (root / "dev/mali0").exists():
+        yield Finding(
+            f"{found[0]} was built without OpenCL." if found else "There is a Mali but no libmali.",
+            "Install your board vendor's libmali package, in a variant with OpenCL.",
+        )
+
+
+def _mali_node(root: Path, environ: Mapping[str, str]) -> Iterator[Finding]:
+    node = root / "dev/mali0"
+    if node.exists():
+        if not os.access(node, os.R_OK | os.W_OK):
+            yield Finding(
+                "This user has no permission to open /dev/mali0.",
+                "Join the group that owns it (usually: sudo usermod -aG video $USER), "
+                "and log in again.",
+            )
+    elif _libraries(root, environ, *_MALI_NAMES) and not _mesa_drives_mali(root):
+        yield Finding(
+            "libmali is installed, but there is no /dev/mali0.",
+            "Boot the vendor's kernel, or start the container with --device /dev/mali0.",
+        )
+
+
+def _rusticl(root: Path, environ: Mapping[str, str]) -> Iterator[Finding]:
+    if not _mesa_drives_mali(root):
+        return
+    if not _registered("rusticl", root, environ):
+        yield Finding(
+            "The Mali runs on Mesa's kernel driver, and Rusticl is not installed.",
+            "Install mesa-opencl-icd, and set RUSTICL_ENABLE=panfrost.",
+        )
+    elif "panfrost" not in environ.get("RUSTICL_ENABLE", ""):
+        yield Finding("Rusticl is not enabled for the Mali.", "Set RUSTICL_ENABLE=panfrost.")
+
+
+def _icd_files(root: Path, environ: Mapping[str, str]) -> Iterator[Finding]:
+    files = icd_files(root, environ)
+    for file, library in files.items():
+        if library.startswith("/") and not os.path.exists(_under(root, library)):
+            yield Finding(
+                f"{file} names {library}, which does not exist.",
+                "Correct the path in that file, or install the driver again.",
+            )
+    if not files:
+        chosen = environ.get("OCL_ICD_VENDORS")
+        yield Finding(
+            f"There is no ICD file in {chosen or '/' + VENDORS}, so no GPU driver is registered.",
+            ("Unset OCL_ICD_VENDORS, or install" if chosen else "Install")
+            + " your GPU's OpenCL driver. To run OpenCL on the CPU instead, install the `pocl` "
+            "extra (x86-64) or pocl-opencl-icd.",
+        )
+
+
+def _loader(root: Path, environ: Mapping[str, str]) -> Iterator[Finding]:
+    if not _libraries(root, environ, "libOpenCL.so*") and not _wheel_has_loader(root):
+        yield Finding(
+            "There is no OpenCL loader (libOpenCL.so).",
+            "Install pyopencl's wheel, which brings one, or ocl-icd-libopencl1.",
+        )
+
+
+def _wheel_has_loader(root: Path) -> bool:
+    spec = find_spec("pyopencl")
+    if spec is None or spec.origin is None:
+        return False
+    package = _under(root, spec.origin).parent
+    return any(package.glob(".libs/libOpenCL*")) or any(package.parent.glob("*.libs/libOpenCL*"))
+
+
+def _mesa_drives_mali(root: Path) -> bool:
+    return any(any(root.glob(f"sys/bus/platform/drivers/{name}/*.gpu")) for name in _MESA_DRIVERS)
+
+
+def _registered(driver: str, root: Path, environ: Mapping[str, str]) -> bool:
+    return any(
+        driver in f"{file.name} {Path(library).name}".lower()
+        and (not library.startswith("/") or os.path.exists(_under(root, library)))
+        for file, library in icd_files(root, environ).items()
+    )
+
+
+def _libraries(root: Path, environ: Mapping[str, str], *names: str) -> list[Path]:
+    chosen = environ.get("LD_LIBRARY_PATH", "").split(":")
+    folders = [_under(root, folder) for folder in chosen if folder.startswith("/")]
+    folders += [folder for pattern in _LIBRARY_FOLDERS for folder in sorted(root.glob(pattern))]
+    found = (path for folder in folders for name in names for path in sorted(folder.glob(name)))
+    return [path for path in found if os.path.isfile(path)]
+
+
+def _exports(library: Path, symbol: bytes) -> bool:
+    try:
+        return symbol in library.read_bytes()
+    except OSError:
+        return False
+
+
+def _under(root: Path, path: str) -> Path:
+    return root / path.lstrip("/")
+
+
+def _read(path: Path) -> str:
+    try:
+        return path.read_text(errors="replace").replace("\0", "")
+    except OSError:
+        return ""
