@@ -1,0 +1,31 @@
+"""The accessor protocol, and how accessors report trouble."""
+
+import os
+import sys
+from typing import Any, Protocol, runtime_checkable
+
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+FilePath = str | os.PathLike[str]
+Shape = tuple[int, ...]
+
+
+@runtime_checkable
+class Accessor(Protocol):
+    def access_tensor(self, tensor: Array) -> bool:
+        """Fill or consume `tensor` in place. Images are NCHW. False ends the run."""
+
+
+class AccessorError(ValueError):
+    """A file is missing, malformed or beyond a limit. The message gives the cause and the cure."""
+
+
+def unreadable(path: FilePath, error: OSError) -> AccessorError:
+    return AccessorError(
+        f"Cannot read {path}: {error.strerror or error}. Give the path of a readable file."
+    )
+
+
+def warn(message: str) -> None:
+    print(f"WARNING: {message}", file=sys.stderr, flush=True)

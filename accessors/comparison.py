@@ -1,0 +1,97 @@
+"""Compares an output with a reference."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from accessors.arrays import check_shape, read_array
+from accessors.base import Array, FilePath, Shape
+
+
+@dataclass(frozen=True)
+class Comparison:
+    matches: int
+    count: int
+    max_abs_error: float  # NaN if either side has one.
+    where: Shape  # The index of that error.
+    relative_l2: float
+    top_class_agrees: bool | None  # None unless the output is rows of scores.
+
+    @property
+    def passed(self) -> bool:
+        return self.matches == self.count
+
+    @property
+    def percent(self) -> float:
+        """Rounded down to two decimals, so that 100 means every element."""
+        return self.matches * 10_000 // self.count / 100 if self.count else 100.0
+
+    def report(self, reference: FilePath) -> str:
+        """Compute Library's two lines, then the figures that a percentage hides."""
+        suffix = f"matches with the provided output[{reference}]."
+        top = {None: "", True: "; the top class agrees", False: "; the top class differs"}
+        return (
+            f"Results: {self.percent:g} % {suffix}\n"
+            f"         {self.matches} out of {self.count} {suffix}\n"
+            f"         Relative L2 error {self.relative_l2:.3g}; largest error "
+            f"{self.max_abs_error:.3g} at {list(self.where)}{top[self.top_class_agrees]}."
+        )
+
+
+def compare(
+    actual: ArrayLike,
+    expected: ArrayLike,
+    atol: float = 1e-4,
+    rtol: float = 1e-4,
+    *,
+    zero_point: int = 0,
+) -> Comparison:
+    """A value matches if |actual − expected| ≤ atol + rtol·|expected|. NaN never matches.
+
+    Integer codes are measured from their `zero_point`, lest it flatter the relative error.
+    """
+    check_shape(np.shape(expected), np.shape(actual), "The reference")
+    ours = np.array(actual, np.float64, ndmin=1) - zero_point
+    theirs = np.asarray(expected, np.float64).reshape(ours.shape) - zero_point
+    if not ours.size:
+        return Comparison(0, 0, 0.0, (), 0.0, None)
+    with np.errstate(invalid="ignore", over="ignore"):
+        errors = np.where(ours == theirs, 0.0, np.abs(ours - theirs))
+        sizes = np.where(np.isfinite(theirs), np.abs(theirs), 0.0)
+        matches = int(np.count_nonzero(errors <= atol + rtol * sizes))
+        distance, length = (math.sqrt(np.square(values).sum()) for values in (errors, sizes))
+    worst = np.unravel_index(errors.argmax(), errors.shape)
+    return Comparison(
+        matches=matches,
+        count=ours.size,
+        max_abs_error=float(errors[worst]),
+        where=tuple(int(index) for index in worst),
+        relative_l2=distance / length if length else distance and math.inf,
+        top_class_agrees=_top_class_agrees(ours, theirs),
+    )
+
+
+def _top_class_agrees(ours: Array, theirs: Array) -> bool | None:
+    classes = ours.shape[:2][-1]
+    if classes < 2 or math.prod(ours.shape[2:]) != 1:
+        return None
+    ours, theirs = ours.reshape(-1, classes), theirs.reshape(-1, classes)
+    chosen = np.take_along_axis(theirs, ours.argmax(axis=1, keepdims=True), axis=1)
+    return bool((chosen[:, 0] == theirs.max(axis=1)).all() and not np.isnan(ours).any())
+
+
+class NumPyAccessor:
+    """Compares each tensor with a .npy file and prints the result. A mismatch ends the run."""
+
+    def __init__(self, path: FilePath, atol: float = 1e-4, rtol: float = 1e-4) -> None:
+        self.comparison: Comparison | None = None
+        self._path, self._atol, self._rtol = path, atol, rtol
+        self._expected = read_array(path)
+
+    def access_tensor(self, tensor: Array) -> bool:
+        check_shape(self._expected.shape, tensor.shape, self._path)
+        self.comparison = compare(tensor, self._expected, self._atol, self._rtol)
+        print(self.comparison.report(self._path))
+        return self.comparison.passed

@@ -1,0 +1,73 @@
+"""The image loader."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from accessors.base import AccessorError, Array, FilePath
+from accessors.pictures import Interpolation, fit_picture, list_pictures, read_picture
+from accessors.preprocessors import Preprocessor
+
+if TYPE_CHECKING:
+    from PIL.Image import Image
+
+
+@dataclass(frozen=True, kw_only=True)
+class ImageFormat:
+    """How a network wants its pictures. Without `crop`, they are stretched to its size."""
+
+    bgr: bool = False
+    preprocessor: Preprocessor | None = None
+    crop: float | None = None
+    interpolation: Interpolation = "bilinear"
+
+    def fill(self, tensor: Array, picture: "Image") -> None:
+        """Write a picture into a CHW tensor, or into each row of an NCHW one.
+
+        An integer tensor takes the preprocessed values as its codes.
+        """
+        if tensor.ndim not in (3, 4) or tensor.shape[-3] not in (1, 3):
+            raise AccessorError(
+                f"A picture cannot fill a tensor of shape {tensor.shape}. "
+                "It must be NCHW, with 1 or 3 channels."
+            )
+        channels, height, width = tensor.shape[-3:]
+        source = picture.convert("L") if channels == 1 else picture
+        fitted = fit_picture(source, height, width, self.crop, self.interpolation)
+        planes = np.asarray(fitted).reshape(height, width, channels).transpose(2, 0, 1)
+        values = np.asarray(planes[::-1] if self.bgr else planes, np.float32, order="C")
+        if self.preprocessor:
+            values = self.preprocessor(values)
+        if tensor.dtype.kind in "iu":
+            codes = np.iinfo(tensor.dtype)
+            values = np.rint(values).clip(codes.min, codes.max)
+        tensor[...] = values
+
+
+class ImageAccessor:
+    """Loads a picture, a folder of them or a list, one to a row of the batch, and then ends the run.
+
+    The last picture also fills the rows that are left over. `loaded` names the current rows.
+    """
+
+    def __init__(
+        self, source: FilePath | Sequence[FilePath], image_format: ImageFormat | None = None
+    ) -> None:
+        if isinstance(source, str | os.PathLike):
+            source = list_pictures(source) if os.path.isdir(source) else [source]
+        self.loaded: Sequence[FilePath] = ()
+        self._paths = source
+        self._format = image_format or ImageFormat()
+        self._next = 0
+
+    def access_tensor(self, tensor: Array) -> bool:
+        rows = tensor[None] if tensor.ndim == 3 else tensor
+        self.loaded = self._paths[self._next : self._next + len(rows)]
+        self._next = self._next + len(self.loaded) if self.loaded else 0
+        for row, path in enumerate(self.loaded):
+            end = row + 1 if row + 1 < len(self.loaded) else None
+            self._format.fill(rows[row:end], read_picture(path))
+        return bool(self.loaded)

@@ -1,0 +1,69 @@
+"""Reads the lines of a list as editors and spreadsheets save them."""
+
+import codecs
+import re
+
+from accessors.base import AccessorError, FilePath, unreadable
+
+MAX_LIST_BYTES = 128 * 2**20
+_ENCODINGS = {
+    codecs.BOM_UTF32_LE: "utf-32",
+    codecs.BOM_UTF32_BE: "utf-32",
+    codecs.BOM_UTF16_LE: "utf-16",
+    codecs.BOM_UTF16_BE: "utf-16",
+}
+_CONTROL = re.compile(r"[\x00-\x08\x0e-\x1f\x7f]")
+_HEADER_WORDS = frozenset(
+    {"category", "class", "classes", "classid", "classname", "description", "display", "file",
+     "filename", "id", "idx", "image", "imageid", "img", "index", "label", "labels", "name",
+     "names", "number", "path", "synset", "target", "wnid"}
+)  # fmt: skip
+
+
+def read_lines(path: FilePath) -> list[tuple[int, str]]:
+    """The number and trimmed text of each line that is not blank, a `# comment` or a header."""
+    numbered = enumerate(re.split(r"\r*\n|\r", _read_text(path)), 1)
+    trimmed = ((number, line.replace("\ufeff", "").strip()) for number, line in numbered)
+    lines = [
+        (number, line)
+        for number, line in trimmed
+        # A spreadsheet saves an empty row as its separators.
+        if line.strip(",;\t") and not line.startswith(("# ", "sep="))
+    ]
+    if lines and _is_header(lines[0][1]):
+        del lines[0]
+    if not lines:
+        raise AccessorError(f"{path} lists nothing. Give a text file with one entry a line.")
+    return lines
+
+
+def unquote(field: str) -> str:
+    field = field.strip()
+    if len(field) > 1 and field[0] == field[-1] and field[0] in "\"'":
+        return field[1:-1].replace('""', '"').strip()
+    return field
+
+
+def _is_header(line: str) -> bool:
+    words = re.findall(r"[^\W_]+", line.lower())
+    return bool(words) and _HEADER_WORDS.issuperset(words)
+
+
+def _read_text(path: FilePath) -> str:
+    try:
+        with open(path, "rb") as file:
+            content = file.read(MAX_LIST_BYTES + 1)
+    except OSError as error:
+        raise unreadable(path, error) from error
+    if len(content) > MAX_LIST_BYTES:
+        raise AccessorError(f"{path} is past the limit of {MAX_LIST_BYTES:,} bytes. Split it.")
+    encoding = next((name for bom, name in _ENCODINGS.items() if content.startswith(bom)), "utf-8")
+    try:
+        text = content.decode(encoding).removesuffix("\x1a")
+    except UnicodeDecodeError:
+        text = None
+    if text is None or _CONTROL.search(text):
+        raise AccessorError(
+            f"{path} is not text in UTF-8, or in UTF-16 with a byte-order mark. Save it as UTF-8."
+        )
+    return text

@@ -1,0 +1,56 @@
+"""The best classes of a classifier's output."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from accessors.base import AccessorError, Array
+
+
+@dataclass(frozen=True)
+class Prediction:
+    id: int
+    label: str | None
+    score: float  # The integer code, for a quantised output.
+
+    def __str__(self) -> str:
+        score = str(self.score) if isinstance(self.score, int) else f"{self.score:.4f}"
+        return f"{score} - [id = {self.id}]" + (f", {self.label}" if self.label else "")
+
+
+def score_rows(tensor: Array) -> Array:
+    """(rows, classes), from scores that may carry axes of one, as (N, C, 1, 1) does."""
+    classes = next((size for size in reversed(tensor.shape[1:]) if size != 1), None)
+    return tensor.reshape(-1, classes or (tensor.size if tensor.ndim < 2 else 1))
+
+
+def best_classes(scores: Array, count: int) -> list[int]:
+    """Best first. A tie goes to the lower id, and NaN comes last."""
+    return [int(index) for index in np.argsort(-scores.astype(np.float64), kind="stable")[:count]]
+
+
+class TopNPredictionsAccessor:
+    """Prints the best classes of each row, and keeps the latest in `predictions`."""
+
+    def __init__(self, labels: Sequence[str] | None = None, top_n: int = 5) -> None:
+        self.predictions: list[list[Prediction]] = []
+        self._labels, self._top_n = labels, top_n
+
+    def access_tensor(self, tensor: Array) -> bool:
+        rows, labels = score_rows(tensor), self._labels
+        if labels and len(labels) != rows.shape[1]:
+            raise AccessorError(
+                f"There are {len(labels)} labels for {rows.shape[1]} classes. "
+                "Give read_labels the number of classes."
+            )
+        self.predictions = [
+            [
+                Prediction(index, labels[index] if labels else None, scores[index].item())
+                for index in best_classes(scores, self._top_n)
+            ]
+            for scores in rows
+        ]
+        for best in self.predictions:
+            print(f"---------- Top {len(best)} predictions ----------\n", *best, sep="\n")
+        return True

@@ -1,0 +1,117 @@
+"""Accessors that save or print a tensor. A file appears whole or not at all."""
+
+import io
+import os
+import sys
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from accessors.base import AccessorError, Array, FilePath
+from accessors.pictures import to_pixels
+
+if TYPE_CHECKING:
+    from PIL.Image import Image
+
+
+def save_arrays(path: FilePath, arrays: Sequence[Array]) -> None:
+    """Write the arrays in order to a .npz file, or the only one to a file of any other name."""
+    content = io.BytesIO()
+    if Path(path).suffix.lower() == ".npz":
+        np.savez(content, *arrays)
+    else:
+        (array,) = arrays
+        np.save(content, array)
+    _write(path, content)
+
+
+def picture_format(path: FilePath) -> str:
+    """Pillow's name for the format that a file's suffix asks for."""
+    from PIL import Image
+
+    name = Image.registered_extensions().get(Path(path).suffix.lower())
+    if name not in ("PPM", "JPEG", "PNG", "BMP", "TIFF", "WEBP"):
+        raise AccessorError(
+            f"Cannot tell how to write {path}. End it in .png, .jpg, .ppm, .bmp, .tiff or .webp."
+        )
+    return name
+
+
+def save_picture(path: FilePath, picture: "Image") -> None:
+    content = io.BytesIO()
+    picture.save(content, picture_format(path))
+    _write(path, content)
+
+
+def to_picture(planes: Array, black: float = 0, white: float = 255, bgr: bool = False) -> "Image":
+    """The picture in a CHW tensor whose values run from `black` to `white`."""
+    from PIL import Image
+
+    if planes.ndim != 3 or len(planes) not in (1, 3):
+        raise AccessorError(
+            f"A tensor of shape {planes.shape} is no picture. It needs 1 or 3 channels, then "
+            "height and width."
+        )
+    pixels = to_pixels((planes.astype(np.float32) - black) * (255 / (white - black)))
+    if len(pixels) == 1:
+        return Image.fromarray(pixels[0]).convert("RGB")
+    return Image.fromarray((pixels[::-1] if bgr else pixels).transpose(1, 2, 0))
+
+
+def _write(path: FilePath, content: io.BytesIO) -> None:
+    final = Path(os.path.realpath(path))
+    draft = final.with_name(f".{os.urandom(6).hex()}.partial")
+    try:
+        if os.path.exists(path) and not final.is_file():  # A device or a pipe.
+            Path(path).write_bytes(content.getbuffer())
+        else:
+            draft.write_bytes(content.getbuffer())
+            draft.replace(final)
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        raise AccessorError(
+            f"Cannot write {path}: {error.strerror}. Choose a writable folder with free space."
+        ) from error
+    finally:
+        with suppress(OSError):
+            draft.unlink()
+
+
+class SaveNumPyAccessor:
+    """Saves the latest tensor to a .npy or .npz file."""
+
+    def __init__(self, path: FilePath) -> None:
+        self._path = path
+
+    def access_tensor(self, tensor: Array) -> bool:
+        save_arrays(self._path, [tensor])
+        return True
+
+
+class PPMWriter:
+    """Writes each picture that it meets to `<name>0.ppm`, `<name>1.ppm` and so on."""
+
+    def __init__(
+        self, name: FilePath, black: float = 0, white: float = 255, bgr: bool = False
+    ) -> None:
+        self._name, self._black, self._white, self._bgr = os.fspath(name), black, white, bgr
+        self._written = 0
+
+    def access_tensor(self, tensor: Array) -> bool:
+        for planes in tensor if tensor.ndim == 4 else [tensor]:
+            picture = to_picture(planes, self._black, self._white, self._bgr)
+            save_picture(f"{self._name}{self._written}.ppm", picture)
+            self._written += 1
+        return True
+
+
+class PrintAccessor:
+    """Prints every element."""
+
+    def access_tensor(self, tensor: Array) -> bool:
+        print(np.array2string(tensor, threshold=sys.maxsize))
+        return True
