@@ -1,0 +1,88 @@
+"""Evens out the ranges of a tensor's channels, which must all share one 8-bit scale.
+
+A layer's filter may be multiplied by any positive gain if the layers that read that channel divide
+by it, and only ReLU, pooling and adds lie between. The network's outputs do not change.
+"""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+import numpy as np
+
+from graph_examples.graph import Array, Constant, Graph, Node, Tensor, ops
+from graph_examples.quantize.groups import connected
+from graph_examples.quantize.observation import Observed
+
+# Going only part of the way leaves room for a channel that was quiet during calibration, and
+# spares the readers' weights, whose ranges grow uneven as those of the activations even out.
+_STRENGTH = 0.5
+_MAX_GAIN = 8.0
+
+
+def choose_gains(graph: Graph, observed: Mapping[Tensor, Observed]) -> dict[Tensor, Array]:
+    """A gain for each channel of the tensors that can take one."""
+    links: list[tuple[Tensor, ...]] = []
+    fixed = {*graph.inputs, *graph.outputs, *graph.constants()}
+    for node in graph.nodes:
+        if isinstance(node.op, ops.Weighted):
+            links.append(node.outputs)
+            if not _commutes(node.op.activation):
+                fixed.add(node.output)
+        elif _carries_gains(node):
+            links.append(node.inputs + node.outputs)
+        else:
+            fixed.update(node.inputs + node.outputs)
+    gains = {}
+    for group in connected(links):
+        if fixed.isdisjoint(group):
+            share = np.max([_share_of_range(observed[tensor]) for tensor in group], axis=0)
+            gain = np.maximum(share, _MAX_GAIN ** (-1 / _STRENGTH)) ** -_STRENGTH
+            gains.update(dict.fromkeys(group, gain.astype(np.float32)))
+    return gains
+
+
+def apply_gains(graph: Graph, gains: Mapping[Tensor, Array]) -> Graph:
+    """The same tensors between the layers, holding their old values times `gains`."""
+
+    def gain_of(tensor: Tensor) -> Constant:
+        return Constant.of(gains.get(tensor, np.ones(tensor.shape[-1], np.float32)))
+
+    def rescale(node: Node) -> Node:
+        if not isinstance(node.op, ops.Weighted):
+            return node
+        x, weights, bias = node.inputs
+        before, after = gain_of(x), gain_of(node.output)
+        filters = Constant.derive("equalize", _rescale_filters, weights.data, before, after)
+        shifts = Constant.derive("multiply", np.multiply, bias.data, after)
+        return replace(
+            node, inputs=(x, Tensor.of(weights.name, filters), Tensor.of(bias.name, shifts))
+        )
+
+    return graph.with_nodes(map(rescale, graph.nodes))
+
+
+def _commutes(activation: ops.Activation) -> bool:
+    return activation.function in ("identity", "relu", "leaky_relu")
+
+
+def _carries_gains(node: Node) -> bool:
+    op = node.op
+    if any(tensor.shape[-1:] != node.output.shape[-1:] for tensor in node.inputs):
+        return False
+    if isinstance(op, ops.Eltwise):
+        return op.function in ("add", "sub") and _commutes(op.activation)
+    if isinstance(op, ops.Activation):
+        return _commutes(op)
+    return isinstance(op, ops.Pool | ops.Reshape | ops.Upsample)
+
+
+def _share_of_range(seen: Observed) -> Array:
+    peaks = np.maximum(seen.highs, -seen.lows).max(0)
+    return np.asarray(peaks / max(peaks.max(), 1e-30))
+
+
+def _rescale_filters(weights: Array, before: Array, after: Array) -> Array:
+    width = weights.shape[-1]
+    groups = before.size // width
+    grouped = weights.reshape(groups, len(weights) // groups, -1, width)
+    return np.asarray(grouped * (after.reshape(groups, -1, 1, 1) / before.reshape(-1, 1, 1, width)))

@@ -1,0 +1,74 @@
+"""Runs the float graph on the calibration samples, and notes what each tensor held."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from graph_examples.graph import Array, Graph, Tensor, ops
+from graph_examples.runtime import Session
+from graph_examples.support.errors import InputError
+from graph_examples.support.notices import progress
+
+Samples = Sequence[Sequence[Array]]
+
+
+@dataclass(frozen=True)
+class Observed:
+    """Each array has a row for each sample and a column for each channel, the last axis."""
+
+    lows: Array
+    highs: Array
+    means: Array
+
+    def scaled(self, gains: Array) -> "Observed":
+        return Observed(self.lows * gains, self.highs * gains, self.means * gains)
+
+
+def run_exposed(graph: Graph, samples: Samples, title: str) -> Iterator[dict[Tensor, Array]]:
+    """For each sample, the value of every tensor that is not a constant."""
+    # As outputs, none of them can be fused away. `cpu` runs any graph, and compiles nothing.
+    made = [tensor for node in graph.nodes for tensor in node.outputs]
+    with Session(Graph(graph.inputs, graph.nodes, made), "cpu") as session:
+        for sample in progress(samples, title):
+            results = session.run(*sample)
+            yield dict(zip([*graph.inputs, *made], [*sample, *results], strict=True))
+
+
+def observe(graph: Graph, samples: Samples) -> dict[Tensor, Observed]:
+    """Covers every float tensor but the layers' weights and biases."""
+    operands = (node.inputs for node in graph.nodes if not isinstance(node.op, ops.Weighted))
+    firsts = (node.inputs[:1] for node in graph.nodes)
+    constants = {t: t.values() for read in (*operands, *firsts) for t in read if t.constant}
+    partners = _rectified_partners(graph)
+    rows: dict[Tensor, list[Array]] = {}
+    for number, values in enumerate(run_exposed(graph, samples, "Calibrating"), 1):
+        for tensor, array in (constants | values).items():
+            if not tensor.is_float:
+                continue
+            # Below minus its partner, an operand's value makes no difference after the ReLU.
+            floored = np.maximum(array, -values[partners[tensor]]) if tensor in partners else array
+            pixels, floored = (
+                np.asarray(a, np.float32).reshape(-1, (tensor.shape or (1,))[-1])
+                for a in (array, floored)
+            )
+            row = np.stack([floored.min(0), pixels.max(0), pixels.mean(0)])
+            if not np.isfinite(row).all():
+                raise InputError(
+                    f"Calibration sample {number} makes '{tensor.name}' infinite or NaN. "
+                    "Check the sample, its preprocessing and the weights."
+                )
+            rows.setdefault(tensor, []).append(row)
+    return {tensor: Observed(*np.stack(seen, axis=1)) for tensor, seen in rows.items()}
+
+
+def _rectified_partners(graph: Graph) -> dict[Tensor, Tensor]:
+    """For each tensor that is only added to another and then rectified, that other."""
+    consumers, partners = graph.consumers(), {}
+    for node in graph.nodes:
+        if node.op == ops.Eltwise("add", ops.RELU):
+            for operand, other in (node.inputs, node.inputs[::-1]):
+                private = consumers[operand] == [node] and operand not in graph.outputs
+                if private and operand.shape == other.shape and not other.constant:
+                    partners[operand] = other
+    return partners

@@ -1,0 +1,76 @@
+"""Chooses the real range that each tensor's 256 codes cover."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from graph_examples.graph import Array, Graph, Node, Tensor, ops
+from graph_examples.quantize.groups import connected
+from graph_examples.quantize.observation import Observed
+
+Range = tuple[float, float]
+
+_CANDIDATES = np.linspace(0.3, 1, 71)
+# A channel's extreme stands for a patch of pixels, not for one, and a strong response matters
+# more than its share of the squared error. So it counts as at least this part of its channel.
+_PEAK_SHARE = 1 / 16
+# For inputs that calibration did not see.
+_HEADROOM = 1.15
+
+
+def shares_quantization(node: Node) -> bool:
+    """Of the pools only a global average rescales, which is what TFLite's MEAN can express."""
+    if isinstance(node.op, ops.Pool):
+        is_global = node.op.kernel == node.inputs[0].shape[1:3] and not any(node.op.pads)
+        return node.op.function != "avg" or not is_global or node.op.ceil
+    return isinstance(node.op, ops.Movement)
+
+
+def sharing_groups(nodes: list[Node]) -> list[list[Tensor]]:
+    return connected(node.inputs + node.outputs for node in nodes if shares_quantization(node))
+
+
+def choose_ranges(
+    graph: Graph, integer_nodes: list[Node], observed: Mapping[Tensor, Observed]
+) -> dict[Tensor, Range]:
+    """Tensors that must share a quantisation get one range, so that no concat has to rescale."""
+    producers = graph.producers()
+    whole = {*graph.outputs, *(n.inputs[0] for n in graph.nodes if isinstance(n.op, ops.Softmax))}
+    ranges = {}
+    for tensor, seen in observed.items():
+        low, high = min(float(seen.lows.min()), 0), max(float(seen.highs.max()), 0)
+        if maker := producers.get(tensor):
+            if tensor not in whole:  # The largest score is the answer, and no outlier.
+                low, high = _least_error(seen, low, high)
+            low, high = _with_headroom(maker, low, high)
+        ranges[tensor] = low, high
+    made_by_sharing = {node.output for node in integer_nodes if only_selects(node)}
+    for group in sharing_groups(integer_nodes):
+        lows, highs = zip(*(ranges[t] for t in group if t not in made_by_sharing), strict=True)
+        ranges.update(dict.fromkeys(group, (min(lows), max(highs))))
+    return ranges
+
+
+def only_selects(node: Node) -> bool:
+    return shares_quantization(node) and not isinstance(node.op, ops.Pad)
+
+
+def _least_error(seen: Observed, low: float, high: float) -> Range:
+    """Weigh the squared error of clipping the channels' extremes against that of rounding."""
+    lows, highs = low * _CANDIDATES, high * _CANDIDATES
+    clipping = _clipping_error(-seen.lows, -lows)[:, None] + _clipping_error(seen.highs, highs)
+    rounding = ((highs - lows[:, None]) / 255) ** 2 / 12
+    best_low, best_high = np.unravel_index(np.argmin(clipping + rounding), rounding.shape)
+    return float(lows[best_low]), float(highs[best_high])
+
+
+def _clipping_error(peaks: Array, limits: Array) -> Array:
+    beyond = peaks[peaks > limits[0]].astype(np.float64)
+    errors = [np.square(np.maximum(beyond - limit, 0)).sum() for limit in limits]
+    return np.array(errors) * _PEAK_SHARE / peaks.size
+
+
+def _with_headroom(maker: Node, low: float, high: float) -> Range:
+    op = maker.op.activation if isinstance(maker.op, ops.FusesActivation) else maker.op
+    floor, ceiling = (isinstance(op, ops.Activation) and op.bounds) or (-np.inf, np.inf)
+    return max(low * _HEADROOM, min(floor, 0)), min(high * _HEADROOM, max(ceiling, 0))
