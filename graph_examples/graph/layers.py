@@ -1,0 +1,69 @@
+"""Everything needed to write a network: the streams, and layers under Compute Library's names."""
+
+from graph_examples.graph.layers_detection import DetectionOutputLayer, PriorBoxLayer, YOLOLayer
+from graph_examples.graph.layers_ends import ConstantLayer, InputLayer, OutputLayer
+from graph_examples.graph.layers_functions import (
+    ActivationLayer,
+    DequantizationLayer,
+    EltwiseLayer,
+    NormalizationLayer,
+    PoolingLayer,
+    QuantizationLayer,
+    SoftmaxLayer,
+)
+from graph_examples.graph.layers_movement import (
+    ChannelShuffleLayer,
+    ConcatLayer,
+    FlattenLayer,
+    PadLayer,
+    PermuteLayer,
+    ReshapeLayer,
+    SliceLayer,
+    UpsampleLayer,
+    split,
+)
+from graph_examples.graph.layers_weighted import (
+    BatchNormalizationLayer,
+    ConvolutionLayer,
+    DeconvolutionLayer,
+    DepthwiseConvolutionLayer,
+    FullyConnectedLayer,
+    ScaleLayer,
+)
+from graph_examples.graph.stream import Layer, Stream, SubStream
+from graph_examples.graph.tensor import Quantization
+
+__all__ = [
+    "ActivationLayer",
+    "BatchNormalizationLayer",
+    "ChannelShuffleLayer",
+    "ConcatLayer",
+    "ConstantLayer",
+    "ConvolutionLayer",
+    "DeconvolutionLayer",
+    "DepthwiseConvolutionLayer",
+    "DequantizationLayer",
+    "DetectionOutputLayer",
+    "EltwiseLayer",
+    "FlattenLayer",
+    "FullyConnectedLayer",
+    "InputLayer",
+    "Layer",
+    "NormalizationLayer",
+    "OutputLayer",
+    "PadLayer",
+    "PermuteLayer",
+    "PoolingLayer",
+    "PriorBoxLayer",
+    "Quantization",
+    "QuantizationLayer",
+    "ReshapeLayer",
+    "ScaleLayer",
+    "SliceLayer",
+    "SoftmaxLayer",
+    "Stream",
+    "SubStream",
+    "UpsampleLayer",
+    "YOLOLayer",
+    "split",
+]

@@ -1,0 +1,68 @@
+"""Layers that begin or end a stream."""
+
+from dataclasses import KW_ONLY, dataclass
+from typing import ClassVar
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from graph_examples.graph import ops
+from graph_examples.graph.parameters import Accessor, Parameter, Values
+from graph_examples.graph.stream import Layer, Stream
+from graph_examples.graph.tensor import TO_NCHW, TO_NHWC, Quantization, Shape, Tensor
+
+
+@dataclass(eq=False, repr=False)
+class InputLayer(Layer):
+    """`shape` begins with the batch, and is NCHW for images. 8-bit codes need a `quantization`."""
+
+    kind: ClassVar[str] = "input"
+    shape: Shape
+    accessor: Accessor | None = None
+    _: KW_ONLY
+    dtype: DTypeLike = np.float32
+    quantization: Quantization | None = None
+
+    def attach(self, stream: Stream, name: str) -> Tensor:
+        graph, is_image = stream.graph, len(self.shape) == 4
+        layout = "NCHW" if is_image else None
+        x = graph.add_input(name, self.shape, self.dtype, self.quantization, layout)
+        stream.input_accessors.append(self.accessor)
+        return graph.add(ops.Transpose(TO_NHWC), x, name=f"{name}/to_nhwc") if is_image else x
+
+
+@dataclass(eq=False, repr=False)
+class ConstantLayer(Layer):
+    """Fixed values in place of the tail, usually to begin a branch."""
+
+    kind: ClassVar[str] = "constant"
+    shape: Shape
+    values: Values | None = None
+    _: KW_ONLY
+    dtype: DTypeLike = np.float32
+    quantization: Quantization | None = None
+
+    def attach(self, stream: Stream, name: str) -> Tensor:
+        wanted = Parameter(name, "values", tuple(self.shape), np.dtype(self.dtype))
+        values = stream.parameter(wanted, self.values)
+        if len(self.shape) == 4:
+            values = values.transpose(*TO_NHWC)
+        return stream.constant(name, values, self.quantization)
+
+
+@dataclass(eq=False, repr=False)
+class OutputLayer(Layer):
+    """Makes the tail an output of the graph, as NCHW for images. The stream can go on."""
+
+    kind: ClassVar[str] = "output"
+    accessor: Accessor | None = None
+
+    def attach(self, stream: Stream, name: str) -> Tensor:
+        output = stream.tail
+        if len(output.shape) == 4:
+            output = stream.graph.add(ops.Transpose(TO_NCHW), output, name=name, layout="NCHW")
+        elif self.name:
+            output = stream.graph.add(ops.Reshape(output.shape), output, name=name)
+        stream.graph.outputs.append(output)
+        stream.output_accessors.append(self.accessor)
+        return stream.tail
