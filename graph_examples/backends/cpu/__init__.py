@@ -1,0 +1,83 @@
+"""The portable fallback: ONNX Runtime, on our ONNX translation of the graph."""
+
+from collections.abc import Callable, Iterator, Sequence
+from itertools import groupby
+
+from graph_examples.backends.base import Device, Options, Step
+from graph_examples.backends.cpu.stage import Stage
+from graph_examples.formats.onnx.engine import runtime
+from graph_examples.formats.onnx.write.opaque import opset_of
+from graph_examples.formats.onnx.write.translate import OLDEST_OPSET
+from graph_examples.graph import Array, Graph, Node, Tensor, ops
+from graph_examples.support import cpu
+
+
+def _split(graph: Graph) -> Iterator[Graph]:
+    """One graph, unless opaque nodes are of an opset too old to share a model with the rest."""
+
+    def is_old(node: Node) -> bool:
+        return isinstance(node.op, ops.Opaque) and opset_of(node.op) < OLDEST_OPSET
+
+    for _, run in groupby(graph.nodes, is_old):
+        part = Graph(nodes=list(run))
+        made, read = part.producers(), part.consumers()
+        outside = (node for node in graph.nodes if node.output not in made)
+        wanted = {*graph.outputs, *(tensor for node in outside for tensor in node.inputs)}
+        part.inputs = [tensor for tensor in read if tensor not in made and not tensor.constant]
+        part.outputs = [tensor for tensor in made if tensor in wanted]
+        yield part
+
+
+class CpuProgram:
+    def __init__(self, graph: Graph, threads: int) -> None:
+        self._graph = graph
+        self._threads = threads
+        self._stages = [Stage(part, threads) for part in _split(graph)]
+
+    def run(self, inputs: Sequence[Array]) -> list[Array]:
+        values = self._through(self._stages, inputs, Stage.run)
+        return [values[tensor] for tensor in self._graph.outputs]
+
+    def profile(self, inputs: Sequence[Array]) -> list[Step]:
+        steps: list[Step] = []
+        self._through(self._stages, inputs, lambda stage, given: stage.profile(given, steps))
+        return steps
+
+    def trace(self, inputs: Sequence[Array]) -> Iterator[tuple[str, Array]]:
+        """Making every layer an output keeps ONNX Runtime from fusing one with the next."""
+        nodes = self._graph.nodes
+        exposed = Graph(self._graph.inputs, nodes, [node.output for node in nodes])
+        stages = [Stage(part, self._threads) for part in _split(exposed)]
+        values = self._through(stages, inputs, Stage.run)
+        return ((node.name, values[node.output]) for node in nodes)
+
+    def close(self) -> None:
+        self._stages.clear()
+
+    def _through(
+        self,
+        stages: list[Stage],
+        inputs: Sequence[Array],
+        run: Callable[[Stage, list[Array]], list[Array]],
+    ) -> dict[Tensor, Array]:
+        values = dict(zip(self._graph.inputs, inputs, strict=True))
+        for stage in stages:
+            results = run(stage, [values[tensor] for tensor in stage.graph.inputs])
+            values.update(zip(stage.graph.outputs, results, strict=True))
+        return values
+
+
+class CpuBackend:
+    def __init__(self, options: Options) -> None:
+        driver = f"ONNX Runtime {runtime().__version__}"
+        self.device = Device(cpu.cores()[0].model, "cpu", options.thread_count, driver)
+
+    def supports(self, node: Node) -> bool:
+        return True
+
+    def compile(self, graph: Graph) -> CpuProgram:
+        return CpuProgram(graph, self.device.threads)
+
+
+def open_backend(options: Options) -> CpuBackend:
+    return CpuBackend(options)

@@ -1,0 +1,92 @@
+"""One ONNX Runtime session, whose profile and errors speak of our layers."""
+
+import json
+import re
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+
+from graph_examples.backends.base import Step
+from graph_examples.formats.onnx.engine import Engine, EngineError
+from graph_examples.formats.onnx.protos import is_fixed
+from graph_examples.formats.onnx.write.translate import translate
+from graph_examples.graph import Array, Graph
+from graph_examples.support.errors import TargetError
+from graph_examples.support.limits import require_memory
+
+# ONNX Runtime names a fused node after the nodes or values it replaces, so this tag survives.
+_TAG = re.compile(r"<layer (\d+)>")
+
+
+class Stage:
+    def __init__(self, graph: Graph, threads: int) -> None:
+        self.graph = graph
+        busiest = max(sum(t.nbytes for t in n.inputs + n.outputs) for n in graph.nodes)
+        require_memory("This network on cpu", tensors=busiest)
+        with self._explained("load"):
+            translation = translate(_tagged(graph))
+            self._engine = Engine(
+                translation.model, translation.weights, threads=threads, optimize=True
+            )
+        self._fixed = [is_fixed(value) for value in translation.model.graph.output]
+
+    def run(self, inputs: Sequence[Array], profile_prefix: str | None = None) -> list[Array]:
+        with self._explained("run"):
+            outputs = self._engine.run(*inputs, profile_prefix=profile_prefix)
+        for tensor, array, fixed in zip(self.graph.outputs, outputs, self._fixed, strict=True):
+            if fixed and array.shape != tensor.shape:
+                raise TargetError(
+                    f"ONNX Runtime gave '{tensor.name}' the shape {array.shape}, where the ONNX "
+                    f"standard gives {tensor.shape}. Check the layer that makes it."
+                )
+        return outputs
+
+    def profile(self, inputs: Sequence[Array], steps: list[Step]) -> list[Array]:
+        """Run, and append a step for each kernel, and one for each layer that needed none."""
+        with tempfile.TemporaryDirectory() as folder:
+            outputs = self.run(inputs, f"{folder}/profile")
+            (file,) = Path(folder).iterdir()
+            events = json.loads(file.read_bytes(), strict=False)
+        timed: list[tuple[int | None, str, float]] = []
+        busy_until = 0
+        for event in sorted(events, key=lambda event: (event["ts"], -event["dur"])):
+            # The kernels inside a loop or a branch are already in its time.
+            if event["name"].endswith("_kernel_time") and event["ts"] + 1 >= busy_until:
+                busy_until = event["ts"] + event["dur"]
+                tag = _TAG.search(event["name"])
+                timed.append((int(tag[1]) if tag else None, event["args"]["op_name"], event["dur"]))
+        for index, node in enumerate(self.graph.nodes):
+            own = [(kernel, time) for layer, kernel, time in timed if layer == index]
+            kernels = "+".join(list(dict.fromkeys(kernel for kernel, _ in own))[:4])
+            milliseconds = sum(time for _, time in own) / 1e3
+            steps.append(Step(node.name, kernels or "fused or elided", milliseconds))
+        steps += [Step(None, kernel, time / 1e3) for layer, kernel, time in timed if layer is None]
+        return outputs
+
+    @contextmanager
+    def _explained(self, action: str) -> Iterator[None]:
+        try:
+            yield
+        except EngineError as error:
+            cause = _TAG.sub(lambda tag: self.graph.nodes[int(tag[1])].name, str(error))
+            raise TargetError(
+                f"ONNX Runtime cannot {action} the model: {cause}. "
+                "Check the model and its inputs, or upgrade onnxruntime."
+            ) from error
+
+
+def _tagged(graph: Graph) -> Graph:
+    tags = {node: f"<layer {index}>" for index, node in enumerate(graph.nodes)}
+    ends = {t: replace(t, name=tags[node]) for t, node in graph.producers().items()}
+    nodes = [
+        replace(
+            node,
+            name=tags[node],
+            inputs=tuple(ends.get(tensor, tensor) for tensor in node.inputs),
+            outputs=tuple(ends[tensor] for tensor in node.outputs),
+        )
+        for node in graph.nodes
+    ]
+    return Graph(graph.inputs, nodes, [ends[tensor] for tensor in graph.outputs])
