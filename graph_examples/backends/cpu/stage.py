@@ -1,15 +1,12 @@
 """One ONNX Runtime session, whose profile and errors speak of our layers."""
 
-import json
 import re
-import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from pathlib import Path
 
 from graph_examples.backends.base import Step
-from graph_examples.formats.onnx.engine import Engine, EngineError
+from graph_examples.formats.onnx.engine import Engine, EngineError, saturates
 from graph_examples.formats.onnx.protos import is_fixed
 from graph_examples.formats.onnx.write.translate import translate
 from graph_examples.graph import Array, Graph
@@ -26,15 +23,15 @@ class Stage:
         busiest = max(sum(t.nbytes for t in n.inputs + n.outputs) for n in graph.nodes)
         require_memory("This network on cpu", tensors=busiest)
         with self._explained("load"):
-            translation = translate(_tagged(graph))
+            translation = translate(_tagged(graph), unsigned_weights=saturates())
             self._engine = Engine(
                 translation.model, translation.weights, threads=threads, optimize=True
             )
         self._fixed = [is_fixed(value) for value in translation.model.graph.output]
 
-    def run(self, inputs: Sequence[Array], profile_prefix: str | None = None) -> list[Array]:
+    def run(self, inputs: Sequence[Array]) -> list[Array]:
         with self._explained("run"):
-            outputs = self._engine.run(*inputs, profile_prefix=profile_prefix)
+            outputs = self._engine.run(*inputs)
         for tensor, array, fixed in zip(self.graph.outputs, outputs, self._fixed, strict=True):
             if fixed and array.shape != tensor.shape:
                 raise TargetError(
@@ -45,13 +42,12 @@ class Stage:
 
     def profile(self, inputs: Sequence[Array], steps: list[Step]) -> list[Array]:
         """Run, and append a step for each kernel, and one for each layer that needed none."""
-        with tempfile.TemporaryDirectory() as folder:
-            outputs = self.run(inputs, f"{folder}/profile")
-            (file,) = Path(folder).iterdir()
-            events = json.loads(file.read_bytes(), strict=False)
+        outputs = self.run(inputs)
+        with self._explained("profile"):
+            events = self._engine.profile(*inputs)
         timed: list[tuple[int | None, str, float]] = []
         busy_until = 0
-        for event in sorted(events, key=lambda event: (event["ts"], -event["dur"])):
+        for event in events:
             # The kernels inside a loop or a branch are already in its time.
             if event["name"].endswith("_kernel_time") and event["ts"] + 1 >= busy_until:
                 busy_until = event["ts"] + event["dur"]

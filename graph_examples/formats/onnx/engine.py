@@ -1,29 +1,30 @@
 """ONNX Runtime, set up one way for the `cpu` target and for folding constants."""
 
+import json
 import math
 import os
 import re
+import tempfile
 import threading
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import cache
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import onnx
 
 from graph_examples.graph import Array, Constant
+from graph_examples.support import cpu
 from graph_examples.support.errors import TargetError
 from graph_examples.support.limits import require_memory
+from graph_examples.support.notices import warn
 
 _FATAL_ONLY = 4
 _SLOW_SECONDS = 0.25
-_SETTINGS = {
-    "session.force_spinning_stop": "1",  # Another target may want the cores straight after a run.
-    "session.x64quantprecision": "1",  # Without VNNI, the usual 8-bit kernels saturate.
-}
 
 
 class EngineError(TargetError):
@@ -39,6 +40,11 @@ def runtime() -> Any:
     onnxruntime.disable_telemetry_events()
     onnxruntime.set_default_logger_severity(_FATAL_ONLY)
     return onnxruntime
+
+
+def saturates() -> bool:
+    """Whether ONNX Runtime multiplies by int8 weights here with 16-bit sums, which overflow."""
+    return not cpu.is_arm() and not cpu.features() & {"avx512_vnni", "avx_vnni"}
 
 
 def byte_count(constant: Constant) -> int:
@@ -69,44 +75,68 @@ class Engine:
         threads: int = 1,
         optimize: bool = False,
     ) -> None:
-        ort = runtime()
-        size = sum(map(byte_count, weights.values()))
-        require_memory("ONNX Runtime", weights=2 * size)
-        options = ort.SessionOptions()
-        options.intra_op_num_threads = threads
-        options.log_severity_level = _FATAL_ONLY
-        if not optimize:
-            options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
-        for key, value in _SETTINGS.items():
-            options.add_session_config_entry(key, value)
+        require_memory("ONNX Runtime", weights=2 * sum(map(byte_count, weights.values())))
         complete = onnx.ModelProto()
         complete.CopyFrom(model)
         complete.graph.initializer.extend(
             placeholder(name, constant, location="memory") for name, constant in weights.items()
         )
-        # The session may read these in place for as long as it lives.
-        self._arrays = [np.ascontiguousarray(constant.load()) for constant in weights.values()]
-        with _our_errors():
-            self._values = [ort.OrtValue.ortvalue_from_numpy(array) for array in self._arrays]
-            if weights:
-                options.add_external_initializers(list(weights), self._values)
-            self._session = ort.InferenceSession(
-                complete.SerializeToString(), options, ["CPUExecutionProvider"], enable_fallback=0
-            )
+        self._model = complete.SerializeToString()
         self._input_names = [value.name for value in model.graph.input]
+        self._threads, self._optimize = threads, optimize
         self._slow = True
+        # The session may read these in place for as long as it lives.
+        self._arrays = {name: np.ascontiguousarray(c.load()) for name, c in weights.items()}
+        with _our_errors():
+            self._values = list(map(runtime().OrtValue.ortvalue_from_numpy, self._arrays.values()))
+        self._unsaturated = optimize and saturates()
+        try:
+            self._session = self._open()
+        except EngineError:
+            if not self._unsaturated:
+                raise
+            self._unsaturated = False  # That setting fails on layers that share a zero point.
+            self._session = self._open()
+            warn("ONNX Runtime's int8 sums may saturate in this model, as the CPU has no VNNI.")
 
     @property
     def output_shapes(self) -> list[list[int | str | None]]:
         with _our_errors():
             return [output.shape for output in self._session.get_outputs()]
 
-    def run(self, *inputs: Array, profile_prefix: str | None = None) -> list[Array]:
-        """With a prefix, the run leaves its profile in a JSON file whose path starts so."""
+    def run(self, *inputs: Array) -> list[Array]:
+        return self._run(self._session, inputs)
+
+    def profile(self, *inputs: Array) -> list[dict[str, Any]]:
+        """The events of one warm run, in order. A session profiles only once, so this opens one."""
+        with tempfile.TemporaryDirectory() as folder:
+            session = self._open(profile_prefix=f"{folder}/profile")
+            for _ in range(2):
+                self._run(session, inputs)
+            events = json.loads(Path(session.end_profiling()).read_bytes(), strict=False)
+        start = max(event["ts"] for event in events if event["name"] == "model_run")
+        return sorted((e for e in events if e["ts"] >= start), key=lambda e: (e["ts"], -e["dur"]))
+
+    def _open(self, profile_prefix: str = "") -> Any:
+        ort = runtime()
+        options = ort.SessionOptions()
+        options.intra_op_num_threads = self._threads
+        options.log_severity_level = _FATAL_ONLY
+        options.enable_profiling, options.profile_file_prefix = bool(profile_prefix), profile_prefix
+        if not self._optimize:
+            options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
+        # Another target may want the cores straight after a run.
+        options.add_session_config_entry("session.force_spinning_stop", "1")
+        options.add_session_config_entry("session.x64quantprecision", str(int(self._unsaturated)))
+        with _our_errors():
+            if self._values:
+                options.add_external_initializers(list(self._arrays), self._values)
+            providers = ["CPUExecutionProvider"]
+            return ort.InferenceSession(self._model, options, providers, enable_fallback=0)
+
+    def _run(self, session: Any, inputs: Sequence[Array]) -> list[Array]:
         options = runtime().RunOptions()
         options.log_severity_level = _FATAL_ONLY
-        if profile_prefix:
-            options.enable_profiling, options.profile_file_prefix = True, profile_prefix
         arguments = None, dict(zip(self._input_names, inputs, strict=True)), options
         start = time.perf_counter()
         with _our_errors():
@@ -114,11 +144,11 @@ class Engine:
                 # Python sees Ctrl-C only between native calls, so wait while another thread calls.
                 with ThreadPoolExecutor(1) as worker:
                     try:
-                        outputs = worker.submit(self._session.run, *arguments).result()
+                        outputs = worker.submit(session.run, *arguments).result()
                     finally:
                         options.terminate = True
             else:
-                outputs = self._session.run(*arguments)
+                outputs = session.run(*arguments)
         self._slow = time.perf_counter() - start > _SLOW_SECONDS
         return list(outputs)
 
@@ -129,5 +159,7 @@ def _our_errors() -> Iterator[None]:
         yield
     except Exception as error:  # Its exceptions share no narrower base.
         text = re.sub(r"\[ONNXRuntimeError\] : \d+ : \w+ : ", "", str(error))
-        text = re.sub(r"\S+\.(?:cc|h|cpp):\d+ .*?\)(?: const)?(?: \[with .*?\])? ", "", text)
+        text = re.sub(
+            r"\S+\.(?:cc|h|cpp):\d+ (?:.*?::\S+\(.*?\)(?: const)?(?: \[.*?\])?|\w+) ", "", text
+        )
         raise EngineError(" ".join(text.split())[:300].rstrip(".")) from error

@@ -1,7 +1,7 @@
 """An ONNX graph in the making, which knows in what order of axes it holds each of our tensors."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -9,7 +9,7 @@ import onnx
 from numpy.typing import ArrayLike, DTypeLike
 
 from graph_examples.formats.onnx.axes import Order, natural, permute, significant
-from graph_examples.graph import Constant, Graph, Quantization, Shape, Tensor
+from graph_examples.graph import Constant, Graph, Shape, Tensor
 
 
 @dataclass(frozen=True)
@@ -19,12 +19,29 @@ class Form:
     name: str
     order: Order
     shape: Shape
+    shifted: bool = False  # It holds int8 codes as uint8, 128 higher.
+
+
+def as_unsigned(tensor: Tensor) -> Tensor:
+    """The same real numbers in uint8 codes, if the tensor has int8 ones."""
+    if tensor.quantization is None or tensor.dtype != np.int8:
+        return tensor
+    constant = tensor.constant and Constant.derive(
+        "unsigned", lambda codes: codes.view(np.uint8) ^ 128, tensor.constant, dtype=np.uint8
+    )
+    quantization = replace(tensor.quantization, zero_point=tensor.zero_point + 128)
+    return replace(tensor, dtype=np.dtype(np.uint8), quantization=quantization, constant=constant)
 
 
 class Draft:
-    """8-bit tensors are held as codes, and each layer stands between a DQ and a Q."""
+    """8-bit tensors are held as codes, and each layer stands between a DQ and a Q.
 
-    def __init__(self, graph: Graph, opset: int) -> None:
+    Codes between layers are always uint8: on x86-64, ONNX Runtime leaves a layer in float if its
+    int8 input or output has several readers.
+    """
+
+    def __init__(self, graph: Graph, opset: int, unsigned_weights: bool) -> None:
+        self.unsigned_weights = unsigned_weights
         self.opsets = {"": opset}
         self.nodes: list[onnx.NodeProto] = []
         self.constants: dict[str, Constant] = {}
@@ -71,12 +88,15 @@ class Draft:
         """The order of axes in which a tensor can be had for nothing."""
         return natural(len(tensor.shape)) if tensor.constant else self.forms[tensor].order
 
-    def raw(self, tensor: Tensor, order: Order | None = None, shape: Shape | None = None) -> str:
-        """`tensor.transpose(order).reshape(shape)`, in the tensor's own type."""
+    def arranged(
+        self, tensor: Tensor, order: Order | None = None, shape: Shape | None = None
+    ) -> Form:
+        """`tensor.transpose(order).reshape(shape)`, in the type that it is held in."""
         order = natural(len(tensor.shape)) if order is None else order
         shape = permute(tensor.shape, order) if shape is None else shape
         if tensor.constant:
-            return self.constant(tensor.constant.transpose(*order).reshape(*shape), tensor.name)
+            constant = tensor.constant.transpose(*order).reshape(*shape)
+            return Form(self.constant(constant, tensor.name), order, shape)
         form = self.forms[tensor]
         name, held = form.name, form.shape
         if significant(tensor.shape, order) != significant(tensor.shape, form.order):
@@ -84,32 +104,49 @@ class Draft:
                 name = self.reshape(name, permute(tensor.shape, form.order))
             name = self._once("Transpose", name, perm=tuple(map(form.order.index, order)))
             held = permute(tensor.shape, order)
-        return name if held == shape else self.reshape(name, shape)
+        name = name if held == shape else self.reshape(name, shape)
+        return Form(name, order, shape, form.shifted)
+
+    def raw(self, tensor: Tensor) -> str:
+        """The tensor in its own order and type."""
+        form = self.arranged(tensor)
+        return self._quantize(self.real(tensor), tensor) if form.shifted else form.name
 
     def real(self, tensor: Tensor, order: Order | None = None, shape: Shape | None = None) -> str:
-        """As `raw`, but dequantised."""
-        name = self.raw(tensor, order, shape)
+        """As `arranged`, but dequantised."""
+        unsigned = as_unsigned(tensor)
+        form = self.arranged(unsigned if tensor.constant else tensor, order, shape)
         if tensor.quantization is None:
-            return name
-        return self.dequantize(name, tensor.quantization, tensor.dtype)
+            return form.name
+        codes = form.name
+        if unsigned is not tensor and not (form.shifted or tensor.constant):
+            signed = self._once("DequantizeLinear", codes, *self._grid(tensor))
+            codes = self._quantize(signed, unsigned)
+        return self._once("DequantizeLinear", codes, *self._grid(unsigned))
 
     def define(self, tensor: Tensor, real: str, order: Order, shape: Shape | None = None) -> None:
         """Record a layer's result, quantised if the tensor is."""
-        if tensor.quantization:
-            real = self.emit("QuantizeLinear", real, *self._grid(tensor.quantization, tensor.dtype))
+        unsigned = as_unsigned(tensor)
+        name = self._quantize(real, unsigned) if tensor.quantization else real
         shape = permute(tensor.shape, order) if shape is None else shape
-        self.forms[tensor] = Form(real, order, shape)
+        self.forms[tensor] = Form(name, order, shape, shifted=unsigned is not tensor)
 
-    def dequantize(
-        self, codes: str, quantization: Quantization, dtype: DTypeLike, axis: int = 0
-    ) -> str:
-        per_axis = {"axis": axis} if len(quantization.scales) > 1 else {}
-        return self._once("DequantizeLinear", codes, *self._grid(quantization, dtype), **per_axis)
+    def parameter(self, tensor: Tensor, axis: int = 0) -> str:
+        """Dequantised weights or bias, with one scale or one for each index along `axis`."""
+        assert tensor.quantization is not None
+        codes = self.constant(tensor.data, tensor.name)
+        scales = np.squeeze(tensor.quantization.scales)
+        # ONNX Runtime's remedy for saturation fails on layers that share their zero points.
+        zeros = Constant.of(np.full(scales.shape, tensor.zero_point, tensor.dtype))
+        own = self.constant(Constant.derive(codes, np.asarray, zeros), f"{codes}/zero_point")
+        operands = codes, self.literal(scales, np.float32), own
+        return self._once("DequantizeLinear", *operands, **({"axis": axis} if scales.ndim else {}))
 
-    def _grid(self, quantization: Quantization, dtype: DTypeLike) -> tuple[str, str]:
-        scales = np.squeeze(quantization.scales)
-        zero_points = np.full(scales.shape, quantization.zero_point)
-        return self.literal(scales, np.float32), self.literal(zero_points, dtype)
+    def _quantize(self, real: str, tensor: Tensor) -> str:
+        return self._once("QuantizeLinear", real, *self._grid(tensor))
+
+    def _grid(self, tensor: Tensor) -> tuple[str, str]:
+        return self.literal(tensor.scale, np.float32), self.literal(tensor.zero_point, tensor.dtype)
 
     def _once(self, op_type: str, *inputs: str, **attributes: Any) -> str:
         key = (op_type, *inputs, *attributes.values())

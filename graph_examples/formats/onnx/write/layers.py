@@ -7,7 +7,7 @@ import onnx
 
 from graph_examples.formats.onnx.axes import Order, broadcast, moved_last, natural, permute
 from graph_examples.formats.onnx.write.activations import activate, finish
-from graph_examples.formats.onnx.write.draft import Draft
+from graph_examples.formats.onnx.write.draft import Draft, as_unsigned
 from graph_examples.graph import Constant, Node, Quantization, Tensor, ops
 from graph_examples.graph.tensor import TO_NCHW
 
@@ -27,10 +27,10 @@ def _parameters(draft: Draft, node: Node, arranged: Constant, axis: int = 0) -> 
             draft.constant(bias.data.astype(x.dtype), bias.name),
         )
     products = Quantization(tuple(x.scale * scale for scale in weights.quantization.scales))
-    codes = draft.constant(arranged, weights.name)
+    codes = Tensor.of(weights.name, arranged, weights.quantization)
     return (
-        draft.dequantize(codes, weights.quantization, weights.dtype, axis),
-        draft.dequantize(draft.constant(bias.data, bias.name), products, np.int32),
+        draft.parameter(as_unsigned(codes) if draft.unsigned_weights else codes, axis),
+        draft.parameter(Tensor.of(bias.name, bias.data, products)),
     )
 
 

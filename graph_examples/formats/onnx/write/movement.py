@@ -1,5 +1,7 @@
 """The operators that only move elements. Transposes and reshapes are put off until needed."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from graph_examples.formats.onnx.axes import natural, permute, regroup, significant
@@ -10,12 +12,12 @@ from graph_examples.graph.tensor import TO_NCHW
 
 
 def _form(draft: Draft, x: Tensor) -> Form:
-    return Form(draft.raw(x), draft.order(x), x.shape) if x.constant else draft.forms[x]
+    return draft.arranged(x) if x.constant else draft.forms[x]
 
 
 def transpose(draft: Draft, node: Node, op: ops.Transpose) -> None:
     form = _form(draft, node.inputs[0])
-    draft.forms[node.output] = Form(form.name, tuple(map(op.order.index, form.order)), form.shape)
+    draft.forms[node.output] = replace(form, order=tuple(map(op.order.index, form.order)))
 
 
 def reshape(draft: Draft, node: Node, op: ops.Reshape) -> None:
@@ -26,8 +28,8 @@ def reshape(draft: Draft, node: Node, op: ops.Reshape) -> None:
         if _weights_can_follow(draft, node, form):
             draft.flattened[out], after = (x.shape, form.order), natural(2)
         else:
-            form = Form(draft.raw(x, before), before, permute(x.shape, before))
-    draft.forms[out] = Form(form.name, after, form.shape)
+            form = draft.arranged(x, before)
+    draft.forms[out] = replace(form, order=after)
 
 
 def _weights_can_follow(draft: Draft, node: Node, form: Form) -> bool:

@@ -56,8 +56,8 @@ def choose_opset(graph: Graph) -> int:
     return newest if usable else USUAL_OPSET
 
 
-def translate(graph: Graph) -> Translation:
-    draft = Draft(graph, choose_opset(graph))
+def translate(graph: Graph, *, unsigned_weights: bool = False) -> Translation:
+    draft = Draft(graph, choose_opset(graph), unsigned_weights)
     inputs = [value_info(draft.unique(tensor.name), tensor) for tensor in graph.inputs]
     output_names = [draft.unique(tensor.name) for tensor in graph.outputs]
     for value, tensor in zip(inputs, graph.inputs, strict=True):
