@@ -79,7 +79,7 @@ class LayerComparison:
                 layer.name,
                 layer.kind,
                 *(f"{x:.2e}" for x in (layer.max_abs_error, layer.allowed, layer.relative_l2)),
-                f"{math.floor(100 * layer.percent) / 100:.2f}",
+                f"{layer.percent:.2f}",
                 "" if layer.passed else "OUT",
             ]
             for layer in self.layers
@@ -126,7 +126,7 @@ def compare_layers(
         _check_alike(node, ours, theirs)
         peak = largest_magnitude(node.output.real(theirs))
         atol, rtol = tolerance or (_allowed(node, peak, inherited, limits), 0.0)
-        match = compare(ours, theirs, atol, rtol)
+        match = compare(ours, theirs, atol, rtol, zero_point=node.output.zero_point)
         figures = match.max_abs_error, atol, match.relative_l2, match.percent
         layers.append(LayerMatch(node.name, node.op.kind, *figures, match.passed))
         if match.passed:

@@ -1,14 +1,19 @@
 """How far an output may lie from its reference, by the arithmetic that made it."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
+from accessors import compare
 from graph_examples.graph import Array, Graph, Tensor, ops
 
 F32_TOLERANCE = 1e-4
 F16_TOLERANCE = 2e-2
 QUANTISED_STEPS = 3
+# The relative L2 error past which a benchmark gives no time. The 8-bit one allows for ONNX Runtime
+# and Arm NN, which round otherwise at every layer.
+BENCHMARK_ERROR = {"F32": 1e-4, "F16": 3e-2, "QASYMM8": 0.2, "QASYMM8_SIGNED": 0.2}
 
 
 class Tolerance(NamedTuple):
@@ -29,6 +34,17 @@ def default_tolerance(graph: Graph, output: Tensor, expected: Array) -> Toleranc
         # A fixed atol wide enough for logits would let any probabilities pass.
         return Tolerance(F16_TOLERANCE * largest_magnitude(expected), F16_TOLERANCE)
     return Tolerance(F32_TOLERANCE, F32_TOLERANCE)
+
+
+def output_error(graph: Graph, actual: Sequence[Array], expected: Sequence[Array]) -> float:
+    """The largest relative L2 error among the outputs, or NaN."""
+    producers, errors = graph.producers(), []
+    for tensor, ours, theirs in zip(graph.outputs, actual, expected, strict=True):
+        if tensor in producers and isinstance(producers[tensor].op, ops.DetectionOutput):
+            # Near ties reorder the rows, so compare the scores by rank.
+            ours, theirs = np.sort(ours[..., 2]), np.sort(theirs[..., 2])
+        errors.append(compare(ours, theirs, zero_point=tensor.zero_point).relative_l2)
+    return float(np.max(errors, initial=0.0))
 
 
 def computes_in_half(graph: Graph) -> bool:

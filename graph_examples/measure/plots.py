@@ -1,0 +1,152 @@
+"""The report's plots, as inline SVG. Colours come from the classes of the report's style sheet."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from html import escape
+
+from graph_examples.measure.profile import gflops
+from graph_examples.measure.sweep import Cell
+from graph_examples.measure.tables import format_ms
+from graph_examples.runtime import LayerTime
+
+FAMILIES = ("convolution", "dense", "pooling", "transfer", "other")
+_FAMILY_OF = {
+    "conv": "convolution",
+    "conv_transpose": "convolution",
+    "dense": "dense",
+    "pool": "pooling",
+    "transfer": "transfer",
+}
+_WIDTH, _HEIGHT = 520, 230
+_LEFT, _RIGHT, _TOP, _BOTTOM = 52, 508, 12, 192
+_BAR_LEFT, _BAR_RIGHT, _BAR_PITCH = 190, 440, 24
+
+
+def family(layer: LayerTime) -> str:
+    return _FAMILY_OF.get(layer.kind, "other")
+
+
+def latency_plot(cells: Sequence[Cell]) -> str:
+    """A bar to each cell's median, and a whisker from its min to its p90."""
+    longest = max((c.measured.timing_ms["p90"] for c in cells if c.measured), default=1.0)
+    parts = []
+    for row, cell in enumerate(cells):
+        y = _BAR_PITCH * (row + 0.5)
+        parts.append(_text(_BAR_LEFT - 8, y, cell.setting, "end"))
+        if cell.measured is None:
+            parts.append(_text(_BAR_LEFT, y, cell.status, "start bad"))
+            continue
+        timing = cell.measured.timing_ms
+        low, median, high = (
+            _BAR_LEFT + (_BAR_RIGHT - _BAR_LEFT) * timing[name] / longest
+            for name in ("min", "median", "p90")
+        )
+        parts += [
+            _bar(_BAR_LEFT, y - 8, median - _BAR_LEFT, 16, cell.target, cell.title),
+            _line(low, y, high, y, "whisker"),
+            _text(high + 6, y, f"{format_ms(timing['median'])} ms", "start figure"),
+        ]
+    return _svg(parts, _BAR_PITCH * len(cells), "Latency")
+
+
+def layer_plot(layers: Sequence[LayerTime]) -> str:
+    """A column for each layer, in running order."""
+    longest = max(max(layer.milliseconds for layer in layers), 1e-3)
+    power = 10.0 ** math.floor(math.log10(longest / 5))
+    step = next(n * power for n in (1, 2, 5, 10) if longest / (n * power) <= 5)
+    count = math.ceil(longest / step)
+
+    def y_of(milliseconds: float) -> float:
+        return _BOTTOM - (_BOTTOM - _TOP) * milliseconds / (count * step)
+
+    parts = _axes("Layers in running order", "ms", [n * step for n in range(count + 1)], y_of)
+    pitch = (_RIGHT - _LEFT) / len(layers)
+    for place, layer in enumerate(layers):
+        top = y_of(layer.milliseconds)
+        x = _LEFT + pitch * (place + 0.1)
+        parts.append(_bar(x, top, 0.8 * pitch, _BOTTOM - top, family(layer), _tip(layer)))
+    return _svg(parts, _HEIGHT, "Time of each layer")
+
+
+def roofline_plot(layers: Sequence[LayerTime], ceiling: Mapping[str, float] | None) -> str | None:
+    """Each weighted layer's rate against its operations a byte. A dot's area is its time."""
+    dots = [
+        (layer, layer.flops / layer.bytes_moved, rate)
+        for layer in layers
+        if layer.bytes_moved and (rate := gflops(layer.flops, layer.milliseconds))
+    ]
+    if not dots:
+        return None
+    intensities, rates = [dot[1] for dot in dots], [dot[2] for dot in dots]
+    if ceiling:
+        peak, bandwidth = ceiling["gflops"], ceiling["gbytes_per_s"]
+        intensities += [peak / bandwidth / 2, peak / bandwidth * 2]
+        rates.append(1.5 * peak)
+    x_ticks, x_of = _log_scale(intensities, _LEFT, _RIGHT)
+    y_ticks, y_of = _log_scale(rates, _BOTTOM, _TOP)
+    parts = _axes("Operations per byte of inputs, weights and output", "GFLOP/s", y_ticks, y_of)
+    for tick in x_ticks:
+        parts.append(_line(x_of(tick), _TOP, x_of(tick), _BOTTOM, "grid"))
+        parts.append(_text(x_of(tick), _BOTTOM + 11, f"{tick:g}", "middle"))
+    if ceiling:
+        start, ridge = max(x_ticks[0], y_ticks[0] / bandwidth), x_of(peak / bandwidth)
+        label = f"F32 peak {peak:.0f} GFLOP/s, memory {bandwidth:.0f} GB/s"
+        parts += [
+            _line(x_of(start), y_of(start * bandwidth), ridge, y_of(peak), "roof"),
+            _line(ridge, y_of(peak), _RIGHT, y_of(peak), "roof"),
+            _text(_RIGHT - 6, _BOTTOM - 11, label, "end figure"),
+        ]
+    longest = max(layer.milliseconds for layer, *_ in dots)
+    for layer, intensity, rate in dots:
+        radius = max(2.0, 8 * math.sqrt(layer.milliseconds / longest))
+        parts.append(
+            f'<circle cx="{x_of(intensity):.1f}" cy="{y_of(rate):.1f}" r="{radius:.1f}" '
+            f'class="{family(layer)}"><title>{escape(_tip(layer))}</title></circle>'
+        )
+    return _svg(parts, _HEIGHT, "Roofline")
+
+
+def _log_scale(
+    values: Sequence[float], start: float, end: float
+) -> tuple[list[float], Callable[[float], float]]:
+    """The powers of ten around `values`, and the map from a value to its place on the axis."""
+    low = math.floor(math.log10(min(values)))
+    high = max(low + 1, math.ceil(math.log10(max(values))))
+    ticks = [10.0**power for power in range(low, high + 1)]
+    return ticks, lambda value: start + (end - start) * (math.log10(value) - low) / (high - low)
+
+
+def _axes(
+    x_title: str, y_title: str, y_ticks: Sequence[float], y_of: Callable[[float], float]
+) -> list[str]:
+    upright = f'transform="translate(8 {(_TOP + _BOTTOM) / 2}) rotate(-90)"'
+    parts = [
+        _text((_LEFT + _RIGHT) / 2, _HEIGHT - 10, x_title, "middle"),
+        f"<g {upright}>{_text(0, 0, y_title, 'middle')}</g>",
+    ]
+    for tick in y_ticks:
+        parts.append(_line(_LEFT, y_of(tick), _RIGHT, y_of(tick), "grid"))
+        parts.append(_text(_LEFT - 6, y_of(tick), f"{tick:g}", "end"))
+    return parts
+
+
+def _tip(layer: LayerTime) -> str:
+    return f"{layer.name}: {format_ms(layer.milliseconds)} ms, {layer.kernel}"
+
+
+def _svg(parts: Sequence[str], height: float, title: str) -> str:
+    head = f'<svg viewBox="0 0 {_WIDTH} {height}" role="img" aria-label="{title}">'
+    return f"{head}{''.join(parts)}</svg>"
+
+
+def _text(x: float, y: float, text: str, style: str) -> str:
+    return f'<text x="{x:.1f}" y="{y:.1f}" class="{style}">{escape(text)}</text>'
+
+
+def _line(x1: float, y1: float, x2: float, y2: float, style: str) -> str:
+    return f'<path d="M{x1:.1f} {y1:.1f}L{x2:.1f} {y2:.1f}" class="{style}"/>'
+
+
+def _bar(x: float, y: float, width: float, height: float, style: str, tip: str) -> str:
+    box = f'x="{x:.2f}" y="{y:.2f}" width="{width:.2f}" height="{height:.2f}"'
+    return f'<rect {box} class="{escape(style)}"><title>{escape(tip)}</title></rect>'
