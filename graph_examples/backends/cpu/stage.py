@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from graph_examples.backends.base import Step
 from graph_examples.formats.onnx.engine import Engine, EngineError, saturates
-from graph_examples.formats.onnx.protos import is_fixed
+from graph_examples.formats.onnx.protos import fixed_shape
 from graph_examples.formats.onnx.write.translate import translate
 from graph_examples.graph import Array, Graph
 from graph_examples.support.errors import TargetError
@@ -27,7 +27,7 @@ class Stage:
             self._engine = Engine(
                 translation.model, translation.weights, threads=threads, optimize=True
             )
-        self._fixed = [is_fixed(value) for value in translation.model.graph.output]
+        self._fixed = [fixed_shape(v.type) is not None for v in translation.model.graph.output]
 
     def run(self, inputs: Sequence[Array]) -> list[Array]:
         with self._explained("run"):

@@ -25,6 +25,9 @@ from graph_examples.support.notices import warn
 
 _FATAL_ONLY = 4
 _SLOW_SECONDS = 0.25
+_SOURCE_PLACE = re.compile(
+    r"\S+\.(?:cc|h|cpp):\d+ (?:.*?::\S+\(.*?\)(?: const)?(?: \[.*?\])?|\w+) "
+)
 
 
 class EngineError(TargetError):
@@ -159,7 +162,5 @@ def _our_errors() -> Iterator[None]:
         yield
     except Exception as error:  # Its exceptions share no narrower base.
         text = re.sub(r"\[ONNXRuntimeError\] : \d+ : \w+ : ", "", str(error))
-        text = re.sub(
-            r"\S+\.(?:cc|h|cpp):\d+ (?:.*?::\S+\(.*?\)(?: const)?(?: \[.*?\])?|\w+) ", "", text
-        )
+        text = _SOURCE_PLACE.sub("", text)
         raise EngineError(" ".join(text.split())[:300].rstrip(".")) from error

@@ -6,7 +6,7 @@ import onnx
 import onnx.version_converter
 
 from graph_examples.formats.onnx.axes import natural
-from graph_examples.formats.onnx.protos import default_opset, is_fixed, subgraphs
+from graph_examples.formats.onnx.protos import default_opset, fixed_shape, subgraphs
 from graph_examples.formats.onnx.write.draft import Draft, Form
 from graph_examples.graph import Node, ops
 from graph_examples.support.errors import InputError
@@ -39,7 +39,7 @@ def opaque(draft: Draft, node: Node, op: ops.Opaque) -> None:
     draft.opsets = {entry.domain: entry.version for entry in model.opset_import} | draft.opsets
     for value, tensor in zip(graph.output, node.outputs, strict=True):
         draft.forms[tensor] = Form(value.name, natural(len(tensor.shape)), tensor.shape)
-        if not is_fixed(value):
+        if fixed_shape(value.type) is None:
             draft.open_shapes.add(tensor)
 
 

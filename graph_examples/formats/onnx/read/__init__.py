@@ -1,0 +1,73 @@
+"""Reads an ONNX file: convolutional layers become ours, and the rest opaque nodes for `cpu`."""
+
+import os
+from dataclasses import replace
+from pathlib import Path
+
+from graph_examples.formats.onnx.read.inputs import InputShapes, RequestError, model_inputs
+from graph_examples.formats.onnx.read.qdq import fuse_qdq
+from graph_examples.formats.onnx.read.source import Source, load
+from graph_examples.formats.onnx.read.walk import RunsWhole, Walk
+from graph_examples.formats.onnx.read.whole import whole_model
+from graph_examples.graph import Graph, Layout, Tensor, ops
+from graph_examples.graph.tensor import TO_NHWC
+from graph_examples.graph.type_rules import FLOAT_TYPES
+from graph_examples.support.errors import GraphError, InputError
+from graph_examples.support.notices import warn
+
+
+def read_onnx(path: str | os.PathLike[str], input_shapes: InputShapes | None = None) -> Graph:
+    """Inputs and outputs keep the file's names and order of axes.
+
+    `input_shapes` fixes open axes by the input's name, or by None for the only input with any.
+    """
+    path = Path(path)
+    try:
+        source = load(path)
+        inputs = model_inputs(source, input_shapes or {})
+        try:
+            return _by_layers(source, inputs)
+        except RunsWhole as reason:
+            graph = whole_model(source, inputs, path.stem)
+            warn(f"{path} {reason}, so it runs whole on cpu.")
+            return graph
+    except RequestError as error:
+        raise InputError(f"{path} {error}") from error
+    except GraphError as error:
+        raise InputError(f"Cannot use {path}. {error} Export the model again.") from error
+
+
+def _by_layers(source: Source, inputs: list[Tensor]) -> Graph:
+    walk = Walk(source, inputs)
+    walk.run()
+    names = [value.name for value in source.model.graph.output]
+    results = [walk.builder.values[name] for name in names]
+    walk.builder.graph.outputs = [walk.builder.arranged(held) for held in results]
+    graph = fuse_qdq(walk.builder.graph, walk.builder.codes)
+    usual = next((tensor.layout for tensor in inputs if tensor.layout), "NCHW")
+    layouts: list[Layout | None] = [
+        None if len(held.order) != 4 else "NCHW" if held.order == TO_NHWC else usual
+        for held in results
+    ]
+    return _with_named_outputs(graph, names, layouts)
+
+
+def _with_named_outputs(graph: Graph, names: list[str], layouts: list[Layout | None]) -> Graph:
+    renamed: dict[Tensor, Tensor] = {}
+    outputs = []
+    for tensor, name, layout in zip(graph.outputs, names, layouts, strict=True):
+        taken = tensor in renamed or tensor in graph.inputs
+        if taken and tensor.size and (tensor.dtype in FLOAT_TYPES or tensor.quantization):
+            tensor, taken = graph.add(ops.Reshape(tensor.shape), tensor, name=name), False
+        if not taken:
+            renamed[tensor] = replace(tensor, name=name, layout=layout)
+        outputs.append(renamed.get(tensor, tensor))
+    nodes = [
+        replace(
+            node,
+            inputs=tuple(renamed.get(tensor, tensor) for tensor in node.inputs),
+            outputs=tuple(renamed.get(tensor, tensor) for tensor in node.outputs),
+        )
+        for node in graph.nodes
+    ]
+    return Graph(graph.inputs, nodes, outputs)

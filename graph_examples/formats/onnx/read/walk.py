@@ -1,0 +1,184 @@
+"""Takes the nodes in turn: each is folded to a constant, converted, or left opaque."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import onnx
+
+from graph_examples.formats.onnx.engine import Engine, EngineError
+from graph_examples.formats.onnx.protos import (
+    DEFAULT_DOMAINS,
+    default_opset,
+    fixed_shape,
+    numpy_type,
+    subgraphs,
+    value_info,
+)
+from graph_examples.formats.onnx.read import constants, elementwise, layers, movement
+from graph_examples.formats.onnx.read.call import Builder, Call, Converter, Declined, Held
+from graph_examples.formats.onnx.read.source import Source
+from graph_examples.graph import Graph, Tensor, ops
+from graph_examples.support.errors import GraphError
+from graph_examples.support.limits import MAX_MODEL_BYTES, megabytes, require_memory
+
+_WITHOUT_A_RUN = constants.SOURCES | movement.VIEWS
+CONVERTERS: dict[str, Converter] = (
+    _WITHOUT_A_RUN
+    | constants.CONVERTERS
+    | elementwise.CONVERTERS
+    | layers.CONVERTERS
+    | movement.CONVERTERS
+)
+_RANDOM = ("Random", "Bernoulli", "Multinomial", "Dropout")
+_SHAPE_ELEMENTS = 256  # A larger constant is data, and no shape depends on its values.
+_FOLDING_IR_VERSION = 8  # Every release of ONNX Runtime that we support reads it.
+
+
+class RunsWhole(Exception):
+    """The model has no fixed shape for some tensor. The message says why."""
+
+
+class Walk:
+    def __init__(self, source: Source, inputs: Sequence[Tensor]) -> None:
+        self._model = source.model
+        self._exotic = {tensor.name: tensor for tensor in source.model.graph.initializer}
+        self._constant_bytes = 0
+        self.builder = Builder(Graph(list(inputs)), default_opset(source.model) or 0)
+        for name, tensor in (*source.constants.items(), *((t.name, t) for t in inputs)):
+            self.builder.values[name] = Held.plain(tensor)
+
+    def run(self) -> None:
+        if not 0 < self.builder.opset <= onnx.defs.onnx_opset_version():
+            raise RunsWhole("is of an opset that the onnx package does not know")
+        wanted = {value.name for value in self._model.graph.output}
+        live = []
+        for node in reversed(self._model.graph.node):
+            if any(subgraphs(node)):
+                raise RunsWhole(f"has control flow ({node.op_type})")
+            if wanted.intersection(node.output):
+                wanted.update(filter(None, node.input))
+                live.append(node)
+        for node in reversed(live):
+            self._take(node, wanted)
+        self._require_known([value.name for value in self._model.graph.output])
+
+    def _take(self, node: onnx.NodeProto, wanted: set[str]) -> None:
+        values = self.builder.values
+        if node.op_type == "Dropout" and not wanted.intersection(node.output[1:]):
+            node = _without_mask(node)
+        self._require_known([name for name in node.input if name and name not in self._exotic])
+        results = self._infer(node)
+        if any(result.name in values for result in results):
+            raise GraphError(f"Two nodes write '{results[0].name}'.")
+        self.builder.producers[results[0].name] = node
+        operands = [values.get(name) for name in node.input if name]
+        known = all(held and held.tensor.constant for held in operands)
+        made = None
+        if node.domain in DEFAULT_DOMAINS:
+            made = self._convert(node, results, _WITHOUT_A_RUN if known else CONVERTERS)
+        if made is None:
+            made = self._leave(node, results, fold=known and not node.op_type.startswith(_RANDOM))
+        values.update(zip((result.name for result in results), made, strict=True))
+        if node.op_type == "ConstantOfShape":
+            self._count(results)
+
+    def _require_known(self, names: list[str]) -> None:
+        for name in names:
+            if name not in self.builder.values:
+                raise RunsWhole(f"reads '{name}' before any node has made it as a plain tensor")
+
+    def _infer(self, node: onnx.NodeProto) -> list[Tensor]:
+        """The outputs as the standard defines them. This checks the node's form too."""
+        types, data = {}, {}
+        for name in filter(None, node.input):
+            if exotic := self._exotic.get(name):
+                types[name] = onnx.helper.make_tensor_type_proto(exotic.data_type, exotic.dims)
+                continue
+            held = self.builder.values[name]
+            types[name] = value_info(name, Tensor(name, held.shape, held.tensor.dtype)).type
+            if held.tensor.constant and held.tensor.size <= _SHAPE_ELEMENTS:
+                data[name] = onnx.numpy_helper.from_array(self.builder.arranged(held).values())
+        domain = "" if node.domain in DEFAULT_DOMAINS else node.domain
+        opsets = {entry.domain: entry.version for entry in self._model.opset_import}
+        opset = opsets.get(domain, 0) if domain else self.builder.opset
+        if node.op_type in ("MaxPool", "AveragePool", "LpPool") and opset > 1:
+            opset = max(opset, 22)  # Older rules keep a last window that every runtime drops.
+        try:
+            schema = onnx.defs.get_schema(node.op_type, opset, domain)
+            found = onnx.shape_inference.infer_node_outputs(
+                schema, node, types, data, opset_imports=list(self._model.opset_import)
+            )
+        except Exception as error:  # The errors of its native code share no narrower base.
+            raise RunsWhole(f"has a node outside the ONNX standard ({node.op_type})") from error
+        results = []
+        for name in filter(None, node.output):
+            kind = found.get(name, onnx.TypeProto())
+            shape, dtype = fixed_shape(kind), numpy_type(kind.tensor_type.elem_type)
+            if shape is None or dtype is None:
+                raise RunsWhole(
+                    f"has a node whose result has no fixed shape or plain type ({node.op_type})"
+                )
+            results.append(Tensor(name, shape, dtype))
+        return results
+
+    def _convert(
+        self, node: onnx.NodeProto, results: list[Tensor], converters: dict[str, Converter]
+    ) -> list[Held] | None:
+        """Our nodes for it, if they heed every attribute and give the standard's shapes."""
+        if node.op_type not in converters:
+            return None
+        call = Call(self.builder, node, results)
+        try:
+            made = converters[node.op_type](call)
+        except (Declined, GraphError):
+            return None
+        made = made if isinstance(made, list) else [made]
+        kinds = [(held.shape, held.tensor.dtype) for held in made]
+        return None if call.unread or kinds != [(t.shape, t.dtype) for t in results] else made
+
+    def _leave(self, node: onnx.NodeProto, results: list[Tensor], *, fold: bool) -> list[Held]:
+        """Hand the node to ONNX Runtime: now if its inputs are known, or else in every run."""
+        names = dict.fromkeys(filter(None, node.input))
+        inputs = {
+            name: self.builder.arranged(self.builder.values[name])
+            for name in names
+            if name not in self._exotic
+        }
+        graph = onnx.helper.make_graph(
+            [node],
+            node.op_type,
+            [value_info(name, tensor) for name, tensor in inputs.items()],
+            [value_info(tensor.name, tensor) for tensor in results],
+            [self._exotic[name] for name in names if name in self._exotic],
+        )
+        model = onnx.helper.make_model(
+            graph, opset_imports=self._model.opset_import, ir_version=_FOLDING_IR_VERSION
+        )
+        name = node.name or results[0].name
+        if not fold:
+            op = ops.Opaque(node.op_type, model.SerializeToString())
+            self.builder.graph.add_opaque(op, list(inputs.values()), results, name)
+            return [Held.plain(tensor) for tensor in results]
+        self._count(results)
+        try:
+            arrays = Engine(model, {}).run(
+                *(np.asarray(t.values(), order="C") for t in inputs.values())
+            )
+        except EngineError as error:
+            raise RunsWhole(f"has a constant that cannot be folded ({node.op_type})") from error
+        return [Held.plain(Tensor.of(t.name, a)) for t, a in zip(results, arrays, strict=True)]
+
+    def _count(self, results: list[Tensor]) -> None:
+        size = sum(tensor.nbytes for tensor in results)
+        self._constant_bytes += size
+        if self._constant_bytes > MAX_MODEL_BYTES:
+            raise GraphError(f"Its constants come to over {megabytes(MAX_MODEL_BYTES)}, the limit.")
+        if size > 2**20:
+            require_memory(f"Constant '{results[0].name}'", values=2 * size)
+
+
+def _without_mask(dropout: onnx.NodeProto) -> onnx.NodeProto:
+    node = onnx.NodeProto()
+    node.CopyFrom(dropout)
+    del node.output[1:]
+    return node

@@ -1,0 +1,44 @@
+"""A model that cannot be taken apart, as one opaque node."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import onnx
+
+from graph_examples.formats.onnx.engine import Engine, EngineError
+from graph_examples.formats.onnx.protos import declared_shape, value_info
+from graph_examples.formats.onnx.read.inputs import RequestError, element_type
+from graph_examples.formats.onnx.read.source import Source
+from graph_examples.formats.onnx.write.translate import translate
+from graph_examples.graph import Graph, Tensor, ops
+
+
+def whole_model(source: Source, inputs: Sequence[Tensor], name: str) -> Graph:
+    """An output axis that depends on the data is declared as 1, whatever a run then gives."""
+    model = onnx.ModelProto()
+    model.CopyFrom(source.model)
+    operands = [*inputs, *source.constants.values()]
+    del model.graph.input[:], model.graph.value_info[:]
+    model.graph.input.extend(value_info(tensor.name, tensor) for tensor in operands)
+    for value in model.graph.output:
+        value.type.tensor_type.ClearField("shape")
+    op = ops.Opaque("the whole model", model.SerializeToString())
+
+    def graph_with(outputs: list[Tensor]) -> Graph:
+        graph = Graph(list(inputs), [], outputs)
+        graph.add_opaque(op, operands, outputs, name)
+        return graph
+
+    declared = source.model.graph.output
+    outputs = [Tensor(value.name, (), element_type(value)) for value in declared]
+    translation = translate(graph_with(outputs))
+    try:
+        inferred = Engine(translation.model, translation.weights).output_shapes
+    except EngineError as error:
+        raise RequestError(
+            f"is refused by ONNX Runtime: {error}. Export it again, or upgrade onnxruntime."
+        ) from error
+    for index, (value, axes) in enumerate(zip(declared, inferred, strict=True)):
+        sizes = [a if isinstance(a, int) else 1 for a in axes or declared_shape(value.type) or ()]
+        outputs[index] = replace(outputs[index], shape=tuple(sizes))
+    return graph_with(outputs)
