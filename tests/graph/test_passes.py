@@ -1,0 +1,132 @@
+"""Each pass does its rewrite, leaves alone what it must, and keeps the results of `ref`."""
+
+import numpy as np
+import pytest
+
+from graph_examples.backends.ref import RefProgram
+from graph_examples.graph import ops
+from graph_examples.graph.passes import optimize
+from graph_examples.graph.passes.expand_transposed import expand_transposed
+from tests.backends import cases
+
+SHAPE = (2, 8, 8, 4)
+TO_NCHW, TO_NHWC = ops.Transpose((0, 3, 1, 2)), ops.Transpose((0, 2, 3, 1))
+
+
+def affine(b, x, activation=ops.IDENTITY):
+    return b.add(ops.Affine(activation), x, b.constant(4), b.constant(4))
+
+
+def dead_branch(b):
+    x = b.input(*SHAPE)
+    b.conv(x, 4)
+    return b.add(ops.RELU, x)
+
+
+def norm_scale_bias_relu(b):
+    y = affine(b, b.conv(b.input(*SHAPE), 4, (3, 3)))
+    y = b.add(ops.Eltwise("mul"), b.constant(4), b.add(ops.Activation("linear", 0.5, 2), y))
+    return b.add(ops.RELU, b.add(ops.Eltwise("add"), y, b.constant(1)))
+
+
+def norm_after_relu(b):
+    return affine(b, b.conv(b.input(*SHAPE), 4, activation=ops.RELU))
+
+
+def norm_after_residual(b):
+    x = b.input(*SHAPE)
+    return affine(b, b.add(ops.Eltwise("add"), b.conv(x, 4), x))
+
+
+def output_before_norm(b):
+    y = b.conv(b.input(*SHAPE), 4)
+    return y, affine(b, y)
+
+
+def padded(value):
+    pad = ops.Pad(((0, 0), (1, 2), (0, 1), (0, 0)), value)
+    return lambda b: b.conv(b.add(pad, b.input(*SHAPE)), 4, (3, 3), pads=cases.SAME)
+
+
+def residual(b):
+    x = b.input(*SHAPE)
+    return b.conv(x, 4, residual=x)
+
+
+def added_to_itself(b):
+    y = b.conv(b.input(*SHAPE), 4)
+    return b.add(ops.Eltwise("add"), y, y)
+
+
+def cancelling_transposes(b):
+    return b.add(ops.RELU, b.add(TO_NHWC, b.add(TO_NCHW, b.conv(b.input(*SHAPE), 4))))
+
+
+def flatten_by_channel(b):
+    flat = b.add(ops.Reshape((2, 60)), b.add(TO_NCHW, b.input(2, 3, 4, 5)))
+    return b.add(ops.Dense(), flat, *b.parameters(6, 60))
+
+
+def strided_readers(b):
+    x = b.input(1, 9, 9, 4)
+    y = b.conv(b.conv(x, 4, (3, 3), pads=cases.SAME, activation=ops.RELU), 4, residual=x)
+    return b.conv(y, 6, stride=(2, 2)), b.conv(y, 3, stride=(2, 2))
+
+
+def rewritten(case, dtype="float32", rewrite=optimize):
+    graph, feed = cases.build(case, dtype)
+    result = rewrite(graph)
+    assert (result.inputs, result.outputs) == (graph.inputs, graph.outputs)
+    assert len({node.name for node in result.nodes}) == len(result.nodes)
+    for actual, expected in zip(*(RefProgram(g).run(feed) for g in (result, graph)), strict=True):
+        np.testing.assert_allclose(actual, expected, rtol=1e-5, atol=1e-5)
+    return result
+
+
+@pytest.mark.parametrize(
+    ("case", "kinds"),
+    [
+        (dead_branch, "activation"),
+        (norm_scale_bias_relu, "conv"),
+        (norm_after_relu, "conv affine"),
+        (norm_after_residual, "conv affine"),
+        (output_before_norm, "conv affine"),
+        (padded(0), "conv"),
+        (padded(1), "pad conv"),
+        (residual, "conv"),
+        (added_to_itself, "conv eltwise"),
+        (cancelling_transposes, "conv"),
+        (flatten_by_channel, "reshape dense"),
+    ],
+)
+def test_what_is_left(case, kinds):
+    assert [node.op.kind for node in rewritten(case).nodes] == kinds.split()
+
+
+def test_a_fused_layer_keeps_its_name_and_lists_the_others():
+    (node,) = rewritten(residual).nodes
+    assert (node.name, node.fused) == ("conv", ("eltwise",))
+
+
+def test_residuals_stay_apart_on_request_and_in_integers():
+    assert len(rewritten(residual, rewrite=lambda g: optimize(g, residuals=False)).nodes) == 2
+    assert len(rewritten(residual, "int8").nodes) == 2
+
+
+def test_a_stride_moves_up_to_the_first_convolution():
+    convs = [node for node in rewritten(strided_readers).nodes if node.op.kind == "conv"]
+    assert [node.op.stride for node in convs] == [(2, 2), (1, 1), (1, 1), (1, 1)]
+
+
+@pytest.mark.parametrize("dtype", ["float32", "int8", "uint8"])
+@pytest.mark.parametrize("name", ["transposed_2x2", "transposed_3x4"])
+def test_transposed_convolution_becomes_an_ordinary_one(name, dtype):
+    result = rewritten(cases.ANY_TYPE[name], dtype, expand_transposed)
+    assert "conv_transpose" not in {node.op.kind for node in result.nodes}
+
+
+@pytest.mark.parametrize("dtype", ["float32", "uint8"])
+@pytest.mark.parametrize("name", ["inverted_residual", "branches", "slices", "eltwise"])
+def test_optimising_twice_changes_nothing(name, dtype):
+    once = rewritten(cases.ANY_TYPE[name], dtype)
+    assert optimize(once).fingerprint() == once.fingerprint()
