@@ -1,1 +1,83 @@
-"""Readers and writers of model and tensor files."""
+"""Readers and writers of model and tensor files. Each format is imported when it is first used."""
+
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from graph_examples.formats import nnpackage
+from graph_examples.formats.identify import SUFFIXES, identify, read_whole
+from graph_examples.formats.nnpackage import Goldens
+from graph_examples.graph import Graph
+from graph_examples.support.errors import InputError
+from graph_examples.support.files import write_bytes
+
+__all__ = [
+    "Goldens",
+    "check_writable_format",
+    "is_model_path",
+    "is_package_path",
+    "read_goldens",
+    "read_model",
+    "write_model",
+]
+
+FilePath = str | os.PathLike[str]
+
+
+def is_model_path(text: FilePath) -> bool:
+    """Whether a command's MODEL means a file or a package, and not a network's name."""
+    path = Path(text)
+    exists = os.path.isfile(path) or os.path.exists(path / nnpackage.MANIFEST)
+    return exists or path.suffix.lower() in SUFFIXES or os.sep in os.fspath(text)
+
+
+def is_package_path(path: FilePath) -> bool:
+    """Whether `write_model` makes an nnpackage of this name."""
+    return SUFFIXES.get(Path(path).suffix.lower()) == "nnpackage"
+
+
+def read_model(path: FilePath, input_shapes: Mapping[str, Sequence[int]] | None = None) -> Graph:
+    """An ONNX or TFLite file, or an nnpackage. `input_shapes` replaces those of named inputs."""
+    kind = identify(Path(path))
+    if kind == "ONNX":
+        from graph_examples.formats.onnx import read_onnx
+
+        return read_onnx(path, input_shapes)
+    if kind == "nnpackage":
+        return nnpackage.read_package(Path(path), input_shapes)
+    from graph_examples.formats.tflite.read import from_tflite
+
+    return from_tflite(read_whole(Path(path)), os.fspath(path), input_shapes)
+
+
+def read_goldens(path: FilePath) -> Goldens | None:
+    """The test case in an nnpackage's `metadata/tc`. Other models have none."""
+    return nnpackage.read_goldens(Path(path)) if identify(Path(path)) == "nnpackage" else None
+
+
+def check_writable_format(path: FilePath) -> None:
+    if Path(path).suffix.lower() not in SUFFIXES:
+        raise InputError(
+            f"Cannot tell the format of {path} from its name. End it in .onnx, .tflite, .tosa, "
+            ".nnpkg (a folder) or .nnpkg.zip."
+        )
+
+
+def write_model(graph: Graph, path: FilePath, goldens: Goldens | None = None) -> None:
+    """The suffix chooses the format. An nnpackage also stores `goldens`, given as `graph` has them."""
+    check_writable_format(path)
+    kind = SUFFIXES[Path(path).suffix.lower()]
+    if kind == "ONNX":
+        from graph_examples.formats.onnx import write_onnx
+
+        write_onnx(graph, path)
+    elif kind == "TOSA":
+        from graph_examples.formats.tosa import to_tosa
+
+        write_bytes(path, to_tosa(graph))
+    elif kind == "TFLite":
+        from graph_examples.formats.tflite.write import to_tflite
+
+        write_bytes(path, to_tflite(graph))
+    else:
+        nnpackage.write_package(graph, Path(path), goldens)

@@ -90,12 +90,19 @@ def output_rescale(node: Node) -> Rescale:
         assert weights is not None
         return Rescale.of(x.scale * np.array(weights.scales) / out.scale, op.rounding)
     if isinstance(op, ops.Pool):
-        return Rescale.of(x.scale / (out.scale * math.prod(op.kernel)))
+        return _divided(Rescale.of(x.scale / out.scale), math.prod(op.kernel))
     if isinstance(op, ops.Eltwise) and op.function == "mul":
         return Rescale.of(x.scale * node.inputs[1].scale / out.scale)
     if isinstance(op, ops.Eltwise):
         return Rescale.of(_common_scale(node) / (2**ADD_HEADROOM_BITS * out.scale))
     return Rescale.of(x.scale / out.scale)
+
+
+def _divided(rescale: Rescale, count: int) -> Rescale:
+    """The multiplier is truncated and not normalised again, so it may be as low as 2^29."""
+    bits = min(count.bit_length() - 1, 31 + int(rescale.exponent[0]))
+    multiplier = (rescale.multiplier.astype(np.int64) << bits) // count
+    return Rescale(multiplier.astype(np.int32), rescale.exponent - bits)
 
 
 def operand_rescales(node: Node) -> list[Rescale]:
@@ -109,7 +116,43 @@ def _common_scale(node: Node) -> float:
 
 def activation_table(node: Node) -> Array:
     """An integer activation's output for each input code, indexed by the code's unsigned byte."""
-    assert isinstance(node.op, ops.Activation)
-    x = node.inputs[0]
-    real = x.real(np.arange(256, dtype=np.uint8).view(x.dtype))
-    return to_codes(activate(node.op, real.astype(np.float64)), node.output)
+    op, x, out = node.op, node.inputs[0], node.output
+    assert isinstance(op, ops.Activation)
+    codes, limits = np.arange(256, dtype=np.uint8).view(x.dtype), np.iinfo(out.dtype)
+    centred = codes.astype(np.int64) - x.zero_point
+    before, after = np.float32(x.scale), np.float32(out.scale)
+    # Beyond this ratio of scales LiteRT's fixed point overflows, and the real function serves.
+    moderate = 2**-20 < x.scale / out.scale < 127
+    if moderate and op.bounds:
+        steps = Rescale.of(before / after).apply(centred)
+    elif moderate and op.function == "leaky_relu" and 0 <= op.a <= 1:
+        below = Rescale.of(before * np.float32(op.a) / after).apply(centred)
+        steps = np.where(centred < 0, below, Rescale.of(before / after).apply(centred))
+    elif moderate and op.function == "hard_swish" and x.scale < 2**20:
+        steps = _hard_swish(centred, before, after)
+    else:
+        return to_codes(activate(op, x.real(codes).astype(np.float64)), out)
+    low, high = to_codes(op.bounds, out) if op.bounds else (limits.min, limits.max)
+    return np.asarray(np.clip(steps + out.zero_point, low, high), out.dtype)
+
+
+def _hard_swish(centred: Array, before: np.float32, after: np.float32) -> Array:
+    """In 16-bit fixed point: x on the output's scale, times a ramp from 0 at −3 to 1 at 3."""
+
+    def scaled(values: Array, rescale: Rescale) -> Array:
+        multiplier = min((int(rescale.multiplier[0]) + 2**15) >> 16, 2**15 - 1)
+        return np.asarray((values * multiplier + 2**14) >> 15)
+
+    def doubled(values: Array, times: int) -> Array:
+        return np.asarray(np.clip(values << times, -(2**15), 2**15 - 1))
+
+    fine, fine_scale = centred << 7, before / np.float32(128)
+    to_output = Rescale.of(fine_scale / after)
+    to_ramp = Rescale.of(fine_scale / np.float32(3 / 2**15))
+    exponent = int(to_ramp.exponent[0])
+    if exponent > 0:
+        ramp = doubled(scaled(doubled(fine, exponent - 1), to_ramp), 1)
+    else:
+        ramp = shift_away(scaled(fine, to_ramp), -exponent)
+    product = ((ramp + 2**15) >> 1) * scaled(fine, to_output)
+    return shift_away(np.sign(product) * (np.abs(product) >> 15), -int(to_output.exponent[0]))

@@ -1,0 +1,1 @@
+"""TensorFlow Lite models, in (`read`) and out (`write`)."""

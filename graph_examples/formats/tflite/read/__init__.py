@@ -1,0 +1,91 @@
+"""A TFLite file to a graph: decode it, and translate one operator at a time."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from graph_examples.formats.tflite.read import elementwise, movement, windows
+from graph_examples.formats.tflite.read.decode import decode
+from graph_examples.formats.tflite.read.layer import Layer
+from graph_examples.formats.tflite.subgraph import Operator, Subgraph
+from graph_examples.graph import Graph, Layout, Shape, Tensor, ops
+from graph_examples.support.errors import GraphError, InputError
+
+TRANSLATIONS = windows.TRANSLATIONS | elementwise.TRANSLATIONS | movement.TRANSLATIONS
+
+
+def from_tflite(
+    content: bytes, source: str, input_shapes: Mapping[str, Sequence[int]] | None = None
+) -> Graph:
+    """`source` names the file in errors. Shapes are inferred again, from the inputs'."""
+    try:
+        return _Translator(decode(content, TRANSLATIONS)).graph(input_shapes or {})
+    except InputError as error:
+        raise InputError(f"Cannot read {source}. {error}") from error
+
+
+def _layout(shape: Shape) -> Layout | None:
+    return "NHWC" if len(shape) == 4 else None
+
+
+class _Translator:
+    def __init__(self, subgraph: Subgraph) -> None:
+        self._subgraph = subgraph
+        self._graph = Graph()
+        self._made: dict[Tensor, Tensor] = {}
+
+    def graph(self, input_shapes: Mapping[str, Sequence[int]]) -> Graph:
+        names = [tensor.name for tensor in self._subgraph.inputs]
+        shapes = {
+            names[0] if n == "" and len(names) == 1 else n: s for n, s in input_shapes.items()
+        }
+        if unknown := set(shapes).difference(names):
+            raise InputError(f"It has no input '{min(unknown)}'. Name one of: {', '.join(names)}.")
+        for tensor in self._subgraph.inputs:
+            shape = tuple(shapes.get(tensor.name, tensor.shape))
+            if not (tensor.is_float or tensor.quantization) or 0 in shape or tensor in self._made:
+                raise InputError(
+                    f"Input '{tensor.name}' is {tensor.dtype} {shape}. Inputs must be distinct, "
+                    "float or 8-bit, and not empty."
+                )
+            self._made[tensor] = self._graph.add_input(
+                tensor.name, shape, tensor.dtype, tensor.quantization, _layout(shape)
+            )
+        for operator in self._subgraph.operators:
+            self._translate(operator)
+        self._graph.outputs = [self._known(tensor) for tensor in self._subgraph.outputs]
+        return self._graph
+
+    def _known(self, tensor: Tensor) -> Tensor:
+        if tensor not in self._made and tensor.constant is None:
+            raise InputError(f"Nothing computes tensor '{tensor.name}'. Convert the model again.")
+        return self._made.get(tensor, tensor)
+
+    def _translate(self, operator: Operator) -> None:
+        inputs = [tensor and self._known(tensor) for tensor in operator.inputs]
+        # The converter joins the names of the layers that it has fused.
+        name = next((tensor.name.split(";")[0] for tensor in operator.outputs), operator.name)
+        try:
+            layer, first = Layer(self._graph, name, operator, inputs), len(self._graph.nodes)
+            results = TRANSLATIONS[operator.name](layer)
+            results = results if isinstance(results, list) else [results]
+            for declared, result in zip(operator.outputs, results, strict=True):
+                self._made[declared] = self._finish(layer, declared, result, first)
+        except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
+            # A file can give an operator any number of inputs, of any shape, or leave them out.
+            cause = str(error) if isinstance(error, GraphError) else "its inputs do not fit it"
+            raise InputError(
+                f"Operator {operator.name} at '{name}' cannot run: {cause.rstrip('.')}."
+            ) from error
+
+    def _finish(self, layer: Layer, declared: Tensor, result: Tensor, first: int) -> Tensor:
+        """Give a result the type and the name that the file declares."""
+        if (result.dtype, result.quantization) != (declared.dtype, declared.quantization):
+            result = layer.like(declared, ops.Convert(), result)
+        nodes, is_output = self._graph.nodes, declared in self._subgraph.outputs
+        for place in range(first, len(nodes)):
+            if nodes[place].output is result:
+                name = self._graph.unique_name(declared.name if is_output else layer.name)
+                layout = _layout(result.shape) if is_output else None
+                result = replace(result, name=name, layout=layout)
+                nodes[place] = replace(nodes[place], name=name, outputs=(result,))
+        return result

@@ -1,0 +1,122 @@
+"""What the translation of one TFLite operator works with."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from graph_examples.formats.lowering.steps import Steps
+from graph_examples.formats.tflite.subgraph import FUSED_ACTIVATIONS, Operator
+from graph_examples.graph import Array, Constant, Graph, Shape, Tensor, ops
+from graph_examples.support.errors import GraphError
+
+_MAX_SHAPE_VALUES = 4096
+_ARITHMETIC = {"add": np.add, "sub": np.subtract, "mul": np.multiply}
+
+
+class Layer(Steps):
+    """`inputs` are tensors of the graph. `out` is the file's record of the first output."""
+
+    def __init__(self, graph: Graph, name: str, operator: Operator, inputs: Sequence[Any]) -> None:
+        super().__init__(graph, name)
+        self.operator = operator
+        self.options = operator.options
+        self.inputs = inputs
+        self.out = operator.outputs[0]
+
+    def __call__(self, op: ops.Op, *inputs: Tensor, **typed: Any) -> Tensor:
+        """Rearranged weights and arithmetic on shapes become constants, not nodes."""
+        x = inputs[0]
+        if x.constant and isinstance(op, ops.Reshape):
+            return Tensor.of(x.name, x.constant.reshape(*op.shape(x.shape)), x.quantization)
+        if all(tensor.constant and _holds_sizes(tensor) for tensor in inputs):
+            return Tensor.of(self.name, _evaluate(op, inputs))
+        if x.constant and isinstance(op, ops.Transpose) and op.shape(x.shape):
+            return Tensor.of(x.name, x.constant.transpose(*op.order), x.quantization)
+        return super().__call__(op, *inputs, **typed)
+
+    def real(self, x: Tensor) -> Tensor:
+        if x.constant is None or x.quantization is None:
+            return super().real(x)
+        scales = np.array(x.quantization.scales, np.float32)
+        scales = scales.reshape((-1, *[1] * (len(x.shape) - 1)) if x.shape else ())
+        values = Constant.derive(
+            f"dequantise {x.quantization}",
+            lambda codes: (codes.astype(np.float32) - x.zero_point) * scales,
+            x.constant,
+            dtype=np.float32,
+        )
+        return Tensor.of(x.name, values)
+
+    @property
+    def x(self) -> Tensor:
+        first: Tensor = self.inputs[0]
+        return first
+
+    def optional(self, index: int) -> Tensor | None:
+        return self.inputs[index] if index < len(self.inputs) else None
+
+    def integers(self, index: int) -> list[int]:
+        """The values of an input that gives sizes, axes or positions."""
+        tensor = self.inputs[index]
+        if tensor.constant is None or not _holds_sizes(tensor):
+            raise GraphError(f"input {index} must be a few constant integers")
+        return [int(value) for value in tensor.values().reshape(-1)]
+
+    def pairs(self, index: int) -> tuple[ops.Pair, ...]:
+        values = self.integers(index)
+        return tuple(zip(values[::2], values[1::2], strict=True))
+
+    def reshaped(self, x: Tensor, shape: Sequence[int]) -> Tensor:
+        """One size may be −1, for what the others leave."""
+        known = max(-math.prod(shape), 1)
+        to: Shape = tuple(x.size // known if size == -1 else size for size in shape)
+        return self(ops.Reshape(to), x)
+
+    def result(self, op: ops.Op, *inputs: Tensor) -> Tensor:
+        """A step with the output's quantisation, and then the operator's fused activation."""
+        fused = self.fused
+        if isinstance(op, ops.FusesActivation) and fused.bounds:
+            return self.like(self.out, replace(op, activation=fused), *inputs)
+        return self.activated(self.like(self.out, op, *inputs))
+
+    def activated(self, y: Tensor) -> Tensor:
+        return y if self.fused == ops.IDENTITY else self(self.fused, y)
+
+    @property
+    def fused(self) -> ops.Activation:
+        code = self.options.get("FusedActivationFunction", 0)
+        if not 0 <= code < len(FUSED_ACTIVATIONS):
+            raise GraphError(f"fused activation {code} is not supported")
+        activation: ops.Activation = FUSED_ACTIVATIONS[code]
+        return activation
+
+
+Translation = Callable[[Layer], Tensor | list[Tensor]]
+
+
+def axis_of(axis: int, rank: int) -> int:
+    if not -rank <= axis < rank:
+        raise GraphError(f"there is no axis {axis}")
+    return axis % rank
+
+
+def _holds_sizes(tensor: Tensor) -> bool:
+    return tensor.dtype in (np.int32, np.int64) and tensor.size <= _MAX_SHAPE_VALUES
+
+
+def _evaluate(op: ops.Op, inputs: Sequence[Tensor]) -> Array:
+    if math.prod(op.shape(*(tensor.shape for tensor in inputs))) > _MAX_SHAPE_VALUES:
+        raise GraphError("int32 tensors may only hold shapes")
+    values = [tensor.values() for tensor in inputs]
+    match op:
+        case ops.Slice(starts, sizes, steps):
+            axes = zip(starts, sizes, steps, strict=True)
+            return values[0][tuple(slice(at, at + size * step, step) for at, size, step in axes)]
+        case ops.Concat(axis):
+            return np.concatenate(values, axis)
+        case ops.Eltwise(function) if function in _ARITHMETIC:
+            return np.asarray(_ARITHMETIC[function](*values))
+    raise GraphError("it has no int32 form")

@@ -1,0 +1,176 @@
+"""Operators that only move elements."""
+
+import math
+from itertools import accumulate
+from types import EllipsisType
+from typing import cast
+
+import numpy as np
+
+from graph_examples.formats.tflite.read.layer import Layer, Translation, axis_of
+from graph_examples.graph import Tensor, ops
+from graph_examples.support.errors import GraphError
+
+MAX_MIRRORED_PAD = 256
+
+
+def _reshape(layer: Layer) -> Tensor:
+    given = layer.optional(1)
+    shape = layer.integers(1) if given and len(given.shape) == 1 else layer.options["NewShape"]
+    return layer.reshaped(layer.x, shape)
+
+
+def _squeeze(layer: Layer) -> Tensor:
+    shape = layer.x.shape
+    axes = {axis_of(axis, len(shape)) for axis in layer.options["SqueezeDims"]}
+    kept = [n for axis, n in enumerate(shape) if (axis not in axes if axes else n != 1)]
+    return layer.reshaped(layer.x, kept)
+
+
+def _with_axis(layer: Layer, x: Tensor, axis: int) -> Tensor:
+    axis = axis_of(axis, len(x.shape) + 1)
+    return layer.reshaped(x, [*x.shape[:axis], 1, *x.shape[axis:]])
+
+
+def _join(layer: Layer, parts: list[Tensor]) -> Tensor:
+    wanted = layer.out.quantization
+    parts = [
+        x if x.quantization == wanted else layer.like(layer.out, ops.Convert(), x) for x in parts
+    ]
+    axis = axis_of(layer.options["Axis"], len(parts[0].shape))
+    return layer.activated(layer(ops.Concat(axis), *parts))
+
+
+def _pack(layer: Layer) -> Tensor:
+    return _join(layer, [_with_axis(layer, x, layer.options["Axis"]) for x in layer.inputs])
+
+
+def _parts(layer: Layer, x: Tensor, axis: int, sizes: list[int] | None = None) -> list[Tensor]:
+    """One for each output: equal, or of `sizes`, of which one may be −1."""
+    axis, count = axis_of(axis, len(x.shape)), len(layer.operator.outputs)
+    given = sizes or [x.shape[axis] // count] * count
+    sizes = [x.shape[axis] - sum(given) - 1 if size == -1 else size for size in given]
+    if sum(sizes) != x.shape[axis]:
+        raise GraphError("its parts do not add up to the input")
+    ends = accumulate(sizes)
+    return [layer.cut(x, axis, end - size, size) for end, size in zip(ends, sizes, strict=True)]
+
+
+def _unpack(layer: Layer) -> list[Tensor]:
+    shape = list(layer.x.shape)
+    del shape[layer.options["Axis"]]
+    return [layer.reshaped(part, shape) for part in _parts(layer, layer.x, layer.options["Axis"])]
+
+
+def _slice(layer: Layer) -> Tensor:
+    starts = layer.integers(1)
+    axes = zip(layer.x.shape, starts, layer.integers(2), strict=True)
+    sizes = tuple(length - start if size == -1 else size for length, start, size in axes)
+    return layer(ops.Slice(tuple(starts), sizes), layer.x)
+
+
+def _strided_slice(layer: Layer) -> Tensor:
+    """Restated as a NumPy index, whose rules it shares."""
+    index: list[slice | int | EllipsisType | None] = []
+    for place, (begin, end, step) in enumerate(zip(*map(layer.integers, (1, 2, 3)), strict=True)):
+        masks = {name for name, mask in layer.options.items() if mask >> place & 1}
+        if step < 1 or layer.options["Offset"]:
+            raise GraphError("backward steps and relative ends are not supported")
+        start = 0 if "BeginMask" in masks else begin
+        if masks & {"EllipsisMask", "NewAxisMask"}:
+            index.append(... if "EllipsisMask" in masks else None)
+        elif "ShrinkAxisMask" in masks:
+            index.append(start)
+        else:
+            index.append(slice(start, None if "EndMask" in masks else end, step))
+    x = layer.x
+    shape = np.broadcast_to(0, x.shape)[tuple(index)].shape
+    index = [part for part in index if part is not None] + ([] if ... in index else [...])
+    rest = index.index(...)
+    index[rest : rest + 1] = [slice(None)] * (len(x.shape) - len(index) + 1)
+    picked = [
+        range(size)[part] if isinstance(part, slice) else range(size)[cast(int, part) :][:1]
+        for size, part in zip(x.shape, index, strict=True)
+    ]
+    starts, sizes, steps = zip(*((r.start, len(r), r.step) for r in picked), strict=True)
+    return layer.reshaped(layer(ops.Slice(starts, sizes, steps), x), shape)
+
+
+def _pad(layer: Layer) -> Tensor:
+    filler = layer.optional(2)
+    value = float(filler.real(filler.values()).item()) if filler else 0.0
+    return layer(ops.Pad(layer.pairs(1), value), layer.x)
+
+
+def _mirror_pad(layer: Layer) -> Tensor:
+    x, skipped = layer.x, int(layer.options["Mode"] == 0)  # REFLECT does not repeat the edge.
+    for axis, (before, after) in enumerate(layer.pairs(1)):
+        if not 0 <= min(before, after) <= max(before, after) <= MAX_MIRRORED_PAD:
+            raise GraphError(f"it may add 0 to {MAX_MIRRORED_PAD} elements to a side")
+        last = x.shape[axis] - 1
+        front = [layer.cut(x, axis, skipped + i, 1) for i in reversed(range(before))]
+        back = [layer.cut(x, axis, last - skipped - i, 1) for i in range(after)]
+        x = layer(ops.Concat(axis), *front, x, *back) if before or after else x
+    return x
+
+
+def _shuffled(layer: Layer, x: Tensor, split: list[int], order: tuple[int, ...]) -> Tensor:
+    return layer(ops.Transpose(order), layer.reshaped(x, split))
+
+
+def _depth_to_space(layer: Layer) -> Tensor:
+    (batch, height, width, _), block = layer.x.shape, layer.options["BlockSize"]
+    y = _shuffled(layer, layer.x, [batch * height, width, block, -1], (0, 2, 1, 3))
+    return layer.reshaped(y, [batch, height * block, width * block, -1])
+
+
+def _space_to_depth(layer: Layer) -> Tensor:
+    (batch, height, width, channels), block = layer.x.shape, layer.options["BlockSize"]
+    y = _shuffled(layer, layer.x, [-1, block, width // block, block * channels], (0, 2, 1, 3))
+    return layer.reshaped(y, [batch, height // block, width // block, block * block * channels])
+
+
+def _space_to_batch(layer: Layer) -> Tensor:
+    x = layer(ops.Pad(((0, 0), *layer.pairs(2), (0, 0))), layer.x)
+    for axis, block in reversed(list(enumerate(layer.integers(1), 1))):
+        shape = list(x.shape)
+        shape[0], shape[axis] = shape[0] * block, shape[axis] // block
+        x = _shuffled(layer, x, [-1, block, math.prod(shape[axis + 1 :])], (1, 0, 2))
+        x = layer.reshaped(x, shape)
+    return x
+
+
+def _batch_to_space(layer: Layer) -> Tensor:
+    x, blocks = layer.x, zip(layer.integers(1), layer.pairs(2), strict=True)
+    for axis, (block, (before, after)) in enumerate(blocks, 1):
+        shape = list(x.shape)
+        shape[0], shape[axis] = shape[0] // block, shape[axis] * block
+        x = _shuffled(layer, x, [block, -1, math.prod(shape[axis + 1 :])], (1, 0, 2))
+        x = layer.cut(layer.reshaped(x, shape), axis, before, shape[axis] - before - after)
+    return x
+
+
+TRANSLATIONS: dict[str, Translation] = {
+    "SHAPE": lambda layer: Tensor.of(layer.name, np.array(layer.x.shape, layer.out.dtype)),
+    "RESHAPE": _reshape,
+    "SQUEEZE": _squeeze,
+    "EXPAND_DIMS": lambda layer: _with_axis(layer, layer.x, *layer.integers(1)),
+    "TRANSPOSE": lambda layer: layer(
+        ops.Transpose(tuple(axis_of(axis, len(layer.x.shape)) for axis in layer.integers(1))),
+        layer.x,
+    ),
+    "CONCATENATION": lambda layer: _join(layer, list(layer.inputs)),
+    "PACK": _pack,
+    "UNPACK": _unpack,
+    "SPLIT": lambda layer: _parts(layer, layer.inputs[1], layer.integers(0)[0]),
+    "SPLIT_V": lambda layer: _parts(layer, layer.x, layer.integers(2)[0], layer.integers(1)),
+    "SLICE": _slice,
+    "STRIDED_SLICE": _strided_slice,
+    "PAD": _pad,
+    "PADV2": _pad,
+    "MIRROR_PAD": _mirror_pad,
+    "DEPTH_TO_SPACE": _depth_to_space,
+    "SPACE_TO_DEPTH": _space_to_depth,
+    "SPACE_TO_BATCH_ND": _space_to_batch,
+    "BATCH_TO_SPACE_ND": _batch_to_space,
+}

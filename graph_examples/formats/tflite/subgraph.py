@@ -1,0 +1,101 @@
+"""A TFLite model as plain records, between the flatbuffer and our graph."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from graph_examples.graph import Tensor, ops
+
+IDENTIFIER = b"TFL3"
+SCHEMA_VERSION = 3
+SAME, VALID = 0, 1
+RELU_N1_TO_1 = ops.Activation("clamp", 1.0, -1.0)
+TANH = ops.Activation("tanh", 1.0, 1.0)
+FUSED_ACTIVATIONS = (ops.IDENTITY, ops.RELU, RELU_N1_TO_1, ops.RELU6, TANH)  # By their codes.
+ELTWISE = {
+    "add": "ADD",
+    "sub": "SUB",
+    "mul": "MUL",
+    "div": "DIV",
+    "max": "MAXIMUM",
+    "min": "MINIMUM",
+}
+ACTIVATIONS = {
+    "RELU": ops.RELU,
+    "RELU6": ops.RELU6,
+    "RELU_N1_TO_1": RELU_N1_TO_1,
+    "TANH": TANH,
+    "LOGISTIC": ops.Activation("logistic"),
+    "HARD_SWISH": ops.Activation("hard_swish"),
+    "ABS": ops.Activation("abs"),
+    "SQRT": ops.Activation("sqrt"),
+    "EXP": ops.Activation("exp"),
+}
+TYPES = {
+    name.upper(): np.dtype(name)
+    for name in ("float32", "float16", "int8", "uint8", "int16", "int32", "int64", "bool")
+}
+# The schema's table of options, for the operators whose options matter.
+OPTION_TABLES = {
+    "ADD": "AddOptions",
+    "AVERAGE_POOL_2D": "Pool2DOptions",
+    "CONCATENATION": "ConcatenationOptions",
+    "CONV_2D": "Conv2DOptions",
+    "DEPTHWISE_CONV_2D": "DepthwiseConv2DOptions",
+    "DEPTH_TO_SPACE": "DepthToSpaceOptions",
+    "DIV": "DivOptions",
+    "FULLY_CONNECTED": "FullyConnectedOptions",
+    "GELU": "GeluOptions",
+    "L2_NORMALIZATION": "L2NormOptions",
+    "L2_POOL_2D": "Pool2DOptions",
+    "LEAKY_RELU": "LeakyReluOptions",
+    "LOCAL_RESPONSE_NORMALIZATION": "LocalResponseNormalizationOptions",
+    "MAX_POOL_2D": "Pool2DOptions",
+    "MEAN": "ReducerOptions",
+    "MIRROR_PAD": "MirrorPadOptions",
+    "MUL": "MulOptions",
+    "PACK": "PackOptions",
+    "REDUCE_MAX": "ReducerOptions",
+    "RESHAPE": "ReshapeOptions",
+    "RESIZE_BILINEAR": "ResizeBilinearOptions",
+    "RESIZE_NEAREST_NEIGHBOR": "ResizeNearestNeighborOptions",
+    "SOFTMAX": "SoftmaxOptions",
+    "SPACE_TO_DEPTH": "SpaceToDepthOptions",
+    "SPLIT": "SplitOptions",
+    "SPLIT_V": "SplitVOptions",
+    "SQUEEZE": "SqueezeOptions",
+    "STRIDED_SLICE": "StridedSliceOptions",
+    "SUB": "SubOptions",
+    "SUM": "ReducerOptions",
+    "TRANSPOSE_CONV": "TransposeConvOptions",
+    "UNPACK": "UnpackOptions",
+}
+
+
+@dataclass(frozen=True)
+class Operator:
+    """`name` and the keys of `options` are the schema's. None stands for an input left out."""
+
+    name: str
+    inputs: tuple[Any, ...]
+    outputs: tuple[Tensor, ...]
+    options: Mapping[str, Any] = field(default_factory=dict)
+
+    def scale_axis(self, index: int) -> int:
+        """The axis along which an input may have a scale for each channel."""
+        return 3 if (self.name, index) == ("DEPTHWISE_CONV_2D", 1) else 0
+
+
+@dataclass
+class Subgraph:
+    inputs: list[Tensor]
+    operators: list[Operator]
+    outputs: list[Tensor]
+
+
+def same_padding(size: int, reach: int, stride: int) -> ops.Pair:
+    """What SAME adds before and after an axis, for a window that spans `reach` elements."""
+    total = max((-(-size // stride) - 1) * stride + reach - size, 0)
+    return total // 2, total - total // 2

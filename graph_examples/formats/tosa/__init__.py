@@ -1,0 +1,10 @@
+"""TOSA 1.0 export: lower the graph, emit its operators, and serialise those."""
+
+from graph_examples.formats.lowering.ends import exportable
+from graph_examples.formats.tosa.emit import emit
+from graph_examples.formats.tosa.lower import lower
+from graph_examples.graph import Graph
+
+
+def to_tosa(graph: Graph) -> bytes:
+    return emit(lower(exportable(graph, "TOSA")))
