@@ -1,0 +1,75 @@
+"""Moves whole and partial vectors between memory and registers."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from graph_examples.backends.neon.codegen.function import Function
+from graph_examples.backends.neon.codegen.values import Type, Value
+from graph_examples.graph import Tensor
+
+LINE_BYTES = 64
+
+
+@dataclass(frozen=True)
+class Element:
+    """How a tensor's elements are stored."""
+
+    dtype: str = "float32"
+    zero_point: int = 0
+
+    @staticmethod
+    def of(tensor: Tensor) -> "Element":
+        return Element(tensor.dtype.name, tensor.zero_point)
+
+    @property
+    def size(self) -> int:
+        return np.dtype(self.dtype).itemsize
+
+    @property
+    def is_float(self) -> bool:
+        return self.dtype.startswith("float")
+
+    def load(self, address: Value, count: int, lanes: int, *, again: bool = False) -> Value:
+        """`count` elements as they are stored, then zeros up to `lanes`."""
+        return address.function.load(address, Type.of(self.dtype, count), again=again).resize(lanes)
+
+    def widen(self, stored: Value, integer: str = "i32") -> Value:
+        """To float32, or to integers that count from the zero point."""
+        if self.is_float:
+            return stored.to("float")
+        return stored.to(integer, unsigned=self.dtype == "uint8") + -self.zero_point
+
+    def read(self, address: Value, count: int, lanes: int) -> Value:
+        return self.widen(self.load(address, count, lanes))
+
+    def write(self, address: Value, value: Value, count: int) -> None:
+        """The first `count` lanes of floats, or of codes that are in range."""
+        address.function.store(address, value.to(Type.of(self.dtype).element).resize(count))
+
+
+def spans(f: Function, length: int, width: int) -> Iterator[tuple[Value, int]]:
+    """Cover `length` with a loop of `width` at a time and then the rest, as (start, count)."""
+    for index in f.loop(length // width):
+        yield index * width, width
+    if length % width:
+        yield f.index(length - length % width), length % width
+
+
+def pieces(length: int, width: int) -> list[tuple[int, int]]:
+    """As `spans`, but unrolled."""
+    return [(start, min(width, length - start)) for start in range(0, length, width)]
+
+
+def reduce_lanes(vector: Value, combine: Callable[[Value, Value], Value]) -> Value:
+    """Leave the combination of all lanes in each of them."""
+    lanes = vector.type.lanes
+    for bit in range(lanes.bit_length() - 1):
+        vector = combine(vector, vector.shuffle([lane ^ 1 << bit for lane in range(lanes)]))
+    return vector
+
+
+def keep_first(vector: Value, count: int, filler: float) -> Value:
+    lanes = vector.type.lanes
+    return vector.shuffle([i if i < count else lanes for i in range(lanes)], vector.like(filler))

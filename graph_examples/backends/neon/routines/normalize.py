@@ -1,0 +1,122 @@
+"""Operators that weigh each element against the others in its row: softmax and LRN."""
+
+import math
+import operator
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from graph_examples.backends.neon.codegen import floats
+from graph_examples.backends.neon.codegen.function import Function
+from graph_examples.backends.neon.codegen.integers import shift_away
+from graph_examples.backends.neon.codegen.values import I32, Type, Value
+from graph_examples.backends.neon.codegen.vectors import Element, keep_first, reduce_lanes, spans
+from graph_examples.graph import fixed_softmax, ops
+
+
+@dataclass(frozen=True)
+class RowRoutine:
+    """Arguments: the output, the input, the number of rows, and scratch or a table."""
+
+    length: int
+    element: Element
+    pitch: int
+    output_pitch: int
+
+    def rows(self, f: Function) -> Iterator[tuple[Value, Value]]:
+        for row in f.loop(f.integer(2)):
+            yield f.pointer(1) + row * self.pitch, f.pointer(0) + row * self.output_pitch
+
+    def vectors(self, source: Value) -> Iterator[tuple[Value, int, Value]]:
+        """The start, the number of elements and the values of each vector in a row."""
+        lanes = source.function.machine.lanes
+        for start, count in spans(source.function, self.length, lanes):
+            yield start, count, self.element.read(source + start * self.element.size, count, lanes)
+
+
+@dataclass(frozen=True)
+class Softmax(RowRoutine):
+    beta: float
+
+    def emit(self, f: Function) -> None:
+        vector, terms = Type("float", f.machine.lanes), f.pointer(3)
+        for source, target in self.rows(f):
+            largest, total = (f.variable(f.constant(vector, start)) for start in (-math.inf, 0))
+            for _, count, x in self.vectors(source):
+                largest.set(largest.get().at_least(keep_first(x, count, -math.inf)))
+            peak = reduce_lanes(largest.get(), Value.at_least)
+            for start, count, x in self.vectors(source):
+                term = keep_first(floats.exp((x - peak) * self.beta), count, 0)
+                f.store(terms + start * 4, term)
+                total.add(term)
+            share = 1 / reduce_lanes(total.get(), operator.add)
+            for start, count in spans(f, self.length, vector.lanes):
+                result = f.load(terms + start * 4, vector) * share
+                self.element.write(target + start * self.element.size, result, count)
+
+
+@dataclass(frozen=True)
+class IntegerSoftmax(RowRoutine):
+    """`fixed_softmax.normalise`, one element at a time."""
+
+    lowest_code: int
+
+    def emit(self, f: Function) -> None:
+        for source, target in self.rows(f):
+            largest, total = f.variable(-512), f.variable(0)
+            for index in f.loop(self.length):
+                largest.set(largest.get().at_least(self._code(source + index)))
+            for index in f.loop(self.length):
+                term = self._term(source + index, largest.get())
+                total.add(shift_away(term, f.index(fixed_softmax.SUM_INTEGER_BITS)))
+            reciprocal, bits = _invert(total.get().at_most(2**31 - 1))
+            for index in f.loop(self.length):
+                share = _multiply(reciprocal, self._term(source + index, largest.get()))
+                code = shift_away(share, bits).at_most(255) + self.lowest_code
+                f.store(target + index, code.to("i8"))
+
+    def _code(self, address: Value) -> Value:
+        return self.element.widen(address.function.load(address, Type("i8")), "i64")
+
+    def _term(self, address: Value, largest: Value) -> Value:
+        f = address.function
+        return f.load(f.pointer(3) + (largest - self._code(address)) * 4, I32).to("i64")
+
+
+def _multiply(a: Value, b: Value | int) -> Value:
+    return (a * b + 2**30) >> 31
+
+
+def _invert(total: Value) -> tuple[Value, Value]:
+    """The reciprocal of the normalised total, and the shift that turns its products into steps."""
+    f = total.function
+    zeros = f.call(total.type, "llvm.ctlz.i64", total, f.constant(Type("i1"), 0)) - 32
+    half = (total << zeros) >> 1
+    estimate = _multiply(half, fixed_softmax.NEWTON_SLOPE) + fixed_softmax.NEWTON_OFFSET
+    for _ in range(fixed_softmax.NEWTON_STEPS):
+        estimate = estimate + (_multiply(estimate, 2**29 - _multiply(half, estimate)) << 2)
+    return (estimate << 1).at_most(2**31 - 1), fixed_softmax.SUM_INTEGER_BITS + 23 - zeros
+
+
+@dataclass(frozen=True)
+class Lrn(RowRoutine):
+    op: ops.Lrn
+
+    def emit(self, f: Function) -> None:
+        op, vector, padded = self.op, Type("float", f.machine.lanes), f.pointer(3)
+        for index in f.loop(self.length + op.size + vector.lanes):
+            f.store(padded + index * 4, f.constant(Type("float"), 0))
+        for source, target in self.rows(f):
+            for start, _, x in self.vectors(source):
+                f.store(padded + (start + op.size // 2) * 4, x * x)
+            for start, count, x in self.vectors(source):
+                total = f.variable(f.constant(vector, 0))
+                for neighbour in f.loop(op.size):
+                    total.add(f.load(padded + (start + neighbour) * 4, vector))
+                base = total.get().multiply_add(op.alpha / op.size, op.kappa)
+                self.element.write(target + start * self.element.size, x / self._power(base), count)
+
+    def _power(self, base: Value) -> Value:
+        if self.op.beta != 0.75:
+            return floats.exp(floats.log(base) * self.op.beta)
+        root = base.intrinsic("sqrt")
+        return root * root.intrinsic("sqrt")

@@ -1,0 +1,192 @@
+"""Direct convolution along one output row: depthwise, narrow groups and first layers.
+
+A tile is a run of pixels for one vector of filters. Each input is loaded once and meets every tap
+across the kernel, so even a single vector of filters keeps the multipliers busy.
+"""
+
+from dataclasses import dataclass
+from itertools import groupby
+
+from graph_examples.backends.neon.codegen.function import Function, Variable
+from graph_examples.backends.neon.codegen.values import Type, Value
+from graph_examples.backends.neon.codegen.vectors import Element, pieces, spans
+from graph_examples.backends.neon.machine import Machine
+from graph_examples.backends.neon.routines.epilogue import Epilogue
+from graph_examples.backends.neon.routines.schemes import pair_products
+from graph_examples.backends.neon.routines.window import Axis
+
+
+@dataclass(frozen=True)
+class Grouping:
+    """How groups fall into vectors of `lanes` filters."""
+
+    inputs: int  # Channels of one group, as are `filters`.
+    filters: int
+    lanes: int
+
+    @property
+    def packed(self) -> bool:
+        """Several groups share a vector; else each group has vectors of its own."""
+        return self.inputs <= self.filters < self.lanes and self.lanes % self.filters == 0
+
+    def channel(self, lane: int, turn: int) -> int:
+        """The channel of its group that a packed lane multiplies on a turn.
+
+        Rotating, not broadcasting, leaves the first turn in need of no shuffle.
+        """
+        return (lane + turn) % self.inputs
+
+
+def weight_type(sums: str, machine: Machine) -> str:
+    """x86 multiplies 16-bit pairs, so there a weight is followed by a zero."""
+    integer = "int16" if machine.is_arm else "uint32"
+    return {"float": "float32", "half": "float16", "i32": integer}[sums]
+
+
+@dataclass(frozen=True)
+class Sliding:
+    """Arguments: weights, output row, residual row, first tap down, taps, then their input rows.
+
+    For each vector of filters the weights hold its parameters, then [down][channel][across].
+    """
+
+    across: Axis
+    height: int
+    groups: int
+    grouping: Grouping
+    element: Element
+    pitch: int
+    epilogue: Epilogue
+    sums: str
+    tile: int
+
+    def vector_bytes(self, machine: Machine) -> int:
+        """The weights of one vector of filters."""
+        taps = self.height * self.grouping.inputs * self.across.kernel
+        one = Element(weight_type(self.sums, machine)).size * self.grouping.lanes
+        return self.epilogue.parameter_bytes(self.grouping.lanes) + taps * one
+
+    def emit(self, f: Function) -> None:
+        _Emitter(self, f).row()
+
+
+# For each input column that a tile reads, from its first pixel's: the (pixel, tap) pairs it feeds.
+_Uses = tuple[tuple[int, tuple[tuple[int, int], ...]], ...]
+
+
+class _Emitter:
+    def __init__(self, conv: Sliding, f: Function) -> None:
+        self.conv, self.f, self.grouping = conv, f, conv.grouping
+        self.lanes = conv.grouping.lanes
+        self.weight = Element(weight_type(conv.sums, f.machine))
+        self.turn_bytes = conv.across.kernel * self.lanes * self.weight.size
+
+    def row(self) -> None:
+        outputs = self.conv.across.outputs
+        count = -(-outputs // self.conv.tile)
+        widths = [outputs // count + (index < outputs % count) for index in range(count)]
+        tiles = [(sum(widths[:index]), width) for index, width in enumerate(widths)]
+        for (width, uses), run in groupby(tiles, lambda tile: (tile[1], self.uses(*tile))):
+            starts = [start for start, _ in run]
+            for index in self.f.loop(len(starts)):
+                self.vectors(index * width + starts[0], width, uses)
+
+    def uses(self, start: int, width: int) -> _Uses:
+        across = self.conv.across
+        found: dict[int, list[tuple[int, int]]] = {}
+        for pixel in range(width):
+            for tap in across.taps(start + pixel):
+                found.setdefault(across.position(pixel, tap), []).append((pixel, tap))
+        return tuple((column, tuple(pairs)) for column, pairs in sorted(found.items()))
+
+    def vectors(self, x: Value, width: int, uses: _Uses) -> None:
+        f, conv, grouping = self.f, self.conv, self.grouping
+        weights = f.variable(f.pointer(0))
+
+        def vector(channel: Value, first_filter: Value, count: int) -> None:
+            source = x * (conv.across.stride * conv.pitch) + channel * conv.element.size
+            sums = self.accumulate(weights.get(), source, width, uses, count)
+            self.finish(sums, weights.get(), x, first_filter, count)
+            weights.add(conv.vector_bytes(f.machine))
+
+        if grouping.packed:
+            for start, count in spans(f, conv.groups * grouping.filters, self.lanes):
+                vector(start // grouping.filters * grouping.inputs, start, count)
+            return
+        for group in f.loop(conv.groups):
+            for start, count in spans(f, grouping.filters, self.lanes):
+                vector(group * grouping.inputs, group * grouping.filters + start, count)
+
+    def accumulate(
+        self, parameters: Value, source: Value, width: int, uses: _Uses, count: int
+    ) -> list[Variable]:
+        f, conv, grouping = self.f, self.conv, self.grouping
+        bias = f.load(parameters, Type(conv.epilogue.sum_element, self.lanes))
+        start = f.constant(Type("half", self.lanes), 0) if conv.sums == "half" else bias
+        sums = [f.variable(start) for _ in range(width)]
+        weights = parameters + conv.epilogue.parameter_bytes(self.lanes)
+        # Arm multiplies by a lane for free, so there one load serves four channels.
+        by_lane = f.machine.is_arm and grouping.inputs % 4 == 0
+        together = grouping.inputs if grouping.packed else 4 if by_lane else 1
+        for tap in f.loop(f.integer(4)):
+            line = f.pointer(tap + 5) + source
+            for batch in f.loop(grouping.inputs // together):
+                inputs = line + batch * (together * conv.element.size)
+                for turn in range(together):
+                    index = (f.integer(3) + tap) * grouping.inputs + batch * together + turn
+                    taps = self.weights(weights + index * self.turn_bytes)
+                    for column, pairs in uses:
+                        operand = self.operand(inputs + column * conv.pitch, turn, together, count)
+                        for pixel, across in pairs:
+                            sums[pixel].set(self.add(sums[pixel].get(), operand, taps[across]))
+        return sums
+
+    def weights(self, address: Value) -> list[Value]:
+        offsets = range(0, self.turn_bytes, self.lanes * self.weight.size)
+        return [self.weight.load(address + offset, self.lanes, self.lanes) for offset in offsets]
+
+    def operand(self, address: Value, turn: int, together: int, count: int) -> Value:
+        grouping, element = self.grouping, self.conv.element
+        if grouping.packed:
+            wanted = count // grouping.filters * grouping.inputs
+            again = together > 1 and not self.f.machine.is_arm
+            loaded = self.widen(element.load(address, wanted, self.lanes, again=again))
+            lanes = range(self.lanes)
+            return loaded.shuffle(
+                [i // grouping.filters * grouping.inputs + grouping.channel(i, turn) for i in lanes]
+            )
+        loaded = element.load(address, together, together)
+        return self.widen(loaded).shuffle([turn] * self.lanes)
+
+    def widen(self, stored: Value) -> Value:
+        if self.conv.sums == "half":
+            return stored
+        return self.conv.element.widen(stored, "i16" if self.f.machine.is_arm else "i32")
+
+    def add(self, sums: Value, operand: Value, weights: Value) -> Value:
+        if sums.type.is_float:
+            return operand.multiply_add(weights, sums)
+        if self.f.machine.is_arm:
+            return sums + operand.to("i32") * weights.to("i32")
+        return sums + pair_products(operand, weights)
+
+    def finish(
+        self, sums: list[Variable], parameters: Value, x: Value, first_filter: Value, count: int
+    ) -> None:
+        f, epilogue, lanes = self.f, self.conv.epilogue, self.f.machine.lanes
+        size, residual_pitch = epilogue.element.size, epilogue.residual_pitch or 0
+        target = f.pointer(1) + (x * epilogue.pitch + first_filter * size)
+        residual = f.pointer(2) + (x * residual_pitch + first_filter * size)
+        for start, valid in pieces(count, lanes):
+            scales = epilogue.scales(parameters + 4 * start, self.lanes)
+            for pixel, variable in enumerate(sums):
+                total = variable.get().shuffle(range(start, start + lanes))
+                if self.conv.sums == "half":
+                    total = total.to("float") + f.load(parameters + 4 * start, Type("float", lanes))
+                epilogue.finish(
+                    total,
+                    target + (pixel * epilogue.pitch + start * size),
+                    residual + (pixel * residual_pitch + start * size),
+                    valid,
+                    scales,
+                )

@@ -1,0 +1,204 @@
+"""The transforms of Winograd's F(m × m, 3 × 3), which trades multiplies for cheap additions."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cache
+
+import numpy as np
+
+from graph_examples.backends.neon.codegen.function import Function
+from graph_examples.backends.neon.codegen.values import POINTER, Type, Value
+from graph_examples.backends.neon.codegen.vectors import Element, spans
+from graph_examples.backends.neon.routines.epilogue import Epilogue
+from graph_examples.backends.neon.routines.window import Axis
+from graph_examples.graph import Array
+
+# Besides 0 and infinity, each of these with both signs. Points near 1 keep rounding errors small.
+_POINTS = {2: (1.0,), 4: (0.75, 1.5), 6: (1.0, 2.0, 0.5)}
+
+
+@dataclass(frozen=True, eq=False)
+class Matrices:
+    """Along one axis, output = outputs · ((filters · taps) ⊙ (inputs · pixels))."""
+
+    inputs: Array
+    filters: Array
+    outputs: Array
+
+
+@cache
+def matrices(size: int) -> Matrices:
+    """Toom-Cook: evaluate at the points, multiply, and interpolate."""
+    points = np.array([0.0, *(sign * point for point in _POINTS[size] for sign in (1, -1))])
+    others = [np.delete(points, index) for index in range(len(points))]
+    polynomial = np.polynomial.polynomial.polyfromroots
+    inputs = np.array([*(np.append(polynomial(rest), 0) for rest in others), polynomial(points)])
+    norms = [np.prod(point - rest) for point, rest in zip(points, others, strict=True)]
+
+    def powers(count: int) -> Array:
+        return np.vstack([np.vander(points, count, increasing=True), np.eye(count)[-1]])
+
+    return Matrices(inputs, powers(3) / np.array([*norms, 1])[:, None], powers(size).T)
+
+
+def _combine(coefficients: Array, values: Sequence[Value]) -> Value:
+    terms = [(float(c), value) for c, value in zip(coefficients, values, strict=True) if c]
+    (first, total), *rest = sorted(terms, key=lambda term: term[0] != 1)
+    total = total if first == 1 else total * first
+    for factor, value in rest:
+        if abs(factor) == 1:
+            total = total + value if factor > 0 else total - value
+        else:
+            total = value.multiply_add(factor, total)
+    return total
+
+
+def _spread(size: int, pixels: Sequence[Value]) -> list[Value]:
+    """Each pair of opposite points shares its even terms, and its odd ones but for the sign."""
+    matrix = matrices(size).inputs
+    result = [_combine(matrix[0], pixels)]
+    for row in matrix[1:-1:2]:
+        even = _combine(row[0::2], pixels[0::2])
+        lead = float(row[-3])
+        odd = _combine(row[1::2] / lead, pixels[1::2])
+        if lead == 1:
+            result += [even + odd, even - odd]
+        else:
+            result += [odd.multiply_add(lead, even), odd.multiply_add(-lead, even)]
+    return [*result, _combine(matrix[-1], pixels)]
+
+
+def _collect(size: int, products: Sequence[Value]) -> list[Value]:
+    first, *pairs, last = products
+    opposite = list(zip(pairs[0::2], pairs[1::2], strict=True))
+    by_parity = [a + b for a, b in opposite], [a - b for a, b in opposite]
+    return [
+        _combine(np.array([row[0], *row[1:-1:2], row[-1]]), [first, *by_parity[index % 2], last])
+        for index, row in enumerate(matrices(size).outputs)
+    ]
+
+
+_Pixels = Callable[[int, int], Value]
+
+
+@dataclass(frozen=True)
+class _Transform:
+    """Transformed tiles are (size + 2)² planes, `plane` apart, of rows `row_pitch` apart."""
+
+    size: int
+    down: Axis
+    across: Axis
+    channels: int
+    plane: int
+    row_pitch: int
+
+    def tiles(self, f: Function) -> Iterator[tuple[Value, Value, Value, Value]]:
+        """Each tile's row in the first plane, its image, and its first output pixel's y and x."""
+        high, wide = (-(-axis.outputs // self.size) for axis in (self.down, self.across))
+        for index in f.loop(f.integer(2)):
+            line, column = (f.integer(1) + index) // wide, (f.integer(1) + index) % wide
+            row = f.pointer(0) + index * self.row_pitch
+            yield row, line // high, line % high * self.size, column * self.size
+
+
+@dataclass(frozen=True)
+class _Patch:
+    """A square of pixels that may overhang its image."""
+
+    image: Value
+    top: Value
+    left: Value
+    side: int
+    height: int
+    width: int
+
+    def is_inside(self) -> Value | bool:
+        if self.side > min(self.height, self.width):
+            return False
+        fits = (self.top + self.side <= self.height) & (self.left + self.side <= self.width)
+        return fits & (self.top >= 0) & (self.left >= 0)
+
+    def pixels(self, base: Value, pitch: int, stand_in: Value | None) -> _Pixels:
+        """Where each pixel lies. With a `stand_in`, those outside the image lie there."""
+        f = base.function
+        corner = base + ((self.image * self.height + self.top) * self.width + self.left) * pitch
+        if stand_in is None:
+            return lambda y, x: corner + (y * self.width + x) * pitch
+        table = f.reserve(8 * self.side**2)
+        for row in f.loop(self.side):
+            row_inside = (self.top + row >= 0) & (self.top + row < self.height)
+            for column in range(self.side):
+                inside = row_inside & (self.left + column >= 0) & (self.left + column < self.width)
+                address = inside.choose(corner + (row * self.width + column) * pitch, stand_in)
+                f.store(table + (row * self.side + column) * 8, address)
+        return lambda y, x: f.load(table + (y * self.side + x) * 8, POINTER, again=True)
+
+
+@dataclass(frozen=True)
+class InputTransform(_Transform):
+    """Arguments: the planes, first tile, tiles, the input, and a pixel of zeros."""
+
+    element: Element
+    pitch: int
+
+    def emit(self, f: Function) -> None:
+        side, lanes = self.size + 2, f.machine.lanes
+        for row, image, y, x in self.tiles(f):
+            top, left = y - self.down.pad, x - self.across.pad
+            patch = _Patch(image, top, left, side, self.down.size, self.across.size)
+            for inside in f.either(patch.is_inside()):
+                pixel = patch.pixels(f.pointer(3), self.pitch, None if inside else f.pointer(4))
+                for start, count in spans(f, self.channels, lanes):
+                    offset, target = start * self.element.size, row + start * 4
+                    lines = [
+                        _spread(
+                            self.size,
+                            [
+                                self.element.read(pixel(i, j) + offset, count, lanes)
+                                for j in range(side)
+                            ],
+                        )
+                        for i in range(side)
+                    ]
+                    for j in range(side):
+                        for i, value in enumerate(_spread(self.size, [line[j] for line in lines])):
+                            f.store(target + (i * side + j) * self.plane, value)
+
+
+@dataclass(frozen=True)
+class OutputTransform(_Transform):
+    """Arguments: the planes, first tile, tiles, output, residual, bias, and a pixel to spoil."""
+
+    epilogue: Epilogue
+
+    def emit(self, f: Function) -> None:
+        epilogue = self.epilogue
+        for row, image, y, x in self.tiles(f):
+            patch = _Patch(image, y, x, self.size, self.down.outputs, self.across.outputs)
+            exact = self.down.outputs % self.size == self.across.outputs % self.size == 0
+            for inside in f.either(exact or patch.is_inside()):
+                stand_in = None if inside else f.pointer(6)
+                target = residual = patch.pixels(f.pointer(3), epilogue.pitch, stand_in)
+                if epilogue.residual_pitch is not None:
+                    residual = patch.pixels(f.pointer(4), epilogue.residual_pitch, stand_in)
+                for start, count in spans(f, self.channels, f.machine.lanes):
+                    self._vector(row, start, count, target, residual)
+
+    def _vector(
+        self, row: Value, start: Value, count: int, target: _Pixels, residual: _Pixels
+    ) -> None:
+        f, side = row.function, self.size + 2
+        vector, source = Type("float", f.machine.lanes), row + start * 4
+        columns = [
+            _collect(
+                self.size,
+                [f.load(source + (i * side + j) * self.plane, vector) for i in range(side)],
+            )
+            for j in range(side)
+        ]
+        bias, offset = f.load(f.pointer(5) + start * 4, vector), start * self.epilogue.element.size
+        for y in range(self.size):
+            for x, value in enumerate(_collect(self.size, [column[y] for column in columns])):
+                place = target(y, x) + offset
+                addend = place if residual is target else residual(y, x) + offset
+                self.epilogue.finish(value + bias, place, addend, count)

@@ -1,0 +1,14 @@
+"""Everything besides the graph that decides what is generated."""
+
+from dataclasses import dataclass
+
+from graph_examples.backends.neon.machine import Machine
+
+
+@dataclass(frozen=True)
+class Settings:
+    machine: Machine
+    threads: int
+    fast_math: bool = False
+    # Layers fused row by row then keep their rows in the arena, where a trace can read them.
+    keeps_rows: bool = False
