@@ -1,0 +1,82 @@
+"""An open OpenCL device: its context, its abilities, and its errors in our terms."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+import pyopencl as cl
+
+from graph_examples.backends.cl.discovery import DeviceInfo
+from graph_examples.backends.cl.kernels.products import Features
+from graph_examples.backends.cl.tiles import Family, cpu_family, family_name, find_family
+from graph_examples.support import cpu
+from graph_examples.support.errors import TargetError
+
+_DOT_EXTENSIONS = {"cl_arm_integer_dot_product_int8", "cl_khr_integer_dot_product"}
+
+
+@dataclass(frozen=True)
+class OpenDevice:
+    info: DeviceInfo
+    context: Any
+    family: Family
+    features: Features
+    max_buffer_bytes: int
+    shares_memory: bool
+    has_timestamps: bool
+    use_cache: bool
+
+    @property
+    def identity(self) -> str:
+        """All that a binary or a tuned plan rests on."""
+        return f"{self.info.name}, {self.info.driver}, {self.info.handle.version.strip()}"
+
+
+def open_device(info: DeviceInfo, tiles: str | None, use_cache: bool) -> OpenDevice:
+    own_family = family_name(info.name, info.kind == "gpu")
+    with reporting(info):
+        return OpenDevice(
+            info=info,
+            context=_context(info),
+            family=find_family(tiles or own_family, _host_family(info)),
+            features=detect_features(info),
+            max_buffer_bytes=info.handle.max_mem_alloc_size,
+            shares_memory=bool(info.handle.host_unified_memory),
+            has_timestamps=own_family != "midgard",  # A profiling queue can hang its driver.
+            use_cache=use_cache,
+        )
+
+
+def detect_features(info: DeviceInfo) -> Features:
+    # A CPU driver may offer half arithmetic that it only emulates, far more slowly than floats.
+    real_halves = info.kind == "gpu" or "asimdhp" in cpu.features()
+    return Features(
+        half="cl_khr_fp16" in info.extensions and real_halves,
+        dot=bool(_DOT_EXTENSIONS & info.extensions),
+    )
+
+
+@contextmanager
+def reporting(info: DeviceInfo) -> Iterator[None]:
+    try:
+        yield
+    except cl.Error as error:
+        raise TargetError(
+            f"OpenCL failed on {info.name}: {' '.join(str(error).split())[:600]}. Check the driver "
+            "with `python -m graph_examples doctor`, or use a smaller batch or another target."
+        ) from error
+
+
+@cache
+def _context(info: DeviceInfo) -> Any:
+    return cl.Context([info.handle])
+
+
+def _host_family(info: DeviceInfo) -> Family:
+    # PoCL's wheel reports the width that it was built for, yet compiles for this processor.
+    if "avx512f" in cpu.features():
+        return cpu_family(16, 32)
+    native = info.handle.native_vector_width_float
+    return cpu_family(native if native in (8, 16) else 4, 32 if cpu.is_arm() else 16)

@@ -1,0 +1,148 @@
+"""Kernels whose every result rests on one element of each input: arithmetic, and strided copies."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from graph_examples.backends.cl.kernels import arithmetic
+from graph_examples.backends.cl.kernels.source import Kernel, kernel_over, table
+from graph_examples.backends.cl.kernels.vectors import (
+    Lanes,
+    literal,
+    load,
+    register_type,
+    suffix,
+)
+from graph_examples.backends.cl.tiles import Family
+from graph_examples.backends.copies import Copy, Walk, merge_axes
+from graph_examples.graph import Node, Shape, Tensor, fixed_point, ops
+from graph_examples.graph.views import View
+
+_OPERATIONS = {
+    "add": "x0 + x1",
+    "sub": "x0 - x1",
+    "mul": "x0 * x1",
+    "div": "x0 / x1",
+    "max": "(x0 > x1) | isnan(x0) ? x0 : x1",
+    "min": "(x0 < x1) | isnan(x0) ? x0 : x1",
+}
+_SHORT_AXIS = 16
+
+
+class _Sweep:
+    """Walks several tensors in step. The last walk is written; the others load as x0, x1…"""
+
+    def __init__(self, shape: Shape, walks: Sequence[Walk], width: int, family: Family) -> None:
+        self._walks, self._family = walks, family
+        shape, strides = merge_axes(shape, *(walk.strides for walk in walks))
+        axes = list(zip(shape, *strides, strict=True))
+        contiguous = axes[-1][-1] == 1 and set(axes[-1][1:]) <= {0, 1}
+        if family.serial and not contiguous and shape[-1] < _SHORT_AXIS and len(axes) > 1:
+            axes[-2:] = axes[-1], axes[-2]  # The inner loop must be long enough to pay.
+        self._axes = axes
+        self.lanes = Lanes.fit(axes[-1][0], width if contiguous else 1)
+
+    def kernel(
+        self, label: str, zero_points: Sequence[int], steps: Sequence[str], **tables: View
+    ) -> Kernel:
+        """`steps` compute the variable `v`."""
+        width, (*sources, target) = self.lanes.width, self._walks
+        body = [f"const int c = {self.lanes.start('vector')};"]
+        for n, (source, zero_point) in enumerate(zip(sources, zero_points, strict=True)):
+            dtype, repeats = source.storage.dtype, self._axes[-1][1 + n] == 0
+            value = load(dtype, self._address(f"in{n}", n), 1 if repeats else width, zero_point)
+            body.append(f"const {register_type(dtype, width)} x{n} = {value};")
+        body += steps
+        address = self._address("y", len(sources))
+        body += self.lanes.store(target.storage.dtype, "v", address, "vector")
+        names = [*(f"in{n}" for n in range(len(sources))), "y"]
+        views = {n: View(w.storage, w.offset, 0) for n, w in zip(names, self._walks, strict=True)}
+        axes = {f"i{n}": axis[0] for n, axis in enumerate(self._axes[:-1])}
+        axes["vector"] = self.lanes.tiles
+        return kernel_over(label, axes, body, tables | views, self._family, work=8 * width)
+
+    def _address(self, pointer: str, walk: int) -> str:
+        indices = [*(f"i{n}" for n in range(len(self._axes) - 1)), "c"]
+        steps = zip(indices, (axis[1 + walk] for axis in self._axes), strict=True)
+        return " + ".join([pointer, *(f"{index} * {step}" for index, step in steps if step)])
+
+
+def copy(piece: Copy, family: Family) -> Kernel:
+    dtype, source = piece.target.storage.dtype, piece.source
+    walks = [source, piece.target] if isinstance(source, Walk) else [piece.target]
+    sweep = _Sweep(piece.shape, walks, family.width, family)
+    declared = f"const {register_type(dtype, sweep.lanes.width)} v"
+    if isinstance(source, Walk):
+        return sweep.kernel("copy", [0], [f"{declared} = x0;"])
+    filler = literal(source) if dtype.kind == "f" else int(source)
+    return sweep.kernel("fill", [], [f"{declared} = {filler};"])
+
+
+def elementwise(node: Node, views: Mapping[Tensor, View], family: Family) -> Kernel:
+    op, out = node.op, node.output
+    walks = [_broadcast(tensor, views[tensor], out.shape) for tensor in (*node.inputs, out)]
+    if isinstance(op, ops.Activation) and not out.is_float:
+        lookup = ["const int v = codes[x0 & 255];"]
+        codes = table(fixed_point.activation_table(node))
+        return _Sweep(out.shape, walks, 1, family).kernel("lookup", [0], lookup, codes=codes)
+    if isinstance(op, ops.Yolo):
+        is_size = np.isin(np.arange(out.shape[-1]) % (op.classes + 5), (2, 3)).astype(np.float32)
+        flags = table(is_size)
+        walks.insert(1, _broadcast(flags.storage, flags, out.shape))
+    sweep = _Sweep(out.shape, walks, family.width, family)
+    first, *rest = _steps(node, sweep.lanes.width)
+    steps = [f"{register_type(out.dtype, sweep.lanes.width)} v = {first};", *rest]
+    zero_points = [walk.storage.zero_point for walk in walks[:-1]]
+    return sweep.kernel(op.kind, zero_points, steps)
+
+
+def _broadcast(tensor: Tensor, view: View, shape: Shape) -> Walk:
+    own = zip(tensor.shape, view.strides(tensor.shape), strict=True)
+    strides = tuple(0 if size == 1 else stride for size, stride in own)
+    return Walk(view.storage, view.offset, (0,) * (len(shape) - len(strides)) + strides)
+
+
+def _steps(node: Node, width: int) -> list[str]:
+    """The first value of `v`, and then the statements that change it."""
+    op = node.op
+    match op:
+        case ops.Convert():
+            return _convert(node, op, width)
+        case ops.Activation():
+            return ["x0", *arithmetic.activate(op, width)]
+        case ops.Affine():
+            return ["x0 * x1 + x2", *arithmetic.activate(op.activation, width)]
+        case ops.Yolo():
+            logistic = arithmetic.activate(ops.Activation("logistic"), width)
+            return ["x0", *logistic, "v = x1 > 0.0f ? x0 : v;"]
+        case ops.Eltwise() if node.output.is_float:
+            return [_OPERATIONS[op.function], *arithmetic.activate(op.activation, width)]
+        case ops.Eltwise(function="mul"):
+            return [_OPERATIONS["mul"], *arithmetic.requantize(node, width)]
+        case ops.Eltwise():
+            terms = (
+                arithmetic.rescaled(f"x{n} * {2**fixed_point.ADD_HEADROOM_BITS}", rescale, width)
+                for n, rescale in enumerate(fixed_point.operand_rescales(node))
+            )
+            sign = " + " if op.function == "add" else " - "
+            return [sign.join(terms), *arithmetic.requantize(node, width)]
+    raise AssertionError(f"{op.kind} is not elementwise")
+
+
+def _convert(node: Node, op: ops.Convert, width: int) -> list[str]:
+    x, out, n = node.inputs[0], node.output, suffix(width)
+    if out.is_float:
+        return ["x0" if x.is_float else f"convert_float{n}(x0) * {literal(x.scale)}"]
+    if not x.is_float:
+        return ["x0", *arithmetic.requantize(node, width)]
+    low, high = (code - out.zero_point for code in fixed_point.code_range(node))
+    scale, limit = literal(out.scale), literal(min(512 * out.scale, 2.0**127))
+    return [
+        str(out.zero_point),
+        f"const float{n} real = fmin(fmax(x0, -{limit}), {limit});",
+        "// OpenCL's division may be 2.5 ulp out. Its remainder makes the rounding exact.",
+        f"float{n} steps = real / {scale};",
+        f"steps += fma(steps, (float{n})(-{scale}), real) / {scale};",
+        f"steps = {'rint' if op.ties == 'even' else 'round'}(steps);",
+        f"v += convert_int{n}(fmin(fmax(steps, {literal(low)}), {literal(high)}));",
+    ]

@@ -1,0 +1,113 @@
+"""Kernels that look along the channels of a pixel: softmax and local response normalisation."""
+
+from collections.abc import Mapping
+
+from graph_examples.backends.cl.kernels.source import C_TYPES, Kernel, kernel_over, loop, table
+from graph_examples.backends.cl.kernels.vectors import (
+    Lanes,
+    lanes_of,
+    literal,
+    load,
+    load_raw,
+    register_type,
+    store,
+)
+from graph_examples.backends.cl.tiles import Family
+from graph_examples.graph import Node, Tensor, fixed_softmax, ops
+from graph_examples.graph.views import View, row_length
+
+
+def _row_pointers(node: Node, views: Mapping[Tensor, View]) -> list[str]:
+    kind = C_TYPES[node.output.dtype.name]
+    return [
+        f"__global const {kind}* a = x + row * {views[node.inputs[0]].pitch};",
+        f"__global {kind}* out = y + row * {views[node.output].pitch};",
+    ]
+
+
+def softmax(node: Node, views: Mapping[Tensor, View], family: Family) -> Kernel:
+    x, length = node.inputs[0], row_length(node.output)
+    arguments = {"x": views[x], "y": views[node.output]}
+    if x.is_float:
+        steps = _float_softmax(node, Lanes.fit(length, family.width))
+    else:
+        steps = _fixed_softmax(node, length)
+        arguments["exponentials"] = table(fixed_softmax.exponentials(node))
+    body = _row_pointers(node, views) + steps
+    axes = {"row": x.size // length}
+    return kernel_over("softmax", axes, body, arguments, family, work=60 * length)
+
+
+def _float_softmax(node: Node, lanes: Lanes) -> list[str]:
+    assert isinstance(node.op, ops.Softmax)
+    dtype, width, beta = node.output.dtype, lanes.width, literal(node.op.beta)
+    kind = register_type(dtype, width)
+    value = load(dtype, f"a + {lanes.start('vector')}", width)
+    term = f"exp({beta} * ({value} - largest))"
+    # The last vector's first lanes repeat the vector before it, and must not be counted twice.
+    repeated = -lanes.length % width
+    own = ", ".join("0.0f" if lane < repeated else "1.0f" for lane in range(width))
+    add = f"totals += {term} * (vector == {lanes.tiles - 1} ? ({kind})({own}) : ({kind})1.0f);"
+    write = lanes.store(dtype, "v", f"out + {lanes.start('vector')}", "vector")
+    return [
+        f"{kind} maxima = -INFINITY, totals = 0;",
+        *loop("vector", 0, lanes.tiles, [f"maxima = fmax(maxima, {value});"]),
+        "float largest = -INFINITY;",
+        *(f"largest = fmax(largest, {lanes_of('maxima', width, [i])});" for i in range(width)),
+        *loop("vector", 0, lanes.tiles, [add]),
+        f"const float total = {' + '.join(lanes_of('totals', width, [i]) for i in range(width))};",
+        *loop("vector", 0, lanes.tiles, [f"const {kind} v = {term} / total;"], write),
+    ]
+
+
+def _fixed_softmax(node: Node, length: int) -> list[str]:
+    """Follows `fixed_softmax.normalise`."""
+    bits, term = fixed_softmax.SUM_INTEGER_BITS, "(long)exponentials[largest - a[c]]"
+    newton = "estimate += doubled_high(estimate, (1L << 29) - doubled_high(halved, estimate)) * 4;"
+    write = [
+        f"const long steps = (doubled_high(reciprocal, {term}) + (1L << shift >> 1)) >> shift;",
+        store(node.output.dtype, f"(int)min(steps, 255L) + ({node.output.zero_point})", "out + c"),
+    ]
+    return [
+        "int largest = INT_MIN;",
+        *loop("c", 0, length, ["largest = max(largest, (int)a[c]);"]),
+        "long total = 0;",
+        *loop("c", 0, length, [f"total += ({term} + {1 << bits - 1}) >> {bits};"]),
+        "total = min(total, (long)INT_MAX);",
+        f"const int zeros = clz((int)total), shift = {bits + 23} - zeros;",
+        "const long halved = total << zeros >> 1;",
+        f"long estimate = {fixed_softmax.NEWTON_OFFSET}L"
+        f" + doubled_high(halved, {fixed_softmax.NEWTON_SLOPE}L);",
+        *[newton] * fixed_softmax.NEWTON_STEPS,
+        "const long reciprocal = min(estimate * 2, (long)INT_MAX);",
+        *loop("c", 0, length, write),
+    ]
+
+
+def lrn(node: Node, views: Mapping[Tensor, View], family: Family) -> Kernel:
+    op, x, length = node.op, node.inputs[0], row_length(node.output)
+    assert isinstance(op, ops.Lrn)
+    lanes, reach = Lanes.fit(length, family.width), min(op.size // 2, length - 1)
+    width, kind = lanes.width, register_type(x.dtype, lanes.width)
+    gather = [
+        f"const int at = c + i - {reach};",
+        f"const float e = (uint)at < {length} ? {load(x.dtype, 'a + at')} : 0.0f;",
+        "squares[i] = e * e;",
+    ]
+    # The usual power is two roots, which cost a fraction of `pow`.
+    power = f"pow(base, ({kind}){literal(-op.beta)})"
+    factor = "rsqrt(base * sqrt(base))" if op.beta == 0.75 else power
+    body = [
+        *_row_pointers(node, views),
+        f"const int c = {lanes.start('vector')};",
+        f"float squares[{width + 2 * reach}];",
+        *loop("i", 0, width + 2 * reach, gather),
+        f"{kind} sum = 0;",
+        *loop("i", 0, 2 * reach + 1, [f"sum += {load_raw('squares + i', width)};"]),
+        f"const {kind} base = {literal(op.kappa)} + {literal(op.alpha / op.size)} * sum;",
+        f"const {kind} v = {load(x.dtype, 'a + c', width)} * {factor};",
+        *lanes.store(x.dtype, "v", "out + c", "vector"),
+    ]
+    axes = {"row": x.size // length, "vector": lanes.tiles}
+    arguments = {"x": views[x], "y": views[node.output]}
+    return kernel_over("lrn", axes, body, arguments, family, work=40 * (width + reach))

@@ -1,0 +1,116 @@
+"""A kernel as text, and the scaffold that shares a layer's indices among work-items."""
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from graph_examples.backends.cl.tiles import Family
+from graph_examples.graph import Array, Constant, Tensor
+from graph_examples.graph.views import View, row_length
+from graph_examples.support.digest import digest
+
+C_TYPES = {"float32": "float", "float16": "half", "int8": "char", "uint8": "uchar", "int32": "int"}
+# Enough work for a CPU's work-item to hide the cost of starting it.
+_SERIAL_WORK = 40_000
+
+
+@dataclass(frozen=True)
+class Kernel:
+    """`arguments` become pointers, of which `y` is written. `work` estimates its operations."""
+
+    label: str
+    body: tuple[str, ...]
+    arguments: Mapping[str, View]
+    items: int
+    group: int
+    work: int
+
+    @cached_property
+    def name(self) -> str:
+        """Kernels that differ only in where their tensors lie have one name, and compile once."""
+        return f"{self.label.split()[0]}_{digest(self._definition)[:12]}"
+
+    @property
+    def source(self) -> str:
+        return f"__kernel void {self.name}{self._definition}"
+
+    @cached_property
+    def _definition(self) -> str:
+        parameters = ",\n".join(
+            f"    __global {'' if name == 'y' else 'const '}{C_TYPES[view.storage.dtype.name]}"
+            f"* restrict {name}, const ulong {name}_start"
+            for name, view in self.arguments.items()
+        )
+        starts = [f"{name} += {name}_start;" for name in self.arguments]
+        return "\n".join(block(f"(\n{parameters})", starts, self.body)) + "\n"
+
+
+def block(head: str, *parts: Iterable[str]) -> list[str]:
+    return [f"{head} {{".lstrip(), *(f"  {line}" for part in parts for line in part), "}"]
+
+
+def loop(index: str, start: int | str, stop: int | str, *parts: Iterable[str]) -> list[str]:
+    """A loop that stays rolled: the generators unroll what pays, and the rest slows compiling."""
+    head = f"for (int {index} = {start}; {index} < {stop}; {index}++)"
+    return ["#pragma unroll 1", *block(head, *parts)]
+
+
+def ceil_div(a: int, b: int) -> int:
+    return -(-a // b)
+
+
+def kernel_over(
+    label: str,
+    axes: Mapping[str, int],
+    body: Sequence[str],
+    arguments: Mapping[str, View],
+    family: Family,
+    *,
+    work: int,
+    group: int | None = None,
+) -> Kernel:
+    """Run `body`, of about `work` operations, for every index of `axes`; the last is the fastest.
+
+    A work-item loops over a span of the last axis, so `continue` skips one index.
+    """
+    fixed = [f"const int {name} = 0;" for name, size in axes.items() if size == 1]
+    *outer, (inner, length) = [axis for axis in axes.items() if axis[1] > 1] or [("once", 1)]
+    spans = ceil_div(length, ceil_div(_SERIAL_WORK, work)) if family.serial else length
+    span = ceil_div(length, spans)
+    items = spans = ceil_div(length, span)
+    indices = []
+    for name, size in reversed(outer):
+        indices.insert(0, f"const int {name} = id / {items} % {size};")
+        items *= size
+    stop = f"first + {span}" if length % span == 0 else f"min(first + {span}, {length})"
+    lines = [
+        "const uint id = get_global_id(0);",
+        f"if (id >= {items}) return;",
+        *fixed,
+        *indices,
+        f"const int first = id % {spans} * {span};",
+        *(loop(inner, "first", stop, body) if span > 1 else _single(inner, body)),
+    ]
+    total = work * math.prod(axes.values())
+    return Kernel(label, tuple(lines), arguments, items, group or family.group, total)
+
+
+def _single(index: str, body: Sequence[str]) -> list[str]:
+    return [*block("do", [f"const int {index} = first;"], body), "while (0);"]
+
+
+def whole(tensor: Tensor) -> View:
+    return View(tensor, 0, row_length(tensor))
+
+
+def table(values: Constant | Array) -> View:
+    """A constant that a kernel reads."""
+    return whole(Tensor.of("table", values))
+
+
+def scratch(size: int) -> Tensor:
+    """Floats that live only while one layer runs."""
+    return Tensor("scratch", (size,), np.dtype(np.float32))

@@ -1,0 +1,196 @@
+"""Winograd's F(m×m, 3×3) in float32: a transform, a matrix product for each point, and back."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import product
+
+import numpy as np
+
+from graph_examples.backends.cl.kernels.filters import Finish, Layer
+from graph_examples.backends.cl.kernels.source import Kernel, block, ceil_div, kernel_over, scratch
+from graph_examples.backends.cl.kernels.vectors import Lanes, literal, register_type
+from graph_examples.backends.cl.tiles import Family
+from graph_examples.graph import Array, Constant, Tensor, ops
+from graph_examples.graph.views import View
+
+Matrix = Sequence[Sequence[float]]
+
+# By m: the transforms of the input, the filter and the result, at the points 0, ±1, ±2 and ∞.
+_INPUT: dict[int, Matrix] = {
+    2: [[1, 0, -1, 0], [0, 1, 1, 0], [0, -1, 1, 0], [0, 1, 0, -1]],
+    4: [
+        [4, 0, -5, 0, 1, 0],
+        [0, -4, -4, 1, 1, 0],
+        [0, 4, -4, -1, 1, 0],
+        [0, -2, -1, 2, 1, 0],
+        [0, 2, -1, -2, 1, 0],
+        [0, 4, 0, -5, 0, 1],
+    ],
+}
+_FILTER = {
+    2: np.array([[2, 0, 0], [1, 1, 1], [1, -1, 1], [0, 0, 2]]) / 2,
+    4: np.array([[6, 0, 0], [-4, -4, -4], [-4, 4, -4], [1, 2, 4], [1, -2, 4], [0, 0, 24]]) / 24,
+}
+_OUTPUT: dict[int, Matrix] = {
+    2: [[1, 1, 1, 0], [0, 1, -1, -1]],
+    4: [[1, 1, 1, 1, 1, 0], [0, 1, -1, 2, -2, 0], [0, 1, 1, 4, 4, 0], [0, 1, -1, 8, -8, 1]],
+}
+# Keeps the planes of the points from falling on the same sets of a cache.
+_PLANE_GAP = 80
+_MAX_SCRATCH_FLOATS = 2**26
+
+
+@dataclass(frozen=True)
+class Winograd:
+    """Computes `layer` in square patches of `outputs` pixels a side."""
+
+    layer: Layer
+    outputs: int
+
+    @property
+    def side(self) -> int:
+        return self.outputs + 2
+
+    @property
+    def axes(self) -> dict[str, int]:
+        batch, rows, columns, _ = self.layer.y_shape
+        m = self.outputs
+        return {"image": batch, "row": ceil_div(rows, m), "column": ceil_div(columns, m)}
+
+    @property
+    def patches(self) -> int:
+        return int(np.prod(list(self.axes.values())))
+
+    @property
+    def applies(self) -> bool:
+        layer, op = self.layer, self.layer.op
+        channels = layer.x_shape[3], layer.y_shape[3]
+        return (
+            (layer.kernel, op.stride, op.dilation, op.groups) == ((3, 3), (1, 1), (1, 1), 1)
+            and layer.precision == "f32"
+            and min(channels) >= 16
+            and self.side**2 * self.patches * max(channels) <= _MAX_SCRATCH_FLOATS
+        )
+
+    def products(self) -> Layer:
+        """The middle step: a pointwise convolution of the patches, with a group for each point."""
+        layer, points = self.layer, self.side**2
+        filters, _, _, channels = layer.weights.shape
+        matrix = np.kron(_FILTER[self.outputs], _FILTER[self.outputs]).astype(np.float32)
+
+        def transform(values: Array) -> Array:
+            taps = values.reshape(filters, 9, channels).swapaxes(0, 1).reshape(9, -1)
+            return np.asarray(matrix @ taps.astype(np.float32, copy=False))
+
+        weights = Constant.derive(
+            f"winograd{self.outputs}",
+            transform,
+            layer.weights.data,
+            shape=(points * filters, 1, 1, channels),
+            dtype=np.float32,
+        )
+        planes = self.patches * channels + _PLANE_GAP, self.patches * filters + _PLANE_GAP
+        return Layer(
+            ops.Conv(groups=points),
+            (1, 1, self.patches, points * channels),
+            (1, 1, self.patches, points * filters),
+            Tensor.of("weights", weights),
+            View(scratch(points * planes[0]), 0, channels),
+            View(scratch(points * planes[1]), 0, filters),
+            group_steps=planes,
+        )
+
+    def transform_input(self, middle: Layer, family: Family) -> Kernel:
+        layer, side, (_, height, width, channels) = self.layer, self.side, self.layer.x_shape
+        assert middle.group_steps is not None
+        lanes = Lanes.fit(channels, family.winograd_width)
+        kind = register_type(layer.dtype, lanes.width)
+        body = [
+            f"const int c = {lanes.start('vector')};",
+            f"const int top = row * {self.outputs} - {layer.op.pads[0]};",
+            f"const int left = column * {self.outputs} - {layer.op.pads[1]};",
+            f"__global const float* a = "
+            f"x + ((image * {height} + top) * {width} + left) * {layer.x.pitch} + c;",
+            f"__global float* patch = y + {self._patch} * {channels} + c;",
+        ]
+
+        def pixel(i: int, j: int) -> str:
+            inside = f"((uint)(top + {i}) < {height}) & ((uint)(left + {j}) < {width})"
+            address = f"{inside} ? a + {(i * width + j) * layer.x.pitch} : blank"
+            return layer.load_input(address, lanes.width)
+
+        grid = [[pixel(i, j) for j in range(side)] for i in range(side)]
+        lines, results = _sandwich(_INPUT[self.outputs], grid, kind)
+        body += lines
+        for point, result in enumerate(results.values()):
+            address = f"patch + {point * middle.group_steps[0]}"
+            store = lanes.store(layer.dtype, "v", address, "vector")
+            body += block("", [f"const {kind} v = {result};"], store)
+        arguments = {"x": layer.x, "blank": layer.blank(lanes.width), "y": middle.x}
+        return self._kernel("winograd_in", lanes, body, arguments, family)
+
+    def transform_output(self, middle: Layer, family: Family) -> Kernel:
+        layer, side, (_, rows, columns, filters) = self.layer, self.side, self.layer.y_shape
+        assert middle.group_steps is not None
+        lanes, m, plane = (
+            Lanes.fit(filters, family.winograd_width),
+            self.outputs,
+            middle.group_steps[1],
+        )
+        finish = Finish(layer, lanes)
+        grid = [
+            [layer.load_input(f"a + {(i * side + j) * plane}", lanes.width) for j in range(side)]
+            for i in range(side)
+        ]
+        lines, results = _sandwich(_OUTPUT[m], grid, register_type(layer.dtype, lanes.width))
+        body = [
+            *finish.prepare(0, lanes.start("vector")),
+            f"__global const float* a = x + {self._patch} * {filters} + c0;",
+            f"const int pixel = (image * {rows} + row * {m}) * {columns} + column * {m};",
+            *lines,
+        ]
+        for (i, j), result in results.items():
+            tests = [f"row * {m} + {i} < {rows}"] * (0 < rows % m <= i)
+            tests += [f"column * {m} + {j} < {columns}"] * (0 < columns % m <= j)
+            store = finish.store(result, 0, f"pixel + {i * columns + j}", "vector")
+            body += block(f"if ({' && '.join(tests)})", store) if tests else store
+        arguments = {"x": middle.y, **finish.arguments}
+        return self._kernel("winograd_out", lanes, body, arguments, family)
+
+    @property
+    def _patch(self) -> str:
+        return f"((image * {self.axes['row']} + row) * {self.axes['column']} + column)"
+
+    def _kernel(
+        self, name: str, lanes: Lanes, body: list[str], arguments: dict[str, View], family: Family
+    ) -> Kernel:
+        label = f"{name} {self.outputs}×{self.outputs}"
+        axes, work = self.axes | {"vector": lanes.tiles}, 8 * self.side**2 * lanes.width
+        return kernel_over(label, axes, body, arguments, family, work=work)
+
+
+def _sandwich(
+    matrix: Matrix, grid: Sequence[Sequence[str]], kind: str
+) -> tuple[list[str], dict[tuple[int, int], str]]:
+    """Statements for matrix · grid, and an expression for each element of that times matrixᵀ."""
+    lines, side = [], range(len(grid))
+    for j in side:
+        lines += [f"const {kind} d{i}_{j} = {grid[i][j]};" for i in side]
+        column = [f"d{i}_{j}" for i in side]
+        lines += [f"const {kind} t{i}_{j} = {_dot(row, column)};" for i, row in enumerate(matrix)]
+    return lines, {
+        (i, j): _dot(matrix[j], [f"t{i}_{k}" for k in side])
+        for i, j in product(range(len(matrix)), repeat=2)
+    }
+
+
+def _dot(factors: Sequence[float], values: Sequence[str]) -> str:
+    """Terms of one magnitude are gathered, so that rows with opposite signs share their work."""
+    terms: dict[float, list[str]] = {}
+    for factor, value in zip(factors, values, strict=True):
+        if factor:
+            terms.setdefault(abs(factor), []).append(f"{'+' if factor > 0 else '-'} {value}")
+    return " + ".join(
+        f"({' '.join(signed)})" + (f" * {literal(size)}" if size != 1 else "")
+        for size, signed in sorted(terms.items())
+    )

@@ -1,0 +1,161 @@
+"""Gives every tensor its place on the device, and moves inputs and outputs."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from itertools import accumulate
+from typing import Any
+
+import numpy as np
+import pyopencl as cl
+
+from graph_examples.backends.cl.device import OpenDevice
+from graph_examples.backends.cl.lowering import Lowered
+from graph_examples.graph import Array, Constant, Tensor
+from graph_examples.graph.arena import Arena, plan_arena
+from graph_examples.graph.views import row_length
+from graph_examples.support import cache
+from graph_examples.support.digest import digest, source_digest
+from graph_examples.support.errors import InputError
+from graph_examples.support.limits import megabytes, require_memory
+
+_CACHE_KIND = "cl-weights"
+_ALIGNMENT = 256
+_CURE = "Use a smaller batch, image or data type, or another target."
+
+
+class Memory:
+    """Constants and the graph's ends have their own buffers, and all else shares an arena.
+
+    Kernels take a buffer and a start in it, since sub-buffers are faulty on older Mali drivers.
+    """
+
+    def __init__(self, device: OpenDevice, lowered: Lowered) -> None:
+        """Plan, and refuse what cannot fit. `allocate` then takes the memory."""
+        self._device, self._views = device, lowered.views
+        self._places: dict[Tensor, tuple[Any, int]] = {}
+        touched = [
+            [view.storage for kernel in stage.kernels for view in kernel.arguments.values()]
+            + [self._views[stage.node.output].storage]
+            for stage in lowered.stages
+        ]
+        ends = lowered.graph.inputs + lowered.graph.outputs
+        self._ends = list(dict.fromkeys(self._views[tensor].storage for tensor in ends))
+        every = list(dict.fromkeys(tensor for step in touched for tensor in step))
+        self._constants = [tensor for tensor in every if tensor.constant]
+        passing = [t for t in every if not t.constant and t not in self._ends]
+        largest = max((tensor.nbytes for tensor in every + self._ends), default=0)
+        if largest + _ALIGNMENT > device.max_buffer_bytes:
+            raise InputError(
+                f"This network has a tensor of {megabytes(largest)}, but the largest buffer on "
+                f"{device.info.name} is {megabytes(device.max_buffer_bytes)}. {_CURE}"
+            )
+        self._arenas = _plan_arenas(touched, passing, device.max_buffer_bytes)
+        self._check_total()
+
+    def allocate(self) -> None:
+        context, flags = self._device.context, cl.mem_flags
+        # Only memory that the driver allocates for the host can be mapped without a copy.
+        mappable = flags.READ_WRITE | (flags.ALLOC_HOST_PTR if self._device.shares_memory else 0)
+        for tensor in self._ends:
+            self._places[tensor] = cl.Buffer(context, mappable, max(tensor.nbytes, 1)), 0
+        for arena in self._arenas:
+            buffer = cl.Buffer(context, flags.READ_WRITE, arena.size)
+            self._places.update((tensor, (buffer, at)) for tensor, at in arena.offsets.items())
+        constants = {tensor.data.digest: tensor.data for tensor in self._constants}
+        source = flags.USE_HOST_PTR if self._device.info.kind == "cpu" else flags.COPY_HOST_PTR
+        packed = _packed(list(constants.values()), self._device.use_cache)
+        buffers = {
+            key: cl.Buffer(context, flags.READ_ONLY | source, hostbuf=content)
+            for key, content in zip(constants, packed, strict=True)
+        }
+        self._places.update((t, (buffers[t.data.digest], 0)) for t in self._constants)
+
+    def place(self, storage: Tensor) -> tuple[Any, int]:
+        """A tensor's buffer, and its first element in that."""
+        buffer, at = self._places[storage]
+        return buffer, at // storage.dtype.itemsize
+
+    def write(self, queue: Any, tensor: Tensor, values: Array) -> None:
+        """Fill one of the graph's inputs, which are dense."""
+        if self._device.shares_memory:
+            with self._mapped(queue, tensor, cl.map_flags.WRITE_INVALIDATE_REGION) as mapped:
+                mapped[:] = values.reshape(-1)
+        else:
+            cl.enqueue_copy(queue, self._places[tensor][0], np.ascontiguousarray(values))
+
+    def read(self, queue: Any, tensor: Tensor) -> Array:
+        if self._device.shares_memory:
+            with self._mapped(queue, tensor, cl.map_flags.READ) as mapped:
+                return self._gather(tensor, mapped)
+        buffer, at, count = self._extent(tensor)
+        elements = np.empty(count, tensor.dtype)
+        cl.enqueue_copy(queue, elements, buffer, src_offset=at)
+        return self._gather(tensor, elements)
+
+    def release(self) -> None:
+        self._places.clear()
+
+    def _extent(self, tensor: Tensor) -> tuple[Any, int, int]:
+        """The buffer, the first byte, and the elements from a tensor's first to its last."""
+        view, row = self._views[tensor], row_length(tensor)
+        buffer, at = self._places[view.storage]
+        count = (tensor.size // row - 1) * view.pitch + row
+        return buffer, at + view.offset * tensor.dtype.itemsize, count
+
+    def _gather(self, tensor: Tensor, elements: Array) -> Array:
+        strides = [step * elements.itemsize for step in self._views[tensor].strides(tensor.shape)]
+        return np.ndarray(tensor.shape, tensor.dtype, elements, strides=strides).copy()
+
+    @contextmanager
+    def _mapped(self, queue: Any, tensor: Tensor, flags: Any) -> Iterator[Array]:
+        buffer, at, count = self._extent(tensor)
+        mapped: Any = cl.enqueue_map_buffer(queue, buffer, flags, at, (count,), tensor.dtype)[0]
+        try:
+            yield mapped
+        finally:
+            mapped.base.release(queue)
+
+    def _check_total(self) -> None:
+        info = self._device.info
+        weights = sum({t.data.digest: t.nbytes for t in self._constants}.values())
+        tensors = sum(arena.size for arena in self._arenas) + sum(t.nbytes for t in self._ends)
+        if weights + tensors > info.memory_bytes:
+            raise InputError(
+                f"This network needs {megabytes(weights)} for weights and {megabytes(tensors)} "
+                f"for tensors, but {info.name} has {megabytes(info.memory_bytes)}. {_CURE}"
+            )
+        shared = tensors if self._device.shares_memory else 0
+        require_memory("This network on cl", weights=weights, tensors=shared)
+
+
+def _plan_arenas(
+    steps: Sequence[Sequence[Tensor]], tensors: Sequence[Tensor], limit: int
+) -> list[Arena[Tensor]]:
+    """One arena, or several if it would be larger than a buffer may be."""
+    if not tensors:
+        return []
+    sizes = {tensor: tensor.nbytes for tensor in tensors}
+    arena = plan_arena([[t for t in step if t in sizes] for step in steps], sizes, _ALIGNMENT)
+    beyond = [t for t in tensors if arena.offsets[t] + t.nbytes > limit]
+    offsets = {t: at for t, at in arena.offsets.items() if t not in beyond}
+    size = max(at + tensor.nbytes for tensor, at in offsets.items())
+    return [Arena(size, offsets), *_plan_arenas(steps, beyond, limit)]
+
+
+def _packed(constants: Sequence[Constant], use_cache: bool) -> list[Array]:
+    """The bytes of each constant. A warm start maps them, and never loads the originals."""
+    if not constants:
+        return []
+    sizes = [int(np.prod(constant.shape)) * constant.dtype.itemsize for constant in constants]
+    *starts, total = accumulate((size + -size % _ALIGNMENT for size in sizes), initial=0)
+    key = digest(source_digest("backends/cl", "graph"), *(c.digest for c in constants))
+    if use_cache and (entry := cache.load(_CACHE_KIND, key)) is not None:
+        content = np.frombuffer(entry, np.uint8)
+    else:
+        spare = np.zeros(total + _ALIGNMENT, np.uint8)
+        content = spare[-spare.ctypes.data % _ALIGNMENT :][:total]
+        for constant, start, size in zip(constants, starts, sizes, strict=True):
+            content[start : start + size].view(constant.dtype)[:] = constant.load().reshape(-1)
+        if use_cache:
+            cache.store(_CACHE_KIND, key, content.data)
+    return [content[start : start + size] for start, size in zip(starts, sizes, strict=True)]

@@ -1,0 +1,123 @@
+"""Chooses how to compute a convolution: the method, its tile, and the order of the work-items."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+from graph_examples.backends.cl.kernels.filters import Layer
+from graph_examples.backends.cl.kernels.gemm import gemm
+from graph_examples.backends.cl.kernels.products import Features
+from graph_examples.backends.cl.kernels.sliding import can_slide, sliding
+from graph_examples.backends.cl.kernels.source import Kernel, ceil_div
+from graph_examples.backends.cl.kernels.vectors import Lanes
+from graph_examples.backends.cl.kernels.winograd import Winograd
+from graph_examples.backends.cl.tiles import Family, Tile
+
+_WINOGRAD_OUTPUTS = {"winograd2": 2, "winograd4": 4}
+METHODS = ("gemm", "sliding", *_WINOGRAD_OUTPUTS)
+_FEW_INPUTS = 16
+_GPU_BAND = 4
+# What a CPU core keeps in its second-level cache while the other operand streams past.
+_RESIDENT_BYTES = 128 * 1024
+# Two multiply-adds start in each cycle and take four, so fewer sums than this leave gaps.
+_SUMS_IN_FLIGHT = 8
+# One value's trip through a transform and scratch memory, in the flops that it displaces.
+_TRANSFORM_FLOPS = 50
+
+
+@dataclass(frozen=True)
+class Plan:
+    method: str
+    tile: Tile
+    band: int  # Tiles of pixels that meet a set of filters in a row.
+    group: int
+
+
+def kernels_for(layer: Layer, plan: Plan, family: Family, features: Features) -> list[Kernel]:
+    if plan.method == "sliding":
+        return [sliding(layer, plan.tile, plan.group, family)]
+    if plan.method == "gemm":
+        return [gemm(layer, plan.tile, plan.band, plan.group, family, features)]
+    winograd = Winograd(layer, _WINOGRAD_OUTPUTS[plan.method])
+    middle = winograd.products()
+    return [
+        winograd.transform_input(middle, family),
+        gemm(middle, plan.tile, plan.band, plan.group, family, features),
+        winograd.transform_output(middle, family),
+    ]
+
+
+def default_plan(layer: Layer, family: Family) -> Plan:
+    return next(plans_by_method(layer, family))[0]
+
+
+def plans_by_method(layer: Layer, family: Family) -> Iterator[list[Plan]]:
+    """Each method that can compute the layer, with its tiles. The likeliest come first."""
+    slides = can_slide(layer, family.width)
+    narrow = layer.op.groups > 1 and layer.group_filters <= family.width
+    shallow = layer.kernel[1] > 1 and layer.group_inputs < _FEW_INPUTS
+    if slides and (narrow or shallow):
+        yield _sliding_plans(layer, family)
+    products = {"gemm": layer}
+    for method, outputs in _WINOGRAD_OUTPUTS.items():
+        winograd = Winograd(layer, outputs)
+        if outputs in family.winograd_outputs and winograd.applies:
+            products[method] = winograd.products()
+    for method in sorted(products, key=lambda method: _method_cost(products[method], family)):
+        product = products[method]
+        tiles = sorted(family.gemm[layer.precision], key=lambda t: _tile_cost(product, t, family))
+        yield [Plan(method, tile, _band(product, tile, family), family.group) for tile in tiles]
+    if slides and layer.kernel[1] > 1 and not (narrow or shallow):
+        yield _sliding_plans(layer, family)
+
+
+def _sliding_plans(layer: Layer, family: Family) -> list[Plan]:
+    batch, rows, columns, filters = layer.y_shape
+
+    def cost(pixels: int) -> float:
+        runs = ceil_div(columns, pixels)
+        if family.serial:
+            return runs * max(min(pixels, columns), _SUMS_IN_FLIGHT)
+        items = batch * rows * runs * ceil_div(filters, family.width)
+        return max(items, family.min_items) * (pixels + 1)
+
+    tiles = (Tile(pixels, 1, family.width) for pixels in sorted(family.sliding_pixels, key=cost))
+    return [Plan("sliding", tile, 1, family.group) for tile in tiles]
+
+
+def _method_cost(product: Layer, family: Family) -> float:
+    """In flops. Winograd trades multiplies for transforms and for larger weights."""
+    weights = product.weights
+    cost = 2 * product.pixels * weights.size + family.flops_per_byte * weights.nbytes
+    if product.group_steps:
+        cost += _TRANSFORM_FLOPS * product.pixels * (product.x_shape[3] + product.y_shape[3])
+    return cost
+
+
+def _tile_cost(layer: Layer, tile: Tile, family: Family) -> float:
+    """The time of one input channel in all tiles, those that overhang or stand idle included."""
+    lanes = Lanes.fit(layer.group_filters, tile.width, tile.vectors)
+    pixels = min(tile.pixels, layer.pixels)
+    items = layer.op.groups * lanes.tiles * ceil_div(layer.pixels, pixels)
+    sums, loads = pixels * lanes.together, pixels + lanes.together
+    if family.serial:
+        return items * (max(sums, loads, _SUMS_IN_FLIGHT) + 0.2 * loads + 0.3 * lanes.together)
+    filters = lanes.together * lanes.width
+    return max(items, family.min_items) * (pixels * filters + 2 * (pixels + filters))
+
+
+def _band(layer: Layer, tile: Tile, family: Family) -> int:
+    if not family.serial:
+        return _GPU_BAND
+    if layer.weights.nbytes // (layer.op.groups if layer.group_steps else 1) <= _RESIDENT_BYTES:
+        return 1
+    channels = layer.group_inputs if layer.group_steps else layer.x_shape[3]
+    return max(_RESIDENT_BYTES // (tile.pixels * channels * layer.dtype.itemsize), 16)
+
+
+def schedules(plan: Plan, family: Family) -> Iterator[Plan]:
+    """The same tile in other work-groups and orders."""
+    for group in (4, 16) if family.serial else (4, 8, 16, 32, 64, 128, 256):
+        yield replace(plan, group=group)
+    if plan.method != "sliding":
+        for band in (1, 4, 16, 64):
+            yield replace(plan, band=band)

@@ -1,0 +1,139 @@
+"""How much of a layer one work-item computes, for each family of devices. Data only.
+
+The Mali rows follow the tiles that Compute Library and LiteRT use. None has been timed on a Mali
+by this project: the tuner does that on the user's own.
+"""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Literal
+
+from graph_examples.support.errors import InputError
+
+Precision = Literal["f32", "f16", "int8"]
+
+
+@dataclass(frozen=True)
+class Tile:
+    """`pixels` by `vectors` sums of `width` channels, fed `depth` input channels at a step."""
+
+    pixels: int
+    vectors: int
+    width: int
+    depth: int = 1
+
+
+@dataclass(frozen=True, kw_only=True)
+class Family:
+    name: str
+    gemm: Mapping[Precision, tuple[Tile, ...]]  # The largest first.
+    width: int  # Channels in a vector, in every other kernel.
+    sliding_pixels: tuple[int, ...]
+    winograd_width: int  # 36 vectors are alive in a transform.
+    winograd_outputs: tuple[int, ...] = (2, 4)
+    flops_per_byte: float  # What a byte from memory costs, to weigh Winograd's larger weights.
+    group: int  # Work-items in a work-group.
+    min_items: int  # Tiles shrink until a launch has this many work-items.
+    serial: bool = False  # A work-item is a loop on a CPU core, not a lane of a warp.
+
+
+def _tiles(*rows: tuple[int, int, int, int]) -> tuple[Tile, ...]:
+    return tuple(Tile(*row) for row in rows)
+
+
+_SMALL = ((2, 1, 4, 4), (1, 1, 4, 16))
+_GPUS = (
+    Family(
+        name="midgard",
+        gemm={
+            "f32": _tiles((2, 1, 4, 4), (1, 1, 4, 4)),
+            "f16": _tiles((2, 1, 8, 8), (1, 1, 8, 8)),
+            "int8": _tiles((2, 1, 4, 8), (1, 1, 4, 8)),
+        },
+        width=4, sliding_pixels=(2, 1), winograd_width=2, winograd_outputs=(2,),
+        flops_per_byte=6, group=32, min_items=1024,
+    ),
+    Family(
+        name="bifrost",
+        gemm={
+            "f32": _tiles((2, 1, 4, 8), (1, 1, 4, 16)),
+            "f16": _tiles((4, 1, 4, 8), (2, 1, 4, 8), (1, 1, 4, 16)),
+            "int8": _tiles((4, 1, 4, 16), (2, 1, 4, 16), (1, 1, 4, 16)),
+        },
+        width=4, sliding_pixels=(3, 2, 1), winograd_width=1,
+        flops_per_byte=10, group=32, min_items=1024,
+    ),
+    Family(
+        name="valhall",
+        gemm={
+            "f32": _tiles((4, 1, 4, 4), *_SMALL),
+            "f16": _tiles((4, 1, 8, 8), (2, 1, 8, 8), (1, 1, 4, 16)),
+            "int8": _tiles((4, 1, 4, 16), (2, 1, 4, 16), (1, 1, 4, 16)),
+        },
+        width=4, sliding_pixels=(4, 3, 2, 1), winograd_width=1,
+        flops_per_byte=16, group=64, min_items=2048,
+    ),
+    Family(
+        name="desktop",
+        gemm={
+            "f32": _tiles((4, 2, 4, 4), (4, 1, 4, 4), *_SMALL),
+            "f16": _tiles((4, 1, 8, 8), (2, 1, 8, 8), (1, 1, 4, 16)),
+            "int8": _tiles((4, 2, 4, 16), (4, 1, 4, 16), (1, 1, 4, 16)),
+        },
+        width=4, sliding_pixels=(4, 2, 1), winograd_width=1,
+        flops_per_byte=20, group=64, min_items=16384,
+    ),
+)  # fmt: skip
+
+# Pixels by vectors, leaving a register for each vector of weights and one for the input.
+_CPU_SHAPES = {
+    16: ((6, 2), (4, 3), (5, 2), (8, 1), (2, 4), (1, 8)),
+    32: ((6, 4), (7, 3), (5, 4), (8, 2), (4, 4), (8, 1), (2, 8), (1, 8)),
+}
+# Widening takes registers of its own.
+_CPU_NARROW_SHAPES = ((4, 2), (8, 1), (1, 4))
+
+
+def cpu_family(width: int, registers: int) -> Family:
+    """For a processor with that many vector registers, of `width` floats each."""
+    return Family(
+        name=f"cpu{width}x{registers}",
+        gemm={
+            "f32": tuple(Tile(*shape, width) for shape in _CPU_SHAPES[registers]),
+            "f16": tuple(Tile(*shape, width, 4) for shape in _CPU_NARROW_SHAPES),
+            "int8": tuple(Tile(*shape, width) for shape in _CPU_NARROW_SHAPES),
+        },
+        width=width,
+        sliding_pixels=(8, 7, 10, 9, 6, 5, 4) if registers == 16 else (14, 16, 12, 10, 8, 7, 5),
+        winograd_width=width,
+        flops_per_byte=width,
+        group=1,
+        min_items=1,
+        serial=True,
+    )
+
+
+_FORCED = {family.name: family for family in _GPUS} | {
+    "neon": cpu_family(4, 32),
+    "avx2": cpu_family(8, 16),
+    "avx512": cpu_family(16, 32),
+}
+FAMILY_NAMES = (*_FORCED, "cpu")
+_MALI_NAMES = {"midgard": r"mali-t\d", "bifrost": r"mali-g(31|51|52|71|72|76)\b", "valhall": "mali"}
+
+
+def family_name(device_name: str, is_gpu: bool) -> str:
+    """A Mali that is newer than these tables is closest to Valhall."""
+    name = device_name.lower().replace("immortalis", "mali")
+    found = (family for family, pattern in _MALI_NAMES.items() if re.search(pattern, name))
+    return next(found, "desktop") if is_gpu else "cpu"
+
+
+def find_family(name: str, host: Family) -> Family:
+    """`host` is what "cpu" means on this machine."""
+    if name.lower() not in FAMILY_NAMES:
+        raise InputError(
+            f"There are no OpenCL tiles for '{name}'. Choose from {', '.join(FAMILY_NAMES)}."
+        )
+    return _FORCED.get(name.lower(), host)

@@ -1,0 +1,165 @@
+"""Times the plans for each convolution on the device, and remembers the fastest correct one."""
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from graph_examples.backends.base import Options
+from graph_examples.backends.cl import tuner_file
+from graph_examples.backends.cl.device import OpenDevice
+from graph_examples.backends.cl.kernels.filters import Layer
+from graph_examples.backends.cl.lowering import lower
+from graph_examples.backends.cl.plans import Plan, default_plan, plans_by_method, schedules
+from graph_examples.backends.cl.program import ClProgram
+from graph_examples.graph import Array, Graph, Tensor
+from graph_examples.support import cache
+from graph_examples.support.digest import digest
+from graph_examples.support.errors import InputError, TargetError
+from graph_examples.support.files import write_bytes
+from graph_examples.support.notices import progress, warn
+
+_CACHE_KIND = "cl-tuner"
+# By mode: how many methods are tried, and how many tiles of each.
+_BREADTH = {"rapid": (1, 2), "normal": (2, 3), "exhaustive": (None, None)}
+_RUNS = 5
+_CLEAR_GAIN = 0.97  # A smaller gain may be noise.
+_TOLERANCE = {"f32": 1e-4, "f16": 1e-2, "int8": 0.0}  # As a share of the largest output.
+
+
+class Tuner:
+    """Winners live in the tuner file or, without one that we may write, in the cache."""
+
+    def __init__(self, device: OpenDevice, options: Options) -> None:
+        self._device, self._mode = device, options.tuner_mode
+        self._section = (
+            f"{device.identity}, {device.info.compute_units} units, {device.family.name}"
+        )
+        self._path = options.tuner_file
+        if self._path and not options.tuner and not self._path.exists():
+            warn(f"There is no tuner file {self._path}. Add --enable-tuner to make it.")
+        self._winners = self._load().get(self._section, {}) if self._path or options.tuner else {}
+
+    def plan(self, layer: Layer) -> Plan:
+        return self._winner(layer) or default_plan(layer, self._device.family)
+
+    def tune(self, layers: Iterable[Layer]) -> None:
+        """Each winner is saved at once, so an interrupted search goes on where it stopped."""
+        untuned = {_key(layer): layer for layer in layers if self._winner(layer) is None}
+        for key, layer in progress(untuned.items(), "Tuning OpenCL kernels"):
+            self._winners[key] = self._search(layer)
+            self._save()
+
+    def _winner(self, layer: Layer) -> Plan | None:
+        """Only a plan that the search could have found is trusted to generate code."""
+        plan, family = self._winners.get(_key(layer)), self._device.family
+        if plan is None:
+            return None
+        starts = (start for plans in plans_by_method(layer, family) for start in plans)
+        return plan if any(plan in (s, *schedules(s, family)) for s in starts) else None
+
+    def _search(self, layer: Layer) -> Plan:
+        family, (methods, tiles) = self._device.family, _BREADTH[self._mode]
+        starts = [
+            p for plans in list(plans_by_method(layer, family))[:methods] for p in plans[:tiles]
+        ]
+        trial = Trial(self._device, layer)
+        best = trial.fastest(starts)
+        others = starts if self._mode == "exhaustive" else [best]
+        scheduled = [plan for start in others for plan in schedules(start, family)]
+        if self._mode == "rapid":
+            scheduled = [plan for plan in scheduled if plan.band == best.band]
+        return trial.fastest([best, *scheduled])
+
+    def _load(self) -> tuner_file.Winners:
+        if self._path:
+            try:
+                return tuner_file.read(self._path)
+            except tuner_file.ForeignFileError as error:
+                warn(
+                    f"The tuner file {self._path} {error}, so it is ignored and left as it is. "
+                    "Give --tuner-file a new name to keep tuned plans."
+                )
+                self._path = None
+        return tuner_file.decode(bytes(cache.load(_CACHE_KIND, self._cache_key) or b""))
+
+    def _save(self) -> None:
+        winners = self._load()  # Another run may have added to it.
+        winners.setdefault(self._section, {}).update(self._winners)
+        if self._path:
+            write_bytes(self._path, tuner_file.encode(winners))
+        else:
+            cache.store(_CACHE_KIND, self._cache_key, tuner_file.encode(winners))
+
+    @property
+    def _cache_key(self) -> str:
+        return digest(self._section, str(tuner_file.VERSION))
+
+
+class Trial:
+    """One layer on seeded inputs. The first plan that runs sets the results for the others."""
+
+    def __init__(self, device: OpenDevice, layer: Layer) -> None:
+        assert layer.node is not None
+        self._device, self._tolerance = (
+            replace(device, use_cache=False),
+            _TOLERANCE[layer.precision],
+        )
+        inputs = [tensor for tensor in dict.fromkeys(layer.node.inputs) if not tensor.constant]
+        self._graph = Graph(inputs, [layer.node], [layer.node.output])
+        self._feed = [_seeded(tensor) for tensor in inputs]
+        self._expected: Array | None = None
+        self._times: dict[Plan, float] = {}
+
+    def fastest(self, plans: Sequence[Plan]) -> Plan:
+        best = plans[0]
+        for plan in plans:
+            if plan not in self._times:
+                self._times[plan] = self._time(plan)
+            if self._times[plan] < _CLEAR_GAIN * self._times[best]:
+                best = plan
+        return best
+
+    def _time(self, plan: Plan) -> float:
+        """Infinite for a plan that the device refuses or gets wrong."""
+        device = self._device
+        lowered = lower(self._graph, device.family, device.features, lambda _: plan)
+        try:
+            program = ClProgram(device, lowered)
+            if self._agrees(program.run(self._feed)[0].astype(np.float32)):
+                return min(layer_milliseconds(program, self._feed) for _ in range(_RUNS))
+        except (TargetError, InputError):
+            return math.inf
+        warn(f"The tuner passes over a {plan.method} kernel, whose results differ on this device.")
+        return math.inf
+
+    def _agrees(self, result: Array) -> bool:
+        if self._expected is None:
+            self._expected = result
+        limit = self._tolerance * np.abs(self._expected[np.isfinite(self._expected)]).max(initial=0)
+        return bool(np.allclose(result, self._expected, rtol=0, atol=limit, equal_nan=True))
+
+
+def layer_milliseconds(program: ClProgram, feed: Sequence[Array]) -> float:
+    return sum(step.milliseconds for step in program.profile(feed) if step.layer)
+
+
+def _seeded(tensor: Tensor) -> Array:
+    rng = np.random.default_rng(0)
+    if tensor.is_float:
+        return rng.standard_normal(tensor.shape, np.float32).astype(tensor.dtype)
+    return rng.integers(0, 256, tensor.shape, np.uint8).view(tensor.dtype)
+
+
+def _key(layer: Layer) -> str:
+    op = layer.op
+    facts = {
+        "input": layer.x_shape,
+        "weights": layer.weights.shape,
+        "stride": op.stride,
+        "pads": op.pads,
+        "dilation": op.dilation,
+    }
+    sizes = (f"{name} {'x'.join(map(str, values))}" for name, values in facts.items())
+    return " ".join([layer.dtype.name, *sizes])

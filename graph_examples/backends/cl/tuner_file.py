@@ -1,0 +1,72 @@
+"""The file of tuned plans: JSON, by device and then by layer shape."""
+
+import json
+from dataclasses import astuple
+from pathlib import Path
+
+from graph_examples.backends.cl.plans import METHODS, Plan
+from graph_examples.backends.cl.tiles import Tile
+from graph_examples.support.errors import InputError
+
+FORMAT, VERSION = "graph_examples OpenCL tuner", 1
+MAX_BYTES = 16 * 2**20
+
+Winners = dict[str, dict[str, Plan]]
+
+
+class ForeignFileError(InputError):
+    """The file is not one that this version can read, so it must not replace it either."""
+
+
+def read(path: Path) -> Winners:
+    """An absent or empty file has no winners yet."""
+    try:
+        if not path.exists():
+            return {}
+        if not path.is_file():
+            raise InputError(f"The tuner file {path} is no regular file. Give a file's name.")
+        with open(path, "rb") as file:
+            return decode(file.read(MAX_BYTES + 1))
+    except OSError as error:
+        raise InputError(
+            f"Cannot read the tuner file {path}: {error.strerror}. Give a readable file."
+        ) from error
+
+
+def decode(content: bytes) -> Winners:
+    if not content.strip():
+        return {}
+    if len(content) > MAX_BYTES:
+        raise ForeignFileError(f"is larger than {MAX_BYTES // 2**20} MiB")
+    if b";" in content.partition(b"\n")[0] and not content.lstrip().startswith(b"{"):
+        raise ForeignFileError("is in Compute Library's format, and describes other kernels")
+    try:
+        document = json.loads(content)
+        if document["format"] != FORMAT:
+            raise KeyError(FORMAT)
+        if document["version"] != VERSION:
+            raise ForeignFileError("was written by another version")
+        return {
+            device: {layer: _plan(*fields) for layer, fields in plans.items()}
+            for device, plans in document["devices"].items()
+        }
+    except ForeignFileError:
+        raise
+    except (ValueError, TypeError, KeyError, AttributeError, RecursionError) as error:
+        raise ForeignFileError("is damaged, or is no tuner file") from error
+
+
+def encode(winners: Winners) -> bytes:
+    devices = {
+        device: {key: [p.method, *astuple(p.tile), p.band, p.group] for key, p in plans.items()}
+        for device, plans in winners.items()
+    }
+    document = {"format": FORMAT, "version": VERSION, "devices": devices}
+    return json.dumps(document, sort_keys=True).replace("], ", "],\n").encode() + b"\n"
+
+
+def _plan(method: str, *numbers: int) -> Plan:
+    if method not in METHODS or any(type(number) is not int for number in numbers):
+        raise ValueError(method)
+    pixels, vectors, width, depth, band, group = numbers
+    return Plan(method, Tile(pixels, vectors, width, depth), band, group)
