@@ -7,16 +7,17 @@ import io
 import math
 import os
 import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from typing import IO, Any
+from typing import IO, Any, TypeVar
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from accessors.base import AccessorError, Array, FilePath, Shape, unreadable
 
+Item = TypeVar("Item")
 MAX_ELEMENTS = 2**31 - 1
 MAX_ARCHIVE_BYTES = 8 * 2**30
 _MAX_HEADER_BYTES = 10_000
@@ -39,9 +40,19 @@ class ArrayHeader:
     fortran_order: bool = False
 
 
+def is_array_file(path: FilePath) -> bool:
+    """By content; by suffix for a file that is absent or damaged, so that the error fits it."""
+    with suppress(OSError):
+        if os.path.isfile(path):
+            with open(path, "rb") as file:
+                if file.read(6) == np.lib.format.MAGIC_PREFIX:
+                    return True
+    return os.fspath(path).lower().endswith((".npy", ".npz"))
+
+
 def read_header(path: FilePath) -> ArrayHeader:
     """The shape and type of a file's only array, without reading its values."""
-    return _only(path, [header for header, _ in _entries(path)])[0]
+    return _only(path, [header for header, _ in _entries(path)])
 
 
 def read_arrays(path: FilePath) -> list[Array]:
@@ -50,12 +61,19 @@ def read_arrays(path: FilePath) -> list[Array]:
 
 
 def read_array(path: FilePath) -> Array:
-    return _only(path, read_arrays(path))[0]
+    return _only(path, read_arrays(path))
 
 
 def load_tensor(path: FilePath, shape: Shape, dtype: DTypeLike) -> Array:
     """A file's only array, as a tensor of this shape and type."""
     return fit_array(read_array(path), shape, dtype, path)
+
+
+def load_tensors(path: FilePath, wanted: Sequence[tuple[Shape, DTypeLike]]) -> list[Array]:
+    """A file's arrays in order, as tensors of these shapes and types."""
+    arrays = read_arrays(path)
+    check_count(len(arrays), len(wanted), path)
+    return [fit_array(array, *one, path) for array, one in zip(arrays, wanted, strict=True)]
 
 
 def fit_array(array: Array, shape: Shape, dtype: DTypeLike, source: FilePath) -> Array:
@@ -78,6 +96,14 @@ def without_leading_ones(shape: Shape) -> Shape:
     return next((tuple(shape[axis:]) for axis, size in enumerate(shape) if size != 1), ())
 
 
+def check_count(given: int, needed: int, source: FilePath) -> None:
+    if given != needed:
+        raise AccessorError(
+            f"{source} holds {given} array(s), where {needed} belong. "
+            "Give a .npy file for one tensor, or a .npz file that has them all in order."
+        )
+
+
 def check_shape(given: Shape, needed: Shape, source: FilePath) -> None:
     """Leading ones do not count; any other difference is an error that names its likely cause."""
     if without_leading_ones(given) != without_leading_ones(needed):
@@ -88,7 +114,7 @@ def check_shape(given: Shape, needed: Shape, source: FilePath) -> None:
 
 
 def check_type(given: DTypeLike, needed: DTypeLike, source: FilePath) -> None:
-    """Floats of any width serve for floats, and integers for integers, but codes keep their sign."""
+    """Any float serves for a float and any integer for an integer, but codes keep their sign."""
     have, want = np.dtype(given), np.dtype(needed)
     if (have.kind == "f") != (want.kind == "f") or {have.name, want.name} == {"int8", "uint8"}:
         raise AccessorError(
@@ -111,10 +137,9 @@ def _likely_cause(given: Shape, needed: Shape) -> str:
     return "Check that the file belongs to this model, variant and input size."
 
 
-def _only(path: FilePath, found: list[Any]) -> list[Any]:
-    if len(found) != 1:
-        raise AccessorError(f"{path} holds {len(found)} arrays, but one is needed. {_SAVE_AGAIN}")
-    return found
+def _only(path: FilePath, found: list[Item]) -> Item:
+    check_count(len(found), 1, path)
+    return found[0]
 
 
 def _entries(path: FilePath) -> Iterator[tuple[ArrayHeader, IO[bytes]]]:
@@ -173,7 +198,7 @@ def _header(path: FilePath, stream: IO[bytes], size: int) -> ArrayHeader:
         raise AccessorError(f"{path} holds {held}. Save a plain array of real numbers.")
     if min(shape, default=0) < 0 or math.prod(shape) > MAX_ELEMENTS:
         raise AccessorError(
-            f"{path} claims shape {shape}, but the limit is {MAX_ELEMENTS:,} elements. {_SAVE_AGAIN}"
+            f"{path} claims shape {shape}, past the limit of {MAX_ELEMENTS:,} values. {_SAVE_AGAIN}"
         )
     needed, present = math.prod(shape) * dtype.itemsize, size - start.tell()
     if needed > present:

@@ -48,7 +48,7 @@ class ImageFormat:
 
 
 class ImageAccessor:
-    """Loads a picture, a folder of them or a list, one to a row of the batch, and then ends the run.
+    """Loads a picture, a folder of them or a list, one to a row, and then ends the run.
 
     The last picture also fills the rows that are left over. `loaded` names the current rows.
     """

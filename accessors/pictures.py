@@ -18,7 +18,8 @@ MAX_IMAGE_PIXELS = 175_000_000
 # Pillow knows more, but some of those (EPS) hand the file to another program.
 _FORMATS = ("PPM", "JPEG", "PNG", "BMP", "TIFF", "WEBP", "GIF")
 _SUFFIXES = frozenset(
-    {".ppm", ".pgm", ".pbm", ".pnm", ".jpg", ".jpeg", ".png", ".bmp", ".tif", ".tiff", ".webp", ".gif"}
+    {".ppm", ".pgm", ".pbm", ".pnm", ".jpg", ".jpeg", ".png", ".bmp", ".tif", ".tiff",
+     ".webp", ".gif"}
 )  # fmt: skip
 _KINDS = "PPM, JPEG, PNG, BMP, TIFF, WebP or GIF"
 _MAX_RESIZED_PIXELS = 2**24
@@ -41,7 +42,7 @@ def list_pictures(folder: FilePath) -> list[Path]:
 
 
 def read_picture(path: FilePath) -> "Image":
-    """An upright RGB picture, whatever the file's suffix, depth and colour space. Alpha is dropped."""
+    """Upright RGB, whatever the file's suffix, depth and colour space. Alpha is dropped."""
     from PIL import Image, ImageOps
 
     too_large = AccessorError(
@@ -96,7 +97,7 @@ def to_pixels(values: Array) -> Array:
 def fit_picture(
     picture: "Image", height: int, width: int, crop: float | None, interpolation: Interpolation
 ) -> "Image":
-    """Stretch to the size; or, with a `crop` fraction, resize and cut out the centre as timm does."""
+    """Stretch; or, with a `crop` fraction, resize and cut out the centre as timm does."""
     from PIL import Image
 
     method = Image.Resampling[interpolation.upper()]

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from accessors.base import AccessorError, Array
+from accessors.base import AccessorError, Array, Shape
 
 
 @dataclass(frozen=True)
@@ -19,10 +19,13 @@ class Prediction:
         return f"{score} - [id = {self.id}]" + (f", {self.label}" if self.label else "")
 
 
+def class_count(shape: Shape) -> int:
+    """Scores may carry axes of one, as (N, C, 1, 1) does."""
+    return next((size for size in reversed(shape[1:] or shape) if size != 1), 1)
+
+
 def score_rows(tensor: Array) -> Array:
-    """(rows, classes), from scores that may carry axes of one, as (N, C, 1, 1) does."""
-    classes = next((size for size in reversed(tensor.shape[1:]) if size != 1), None)
-    return tensor.reshape(-1, classes or (tensor.size if tensor.ndim < 2 else 1))
+    return tensor.reshape(-1, class_count(tensor.shape))
 
 
 def best_classes(scores: Array, count: int) -> list[int]:

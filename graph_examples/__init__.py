@@ -1,1 +1,64 @@
 """Run, validate and time neural networks on Cortex-A and Mali boards."""
+
+import os
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+# OpenBLAS's idle threads otherwise spin for a tenth of a second, on the cores that our kernels
+# need. It reads this once, when NumPy is imported.
+os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "16")
+
+if TYPE_CHECKING:
+    from graph_examples.api import export, load, prepare, preprocess, run
+    from graph_examples.graph import layers
+    from graph_examples.graph.stream import Stream, SubStream
+    from graph_examples.quantize import dequantize, paddle_dequantize, paddle_quantize
+    from graph_examples.quantize import quantize as quantize_values
+    from graph_examples.runtime import Session
+    from graph_examples.support.errors import GraphExamplesError, InputError, TargetError
+    from graph_examples.zoo.model import Model, Preprocessing
+
+__all__ = [
+    "GraphExamplesError",
+    "InputError",
+    "Model",
+    "Preprocessing",
+    "Session",
+    "Stream",
+    "SubStream",
+    "TargetError",
+    "dequantize",
+    "export",
+    "layers",
+    "load",
+    "paddle_dequantize",
+    "paddle_quantize",
+    "prepare",
+    "preprocess",
+    "quantize_values",
+    "run",
+]
+
+_HOMES = {
+    "api": ("export", "load", "prepare", "preprocess", "run"),
+    "graph.stream": ("Stream", "SubStream"),
+    "quantize": ("dequantize", "paddle_dequantize", "paddle_quantize", "quantize_values"),
+    "runtime": ("Session",),
+    "support.errors": ("GraphExamplesError", "InputError", "TargetError"),
+    "zoo.model": ("Model", "Preprocessing"),
+}
+
+
+def __getattr__(name: str) -> object:
+    """Import on first use, so that a command pays only for what it runs."""
+    if name == "layers":
+        return import_module(f"{__name__}.graph.layers")
+    for home, names in _HOMES.items():
+        if name in names:
+            # Here `quantize` is the subpackage, so the function goes by a longer name.
+            return getattr(import_module(f"{__name__}.{home}"), name.removesuffix("_values"))
+    raise AttributeError(f"module '{__name__}' has no attribute '{name}'")
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,281 @@
+"""The public Python API: load a model, prepare it for a target, run it, export it."""
+
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, cast, get_args
+
+from accessors import Accessor, AccessorError
+from accessors.base import FilePath
+from accessors.pictures import read_picture
+from graph_examples import zoo
+from graph_examples.backends.base import Options, TunerMode
+from graph_examples.graph import Array, Graph, Shape
+from graph_examples.graph.stream import Stream
+from graph_examples.graph.tensor import TO_NCHW
+from graph_examples.runtime import Session
+from graph_examples.support.errors import InputError
+from graph_examples.support.limits import MAX_BATCH
+from graph_examples.support.samples import resolve
+from graph_examples.zoo.feeding import as_nchw, blank_input, picture_input, random_inputs
+from graph_examples.zoo.model import DataType, Model, Preprocessing
+
+Samples = Sequence[Sequence[Array]]
+Source = FilePath | zoo.Network | Stream
+DATA_TYPES: tuple[DataType, ...] = get_args(DataType)
+
+
+def load(
+    source: Source,
+    *,
+    weights: FilePath = "auto",
+    data: FilePath | None = None,
+    batches: int = 1,
+    data_type: str | None = None,
+    calibration: FilePath | Samples | None = None,
+    input_shapes: Mapping[str, Shape] | None = None,
+    preprocessing: Preprocessing | None = None,
+    model_id: int | None = None,
+    image_width: int | None = None,
+    image_height: int | None = None,
+    topk: int | None = None,
+) -> Model:
+    """A network of the zoo by name, a model file or a stream, in `data_type` or else its own.
+
+    `calibration`, for the 8-bit types, is a folder, or a list of one list of inputs for each run.
+    """
+    wanted = _data_type(data_type)
+    with _as_input_errors():
+        model = read(
+            source,
+            weights=weights,
+            data=data,
+            batches=batches,
+            data_type=wanted,
+            input_shapes=input_shapes,
+            preprocessing=preprocessing,
+            model_id=model_id,
+            image_width=image_width,
+            image_height=image_height,
+            topk=topk,
+        )
+        return convert(model, wanted, calibration_samples(model, wanted, calibration))
+
+
+def prepare(
+    model: Model | Stream | Graph,
+    target: str = "neon",
+    *,
+    threads: int = 0,
+    fallback: bool = True,
+    op_targets: Mapping[str, str] | None = None,
+    fast_math: bool = False,
+    isa: str | None = None,
+    device: str | None = None,
+    cl_tiles: str | None = None,
+    cl_cache: bool = True,
+    tuner: bool = False,
+    tuner_mode: TunerMode = "normal",
+    tuner_file: FilePath | None = None,
+) -> Session:
+    """Compile for a target. `session.run(*inputs)` then returns a list of outputs."""
+    options = Options(
+        threads=threads,
+        fast_math=fast_math,
+        isa=isa,
+        device=device,
+        cl_tiles=cl_tiles,
+        cl_cache=cl_cache,
+        tuner=tuner,
+        tuner_mode=tuner_mode,
+        tuner_file=Path(tuner_file) if tuner_file else None,
+    )
+    with _as_input_errors():
+        graph = model if isinstance(model, Graph) else model.graph
+        return Session(graph, target.lower(), options, fallback=fallback, op_targets=op_targets)
+
+
+def preprocess(model: Model, *pictures: FilePath) -> Array:
+    """The model's input for these picture files, one a row."""
+    with _as_input_errors():
+        return picture_input(model, [read_picture(resolve(os.fspath(path))) for path in pictures])
+
+
+def run(
+    model: Model | Stream,
+    target: str = "neon",
+    *,
+    inputs: Sequence[Accessor | None] | None = None,
+    outputs: Sequence[Accessor | None] | None = None,
+    **options: Any,
+) -> list[Array]:
+    """Fill the inputs, run and consume the outputs until an accessor returns False.
+
+    A stream brings its own accessors. `options` are `prepare`'s. Returns the last outputs.
+    """
+    graph, stream = model.graph, model if isinstance(model, Stream) else None
+    fillers = inputs or (stream.input_accessors if stream else [])
+    readers = outputs or (stream.output_accessors if stream else [None] * len(graph.outputs))
+    if len(fillers) != len(graph.inputs) or None in fillers or len(readers) != len(graph.outputs):
+        raise InputError(
+            f"{model.name} has {len(graph.inputs)} input(s) and {len(graph.outputs)} output(s). "
+            "Give an accessor for each input, and an accessor or None for each output."
+        )
+    arrays = [blank_input(tensor) for tensor in graph.inputs]
+    results: list[Array] = []
+    with prepare(model, target, **options) as session, _as_input_errors():
+        while _access(fillers, [as_nchw(graph, array) for array in arrays]):
+            results = session.run(*arrays)
+            views = [
+                result.transpose(TO_NCHW) if tensor.layout == "NHWC" else result
+                for tensor, result in zip(graph.outputs, results, strict=True)
+            ]
+            if not _access(readers, views) or not fillers:
+                break
+    return results
+
+
+def export(model: Model | Stream, path: FilePath) -> None:
+    """Write .onnx, .tflite, .tosa or .nnpkg. A package also gets golden tensors, from `ref`."""
+    from graph_examples import formats
+
+    formats.check_writable_format(path)
+    with _as_input_errors():
+        goldens = None
+        if formats.is_package_path(path):
+            inputs = random_inputs(model if isinstance(model, Model) else read(model))
+            with prepare(model, "ref") as session:
+                goldens = formats.Goldens(inputs, session.run(*inputs))
+        formats.write_model(model.graph, path, goldens)
+
+
+def read(
+    source: Source,
+    *,
+    weights: FilePath = "auto",
+    data: FilePath | None = None,
+    batches: int = 1,
+    data_type: DataType | None = None,
+    input_shapes: Mapping[str, Shape] | None = None,
+    preprocessing: Preprocessing | None = None,
+    **extras: int | None,
+) -> Model:
+    """The first half of `load`: the model as it is stored, before any calibration."""
+    given: dict[str, Any] = {name: value for name, value in extras.items() if value is not None}
+    network = _network(source)
+    if network is None:
+        _refuse(
+            "a model file, which holds its own weights and shapes",
+            weights=weights not in ("auto", "random"),
+            data=data,
+            batches=batches != 1,
+            **dict.fromkeys(given, True),
+        )
+        return _import(cast(FilePath | Stream, source), input_shapes, preprocessing)
+    _refuse(
+        network.name,
+        input_shape=input_shapes,
+        mean=preprocessing,
+        **{name: name not in network.extra_flags for name in given},
+    )
+    if not 1 <= batches <= MAX_BATCH:
+        raise InputError(f"A batch of {batches} is out of range. Give 1 to {MAX_BATCH}.")
+    request = zoo.Request(
+        weights=os.fspath(weights),
+        data=Path(data) if data else None,
+        batches=batches,
+        data_type=data_type or network.default_type,
+        **given,
+    )
+    return network.load(request)
+
+
+def calibration_samples(
+    model: Model,
+    data_type: DataType | None,
+    calibration: FilePath | Samples | None,
+    run_input: FilePath | Sequence[Array] | None = None,
+) -> Samples:
+    """What `convert` calibrates on; nothing, unless a float model is to become an 8-bit one."""
+    if not (data_type or "").startswith("Q") or model.data_type.startswith("Q"):
+        return []
+    from graph_examples.quantize.samples import default_samples, folder_samples
+
+    if isinstance(calibration, str | os.PathLike):
+        return folder_samples(model, calibration)
+    return calibration or default_samples(model, run_input)
+
+
+def convert(model: Model, data_type: DataType | None, samples: Samples) -> Model:
+    """The second half of `load`."""
+    if data_type is None or data_type == model.data_type:
+        return model
+    if model.data_type != "F32":
+        raise InputError(
+            f"{model.name} is stored as {model.data_type}, and cannot become {data_type}. "
+            "Leave out --type, or start from the float model."
+        )
+    from graph_examples.quantize import to_half, to_int8
+
+    if data_type == "F16":
+        graph = to_half(model.graph)
+    else:
+        graph = to_int8(model.graph, samples, signed=data_type == "QASYMM8_SIGNED")
+    return replace(model, graph=graph, data_type=data_type)
+
+
+def _network(source: Source) -> zoo.Network | None:
+    if isinstance(source, zoo.Network):
+        return source
+    if not isinstance(source, str):
+        return None
+    if source.lower() not in zoo.names():
+        from graph_examples.formats import is_model_path
+
+        if is_model_path(source):
+            return None
+    return zoo.find(source.lower())
+
+
+def _import(
+    source: FilePath | Stream,
+    input_shapes: Mapping[str, Shape] | None,
+    preprocessing: Preprocessing | None,
+) -> Model:
+    from graph_examples.formats import read_model
+    from graph_examples.zoo.imported import imported_model
+
+    if isinstance(source, Stream):
+        return imported_model(source.graph, source.name, preprocessing=preprocessing)
+    name = os.path.basename(os.path.abspath(source))
+    return imported_model(read_model(source, input_shapes), name, os.fspath(source), preprocessing)
+
+
+def _data_type(name: str | None) -> DataType | None:
+    if name is not None and name.upper() not in DATA_TYPES:
+        raise InputError(f"There is no data type '{name}'. Choose from {', '.join(DATA_TYPES)}.")
+    return cast(DataType | None, name and name.upper())
+
+
+def _refuse(subject: str, **settings: object) -> None:
+    for name, is_given in settings.items():
+        if is_given:
+            flag = name.replace("_", "-")
+            raise InputError(f"--{flag} does not apply to {subject}. Leave it out.")
+
+
+def _access(accessors: Sequence[Accessor | None], arrays: Sequence[Array]) -> bool:
+    """Every accessor gets its turn, even after one has asked to stop."""
+    pairs = zip(accessors, arrays, strict=True)
+    answers = [accessor.access_tensor(array) for accessor, array in pairs if accessor is not None]
+    return all(answers)
+
+
+@contextmanager
+def _as_input_errors() -> Iterator[None]:
+    try:
+        yield
+    except AccessorError as error:
+        raise InputError(str(error)) from error

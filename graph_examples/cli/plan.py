@@ -1,0 +1,87 @@
+"""Reads and checks every file of a run, so that a mistake shows before anything is compiled."""
+
+from argparse import Namespace
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from accessors import ValidationInputAccessor
+from graph_examples import api
+from graph_examples.cli.accuracy import read_validation
+from graph_examples.cli.answers import Answers
+from graph_examples.cli.input_flags import Inputs, read_inputs
+from graph_examples.cli.inspection import read_other_side
+from graph_examples.cli.model_flags import read_model, read_samples
+from graph_examples.cli.reference import Reference, read_expected, to_reference
+from graph_examples.graph import Shape
+from graph_examples.support.errors import InputError
+from graph_examples.zoo.feeding import random_inputs
+from graph_examples.zoo.model import Model
+
+if TYPE_CHECKING:
+    from graph_examples.measure.layer_files import LayerDump
+
+
+@dataclass(frozen=True)
+class Plan:
+    stored: Model
+    model: Model  # In the type that was asked for.
+    samples: api.Samples
+    inputs: Inputs
+    answers: Answers
+    reference: Reference | None
+    validation: ValidationInputAccessor | None
+    other_side: "str | LayerDump | None"
+
+
+def make_plan(args: Namespace) -> Plan:
+    other_side = read_other_side(args)
+    stored = read_model(args)
+    validation = read_validation(args, stored)
+    inputs, reference = _packaged(args, stored) or (None, None)
+    if inputs is None:
+        inputs = (
+            Inputs(random_inputs(stored), "random") if validation else read_inputs(args, stored)
+        )
+    answers = Answers(args, stored, inputs)
+    shapes = _gathered_shapes(args, stored, inputs)
+    if args.save_output and len(shapes) > 1 and not args.save_output.lower().endswith(".npz"):
+        raise InputError(
+            f"{stored.name} has {len(shapes)} outputs, and {args.save_output} can hold one. "
+            "End the name in .npz."
+        )
+    expected = read_expected(args, shapes) if args.reference else None
+    samples = read_samples(args, stored, inputs.for_calibration)
+    model = api.convert(stored, args.type, samples)
+    if args.reference:
+        reference = to_reference(args.reference, expected, model.graph)
+    return Plan(stored, model, samples, inputs, answers, reference, validation, other_side)
+
+
+def _packaged(args: Namespace, model: Model) -> tuple[Inputs, Reference] | None:
+    """An nnpackage's own test case, unless the user brings another input."""
+    if model.variant or args.image or args.input or args.load or args.validation_file:
+        return None
+    from graph_examples.formats import read_goldens
+
+    goldens = read_goldens(args.model)
+    if goldens is None:
+        return None
+    name = f"{args.model.rstrip('/')}/metadata/tc/expected.h5"
+    return Inputs(list(goldens.inputs), "golden"), Reference(name, goldens.outputs, packaged=True)
+
+
+def _gathered_shapes(args: Namespace, model: Model, inputs: Inputs) -> list[Shape]:
+    shapes = [tensor.shape for tensor in model.graph.outputs]
+    if len(inputs.pictures) <= 1:
+        return shapes
+    batch = len(inputs.arrays[0])
+    if args.dump and len(inputs.pictures) > batch:
+        raise InputError(
+            f"--dump holds one run, and {args.image} takes several. Use --save-output instead."
+        )
+    if (args.save_output or args.reference) and any(shape[:1] != (batch,) for shape in shapes):
+        raise InputError(
+            f"The outputs of {model.name} have no row for each picture, so those of a folder "
+            "cannot be gathered. Give --image one picture."
+        )
+    return [(len(inputs.pictures), *shape[1:]) for shape in shapes]

@@ -1,0 +1,79 @@
+"""Makes a model's inputs, from pictures or from seeded noise."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from accessors import ImageFormat, MeanDeviationPreprocessor, RandomAccessor
+from graph_examples.graph import Array, Graph, Layout, Tensor
+from graph_examples.graph.tensor import TO_NCHW
+from graph_examples.support.errors import InputError
+from graph_examples.support.limits import require_memory
+from graph_examples.zoo.model import Model
+
+if TYPE_CHECKING:
+    from PIL.Image import Image
+
+
+def picture_layout(graph: Graph) -> Layout | None:
+    """The order of the graph's only input, if that can hold grey or colour pictures."""
+    if len(graph.inputs) != 1 or len(graph.inputs[0].shape) != 4:
+        return None
+    tensor = graph.inputs[0]
+    channels: dict[Layout, int] = {"NCHW": tensor.shape[1], "NHWC": tensor.shape[3]}
+    fitting = [layout for layout, count in channels.items() if count in (1, 3)]
+    return tensor.layout if tensor.layout in fitting else next(iter(fitting), None)
+
+
+def image_format(model: Model) -> ImageFormat:
+    wanted = model.preprocessing
+    if wanted is None:
+        shapes = ", ".join(str(tensor.shape) for tensor in model.graph.inputs)
+        raise InputError(
+            f"{model.name} takes {shapes or 'no input'}, which is no picture. "
+            "Give it tensors, with --input."
+        )
+    return ImageFormat(
+        bgr=wanted.bgr,
+        preprocessor=MeanDeviationPreprocessor(wanted.mean, wanted.deviation),
+        crop=wanted.crop,
+        interpolation=wanted.interpolation,
+    )
+
+
+def blank_input(tensor: Tensor) -> Array:
+    require_memory(f"Input '{tensor.name}' of shape {tensor.shape}", values=tensor.nbytes)
+    return np.zeros(tensor.shape, tensor.dtype)
+
+
+def as_nchw(graph: Graph, array: Array) -> Array:
+    """A view of the graph's picture input, in the order that accessors expect."""
+    return array.transpose(TO_NCHW) if picture_layout(graph) == "NHWC" else array
+
+
+def picture_input(model: Model, pictures: Sequence["Image"]) -> Array:
+    """One picture a row, over again if the batch is larger."""
+    wanted = image_format(model)
+    array = blank_input(model.graph.inputs[0])
+    if not 0 < len(pictures) <= len(array):
+        raise InputError(f"{model.name} takes 1 to {len(array)} picture(s), not {len(pictures)}.")
+    for row, picture in enumerate(pictures):
+        wanted.fill(as_nchw(model.graph, array)[row :: len(pictures)], picture)
+    return array
+
+
+def random_inputs(model: Model, seed: int = 0) -> list[Array]:
+    """Any 8-bit code; preprocessed pixels for a picture; else floats in [0, 1), or 0 and 1."""
+    arrays = [blank_input(tensor) for tensor in model.graph.inputs]
+    for index, array in enumerate(arrays):
+        if array.dtype in (np.int8, np.uint8):
+            codes = np.iinfo(array.dtype)
+            RandomAccessor(codes.min, codes.max, seed + index).access_tensor(array)
+        elif model.preprocessing and (preprocessor := image_format(model).preprocessor):
+            RandomAccessor(0, 255, seed).access_tensor(array)
+            for row in as_nchw(model.graph, array):
+                row[...] = preprocessor(row)
+        else:
+            RandomAccessor(0, 1, seed + index).access_tensor(array)
+    return arrays
