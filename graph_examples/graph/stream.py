@@ -44,7 +44,11 @@ class Stream:
         self._constants: dict[tuple[str, Quantization | None], Tensor] = {}
         self._tail: Tensor | None = None
 
-    def __lshift__(self, layers: Layer | Iterable[Layer]) -> Self:
+    def __lshift__(self, layers: "Layer | Iterable[Layer] | Stream") -> Self:
+        """Attach layers, or go on from the tail of a branch."""
+        if isinstance(layers, Stream):
+            self._tail = layers.tail
+            return self
         for layer in layers if isinstance(layers, Iterable) else [layers]:
             if not isinstance(layer, Layer):
                 raise GraphError(f"Only layers can follow <<, not {layer!r}.")

@@ -1,0 +1,23 @@
+"""The networks, found lazily by name, and the sources of their weights."""
+
+from graph_examples.zoo.catalogue import Description, describe, download, find, names
+from graph_examples.zoo.model import Model, Preprocessing, WeightsInfo
+from graph_examples.zoo.network import Network, Request
+from graph_examples.zoo.npy_tree import FileNames
+from graph_examples.zoo.variants import Example, Published
+
+__all__ = [
+    "Description",
+    "Example",
+    "FileNames",
+    "Model",
+    "Network",
+    "Preprocessing",
+    "Published",
+    "Request",
+    "WeightsInfo",
+    "describe",
+    "download",
+    "find",
+    "names",
+]

@@ -1,0 +1,83 @@
+"""Which networks there are: each module directly inside `graph_examples`, but for the API."""
+
+import importlib
+import os
+import shutil
+from dataclasses import dataclass
+from pathlib import Path
+from typing import get_args
+
+from graph_examples.graph import Shape
+from graph_examples.support.errors import InputError
+from graph_examples.support.files import atomic_write
+from graph_examples.zoo.model import DataType
+from graph_examples.zoo.network import Network, Request
+
+
+@dataclass(frozen=True)
+class Description:
+    """The figures are those of the variant that runs when no flag is given."""
+
+    name: str
+    input_shape: Shape
+    gflop: float
+    parameters: int
+    types: tuple[str, ...]
+    variants: tuple[str, ...]
+    weights: str
+
+
+def names() -> list[str]:
+    modules = Path(__file__).parent.parent.glob("[a-z]*.py")
+    return sorted(module.stem for module in modules if module.stem != "api")
+
+
+def find(name: str) -> Network:
+    if name not in names():
+        import difflib
+
+        close = difflib.get_close_matches(name.lower(), names(), n=1)
+        cure = f"Did you mean {close[0]}?" if close else "The list command shows them all."
+        raise InputError(f"There is no network named '{name}'. {cure}")
+    network: Network = importlib.import_module(f"graph_examples.{name}").NETWORK
+    return network
+
+
+def describe(name: str) -> Description:
+    """Counted on the network's graph, for which no weights are read or made."""
+    network = find(name)
+    graph, parameters = network.outline(Request(data_type=network.default_type))
+    return Description(
+        name=name,
+        input_shape=graph.inputs[0].shape,
+        gflop=graph.flops / 1e9,
+        parameters=parameters,
+        types=get_args(DataType) if network.default_type == "F32" else (network.default_type,),
+        variants=("acl",) * bool(network.acl) + ("timm",) * bool(network.timm),
+        weights=network.timm.hub_id if network.timm else "--data, or else seeded",
+    )
+
+
+def download(name: str, folder: str | os.PathLike[str], weights: str = "pretrained") -> Path:
+    """Save a checkpoint, once it is known to fit the network, in a folder that --weights takes."""
+    network = find(name)
+    if weights == "random":
+        raise InputError("Seeded weights need no download: --weights=random works offline.")
+    checkpoint = network.checkpoint("pretrained" if weights == "auto" else weights)
+    network.load(Request(weights=str(checkpoint.path)))
+    destination = Path(folder)
+    try:
+        destination.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise InputError(
+            f"Cannot create {destination}: {error.strerror}. Choose a writable folder."
+        ) from error
+    # The weights go last, so that an interrupted copy never leaves them without their settings.
+    for source, file in (
+        (checkpoint.config, "config.json"),
+        (checkpoint.path, "model.safetensors"),
+    ):
+        if source:
+            with open(source, "rb") as original, atomic_write(destination / file) as copy:
+                shutil.copyfileobj(original, copy)
+    return destination

@@ -1,0 +1,194 @@
+"""Checkpoints with timm's or torchvision's keys: a safetensors file, and perhaps a config.json."""
+
+import json
+import math
+import os
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from graph_examples.graph import Array, Constant, Graph
+from graph_examples.graph.parameters import Parameter, Role
+from graph_examples.support.errors import InputError
+from graph_examples.zoo import hub
+from graph_examples.zoo.model import Preprocessing, WeightsInfo
+from graph_examples.zoo.sources import Kind, Source, some, stored_constant, unreadable
+
+_SUFFIXES: Mapping[Role, str] = {
+    "weights": "weight",
+    "gamma": "weight",
+    "beta": "bias",
+    "mean": "running_mean",
+    "variance": "running_var",
+}
+_STORED_AS = {"F64": "<f8", "F32": "<f4", "F16": "<f2", "BF16": "<u2"}
+_ONLY_FOR_TRAINING = re.compile(r"AuxLogits\.|.*\.num_batches_tracked")
+
+
+@dataclass(frozen=True)
+class Settings:
+    size: tuple[int, int]
+    preprocessing: Preprocessing
+    labels: tuple[str, ...] | None = None
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    path: Path
+    config: Path | None
+    kind: Kind
+    origin: str
+
+    @staticmethod
+    def find(weights: str) -> "Checkpoint":
+        """A file, a folder, or failing those a name on the hub."""
+        path = Path(os.path.expanduser(weights))
+        kind: Kind = "file"
+        if not weights or not os.path.exists(path):
+            if not hub.is_hub_id(weights) or path.suffix == ".safetensors":
+                raise InputError(
+                    f"There is no file or folder '{weights}'. --weights takes pretrained, random, "
+                    "a name on the hub such as timm/resnet50.a1_in1k, a folder or a .safetensors file."
+                )
+            path, kind = hub.fetch(weights), "pretrained"
+        path = (_only_checkpoint(path) if path.is_dir() else path).absolute()
+        config = path.with_name(hub.CONFIG_FILE)
+        return Checkpoint(path, config if os.path.isfile(config) else None, kind, weights)
+
+    def settings(self, default: Settings, network: str, architectures: str) -> Settings:
+        """What config.json says, and `default` for all that it does not."""
+        if self.config is None:
+            return default
+        try:
+            config = json.loads(self.config.read_bytes())
+            architecture = str(config.get("architecture", ""))
+            settings = _settings(config, default)
+        except OSError as error:
+            raise unreadable(self.config, error) from error
+        except (ValueError, TypeError, AttributeError, OverflowError, RecursionError) as error:
+            raise InputError(
+                f"{self.config} is not a configuration of timm's that can be used ({error}). "
+                "Repair it, or remove it to get the network's usual preprocessing."
+            ) from error
+        # Some variants have the same keys and compute something else.
+        if architecture and not re.fullmatch(architectures, architecture):
+            raise InputError(
+                f"{self.config} describes {architecture}, which {network} cannot stand for. "
+                "Export that model to ONNX, and run the file."
+            )
+        return settings
+
+
+def _only_checkpoint(folder: Path) -> Path:
+    usual = folder / hub.WEIGHTS_FILE
+    found = [usual] if os.path.exists(usual) else sorted(folder.glob("*.safetensors"))
+    if len(found) != 1:
+        is_tree = os.path.isdir(folder / "cnn_data")
+        cure = "Give Compute Library's weights to --data." if is_tree else "Name the file to use."
+        raise InputError(f"{folder} holds {len(found)} .safetensors files, not one. {cure}")
+    return found[0]
+
+
+def _settings(config: Any, default: Settings) -> Settings:
+    given, usual = config.get("pretrained_cfg", config), default.preprocessing
+    mean, deviation = (
+        tuple(255 * float(value) for value in given[key]) if key in given else values
+        for key, values in (("mean", usual.mean), ("std", usual.deviation))
+    )
+    _, height, width = map(int, given.get("input_size", (3, *default.size)))
+    crop = float(given.get("crop_pct", usual.crop))
+    interpolation = given.get("interpolation", usual.interpolation)
+    checks = {
+        "mean": len(mean) == 3 and all(map(math.isfinite, mean)),
+        "std": len(deviation) == 3 and all(0 < value < math.inf for value in deviation),
+        "input_size": min(height, width) > 0,
+        "crop_pct": 0.1 <= crop <= 1,
+        "crop_mode": given.get("crop_mode", "center") == "center",
+        "interpolation": interpolation in ("nearest", "bilinear", "bicubic"),
+    }
+    if wrong := [key for key, right in checks.items() if not right]:
+        raise ValueError(f"{wrong[0]} cannot be {given[wrong[0]]}")
+    preprocessing = Preprocessing(
+        mean=mean, deviation=deviation, crop=crop, interpolation=interpolation
+    )
+    labels = config.get("label_names")
+    return Settings(
+        (height, width),
+        preprocessing,
+        tuple(map(str, labels)) if isinstance(labels, list) else None,
+    )
+
+
+class CheckpointWeights(Source):
+    """Every tensor must be used: one left over means that the checkpoint is of another network."""
+
+    def __init__(self, checkpoint: Checkpoint, network: str, aliases: Mapping[str, str]) -> None:
+        super().__init__(checkpoint.kind, checkpoint.origin)
+        self._path, self._network = checkpoint.path, network
+        header, self._start = _read_header(checkpoint.path)
+        self._entries = {}
+        for key, entry in header.items():
+            module, dot, suffix = key.removeprefix("module.").rpartition(".")
+            if key != "__metadata__" and not _ONLY_FOR_TRAINING.match(module + dot + suffix):
+                self._entries[aliases.get(module, module) + dot + suffix] = entry
+        self.shapes = {key: tuple(entry["shape"]) for key, entry in self._entries.items()}
+
+    def finish(self) -> WeightsInfo:
+        unused = [key for key in self._entries if key not in self._digests]
+        if self._missing or unused:
+            problem = (
+                f"lacks {some(self._missing)}" if self._missing else f"also has {some(unused)}"
+            )
+            raise InputError(
+                f"{self._path} is no checkpoint of {self._network}: it {problem}. "
+                "Give one with timm's or torchvision's keys, or export the model to ONNX."
+            )
+        return super().finish()
+
+    def _key(self, parameter: Parameter) -> str:
+        return f"{parameter.layer}.{_SUFFIXES.get(parameter.role, parameter.role)}"
+
+    def _find(self, key: str, parameter: Parameter, graph: Graph) -> Constant | None:
+        if key not in self._entries:
+            return None
+        path, form, shape = self._path, self._entries[key]["dtype"], self.shapes[key]
+        if len(parameter.shape) == 2 and len(shape) == 4:  # A dense layer, kept as a convolution.
+            shape = shape[0], math.prod(shape[1:])
+        complaint = parameter.misfit(shape, parameter.dtype)
+        if complaint or form not in _STORED_AS:
+            complaint = complaint or f"holds {form}, but floats of 16 bits or more are needed"
+            raise InputError(f"Tensor {key} of {path} {complaint}.")
+        span = range(*(self._start + offset for offset in self._entries[key]["data_offsets"]))
+
+        def read() -> Array:
+            try:
+                values = np.fromfile(path, _STORED_AS[form], math.prod(shape), offset=span.start)
+            except OSError as error:
+                raise unreadable(path, error) from error
+            return (values.astype(np.uint32) << 16).view(np.float32) if form == "BF16" else values
+
+        return stored_constant(parameter, read, path, form, span)
+
+
+def _read_header(path: Path) -> tuple[dict[str, Any], int]:
+    """The table of tensors, and where their bytes begin.
+
+    The library checks the table, but neither tells offsets nor gives NumPy a bfloat16 tensor.
+    """
+    from safetensors import SafetensorError, safe_open
+
+    try:
+        with open(path, "rb") as file, safe_open(path, "numpy"):
+            length = int.from_bytes(file.read(8), "little")
+            return json.loads(file.read(length)), 8 + length
+    except OSError as error:
+        raise unreadable(path, error) from error
+    except (SafetensorError, ValueError) as error:
+        raise InputError(
+            f"{path} is cut off, or is not a safetensors file. Fetch it again, or convert a "
+            "PyTorch .pth or .bin file, which is a pickle, with safetensors.torch.save_file."
+        ) from error

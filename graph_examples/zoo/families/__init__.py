@@ -1,0 +1,1 @@
+"""Blocks that the networks of one family share."""

@@ -1,0 +1,213 @@
+"""The network record, and how a request picks its variant and its weights."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from graph_examples.graph import Graph, Quantization, Shape
+from graph_examples.graph.layers import (
+    FullyConnectedLayer,
+    InputLayer,
+    OutputLayer,
+    SoftmaxLayer,
+    Stream,
+)
+from graph_examples.support.errors import InputError
+from graph_examples.support.limits import MAX_BATCH
+from graph_examples.support.notices import warn
+from graph_examples.support.samples import IMAGENET_LABELS, sample_path
+from graph_examples.zoo import hub
+from graph_examples.zoo.checkpoint import Checkpoint, CheckpointWeights, Settings
+from graph_examples.zoo.model import DataType, Model
+from graph_examples.zoo.npy_tree import NpyTree
+from graph_examples.zoo.seeded import SeededWeights
+from graph_examples.zoo.sources import Source
+from graph_examples.zoo.variants import Example, Published, Shapes
+
+MAX_DETECTIONS = 10_000
+
+
+@dataclass(frozen=True, kw_only=True)
+class Request:
+    """`weights` is auto, pretrained, random, a hub's name, a folder or a safetensors file."""
+
+    weights: str | Path = "auto"
+    data: str | Path | None = None
+    batches: int = 1
+    data_type: DataType = "F32"
+    model_id: int = 0
+    image_width: int | None = None
+    image_height: int | None = None
+    topk: int = 100
+
+    def __post_init__(self) -> None:
+        for flag, value, most in (
+            ("batches", self.batches, MAX_BATCH),
+            ("topk", self.topk, MAX_DETECTIONS),
+        ):
+            if not 1 <= value <= most:
+                raise InputError(f"--{flag} must be from 1 to {most:,}, not {value}.")
+        if any(size is not None and size < 1 for size in (self.image_width, self.image_height)):
+            raise InputError("--image-width and --image-height must be at least 1.")
+        if self.data and self.weights != "auto":
+            raise InputError("--data and --weights both say where the weights are. Give only one.")
+
+    def has_folder(self, folder: str) -> bool:
+        return bool(self.data) and Path(self.data or "", folder).is_dir()
+
+
+@dataclass(frozen=True, kw_only=True)
+class Network:
+    """`acl` is a function of the request where flags change the example.
+
+    `extra_flags` says which of model_id, image_width, image_height and topk the network takes.
+    """
+
+    name: str
+    acl: Example | Callable[[Request], Example] | None = None
+    timm: Published | None = None
+    extra_flags: frozenset[str] = frozenset()
+    default_type: DataType = "F32"
+
+    def load(self, request: Request | None = None) -> Model:
+        """Build the graph. Weight files are checked now, and converted only when a target asks."""
+        request = request or Request(data_type=self.default_type)
+        self._check_flags(request)
+        if request.data:
+            return self._from_tree(request, Path(request.data))
+        if request.weights == "random" or (request.weights == "auto" and request.model_id):
+            return self._seeded(request, None if self.acl else self.timm)
+        if request.weights != "auto":
+            return self._from_checkpoint(request, self.checkpoint(request.weights))
+        if self.timm:
+            try:
+                return self._from_checkpoint(request, self.checkpoint("pretrained"))
+            except hub.UnavailableError as error:
+                warn(str(error))
+        return self._seeded(request, self.timm)
+
+    def checkpoint(self, weights: str | Path) -> Checkpoint:
+        """Find the checkpoint that `weights` names, and download it if need be."""
+        hub_id = self._published().hub_id
+        return Checkpoint.find(hub_id if weights == "pretrained" else str(weights))
+
+    def outline(self, request: Request) -> tuple[Graph, int]:
+        """The default variant's graph and its number of parameters, with no weights touched."""
+        model, source = self._build_seeded(request, self.timm)
+        return model.graph, source.elements
+
+    def _check_flags(self, request: Request) -> None:
+        for flag in ("model_id", "image_width", "image_height", "topk"):
+            if getattr(request, flag) != getattr(Request, flag) and flag not in self.extra_flags:
+                raise InputError(f"{self.name} has no --{flag.replace('_', '-')}. Leave it out.")
+        if request.model_id and request.weights not in ("auto", "random"):
+            raise InputError(
+                "--model-id picks one of Compute Library's models. Use it with --data."
+            )
+
+    def _published(self) -> Published:
+        if self.timm is None:
+            raise InputError(
+                f"{self.name} has no published checkpoint. "
+                "Give Compute Library's weights with --data=DIR, or use --weights=random."
+            )
+        return self.timm
+
+    def _example(self, request: Request) -> Example:
+        if self.acl is None:
+            raise InputError(
+                f"Compute Library has no {self.name}, so --data cannot load it. Use --weights."
+            )
+        example = self.acl if isinstance(self.acl, Example) else self.acl(request)
+        if request.image_height or request.image_width:
+            channels, height, width = example.shape
+            shape = channels, request.image_height or height, request.image_width or width
+            return replace(example, shape=shape)
+        return example
+
+    def _seeded(self, request: Request, published: Published | None) -> Model:
+        model, _ = self._build_seeded(request, published)
+        cures = ["--weights=pretrained or --weights=FOLDER"] if self.timm else []
+        cures += ["--data=DIR with Compute Library's files"] if self.acl else []
+        warn(
+            f"{self.name} has synthetic weights, so its outputs mean nothing. "
+            f"For real ones, give {', or '.join(cures)}."
+        )
+        return model
+
+    def _build_seeded(self, request: Request, published: Published | None) -> tuple[Model, Source]:
+        if published:
+            source = SeededWeights(published.preprocessing)
+            settings = Settings((published.size,) * 2, published.preprocessing)
+            return self._build_published(request, settings, {}, source), source
+        example = self._example(request)
+        source = SeededWeights(example.preprocessing)
+        return self._build_example(request, example, source), source
+
+    def _from_tree(self, request: Request, data: Path) -> Model:
+        example = self._example(request)
+        tree = NpyTree(data, example.folder, example.files)
+        model = self._build_example(request, example, tree)
+        return replace(
+            model,
+            labels=example.labels or _imagenet_labels(model),
+            default_input=example.input_file and str(tree.folder / example.input_file),
+        )
+
+    def _from_checkpoint(self, request: Request, checkpoint: Checkpoint) -> Model:
+        published = self._published()
+        default = Settings((published.size,) * 2, published.preprocessing)
+        settings = checkpoint.settings(default, self.name, published.architectures)
+        source = CheckpointWeights(checkpoint, self.name, published.aliases)
+        model = self._build_published(request, settings, source.shapes, source)
+        fits = settings.labels and len(settings.labels) == model.graph.outputs[0].shape[-1]
+        return replace(model, labels=settings.labels if fits else _imagenet_labels(model))
+
+    def _build_example(self, request: Request, example: Example, source: Source) -> Model:
+        batch = example.batch if request.batches == 1 else request.batches
+        stream = self._begin((batch, *example.shape), source, example.quantization)
+        example.build(stream)
+        if not stream.graph.outputs:
+            stream << OutputLayer()
+        return Model(
+            name=self.name,
+            graph=stream.graph,
+            weights=source.finish(),
+            variant="acl",
+            task=example.task,
+            preprocessing=example.preprocessing,
+            data_type="QASYMM8" if example.quantization else "F32",
+            output_range=example.output_range,
+        )
+
+    def _build_published(
+        self, request: Request, settings: Settings, shapes: Shapes, source: Source
+    ) -> Model:
+        published = self._published()
+        stream = self._begin((request.batches, 3, *settings.size), source)
+        published.build(stream, shapes)
+        classes, *_ = shapes.get(f"{published.classifier}.weight") or (1000,)
+        stream << FullyConnectedLayer(classes, name=published.classifier)
+        stream << SoftmaxLayer() << OutputLayer()
+        return Model(
+            name=self.name,
+            graph=stream.graph,
+            weights=source.finish(),
+            variant="timm",
+            task="classify",
+            preprocessing=settings.preprocessing,
+        )
+
+    def _begin(self, shape: Shape, source: Source, codes: Quantization | None = None) -> Stream:
+        dtype = np.uint8 if codes else np.float32
+        return Stream(self.name, source) << InputLayer(shape, dtype=dtype, quantization=codes)
+
+
+def _imagenet_labels(model: Model) -> tuple[str, ...] | None:
+    classes = model.graph.outputs[0].shape[-1]
+    if model.task != "classify" or classes not in (1000, 1001):
+        return None
+    labels = sample_path(IMAGENET_LABELS).read_text(encoding="utf-8").splitlines()
+    return ("background", *labels)[-classes:]

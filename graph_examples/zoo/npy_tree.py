@@ -1,0 +1,96 @@
+"""Compute Library's weights: one .npy file for each parameter, in a tree under --data."""
+
+import os
+import re
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from accessors.arrays import read_array, read_header
+from accessors.base import AccessorError
+from graph_examples.graph import Array, Constant, Graph
+from graph_examples.graph.parameters import Parameter, Role
+from graph_examples.support.errors import InputError
+from graph_examples.zoo.model import WeightsInfo
+from graph_examples.zoo.sources import Source, some, stored_constant
+
+CAFFE_SUFFIXES: Mapping[Role, str] = {"weights": "_w", "bias": "_b"}
+_TENSORFLOW_SUFFIXES: Mapping[Role, str] = {
+    "weights": "_weights",
+    "bias": "_biases",
+    "mean": "_moving_mean",
+    "variance": "_moving_variance",
+    "gamma": "_gamma",
+    "beta": "_beta",
+    "scale": "_mul",
+    "shift": "_add",
+    "values": "",
+}
+
+
+@dataclass(frozen=True)
+class FileNames:
+    """A file is named after its layer, with "_" for "/", and ends in a suffix for its role.
+
+    A last part "convolution" or "Conv2D" is dropped, and then each regular expression in `renames`
+    is replaced. `suffixes` stand in for TensorFlow's: _weights, _biases, _moving_mean and so on.
+    """
+
+    suffixes: Mapping[Role, str] = field(default_factory=dict)
+    renames: Mapping[str, str] = field(default_factory=dict)
+
+    def __call__(self, layer: str, role: Role) -> str:
+        stem = layer.removesuffix("/convolution").removesuffix("/Conv2D").replace("/", "_")
+        for pattern, replacement in self.renames.items():
+            stem = re.sub(pattern, replacement, stem)
+        return stem + self.suffixes.get(role, _TENSORFLOW_SUFFIXES[role])
+
+
+class NpyTree(Source):
+    def __init__(self, data: Path, folder: str, files: Callable[[str, Role], str]) -> None:
+        if not os.path.isdir(data):
+            raise InputError(
+                f"{data} is not a folder. Give --data the one that holds {folder or 'the .npy files'}."
+            )
+        super().__init__("data", str(data))
+        self.folder = data / folder
+        self._wanted, self._files = folder, files
+        self._absolute = self.folder.absolute()  # Loading is lazy, and may follow a chdir.
+
+    def finish(self) -> WeightsInfo:
+        if not self._missing:
+            return super().finish()
+        cure = "Copy them there."
+        if len(self._missing) == len(self._digests):
+            cure = f"Give --data the folder that holds {self._wanted or 'them'}."
+        raise InputError(
+            f"{self.folder} lacks {len(self._missing)} of the {len(self._digests)} weight files: "
+            f"{some(self._missing)}. {cure}"
+        )
+
+    def _key(self, parameter: Parameter) -> str:
+        return f"{self._files(parameter.layer, parameter.role)}.npy"
+
+    def _find(self, key: str, parameter: Parameter, graph: Graph) -> Constant | None:
+        path = self._absolute / key
+        if not os.path.exists(path):
+            return None
+        with _as_input_error():
+            header = read_header(path)
+        if complaint := parameter.misfit(header.shape, header.dtype):
+            raise InputError(f"{path} {complaint}.")
+
+        def read() -> Array:
+            with _as_input_error():
+                return read_array(path)
+
+        return stored_constant(parameter, read, path)
+
+
+@contextmanager
+def _as_input_error() -> Iterator[None]:
+    try:
+        yield
+    except AccessorError as error:
+        raise InputError(str(error)) from error
