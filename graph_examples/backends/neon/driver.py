@@ -131,7 +131,7 @@ class _Driver:
 
     @contextmanager
     def spinning(self, may_leave: bool = False) -> Iterator[Variable]:
-        """Repeat the block until it sets its flag, giving way if the awaited thread needs a core."""
+        """Repeat the block until it sets its flag, and give way in case others need this core."""
         f = self.f
         spins, done = f.variable(0), f.variable(self.thread.equals(-1))
         with f.forever() as stop:

@@ -54,9 +54,16 @@ def _optimised(source: str, machine: Machine) -> tuple[Any, Any]:
     return module, target
 
 
-def assembly(source: str, machine: Machine) -> str:
+def assembly(source: str, machine: Machine, llc: str | None = None) -> str:
+    """llvmlite parses only the host's inline assembly; for another's, name LLVM's `llc` program."""
     module, target = _optimised(source, machine)
-    return str(target.emit_assembly(module))
+    if llc is None:
+        return str(target.emit_assembly(module))
+    import subprocess
+
+    _, processor, features = _target(machine)
+    command = [llc, "-O2", "-relocation-model=pic", f"-mcpu={processor}", f"-mattr={features}"]
+    return subprocess.check_output(command, input=str(module), text=True)
 
 
 def object_code(source: str, machine: Machine) -> bytes:

@@ -88,8 +88,7 @@ class Pool:
         threads = min(threads, int(np.diff(executable.steps).max(initial=1)))
         shared = self._shared = _Shared(executable, arena, weights, threads)
         self._start, self._work, self._settle = map(shared.entry, ("start", "work", "settle"))
-        big = {core.index for core in cpu.big_cores()}
-        self._cores = big if threads <= len(big) < len(os.sched_getaffinity(0)) else None
+        self._cores = preferred_cores(threads)
         workers: list[threading.Thread] = []
         self.close = weakref.finalize(self, _dismiss, shared, workers, os.getpid())
         for thread in range(1, threads):
@@ -110,7 +109,7 @@ class Pool:
         if profiling:
             self._shared.layer_times.fill(0)
         try:
-            with _confined(self._cores):
+            with confined(self._cores):
                 self._start()
                 while not self._work():
                     pass
@@ -120,12 +119,18 @@ class Pool:
             raise
 
     def times(self) -> tuple[Array, Array]:
-        """After a profiled run: when each step ended, and each layer's work on all threads, in ns."""
+        """After a profiled run, in ns: when each step ended, and all threads' work by layer."""
         return self._shared.stamps.copy(), self._shared.layer_times.sum(axis=0)
 
 
+def preferred_cores(threads: int) -> set[int] | None:
+    """The big cores, if there are little ones too and the threads can do without them."""
+    big = {core.index for core in cpu.big_cores()}
+    return big if threads <= len(big) < len(os.sched_getaffinity(0)) else None
+
+
 @contextmanager
-def _confined(cores: set[int] | None) -> Iterator[None]:
+def confined(cores: set[int] | None) -> Iterator[None]:
     """Keep the calling thread on `cores` for a while."""
     if cores is None:
         yield
@@ -140,7 +145,7 @@ def _confined(cores: set[int] | None) -> Iterator[None]:
 
 
 def _serve(serve: Callable[[], int], keep_alive: _Shared, cores: set[int] | None) -> None:
-    with _confined(cores):
+    with confined(cores):
         serve()
 
 

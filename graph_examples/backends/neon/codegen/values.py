@@ -206,6 +206,12 @@ class Value:
         single = self.function.constant(Type(self.type.element, 1), 0).with_lane(0, self)
         return single.shuffle([0] * lanes)
 
+    def pinned(self) -> "Value":
+        """The same vector, which LLVM may not regroup with later sums at the cost of registers."""
+        register = "w" if self.function.machine.is_arm else "v"
+        text = f'call {self.type} asm sideeffect "", "={register},0"({self})'
+        return self.function.compute(self.type, text)
+
     def lane(self, index: int) -> "Value":
         text = f"extractelement {self}, i32 {index}"
         return self.function.compute(Type(self.type.element), text)

@@ -49,6 +49,9 @@ class Element:
         address.function.store(address, value.to(Type.of(self.dtype).element).resize(count))
 
 
+FLOAT32 = Element()
+
+
 def spans(f: Function, length: int, width: int) -> Iterator[tuple[Value, int]]:
     """Cover `length` with a loop of `width` at a time and then the rest, as (start, count)."""
     for index in f.loop(length // width):

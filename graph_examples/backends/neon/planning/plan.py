@@ -98,7 +98,7 @@ class Plan:
         self._buffers = self._allocate_storage()
 
     def _allocate_storage(self) -> dict[Tensor, Buffer]:
-        """Also widens the pitch of each storage that is only ever seen as rows of its own length."""
+        """Also widens the pitch of each storage that is only seen as rows of its own length."""
         tenants: dict[Tensor, list[Tensor]] = {}
         for tensor, view in self.views.items():
             tenants.setdefault(view.storage, []).append(tensor)

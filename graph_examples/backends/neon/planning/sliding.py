@@ -106,7 +106,7 @@ class SlidingLayer:
         routine, size = self.routine, self.routine.element.size
         taps = self.down.taps(row % self.down.outputs)
         column = groups.start * routine.grouping.filters * size
-        arguments = (
+        arguments: tuple[Address | int, ...] = (
             self._weights + self._vectors(groups.start) * routine.vector_bytes(self.plan.machine),
             target + column,
             weighted.residual_at(self.plan, self.node, row * routine.across.outputs) + column,

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from graph_examples.backends.neon.codegen.floats import activate
 from graph_examples.backends.neon.codegen.integers import Requantizer
 from graph_examples.backends.neon.codegen.values import Type, Value
-from graph_examples.backends.neon.codegen.vectors import Element
+from graph_examples.backends.neon.codegen.vectors import FLOAT32, Element
 from graph_examples.graph import ops
 
 
@@ -17,7 +17,7 @@ class Epilogue:
     """
 
     pitch: int
-    element: Element = Element()
+    element: Element = FLOAT32
     activation: ops.Activation = ops.IDENTITY
     residual_pitch: int | None = None
     requantizer: Requantizer | None = None

@@ -26,7 +26,7 @@ class Gemm:
     the prefetch's pace in bytes a turn, and then how many tiles there are of each of `heights`.
 
     A panel is its parameters and then `steps` rows of vectors. It is taken `block` steps at a time,
-    which stay in L1 while every tile passes by; meanwhile the block after it is fetched from memory.
+    which stay in L1 while every tile passes by; meanwhile the next block is fetched from memory.
     """
 
     scheme: Scheme

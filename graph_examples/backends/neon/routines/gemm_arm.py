@@ -37,7 +37,7 @@ class _Load:
 
 @dataclass(frozen=True)
 class ArmLoop:
-    """It reads one turn past the end of its rows and weights, which every buffer leaves room for."""
+    """It reads one turn past its rows and weights, for which every buffer leaves room."""
 
     scheme: str
     rows: int

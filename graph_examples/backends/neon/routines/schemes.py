@@ -58,9 +58,9 @@ class Scheme:
                 else f"x86.avx512.vpdpbusd.{32 * sums.type.lanes}"
             )
             bytes_ = operand.bits_as("i8"), weights.bits_as("i8")
-            return f.call(sums.type, f"llvm.{name}", sums, *bytes_)
+            return f.call(sums.type, f"llvm.{name}", sums, *bytes_).pinned()
         if not f.machine.is_arm:
-            return sums + pair_products(operand, weights)
+            return (sums + pair_products(operand, weights)).pinned()
         for half in (0, 1):  # Here the weights of the two rows lie in the vector's two halves.
             row = weights.bits_as("i16").shuffle(range(4 * half, 4 * half + 4))
             sums = sums + row.to("i32") * operand.bits_as("i16").shuffle([half] * 4).to("i32")

@@ -168,7 +168,7 @@ class _Emitter:
             return operand.multiply_add(weights, sums)
         if self.f.machine.is_arm:
             return sums + operand.to("i32") * weights.to("i32")
-        return sums + pair_products(operand, weights)
+        return (sums + pair_products(operand, weights)).pinned()
 
     def finish(
         self, sums: list[Variable], parameters: Value, x: Value, first_filter: Value, count: int

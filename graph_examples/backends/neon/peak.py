@@ -1,0 +1,49 @@
+"""Measures how many float32 multiply-adds the processor can do when nothing else binds."""
+
+import ctypes
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+from graph_examples.backends.neon import jit
+from graph_examples.backends.neon.codegen.function import Function, module_text
+from graph_examples.backends.neon.codegen.values import Type
+from graph_examples.backends.neon.machine import Machine, detect
+from graph_examples.backends.neon.pool import allocate, confined, preferred_cores
+
+_TURNS = 2_000_000
+_ROUNDS = 12
+
+
+def _source(machine: Machine, chains: int) -> str:
+    f = Function("peak", machine)
+    places = [f.arguments + machine.vector_bytes * index for index in range(chains + 1)]
+    factor, *starts = (f.load(place, Type("float", machine.lanes)) for place in places)
+    sums = [f.variable(start) for start in starts]
+    for _ in f.loop(_TURNS):
+        for total in sums:
+            total.set(factor.multiply_add(factor, total.get()))
+    for place, total in zip(places, sums, strict=False):
+        f.store(place, total.get())
+    return module_text([f])
+
+
+def fma_peak_gflops(threads: int) -> float:
+    """The best of several short rounds, on all the threads at once."""
+    machine = detect()
+    chains = machine.registers * 3 // 4
+    library = jit.Library([jit.object_code(_source(machine, chains), machine)])
+    spin = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p)(library.address("peak"))
+
+    def work(_: int) -> None:
+        zeros = allocate(machine.vector_bytes * (chains + 1))
+        with confined(preferred_cores(threads)):
+            for _ in range(4):
+                spin(zeros.ctypes.data)
+
+    seconds = []
+    with ThreadPoolExecutor(threads) as pool:
+        for _ in range(_ROUNDS):
+            start = time.perf_counter()
+            list(pool.map(work, range(threads)))
+            seconds.append(time.perf_counter() - start)
+    return threads * 4 * _TURNS * chains * machine.lanes * 2 / min(seconds) / 1e9

@@ -1,0 +1,162 @@
+"""Plans for other caches, thread counts and vector widths give the same answers."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from graph_examples.backends import neon
+from graph_examples.backends.base import Options
+from graph_examples.backends.neon import jit
+from graph_examples.backends.neon.machine import AVX512, detect
+from graph_examples.backends.neon.peak import fma_peak_gflops
+from graph_examples.backends.ref import RefProgram
+from graph_examples.graph import ops
+from graph_examples.runtime import Session
+from graph_examples.support import cpu
+from graph_examples.support.errors import InputError
+from tests.backends import cases
+from tests.backends.agreement import assert_agrees_with_ref
+
+HEAVY = [
+    "pointwise",
+    "pointwise_deep",
+    "conv_3x3",
+    "conv_3x3_strided",
+    "groups_of_4",
+    "groups_of_16",
+    "groups_uneven",
+    "depthwise",
+    "first_layer",
+    "inverted_residual",
+    "dense",
+]
+# What x86's 512-bit integer instructions do, for a host that has to split them.
+PORTABLE = {
+    "llvm.x86.avx512.pmaddw.d.512": ("<32 x i16> %a, <32 x i16> %b", "i16", 2, "sext", None),
+    "llvm.x86.avx512.vpdpbusd.512": (
+        "<16 x i32> %s, <64 x i8> %a, <64 x i8> %b", "i8", 4, "zext", "%s"
+    ),
+}  # fmt: skip
+
+
+def portable_definition(name):
+    parameters, element, terms, extend, total = PORTABLE[name]
+    narrow, wide = f"<{16 * terms} x {element}>", f"<{16 * terms} x i32>"
+    lines = [
+        f"define internal <16 x i32> @portable_{terms}({parameters}) {{",
+        f"%x = {extend} {narrow} %a to {wide}",
+        f"%y = sext {narrow} %b to {wide}",
+        f"%p = mul {wide} %x, %y",
+    ]
+    for term in range(terms):
+        picks = ", ".join(f"i32 {lane * terms + term}" for lane in range(16))
+        lines.append(f"%t{term} = shufflevector {wide} %p, {wide} poison, <16 x i32> <{picks}>")
+        lines.append(f"%s{term} = add <16 x i32> {total or 'zeroinitializer'}, %t{term}")
+        total = f"%s{term}"
+    return "\n".join([*lines, f"ret <16 x i32> {total}", "}"])
+
+
+@pytest.fixture
+def pretend(monkeypatch):
+    """Plan for another machine, and compile that for this one."""
+
+    def install(machine):
+        compile_for_host, host = jit.object_code, detect()
+
+        def object_code(source, _):
+            for name, (_, _, terms, _, _) in PORTABLE.items():
+                if name in source:
+                    kept = [
+                        x
+                        for x in source.splitlines()
+                        if not x.startswith("declare") or name not in x
+                    ]
+                    source = "\n".join(kept).replace(name, f"portable_{terms}")
+                    source += "\n" + portable_definition(name)
+            return compile_for_host(source, host)
+
+        monkeypatch.setattr(neon, "detect", lambda isa: machine)
+        monkeypatch.setattr(jit, "object_code", object_code)
+
+    return install
+
+
+def kernels(graph, feed, **options):
+    with Session(graph, "neon", Options(**options)) as session:
+        return " ".join(row.kernel for row in session.profile(*feed))
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float16", "uint8"])
+@pytest.mark.parametrize("name", HEAVY)
+def test_tiny_caches_and_three_threads(name, dtype, pretend):
+    pretend(replace(detect(), l1_bytes=1024, l2_bytes=4096))
+    assert_agrees_with_ref(*cases.build(cases.ANY_TYPE[name], dtype), "neon", threads=3)
+
+
+@pytest.mark.skipif(cpu.is_arm(), reason="x86 code")
+@pytest.mark.parametrize(
+    ("dtype", "dot"), [("float32", False), ("int8", False), ("int8", True), ("uint8", True)]
+)
+@pytest.mark.parametrize("name", [*HEAVY[::2], "softmax", "max_pool"])
+def test_sixteen_lanes(name, dtype, dot, pretend):
+    pretend(replace(AVX512, dot=dot))
+    assert_agrees_with_ref(*cases.build(cases.ANY_TYPE[name], dtype), "neon")
+
+
+def expanded_block(b):
+    x = b.input(2, 30, 16, 8)
+    y = b.conv(x, 48, activation=ops.RELU6)
+    y = b.conv(y, 48, (3, 3), pads=cases.SAME, groups=48, activation=ops.RELU6)
+    return b.conv(y, 8, residual=x)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "int8"])
+def test_rows_fused_through_rings_are_right_and_can_be_traced(dtype, pretend):
+    pretend(replace(detect(), l2_bytes=32 * 1024 if dtype == "float32" else 16 * 1024))
+    graph, feed = cases.build(expanded_block, dtype)
+    assert kernels(graph, feed, threads=2).count("fused") >= 2
+    assert_agrees_with_ref(graph, feed, "neon")
+    with Session(graph, "neon", Options(threads=2)) as session:
+        traced = session.trace(*feed)
+        for name, expected in RefProgram(session.graph).trace(feed):
+            np.testing.assert_allclose(traced[name], expected, atol=1e-4)
+
+
+@pytest.mark.parametrize(("side", "threads"), [(13, 2), (61, 1)])
+def test_winograd_in_stages_and_in_blocks(side, threads, pretend):
+    def layer(b):
+        x = b.input(2, side, side + 1, 35)
+        return b.conv(x, 35, (3, 3), pads=cases.SAME, residual=x)
+
+    pretend(replace(detect(), memory_bytes_per_cycle=100, l2_bytes=128 * 1024))
+    graph, feed = cases.build(layer, "float32")
+    assert "winograd" in kernels(graph, feed, threads=threads)
+    assert_agrees_with_ref(graph, feed, "neon", threads=threads)
+
+
+def test_fast_math_allows_the_largest_winograd_tile(pretend):
+    pretend(replace(detect(), memory_bytes_per_cycle=100))
+    graph, feed = cases.build(cases.conv((1, 38, 38, 96), 96, (3, 3)), "float32")
+    assert "6x6" not in kernels(graph, feed)
+    assert "winograd 6x6" in kernels(graph, feed, fast_math=True)
+    with Session(graph, "neon", Options(fast_math=True)) as session:
+        np.testing.assert_allclose(session.run(*feed)[0], RefProgram(graph).run(feed)[0], atol=1e-3)
+
+
+@pytest.mark.parametrize("name", ["pointwise", "depthwise", "max_pool", "softmax", "activations"])
+def test_a_nan_is_not_hidden(name):
+    graph, feed = cases.build(cases.ANY_TYPE[name], "float32")
+    feed[0].flat[feed[0].size // 2] = np.nan
+    with Session(graph, "neon") as session:
+        for ours, theirs in zip(session.run(*feed), RefProgram(graph).run(feed), strict=True):
+            np.testing.assert_array_equal(np.isnan(ours), np.isnan(theirs))
+
+
+def test_an_instruction_set_that_the_processor_lacks_is_refused():
+    with pytest.raises(InputError, match="cannot run"):
+        detect("avx2" if cpu.is_arm() else "neon")
+
+
+def test_the_peak_can_be_measured():
+    assert np.isfinite(fma_peak_gflops(1))
