@@ -1,0 +1,158 @@
+"""The `doctor` command. Drivers load only in child processes, since a bad one may crash or hang."""
+
+import os
+from argparse import ArgumentParser, Namespace
+from collections import Counter
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any
+
+from graph_examples.backends import TARGETS
+from graph_examples.backends.cl.discovery import DeviceInfo, diagnose, list_devices
+from graph_examples.cli.flags import Toggle, version
+from graph_examples.cli.json_output import write_json
+from graph_examples.measure import machine
+from graph_examples.measure.checkup import check_target
+from graph_examples.measure.isolation import Failure, call_isolated
+from graph_examples.support import cache, cpu
+from graph_examples.support.errors import InputError
+from graph_examples.support.limits import available_memory, megabytes
+
+Part = dict[str, Any]
+
+_SECONDS = 120
+# Those that decide which kernels can run.
+_ARM_FEATURES = ("asimd", "asimdhp", "asimddp", "i8mm")
+_X86_FEATURES = ("avx2", "fma", "f16c", "avx_vnni", "avx512f", "avx512_vnni")
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--clear-caches",
+        action=Toggle,
+        default=False,
+        help="delete compiled code, packed weights and calibrations, and check nothing",
+    )
+
+
+def run(args: Namespace, root: Path = Path("/")) -> int:
+    """`root` is where the board's files are read from."""
+    if args.clear_caches:
+        write_json(args, {"cache": _clear_caches()})
+        return 0
+    print(version())
+    result: Part = {"machine": _processor(root), "opencl": _opencl(root), "targets": _targets()}
+    result["cache"] = _cache()
+    outcomes = [*result["targets"].values(), result["opencl"]]
+    passed = all(outcome["status"] in ("ok", "unavailable") for outcome in outcomes)
+    ready = [name for name, outcome in result["targets"].items() if outcome["status"] == "ok"]
+    print(f"\nReady: {', '.join(ready) or 'no target'}." + " Something is broken." * (not passed))
+    write_json(args, result | {"passed": passed})
+    return 0 if passed else 1
+
+
+def _processor(root: Path) -> Part:
+    record, cores = machine.record(root=root), cpu.cores(root)
+    big = cpu.big_cores(cores)
+    clusters = Counter((core.model, core.max_khz, core in big) for core in cores)
+    wanted = _ARM_FEATURES if cpu.is_arm() else _X86_FEATURES
+    features = {name: name in cpu.features() for name in wanted}
+    print(f"\nProcessor\n  {machine.format_record(record)}")
+    for (model, khz, is_big), count in clusters.items():
+        clock = f" at up to {khz / 1e3:.0f} MHz" if khz else ""
+        print(f"  Cluster: {count} x {model}{clock}, {'used' if is_big else 'unused'} by default")
+    for title, present in (("Features", True), ("Lacks", False)):
+        if names := [name for name, has in features.items() if has == present]:
+            print(f"  {title}: {' '.join(names)}")
+    if memory := available_memory(root):
+        print(f"  Memory available: {megabytes(memory)}")
+    doubts = machine.doubts(record, [])
+    for doubt in doubts:
+        print(f"  For timing: {doubt}")
+    return record | {
+        "clusters": [
+            {"model": model, "cores": count, "max_khz": khz, "big": is_big}
+            for (model, khz, is_big), count in clusters.items()
+        ],
+        "features": features,
+        "warnings": doubts,
+    }
+
+
+def _opencl(root: Path) -> Part:
+    print("\nOpenCL", flush=True)
+    answer, _ = call_isolated(_devices, timeout=_SECONDS)
+    devices = [] if isinstance(answer, Failure) else answer
+    for device in devices:
+        kind = "GPU" if device.kind == "gpu" else "not a GPU"
+        print(
+            f"  Device {device.index}: {device.name} ({kind})\n"
+            f"    {device.driver}, {device.compute_units} compute unit(s), "
+            f"{megabytes(device.memory_bytes)}, "
+            f"{'with' if 'cl_khr_fp16' in device.extensions else 'no'} cl_khr_fp16"
+        )
+    outcome: Part = {"status": "ok", "reason": None}
+    if isinstance(answer, Failure):
+        print(f"  Cannot list the devices. {answer.reason}")
+        # An error is one that we foresaw, such as a missing pyopencl, and no broken driver.
+        outcome = asdict(
+            replace(answer, status="unavailable") if answer.status == "error" else answer
+        )
+    elif not any(device.kind == "gpu" for device in devices):
+        print("  No GPU was found." if devices else "  No platform has a device.")
+    findings = diagnose(root, os.environ)
+    for finding in findings:
+        print(f"  Cause: {finding.cause}\n  Cure:  {finding.cure}")
+    return outcome | {
+        "devices": [
+            asdict(device) | {"extensions": sorted(device.extensions)} for device in devices
+        ],
+        "findings": [asdict(finding) for finding in findings],
+    }
+
+
+def _devices() -> list[DeviceInfo]:
+    """Without pyopencl's handles, which cannot leave their process."""
+    return [replace(device, handle=None) for device in list_devices()]
+
+
+def _targets() -> Part:
+    print("\nTargets, each checked on a small convolution", flush=True)
+    outcomes: Part = {}
+    for target in TARGETS:
+        answer, _ = call_isolated(check_target, target, timeout=_SECONDS)
+        if isinstance(answer, Failure):
+            status, text = answer.status, answer.reason
+            outcomes[target] = asdict(answer) | {"device": None}
+        else:
+            text = ", ".join(filter(None, (answer.name, answer.driver)))
+            status = "ok"
+            outcomes[target] = {"status": status, "reason": None, "device": asdict(answer)}
+        print(f"  {target:<6} {status:<12} {text}", flush=True)
+    return outcomes
+
+
+def _cache() -> Part:
+    folder, usage = cache.folder(), cache.usage()
+    print(f"\nCaches\n  {folder}: {_size(sum(usage.values()))} of {_size(cache.MAX_CACHE_BYTES)}")
+    for kind, size in sorted(usage.items()):
+        print(f"    {kind}: {_size(size)}")
+    nearest = next(path for path in (folder, *folder.parents) if os.path.exists(path))
+    writable = nearest.is_dir() and os.access(nearest, os.W_OK)
+    if not writable:
+        print(f"  Cause: {nearest} is no writable folder, so every run compiles again.")
+        print("  Cure:  Point XDG_CACHE_HOME at a writable folder.")
+    return {"folder": str(folder), "bytes": usage, "writable": writable}
+
+
+def _clear_caches() -> Part:
+    size = sum(cache.usage().values())
+    cache.clear()
+    if cache.usage():
+        raise InputError(f"Cannot empty {cache.folder()}. Check who owns it, or delete it by hand.")
+    print(f"Cleared {_size(size)} from {cache.folder()}")
+    return {"folder": str(cache.folder()), "cleared_bytes": size}
+
+
+def _size(count: int) -> str:
+    return megabytes(count) if count >= 10**6 else f"{count / 1e3:.0f} kB"

@@ -1,0 +1,74 @@
+"""The `golden` command."""
+
+import json
+from argparse import ArgumentParser, Namespace
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from accessors.writers import save_arrays
+from graph_examples.cli.input_flags import add_input_arguments, read_inputs
+from graph_examples.cli.json_output import VERSION, model_json, session_json, write_json
+from graph_examples.cli.model_flags import add_model_arguments, load_model
+from graph_examples.cli.target_flags import add_target_arguments, open_session
+from graph_examples.formats.hdf5 import write_tensors
+from graph_examples.graph import Array, Tensor
+from graph_examples.support.errors import InputError
+from graph_examples.support.files import write_bytes
+from graph_examples.support.notices import warn
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    add_model_arguments(parser)
+    parser.add_argument(
+        "-o", "--output", metavar="DIR", required=True, help="gets input.h5, expected.h5 and .npy"
+    )
+    add_input_arguments(parser)
+    add_target_arguments(parser, default="ref")
+
+
+def run(args: Namespace) -> int:
+    model = load_model(args)
+    inputs = read_inputs(args, model)
+    if inputs.pictures and len(inputs.pictures) > len(inputs.arrays[0]):
+        warn(f"The goldens hold only the first {len(inputs.arrays[0])} picture(s). See --batches.")
+    folder = Path(args.output)
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise InputError(
+            f"Cannot make the folder {folder}: {error.strerror}. Give -o another."
+        ) from error
+    with open_session(model, args) as session:
+        outputs = session.run(*inputs.arrays)
+    if any(array.dtype.kind == "f" and np.isnan(array).any() for array in outputs):
+        warn("The expected output holds NaN, which nothing matches. Give another input.")
+    files = [
+        *_write(folder, "input", model.graph.inputs, inputs.arrays),
+        *_write(folder, "expected", model.graph.outputs, outputs),
+    ]
+    result = model_json(model) | session_json(session) | {"input": inputs.source, "files": files}
+    write_bytes(
+        folder / "golden.json", json.dumps({"version": VERSION, **result}, indent=1).encode()
+    )
+    variant = f" ({model.variant} variant)" if model.variant else ""
+    print(f"Ran {model.name}{variant} as {model.data_type} on {session.target}")
+    print(f"Weights : {model.weights.source}, digest {model.weights.digest}")
+    print(f"Wrote {', '.join(files)} and golden.json to {folder}")
+    write_json(args, result | {"output": args.output})
+    return 0
+
+
+def _write(
+    folder: Path, stem: str, tensors: Sequence[Tensor], arrays: Sequence[Array]
+) -> list[str]:
+    """ONE's file and its NumPy twins. Returns their names."""
+    write_tensors(folder / f"{stem}.h5", tensors, arrays)
+    twins = {f"{stem}.npy": arrays}
+    if len(arrays) != 1:
+        twins = {f"{stem}_{index}.npy": [array] for index, array in enumerate(arrays)}
+        twins[f"{stem}.npz"] = arrays
+    for name, content in twins.items():
+        save_arrays(folder / name, content)
+    return [f"{stem}.h5", *twins]

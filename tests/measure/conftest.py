@@ -1,0 +1,29 @@
+import json
+
+import pytest
+
+from graph_examples.cli import main
+from graph_examples.formats import write_model
+from tests.measure.small import residual_network
+
+
+@pytest.fixture
+def command(tmp_path, monkeypatch, capsys):
+    """Runs a command line in a folder that holds small.tflite. Returns status, stdout, stderr."""
+    monkeypatch.chdir(tmp_path)
+    write_model(residual_network()[0], tmp_path / "small.tflite")
+
+    def run(*words):
+        status = main(words)
+        return status, *capsys.readouterr()
+
+    return run
+
+
+@pytest.fixture
+def command_json(command):
+    def run(*words):
+        status, printed, _ = command(*words, "--json=-")
+        return status, json.loads(printed)
+
+    return run

@@ -1,0 +1,102 @@
+import math
+import subprocess
+import sys
+from importlib.util import find_spec
+
+import pytest
+
+from utils import peer_goals, peer_race
+from utils.peer_benchmark import main
+from utils.peer_race import Race, Result
+from utils.peer_runners import Contender
+
+QUICK = ["--rounds=2", "--seconds=0", "--threads=1"]
+needs_openvino = pytest.mark.skipif(not find_spec("openvino"), reason="OpenVINO is not installed")
+
+
+def scripted(monkeypatch, times):
+    """Races in which a runner takes times[runner] ms, or times[network, runner]; None fails."""
+
+    def race(network, contenders, *_):
+        given = {c: times.get((network, c.runner), times[c.runner]) for c in contenders}
+        results = {
+            c: Result(rounds=[ms]) if ms else Result(failure="wrong") for c, ms in given.items()
+        }
+        return Race(network, 10**9, results)
+
+    monkeypatch.setattr(peer_goals, "race", race)
+    monkeypatch.setattr(peer_goals, "_peak", lambda threads: 200.0)
+
+
+@pytest.mark.parametrize(
+    ("change", "status", "line"),
+    [
+        ({}, 0, "geometric mean of 5, against the faster peer | ≤ 0.90× | 0.80× | met"),
+        ({("vgg16", "neon"): 12}, 1, "the worst of them (vgg16) | ≤ 1.10× | 1.20× | not met"),
+        ({"cl": 30}, 1, "`cl`, ResNeXt50, against ONNX Runtime | ≤ 1.25× | 1.50× | not met"),
+        ({("vgg16", "openvino"): None}, 1, "faster peer | ≤ 0.90× | failed | not met"),
+    ],
+)
+def test_targets_are_judged_against_the_faster_peer(monkeypatch, capsys, change, status, line):
+    scripted(monkeypatch, {"neon": 8, "cl": 20, "onnxruntime": 20, "openvino": 10} | change)
+    monkeypatch.setattr("utils.peer_benchmark.find_spec", lambda name: True)
+    assert main([]) == status
+    printed = capsys.readouterr().out
+    assert line in printed
+    assert "| resnet50 | 1.00 | 8.00 (8.00–8.00) 62% |" in printed
+
+
+def test_part_of_the_field_meets_no_target(monkeypatch, capsys):
+    scripted(monkeypatch, {"neon": 8, "onnxruntime": 20})
+    main(["--runners=neon,onnxruntime"])
+    assert "met" not in capsys.readouterr().out.replace("geometric", "")
+
+
+@pytest.mark.slow
+def test_a_runner_with_another_answer_or_no_process_gets_no_time(monkeypatch):
+    export = peer_race.write_onnx
+
+    def export_other_network(graph, path):
+        graph.outputs = [graph.nodes[-1].inputs[0]]  # Without its softmax.
+        export(graph, path)
+
+    monkeypatch.setattr(peer_race, "write_onnx", export_other_network)
+    contenders = [
+        Contender("neon", 1),
+        Contender("neon", 1, isa="none"),
+        Contender("onnxruntime", 1),
+    ]
+    wrong, dead, judge = peer_race.race("lenet", contenders, 2, 0).results.values()
+    assert "wrong output" in wrong.failure and math.isnan(wrong.median)
+    assert "ended with status 1" in dead.failure
+    assert len(judge.rounds) == 2
+
+
+@pytest.mark.slow
+@needs_openvino
+def test_every_mode_measures(capsys):
+    assert main(["all", "--networks=lenet", "--runners=neon,onnxruntime,openvino", *QUICK]) < 2
+    printed = capsys.readouterr().out
+    assert "failed" not in printed
+    for measure in ("1 thread", "batch 10", "Warm whole", "Cold compile", "Peak memory", "int8"):
+        assert measure in printed
+
+
+@pytest.mark.slow
+@needs_openvino
+def test_openvino_is_imported_with_its_telemetry_off(tmp_path):
+    code = (
+        "from utils.peer_runners import import_openvino; import_openvino()\n"
+        "from openvino_telemetry import Telemetry; print(Telemetry().consent)"
+    )
+    # The hook keeps the test itself from sending anything, should the switch stop working.
+    guard = (
+        "import os, sys\n"
+        "sys.addaudithook(lambda event, _: event in ('socket.getaddrinfo', 'socket.connect')"
+        " and os._exit(3))\n"
+    )
+    done = subprocess.run(
+        [sys.executable, "-c", guard + code], env={"HOME": str(tmp_path)}, capture_output=True
+    )
+    assert (done.returncode, done.stdout) == (0, b"False\n")
+    assert not list(tmp_path.iterdir())

@@ -1,0 +1,86 @@
+"""Times our targets beside ONNX Runtime and OpenVINO, and prints Markdown tables.
+
+Every runner gets the same graph, seeded weights, input and threads, in a process of its own. They
+take turns for several rounds while the others are stopped, and a wrong output gets no time.
+"""
+
+import argparse
+import sys
+from collections.abc import Sequence
+from importlib.util import find_spec
+
+from graph_examples import zoo
+from graph_examples.measure import machine
+from graph_examples.measure.tolerance import BENCHMARK_ERROR
+from graph_examples.support.errors import GraphExamplesError
+from graph_examples.support.notices import warn
+from utils.peer_goals import MODES, Goal, Settings, print_table
+from utils.peer_race import RunnerError
+from utils.peer_runners import OURS, PEERS
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Exit 1 if a target is not met, and 2 if something cannot be measured."""
+    parser = _parser()
+    args = parser.parse_args(argv)
+    modes = list(MODES) if args.modes == ["all"] else args.modes
+    for given, known in (
+        (modes, MODES),
+        (args.runners, OURS + PEERS),
+        (args.networks, zoo.names()),
+    ):
+        if unknown := set(given or ()) - set(known):
+            parser.error(f"There is no '{min(unknown)}'. Choose from {', '.join(known)}.")
+    if min(args.threads, args.rounds, args.batch) < 1:
+        parser.error("--threads, --rounds and --batch must be at least 1.")
+    if "openvino" in args.runners and not find_spec("openvino"):
+        parser.error("OpenVINO is missing. Install the dev extra, or leave it out of --runners.")
+    settings = Settings(
+        args.networks, args.runners, args.threads, args.rounds, args.seconds, args.type, args.batch
+    )
+    print(machine.format_record(machine.record()) + "\n")
+    goals: list[Goal] = []
+    broken = False
+    for mode in modes:
+        try:
+            goals.extend(MODES[mode](settings))
+        except (RunnerError, GraphExamplesError) as error:
+            print(f"ERROR: {mode}: {error}", file=sys.stderr)
+            broken = True
+    if goals:
+        print_table(["Measure", "Target", "Measured", "Result"], (goal.cells() for goal in goals))
+    for doubt in machine.doubts(machine.record(), []):
+        warn(doubt)
+    return 2 if broken else 0 if all(goal.met for goal in goals) else 1
+
+
+def _parser() -> argparse.ArgumentParser:
+    def names(text: str) -> list[str]:
+        return list(dict.fromkeys(text.split(",")))
+
+    parser = argparse.ArgumentParser(
+        prog="python -m utils.peer_benchmark",
+        description=__doc__,
+        epilog="modes:\n" + "\n".join(f"  {name:12} {run.__doc__}" for name, run in MODES.items()),
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    add = parser.add_argument
+    add("modes", nargs="*", default=["peers"], metavar="MODE", help="below, or all (peers)")
+    add("--networks", type=names, metavar="A,B", help="in place of each mode's own")
+    add("--runners", type=names, default=[*OURS, *PEERS], metavar="A,B", help="%(default)s")
+    add("--threads", type=int, default=2, help="of every runner (%(default)s)")
+    add("--rounds", type=int, default=5, help="turns of each runner (%(default)s)")
+    add("--seconds", type=float, default=0.3, help="least time of a turn (%(default)s)")
+    add(
+        "--type",
+        type=str.upper,
+        choices=BENCHMARK_ERROR,
+        default="F32",
+        help="ours; peers stay F32",
+    )
+    add("--batch", type=int, default=1, help="for the peers mode (%(default)s)")
+    return parser
+
+
+if __name__ == "__main__":
+    sys.exit(main())

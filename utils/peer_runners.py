@@ -1,0 +1,167 @@
+"""The runners of the peer benchmark. Each serves one network, in a process of its own."""
+
+import ctypes
+import os
+import signal
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from multiprocessing.connection import Connection
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from graph_examples import api
+from graph_examples.graph import Array
+from graph_examples.support import cpu
+from graph_examples.zoo.feeding import random_inputs
+from graph_examples.zoo.model import DataType, Model
+
+OURS = ("neon", "cl")
+PEERS = ("onnxruntime", "openvino")
+# Both peers report to their makers on import unless these are set first.
+NO_TELEMETRY = {"ORT_DISABLE_TELEMETRY": "1", "OPENVINO_TELEMETRY_OPTOUT": "1"}
+_PR_SET_PDEATHSIG = 1
+_CALIBRATION_SAMPLES = 2
+
+Run = Callable[[Array], Array]
+
+
+@dataclass(frozen=True)
+class Contender:
+    runner: str
+    threads: int
+    data_type: DataType = "F32"
+    batch: int = 1
+    isa: str | None = None
+    form: str | None = None  # How ONNX Runtime's quantiser writes the model: QDQ or QOperator.
+
+    @property
+    def label(self) -> str:
+        data_type = None if self.data_type == "F32" else self.data_type
+        batch = f"batch {self.batch}" if self.batch > 1 else None
+        return " ".join(filter(None, (self.runner, self.isa, data_type, self.form, batch)))
+
+
+def load_model(network: str, batch: int = 1) -> Model:
+    return api.load(network, weights="random", batches=batch)
+
+
+def serve(pipe: Connection, network: str, contender: Contender, onnx_file: Path) -> None:
+    """Send the runner's description and its output, then a list of times for each request."""
+    # A stopped worker cannot notice that its parent has died.
+    ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    big = cpu.big_cores()
+    if contender.threads <= len(big):
+        os.sched_setaffinity(0, {core.index for core in big})
+    model = load_model(network, contender.batch)
+    if contender.runner in OURS:
+        run, description = _start_ours(model, contender)
+    elif contender.runner == "openvino":
+        run, description = _start_openvino(onnx_file, contender)
+    else:
+        file = _quantise(model, onnx_file, contender.form) if contender.form else onnx_file
+        run, description = _start_onnxruntime(file, contender)
+    # One image over again, so that a batch is checked against the output of batch 1.
+    image = random_inputs(load_model(network))[0].repeat(contender.batch, axis=0)
+    run(image)
+    pipe.send((description, np.array(run(image))))
+    while True:
+        seconds = pipe.recv()
+        run(image)  # Wakes the threads, and refills the caches that the last runner took.
+        times: list[float] = []
+        while len(times) < 2 or sum(times) < 1e3 * seconds:
+            start = time.perf_counter()
+            run(image)
+            times.append(1e3 * (time.perf_counter() - start))
+        pipe.send(times)
+
+
+def import_openvino() -> Any:
+    os.environ.update(NO_TELEMETRY)
+    import openvino
+
+    return openvino
+
+
+def _import_onnxruntime() -> Any:
+    os.environ.update(NO_TELEMETRY)
+    import onnxruntime
+
+    return onnxruntime
+
+
+def _start_ours(model: Model, contender: Contender) -> tuple[Run, str]:
+    samples = _calibration(model) if contender.data_type.startswith("Q") else []
+    model = api.convert(model, contender.data_type, samples)
+    options: dict[str, Any] = {"threads": contender.threads, "isa": contender.isa}
+    session = api.prepare(model, contender.runner, fallback=False, **options)
+    output = session.graph.outputs[0]
+    description = f"{session.device.name} {session.device.driver}".strip()
+    return lambda image: output.real(session.run(image)[0]), description
+
+
+def _start_onnxruntime(file: Path, contender: Contender) -> tuple[Run, str]:
+    onnxruntime = _import_onnxruntime()
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = contender.threads
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_ALL
+    session = onnxruntime.InferenceSession(file, options, providers=["CPUExecutionProvider"])
+    name = session.get_inputs()[0].name
+    return lambda image: session.run(None, {name: image})[0], onnxruntime.__version__
+
+
+def _start_openvino(file: Path, contender: Contender) -> tuple[Run, str]:
+    openvino = import_openvino()
+    settings = {
+        "PERFORMANCE_HINT": "LATENCY",
+        "INFERENCE_PRECISION_HINT": "f32",
+        "INFERENCE_NUM_THREADS": contender.threads,
+    }
+    request = openvino.Core().compile_model(file, "CPU", settings).create_infer_request()
+
+    def run(image: Array) -> Array:
+        output: Array = request.infer([image], share_inputs=True, share_outputs=True)[0]
+        return output
+
+    return run, openvino.__version__.split("-")[0]
+
+
+def _calibration(model: Model) -> list[list[Array]]:
+    return [random_inputs(model, seed) for seed in range(1, 1 + _CALIBRATION_SAMPLES)]
+
+
+def _quantise(model: Model, file: Path, form: str) -> Path:
+    """ONNX Runtime's static quantiser, with the types that its fastest kernels take here."""
+    _import_onnxruntime()
+    import onnx
+    from onnxruntime import quantization
+
+    prepared, quantised = (file.with_suffix(f".{form}.{step}.onnx") for step in ("float", "int8"))
+    quantization.quant_pre_process(file, prepared, skip_symbolic_shape=True)
+    name = onnx.load(prepared).graph.input[0].name
+    feeds = iter([{name: image} for (image,) in _calibration(model)])
+
+    class Reader:
+        def get_next(self) -> dict[str, Array] | None:
+            return next(feeds, None)
+
+    types = quantization.QuantType
+    quantization.quantize_static(
+        prepared,
+        quantised,
+        Reader(),
+        quant_format=quantization.QuantFormat[form],
+        per_channel=True,
+        activation_type=types.QInt8 if cpu.is_arm() else types.QUInt8,
+        weight_type=types.QInt8,
+        # Without VNNI its x86 kernels saturate on 8-bit weights. The speed is the same.
+        reduce_range=not cpu.is_arm() and not has_dot_product(),
+    )
+    return quantised
+
+
+def has_dot_product() -> bool:
+    return bool(cpu.features() & {"avx512_vnni", "avx_vnni", "asimddp"})
