@@ -23,8 +23,8 @@ _OPERATIONS = {
     "sub": "x0 - x1",
     "mul": "x0 * x1",
     "div": "x0 / x1",
-    "max": "(x0 > x1) | isnan(x0) ? x0 : x1",
-    "min": "(x0 < x1) | isnan(x0) ? x0 : x1",
+    "max": "(x0 > x1) | (x0 != x0) ? x0 : x1",
+    "min": "(x0 < x1) | (x0 != x0) ? x0 : x1",
 }
 _SHORT_AXIS = 16
 

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 
+from graph_examples.backends.cl.kernels.pocl import stand_ins
 from graph_examples.backends.cl.kernels.source import Kernel
 
 # By the name whose use calls for them. `@` stands for the vector width.
@@ -10,7 +11,7 @@ DEFINITIONS = {
     "rescale_double": """
 static inline int@ rescale_double@(int@ sums, int@ multiplier, int@ exponent) {
   const long@ raised = convert_long@(sums) << convert_long@(max(exponent, 0));
-  const long@ saturated = clamp(raised, (long)INT_MIN, (long)INT_MAX);
+  const long@ saturated = min(max(raised, (long)INT_MIN), (long)INT_MAX);
   const int@ high = convert_int@((saturated * convert_long@(multiplier) + 0x40000000L) >> 31);
   const int@ sign = high >> 31;
   const uint@ bits = as_uint@(max(-exponent, 0));
@@ -22,7 +23,7 @@ static inline int@ rescale_single@(int@ sums, int@ multiplier, int@ exponent) {
   const long@ bits = convert_long@(31 - exponent);
   const long@ product = convert_long@(sums) * convert_long@(multiplier);
   const long@ rounded = (product + ((long@)1 << (bits - 1))) >> bits;
-  return convert_int@(clamp(rounded, (long)INT_MIN, (long)INT_MAX));
+  return convert_int@(min(max(rounded, (long)INT_MIN), (long)INT_MAX));
 }""",
     "doubled_high": """
 static inline long doubled_high(long a, long b) { return (a * b + 0x40000000L) >> 31; }""",
@@ -53,4 +54,5 @@ def program_source(kernels: Sequence[Kernel]) -> str:
         for name, definition in DEFINITIONS.items()
         for width in sorted(set(re.findall(rf"\b{name}(\d*)\(", text)))
     ]
-    return "\n".join([*used, "", text]).lstrip()
+    text = "\n".join([*used, "", text])
+    return f"{stand_ins(text)}\n{text}"

@@ -8,7 +8,6 @@ from graph_examples.backends.cl.kernels.vectors import (
     lanes_of,
     literal,
     load,
-    load_raw,
     register_type,
     store,
 )
@@ -94,6 +93,7 @@ def lrn(node: Node, views: Mapping[Tensor, View], family: Family) -> Kernel:
         f"const float e = (uint)at < {length} ? {load(x.dtype, 'a + at')} : 0.0f;",
         "squares[i] = e * e;",
     ]
+    window = ", ".join(f"squares[i + {lane}]" for lane in range(width))
     # The usual power is two roots, which cost a fraction of `pow`.
     power = f"pow(base, ({kind}){literal(-op.beta)})"
     factor = "rsqrt(base * sqrt(base))" if op.beta == 0.75 else power
@@ -103,7 +103,7 @@ def lrn(node: Node, views: Mapping[Tensor, View], family: Family) -> Kernel:
         f"float squares[{width + 2 * reach}];",
         *loop("i", 0, width + 2 * reach, gather),
         f"{kind} sum = 0;",
-        *loop("i", 0, 2 * reach + 1, [f"sum += {load_raw('squares + i', width)};"]),
+        *loop("i", 0, 2 * reach + 1, [f"sum += ({kind})({window});"]),
         f"const {kind} base = {literal(op.kappa)} + {literal(op.alpha / op.size)} * sum;",
         f"const {kind} v = {load(x.dtype, 'a + c', width)} * {factor};",
         *lanes.store(x.dtype, "v", "out + c", "vector"),
