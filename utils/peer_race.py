@@ -115,7 +115,7 @@ def race(network: str, contenders: Sequence[Contender], rounds: int, seconds: fl
 
 
 def _check(contender: Contender, output: Array, expected: Array) -> float:
-    error = compare(output, np.repeat(expected, contender.batch, axis=0), 0.0, 0.0).relative_l2
+    error = compare(output, np.resize(expected, (len(output), *expected.shape[1:]))).relative_l2
     if not error <= BENCHMARK_ERROR[contender.data_type]:
         raise RunnerError(f"wrong output (relative L2 error {error:.1e})")
     return error

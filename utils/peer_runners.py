@@ -1,10 +1,12 @@
 """The runners of the peer benchmark. Each serves one network, in a process of its own."""
 
 import ctypes
+import io
 import os
 import signal
 import time
 from collections.abc import Callable
+from contextlib import redirect_stderr
 from dataclasses import dataclass
 from multiprocessing.connection import Connection
 from pathlib import Path
@@ -45,7 +47,8 @@ class Contender:
 
 
 def load_model(network: str, batch: int = 1) -> Model:
-    return api.load(network, weights="random", batches=batch)
+    with redirect_stderr(io.StringIO()):  # Every process would warn that the weights are seeded.
+        return api.load(network, weights="random", batches=batch)
 
 
 def serve(pipe: Connection, network: str, contender: Contender, onnx_file: Path) -> None:
@@ -64,8 +67,8 @@ def serve(pipe: Connection, network: str, contender: Contender, onnx_file: Path)
     else:
         file = _quantise(model, onnx_file, contender.form) if contender.form else onnx_file
         run, description = _start_onnxruntime(file, contender)
-    # One image over again, so that a batch is checked against the output of batch 1.
-    image = random_inputs(load_model(network))[0].repeat(contender.batch, axis=0)
+    # One input over again, so that a batch is checked against the output of batch 1.
+    image = np.resize(random_inputs(load_model(network))[0], model.graph.inputs[0].shape)
     run(image)
     pipe.send((description, np.array(run(image))))
     while True:
