@@ -36,7 +36,9 @@ def is_package_path(path: FilePath) -> bool:
     return SUFFIXES.get(Path(path).suffix.lower()) == "nnpackage"
 
 
-def read_model(path: FilePath, input_shapes: Mapping[str, Sequence[int]] | None = None) -> Graph:
+def read_model(
+    path: FilePath, input_shapes: Mapping[str | None, Sequence[int]] | None = None
+) -> Graph:
     """An ONNX or TFLite file, or an nnpackage. `input_shapes` replaces those of named inputs."""
     kind = identify(Path(path))
     if kind == "ONNX":
@@ -64,7 +66,7 @@ def check_writable_format(path: FilePath) -> None:
 
 
 def write_model(graph: Graph, path: FilePath, goldens: Goldens | None = None) -> None:
-    """The suffix chooses the format. An nnpackage also stores `goldens`, given as `graph` has them."""
+    """The suffix chooses the format. An nnpackage also stores `goldens`, in `graph`'s layout."""
     check_writable_format(path)
     kind = SUFFIXES[Path(path).suffix.lower()]
     if kind == "ONNX":

@@ -34,7 +34,9 @@ class Goldens(NamedTuple):
     outputs: Sequence[Array]
 
 
-def read_package(path: Path, input_shapes: Mapping[str, Sequence[int]] | None = None) -> Graph:
+def read_package(
+    path: Path, input_shapes: Mapping[str | None, Sequence[int]] | None = None
+) -> Graph:
     """The package's first model, which is its default."""
     from graph_examples.formats.tflite.read import from_tflite
 

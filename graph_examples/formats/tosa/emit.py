@@ -40,7 +40,7 @@ def _layer(program: Program, node: Node, inputs: Sequence[Value]) -> Value:
     if isinstance(node.op, ops.Pool) and not rescales(node):
         return _pool(program, node, node.op, inputs[0])
     in_floats = node.inputs[0].is_float and node.output.is_float
-    return (floats if in_floats else integers).compute(program, node, inputs)
+    return (floats.compute if in_floats else integers.compute)(program, node, inputs)
 
 
 def _pads(node: Node) -> Shape:

@@ -24,11 +24,12 @@ def compute(program: Program, node: Node, inputs: Sequence[Value]) -> Value:
         case ops.Eltwise(function, activation):
             return activate(program, activation, program.binary(_BINARY[function], x, inputs[1]))
         case ops.Softmax(beta):
-            last = len(x.shape) - 1
+            last, x = len(x.shape) - 1, program.cast(x, "FP32")  # A long FP16 sum drifts.
             below = program.binary("SUB", x, program.reduce("REDUCE_MAX", x, last))
             terms = program.add("EXP", [below if beta == 1 else program.multiply(below, beta)])
             total = program.reduce("REDUCE_SUM", terms, last)
-            return program.multiply(terms, program.add("RECIPROCAL", [total]))
+            shares = program.multiply(terms, program.add("RECIPROCAL", [total]))
+            return program.cast(shares, type_of(node.output))
         case ops.Lrn():
             return _lrn(program, op, x)
         case ops.Convert():

@@ -4,8 +4,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from graph_examples.formats.tflite.read import elementwise, movement, windows
-from graph_examples.formats.tflite.read.decode import decode
 from graph_examples.formats.tflite.read.layer import Layer
+from graph_examples.formats.tflite.read.records import decode
 from graph_examples.formats.tflite.subgraph import Operator, Subgraph
 from graph_examples.graph import Graph, Layout, Shape, Tensor, ops
 from graph_examples.support.errors import GraphError, InputError
@@ -14,7 +14,7 @@ TRANSLATIONS = windows.TRANSLATIONS | elementwise.TRANSLATIONS | movement.TRANSL
 
 
 def from_tflite(
-    content: bytes, source: str, input_shapes: Mapping[str, Sequence[int]] | None = None
+    content: bytes, source: str, input_shapes: Mapping[str | None, Sequence[int]] | None = None
 ) -> Graph:
     """`source` names the file in errors. Shapes are inferred again, from the inputs'."""
     try:
@@ -33,13 +33,13 @@ class _Translator:
         self._graph = Graph()
         self._made: dict[Tensor, Tensor] = {}
 
-    def graph(self, input_shapes: Mapping[str, Sequence[int]]) -> Graph:
+    def graph(self, input_shapes: Mapping[str | None, Sequence[int]]) -> Graph:
         names = [tensor.name for tensor in self._subgraph.inputs]
         shapes = {
-            names[0] if n == "" and len(names) == 1 else n: s for n, s in input_shapes.items()
+            names[0] if n is None and len(names) == 1 else n: s for n, s in input_shapes.items()
         }
-        if unknown := set(shapes).difference(names):
-            raise InputError(f"It has no input '{min(unknown)}'. Name one of: {', '.join(names)}.")
+        if set(shapes).difference(names):
+            raise InputError(f"A shape must name one of its inputs: {', '.join(names)}.")
         for tensor in self._subgraph.inputs:
             shape = tuple(shapes.get(tensor.name, tensor.shape))
             if not (tensor.is_float or tensor.quantization) or 0 in shape or tensor in self._made:

@@ -3,7 +3,6 @@
 import math
 from itertools import accumulate
 from types import EllipsisType
-from typing import cast
 
 import numpy as np
 
@@ -85,12 +84,12 @@ def _strided_slice(layer: Layer) -> Tensor:
             index.append(slice(start, None if "EndMask" in masks else end, step))
     x = layer.x
     shape = np.broadcast_to(0, x.shape)[tuple(index)].shape
-    index = [part for part in index if part is not None] + ([] if ... in index else [...])
-    rest = index.index(...)
-    index[rest : rest + 1] = [slice(None)] * (len(x.shape) - len(index) + 1)
+    axes = [part for part in index if isinstance(part, slice | int)]
+    rest = [part for part in (*index, ...) if part is not None].index(...)
+    axes[rest:rest] = [slice(None)] * (len(x.shape) - len(axes))
     picked = [
-        range(size)[part] if isinstance(part, slice) else range(size)[cast(int, part) :][:1]
-        for size, part in zip(x.shape, index, strict=True)
+        range(size)[part] if isinstance(part, slice) else range(size)[part:][:1]
+        for size, part in zip(x.shape, axes, strict=True)
     ]
     starts, sizes, steps = zip(*((r.start, len(r), r.step) for r in picked), strict=True)
     return layer.reshaped(layer(ops.Slice(starts, sizes, steps), x), shape)

@@ -1,0 +1,66 @@
+"""Which layers Arm NN runs: those that its parser knows, and that its backend then accepts."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from graph_examples.backends.armnn.network import Engine, translate
+from graph_examples.formats.tflite.subgraph import Operator
+from graph_examples.graph import Constant, Graph, Node, Tensor, ops
+from graph_examples.support.errors import InputError, TargetError
+
+MAX_RANK = 4
+# Those that our exporter writes and the parser of Arm NN 20.08 reads.
+_PARSED = frozenset(
+    "ADD AVERAGE_POOL_2D CONCATENATION CONV_2D DEPTHWISE_CONV_2D DEQUANTIZE DIV EXP "  # noqa: SIM905
+    "FULLY_CONNECTED HARD_SWISH LEAKY_RELU LOGISTIC MAX_POOL_2D MAXIMUM MEAN MINIMUM MUL NEG PAD "
+    "QUANTIZE RELU RELU6 RESHAPE RESIZE_NEAREST_NEIGHBOR SLICE SOFTMAX STRIDED_SLICE SUB TANH "
+    "TRANSPOSE".split()
+)
+
+
+def alone(node: Node) -> Graph:
+    """The layer as a graph. Its constants are zeros, since no value decides what is supported."""
+    hollow = {tensor: _zeros(tensor) if tensor.constant else tensor for tensor in node.inputs}
+    inputs = [tensor for tensor in hollow if tensor.constant is None]
+    return Graph(
+        inputs, [replace(node, inputs=tuple(hollow[t] for t in node.inputs))], [node.output]
+    )
+
+
+def runs(engine: Engine, graph: Graph) -> bool:
+    (node,) = graph.nodes
+    tensors = [node.output, *node.inputs]
+    if isinstance(node.op, ops.Opaque | ops.DetectionOutput) or not graph.inputs:
+        return False
+    if any(tensor.dtype == np.float16 for tensor in tensors):
+        return False
+    try:
+        subgraph = translate(graph)
+        if not all(_parses(step) and not _is_faulty(step, engine) for step in subgraph.operators):
+            return False
+        engine.optimize(subgraph)
+    except (InputError, TargetError):
+        return False
+    return True
+
+
+def _parses(operator: Operator) -> bool:
+    tensors = (*operator.inputs, *operator.outputs)
+    return operator.name in _PARSED and all(0 < len(t.shape) <= MAX_RANK for t in tensors)
+
+
+def _is_faulty(operator: Operator, engine: Engine) -> bool:
+    """What Arm NN 20.08 accepts, and then gets wrong or aborts on."""
+    name, (x, *others) = operator.name, operator.inputs
+    per_channel = any(t.quantization and len(t.quantization.scales) > 1 for t in others)
+    if name == "PAD":  # It pads with the code 0, not with the zero point.
+        return bool(x.zero_point)
+    if name == "CONV_2D":  # Compute Library's result is off by tens of steps.
+        return per_channel and engine.name != "CpuRef"
+    return name == "FULLY_CONNECTED" and per_channel
+
+
+def _zeros(tensor: Tensor) -> Tensor:
+    shape, dtype = tensor.shape, tensor.dtype
+    return replace(tensor, constant=Constant(shape, dtype, "zeros", lambda: np.zeros(shape, dtype)))

@@ -1,0 +1,122 @@
+"""nnpackages, as folders and as zips."""
+
+import json
+import shutil
+import zipfile
+
+import pytest
+
+from graph_examples.backends.ref import RefProgram
+from graph_examples.formats import Goldens, nnpackage, read_goldens, read_model, write_model
+from graph_examples.graph import ops
+from graph_examples.graph.tensor import TO_NCHW, TO_NHWC
+from graph_examples.support.errors import InputError
+from tests.backends import cases
+from tests.formats import graphs
+from tests.formats.oracles import as_exported, assert_close, random_feed, run_onert
+
+
+def network():
+    b = cases.Builder("float32")
+    x = b.graph.add_input("image", (1, 4, 6, 7), layout="NCHW")
+    y = b.conv(b.add(ops.Transpose(TO_NHWC), x), 6, (3, 3), groups=2, activation=ops.RELU)
+    graph, _ = b.finish(b.add(ops.Transpose(TO_NCHW), y, layout="NCHW"))
+    feed = random_feed(graph)
+    return graph, Goldens(feed, RefProgram(graph).run(feed))
+
+
+@pytest.fixture
+def package(tmp_path):
+    graph, goldens = network()
+    write_model(graph, tmp_path / "net.nnpkg", goldens)
+    return tmp_path / "net.nnpkg"
+
+
+def zipped(package, **arguments):
+    return shutil.make_archive(package, "zip", **{"root_dir": package} | arguments)
+
+
+def edit_manifest(package, **changes):
+    path = package / nnpackage.MANIFEST
+    path.write_text(json.dumps(json.loads(path.read_text()) | changes))
+
+
+@pytest.mark.parametrize("name", ["net.nnpkg", "net.nnpkg.zip"])
+def test_a_package_validates_against_its_own_goldens(name, tmp_path):
+    graph, goldens = network()
+    write_model(graph, tmp_path / name, goldens)
+    stored = read_goldens(tmp_path / name)
+    assert_close(stored.outputs, as_exported(graph.outputs, goldens.outputs), relative=0)
+    assert_close(RefProgram(read_model(tmp_path / name)).run(stored.inputs), stored.outputs)
+
+
+def test_onert_gives_the_goldens(package):
+    goldens = read_goldens(package)
+    assert_close(run_onert(package, goldens.inputs), goldens.outputs)
+
+
+def test_a_zip_may_hold_the_folder_itself(package):
+    archive = zipped(package, root_dir=package.parent, base_dir=package.name)
+    assert_close(read_goldens(archive).outputs, read_goldens(package).outputs, relative=0)
+
+
+def test_writing_again_leaves_no_stale_goldens(package):
+    write_model(graphs.build("dense", "float32")[0], package)
+    assert read_goldens(package) is None
+
+
+def test_half_precision_results_are_no_goldens_for_a_float_package(tmp_path, capsys):
+    graph, feed = graphs.build("dense", "float16")
+    write_model(graph, tmp_path / "net.nnpkg", Goldens(feed, RefProgram(graph).run(feed)))
+    assert read_goldens(tmp_path / "net.nnpkg") is None
+    assert "no test case" in capsys.readouterr().err
+
+
+def test_half_a_test_case_is_an_error(package):
+    (package / nnpackage.GOLDEN_FILES[1]).unlink()
+    with pytest.raises(InputError, match="only one of"):
+        read_goldens(package)
+
+
+@pytest.mark.parametrize("form", [lambda package: package, zipped], ids=["folder", "zip"])
+@pytest.mark.parametrize(
+    ("changes", "complaint"),
+    [
+        ({"models": ["../outside.tflite"]}, "no path inside"),
+        ({"models": ["metadata\\..\\..\\outside.tflite"]}, "no path inside"),
+        ({"models": ["/outside.tflite"]}, "no path inside"),
+        ({"models": ["a\0b"]}, "no path inside"),
+        ({"models": ["absent.tflite"]}, "lacks 'absent.tflite'"),
+        ({"models": ["metadata/MANIFEST"]}, "is no TFLite model"),
+        ({"models": []}, "MANIFEST is damaged"),
+        ({"models": "model.tflite"}, "MANIFEST is damaged"),
+        ({"model-types": ["circle"]}, "type 'circle'"),
+        ({"major-version": "2"}, "major version 1"),
+    ],
+)
+def test_bad_manifest(changes, complaint, form, package):
+    shutil.copy(package / "model.tflite", package.parent / "outside.tflite")
+    edit_manifest(package, **changes)
+    with pytest.raises(InputError, match=complaint):
+        read_model(form(package))
+
+
+def test_a_link_cannot_leave_the_package(package):
+    (package / "model.tflite").rename(package.parent / "outside.tflite")
+    (package / "model.tflite").symlink_to("../outside.tflite")
+    with pytest.raises(InputError, match="outside the package"):
+        read_model(package)
+
+
+def test_a_zip_member_cannot_leave_the_package(package):
+    with zipfile.ZipFile(archive := zipped(package), "a") as opened:
+        opened.writestr("../outside", "")
+    with pytest.raises(InputError, match="no path inside"):
+        read_model(archive)
+
+
+def test_expansion_is_limited(package, monkeypatch):
+    (package / "zeros").write_bytes(bytes(10**6))
+    monkeypatch.setattr(nnpackage, "MAX_ARCHIVE_BYTES", 10**6)
+    with pytest.raises(InputError, match="unpacks to over 1 MB"):
+        read_model(zipped(package))
