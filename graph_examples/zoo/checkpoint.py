@@ -52,7 +52,7 @@ class Checkpoint:
             if not hub.is_hub_id(weights) or path.suffix == ".safetensors":
                 raise InputError(
                     f"There is no file or folder '{weights}'. --weights takes pretrained, random, "
-                    "a name on the hub such as timm/resnet50.a1_in1k, a folder or a .safetensors file."
+                    "a hub name such as timm/resnet50.a1_in1k, a folder or a .safetensors file."
                 )
             path, kind = hub.fetch(weights), "pretrained"
         path = (_only_checkpoint(path) if path.is_dir() else path).absolute()

@@ -167,7 +167,7 @@ class Network:
 
     def _build_example(self, request: Request, example: Example, source: Source) -> Model:
         batch = example.batch if request.batches == 1 else request.batches
-        stream = self._begin((batch, *example.shape), source, example.quantization)
+        stream = self._begin((example.steps or batch, *example.shape), source, example.quantization)
         example.build(stream)
         if not stream.graph.outputs:
             stream << OutputLayer()

@@ -51,7 +51,7 @@ class NpyTree(Source):
     def __init__(self, data: Path, folder: str, files: Callable[[str, Role], str]) -> None:
         if not os.path.isdir(data):
             raise InputError(
-                f"{data} is not a folder. Give --data the one that holds {folder or 'the .npy files'}."
+                f"{data} is not a folder. Give --data the one with {folder or 'the .npy files'}."
             )
         super().__init__("data", str(data))
         self.folder = data / folder

@@ -52,6 +52,7 @@ class Example:
     task: Task = "classify"
     labels: tuple[str, ...] | None = None
     batch: int = 1  # When no larger one is asked for.
+    steps: int | None = None  # For a sequence, whose first axis is time and not a batch.
     quantization: Quantization | None = None  # Of the input, for a model of uint8 codes.
     output_range: tuple[float, float] = (0.0, 1.0)
     input_file: str | None = None

@@ -1,0 +1,110 @@
+"""Inception v4 (Szegedy et al., 2016)."""
+
+import itertools
+from dataclasses import replace
+
+from graph_examples.graph.layers import PoolingLayer, SoftmaxLayer, Stream
+from graph_examples.zoo import Example, FileNames, Network, Published
+from graph_examples.zoo.families.inception import (
+    AVERAGE,
+    COLUMN,
+    MAXIMUM,
+    ROW,
+    SLIM_UNIT,
+    TIMM_UNIT,
+    Conv,
+    Fork,
+    Inception,
+    Step,
+    dense_head,
+    halve,
+    renamer,
+)
+from graph_examples.zoo.variants import PLUS_MINUS_ONE, Shapes, centred
+
+SLIM_EXCEPTIONS = {"(Mixed_3a/.*)_1a": r"\1_0a", "((Max|Avg)Pool)_.*": r"\g<0>/\1"}
+TIMM_EXCEPTIONS = {r"\.3\.branch1$": ".3.conv", r"\.5\.branch0$": ".5.conv"}
+
+
+def features(net: Inception) -> None:
+    modules = (f"features.{n}" for n in itertools.count())
+
+    def mixed(name: str, *branches: list[Step]) -> None:
+        net.mixed((f"Mixed_{name}", next(modules)), *branches)
+
+    net.step(("Conv2d_1a_3x3", next(modules)), halve(32))
+    net.step(("Conv2d_2a_3x3", next(modules)), Conv(32, 3, padded=False))
+    net.step(("Conv2d_2b_3x3", next(modules)), Conv(64, 3))
+    mixed("3a", [MAXIMUM], [halve(96)])
+    shrink = Conv(96, 3, padded=False)
+    mixed("4a", [Conv(64), shrink], [Conv(64), Conv(64, ROW), Conv(64, COLUMN), shrink])
+    mixed("5a", [halve(192)], [MAXIMUM])
+    for letter in "bcde":
+        mixed(
+            f"5{letter}",
+            [Conv(96)],
+            [Conv(64), Conv(96, 3)],
+            [Conv(64), Conv(96, 3), Conv(96, 3)],
+            [AVERAGE, Conv(96)],
+        )
+    mixed("6a", [halve(384)], [Conv(192), Conv(224, 3), halve(256)], [MAXIMUM])
+    for letter in "bcdefgh":
+        mixed(
+            f"6{letter}",
+            [Conv(384)],
+            [Conv(192), Conv(224, ROW), Conv(256, COLUMN)],
+            [Conv(192), Conv(192, COLUMN), Conv(224, ROW), Conv(224, COLUMN), Conv(256, ROW)],
+            [AVERAGE, Conv(128)],
+        )
+    mixed(
+        "7a",
+        [Conv(192), halve(192)],
+        [Conv(256), Conv(256, ROW), Conv(320, COLUMN), halve(320)],
+        [MAXIMUM],
+    )
+    for letter in "bcd":
+        mixed(
+            f"7{letter}",
+            [Conv(256)],
+            [Conv(384), Fork(256)],
+            [Conv(384), Conv(448, (3, 1)), Conv(512, (1, 3)), Fork(256)],
+            [AVERAGE, Conv(256)],
+        )
+
+
+def build(graph: Stream) -> None:
+    features(
+        Inception(graph, False, replace(SLIM_UNIT, conv="{}/Conv2D"), renamer(SLIM_EXCEPTIONS))
+    )
+    graph << dense_head("Logits/AvgPool_1a/AvgPool", "Logits/MatMul", 1001)
+    graph << SoftmaxLayer(name="Logits/Predictions")
+
+
+def build_timm(graph: Stream, _: Shapes) -> None:
+    features(Inception(graph, True, TIMM_UNIT, renamer(TIMM_EXCEPTIONS)))
+    graph << PoolingLayer("avg", name="global_pool")
+
+
+NETWORK = Network(
+    name="inception_v4",
+    acl=Example(
+        build,
+        (3, 299, 299),
+        PLUS_MINUS_ONE,
+        "cnn_data/inceptionv4_model",
+        FileNames(renames={"MatMul": "Logits"}),
+    ),
+    timm=Published(
+        build_timm,
+        "timm/inception_v4.tf_in1k",
+        architectures="inception_v4",
+        classifier="last_linear",
+        preprocessing=centred(crop=0.875),
+        size=299,
+    ),
+)
+
+if __name__ == "__main__":
+    from graph_examples.cli import run_network
+
+    run_network(NETWORK)
