@@ -38,7 +38,7 @@ MACHINES = {
 # llvm-mca's own model of the A76 is an older core's; the N1 is the same design.
 _MCA_MODELS = {"cortex-a76": "neoverse-n1"}
 _MULTIPLY = re.compile(r"\s*(fmla|sdot|smlal2?|vfmadd\w+|vpdpbusd|vpmaddwd)\s")
-_STACK = re.compile(r"\[(sp|x29)\b.*|\(%rsp\)")
+_STACK = re.compile(r"\[sp\b|\(%rsp\)")
 _VECTOR = re.compile(r"\b([qvd]\d+|[xyz]mm\d+)\b")
 
 

@@ -12,10 +12,11 @@ from graph_examples.support.digest import digest
 
 
 def _target(machine: Machine) -> tuple[str, str, str]:
-    """LLVM's triple, processor and features. The processor sets no more than the base ISA."""
+    """LLVM's triple, processor and features."""
     if machine.is_arm:
         features = ["+neon"] + ["+dotprod"] * machine.dot + ["+fullfp16"] * machine.half
-        processor = "cortex-a53" if machine.in_order else "cortex-a72"
+        in_order = "cortex-a55" if machine.dot and machine.half else "cortex-a53"
+        processor = in_order if machine.in_order else "cortex-a72"
         return (
             "aarch64-unknown-linux-gnu",
             processor,

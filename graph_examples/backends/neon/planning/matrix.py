@@ -17,7 +17,7 @@ from graph_examples.backends.neon.routines.schemes import MAX_HALF_TERMS, Scheme
 from graph_examples.graph import Array, Node
 
 _FMA_LATENCY = 4
-_MOST_ROWS = {"neon": 8, "avx2": 12, "avx512": 14}
+_MOST_ROWS = {"neon": 9, "avx2": 12, "avx512": 14}
 _MOST_VECTORS = 8
 
 

@@ -45,7 +45,7 @@ class SlidingLayer:
         grouping = Grouping(weights.shape[3], weights.shape[0] // node.op.groups, lanes)
         tile = machine.registers - across.kernel - (1 if x.is_float else 3)
         if machine.is_arm and grouping.inputs > 1:  # Inputs stay in registers for their turns.
-            tile = (tile - across.kernel) // (1 + across.stride)
+            tile = (tile + across.stride - 2) // (1 + across.stride)
         self.routine = Sliding(
             across,
             self.down.kernel,

@@ -143,7 +143,7 @@ class _Emitter:
         gemm, f = self.gemm, self.f
         if f.machine.is_arm:
             rows = [operands + gemm.pitch * row for row in range(len(sums))]
-            loop = ArmLoop(self.scheme.name, len(sums), self.vectors, f.machine.in_order)
+            loop = ArmLoop(self.scheme.name, len(sums), self.vectors, f.machine)
             with f.when(f.index(turns) > 0):
                 loop.emit(sums, rows, weights, f.index(turns), self.ahead, self.pace)
             return

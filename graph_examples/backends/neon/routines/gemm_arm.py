@@ -1,14 +1,19 @@
 """The inner loop of `Gemm` on aarch64, scheduled here and handed to LLVM as assembly.
 
-Each row keeps 16 bytes of operands in a register, and by-element multiplies take one lane of it at
-a time. Weights alternate between two sets of registers. Every load is placed between multiplies,
-as soon as its register is free, so that an in-order core never waits for one.
+Each row keeps a few operands in a register, and by-element multiplies take one lane of it at a
+time. Weights alternate between two sets of registers. Every load is placed between multiplies, as
+soon as its register is free, so that an in-order core never waits for one.
+
+On those cores a 128-bit load cannot issue beside a multiply, but a 64-bit one can. So rows are
+loaded 8 bytes at a time there, and on the A53 weights are put together from two halves.
 """
 
 from dataclasses import dataclass
+from itertools import cycle
 
 from graph_examples.backends.neon.codegen.function import Variable
 from graph_examples.backends.neon.codegen.values import Type, Value
+from graph_examples.backends.neon.machine import Machine
 
 _MULTIPLIES = {
     "f32": ["fmla {sums}.4s, {weights}.4s, {row}.s[{lane}]"],
@@ -27,26 +32,47 @@ def registers_needed(rows: int, vectors: int) -> int:
     return rows * vectors + rows + 2 * vectors
 
 
-@dataclass(frozen=True)
-class _Load:
-    free_after: int  # The multiply that last reads the register.
-    register: int
-    pointer: str
-    offset: int | None  # None for a row, whose pointer moves on with the load.
+class _Slots:
+    """A turn's multiplies in order, and the other instructions that follow each."""
+
+    def __init__(self, multiplies: list[str]) -> None:
+        self._slots = [[multiply] for multiply in multiplies]
+
+    def place(self, instruction: str, earliest: int, latest: int) -> int:
+        """In the first of the least crowded slots of the range."""
+        latest = min(latest, len(self._slots) - 1)
+        slot = min(range(min(earliest, latest), latest + 1), key=lambda i: len(self._slots[i]))
+        self._slots[slot].append(instruction)
+        return slot
+
+    def lines(self) -> list[str]:
+        return [line for slot in self._slots for line in slot]
 
 
 @dataclass(frozen=True)
 class ArmLoop:
-    """It reads one turn past its rows and weights, for which every buffer leaves room."""
+    """It reads one turn past its rows and weights, for which every buffer leaves room.
+
+    Its operands are the sums, the prefetch pointer, the weights, the index, the rows and the pace.
+    """
 
     scheme: str
     rows: int
     vectors: int
-    in_order: bool
+    machine: Machine
 
     @property
     def steps(self) -> int:
         return 8 if self.scheme == "f16" else 4
+
+    @property
+    def _row_bytes(self) -> int:
+        return 8 if self.machine.in_order else 16
+
+    @property
+    def _splits_weights(self) -> bool:
+        has_slots = self.rows * len(_MULTIPLIES[self.scheme]) > 4
+        return self.machine.in_order and not self.machine.dot and has_slots
 
     def emit(
         self,
@@ -58,99 +84,89 @@ class ArmLoop:
         pace: Value,
     ) -> None:
         f = weights.function
-        totals = [variable for line in sums for variable in line]
-        changed = [*(total.get() for total in totals), ahead.get(), *rows, weights, turns]
-        constraints = ["=&w"] * len(totals) + ["=&r"] * (len(changed) - len(totals))
-        constraints += [*map(str, range(len(changed))), "r"]
+        kept = [*(variable for line in sums for variable in line), ahead]
+        # One index serves all rows, and ends the loop by counting up to zero.
+        changed = [*(variable.get() for variable in kept), weights, turns * -16]
+        read = [*(row + turns * 16 for row in rows), pace]
+        constraints = ["=&w"] * (len(kept) - 1) + ["=&r"] * 3 + ["r"] * len(read)
+        constraints += map(str, range(len(changed)))
         clobbered = [f"v{index}" for index in range(self.rows + 2 * self.vectors)]
-        clobbered += [*_SPARE_REGISTERS * self.in_order, "cc", "memory"]
+        clobbered += [*_SPARE_REGISTERS * self._splits_weights, "cc", "memory"]
         constraints += [f"~{{{name}}}" for name in clobbered]
         results = Type(f"{{{', '.join(str(value.type) for value in changed)}}}")
-        text = "\\0A".join(self._assembly(pace=f"${2 * len(changed)}"))
-        operands = ", ".join(map(str, [*changed, pace]))
-        outcome = f.compute(
-            results,
-            f'call {results} asm sideeffect "{text}", "{",".join(constraints)}"({operands})',
-        )
-        for index, variable in enumerate([*totals, ahead]):
+        text, operands = "\\0A".join(self._assembly()), ", ".join(map(str, read + changed))
+        call = f'call {results} asm sideeffect "{text}", "{",".join(constraints)}"({operands})'
+        outcome = f.compute(results, call)
+        for index, variable in enumerate(kept):
             variable.set(f.compute(variable.type, f"extractvalue {outcome}, {index}"))
 
-    def _assembly(self, pace: str) -> list[str]:
+    def _assembly(self) -> list[str]:
         first = self.rows * self.vectors
-        ahead, *rows, weights, turns = (f"${first + index}" for index in range(self.rows + 3))
-        multiplies, loads = self._work(rows, weights)
-        extras = [f"prfm pldl2keep, [{ahead}]", f"add {ahead}, {ahead}, {pace}"]
-        extras.append(f"subs {turns}, {turns}, #1")
+        ahead, weights, index, *rows, pace = (f"${first + i}" for i in range(self.rows + 4))
+        width = "d" if self._row_bytes == 8 else "q"
+        row_loads = [f"ldr {width}{r}, [{row}, {index}]" for r, row in enumerate(rows)]
+        slots = _Slots([line for step in range(self.steps) for line in self._multiplies(step)])
+        self._place_row_loads(slots, row_loads, index)
+        self._place_weight_loads(slots, weights)
+        end = self.steps * self._per_step
+        prefetch = slots.place(f"prfm pldl2keep, [{ahead}]", 0, end)
+        slots.place(f"add {ahead}, {ahead}, {pace}", prefetch, end)
         return [
-            *(f"ldr q{row}, [{pointer}], #16" for row, pointer in enumerate(rows)),
+            *row_loads,
             *(f"ldr q{self.rows + v}, [{weights}, #{16 * v}]" for v in range(self.vectors)),
             ".p2align 4",
             "1:",
-            *self._interleave(multiplies, loads, extras),
+            *slots.lines(),
             f"add {weights}, {weights}, #{16 * self.vectors * self.steps}",
             "b.ne 1b",
         ]
 
-    def _work(self, rows: list[str], weights: str) -> tuple[list[str], list[_Load]]:
-        """One turn's multiplies in order, and the loads that feed the steps after theirs."""
-        multiplies: list[str] = []
-        loads = []
-        for step in range(self.steps):
-            current, following = (self.rows + self.vectors * (s % 2) for s in (step, step + 1))
-            loads += [
-                _Load(len(multiplies), following + v, weights, 16 * ((step + 1) * self.vectors + v))
-                for v in range(self.vectors)
-            ]
-            for form in (forms := _MULTIPLIES[self.scheme]):
-                for row in range(self.rows):
-                    multiplies += [
-                        form.format(
-                            sums=f"${row * self.vectors + v}",
-                            weights=f"v{current + v}",
-                            row=f"v{row}",
-                            lane=step,
-                            even=2 * step,
-                            odd=2 * step + 1,
-                        )
-                        for v in range(self.vectors)
-                    ]
-                    if step == self.steps - 1 and form == forms[-1]:
-                        loads.append(_Load(len(multiplies) - 1, row, rows[row], None))
-        return multiplies, loads
+    @property
+    def _per_step(self) -> int:
+        return self.rows * self.vectors * len(_MULTIPLIES[self.scheme])
 
-    def _interleave(
-        self, multiplies: list[str], loads: list[_Load], extras: list[str]
-    ) -> list[str]:
-        after: list[list[str]] = [[] for _ in multiplies]
+    @property
+    def _steps_per_load(self) -> int:
+        return self.steps * self._row_bytes // 16
 
-        def place(instruction: str, earliest: int, latest: int) -> int:
-            """In the first empty slot of the range, else in its least crowded."""
-            latest = min(latest, len(after) - 1)
-            slot = min(range(min(earliest, latest), latest + 1), key=lambda i: len(after[i]))
-            after[slot].append(instruction)
-            return slot
+    def _weight_register(self, step: int, vector: int) -> int:
+        return self.rows + self.vectors * (step % 2) + vector
 
-        per_step = len(multiplies) // self.steps
-        spare = 0
-        for load in sorted(loads, key=lambda load: (load.offset is not None, load.free_after)):
-            last = load.free_after + per_step - 1
-            if load.offset is None:
-                place(f"ldr q{load.register}, [{load.pointer}], #16", load.free_after, last)
-            elif not self.in_order or per_step < 3 * self.vectors + _LOAD_LATENCY:
-                place(
-                    f"ldr q{load.register}, [{load.pointer}, #{load.offset}]", load.free_after, last
-                )
-            else:
-                # A 128-bit load cannot issue beside a multiply there, but each of these can.
-                high = _SPARE_REGISTERS[spare % len(_SPARE_REGISTERS)]
-                spare += 1
-                start = load.free_after
-                a = place(f"ldr {high}, [{load.pointer}, #{load.offset + 8}]", start, last)
-                b = place(f"ldr d{load.register}, [{load.pointer}, #{load.offset}]", start, last)
-                place(f"ins v{load.register}.d[1], {high}", max(a, b) + _LOAD_LATENCY, last)
-        slot = 0
-        for instruction in extras:
-            slot = place(instruction, slot, len(after) - 1)
+    def _multiplies(self, step: int) -> list[str]:
+        lane = step % self._steps_per_load
         return [
-            line for pair in zip(multiplies, after, strict=True) for line in (pair[0], *pair[1])
+            form.format(
+                sums=f"${row * self.vectors + vector}",
+                weights=f"v{self._weight_register(step, vector)}",
+                row=f"v{row}",
+                lane=lane,
+                even=2 * lane,
+                odd=2 * lane + 1,
+            )
+            for form in _MULTIPLIES[self.scheme]
+            for row in range(self.rows)
+            for vector in range(self.vectors)
         ]
+
+    def _place_row_loads(self, slots: _Slots, loads: list[str], index: str) -> None:
+        span = self._steps_per_load * self._per_step
+        for end in range(span, self.steps * self._per_step + 1, span):
+            slots.place(f"adds {index}, {index}, #{self._row_bytes}", end - span, end - span)
+            for row, load in enumerate(loads):
+                last_use = end - 1 - (self.rows - 1 - row) * self.vectors
+                slots.place(load, last_use, last_use)
+
+    def _place_weight_loads(self, slots: _Slots, weights: str) -> None:
+        spares = cycle(_SPARE_REGISTERS)
+        for step in range(self.steps):
+            first, last = step * self._per_step, (step + 1) * self._per_step - 1
+            for vector in range(self.vectors):
+                register = self._weight_register(step + 1, vector)
+                offset = 16 * ((step + 1) * self.vectors + vector)
+                if not self._splits_weights:
+                    slots.place(f"ldr q{register}, [{weights}, #{offset}]", first, last)
+                    continue
+                spare = next(spares)
+                high = slots.place(f"ldr {spare}, [{weights}, #{offset + 8}]", first, last)
+                low = slots.place(f"ldr d{register}, [{weights}, #{offset}]", first, last)
+                slots.place(f"ins v{register}.d[1], {spare}", max(high, low) + _LOAD_LATENCY, last)

@@ -70,8 +70,8 @@ class Sliding:
         _Emitter(self, f).row()
 
 
-# For each input column that a tile reads, from its first pixel's: the (pixel, tap) pairs it feeds.
-_Uses = tuple[tuple[int, tuple[tuple[int, int], ...]], ...]
+# A tile's multiplies, each as the input column, the output pixel and the tap.
+_Uses = list[tuple[int, int, int]]
 
 
 class _Emitter:
@@ -93,11 +93,11 @@ class _Emitter:
 
     def uses(self, start: int, width: int) -> _Uses:
         across = self.conv.across
-        found: dict[int, list[tuple[int, int]]] = {}
-        for pixel in range(width):
-            for tap in across.taps(start + pixel):
-                found.setdefault(across.position(pixel, tap), []).append((pixel, tap))
-        return tuple((column, tuple(pairs)) for column, pairs in sorted(found.items()))
+        return [
+            (across.position(pixel, tap), pixel, tap)
+            for pixel in range(width)
+            for tap in across.taps(start + pixel)
+        ]
 
     def vectors(self, x: Value, width: int, uses: _Uses) -> None:
         f, conv, grouping = self.f, self.conv, self.grouping
@@ -126,8 +126,8 @@ class _Emitter:
         sums = [f.variable(start) for _ in range(width)]
         weights = parameters + conv.epilogue.parameter_bytes(self.lanes)
         # Arm multiplies by a lane for free, so there one load serves four channels.
-        by_lane = f.machine.is_arm and grouping.inputs % 4 == 0
-        together = grouping.inputs if grouping.packed else 4 if by_lane else 1
+        by_lane = max(n for n in range(1, 5) if grouping.inputs % n == 0) if f.machine.is_arm else 1
+        together = grouping.inputs if grouping.packed else by_lane
         for tap in f.loop(f.integer(4)):
             line = f.pointer(tap + 5) + source
             for batch in f.loop(grouping.inputs // together):
@@ -135,11 +135,18 @@ class _Emitter:
                 for turn in range(together):
                     index = (f.integer(3) + tap) * grouping.inputs + batch * together + turn
                     taps = self.weights(weights + index * self.turn_bytes)
-                    for column, pairs in uses:
-                        operand = self.operand(inputs + column * conv.pitch, turn, together, count)
-                        for pixel, across in pairs:
-                            sums[pixel].set(self.add(sums[pixel].get(), operand, taps[across]))
+                    operands: dict[int, Value] = {}
+                    for column, pixel, across in self.in_order(uses):
+                        if column not in operands:
+                            address = inputs + column * conv.pitch
+                            operands[column] = self.operand(address, turn, together, count)
+                        sums[pixel].set(self.add(sums[pixel].get(), operands[column], taps[across]))
         return sums
+
+    def in_order(self, uses: _Uses) -> _Uses:
+        """By column frees each input at once; by tap keeps each sum's updates apart."""
+        holds_inputs = self.f.machine.is_arm and self.grouping.inputs > 1
+        return sorted(uses, key=lambda use: use[2] if holds_inputs else use[0])
 
     def weights(self, address: Value) -> list[Value]:
         offsets = range(0, self.turn_bytes, self.lanes * self.weight.size)
@@ -155,7 +162,8 @@ class _Emitter:
             return loaded.shuffle(
                 [i // grouping.filters * grouping.inputs + grouping.channel(i, turn) for i in lanes]
             )
-        loaded = element.load(address, together, together)
+        whole = 4 if together == 3 else together  # One load, whose last lane is never used.
+        loaded = element.load(address, whole, whole)
         return self.widen(loaded).shuffle([turn] * self.lanes)
 
     def widen(self, stored: Value) -> Value:
