@@ -57,7 +57,7 @@ class DetectionOutputAccessor:
         print("---------------------- Detections ----------------------\n")
         if self.detections:
             print("Image | Label | Confidence | [ xmin, ymin, xmax, ymax ]")
-        print(*self.detections or ["No detection found."], sep="\n")
+        print("\n".join(map(str, self.detections)) or "No detection found.")
         return True
 
 

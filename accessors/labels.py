@@ -6,7 +6,7 @@ from accessors.base import AccessorError, FilePath, warn
 from accessors.text import read_lines, unquote
 
 _SEPARATOR = r"(?:\s*[,;:|=\t]\s*|\s+)"
-_ID_FIRST = re.compile(rf"""\{{?\s*["']?([0-9]{{1,7}})["']?(?:\.\s+|{_SEPARATOR})(.+)""")
+_ID_FIRST = re.compile(rf"""\{{?\s*["']?([0-9]{{1,7}})(?:\.0)?["']?(?:\.\s+|{_SEPARATOR})(.+)""")
 _ID_LAST = re.compile(r"""(.+)[,;\t]\s*"?([0-9]{1,7})"?""")
 _SYNSET = re.compile(rf"""^["']?n[0-9]{{8}}["']?{_SEPARATOR}(?=.)""")
 _BACKGROUND = re.compile(r"[\W_]*(background|dummy|unlabell?ed|none|\?\?\?)[\W_]*", re.IGNORECASE)

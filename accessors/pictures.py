@@ -43,7 +43,7 @@ def list_pictures(folder: FilePath) -> list[Path]:
 
 def read_picture(path: FilePath) -> "Image":
     """Upright RGB, whatever the file's suffix, depth and colour space. Alpha is dropped."""
-    from PIL import Image, ImageOps
+    from PIL import Image, ImageOps, UnidentifiedImageError
 
     too_large = AccessorError(
         f"{path} is past the limit of {MAX_IMAGE_PIXELS:,} pixels. Scale it down first."
@@ -59,7 +59,7 @@ def read_picture(path: FilePath) -> "Image":
         raise
     except Image.DecompressionBombError as error:
         raise too_large from error
-    except Image.UnidentifiedImageError as error:
+    except UnidentifiedImageError as error:
         raise AccessorError(f"{path} is not a picture. Give a {_KINDS} file.") from error
     except Exception as error:  # Pillow's decoders share no base class.
         if isinstance(error, OSError) and error.filename:

@@ -14,8 +14,11 @@ from accessors.pictures import read_picture
 from accessors.text import read_lines, unquote
 from accessors.top import best_classes, score_rows
 
-_ENTRY = re.compile(r"""(.*[^\s,;|])[\s,;|]+"?(-?[0-9]{1,9})(?:\.0+)?"?""")
-_PICTURE_NAME = re.compile(r"\.(p[pgbn]m|jpe?g|png|bmp|tiff?|webp|gif)\b|[0-9]$", re.IGNORECASE)
+_ID = r'"?(?P<id>-?[0-9]{1,9})(?:\.0+)?"?'
+_SUFFIX = r"(?i:\.(?:p[pgbn]m|jpe?g|png|bmp|tiff?|webp|gif))"
+_NAME_FIRST = re.compile(rf"(?P<name>.*[^\s,;|])[\s,;|]+{_ID}")
+_CLASS_FIRST = re.compile(rf'{_ID}[\s,;|]+(?P<name>[^\s,;|].*{_SUFFIX}"?)')
+_PICTURE_NAME = re.compile(rf"{_SUFFIX}\b|[0-9]$")
 _MAX_LINE = 4096
 
 
@@ -35,9 +38,9 @@ def read_validation_list(
     """
     entries: list[tuple[str, int]] = []
     for number, line in read_lines(path):
-        match = _ENTRY.fullmatch(line.rstrip(",;\t")) if len(line) <= _MAX_LINE else None
-        if match:
-            entries.append((unquote(match[1]), int(match[2])))
+        text = line.rstrip(",;\t") if len(line) <= _MAX_LINE else ""
+        if match := _NAME_FIRST.fullmatch(text) or _CLASS_FIRST.fullmatch(text):
+            entries.append((unquote(match["name"]), int(match["id"])))
         elif entries or _PICTURE_NAME.search(line):  # Otherwise it is a title or a header.
             raise AccessorError(
                 f"Line {number} of {path} is '{line[:80]}'. "

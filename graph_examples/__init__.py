@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from graph_examples.support.errors import GraphExamplesError, InputError, TargetError
     from graph_examples.zoo.model import Model, Preprocessing
 
+__version__ = "0.1.0"
 __all__ = [
     "GraphExamplesError",
     "InputError",

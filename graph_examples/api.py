@@ -17,12 +17,12 @@ from graph_examples.graph.stream import Stream
 from graph_examples.graph.tensor import TO_NCHW
 from graph_examples.runtime import Session
 from graph_examples.support.errors import InputError
-from graph_examples.support.limits import MAX_BATCH
 from graph_examples.support.samples import resolve
 from graph_examples.zoo.feeding import as_nchw, blank_input, picture_input, random_inputs
 from graph_examples.zoo.model import DataType, Model, Preprocessing
 
 Samples = Sequence[Sequence[Array]]
+InputShapes = Mapping[str | None, Shape]  # The key None means the only input.
 Source = FilePath | zoo.Network | Stream
 DATA_TYPES: tuple[DataType, ...] = get_args(DataType)
 
@@ -35,7 +35,7 @@ def load(
     batches: int = 1,
     data_type: str | None = None,
     calibration: FilePath | Samples | None = None,
-    input_shapes: Mapping[str, Shape] | None = None,
+    input_shapes: InputShapes | None = None,
     preprocessing: Preprocessing | None = None,
     model_id: int | None = None,
     image_width: int | None = None,
@@ -158,7 +158,7 @@ def read(
     data: FilePath | None = None,
     batches: int = 1,
     data_type: DataType | None = None,
-    input_shapes: Mapping[str, Shape] | None = None,
+    input_shapes: InputShapes | None = None,
     preprocessing: Preprocessing | None = None,
     **extras: int | None,
 ) -> Model:
@@ -174,17 +174,10 @@ def read(
             **dict.fromkeys(given, True),
         )
         return _import(cast(FilePath | Stream, source), input_shapes, preprocessing)
-    _refuse(
-        network.name,
-        input_shape=input_shapes,
-        mean=preprocessing,
-        **{name: name not in network.extra_flags for name in given},
-    )
-    if not 1 <= batches <= MAX_BATCH:
-        raise InputError(f"A batch of {batches} is out of range. Give 1 to {MAX_BATCH}.")
+    _refuse(network.name, input_shape=input_shapes, mean=preprocessing)
     request = zoo.Request(
         weights=os.fspath(weights),
-        data=Path(data) if data else None,
+        data=os.fspath(data) if data else None,
         batches=batches,
         data_type=data_type or network.default_type,
         **given,
@@ -241,7 +234,7 @@ def _network(source: Source) -> zoo.Network | None:
 
 def _import(
     source: FilePath | Stream,
-    input_shapes: Mapping[str, Shape] | None,
+    input_shapes: InputShapes | None,
     preprocessing: Preprocessing | None,
 ) -> Model:
     from graph_examples.formats import read_model

@@ -4,8 +4,9 @@ import argparse
 import math
 import os
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NoReturn
+from typing import NoReturn
 
+from graph_examples import __version__
 from graph_examples.support.errors import InputError
 
 Toggle = argparse.BooleanOptionalAction
@@ -20,7 +21,7 @@ class Parser(argparse.ArgumentParser):
 
     def __init__(self, program: str, description: str) -> None:
         super().__init__(program, description=description, allow_abbrev=False)
-        self.add_argument("--version", action=_Version, nargs=0, help="show the version and exit")
+        self.add_argument("--version", action="version", version=version())
 
     def read(self, argv: Sequence[str]) -> argparse.Namespace:
         args, rest = self.parse_known_args(self._normalized(list(argv)))
@@ -67,19 +68,8 @@ class Parser(argparse.ArgumentParser):
         self.error(f"There is no flag {name}" + (f"; the nearest is {close[0]}" if close else ""))
 
 
-class _Version(argparse.Action):
-    def __call__(self, parser: argparse.ArgumentParser, *_: Any, **__: Any) -> None:
-        print(version())
-        parser.exit()
-
-
 def version() -> str:
-    from importlib import metadata
-
-    try:
-        return f"graph_examples {metadata.version('graph-zoo-runner')}"
-    except metadata.PackageNotFoundError:
-        return "graph_examples (a checkout that is not installed)"
+    return f"graph_examples {__version__}"
 
 
 def choice(values: Sequence[str], aliases: Mapping[str, str] | None = None) -> Callable[[str], str]:

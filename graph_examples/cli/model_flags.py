@@ -11,17 +11,20 @@ from graph_examples.support.limits import MAX_BATCH
 from graph_examples.support.notices import warn
 from graph_examples.zoo import Network
 from graph_examples.zoo.model import Model, Preprocessing
+from graph_examples.zoo.network import MAX_DETECTIONS
 
 _MAX_SIDE = 16384
 _EXTRAS = {
     "model_id": (0, 10**9, "mobilenet: 0 is 1.0/224, and any other 0.75/160"),
     "image_width": (1, _MAX_SIDE, "the input's width, for networks that take any size"),
     "image_height": (1, _MAX_SIDE, "the input's height, for networks that take any size"),
-    "topk": (1, 100_000, "ssd_mobilenet: boxes kept for each image (100)"),
+    "topk": (1, MAX_DETECTIONS, "ssd_mobilenet: boxes kept for each image (100)"),
 }
 
 
-def add_model_arguments(parser: ArgumentParser, network: Network | None = None) -> None:
+def add_model_arguments(
+    parser: ArgumentParser, network: Network | None = None, *, several: bool = False
+) -> None:
     """With a `network`, there is no MODEL, and the help leaves out what that one does not take."""
     if network:
         parser.set_defaults(model=network)
@@ -29,6 +32,7 @@ def add_model_arguments(parser: ArgumentParser, network: Network | None = None) 
         parser.add_argument(
             "model",
             metavar="MODEL",
+            nargs="*" if several else None,
             help="a network's name, an .onnx or .tflite file, or an nnpackage",
         )
     add = parser.add_argument_group("model").add_argument
@@ -117,8 +121,8 @@ def _preprocessing(args: Namespace) -> Preprocessing | None:
     return Preprocessing(**chosen) if chosen else None
 
 
-def _input_shape(text: str) -> tuple[str, Shape]:
+def _input_shape(text: str) -> tuple[str | None, Shape]:
     match = re.fullmatch(r"(?:(.+)[:=])?[\[(]?([0-9]{1,10}(?:\s*[,xX]\s*[0-9]{1,10})*)[\])]?", text)
     if not match:
         raise ArgumentTypeError(f"'{text}' is no shape such as 1,3,224,224 or NAME:1,3,224,224")
-    return match[1] or "", tuple(int(size) for size in re.split(r"[,xX]", match[2]))
+    return match[1], tuple(int(size) for size in re.split(r"[,xX]", match[2]))

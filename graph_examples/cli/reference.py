@@ -22,7 +22,7 @@ class Reference:
 
     def check(self, args: Namespace, graph: Graph, outputs: Sequence[Array]) -> dict[str, object]:
         """Print the result for each output, and return the JSON's `match`."""
-        results = []
+        results: list[Comparison] = []
         for tensor, output, expected in zip(graph.outputs, outputs, self.arrays, strict=True):
             atol, rtol = self._tolerance(args, graph, tensor, expected)
             if expected.dtype.kind == "f":

@@ -38,7 +38,12 @@ def add_target_arguments(parser: ArgumentParser, default: str = "neon") -> None:
     add("--isa", type=str.lower, help="hold neon to an instruction set, such as avx2")
     add = parser.add_argument_group("OpenCL").add_argument
     add("--device", metavar="TEXT", help="gpu, an index, or part of a device's name")
-    add("--cl-tiles", metavar="FAMILY", type=str.lower, help="use another device family's tiles")
+    add(
+        "--cl-tiles",
+        metavar="FAMILY",
+        type=str.lower,
+        help="force tiles: midgard, bifrost, valhall, desktop, cpu",
+    )
     add("--enable-cl-cache", action=Toggle, default=True, help="keep compiled kernels on disk (on)")
     add("--enable-tuner", action=Toggle, default=False, help="search for tiles on the device")
     add(

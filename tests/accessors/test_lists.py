@@ -32,6 +32,7 @@ def listing(tmp_path):
         "# Fish\nn01440764 {0}\nn01484850\t{1}\nn01491361,{2}",
         'id,name\n0,{0}\n1,"{1}"\n2,{2}\n,\n',
         "My classes\n2\t{2}\n0\t{0}\n1\t{1}",
+        "0.0,{0}\n1.0,{1}\n2.0,{2}",
         "1: {0}\n2: {1}\n3: {2}",
         "0;n01440764;{0}\n1;n01484850;{1}\n2;n01491361;{2}",
         "{0},0\n{1},1\n{2},2",
@@ -85,6 +86,7 @@ def test_labels_are_never_shifted(listing, text, cause):
         "a.jpg 3\nmy cat 2.png 10\n",
         "\ufeffa.jpg\t3\r\n\r\nmy cat 2.png\t10",
         'filename,label\n"a.jpg","3"\n"my cat 2.png","10"\n,\n',
+        "class,file\n3,a.jpg\n10,my cat 2.png",
         "Bild;Klasse\na.jpg;3\nmy cat 2.png; 10.0",
     ],
 )
