@@ -10,7 +10,7 @@ import time
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -131,6 +131,8 @@ class Engine:
         # Another target may want the cores straight after a run.
         options.add_session_config_entry("session.force_spinning_stop", "1")
         options.add_session_config_entry("session.x64quantprecision", str(int(self._unsaturated)))
+        # By default it would round float activations to 8 bits where only weights are quantised.
+        options.add_session_config_entry("session.qdq_matmulnbits_accuracy_level", "1")
         with _our_errors():
             if self._values:
                 options.add_external_initializers(list(self._arrays), self._values)
@@ -140,18 +142,20 @@ class Engine:
     def _run(self, session: Any, inputs: Sequence[Array]) -> list[Array]:
         options = runtime().RunOptions()
         options.log_severity_level = _FATAL_ONLY
-        arguments = None, dict(zip(self._input_names, inputs, strict=True)), options
+        call = partial(
+            session.run, None, dict(zip(self._input_names, inputs, strict=True)), options
+        )
         start = time.perf_counter()
         with _our_errors():
             if self._slow and threading.current_thread() is threading.main_thread():
                 # Python sees Ctrl-C only between native calls, so wait while another thread calls.
                 with ThreadPoolExecutor(1) as worker:
                     try:
-                        outputs = worker.submit(session.run, *arguments).result()
+                        outputs = worker.submit(call).result()
                     finally:
                         options.terminate = True
             else:
-                outputs = session.run(*arguments)
+                outputs = call()
         self._slow = time.perf_counter() - start > _SLOW_SECONDS
         return list(outputs)
 

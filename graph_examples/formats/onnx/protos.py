@@ -9,7 +9,7 @@ import onnx
 from graph_examples.graph import Shape, Tensor
 
 DEFAULT_DOMAINS = ("", "ai.onnx")
-_PLAIN_TYPES = {
+_PLAIN_TYPES: dict[int, np.dtype[Any]] = {
     onnx.helper.np_dtype_to_tensor_dtype(dtype): dtype
     for dtype in map(np.dtype, ("?", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "e", "f", "d"))
 }

@@ -44,7 +44,7 @@ def _by_layers(source: Source, inputs: list[Tensor]) -> Graph:
     results = [walk.builder.values[name] for name in names]
     walk.builder.graph.outputs = [walk.builder.arranged(held) for held in results]
     graph = fuse_qdq(walk.builder.graph, walk.builder.codes)
-    usual = next((tensor.layout for tensor in inputs if tensor.layout), "NCHW")
+    usual: Layout = next((tensor.layout for tensor in inputs if tensor.layout), "NCHW")
     layouts: list[Layout | None] = [
         None if len(held.order) != 4 else "NCHW" if held.order == TO_NHWC else usual
         for held in results

@@ -1,5 +1,6 @@
 """What a converter sees: one ONNX node, and the graph of ours that is being built."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -131,7 +132,7 @@ class Call:
         return self.builder.graph.add(op, *inputs, name=self.name, **typed)
 
     def reshaped(self, held: Held, to: Shape) -> Held:
-        need(held.tensor.size)
+        need(0 < held.tensor.size == math.prod(to))
         plain = natural(len(held.order)), natural(len(to))
         before, after = plain if held.tensor.constant else regroup(held.shape, held.order, to)
         x = self.builder.arranged(held, before)

@@ -10,6 +10,8 @@ from graph_examples.formats.onnx.read.call import Call, Converter, Held, need
 from graph_examples.graph import Constant, Tensor, ops
 from graph_examples.graph.tensor import TO_NHWC
 
+_MAX_STEP = 1024  # Kernels may size their buffers by strides, dilations and pads.
+
 
 def _image(call: Call) -> Tensor:
     need(len(call.held().order) == 4)
@@ -18,7 +20,7 @@ def _image(call: Call) -> Tensor:
 
 def _pair(call: Call, name: str, default: int = 1) -> ops.Pair:
     values = call.attribute(name, (default, default))
-    need(len(values) == 2)
+    need(len(values) == 2 and (name == "kernel_shape" or max(values) <= _MAX_STEP))
     return values[0], values[1]
 
 
@@ -33,6 +35,7 @@ def _pads(call: Call, reach: ops.Pair, stride: ops.Pair) -> ops.Pads:
         pads = before + [max(total, 0) - pad for total, pad in zip(totals, before, strict=True)]
     else:
         need(mode in ("NOTSET", "VALID"))
+    need(max(pads) <= _MAX_STEP)
     return pads[0], pads[1], pads[2], pads[3]
 
 
@@ -118,6 +121,11 @@ def _pool(function: Literal["max", "avg"]) -> Converter:
         call.settled("storage_order")
         pads, ceil = _pads(call, kernel, stride), bool(call.attribute("ceil_mode", 0))
         exclude_padding = function == "avg" and not call.attribute("count_include_pad", 0)
+        if ceil and (function == "max" or exclude_padding or not any(pads)):
+            # As padding, since ONNX drops a last window that would start beyond the image.
+            ends = [(call.results[0].shape[2 + i] - 1) * stride[i] + kernel[i] for i in (0, 1)]
+            bottom, right = (max(ends[i] - x.shape[1 + i] - pads[i], 0) for i in (0, 1))
+            pads, ceil, exclude_padding = (*pads[:2], bottom, right), False, function == "avg"
         op = ops.Pool(function, kernel, stride, pads, ceil, exclude_padding)
         return Held(call.add(op, x), TO_NHWC)
 

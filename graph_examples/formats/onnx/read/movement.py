@@ -29,7 +29,6 @@ def _transpose(call: Call) -> Held:
 
 def _reshape(call: Call) -> Held:
     call.settled("allowzero", "axis", "axes")
-    need(call.results[0].size == call.held().tensor.size)
     return call.reshaped(call.held(), call.results[0].shape)
 
 
@@ -124,7 +123,6 @@ def _resize(call: Call) -> Held:
 
 
 def _shuffle(call: Call, split: Shape, order: tuple[int, ...]) -> Held:
-    need(np.prod(split) == call.held().tensor.size)
     return call.reshaped(
         _transposed(call.reshaped(call.real(), split), order), call.results[0].shape
     )

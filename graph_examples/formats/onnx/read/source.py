@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import onnx
-from google.protobuf.message import DecodeError
+from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
 
 from graph_examples.formats.onnx.protos import numpy_type, subgraphs
 from graph_examples.graph import Constant, Tensor
@@ -93,7 +93,9 @@ def _parse(path: Path) -> onnx.ModelProto:
     except DecodeError:
         model = onnx.ModelProto()
     # The opsets come after the graph, so a file that was cut between two fields lacks them.
-    if not (model.graph.output and model.opset_import):
+    # A name that is not UTF-8 reads as bytes.
+    names = (*(entry.domain for entry in model.opset_import), *_names(model.graph))
+    if not (model.graph.output and model.opset_import) or bytes in map(type, names):
         raise InputError(
             f"{path} is cut off, damaged or not an ONNX model. Download or export it again."
         )
@@ -165,6 +167,17 @@ class _ExternalData:
                 f"{self._model} keeps weights in {location!r}, which is missing, empty or "
                 "unreadable. Put that file beside the model."
             ) from error
+
+
+def _names(graph: onnx.GraphProto) -> Iterator[str]:
+    for value in (*graph.input, *graph.output, *graph.value_info):
+        yield from (value.name, *(axis.dim_param for axis in value.type.tensor_type.shape.dim))
+    for tensor in (*graph.initializer, *(sparse.values for sparse in graph.sparse_initializer)):
+        yield from (tensor.name, *(entry.value for entry in tensor.external_data))
+    for node in graph.node:
+        yield from (node.name, node.op_type, node.domain, *node.input, *node.output)
+        for inner in subgraphs(node):
+            yield from _names(inner)
 
 
 def _in_graph(graph: onnx.GraphProto) -> Iterator[onnx.TensorProto]:

@@ -50,6 +50,8 @@ class Walk:
     def run(self) -> None:
         if not 0 < self.builder.opset <= onnx.defs.onnx_opset_version():
             raise RunsWhole("is of an opset that the onnx package does not know")
+        if any(n.op_type == "Split" and "" in n.output for n in self._model.graph.node):
+            raise GraphError("A Split has an output without a name.")  # ONNX Runtime would crash.
         wanted = {value.name for value in self._model.graph.output}
         live = []
         for node in reversed(self._model.graph.node):
@@ -130,8 +132,8 @@ class Walk:
         call = Call(self.builder, node, results)
         try:
             made = converters[node.op_type](call)
-        except (Declined, GraphError):
-            return None
+        except (Declined, ValueError, TypeError, IndexError, ArithmeticError):
+            return None  # A node of a form that we do not expect is for ONNX Runtime to judge.
         made = made if isinstance(made, list) else [made]
         kinds = [(held.shape, held.tensor.dtype) for held in made]
         return None if call.unread or kinds != [(t.shape, t.dtype) for t in results] else made

@@ -107,7 +107,8 @@ def pool(draft: Draft, node: Node, op: ops.Pool) -> None:
         y = draft.emit("AveragePool", y, count_include_pad=0, **window)
     else:
         y = draft.emit("AveragePool", y, count_include_pad=1, **window)
-        counts = np.outer(*(op.counts(i, x.shape[1 + i], out.shape[1 + i]) for i in (0, 1)))
+        rows, columns = (op.counts(i, x.shape[1 + i], out.shape[1 + i]) for i in (0, 1))
+        counts = np.outer(rows, columns)
         if counts.min() < math.prod(op.kernel):
             y = draft.emit("Mul", y, draft.literal(math.prod(op.kernel) / counts, _real_type(x)))
     draft.define(out, draft.emit("Sqrt", y) if op.function == "l2" else y, TO_NCHW)
