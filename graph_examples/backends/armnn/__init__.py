@@ -61,7 +61,7 @@ class ArmnnBackend:
         key = graph.fingerprint()
         if key not in self._verdicts:
             self._verdicts[key] = support.runs(self._engine, graph)
-        return self._verdicts[key]
+        return self._verdicts[key] and not support.overflows(self._engine, node)
 
     def compile(self, graph: Graph) -> ArmnnProgram:
         return ArmnnProgram(self._engine, graph)

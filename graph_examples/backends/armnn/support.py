@@ -20,12 +20,20 @@ _PARSED = frozenset(
 
 
 def alone(node: Node) -> Graph:
-    """The layer as a graph. Its constants are zeros, since no value decides what is supported."""
+    """The layer as a graph. Its constants are zeros, since Arm NN looks only at their shapes."""
     hollow = {tensor: _zeros(tensor) if tensor.constant else tensor for tensor in node.inputs}
     inputs = [tensor for tensor in hollow if tensor.constant is None]
     return Graph(
         inputs, [replace(node, inputs=tuple(hollow[t] for t in node.inputs))], [node.output]
     )
+
+
+def overflows(engine: Engine, node: Node) -> bool:
+    """Compute Library adds pairs of int8 products in 16 bits, so no weight may be −128."""
+    if engine.name == "CpuRef" or not isinstance(node.op, ops.Weighted):
+        return False
+    weights = node.inputs[1]
+    return weights.dtype == np.int8 and bool(weights.values().min() == -128)
 
 
 def runs(engine: Engine, graph: Graph) -> bool:
@@ -37,7 +45,7 @@ def runs(engine: Engine, graph: Graph) -> bool:
         return False
     try:
         subgraph = translate(graph)
-        if not all(_parses(step) and not _is_faulty(step, engine) for step in subgraph.operators):
+        if not all(_parses(step) and not _is_faulty(step) for step in subgraph.operators):
             return False
         engine.optimize(subgraph)
     except (InputError, TargetError):
@@ -50,14 +58,12 @@ def _parses(operator: Operator) -> bool:
     return operator.name in _PARSED and all(0 < len(t.shape) <= MAX_RANK for t in tensors)
 
 
-def _is_faulty(operator: Operator, engine: Engine) -> bool:
+def _is_faulty(operator: Operator) -> bool:
     """What Arm NN 20.08 accepts, and then gets wrong or aborts on."""
     name, (x, *others) = operator.name, operator.inputs
     per_channel = any(t.quantization and len(t.quantization.scales) > 1 for t in others)
     if name == "PAD":  # It pads with the code 0, not with the zero point.
         return bool(x.zero_point)
-    if name == "CONV_2D":  # Compute Library's result is off by tens of steps.
-        return per_channel and engine.name != "CpuRef"
     return name == "FULLY_CONNECTED" and per_channel
 
 

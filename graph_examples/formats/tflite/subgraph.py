@@ -40,6 +40,7 @@ TYPES = {
 # The schema's table of options, for the operators whose options matter.
 OPTION_TABLES = {
     "ADD": "AddOptions",
+    "ARG_MAX": "ArgMaxOptions",
     "AVERAGE_POOL_2D": "Pool2DOptions",
     "CONCATENATION": "ConcatenationOptions",
     "CONV_2D": "Conv2DOptions",

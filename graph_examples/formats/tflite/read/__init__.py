@@ -3,14 +3,16 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from graph_examples.formats.tflite.read import elementwise, movement, windows
+from graph_examples.formats.tflite.read import elementwise, host, movement, windows
 from graph_examples.formats.tflite.read.layer import Layer
 from graph_examples.formats.tflite.read.records import decode
 from graph_examples.formats.tflite.subgraph import Operator, Subgraph
 from graph_examples.graph import Graph, Layout, Shape, Tensor, ops
 from graph_examples.support.errors import GraphError, InputError
 
-TRANSLATIONS = windows.TRANSLATIONS | elementwise.TRANSLATIONS | movement.TRANSLATIONS
+TRANSLATIONS = (
+    windows.TRANSLATIONS | elementwise.TRANSLATIONS | movement.TRANSLATIONS | host.TRANSLATIONS
+)
 
 
 def from_tflite(
@@ -83,7 +85,7 @@ class _Translator:
             result = layer.like(declared, ops.Convert(), result)
         nodes, is_output = self._graph.nodes, declared in self._subgraph.outputs
         for place in range(first, len(nodes)):
-            if nodes[place].output is result:
+            if nodes[place].outputs == (result,):
                 name = self._graph.unique_name(declared.name if is_output else layer.name)
                 layout = _layout(result.shape) if is_output else None
                 result = replace(result, name=name, layout=layout)

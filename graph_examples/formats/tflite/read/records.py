@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 import tflite
+from flatbuffers import flexbuffers
 
 from graph_examples.formats.tflite.subgraph import (
     OPTION_TABLES,
@@ -24,6 +25,7 @@ MAX_OPERATORS = 100_000
 MAX_OPERANDS = 4096
 MAX_RANK = 8
 _MAX_NAME_BYTES = 512
+_MAX_OPTION_BYTES = 4096
 _OPERATOR_NAMES, _TYPE_NAMES = (
     {code: name for name, code in vars(enumeration).items() if name.isupper()}
     for enumeration in (tflite.BuiltinOperator, tflite.TensorType)
@@ -169,6 +171,8 @@ def _quantization(table: Any, name: str, weight_shape: tuple[int, ...]) -> Quant
 
 def _options(operator: Any, name: str) -> dict[str, Any]:
     """Every field of the operator's options, with the schema's defaults if it has none."""
+    if name.startswith("custom "):
+        return _custom_options(bytes(_numbers(operator, "CustomOptions", _MAX_OPTION_BYTES)))
     kind = OPTION_TABLES.get(name)
     if kind is None:
         return {}
@@ -183,6 +187,15 @@ def _options(operator: Any, name: str) -> dict[str, Any]:
         else getattr(options, field)()
         for field in _fields(kind)
     }
+
+
+def _custom_options(content: bytes) -> dict[str, Any]:
+    """The numbers in a flexbuffer map."""
+    stored = flexbuffers.GetRoot(content).AsMap
+    if len(stored) > len(content):
+        raise InputError(_DAMAGED)
+    values = {key.AsKey: stored[key.AsKey] for key in stored.Keys}
+    return {key: value.Value for key, value in values.items() if value.IsNumeric or value.IsBool}
 
 
 @cache

@@ -1,0 +1,91 @@
+"""The TFLite operators that run on the host, against LiteRT."""
+
+import flatbuffers
+import numpy as np
+import pytest
+from flatbuffers import flexbuffers
+
+from graph_examples.formats.tflite.read import from_tflite
+from graph_examples.graph import Quantization, Tensor
+from graph_examples.runtime import Session
+from graph_examples.support.errors import InputError
+from tests.formats import operators
+from tests.formats.oracles import run_litert
+
+OPTIONS = {
+    "max_detections": 20,
+    "max_classes_per_detection": 1,
+    "detections_per_class": 7,
+    "num_classes": 4,
+    "nms_iou_threshold": 0.4,
+    "nms_score_threshold": 0.3,
+    "y_scale": 10.0, "x_scale": 9.0, "h_scale": 5.0, "w_scale": 4.0,
+}
+
+
+def detector(dtype, **changes):
+    """Our encoder writes no custom operator, so LiteRT's schema turns a builtin one into it."""
+    schema = pytest.importorskip("ai_edge_litert.schema_py_generated")
+
+    def case(m):
+        sizes = m.rng.integers(40, 160, (60, 4))
+        anchors = Tensor.of("anchors", np.float32(sizes / 256))
+        if m.integer:
+            anchors = Tensor.of("anchors", np.uint8(sizes), Quantization((1 / 256,)))
+        real = Tensor("", (), np.dtype(np.float32))
+        offsets = m.input(1, 60, 4, like=m.fixed(1 / 64, 128))
+        m.op(
+            "SIN",
+            offsets,
+            m.input(1, 60, 5, like=m.fixed(1 / 128, 128)),
+            anchors,
+            like=real,
+            count=4,
+        )
+
+    content, feed = operators.build(case, dtype)
+    model = schema.ModelT.InitFromPackedBuf(content)
+    (code,), (operator,) = model.operatorCodes, model.subgraphs[0].operators
+    code.builtinCode = code.deprecatedBuiltinCode = schema.BuiltinOperator.CUSTOM
+    code.customCode = "TFLite_Detection_PostProcess"
+    operator.customOptions = list(flexbuffers.Dumps(OPTIONS | changes))
+    builder = flatbuffers.Builder()
+    builder.Finish(model.Pack(builder), b"TFL3")
+    return bytes(builder.Output()), feed
+
+
+def run(content, feed):
+    with Session(from_tflite(content, "model"), "ref") as session:
+        return session.run(*feed)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "uint8"])
+@pytest.mark.parametrize("regular", [False, True])
+@pytest.mark.parametrize("threshold", [0.3, 127 / 128, 2.0, 99.0])
+def test_detection(dtype, regular, threshold):
+    content, feed = detector(dtype, use_regular_nms=regular, nms_score_threshold=threshold)
+    (*ours, count), (*theirs, their_count) = run(content, feed), run_litert(content, feed)
+    assert count == their_count
+    for actual, expected in zip(ours, theirs, strict=True):
+        expected[:, int(count[0]) :] = 0  # LiteRT may leave unused rows as it found them.
+        np.testing.assert_allclose(actual, expected, atol=1e-5, strict=True)
+
+
+def test_several_classes_for_a_box_are_refused():
+    with pytest.raises(InputError, match="one class each"):
+        from_tflite(detector("float32", max_classes_per_detection=3)[0], "model")
+
+
+@pytest.mark.parametrize("dtype", ["float32", "int8"])
+def test_arg_max(dtype):
+    def case(m):
+        m.op(
+            "ARG_MAX",
+            m.input(1, 4, 5, 21),
+            operators.scalar(-1),
+            like=operators.ints(),
+            OutputType=2,
+        )
+
+    content, feed = operators.build(case, dtype)
+    np.testing.assert_array_equal(run(content, feed), run_litert(content, feed), strict=True)
