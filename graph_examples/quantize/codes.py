@@ -1,6 +1,7 @@
 """Quantises and dequantises arrays, in TFLite's convention and in Paddle's."""
 
 import math
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
@@ -45,7 +46,7 @@ def paddle_dequantize(codes: ArrayLike, scale: float, shift: float = 0) -> Array
 
 
 def _coded(dtype: DTypeLike, scale: float, zero_point: int) -> Tensor:
-    code_type = np.dtype(dtype)
+    code_type: np.dtype[Any] = np.dtype(dtype)
     if code_type not in CODE_TYPES:
         raise InputError(f"Codes must be int8 or uint8, not {code_type}.")
     codes = np.iinfo(code_type)

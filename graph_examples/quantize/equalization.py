@@ -11,12 +11,11 @@ import numpy as np
 
 from graph_examples.graph import Array, Constant, Graph, Node, Tensor, ops
 from graph_examples.quantize.groups import connected
-from graph_examples.quantize.observation import Observed
+from graph_examples.quantize.observation import Observed, coverage
 
-# Going only part of the way leaves room for a channel that was quiet during calibration, and
-# spares the readers' weights, whose ranges grow uneven as those of the activations even out.
-_STRENGTH = 0.5
-_MAX_GAIN = 8.0
+# The limit leaves room for a channel that was quiet during calibration, and spares the readers'
+# weights, whose ranges grow uneven as those of the activations even out.
+_MAX_GAIN = 8
 
 
 def choose_gains(graph: Graph, observed: Mapping[Tensor, Observed]) -> dict[Tensor, Array]:
@@ -36,7 +35,7 @@ def choose_gains(graph: Graph, observed: Mapping[Tensor, Observed]) -> dict[Tens
     for group in connected(links):
         if fixed.isdisjoint(group):
             share = np.max([_share_of_range(observed[tensor]) for tensor in group], axis=0)
-            gain = np.maximum(share, _MAX_GAIN ** (-1 / _STRENGTH)) ** -_STRENGTH
+            gain = np.maximum(share, 1 / _MAX_GAIN) ** -min(map(coverage, group))
             gains.update(dict.fromkeys(group, gain.astype(np.float32)))
     return gains
 

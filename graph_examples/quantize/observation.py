@@ -1,5 +1,6 @@
 """Runs the float graph on the calibration samples, and notes what each tensor held."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
@@ -11,6 +12,7 @@ from graph_examples.support.errors import InputError
 from graph_examples.support.notices import progress
 
 Samples = Sequence[Sequence[Array]]
+_FEW_PIXELS, _MANY_PIXELS = 100, 3000
 
 
 @dataclass(frozen=True)
@@ -25,12 +27,22 @@ class Observed:
         return Observed(self.lows * gains, self.highs * gains, self.means * gains)
 
 
+def coverage(tensor: Tensor) -> float:
+    """From 0 to 1: how far a few samples can be trusted to show each channel's range.
+
+    A large feature map meets its edges and textures in any picture. A channel of a small one may
+    answer to a kind of object that no sample held.
+    """
+    pixels = math.prod(tensor.shape[1:-1])
+    return float(np.interp(math.log(pixels), np.log([_FEW_PIXELS, _MANY_PIXELS]), [0, 1]))
+
+
 def run_exposed(graph: Graph, samples: Samples, title: str) -> Iterator[dict[Tensor, Array]]:
     """For each sample, the value of every tensor that is not a constant."""
     # As outputs, none of them can be fused away. `cpu` runs any graph, and compiles nothing.
     made = [tensor for node in graph.nodes for tensor in node.outputs]
     with Session(Graph(graph.inputs, graph.nodes, made), "cpu") as session:
-        for sample in progress(samples, title):
+        for sample in progress(list(samples), title):
             results = session.run(*sample)
             yield dict(zip([*graph.inputs, *made], [*sample, *results], strict=True))
 

@@ -6,16 +6,16 @@ import numpy as np
 
 from graph_examples.graph import Array, Graph, Node, Tensor, ops
 from graph_examples.quantize.groups import connected
-from graph_examples.quantize.observation import Observed
+from graph_examples.quantize.observation import Observed, coverage
 
 Range = tuple[float, float]
 
 _CANDIDATES = np.linspace(0.3, 1, 71)
 # A channel's extreme stands for a patch of pixels, not for one, and a strong response matters
 # more than its share of the squared error. So it counts as at least this part of its channel.
-_PEAK_SHARE = 1 / 16
-# For inputs that calibration did not see.
-_HEADROOM = 1.15
+_PEAK_SHARE = 1 / 100
+# For inputs that calibration did not see, at the least and the most `coverage`.
+_HEADROOM = (1.5, 1.0)
 
 
 def shares_quantization(node: Node) -> bool:
@@ -67,10 +67,11 @@ def _least_error(seen: Observed, low: float, high: float) -> Range:
 def _clipping_error(peaks: Array, limits: Array) -> Array:
     beyond = peaks[peaks > limits[0]].astype(np.float64)
     errors = [np.square(np.maximum(beyond - limit, 0)).sum() for limit in limits]
-    return np.array(errors) * _PEAK_SHARE / peaks.size
+    return np.asarray(np.array(errors) * _PEAK_SHARE / peaks.size)
 
 
 def _with_headroom(maker: Node, low: float, high: float) -> Range:
     op = maker.op.activation if isinstance(maker.op, ops.FusesActivation) else maker.op
     floor, ceiling = (isinstance(op, ops.Activation) and op.bounds) or (-np.inf, np.inf)
-    return max(low * _HEADROOM, min(floor, 0)), min(high * _HEADROOM, max(ceiling, 0))
+    headroom = float(np.interp(coverage(maker.output), (0, 1), _HEADROOM))
+    return max(low * headroom, min(floor, 0)), min(high * headroom, max(ceiling, 0))

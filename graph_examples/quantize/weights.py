@@ -1,5 +1,7 @@
 """Symmetric int8 weights with a scale for each filter, and the int32 bias that goes with them."""
 
+import math
+
 import numpy as np
 
 from graph_examples.graph import Array, Constant, Node, Quantization, Tensor, ops
@@ -25,11 +27,11 @@ def quantize_parameters(
 ) -> tuple[Tensor, Tensor]:
     """Lazy constants. The bias makes up for the mean error that the weights' rounding causes."""
     _, weights, bias = node.inputs
-    # In a transposed convolution, neighbouring taps write to different pixels.
-    spreads = isinstance(node.op, ops.ConvTranspose)
-    taps_share = 1 / float(np.prod(node.op.stride)) if isinstance(node.op, ops.ConvTranspose) else 1
-    correlation = 0 if spreads else _CORRELATION
-    steps, means = Constant.of(scales), Constant.of(input_means * np.float32(taps_share))
+    correlation = _CORRELATION
+    if isinstance(node.op, ops.ConvTranspose):
+        # Neighbouring taps write to different pixels, and each pixel meets only some of the taps.
+        correlation, input_means = 0, input_means / math.prod(node.op.stride)
+    steps, means = Constant.of(scales), Constant.of(input_means)
     recipe = f"{source_digest('quantize')} {correlation}"
 
     def correct(shifts: Array, real: Array, steps: Array, means: Array) -> Array:

@@ -1,0 +1,131 @@
+"""What calibration gains over plain rounding, its cache, and its report."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from graph_examples.backends.ref import RefProgram
+from graph_examples.graph import Graph, Tensor, ops
+from graph_examples.quantize import error_report, to_half, to_int8
+from graph_examples.quantize.int8 import equalized
+from graph_examples.support.errors import InputError
+from tests.backends import cases
+from tests.quantize.test_graphs import errors
+
+
+def layer(graph, op, x, weights, bias=0):
+    weights = np.asarray(weights, np.float32)
+    biases = np.zeros(len(weights), np.float32) + np.float32(bias)
+    return graph.add(op, x, Tensor.of("w", weights), Tensor.of("b", biases))
+
+
+def test_equalising_evens_out_the_channels_and_keeps_the_outputs():
+    rng, graph = np.random.default_rng(0), Graph()
+    sizes = np.array([1, 1 / 2, 1 / 4, 1 / 8])
+    x = graph.add_input("x", (1, 64, 64, 4))
+    y = layer(graph, ops.Conv(activation=ops.RELU), x, np.diag(sizes).reshape(4, 1, 1, 4))
+    graph.outputs = [layer(graph, ops.Conv(groups=2), y, rng.normal(size=(6, 3, 3, 2)))]
+    feed = [rng.random(x.shape, np.float32)]
+    even, _ = equalized(graph, [feed])
+    assert max(errors(graph, even, feed)) < 1e-6
+    peaks = dict(RefProgram(even).trace(feed))[y.name].max((0, 1, 2))
+    np.testing.assert_allclose(peaks, 1, rtol=0.01)
+
+
+def test_a_lone_outlier_does_not_set_the_range():
+    graph = Graph()
+    graph.outputs = [
+        graph.add(ops.RELU, graph.add(ops.RELU, graph.add_input("x", (1, 64, 64, 64))))
+    ]
+    samples = np.random.default_rng(0).random((32, 1, 1, 64, 64, 64), np.float32)
+    samples[0, 0, 0, 0, 0, 0] = 10
+    _, inner, output = (node.output for node in to_int8(graph, samples, signed=False).nodes)
+    assert 1 < 255 * inner.scale < 9 < 255 * output.scale
+
+
+def test_the_bias_makes_up_for_weights_that_all_round_one_way():
+    graph = Graph()
+    x = graph.add_input("x", (200, 101))
+    weights = [[127] + [0.4] * 100]  # One step is 1, so all but the first round to nothing.
+    graph.outputs = [layer(graph, ops.Dense(), x, weights)]
+    feed = [np.random.default_rng(0).random(x.shape, np.float32)]
+    assert max(errors(graph, to_int8(graph, [feed], signed=True), feed)) < 0.03
+
+
+def test_rounding_errors_of_neighbouring_taps_cancel():
+    graph = Graph()
+    weights = np.full((1, 5, 5, 2), [127, 0.4])
+    graph.outputs = [layer(graph, ops.Conv(), graph.add_input("x", (1, 5, 5, 2)), weights)]
+    narrowed = to_int8(graph, [[np.ones((1, 5, 5, 2), np.float32)]], signed=True)
+    assert abs(narrowed.nodes[1].inputs[1].values()[..., 1].sum() - 25 * 0.4) < 3
+
+
+def test_a_filter_of_nothing_keeps_its_bias():
+    graph = Graph()
+    x = graph.add_input("x", (3, 2))
+    graph.outputs = [layer(graph, ops.Dense(), x, [[0, 0], [1e-30, 0], [1, 1]], 5)]
+    for feed in ([np.ones(x.shape, np.float32)], [np.zeros(x.shape, np.float32)]):
+        assert max(errors(graph, to_int8(graph, [feed], signed=True), feed)) < 0.01
+
+
+def test_scores_below_a_step_of_integer_softmax_keep_their_top_class():
+    graph = Graph()
+    graph.outputs = [graph.add(ops.Softmax(), graph.add_input("x", (1, 1000)))]
+    logits = np.zeros((1, 1000), np.float32)
+    logits[0, [3, 700]] = 0.2, 0.3
+    (codes,) = RefProgram(to_int8(graph, [[logits]], signed=False)).run([logits])
+    assert (codes.dtype, codes.argmax()) == (np.uint8, 700)
+
+
+def test_a_warm_start_loads_no_weights_and_changes_nothing():
+    graph, feed = cases.build(cases.residual_block, "float32", seed=101)
+    cold = to_int8(graph, [feed], signed=True)
+    report = error_report(graph, cold, [feed], target="ref")
+
+    def unloadable(tensor):
+        return (
+            replace(tensor, constant=replace(tensor.data, load=None)) if tensor.constant else tensor
+        )
+
+    lazy = graph.with_nodes(
+        replace(n, inputs=tuple(map(unloadable, n.inputs))) for n in graph.nodes
+    )
+    warm = to_int8(lazy, [feed], signed=True)
+    assert warm.fingerprint() == cold.fingerprint()
+    assert error_report(lazy, warm, [feed], target="ref") == report
+
+
+def test_other_samples_or_weights_calibrate_again():
+    graph, (x,) = cases.build(cases.residual_block, "float32")
+    other, _ = cases.build(cases.residual_block, "float32", seed=1)
+    pairs = (graph, x), (graph, 2 * x), (other, x)
+    assert len({to_int8(g, [[array]], signed=True).outputs[0].scale for g, array in pairs}) == 3
+
+
+@pytest.mark.parametrize(
+    ("samples", "cause"),
+    [
+        ([], "at least one sample"),
+        ([[np.zeros((2, 300))]], "must have shape"),
+        ([[np.zeros((1, 300))], [np.full((1, 300), np.nan)]], "sample 2 .* NaN"),
+    ],
+)
+def test_bad_samples(samples, cause):
+    with pytest.raises(InputError, match=cause):
+        to_int8(cases.build(cases.ANY_TYPE["dense"], "float32")[0], samples, signed=True)
+
+
+def test_the_report_measures_each_layer_and_the_top_class():
+    graph = Graph()
+    x = graph.add_input("x", (2, 2))
+    graph.outputs = [layer(graph, ops.Dense(), x, np.eye(2))]
+    feed = [np.float32([[1, 1.0001], [0, 1]])]  # The first row becomes a tie.
+    for narrowed in (to_half(graph), to_int8(graph, [feed], signed=True)):
+        report = error_report(graph, narrowed, [feed], target="ref")
+        (expected,) = errors(graph, narrowed, feed)
+        assert [(row.name, row.relative_l2) for row in report.layers] == [
+            ("dense", pytest.approx(expected, rel=0.01))
+        ]
+        assert report.top1_agreement == 0.5
+        assert "top-1 agreement 50 %" in report.summary()

@@ -1,0 +1,90 @@
+"""Every operator, narrowed, stays near the float graph that `ref` runs."""
+
+import numpy as np
+import pytest
+
+from graph_examples.backends.ref import RefProgram
+from graph_examples.formats import read_model, write_model
+from graph_examples.graph import ops
+from graph_examples.graph.passes import optimize
+from graph_examples.quantize import to_half, to_int8
+from graph_examples.support.errors import InputError
+from tests.backends import cases
+
+# Their ranges are too wide for 8 bits, or they are quantised already.
+UNFIT = {"conversions", "eltwise_float"}
+CASES = {k: v for k, v in (cases.ANY_TYPE | cases.FLOAT_ONLY).items() if k not in UNFIT}
+
+
+def errors(graph, narrowed, feed):
+    results = zip(narrowed.outputs, RefProgram(narrowed).run(feed), strict=True)
+    return [
+        np.linalg.norm(tensor.real(actual) - expected) / np.linalg.norm(expected)
+        for (tensor, actual), expected in zip(results, RefProgram(graph).run(feed), strict=True)
+    ]
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_half(name):
+    graph, feed = cases.build(CASES[name], "float32")
+    half = to_half(graph)
+    assert half.inputs == graph.inputs
+    assert {tensor.dtype.name for tensor in half.outputs} == {"float16"}
+    assert max(errors(graph, half, feed)) < 2e-3
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_8_bits(name):
+    graph, feed = cases.build(CASES[name], "float32")
+    signed, unsigned = (to_int8(graph, [feed], signed=sign) for sign in (True, False))
+    assert signed.inputs == graph.inputs
+    assert max(errors(graph, signed, feed)) < (0.25 if name == "softmax" else 0.06)
+    for first, second in zip(*(RefProgram(g).run(feed) for g in (signed, unsigned)), strict=True):
+        if name in ("l2_pool", "lrn", "lrn_any_power", "yolo"):
+            assert first.dtype == second.dtype == np.float32
+        else:
+            assert (first.dtype, second.dtype) == (np.int8, np.uint8)
+            assert np.abs(second.astype(int) - first - 128).max() <= 1
+
+
+@pytest.mark.parametrize("name", ["branches", "inverted_residual", "first_layer", "affine", "mean"])
+def test_no_layer_is_left_in_float_or_requantised(name):
+    graph, feed = cases.build(CASES[name], "float32")
+    first, *others = to_int8(graph, [feed], signed=True).nodes
+    assert first.op.kind == "convert"
+    assert all(node.op.kind != "convert" and not node.output.is_float for node in others)
+
+
+def test_a_float_only_layer_is_bridged():
+    def case(b):
+        return b.conv(b.add(ops.Lrn(), b.conv(b.input(1, 6, 6, 8), 8)), 8)
+
+    graph, feed = cases.build(case, "float32")
+    narrowed = to_int8(graph, [feed], signed=False)
+    kinds = [node.op.kind for node in narrowed.nodes]
+    assert kinds == ["convert", "conv", "convert", "lrn", "convert", "conv"]
+    assert max(errors(graph, narrowed, feed)) < 0.05
+
+
+@pytest.mark.parametrize("name", ["residual_block", "conv_leaky", "affine"])
+def test_layers_keep_the_names_of_the_optimised_graph(name):
+    graph, feed = cases.build(CASES[name], "float32")
+    names = {node.name for node in optimize(graph).nodes}
+    for narrowed in (to_half(graph), to_int8(graph, [feed], signed=True)):
+        assert names < {node.name for node in optimize(narrowed).nodes}
+
+
+@pytest.mark.parametrize("suffix", [".tflite", ".onnx"])
+@pytest.mark.parametrize("signed", [True, False])
+def test_results_export(tmp_path, suffix, signed):
+    graph, feed = cases.build(cases.inverted_residual, "float32")
+    narrowed = to_int8(graph, [feed], signed=signed)
+    write_model(narrowed, tmp_path / f"model{suffix}")
+    assert max(errors(graph, read_model(tmp_path / f"model{suffix}"), feed)) < 0.06
+
+
+def test_a_quantised_graph_is_refused():
+    graph, feed = cases.build(cases.residual_block, "uint8")
+    for narrow in (to_half, lambda graph: to_int8(graph, [feed], signed=True)):
+        with pytest.raises(InputError, match="already quantised"):
+            narrow(graph)
