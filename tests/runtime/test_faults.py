@@ -65,8 +65,8 @@ from graph_examples.runtime import Session
 from tests.backends import cases
 signal.signal(signal.SIGINT, signal.default_int_handler)
 b = cases.Builder("float32")
-y, parameters = b.input(1, 64, 64, 128), b.parameters(128, 5, 5, 128)
-for _ in range(600):
+y, parameters = b.input(1, 160, 160, 128), b.parameters(128, 5, 5, 128)
+for _ in range(100):
     y = b.add(ops.Conv(pads=(2, 2, 2, 2), activation=ops.RELU6), y, *parameters)
 graph, feed = b.finish(y)
 session = Session(graph, sys.argv[1], fallback=False)
