@@ -10,6 +10,7 @@ from graph_examples.backends.cl.tuner import Tuner
 from graph_examples.graph import Graph, Node, ops
 from graph_examples.graph.passes.expand_transposed import expand_transposed
 from graph_examples.graph.views import find_views
+from graph_examples.support.notices import warn
 
 
 class ClBackend:
@@ -18,6 +19,11 @@ class ClBackend:
         self._tuner, self._tunes = Tuner(self._open, options), options.tuner
         # PoCL has a compute unit for each of its threads. A GPU is driven by one.
         threads = info.compute_units if info.kind == "cpu" else 1
+        if info.kind == "cpu" and options.threads not in (0, threads):
+            warn(
+                f"{info.name} runs {threads} thread(s), not {options.threads}. Only PoCL takes a "
+                "number of threads, and only when OpenCL first starts in a process."
+            )
         self.device = Device(info.name, info.kind, threads, info.driver, self._open.features.half)
 
     def supports(self, node: Node) -> bool:

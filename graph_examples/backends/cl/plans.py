@@ -76,7 +76,7 @@ def _sliding_plans(layer: Layer, family: Family) -> list[Plan]:
     def cost(pixels: int) -> float:
         runs = ceil_div(columns, pixels)
         if family.serial:
-            return runs * max(min(pixels, columns), _SUMS_IN_FLIGHT)
+            return runs * max(min(pixels, columns), _SUMS_IN_FLIGHT - 1)
         items = batch * rows * runs * ceil_div(filters, family.width)
         return max(items, family.min_items) * (pixels + 1)
 

@@ -26,7 +26,10 @@ def stand_ins(text: str) -> str:
     if widths := called(r"v(?:load|store)_half(\d*)"):
         halves = [line for width in widths for line in _half_access(width)]
         lines += ["#if defined(__F16C__) || defined(__aarch64__)", *halves, "#endif"]
-    return "\n".join(["#ifdef POCL_DEVICE_ADDRESS_BITS", *lines, "#endif"])
+    # PoCL makes three copies of each kernel. Out of line, the body is compiled only once.
+    lines += ["#define WORK_ITEM static __attribute__((noinline))", "#else"]
+    lines += ["#define WORK_ITEM static inline", "#endif"]
+    return "\n".join(["#ifdef POCL_DEVICE_ADDRESS_BITS", *lines])
 
 
 def _macro(head: str, body: str) -> list[str]:

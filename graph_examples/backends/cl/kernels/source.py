@@ -31,21 +31,27 @@ class Kernel:
     @cached_property
     def name(self) -> str:
         """Kernels that differ only in where their tensors lie have one name, and compile once."""
-        return f"{self.label.split()[0]}_{digest(self._definition)[:12]}"
+        return f"{self.label.split()[0]}_{digest(*self._pointers.values(), *self.body)[:12]}"
 
     @property
     def source(self) -> str:
-        return f"__kernel void {self.name}{self._definition}"
-
-    @cached_property
-    def _definition(self) -> str:
-        parameters = ",\n".join(
-            f"    __global {'' if name == 'y' else 'const '}{C_TYPES[view.storage.dtype.name]}"
-            f"* restrict {name}, const ulong {name}_start"
-            for name, view in self.arguments.items()
+        """The work of one work-item, and the kernel that moves each pointer to its tensor."""
+        pointers = self._pointers
+        item = f"WORK_ITEM void {self.name}_item(const uint id, {', '.join(pointers.values())})"
+        parameters = ",\n".join(f"    {kind}, const ulong {n}_at" for n, kind in pointers.items())
+        call = (
+            f"{self.name}_item(get_global_id(0), {', '.join(f'{n} + {n}_at' for n in pointers)});"
         )
-        starts = [f"{name} += {name}_start;" for name in self.arguments]
-        return "\n".join(block(f"(\n{parameters})", starts, self.body)) + "\n"
+        entry = block(f"__kernel void {self.name}(\n{parameters})", [call])
+        return "\n".join([*block(item, self.body), *entry, ""])
+
+    @property
+    def _pointers(self) -> dict[str, str]:
+        return {
+            name: f"__global {'' if name == 'y' else 'const '}"
+            f"{C_TYPES[view.storage.dtype.name]}* restrict {name}"
+            for name, view in self.arguments.items()
+        }
 
 
 def block(head: str, *parts: Iterable[str]) -> list[str]:
@@ -87,7 +93,6 @@ def kernel_over(
         items *= size
     stop = f"first + {span}" if length % span == 0 else f"min(first + {span}, {length})"
     lines = [
-        "const uint id = get_global_id(0);",
         f"if (id >= {items}) return;",
         *fixed,
         *indices,
