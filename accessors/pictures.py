@@ -16,13 +16,22 @@ if TYPE_CHECKING:
 Interpolation = Literal["nearest", "bilinear", "bicubic"]
 MAX_IMAGE_PIXELS = 175_000_000
 # Pillow knows more, but some of those (EPS) hand the file to another program.
-_FORMATS = ("PPM", "JPEG", "PNG", "BMP", "TIFF", "WEBP", "GIF")
-_SUFFIXES = frozenset(
-    {".ppm", ".pgm", ".pbm", ".pnm", ".jpg", ".jpeg", ".png", ".bmp", ".tif", ".tiff",
-     ".webp", ".gif"}
-)  # fmt: skip
+_FORMATS = {
+    "PPM": (".ppm", ".pgm", ".pbm", ".pnm"),
+    "JPEG": (".jpg", ".jpeg"),
+    "PNG": (".png",),
+    "BMP": (".bmp",),
+    "TIFF": (".tif", ".tiff"),
+    "WEBP": (".webp",),
+    "GIF": (".gif",),
+}
 _KINDS = "PPM, JPEG, PNG, BMP, TIFF, WebP or GIF"
 _MAX_RESIZED_PIXELS = 2**24
+
+
+def format_by_suffix(path: FilePath) -> str | None:
+    suffix = Path(path).suffix.lower()
+    return next((name for name, suffixes in _FORMATS.items() if suffix in suffixes), None)
 
 
 def list_pictures(folder: FilePath) -> list[Path]:
@@ -31,7 +40,7 @@ def list_pictures(folder: FilePath) -> list[Path]:
     found = sorted(
         path
         for path in root.rglob("*")
-        if path.suffix.lower() in _SUFFIXES
+        if format_by_suffix(path)
         and not any(part.startswith(".") for part in path.relative_to(root).parts)
         and not path.is_dir()
     )
@@ -48,11 +57,13 @@ def read_picture(path: FilePath) -> "Image":
     too_large = AccessorError(
         f"{path} is past the limit of {MAX_IMAGE_PIXELS:,} pixels. Scale it down first."
     )
+    # With the likely format first, Pillow imports no other decoder.
+    formats = sorted(_FORMATS, key=lambda name: name != format_by_suffix(path))
     try:
-        with open(path, "rb") as file, warnings.catch_warnings(action="ignore"):
-            picture: Image.Image = Image.open(file, formats=_FORMATS)
+        with warnings.catch_warnings(action="ignore"), Image.open(path, formats=formats) as picture:
             if picture.width * picture.height > MAX_IMAGE_PIXELS:
                 raise too_large
+            picture.filename = ""  # Or Pillow maps the file, and misreads a rotated grey TIFF.
             ImageOps.exif_transpose(picture, in_place=True)
             return _to_rgb(picture)
     except (AccessorError, MemoryError):

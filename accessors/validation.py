@@ -112,7 +112,9 @@ class ValidationOutputAccessor:
     def access_tensor(self, tensor: Array) -> bool:
         for image, scores in zip(self._source.loaded, score_rows(tensor), strict=False):
             self.images += 1
-            if image and not np.isnan(scores).any():
+            if image and np.isnan(scores).any():
+                warn(f"The scores of {image.path} hold NaN. It counts as a miss.")
+            elif image:
                 best = best_classes(scores, 5)
                 for top_n in self._hits:
                     self._hits[top_n] += image.class_id in best[:top_n]

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from accessors.base import AccessorError, Array, FilePath
-from accessors.pictures import to_pixels
+from accessors.pictures import format_by_suffix, to_pixels
 
 if TYPE_CHECKING:
     from PIL.Image import Image
@@ -30,10 +30,8 @@ def save_arrays(path: FilePath, arrays: Sequence[Array]) -> None:
 
 def picture_format(path: FilePath) -> str:
     """Pillow's name for the format that a file's suffix asks for."""
-    from PIL import Image
-
-    name = Image.registered_extensions().get(Path(path).suffix.lower())
-    if name not in ("PPM", "JPEG", "PNG", "BMP", "TIFF", "WEBP"):
+    name = format_by_suffix(path)
+    if name is None:
         raise AccessorError(
             f"Cannot tell how to write {path}. End it in .png, .jpg, .ppm, .bmp, .tiff or .webp."
         )

@@ -1,12 +1,19 @@
 """Run, validate and time neural networks on Cortex-A and Mali boards."""
 
 import os
+import signal
+import sys
 from importlib import import_module
 from typing import TYPE_CHECKING
 
 # OpenBLAS's idle threads otherwise spin for a tenth of a second, on the cores that our kernels
 # need. It reads this once, when NumPy is imported.
 os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "16")
+
+# `python -m` imports a network and NumPy before the command line can take charge of Ctrl-C.
+_module = sys.orig_argv[-len(sys.argv)] if sys.argv[:1] == ["-m"] else ""
+if _module.split(".")[0] == __name__ and callable(signal.getsignal(signal.SIGINT)):
+    signal.signal(signal.SIGINT, lambda number, _: os._exit(128 + number))
 
 if TYPE_CHECKING:
     from graph_examples.api import export, load, prepare, preprocess, run

@@ -34,6 +34,7 @@ class Answers:
 
     def __init__(self, args: Namespace, model: Model, inputs: Inputs) -> None:
         self.rows: list[dict[str, object]] = []
+        self.saw_nan = False
         self._inputs = inputs
         self._labels = _labels(args, model)
         self._save_to = args.save_image
@@ -44,6 +45,7 @@ class Answers:
 
     def show(self, model: Model, outputs: Sequence[Array], pictures: Sequence[str]) -> None:
         """One batch. Rows that only repeat a picture, or repeat noise, are left out."""
+        self.saw_nan |= any(array.dtype.kind == "f" and np.isnan(array).any() for array in outputs)
         given = len(pictures) or (1 if self._inputs.source == "random" else None)
         if model.task == "classify":
             self._classes(score_rows(outputs[0])[:given], pictures)

@@ -9,7 +9,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, NoReturn
 
 from graph_examples.cli.flags import Parser, output_file, version
-from graph_examples.cli.process import own_process
+from graph_examples.cli.process import BAD_INPUT, own_process
 from graph_examples.support.errors import GraphExamplesError, InputError
 
 if TYPE_CHECKING:
@@ -25,7 +25,6 @@ COMMANDS = {
     "quantize": "Calibrate a model, and write it in 8 bits",
     "download": "Save a network's weights, for a board that is offline",
 }
-BAD_INPUT = 2
 _PROGRAM = "python -m graph_examples"
 _HELP = """usage: {program} COMMAND [flags]
        {program}.NETWORK [flags]

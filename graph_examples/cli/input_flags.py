@@ -50,16 +50,19 @@ def read_inputs(args: Namespace, model: Model) -> Inputs:
     given = [f"--{name}" for name in ("image", "input", "load") if getattr(args, name)]
     if len(given) > 1:
         raise InputError(f"{' and '.join(given)} each give the input. Keep one.")
-    tensors = model.graph.inputs
+    tensors, image = model.graph.inputs, args.image
+    if image and model.variant and not model.preprocessing and not is_array_file(image):
+        warn(f"Ignoring {image}, as {model.name} takes no picture.")  # So does Compute Library.
+        image = None
     if args.load:
         from graph_examples.formats.hdf5 import read_tensors
 
         return Inputs(read_tensors(args.load, tensors), "golden")
-    if args.image and not is_array_file(args.image):
-        return _pictures(args.image, model)
-    if args.image and feeding.picture_layout(model.graph):
-        return Inputs([_array_image(args.image, args.layout, model)], "tensors")
-    paths = args.input or [path for path in [args.image or model.default_input] if path]
+    if image and not is_array_file(image):
+        return _pictures(image, model)
+    if image and feeding.picture_layout(model.graph):
+        return Inputs([_array_image(image, args.layout, model)], "tensors")
+    paths = args.input or [path for path in [image or model.default_input] if path]
     if not paths:
         return Inputs(feeding.random_inputs(model), "random")
     wanted = [(tensor.shape, tensor.dtype) for tensor in tensors]

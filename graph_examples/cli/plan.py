@@ -1,10 +1,12 @@
 """Reads and checks every file of a run, so that a mistake shows before anything is compiled."""
 
+import os
 from argparse import Namespace
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from accessors import ValidationInputAccessor
+from accessors.base import unreadable
 from graph_examples import api
 from graph_examples.cli.accuracy import read_validation
 from graph_examples.cli.answers import Answers
@@ -14,6 +16,7 @@ from graph_examples.cli.model_flags import read_model, read_samples
 from graph_examples.cli.reference import Reference, read_expected, to_reference
 from graph_examples.graph import Shape
 from graph_examples.support.errors import InputError
+from graph_examples.support.samples import resolve
 from graph_examples.zoo.feeding import random_inputs
 from graph_examples.zoo.model import Model
 
@@ -34,6 +37,7 @@ class Plan:
 
 
 def make_plan(args: Namespace) -> Plan:
+    _require_files(args)
     other_side = read_other_side(args)
     stored = read_model(args)
     validation = read_validation(args, stored)
@@ -55,6 +59,17 @@ def make_plan(args: Namespace) -> Plan:
     if args.reference:
         reference = to_reference(args.reference, expected, model.graph)
     return Plan(stored, model, samples, inputs, answers, reference, validation, other_side)
+
+
+def _require_files(args: Namespace) -> None:
+    """A mistyped name should not have to wait for the weights to download."""
+    samples = [resolve(name) for name in (args.image, args.labels) if name]
+    others = (*(args.input or ()), args.load, args.reference, args.validation_file)
+    for path in filter(None, (*samples, *others)):
+        try:
+            os.stat(path)
+        except OSError as error:
+            raise unreadable(path, error) from error
 
 
 def _packaged(args: Namespace, model: Model) -> tuple[Inputs, Reference] | None:

@@ -76,9 +76,6 @@ def _carry_out(args: Namespace, plan: Plan, session: Session, phases: Phases) ->
     machine = inspection.record_machine(args, session, phases)
     quantization = _report_quantization(args, plan)
     accuracy = match = None
-    has_nan = any(array.dtype.kind == "f" and np.isnan(array).any() for array in outputs)
-    if has_nan:
-        warn("The output holds NaN. Find where it starts with --compare-with=ref.")
     if plan.validation:
         accuracy = measure_accuracy(session, plan.validation)
     else:
@@ -87,10 +84,14 @@ def _carry_out(args: Namespace, plan: Plan, session: Session, phases: Phases) ->
         if plan.reference:
             print()
             match = plan.reference.check(args, session.graph, gathered)
+    if plan.answers.saw_nan:
+        warn("The output holds NaN. Find where it starts with --compare-with=ref.")
     profile = inspection.profile(args, session, inputs)
     layers, passed = inspection.check_layers(args, plan.model, session, inputs, plan.other_side)
     # A model file may mean to yield NaN, but no network of the zoo does.
-    passed &= (not match or bool(match["passed"])) and not (has_nan and plan.model.variant)
+    passed &= (not match or bool(match["passed"])) and not (
+        plan.answers.saw_nan and plan.model.variant
+    )
     first = plan.answers.rows[0] if plan.answers.rows else {}
     return {
         "passed": passed,

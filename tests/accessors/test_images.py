@@ -40,6 +40,7 @@ WRITTEN = {
     "plain.ppm": b"P3\n8 6\n255\n" + " ".join(map(str, PIXELS.ravel())).encode(),
     "deep.ppm": b"P6\n8 6\n65535\n" + (PIXELS.astype(int) * 257).astype(">u2").tobytes(),
     "shallow.ppm": b"P6\n8 6\n15\n" + (PIXELS // 17).tobytes(),
+    "wrong.eps": b"P6 8 6 255\n" + PIXELS.tobytes(),
     "deep.png": deep_png(PIXELS),
 }
 SAVED = {
@@ -137,3 +138,10 @@ def test_a_bad_picture_is_named(tmp_path, content, cause):
     (tmp_path / "x.ppm").write_bytes(content)
     with pytest.raises(AccessorError, match=f"x.ppm .*{cause}"):
         loaded(tmp_path / "x.ppm")
+
+
+def test_a_rotated_grey_tiff_comes_out_upright(tmp_path):
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    Image.fromarray(np.rot90(PIXELS[..., 0])).save(tmp_path / "a.tif", exif=exif)
+    assert (loaded(tmp_path / "a.tif") == PIXELS[..., :1]).all()

@@ -43,3 +43,15 @@ def test_a_detector_draws_on_the_picture(cli, name):
     assert result["top"] is None and isinstance(result["detections"], list)
     with Image.open("out.png") as picture:
         assert picture.size == (451, 300)
+
+
+def test_nan_from_a_network_fails_the_run(cli):
+    np.save("nan.npy", np.full((4, 1, 28, 28), np.nan))
+    run = cli("run lenet --target=ref --input=nan.npy")
+    assert run.status == 1 and "holds NaN" in run.err
+
+
+def test_a_missing_picture_does_not_wait_for_the_weights(cli, monkeypatch):
+    monkeypatch.setattr(zoo.Network, "load", lambda *_: pytest.fail("loaded"))
+    run = cli("run resnet50 --image=gone.ppm")
+    assert run.status == 2 and "gone.ppm" in run.err

@@ -29,12 +29,18 @@ PARAMETERS = {
 }
 MODEL = """weights data type calibration batches model-id image-width image-height topk input-shape
     mean deviation channel-order crop interpolation"""
+INPUT = "image layout input load"
+TARGET = """target threads fallback op-target fast-math isa device cl-tiles enable-cl-cache
+    enable-tuner tuner-mode tuner-file mlgo-file"""
 FLAGS = {
-    "run": f"""{MODEL} image layout input load labels reference atol rtol save-output save-image dump
-        target threads fallback op-target fast-math isa device cl-tiles enable-cl-cache enable-tuner
-        tuner-mode tuner-file mlgo-file iterations warmup csv profile trace compare-with dump-layers
-        validation-file validation-path validation-range expected-output-filename
-        detection_boxes_opt detection_classes_opt detection_scores_opt num_detections_opt""",
+    "run": f"""{MODEL} {INPUT} {TARGET} labels reference atol rtol save-output save-image dump
+        iterations warmup csv profile trace compare-with dump-layers validation-file validation-path
+        validation-range expected-output-filename detection_boxes_opt detection_classes_opt
+        detection_scores_opt num_detections_opt""",
+    "doctor": "clear-caches",
+    "benchmark": f"""{MODEL} {INPUT} {TARGET} targets types warmup iterations timeout rest csv html
+        baseline""",
+    "golden": f"{MODEL} {INPUT} {TARGET} output",
     "list": "",
     "export": f"{MODEL} output",
     "quantize": f"{MODEL} output",
