@@ -145,6 +145,9 @@ EXACT = {
     "dense_rank_kept": dense(True, KeepNumDims=True),
     "max_pool": pooling("MAX_POOL_2D"),
     "average_pool": pooling("AVERAGE_POOL_2D"),
+    "stride_beyond_image": moving(
+        "MAX_POOL_2D", IMAGE, FilterHeight=2, FilterWidth=2, StrideH=3000, StrideW=7
+    ),
     "mean_image": reducing("MEAN", 2, 1),
     "mean_apart": reducing("MEAN", 0, -2, keep=True),
     "reduce_max": moving("REDUCE_MAX", IMAGE, ints(-1)),

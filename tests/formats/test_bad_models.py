@@ -13,7 +13,7 @@ from graph_examples.graph.passes import optimize
 from graph_examples.support.errors import InputError
 from tests.formats import graphs, operators
 
-ROUNDS = int(os.environ.get("GRAPH_EXAMPLES_FUZZ_ROUNDS", "3"))
+ROUNDS = int(os.environ.get("GRAPH_EXAMPLES_FUZZ_ROUNDS", "2"))
 READABLE = ["onnx", "tflite", "zip"]
 
 

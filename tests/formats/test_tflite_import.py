@@ -100,6 +100,10 @@ def shared_weights(m):
         (lambda m: m.op("CONV_2D", m.input(2, 2), m.constant(2)), "CONV_2D at 'y' cannot run"),
         (operators.moving("PAD", (2,), operators.ints([2**30, 2**30])), "elements"),
         (operators.resizing("RESIZE_BILINEAR", (2**20, 2)), "sides of 1 to"),
+        (
+            operators.moving("MAX_POOL_2D", (1, 2, 2, 1), FilterHeight=2**30, StrideH=1, StrideW=1),
+            "beyond the image",
+        ),
         (shared_weights, "exceed the limit"),
     ],
 )

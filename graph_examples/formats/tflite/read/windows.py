@@ -11,11 +11,16 @@ from graph_examples.formats.tflite.subgraph import SAME, VALID, same_padding
 from graph_examples.graph import Array, Constant, Shape, Tensor, ops
 from graph_examples.support.errors import GraphError
 
+MAX_PADDING = 4096
 MAX_RESIZED_SIDE = 8192
 
 
 def _stride(layer: Layer) -> ops.Pair:
-    return layer.options["StrideH"], layer.options["StrideW"]
+    """Any stride beyond the image gives one window, and kernels size buffers by the stride."""
+    down, across = layer.options["StrideH"], layer.options["StrideW"]
+    if layer.operator.name == "TRANSPOSE_CONV":
+        return down, across
+    return min(down, layer.x.shape[1]), min(across, layer.x.shape[2])
 
 
 def _pads(layer: Layer, sizes: Shape, reach: Shape) -> ops.Pads:
@@ -24,7 +29,13 @@ def _pads(layer: Layer, sizes: Shape, reach: Shape) -> ops.Pads:
     if layer.options["Padding"] == VALID:
         return 0, 0, 0, 0
     (top, bottom), (left, right) = map(same_padding, sizes, reach, _stride(layer))
-    return top, left, bottom, right
+    return _limited((top, left, bottom, right))
+
+
+def _limited(pads: ops.Pads) -> ops.Pads:
+    if max(map(abs, pads)) > MAX_PADDING:
+        raise GraphError(f"its windows reach more than {MAX_PADDING} elements beyond the image")
+    return pads
 
 
 def _parameters(layer: Layer, x: Tensor, weights: Tensor, bias: Tensor | None) -> list[Tensor]:
@@ -58,7 +69,7 @@ def _transposed(layer: Layer) -> Tensor:
         (x.shape[1 + i] - 1) * stride[i] + weights.shape[1 + i] - before[i] - sizes[i]
         for i in (0, 1)
     )
-    op = ops.ConvTranspose(stride, (*before, bottom, right))
+    op = ops.ConvTranspose(stride, _limited((*before, bottom, right)))
     return layer.result(op, *_parameters(layer, x, weights, layer.optional(3)))
 
 
