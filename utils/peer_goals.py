@@ -5,7 +5,6 @@ import statistics
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cache
 
 from graph_examples import zoo
 from graph_examples.backends.neon.peak import fma_peak_gflops
@@ -187,17 +186,18 @@ def _races(
         print(f"Racing {name}", file=sys.stderr, flush=True)
         races[name] = race(name, contenders, settings.rounds, settings.seconds)
     threads = contenders[0].threads
+    peak = fma_peak_gflops(threads)
     first = next(iter(races.values())).results
     runners = dict.fromkeys(f"{c.runner}: {first[c].description}" for c in contenders)
-    print(f"{threads} thread(s), F32 FMA peak {_peak(threads):.0f} GFLOP/s. {'; '.join(runners)}.")
+    print(f"{threads} thread(s), F32 FMA peak {peak:.0f} GFLOP/s. {'; '.join(runners)}.")
     print("Median ms (fastest to slowest round), and the share of that peak.\n")
     print_table(
         ["Network", "GFLOP", *(c.label for c in contenders), "Largest relative L2 error"],
         (
             [
                 name,
-                f"{one.flops / 1e9:.2f}",
-                *(_cell(one, contender) for contender in contenders),
+                f"{one.flops[contenders[0].batch] / 1e9:.2f}",
+                *(_cell(one, contender, peak) for contender in contenders),
                 f"{max(result.error for result in one.results.values()):.1e}",
             ]
             for name, one in races.items()
@@ -206,18 +206,13 @@ def _races(
     return races
 
 
-def _cell(one: Race, contender: Contender) -> str:
+def _cell(one: Race, contender: Contender, peak: float) -> str:
     result = one.results[contender]
     if result.failure:
         return result.failure
-    share = contender.batch * one.flops / result.median / 1e6 / _peak(contender.threads)
+    share = one.flops[contender.batch] / result.median / 1e6 / peak
     spread = f"{format_ms(min(result.rounds))}–{format_ms(max(result.rounds))}"
     return f"{format_ms(result.median)} ({spread}) {share:.0%}"
-
-
-@cache
-def _peak(threads: int) -> float:
-    return fma_peak_gflops(threads)
 
 
 def _ratios(

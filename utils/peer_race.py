@@ -15,8 +15,8 @@ import numpy as np
 
 from accessors import compare
 from graph_examples.formats.onnx import write_onnx
-from graph_examples.graph import Array
-from graph_examples.measure.tolerance import BENCHMARK_ERROR
+from graph_examples.graph import Array, Graph
+from graph_examples.measure.tolerance import BENCHMARK_ERROR, output_error
 from utils.peer_runners import Contender, load_model, serve
 
 
@@ -42,7 +42,7 @@ class Result:
 @dataclass(frozen=True)
 class Race:
     network: str
-    flops: int  # Of one image.
+    flops: dict[int, int]  # By batch size.
     results: dict[Contender, Result]
 
 
@@ -88,7 +88,7 @@ class Worker:
 
 def race(network: str, contenders: Sequence[Contender], rounds: int, seconds: float) -> Race:
     """Check each contender's output, then give each `seconds` of every round."""
-    judge = Contender("onnxruntime", contenders[0].threads)
+    graph, judge = load_model(network).graph, Contender("onnxruntime", contenders[0].threads)
     results = {contender: Result() for contender in contenders}
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
@@ -104,18 +104,23 @@ def race(network: str, contenders: Sequence[Contender], rounds: int, seconds: fl
             try:
                 answer = verdict if contender == judge else workers[contender].first_output()
                 result.description = answer[0]
-                result.error = _check(contender, answer[1], verdict[1])
+                result.error = _check(graph, contender, answer[1], verdict[1])
             except RunnerError as error:
                 result.failure = str(error)
         for number in range(rounds):
             shift = number % len(contenders)
             for contender in (*contenders[shift:], *contenders[:shift]):
                 _time(workers[contender], results[contender], seconds)
-    return Race(network, load_model(network).graph.flops, results)
+    flops = {c.batch: load_model(network, c.batch).graph.flops for c in contenders}
+    return Race(network, flops, results)
 
 
-def _check(contender: Contender, output: Array, expected: Array) -> float:
-    error = compare(output, np.resize(expected, (len(output), *expected.shape[1:]))).relative_l2
+def _check(graph: Graph, contender: Contender, output: Array, expected: Array) -> float:
+    expected = np.resize(expected, (len(output), *expected.shape[1:]))
+    if contender.data_type == "F32":
+        error = output_error(graph, [output], [expected])
+    else:  # Small probabilities underflow in narrow types, so their logarithms say nothing.
+        error = compare(output, expected).relative_l2
     if not error <= BENCHMARK_ERROR[contender.data_type]:
         raise RunnerError(f"wrong output (relative L2 error {error:.1e})")
     return error

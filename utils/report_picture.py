@@ -38,7 +38,7 @@ def main(sweep: Sequence[str]) -> None:
         page = Path(folder, "report.html")
         command = [sys.executable, "-m", "graph_examples", "benchmark", *sweep, f"--html={page}"]
         subprocess.run(command, check=True)
-        photograph(browser, page, PICTURE, (1160, 1060))
+        photograph(browser, page, PICTURE, (1160, 1080))
     print(f"Wrote {PICTURE}")
 
 

@@ -1,6 +1,8 @@
 """The work of one benchmark cell. Each function here runs in a process of its own."""
 
+import io
 from argparse import Namespace
+from contextlib import redirect_stderr
 
 from graph_examples.cli.input_flags import read_inputs
 from graph_examples.cli.model_flags import load_model
@@ -25,7 +27,8 @@ def expected_outputs(args: Namespace, judge: str) -> tuple[str, list[Array]]:
 def measure_cell(args: Namespace, judge: str, expected: list[Array]) -> Measurement | Failure:
     """Time the one model, target, type and thread count that `args` names."""
     phases = Phases()
-    with phases.phase("load"):
+    # The parent has read the model too, and has given the warnings about it once.
+    with phases.phase("load"), redirect_stderr(io.StringIO()):
         model = load_model(args)
         inputs = read_inputs(args, model).arrays
     with phases.phase("prepare"):

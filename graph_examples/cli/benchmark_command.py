@@ -41,9 +41,7 @@ _CEILING_SECONDS = 60
 def add_arguments(parser: ArgumentParser) -> None:
     parser.conflict_handler = "resolve"  # Three of `run`'s flags take lists here.
     add = parser.add_argument_group("sweep").add_argument
-    add_model_arguments(parser)
-    (models,) = (action for action in parser._actions if action.dest == "model")
-    models.nargs, models.required = "*", False
+    add_model_arguments(parser, several=True)
     add_input_arguments(parser)
     add_target_arguments(parser)
     parser.set_defaults(weights="random", positional=[])
@@ -75,8 +73,8 @@ def run(args: Namespace) -> int:
     cells = [runner.fill(*job) for job in progress(jobs, "Benchmarking")]
     sweep = Sweep(created, record, cells, _ceilings(cells) if args.html else {})
     changes = baseline.compare(cells) if baseline else []
-    for warning in dict.fromkeys(warning for cell in cells for warning in cell.warnings):
-        warn(warning)
+    for warning, titles in sweep.warnings().items():
+        warn(f"{titles[0] if len(titles) == 1 else f'{len(titles)} cells'}: {warning}")
     # The files come first, so that a closed pipe cannot lose a long sweep.
     write_json(args, sweep.json() | {"baseline": list(map(asdict, changes)) if baseline else None})
     if args.csv:

@@ -19,7 +19,7 @@ _FAMILY_OF = {
 }
 _WIDTH, _HEIGHT = 520, 230
 _LEFT, _RIGHT, _TOP, _BOTTOM = 52, 508, 12, 192
-_BAR_LEFT, _BAR_RIGHT, _BAR_PITCH = 190, 440, 24
+_BAR_LEFT, _BAR_RIGHT, _BAR_PITCH = 215, 440, 24
 
 
 def family(layer: LayerTime) -> str:
@@ -90,11 +90,9 @@ def roofline_plot(layers: Sequence[LayerTime], ceiling: Mapping[str, float] | No
         parts.append(_text(x_of(tick), _BOTTOM + 11, f"{tick:g}", "middle"))
     if ceiling:
         start, ridge = max(x_ticks[0], y_ticks[0] / bandwidth), x_of(peak / bandwidth)
-        label = f"F32 peak {peak:.0f} GFLOP/s, memory {bandwidth:.0f} GB/s"
         parts += [
             _line(x_of(start), y_of(start * bandwidth), ridge, y_of(peak), "roof"),
             _line(ridge, y_of(peak), _RIGHT, y_of(peak), "roof"),
-            _text(_RIGHT - 6, _BOTTOM - 11, label, "end figure"),
         ]
     longest = max(layer.milliseconds for layer, *_ in dots)
     for layer, intensity, rate in dots:

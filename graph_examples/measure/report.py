@@ -92,14 +92,12 @@ def _latency(sweep: Sweep) -> str:
 
 def _results(sweep: Sweep) -> str:
     body = _card(_table(*sweep.table(), bad=[cell.measured is None for cell in sweep.cells]))
-    concerned: dict[str, list[str]] = {}
-    for cell in sweep.cells:
-        for remark in filter(None, (cell.reason, *cell.warnings)):
-            concerned.setdefault(remark, []).append(cell.title)
-    if concerned:
+    remarks = [(cell.reason, [cell.title]) for cell in sweep.cells if cell.reason]
+    remarks += sweep.warnings().items()
+    if remarks:
         items = (
             f"<li>{escape(remark)} <small>{escape('; '.join(titles))}</small></li>"
-            for remark, titles in concerned.items()
+            for remark, titles in remarks
         )
         body += _card(f"<h3>Failures and warnings</h3><ul>{''.join(items)}</ul>")
     note = "Each cell ran in a process of its own, and has a time only if its output was right."
@@ -118,7 +116,7 @@ def _layers(sweep: Sweep) -> str:
     )
     note = (
         "Point at a bar or a dot for its layer. Rates count the direct algorithm's operations, "
-        "so Winograd, 8-bit and cached layers can pass the roof, which is measured for CPUs only."
+        "so Winograd and 8-bit layers can pass the roof."
     )
     return _section("Layers", note, f"<p>{keys}</p>{''.join(cards)}")
 
@@ -126,9 +124,14 @@ def _layers(sweep: Sweep) -> str:
 def _profile(sweep: Sweep, measured: Measurement) -> str:
     layers, machine = measured.layers, measured.machine
     ceiling = sweep.ceilings.get(machine["threads"]) if machine["device_type"] == "cpu" else None
+    roof = "no roof was measured for this device"
+    if ceiling:
+        roof = (
+            f"F32 peak {ceiling['gflops']:.0f} GFLOP/s, memory {ceiling['gbytes_per_s']:.0f} GB/s"
+        )
     drawn = {
         "Time of each layer": plots.layer_plot(layers),
-        "Roofline": plots.roofline_plot(layers, ceiling),
+        f"Roofline <small>{roof}</small>": plots.roofline_plot(layers, ceiling),
     }
     total = sum(layer.milliseconds for layer in layers) or 1.0
     slowest = [

@@ -92,6 +92,14 @@ class Sweep:
             "cells": [cell.json() for cell in self.cells],
         }
 
+    def warnings(self) -> dict[str, list[str]]:
+        """Each warning, with the titles of the cells that gave it."""
+        concerned: dict[str, list[str]] = {}
+        for cell in self.cells:
+            for warning in dict.fromkeys(cell.warnings):
+                concerned.setdefault(warning, []).append(cell.title)
+        return concerned
+
     def table(self) -> tuple[list[str], list[list[str]], str]:
         """Headers, rows and alignment."""
         headers = ["Model", "Target", "Type", "Threads", "Median ms", "Min", "p90", "GFLOP/s"]

@@ -14,6 +14,7 @@ QUANTISED_STEPS = 3
 # The relative L2 error past which a benchmark gives no time. The 8-bit one allows for ONNX Runtime
 # and Arm NN, which round otherwise at every layer.
 BENCHMARK_ERROR = {"F32": 1e-4, "F16": 3e-2, "QASYMM8": 0.2, "QASYMM8_SIGNED": 0.2}
+_LEAST_PROBABILITY = 1e-30
 
 
 class Tolerance(NamedTuple):
@@ -27,9 +28,10 @@ def default_tolerance(graph: Graph, output: Tensor, expected: Array) -> Toleranc
     """For one of `graph`'s outputs, in the unit of `expected`: steps if that holds codes."""
     if not output.is_float and expected.dtype.kind != "f":
         return Tolerance(QUANTISED_STEPS if output.quantization else 0, 0.0)
-    if codes := _codes_behind(graph, output):
+    source, _ = _origin(graph, output)
+    if source.quantization:
         # The extra half step keeps the rounding of scale · code from deciding the verdict.
-        return Tolerance((QUANTISED_STEPS + 0.5) * codes.scale, 0.0)
+        return Tolerance((QUANTISED_STEPS + 0.5) * source.scale, 0.0)
     if computes_in_half(graph):
         # A fixed atol wide enough for logits would let any probabilities pass.
         return Tolerance(F16_TOLERANCE * largest_magnitude(expected), F16_TOLERANCE)
@@ -38,12 +40,17 @@ def default_tolerance(graph: Graph, output: Tensor, expected: Array) -> Toleranc
 
 def output_error(graph: Graph, actual: Sequence[Array], expected: Sequence[Array]) -> float:
     """The largest relative L2 error among the outputs, or NaN."""
-    producers, errors = graph.producers(), []
+    errors = []
     for tensor, ours, theirs in zip(graph.outputs, actual, expected, strict=True):
-        if tensor in producers and isinstance(producers[tensor].op, ops.DetectionOutput):
+        source, op = _origin(graph, tensor)
+        if isinstance(op, ops.DetectionOutput):
             # Near ties reorder the rows, so compare the scores by rank.
             ours, theirs = np.sort(ours[..., 2]), np.sort(theirs[..., 2])
         errors.append(compare(ours, theirs, zero_point=tensor.zero_point).relative_l2)
+        if isinstance(op, ops.Softmax) and source.dtype == tensor.dtype == np.float32:
+            # A softmax that is sure of one class hides every error but in its logarithms.
+            ours, theirs = (np.log(np.maximum(p, _LEAST_PROBABILITY)) for p in (ours, theirs))
+            errors.append(compare(ours, theirs).relative_l2)
     return float(np.max(errors, initial=0.0))
 
 
@@ -57,12 +64,11 @@ def largest_magnitude(values: Array) -> float:
     return float(np.max(magnitudes, where=np.isfinite(magnitudes), initial=0.0))
 
 
-def _codes_behind(graph: Graph, tensor: Tensor) -> Tensor | None:
-    """The quantised tensor that this one is, or that it only dequantises and rearranges."""
+def _origin(graph: Graph, tensor: Tensor) -> tuple[Tensor, ops.Op | None]:
+    """The tensor that this one only converts and rearranges, and the operator that made it."""
     producers = graph.producers()
-    while not tensor.quantization:
-        node = producers.get(tensor)
-        if node is None or not isinstance(node.op, ops.Convert | ops.Movement):
-            return None
+    while (node := producers.get(tensor)) and not tensor.quantization:
+        if not isinstance(node.op, ops.Convert | ops.Movement):
+            break
         tensor = node.inputs[0]
-    return tensor
+    return tensor, node.op if node else None

@@ -137,3 +137,11 @@ def test_the_output_error_is_the_worst_and_keeps_nan():
     good = np.array([3.0, 4.0])
     assert output_error(graph, [good, good + np.array([0, 1])], [good, good]) == pytest.approx(0.2)
     assert np.isnan(output_error(graph, [good, good * np.nan], [good, good]))
+
+
+def test_a_softmax_that_is_sure_of_one_class_still_shows_an_error():
+    graph = Graph()
+    graph.outputs = [graph.add(ops.Softmax(), graph.add_input("x", (1, 3)))]
+    sure, other = np.float32([[1, 1e-9, 0]]), np.float32([[1, 2e-9, 0]])
+    assert output_error(graph, [sure], [sure]) == 0
+    assert output_error(graph, [other], [sure]) > 1e-3

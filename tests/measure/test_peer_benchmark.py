@@ -22,10 +22,10 @@ def scripted(monkeypatch, times):
         results = {
             c: Result(rounds=[ms]) if ms else Result(failure="wrong") for c, ms in given.items()
         }
-        return Race(network, 10**9, results)
+        return Race(network, {1: 10**9}, results)
 
     monkeypatch.setattr(peer_goals, "race", race)
-    monkeypatch.setattr(peer_goals, "_peak", lambda threads: 200.0)
+    monkeypatch.setattr(peer_goals, "fma_peak_gflops", lambda threads: 200.0)
 
 
 @pytest.mark.parametrize(

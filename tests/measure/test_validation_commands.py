@@ -133,7 +133,7 @@ def test_the_hdf5_tools_see_the_form_of_one_and_accept_our_dump(command):
 @pytest.mark.slow
 @pytest.mark.parametrize("target", ["neon", "cl"])
 def test_the_reported_times_add_up_to_the_wall_clock(target):
-    """A queue that was not waited for would leave its time out of the phases."""
+    """By a clock outside the process, which also sees Python shut down."""
     require(target)
     flags = f"--target={target}", "--weights=random", "--iterations=100", "--json=-"
     start = time.perf_counter()
@@ -143,4 +143,4 @@ def test_the_reported_times_add_up_to_the_wall_clock(target):
     wall = 1e3 * (time.perf_counter() - start)
     timing = json.loads(printed)["timing_ms"]
     before = sum(timing[phase] for phase in ("startup", "load", "prepare", "first_run"))
-    assert 0.85 * wall < before + 100 * timing["mean"] < 1.02 * wall
+    assert 0.75 * wall < before + 100 * timing["mean"] < 1.02 * wall
