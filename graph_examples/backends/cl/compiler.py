@@ -35,7 +35,7 @@ def build(device: OpenDevice, kernels: Sequence[Kernel]) -> dict[str, Any]:
             missing += [(kernel, batch) for kernel in batch]
     for kernel, batch in progress(missing, "Compiling OpenCL kernels"):
         if kernel is batch[0]:
-            program = _built(cl.Program(device.context, program_source(batch)))
+            program = _built(cl.Program(device.context, program_source(batch, device.features)))
         _launch_idle(device, program, kernel)
         programs[kernel.name] = program
         if kernel is batch[-1] and device.use_cache and (binary := program.binaries[0]):
@@ -52,7 +52,7 @@ def group_size(device: OpenDevice, handle: Any, kernel: Kernel) -> int:
 
 
 def _key(device: OpenDevice, batch: Sequence[Kernel]) -> str:
-    return digest(device.identity, *_OPTIONS, program_source(batch))
+    return digest(device.identity, *_OPTIONS, program_source(batch, device.features))
 
 
 def _cached(device: OpenDevice, batch: Sequence[Kernel]) -> Any:

@@ -14,7 +14,7 @@ from graph_examples.backends.cl.tiles import Family, cpu_family, family_name, fi
 from graph_examples.support import cpu
 from graph_examples.support.errors import TargetError
 
-_DOT_EXTENSIONS = {"cl_arm_integer_dot_product_int8", "cl_khr_integer_dot_product"}
+_ARM_DOT, _KHRONOS_DOT = "cl_arm_integer_dot_product_int8", "cl_khr_integer_dot_product"
 
 
 @dataclass(frozen=True)
@@ -54,7 +54,8 @@ def detect_features(info: DeviceInfo) -> Features:
     real_halves = info.kind == "gpu" or "asimdhp" in cpu.features()
     return Features(
         half="cl_khr_fp16" in info.extensions and real_halves,
-        dot=bool(_DOT_EXTENSIONS & info.extensions),
+        dot=bool({_ARM_DOT, _KHRONOS_DOT} & info.extensions),
+        arm_dot=_ARM_DOT in info.extensions,
     )
 
 

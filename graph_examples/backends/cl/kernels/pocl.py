@@ -18,7 +18,7 @@ def stand_ins(text: str) -> str:
         return sorted(set(re.findall(rf"\b{pattern}\(", text)))
 
     lines = [*_macro("min(a, b)", _CHOICE.format("<")), *_macro("max(a, b)", _CHOICE.format(">"))]
-    for kind in called(r"convert_(\w+)"):
+    for kind in called(r"convert_([a-z]+\d{0,2})"):
         cast = f"__builtin_convertvector(v, {kind})" if kind[-1].isdigit() else f"(({kind})(v))"
         lines += _macro(f"convert_{kind}(v)", cast)
     if "load_halves" not in text:  # Those go through vloadN, and the stand-ins know no halves.
@@ -27,8 +27,12 @@ def stand_ins(text: str) -> str:
         halves = [line for width in widths for line in _half_access(width)]
         lines += ["#if defined(__F16C__) || defined(__aarch64__)", *halves, "#endif"]
     # PoCL makes three copies of each kernel. Out of line, the body is compiled only once.
-    lines += ["#define WORK_ITEM static __attribute__((noinline))", "#else"]
-    lines += ["#define WORK_ITEM static inline", "#endif"]
+    # Elsewhere it is inlined and inherits the kernel's `restrict`; its own would trip Oclgrind.
+    lines += [
+        "#define WORK_ITEM static __attribute__((noinline))",
+        "#define ITEM_RESTRICT restrict",
+    ]
+    lines += ["#else", "#define WORK_ITEM static inline", "#define ITEM_RESTRICT", "#endif"]
     return "\n".join(["#ifdef POCL_DEVICE_ADDRESS_BITS", *lines])
 
 

@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 
 from graph_examples.backends.cl.kernels.pocl import stand_ins
+from graph_examples.backends.cl.kernels.products import Features
 from graph_examples.backends.cl.kernels.source import Kernel
 
 # By the name whose use calls for them. `@` stands for the vector width.
@@ -28,7 +29,7 @@ static inline int@ rescale_single@(int@ sums, int@ multiplier, int@ exponent) {
     "doubled_high": """
 static inline long doubled_high(long a, long b) { return (a * b + 0x40000000L) >> 31; }""",
     "dot_u?char": """
-#if defined(cl_arm_integer_dot_product_int8)
+#if defined(HAS_ARM_DOT)
 #pragma OPENCL EXTENSION cl_arm_integer_dot_product_int8 : enable
 #define dot_char(a, b) arm_dot(a, b)
 #define dot_uchar(a, b) ((int)arm_dot(a, b))
@@ -47,12 +48,12 @@ static inline long doubled_high(long a, long b) { return (a * b + 0x40000000L) >
 }
 
 
-def program_source(kernels: Sequence[Kernel]) -> str:
+def program_source(kernels: Sequence[Kernel], features: Features) -> str:
     text = "\n".join(kernel.source for kernel in kernels)
     used = [
         definition.replace("@", width)
         for name, definition in DEFINITIONS.items()
         for width in sorted(set(re.findall(rf"\b{name}(\d*)\(", text)))
     ]
-    text = "\n".join([*used, "", text])
+    text = "\n".join([*["#define HAS_ARM_DOT"] * features.arm_dot, *used, "", text])
     return f"{stand_ins(text)}\n{text}"

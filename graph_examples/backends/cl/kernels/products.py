@@ -22,6 +22,7 @@ class Features:
 
     half: bool = False
     dot: bool = False
+    arm_dot: bool = False  # Some compilers define its macro for devices that lack it.
 
 
 @dataclass(frozen=True)

@@ -31,25 +31,23 @@ class Kernel:
     @cached_property
     def name(self) -> str:
         """Kernels that differ only in where their tensors lie have one name, and compile once."""
-        return f"{self.label.split()[0]}_{digest(*self._pointers.values(), *self.body)[:12]}"
+        return f"{self.label.split()[0]}_{digest(str(self._pointers), *self.body)[:12]}"
 
     @property
     def source(self) -> str:
         """The work of one work-item, and the kernel that moves each pointer to its tensor."""
-        pointers = self._pointers
-        item = f"WORK_ITEM void {self.name}_item(const uint id, {', '.join(pointers.values())})"
-        parameters = ",\n".join(f"    {kind}, const ulong {n}_at" for n, kind in pointers.items())
-        call = (
-            f"{self.name}_item(get_global_id(0), {', '.join(f'{n} + {n}_at' for n in pointers)});"
-        )
-        entry = block(f"__kernel void {self.name}(\n{parameters})", [call])
-        return "\n".join([*block(item, self.body), *entry, ""])
+        pointers = self._pointers.items()
+        own = ", ".join(f"{kind} ITEM_RESTRICT {name}" for name, kind in pointers)
+        given = ",\n".join(f"    {kind} restrict {n}, const ulong {n}_at" for n, kind in pointers)
+        moved = ", ".join(f"{name} + {name}_at" for name, _ in pointers)
+        item = block(f"WORK_ITEM void {self.name}_item(const uint id, {own})", self.body)
+        call = f"{self.name}_item(get_global_id(0), {moved});"
+        return "\n".join([*item, *block(f"__kernel void {self.name}(\n{given})", [call]), ""])
 
     @property
     def _pointers(self) -> dict[str, str]:
         return {
-            name: f"__global {'' if name == 'y' else 'const '}"
-            f"{C_TYPES[view.storage.dtype.name]}* restrict {name}"
+            name: f"__global {'' if name == 'y' else 'const '}{C_TYPES[view.storage.dtype.name]}*"
             for name, view in self.arguments.items()
         }
 
@@ -87,7 +85,7 @@ def kernel_over(
     spans = ceil_div(length, ceil_div(_SERIAL_WORK, work)) if family.serial else length
     span = ceil_div(length, spans)
     items = spans = ceil_div(length, span)
-    indices = []
+    indices: list[str] = []
     for name, size in reversed(outer):
         indices.insert(0, f"const int {name} = id / {items} % {size};")
         items *= size

@@ -1,0 +1,180 @@
+"""Memory, caches, launches and faults."""
+
+import os
+import signal
+import subprocess
+import sys
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from graph_examples.backends.base import Options
+from graph_examples.backends.cl import compiler, program
+from graph_examples.backends.cl.lowering import lower
+from graph_examples.backends.cl.plans import default_plan
+from graph_examples.backends.ref import RefProgram
+from graph_examples.graph import Graph, Tensor, ops
+from graph_examples.runtime import Session
+from graph_examples.support import cache
+from graph_examples.support.errors import InputError
+from tests.backends import cases
+
+
+def chain(b):
+    """Five layers of one shape, whose tensors of 4 KiB are alive three at a time."""
+    x = b.conv(b.input(1, 8, 8, 16), 16)
+    return b.conv(b.add(ops.Eltwise("mul"), b.conv(b.conv(x, 16), 16), x), 16)
+
+
+def compiled(device, graph):
+    lowered = lower(graph, device.family, device.features, lambda x: default_plan(x, device.family))
+    return program.ClProgram(device, lowered)
+
+
+def assert_right(device, graph, feed, built=None):
+    actual = compiled(device, built or graph).run(feed)[0]
+    np.testing.assert_allclose(actual, RefProgram(graph).run(feed)[0], atol=1e-4)
+
+
+def unloadable(graph):
+    def hide(tensor):
+        if not tensor.constant:
+            return tensor
+        return replace(tensor, constant=replace(tensor.constant, load=pytest.fail))
+
+    return graph.with_nodes(replace(n, inputs=tuple(map(hide, n.inputs))) for n in graph.nodes)
+
+
+@pytest.fixture
+def own_cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+
+
+def test_warm_start_neither_loads_weights_nor_compiles(opened, own_cache, monkeypatch):
+    graph, feed = cases.build(chain, "float32")
+    assert_right(opened, graph, feed)
+    monkeypatch.setattr(compiler, "_launch_idle", pytest.fail)
+    assert_right(opened, graph, feed, unloadable(graph))
+    assert_right(opened, *cases.build(chain, "float32", seed=1))  # Other weights, the same code.
+
+
+def test_refused_binary_is_rebuilt(opened, own_cache):
+    graph, feed = cases.build(chain, "float32")
+    compiled(opened, graph)
+    (entry,) = (cache.folder() / "cl-programs").iterdir()
+    cache.store("cl-programs", entry.name, b"no binary of this driver's")
+    assert_right(opened, graph, feed)
+
+
+def test_cache_can_be_turned_off(opened, own_cache):
+    Session(cases.build(chain, "float32")[0], "cl", Options(cl_cache=False), fallback=False)
+    assert cache.usage() == {}
+
+
+@pytest.mark.parametrize(
+    "change", [{"shares_memory": False}, {"shares_memory": True}, {"max_buffer_bytes": 5000}]
+)
+def test_other_kinds_of_memory(opened, change):
+    assert_right(replace(opened, **change), *cases.build(chain, "float32"))
+
+
+def test_long_kernels_are_sliced(opened, monkeypatch):
+    monkeypatch.setattr(program, "_BATCH_WORK", 5000)
+    lanes = replace(opened, family=replace(opened.family, serial=False, group=2))
+    assert_right(lanes, *cases.build(chain, "float32"))
+
+
+def test_too_large_for_the_device(opened):
+    graph = Graph()
+    graph.outputs = [graph.add(ops.RELU, graph.add_input("x", (25, 10**6)))]
+    with pytest.raises(InputError, match=r"tensor of 100 MB.* is 64 MB"):
+        compiled(replace(opened, max_buffer_bytes=64 * 10**6), graph)
+    with pytest.raises(InputError, match=r"200 MB for tensors.* has 150 MB"):
+        compiled(replace(opened, info=replace(opened.info, memory_bytes=150 * 10**6)), graph)
+
+
+@pytest.mark.parametrize("has_timestamps", [True, False])
+def test_profile_has_each_layer_and_transfer(opened, has_timestamps):
+    graph, feed = cases.build(chain, "float32")
+    steps = compiled(replace(opened, has_timestamps=has_timestamps), graph).profile(feed)
+    assert [step.layer for step in steps if step.layer] == [node.name for node in graph.nodes]
+    assert [step.kernel for step in steps if not step.layer] == ["upload", "queue", "download"]
+
+
+def test_names_and_repeats_stay_out_of_the_code(opened):
+    graph, hostile = Graph(), "*/ #error"
+    x = graph.add_input(hostile, (4, 8))
+    for _ in range(3):
+        weights = Tensor.of(hostile, np.ones((8, 8), np.float32))
+        x = graph.add(ops.Dense(), x, weights, Tensor.of(hostile, np.ones(8, "f4")), name=hostile)
+    graph.outputs = [x]
+    lowered = lower(graph, opened.family, opened.features, lambda x: default_plan(x, opened.family))
+    (source,) = {kernel.source for kernel in lowered.kernels}
+    assert "error" not in source
+
+
+PREPARE = """
+import os
+from graph_examples.backends.base import Options
+from graph_examples.runtime import Session
+from graph_examples.support.errors import TargetError
+from tests.backends import cases
+graph, feed = cases.build(cases.dense((4, 8), 8), "float32")
+session = Session(graph, "cl", Options(threads=1), fallback=False)
+"""
+FORK = """
+print(session.device.threads, flush=True)
+if os.fork() == 0:
+    try:
+        Session(graph, "cl", fallback=False)
+    except TargetError as error:
+        print(error)
+    raise SystemExit
+assert os.wait()[1] == 0
+session.run(*feed)
+"""
+FOREVER = """
+try:
+    print(flush=True)
+    while True:
+        session.run(*feed)
+except KeyboardInterrupt:
+    print(session.run(*feed)[0].shape)
+"""
+
+
+def test_thread_limit_and_refusal_after_fork(opened, pytestconfig):
+    command = [sys.executable, "-c", PREPARE + FORK]
+    output = subprocess.check_output(command, cwd=pytestconfig.rootpath, text=True, timeout=120)
+    assert output.startswith("1\n")
+    assert "spawn" in output
+
+
+def test_interrupt_leaves_a_session_usable(opened, pytestconfig):
+    command = [sys.executable, "-c", PREPARE + FOREVER]
+    with subprocess.Popen(
+        command,
+        cwd=pytestconfig.rootpath,
+        stdout=subprocess.PIPE,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    ) as child:
+        child.stdout.readline()
+        child.send_signal(signal.SIGINT)
+        assert child.communicate(timeout=120)[0] == b"(4, 8)\n"
+
+
+@pytest.mark.slow
+def test_no_leak(opened):
+    def resident():
+        with open("/proc/self/statm") as file:
+            return int(file.read().split()[1]) * os.sysconf("SC_PAGE_SIZE")
+
+    graph, feed = cases.build(chain, "float32")
+    ready = compiled(opened, graph)
+    sizes = []
+    for runs in (500, 10_000):
+        for _ in range(runs):
+            ready.run(feed)
+        sizes.append(resident())
+    assert sizes[1] - sizes[0] < 2**20
