@@ -54,7 +54,8 @@ def write_case(table: dict[str, Any], data: Path) -> Path:
     """Write the weights with NumPy's frozen RandomState, and return the input's path."""
     for file, spec in table["weights"].items():
         random = np.random.RandomState(zlib.crc32(file.encode()))
-        values = random.uniform(*spec["range"], size=spec["shape"])
+        low, high = spec["range"]
+        values = random.uniform(low, high, tuple(spec["shape"]))
         (data / file).parent.mkdir(parents=True, exist_ok=True)
         dtype = spec.get("dtype", "float32")
         np.save(data / file, (values if dtype == "float32" else np.rint(values)).astype(dtype))

@@ -9,7 +9,7 @@ from numpy.typing import DTypeLike
 from graph_examples.graph import ops
 from graph_examples.graph.parameters import Accessor, Parameter, Values
 from graph_examples.graph.stream import Layer, Stream
-from graph_examples.graph.tensor import TO_NCHW, TO_NHWC, Quantization, Shape, Tensor
+from graph_examples.graph.tensor import TO_NCHW, TO_NHWC, Layout, Quantization, Shape, Tensor
 
 
 @dataclass(eq=False, repr=False)
@@ -25,7 +25,7 @@ class InputLayer(Layer):
 
     def attach(self, stream: Stream, name: str) -> Tensor:
         graph, is_image = stream.graph, len(self.shape) == 4
-        layout = "NCHW" if is_image else None
+        layout: Layout | None = "NCHW" if is_image else None
         x = graph.add_input(name, self.shape, self.dtype, self.quantization, layout)
         stream.input_accessors.append(self.accessor)
         return graph.add(ops.Transpose(TO_NHWC), x, name=f"{name}/to_nhwc") if is_image else x

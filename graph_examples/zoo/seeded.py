@@ -6,6 +6,7 @@ exponentially, so half precision holds them too.
 """
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
@@ -20,17 +21,28 @@ _PIXEL_MEAN, _PIXEL_DEVIATION = 118.0, 64.0  # Of typical photographs.
 _NEAR_ONE: frozenset[Role] = frozenset({"variance", "gamma", "scale"})
 _SPREAD = 0.125
 _BIAS_CODES = 500.0
+_MAXIMUM_LIFT = 0.2  # In deviations. It is small, because neighbouring pixels are alike.
+
+
+class _Estimate(NamedTuple):
+    mean: float
+    deviation: float
+
+    @property
+    def size(self) -> float:
+        """The root mean square."""
+        return math.hypot(self.mean, self.deviation)
 
 
 class SeededWeights(Source):
     def __init__(self, preprocessing: Preprocessing | None) -> None:
         super().__init__("synthetic")
-        self._input_size = 1.0
+        self._input = _Estimate(0, 1)
         if preprocessing:
             offset = _PIXEL_MEAN - float(np.mean(preprocessing.mean))
             deviation = float(np.mean(preprocessing.deviation))
-            self._input_size = math.hypot(offset, _PIXEL_DEVIATION) / deviation
-        self._sizes: dict[Tensor, float] = {}
+            self._input = _Estimate(offset / deviation, _PIXEL_DEVIATION / deviation)
+        self._estimates: dict[Tensor, _Estimate] = {}
         self._nodes_seen = 0
 
     def _key(self, parameter: Parameter) -> str:
@@ -62,33 +74,50 @@ class SeededWeights(Source):
         if parameter.input is None:
             return float(parameter.role in _NEAR_ONE), _SPREAD
         for node in graph.nodes[self._nodes_seen :]:
-            self._sizes[node.output] = _output_size(node, [self._size(x) for x in node.inputs])
+            self._estimates[node.output] = _estimate(node, [self._of(x) for x in node.inputs])
         self._nodes_seen = len(graph.nodes)
-        reach = math.sqrt(3 / parameter.fan_in) / (self._size(parameter.input) or 1)
+        reach = math.sqrt(3 / parameter.fan_in) / (self._of(parameter.input).size or 1)
         return 0, float(f"{reach:.3g}")  # Rounded, to be the same under every maths library.
 
-    def _size(self, tensor: Tensor) -> float:
-        return self._sizes.get(tensor, _SPREAD if tensor.constant else self._input_size)
+    def _of(self, tensor: Tensor) -> _Estimate:
+        return self._estimates.get(
+            tensor, _Estimate(0, _SPREAD) if tensor.constant else self._input
+        )
 
 
-def _output_size(node: Node, sizes: list[float]) -> float:
-    """The estimated root mean square of a node's output, from those of its inputs."""
+def _estimate(node: Node, inputs: list[_Estimate]) -> _Estimate:
+    """Of a node's output, as if its inputs were normal and independent."""
+    x, y = inputs[0], inputs[-1]
     match node.op:
         case ops.Conv() | ops.ConvTranspose() | ops.Dense():
-            return 1.0
+            return _Estimate(0, 1)
         case ops.Activation("relu" | "clamp" | "leaky_relu" | "swish" | "hard_swish" | "gelu"):
-            return sizes[0] / math.sqrt(2)
-        case ops.Activation("logistic" | "tanh"):
-            return 0.6
+            z = x.mean / (x.deviation or _SPREAD)
+            above = math.erfc(-z / math.sqrt(2)) / 2
+            edge = x.deviation * math.exp(-z * z / 2) / math.sqrt(math.tau)
+            return _from_moments(x.mean * above + edge, x.size**2 * above + x.mean * edge)
+        case ops.Activation("logistic"):
+            return _Estimate(0.5, 0.2)
+        case ops.Activation("tanh"):
+            return _Estimate(0, math.tanh(x.size))
         case ops.Activation("linear", a, b):
-            return math.hypot(a * sizes[0], b)
-        case ops.Eltwise("add" | "sub"):
-            return math.hypot(*sizes)
+            return _Estimate(a * x.mean + b, abs(a) * x.deviation)
+        case ops.Eltwise("add" | "sub" as function):
+            mean = x.mean + y.mean if function == "add" else x.mean - y.mean
+            return _Estimate(mean, math.hypot(x.deviation, y.deviation))
         case ops.Eltwise("mul"):
-            return math.prod(sizes)
+            return _from_moments(x.mean * y.mean, (x.size * y.size) ** 2)
         case ops.Pool("max", kernel) if kernel != (1, 1):
-            return sizes[0] * 1.25
+            return _Estimate(x.mean + _MAXIMUM_LIFT * x.deviation, x.deviation)
         case ops.Concat():
-            squares = sum(x.size * size**2 for x, size in zip(node.inputs, sizes, strict=True))
-            return math.sqrt(squares / node.output.size)
-    return sizes[0]
+            shares = [
+                (t.size / node.output.size, e) for t, e in zip(node.inputs, inputs, strict=True)
+            ]
+            return _from_moments(
+                sum(s * e.mean for s, e in shares), sum(s * e.size**2 for s, e in shares)
+            )
+    return x
+
+
+def _from_moments(mean: float, square: float) -> _Estimate:
+    return _Estimate(mean, math.sqrt(max(square - mean**2, 0)))

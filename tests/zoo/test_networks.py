@@ -37,7 +37,8 @@ def test_descriptions_count_work_and_parameters():
         ("shufflenet", {}),
         ("resnet12", SMALL),
         ("vgg_vdsr", SMALL),
-        *(pytest.param(name, {}, marks=pytest.mark.slow) for name in ("resnet50", "ssd_mobilenet")),
+        ("inception_resnet_v1", {"image_width": 107, "image_height": 107}),
+        *(pytest.param(name, {}, marks=pytest.mark.slow) for name in ("resnet50", "mobilenet_v2")),
     ],
 )
 def test_seeded_activations_neither_die_nor_leave_half_precision(name, extras, capsys):
@@ -48,7 +49,7 @@ def test_seeded_activations_neither_die_nor_leave_half_precision(name, extras, c
         layers = session.trace(ge.preprocess(model, "cat.ppm"))
         weighted = [node.name for node in session.graph.nodes if node.flops]
     sizes = [np.sqrt(np.mean(np.square(layers[name]))) for name in weighted]
-    assert min(sizes) > 0.02 and max(sizes) < 50
+    assert min(sizes) > 0.05 and max(sizes) < 5
 
 
 def test_seeded_weights_are_the_same_every_time():
