@@ -6,6 +6,7 @@ import re
 from accessors.base import AccessorError, FilePath, unreadable
 
 MAX_LIST_BYTES = 128 * 2**20
+MAX_LINE_CHARACTERS = 4096
 _ENCODINGS = {
     codecs.BOM_UTF32_LE: "utf-32",
     codecs.BOM_UTF32_BE: "utf-32",
@@ -30,6 +31,11 @@ def read_lines(path: FilePath) -> list[tuple[int, str]]:
         # A spreadsheet saves an empty row as its separators.
         if line.strip(",;\t") and not line.startswith(("# ", "sep="))
     ]
+    if long := next((number for number, line in lines if len(line) > MAX_LINE_CHARACTERS), None):
+        raise AccessorError(
+            f"Line {long} of {path} is past the limit of {MAX_LINE_CHARACTERS} characters. "
+            "Give a text file with one entry a line."
+        )
     if lines and _is_header(lines[0][1]):
         del lines[0]
     if not lines:

@@ -19,7 +19,6 @@ _SUFFIX = r"(?i:\.(?:p[pgbn]m|jpe?g|png|bmp|tiff?|webp|gif))"
 _NAME_FIRST = re.compile(rf"(?P<name>.*[^\s,;|])[\s,;|]+{_ID}")
 _CLASS_FIRST = re.compile(rf'{_ID}[\s,;|]+(?P<name>[^\s,;|].*{_SUFFIX}"?)')
 _PICTURE_NAME = re.compile(rf"{_SUFFIX}\b|[0-9]$")
-_MAX_LINE = 4096
 
 
 @dataclass(frozen=True)
@@ -38,7 +37,7 @@ def read_validation_list(
     """
     entries: list[tuple[str, int]] = []
     for number, line in read_lines(path):
-        text = line.rstrip(",;\t") if len(line) <= _MAX_LINE else ""
+        text = line.rstrip(",;\t")
         if match := _NAME_FIRST.fullmatch(text) or _CLASS_FIRST.fullmatch(text):
             entries.append((unquote(match["name"]), int(match["id"])))
         elif entries or _PICTURE_NAME.search(line):  # Otherwise it is a title or a header.

@@ -72,6 +72,7 @@ def test_a_thousand_labels_for_1001_classes(listing, capsys):
         ("name\na\nb", "2 labels"),
         ("0 a\n0 b\n1 c", "same id"),
         ("\n\n", "lists nothing"),
+        pytest.param("a" + "\t" * 5000 + "b", "Line 1 of", id="long"),
         ("a\0b", "not text"),
     ],
 )

@@ -3,7 +3,9 @@ from pathlib import Path
 
 import h5py
 import numpy as np
+import onnx
 import pytest
+from onnx import helper
 from PIL import Image
 
 from graph_examples import TargetError, api
@@ -227,3 +229,21 @@ def test_compute_librarys_tuner_files_are_left_alone(tiny):
     run = tiny("--enable-tuner --tuner-file=acl.csv --mlgo-file=h.mlgo")
     assert run.status == 0 and "Ignoring acl.csv" in run.err and "Ignoring h.mlgo" in run.err
     assert Path("acl.csv").read_text() == "lws\ngemm_1;4;1;1\n"
+
+
+@pytest.mark.parametrize("shape", ["2,3", "x:2x3"])
+def test_input_shape_and_several_outputs(cli, shape):
+    def value(name):
+        return helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, ["rows", "columns"])
+
+    nodes = [helper.make_node("Relu", ["x"], ["a"]), helper.make_node("Add", ["x", "x"], ["b"])]
+    graph = helper.make_graph(nodes, "pair", [value("x")], [value("a"), value("b")])
+    opsets = [helper.make_opsetid("", 17)]
+    onnx.save(helper.make_model(graph, opset_imports=opsets, ir_version=8), "pair.onnx")
+    x = np.arange(-3.0, 3).reshape(2, 3)
+    np.save("x.npy", x)
+    np.savez("both.npz", np.maximum(x, 0), 2 * x + (x == 2))
+    line = f"run pair.onnx --target=cpu --input-shape={shape} --input=x.npy"
+    match = cli(f"{line} --reference=both.npz --json=-").json["match"]
+    assert (match["matches"], [one["passed"] for one in match["outputs"]]) == (11, [True, False])
+    assert ".npz" in cli(f"{line} --save-output=one.npy").err
