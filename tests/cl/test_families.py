@@ -156,3 +156,29 @@ def test_no_stray_access_or_race(family, dtype, tmp_path, pytestconfig):
     environ = os.environ | {"XDG_CACHE_HOME": str(tmp_path)}
     subprocess.run(command, check=True, cwd=pytestconfig.rootpath, env=environ)
     assert log.read_text() == ""
+
+
+BUILD_ONLY = """
+from graph_examples.backends.cl import device, discovery, lowering, plans
+from graph_examples.backends.cl.kernels.prelude import program_source
+from graph_examples.backends.cl.kernels.products import Features
+from tests.backends import cases
+from tests.cl import graphs
+
+opened = device.open_device(discovery.choose_device("oclgrind"), "valhall", use_cache=False)
+family, features = opened.family, Features(half=True, dot=True, arm_dot=True)
+for dtype, call in (("float16", "load_halves("), ("uint8", "dot_uchar("), ("int8", "dot_char(")):
+    graph, _ = cases.build(graphs.PRODUCTS, dtype)
+    lowered = lowering.lower(graph, family, features, lambda x: plans.default_plan(x, family))
+    kernels = lowered.kernels
+    assert all(call in kernel.source for kernel in kernels)
+    device.cl.Program(opened.context, program_source(kernels, features)).build(["-cl-std=CL1.2"])
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not shutil.which("oclgrind"), reason="oclgrind is not installed")
+def test_extensions_compile_without_shims(pytestconfig):
+    """Oclgrind's Clang declares half vectors and `arm_dot`, although it cannot run them."""
+    command = ["oclgrind", sys.executable, "-c", BUILD_ONLY]
+    subprocess.run(command, check=True, cwd=pytestconfig.rootpath)
