@@ -44,8 +44,7 @@ def load(path: Path) -> Source:
             constants[tensor.name] = constant_of(tensor, beside.take(tensor))
     del graph.initializer[:]
     graph.initializer.extend(others)
-    in_functions = (t for function in model.functions for t in _in_nodes(function.node))
-    for tensor in (*_in_graph(graph), *in_functions):
+    for tensor in (*_in_graph(graph), *_in_functions(model.functions)):
         if (content := beside.take(tensor)) is not None:
             if beside.embedded(len(content)) > MAX_FILE_BYTES // 2:
                 raise GraphError(f"Tensor '{tensor.name}' is too large for its type or its place.")
@@ -184,14 +183,20 @@ def _in_graph(graph: onnx.GraphProto) -> Iterator[onnx.TensorProto]:
     yield from graph.initializer
     for sparse in graph.sparse_initializer:
         yield from (sparse.values, sparse.indices)
-    yield from _in_nodes(graph.node)
+    yield from _in_attributes(attribute for node in graph.node for attribute in node.attribute)
 
 
-def _in_nodes(nodes: Iterable[onnx.NodeProto]) -> Iterator[onnx.TensorProto]:
-    for node in nodes:
-        for attribute in node.attribute:
-            yield from (attribute.t, *attribute.tensors)
-            for sparse in (attribute.sparse_tensor, *attribute.sparse_tensors):
-                yield from (sparse.values, sparse.indices)
-        for graph in subgraphs(node):
+def _in_functions(functions: Iterable[onnx.FunctionProto]) -> Iterator[onnx.TensorProto]:
+    for function in functions:
+        yield from _in_attributes(function.attribute_proto)
+        for node in function.node:
+            yield from _in_attributes(node.attribute)
+
+
+def _in_attributes(attributes: Iterable[onnx.AttributeProto]) -> Iterator[onnx.TensorProto]:
+    for attribute in attributes:
+        yield from (attribute.t, *attribute.tensors)
+        for sparse in (attribute.sparse_tensor, *attribute.sparse_tensors):
+            yield from (sparse.values, sparse.indices)
+        for graph in (attribute.g, *attribute.graphs):
             yield from _in_graph(graph)
