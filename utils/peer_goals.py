@@ -96,9 +96,13 @@ def peers(settings: Settings) -> Iterator[Goal]:
 
 
 def classifiers(settings: Settings) -> Iterator[Goal]:
-    """The zoo's other classifiers against ONNX Runtime."""
+    """The zoo's other image classifiers against ONNX Runtime."""
     floats = (n for n in zoo.names() if n not in FIVE and zoo.find(n).default_type == "F32")
-    others = settings.networks or [n for n in floats if load_model(n).task == "classify"]
+    others = settings.networks or [
+        model.name
+        for model in map(load_model, floats)
+        if model.task == "classify" and model.preprocessing
+    ]
     ours, peer = (Contender(runner, settings.threads) for runner in ("neon", "onnxruntime"))
     ratios = _ratios(_races(settings, others, [ours, peer]), ours, [peer])
     what = f"geometric mean of {len(ratios)} other classifiers, against ONNX Runtime"
