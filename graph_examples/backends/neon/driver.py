@@ -44,7 +44,6 @@ class _Driver:
     def start(self) -> None:
         f = self.f
         for step in self.steps():
-            f.store(self.table(Job.STAMPS) + step * 8, f.index(0))
             for line in f.loop(self.threads + 1):
                 f.store(self.counter(step, line), f.index(0))
         f.store(self.word(Job.BUSY), self.threads - 1)
@@ -87,9 +86,6 @@ class _Driver:
                 self.take_share(step, first, end - first, (self.thread + distance) % self.threads)
             with self.spinning(may_leave=True) as done:
                 done.set(self.observe(self.counter(step, 0), "acquire").equals(end - first))
-            stamp = self.table(Job.STAMPS) + step * 8
-            with f.when(self.thread.equals(0)), f.when(f.load(stamp, I64).equals(0)):
-                f.store(stamp, self.now())
         self.leave(1)
 
     def take_share(self, step: Value, first: Value, tasks: Value, owner: Value) -> None:
@@ -105,7 +101,9 @@ class _Driver:
             finished.add(1)
             stop.when(self.is_interrupted())
         with f.when(finished.get() > 0):
-            self.increase(self.counter(step, 0), finished.get(), "release")
+            before = self.increase(self.counter(step, 0), finished.get(), "release")
+            with f.when((before + finished.get()).equals(tasks)):
+                f.store(self.table(Job.STAMPS) + step * 8, self.now())
             self.leave_if_interrupted()
 
     def run_task(self, task: Value) -> None:

@@ -120,7 +120,8 @@ class Pool:
 
     def times(self) -> tuple[Array, Array]:
         """After a profiled run, in ns: when each step ended, and all threads' work by layer."""
-        return self._shared.stamps.copy(), self._shared.layer_times.sum(axis=0)
+        self._settle()
+        return np.maximum.accumulate(self._shared.stamps), self._shared.layer_times.sum(axis=0)
 
 
 def preferred_cores(threads: int) -> set[int] | None:

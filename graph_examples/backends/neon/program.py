@@ -39,7 +39,7 @@ class NeonProgram:
         self._inputs = [place.within(self._arena) for place in self._executable.inputs]
         self._outputs = [place.within(self._arena) for place in self._executable.outputs]
         self._pool = Pool(self._executable, self._arena, weights, settings.threads)
-        self._tracer: NeonProgram | None = None
+        self._twin: NeonProgram | None = None
 
     def run(self, inputs: Sequence[Array]) -> list[Array]:
         self._copy_in(inputs)
@@ -61,24 +61,28 @@ class NeonProgram:
         ]
 
     def trace(self, inputs: Sequence[Array]) -> Iterator[tuple[str, Array]]:
-        layers = self._executable.layers
+        """Rows that only pass through a ring come from a twin whose routines write them out."""
+        layers, twin = self._executable.layers, None
         if not all(layer.output for layer in layers):
             settings = replace(self._settings, keeps_rows=True)
-            self._tracer = self._tracer or NeonProgram(self._graph, settings)
-            yield from self._tracer.trace(inputs)
-            return
+            self._twin = self._twin or NeonProgram(self._graph, settings)
+            twin = self._twin.trace(inputs)
         self._copy_in(inputs)
         reached = 0
         for node, layer in zip(self._graph.nodes, layers, strict=True):
-            self._pool.run(reached, layer.end_step)
-            reached = layer.end_step
-            assert layer.output is not None
-            yield node.name, layer.output.within(self._arena).copy()
+            if layer.end_step > reached:
+                self._pool.run(reached, layer.end_step)
+                reached = layer.end_step
+            kept = next(twin) if twin else None
+            if layer.output:
+                yield node.name, layer.output.within(self._arena).copy()
+            elif kept:
+                yield kept
 
     def close(self) -> None:
         self._pool.close()
-        if self._tracer:
-            self._tracer.close()
+        if self._twin:
+            self._twin.close()
 
     def _copy_in(self, inputs: Sequence[Array]) -> None:
         for place, array in zip(self._inputs, inputs, strict=True):
