@@ -1,6 +1,6 @@
 """Inception-ResNet v2 (Szegedy et al., 2016)."""
 
-from graph_examples.graph.layers import PoolingLayer, SoftmaxLayer, Stream
+from graph_examples.graph.layers import SoftmaxLayer, Stream
 from graph_examples.zoo import Example, Network, Published
 from graph_examples.zoo.families.inception import (
     AVERAGE,
@@ -59,7 +59,6 @@ def build(graph: Stream) -> None:
 
 def build_timm(graph: Stream, _: Shapes) -> None:
     features(Inception(graph, True, TIMM_UNIT))
-    graph << PoolingLayer("avg", name="global_pool")
 
 
 NETWORK = Network(

@@ -3,7 +3,7 @@
 import re
 from dataclasses import replace
 
-from graph_examples.graph.layers import PoolingLayer, Stream
+from graph_examples.graph.layers import Stream
 from graph_examples.zoo import Example, FileNames, Network, Published
 from graph_examples.zoo.blocks import convolutional_head
 from graph_examples.zoo.families.inception import (
@@ -100,7 +100,6 @@ def timm_name(positional: str) -> str:
 
 def build_timm(graph: Stream, _: Shapes) -> None:
     features(Inception(graph, True, TIMM_UNIT, timm_name, exclude_padding=False))
-    graph << PoolingLayer("avg", name="global_pool")
 
 
 NETWORK = Network(

@@ -3,7 +3,7 @@
 import itertools
 from dataclasses import replace
 
-from graph_examples.graph.layers import PoolingLayer, SoftmaxLayer, Stream
+from graph_examples.graph.layers import SoftmaxLayer, Stream
 from graph_examples.zoo import Example, FileNames, Network, Published
 from graph_examples.zoo.families.inception import (
     AVERAGE,
@@ -82,7 +82,6 @@ def build(graph: Stream) -> None:
 
 def build_timm(graph: Stream, _: Shapes) -> None:
     features(Inception(graph, True, TIMM_UNIT, renamer(TIMM_EXCEPTIONS)))
-    graph << PoolingLayer("avg", name="global_pool")
 
 
 NETWORK = Network(

@@ -83,7 +83,6 @@ def build_timm(graph: Stream, _: Shapes) -> None:
         name = f"blocks.{stage}.{index}"
         graph << TORCH_RELU6.depthwise(f"{name}.conv_dw", stride, norm=f"{name}.bn1")
         graph << TORCH_RELU6(f"{name}.conv_pw", filters, 1, norm=f"{name}.bn2")
-    graph << PoolingLayer("avg", name="global_pool")
 
 
 def example(request: Request) -> Example:

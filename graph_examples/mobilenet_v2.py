@@ -1,6 +1,6 @@
 """MobileNetV2 1.0 (Sandler et al., 2018)."""
 
-from graph_examples.graph.layers import PoolingLayer, Stream, SubStream
+from graph_examples.graph.layers import Stream, SubStream
 from graph_examples.zoo import Example, Network, Published, Request
 from graph_examples.zoo.blocks import add_shortcut, convolutional_head
 from graph_examples.zoo.families.mobilenet import (
@@ -45,7 +45,7 @@ def build_timm(graph: Stream, _: Shapes) -> None:
         project = f"{name}.conv_pwl" if n else f"{name}.conv_pw"
         block << conv(project, filters, 1, linear=True, norm=next(norms))
         join(graph, block, f"{name}.add")
-    graph << conv("conv_head", 1280, 1, norm="bn2") << PoolingLayer("avg", name="global_pool")
+    graph << conv("conv_head", 1280, 1, norm="bn2")
 
 
 def join(graph: Stream, block: Stream, name: str) -> None:

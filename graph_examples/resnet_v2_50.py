@@ -58,7 +58,7 @@ def build_timm(graph: Stream, _: Shapes) -> None:
         for index in range(depth):
             stride = 2 if stage and not index else 1
             timm_bottleneck(graph, f"stages.{stage}.blocks.{index}", 64 << stage, stride)
-    graph << TORCH.after("norm", norm="norm") << PoolingLayer("avg", name="head.global_pool")
+    graph << TORCH.after("norm", norm="norm")
 
 
 NETWORK = Network(

@@ -11,6 +11,7 @@ from graph_examples.graph.layers import (
     FullyConnectedLayer,
     InputLayer,
     OutputLayer,
+    PoolingLayer,
     SoftmaxLayer,
     Stream,
 )
@@ -188,6 +189,8 @@ class Network:
         published = self._published()
         stream = self._begin((request.batches, 3, *settings.size), source)
         published.build(stream, shapes)
+        if len(stream.shape) == 4:
+            stream << PoolingLayer("avg", name="global_pool")
         classes, *_ = shapes.get(f"{published.classifier}.weight") or (1000,)
         stream << FullyConnectedLayer(classes, name=published.classifier)
         stream << SoftmaxLayer() << OutputLayer()

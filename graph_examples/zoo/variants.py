@@ -63,8 +63,9 @@ class Published:
     """An ImageNet classifier in timm's form, whose layers are named as its modules are.
 
     `build` gets the shapes of a checkpoint's tensors, or none for seeded weights, and stops before
-    the dense layer `classifier`. `architectures` matches the names of timm's that it can stand
-    for. `aliases` gives timm's name for each module that torchvision calls something else.
+    the global pool and the dense layer `classifier`. `architectures` matches the names of timm's
+    that it can stand for.
+    `aliases` gives timm's name for each module that torchvision calls something else.
     """
 
     build: Callable[[Stream, Shapes], object]

@@ -13,7 +13,7 @@ from safetensors.numpy import save, save_file
 
 import graph_examples as ge
 from graph_examples import zoo
-from graph_examples.graph.layers import ConvolutionLayer, FullyConnectedLayer, PoolingLayer
+from graph_examples.graph.layers import ConvolutionLayer, FullyConnectedLayer
 from graph_examples.zoo import catalogue, hub
 from graph_examples.zoo.variants import imagenet
 
@@ -27,7 +27,7 @@ TINY = zoo.Network(
         folder="cnn_data/tiny",
     ),
     timm=zoo.Published(
-        lambda graph, _: graph << ConvolutionLayer(3, 1, name="conv") << PoolingLayer("avg"),
+        lambda graph, _: graph << ConvolutionLayer(3, 1, name="conv"),
         "test/tiny",
         architectures="tiny",
         classifier="fc",

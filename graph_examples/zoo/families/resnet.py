@@ -42,7 +42,6 @@ class ResNet:
             for index in range(depth):
                 stride = 2 if stage and not index else 1
                 self._block(graph, f"layer{stage + 1}.{index}", 2**stage, stride)
-        graph << PoolingLayer("avg", name="global_pool")
 
     def _block(self, graph: Stream, name: str, growth: int, stride: int) -> None:
         width = self.width * growth
