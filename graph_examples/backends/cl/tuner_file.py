@@ -52,8 +52,10 @@ def decode(content: bytes) -> Winners:
         }
     except ForeignFileError:
         raise
+    except json.JSONDecodeError as error:
+        raise ForeignFileError(f"is not JSON (line {error.lineno}: {error.msg})") from error
     except (ValueError, TypeError, KeyError, AttributeError, RecursionError) as error:
-        raise ForeignFileError("is damaged, or is no tuner file") from error
+        raise ForeignFileError("has missing or unknown fields") from error
 
 
 def encode(winners: Winners) -> bytes:

@@ -41,4 +41,5 @@ def requantize(node: Node, width: int, factor: str = "") -> list[str]:
     low, high = fixed_point.code_range(node)
     zero = node.output.zero_point
     steps = rescaled("v", fixed_point.output_rescale(node), width, factor)
-    return [f"v = min(max({steps}, {low - zero}), {high - zero}) + ({zero});"]
+    kind = f"int{suffix(width)}"
+    return [f"v = min(max({steps}, ({kind})({low - zero})), ({kind})({high - zero})) + ({zero});"]

@@ -11,11 +11,11 @@ from graph_examples.backends.cl.kernels.source import Kernel
 DEFINITIONS = {
     "rescale_double": """
 static inline int@ rescale_double@(int@ sums, int@ multiplier, int@ exponent) {
-  const long@ raised = convert_long@(sums) << convert_long@(max(exponent, 0));
-  const long@ saturated = min(max(raised, (long)INT_MIN), (long)INT_MAX);
+  const long@ raised = convert_long@(sums) << convert_long@(max(exponent, (int@)0));
+  const long@ saturated = min(max(raised, (long@)INT_MIN), (long@)INT_MAX);
   const int@ high = convert_int@((saturated * convert_long@(multiplier) + 0x40000000L) >> 31);
   const int@ sign = high >> 31;
-  const uint@ bits = as_uint@(max(-exponent, 0));
+  const uint@ bits = as_uint@(max(-exponent, (int@)0));
   const uint@ magnitude = (as_uint@((high ^ sign) - sign) + ((uint@)1 << bits >> 1)) >> bits;
   return (as_int@(magnitude) ^ sign) - sign;
 }""",
@@ -24,7 +24,7 @@ static inline int@ rescale_single@(int@ sums, int@ multiplier, int@ exponent) {
   const long@ bits = convert_long@(31 - exponent);
   const long@ product = convert_long@(sums) * convert_long@(multiplier);
   const long@ rounded = (product + ((long@)1 << (bits - 1))) >> bits;
-  return convert_int@(min(max(rounded, (long)INT_MIN), (long)INT_MAX));
+  return convert_int@(min(max(rounded, (long@)INT_MIN), (long@)INT_MAX));
 }""",
     "doubled_high": """
 static inline long doubled_high(long a, long b) { return (a * b + 0x40000000L) >> 31; }""",
