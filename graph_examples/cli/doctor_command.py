@@ -122,13 +122,12 @@ def _targets() -> Part:
     for target in TARGETS:
         answer, _ = call_isolated(check_target, target, timeout=_SECONDS)
         if isinstance(answer, Failure):
-            status, text = answer.status, answer.reason
+            text = answer.reason
             outcomes[target] = asdict(answer) | {"device": None}
         else:
             text = ", ".join(filter(None, (answer.name, answer.driver)))
-            status = "ok"
-            outcomes[target] = {"status": status, "reason": None, "device": asdict(answer)}
-        print(f"  {target:<6} {status:<12} {text}", flush=True)
+            outcomes[target] = {"status": "ok", "reason": None, "device": asdict(answer)}
+        print(f"  {target:<6} {outcomes[target]['status']:<12} {text}", flush=True)
     return outcomes
 
 

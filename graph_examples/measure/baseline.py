@@ -34,11 +34,11 @@ class Change:
 @dataclass(frozen=True)
 class _OldCell:
     workload: Workload
+    timing_ms: dict[str, float]
     target: str
     type: str
     threads: int
     default_threads: bool
-    timing_ms: dict[str, float]
 
 
 class Baseline:
@@ -113,7 +113,7 @@ def _old_cell(saved: Any) -> _OldCell:
         saved["flops"],
     )
     setting = (saved[key] for key in ("target", "type", "threads", "default_threads"))
-    return _OldCell(workload, *setting, timing_ms=timing)
+    return _OldCell(workload, timing, *setting)
 
 
 def _difference(old: Workload, new: Workload) -> str | None:

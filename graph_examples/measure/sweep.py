@@ -64,7 +64,9 @@ class Cell:
 
     @property
     def gflops(self) -> float | None:
-        return self.measured and gflops(self.workload.flops, self.measured.timing_ms["median"])
+        if self.measured is None:
+            return None
+        return gflops(self.workload.flops, self.measured.timing_ms["median"])
 
     def json(self) -> dict[str, Any]:
         """One flat object, whose keys are the same for every status."""
