@@ -27,7 +27,7 @@ def build(device: OpenDevice, kernels: Sequence[Kernel]) -> dict[str, Any]:
     distinct = list({kernel.name: kernel for kernel in kernels}.values())
     size = _KERNELS_IN_PROGRAM[device.info.kind]
     programs: dict[str, Any] = {}
-    missing: list[tuple[Kernel, Sequence[Kernel]]] = []
+    missing: list[tuple[Kernel, list[Kernel]]] = []
     for batch in (distinct[start : start + size] for start in range(0, len(distinct), size)):
         if program := _cached(device, batch):
             programs.update((kernel.name, program) for kernel in batch)
