@@ -388,6 +388,7 @@ class Opaque(Op):
     kind: ClassVar[str] = "opaque"
     description: str
     model: bytes = field(repr=False)
+    detects: bool = False  # Detection post-processing belongs on the host, and is no fallback.
 
 
 FusesActivation = Conv | ConvTranspose | Dense | Eltwise | Affine

@@ -28,6 +28,8 @@ def place(graph: Graph, target: str, pinned: Mapping[str, str], targets: Targets
         wanted = targets.start(pin) if pin else target
         if isinstance(node.op, ops.DetectionOutput):
             placed[node] = "ref"
+        elif isinstance(node.op, ops.Opaque) and node.op.detects:
+            placed[node] = "cpu"
         elif targets[wanted].supports(node):
             placed[node] = wanted
         else:

@@ -26,7 +26,9 @@ def encode(plan: Plan) -> tuple[Executable, list[Routine]]:
             tasks.append(len(calls))
         steps.append(len(tasks) - 1)
     executable = Executable(
-        *(np.array(table, np.int64) for table in (steps, tasks, calls)),
+        steps=np.array(steps, np.int64),
+        tasks=np.array(tasks, np.int64),
+        calls=np.array(calls, np.int64),
         objects=[],
         routines=[],
         layers=_layers(plan, arena),

@@ -89,7 +89,7 @@ def _opaque(
     opsets = [helper.make_opsetid("", _OPSET)]
     model = helper.make_model(graph, opset_imports=opsets, ir_version=_IR_VERSION)
     description = layer.operator.name.removeprefix("custom ")
-    op = ops.Opaque(description, model.SerializeToString())
+    op = ops.Opaque(description, model.SerializeToString(), detects="Detection" in description)
     layer.graph.add_opaque(op, inputs, outputs, layer.name)
     return outputs
 
