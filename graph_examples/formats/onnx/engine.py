@@ -9,7 +9,7 @@ import threading
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cache, partial
 from pathlib import Path
 from typing import Any
@@ -93,14 +93,7 @@ class Engine:
         with _our_errors():
             self._values = list(map(runtime().OrtValue.ortvalue_from_numpy, self._arrays.values()))
         self._unsaturated = optimize and saturates()
-        try:
-            self._session = self._open()
-        except EngineError:
-            if not self._unsaturated:
-                raise
-            self._unsaturated = False  # That setting fails on layers that share a zero point.
-            self._session = self._open()
-            warn("ONNX Runtime's int8 sums may saturate in this model, as the CPU has no VNNI.")
+        self._session = self._open_best()
 
     @property
     def output_shapes(self) -> list[list[int | str | None]]:
@@ -119,6 +112,24 @@ class Engine:
             events = json.loads(Path(session.end_profiling()).read_bytes(), strict=False)
         start = max(event["ts"] for event in events if event["name"] == "model_run")
         return sorted((e for e in events if e["ts"] >= start), key=lambda e: (e["ts"], -e["dur"]))
+
+    def _open_best(self) -> Any:
+        """Its optimiser fails on some sound models, so give up one setting at a time."""
+        try:
+            return self._open()
+        except EngineError:
+            if not self._optimize:
+                raise
+        if self._unsaturated:  # This one fails on layers that share a zero point.
+            self._unsaturated = False
+            with suppress(EngineError):
+                session = self._open()
+                warn("ONNX Runtime's int8 sums may saturate in this model, as the CPU has no VNNI.")
+                return session
+        self._optimize = False
+        session = self._open()
+        warn("ONNX Runtime's optimiser fails on this model, so cpu runs it slowly, as it stands.")
+        return session
 
     def _open(self, profile_prefix: str = "") -> Any:
         ort = runtime()
