@@ -1,6 +1,6 @@
 """Measures how far int8 and F16 stray from float, beside ONNX Runtime's static quantiser.
 
-    python -m utils.quantization_accuracy                       # crops of scikit-image's photographs
+    python -m utils.quantization_accuracy    # crops of scikit-image's photographs
     python -m utils.quantization_accuracy --pictures DIR --crops 0
 
 Every third picture calibrates, and the others are scored. The exit status is 1 if the sample cat
