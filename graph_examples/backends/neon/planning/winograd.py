@@ -28,6 +28,7 @@ from graph_examples.graph import Array, Constant, Node, ops
 
 _TRANSFORM_CYCLES = 3.5  # For one vector of one point, with its trip through the cache.
 _LEAST_FUSED_TILES = 2  # Register tiles in a block, below which the weights stream too fast.
+_LEAST_CHANNELS = 8
 
 
 def winograd_sizes(plan: Plan, node: Node) -> tuple[int, ...]:
@@ -36,7 +37,8 @@ def winograd_sizes(plan: Plan, node: Node) -> tuple[int, ...]:
     assert isinstance(op, ops.Conv)
     plain = (op.stride, op.dilation, op.groups) == ((1, 1), (1, 1), 1)
     in_float32 = x.dtype == np.float32 or (x.is_float and not plan.machine.half)
-    if not (plain and in_float32 and node.inputs[1].shape[1:3] == (3, 3)):
+    deep = x.shape[3] >= _LEAST_CHANNELS
+    if not (plain and deep and in_float32 and node.inputs[1].shape[1:3] == (3, 3)):
         return ()
     return (2, 4, 6) if plan.settings.fast_math else (2, 4)
 

@@ -124,16 +124,15 @@ class _Emitter:
         bias = f.load(parameters, Type(conv.epilogue.sum_element, self.lanes))
         start = f.constant(Type("half", self.lanes), 0) if conv.sums == "half" else bias
         sums = [f.variable(start) for _ in range(width)]
-        weights = parameters + conv.epilogue.parameter_bytes(self.lanes)
-        # Arm multiplies by a lane for free, so there one load serves four channels.
-        by_lane = max(n for n in range(1, 5) if grouping.inputs % n == 0) if f.machine.is_arm else 1
-        together = grouping.inputs if grouping.packed else by_lane
+        skipped = f.integer(3) * (grouping.inputs * self.turn_bytes)
+        weights = parameters + conv.epilogue.parameter_bytes(self.lanes) + skipped
+        together = self.channels_together()
         for tap in f.loop(f.integer(4)):
             line = f.pointer(tap + 5) + source
             for batch in f.loop(grouping.inputs // together):
                 inputs = line + batch * (together * conv.element.size)
                 for turn in range(together):
-                    index = (f.integer(3) + tap) * grouping.inputs + batch * together + turn
+                    index = tap * grouping.inputs + batch * together + turn
                     taps = self.weights(weights + index * self.turn_bytes)
                     operands: dict[int, Value] = {}
                     for column, pixel, across in self.in_order(uses):
@@ -142,6 +141,14 @@ class _Emitter:
                             operands[column] = self.operand(address, turn, together, count)
                         sums[pixel].set(self.add(sums[pixel].get(), operands[column], taps[across]))
         return sums
+
+    def channels_together(self) -> int:
+        """How many of a group's channels one pass of the inner loop takes."""
+        inputs = self.grouping.inputs
+        if self.grouping.packed or inputs <= 4:
+            return inputs
+        # Arm multiplies by a lane for free, so there one load serves four channels.
+        return 4 if self.f.machine.is_arm and inputs % 4 == 0 else 1
 
     def in_order(self, uses: _Uses) -> _Uses:
         """By column frees each input at once; by tap keeps each sum's updates apart."""
@@ -162,6 +169,9 @@ class _Emitter:
             return loaded.shuffle(
                 [i // grouping.filters * grouping.inputs + grouping.channel(i, turn) for i in lanes]
             )
+        if not self.f.machine.is_arm:
+            single = element.load(address + turn * element.size, 1, 1)
+            return self.widen(single).shuffle([0] * self.lanes)
         whole = 4 if together == 3 else together  # One load, whose last lane is never used.
         loaded = element.load(address, whole, whole)
         return self.widen(loaded).shuffle([turn] * self.lanes)
