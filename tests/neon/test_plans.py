@@ -8,6 +8,7 @@ import pytest
 from graph_examples.backends import neon
 from graph_examples.backends.base import Options
 from graph_examples.backends.neon import jit
+from graph_examples.backends.neon.codegen.values import Value
 from graph_examples.backends.neon.machine import AVX512, detect
 from graph_examples.backends.neon.peak import fma_peak_gflops
 from graph_examples.backends.ref import RefProgram
@@ -77,6 +78,8 @@ def pretend(monkeypatch):
             return compile_for_host(source, host)
 
         monkeypatch.setattr(neon, "detect", lambda isa: machine)
+        if machine.lanes != host.lanes:  # LLVM cannot split an operand of inline assembly.
+            monkeypatch.setattr(Value, "pinned", lambda value: value)
         monkeypatch.setattr(jit, "object_code", object_code)
 
     return install
