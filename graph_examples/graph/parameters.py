@@ -2,25 +2,18 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any, Literal, Protocol, runtime_checkable
+from typing import Any, Literal, Protocol
 
 import numpy as np
 
+from accessors import Accessor
+from accessors.arrays import without_leading_ones
 from graph_examples.graph.constant import Array, Constant
 from graph_examples.graph.graph import Graph
 from graph_examples.graph.tensor import Shape, Tensor
 from graph_examples.support.errors import GraphError
 
 Role = Literal["weights", "bias", "mean", "variance", "gamma", "beta", "scale", "shift", "values"]
-
-
-@runtime_checkable
-class Accessor(Protocol):
-    """Fills or consumes an array in place, and says whether there is more to do."""
-
-    def access_tensor(self, tensor: Array) -> bool: ...
-
-
 Values = Array | Constant | Accessor
 
 
@@ -67,10 +60,6 @@ class WeightSource(Protocol):
         """A constant of the parameter's shape and type. `graph` holds the layers so far."""
 
 
-def _without_leading_ones(shape: Shape) -> Shape:
-    return _without_leading_ones(shape[1:]) if shape[:1] == (1,) else shape
-
-
 def _same_order(found: Shape, wanted: Shape) -> bool:
     """Not every axis of one can be ignored: HWIO's (1, 1, 64, 64) is not OIHW's (64, 64, 1, 1)."""
     if found == wanted:
@@ -80,8 +69,8 @@ def _same_order(found: Shape, wanted: Shape) -> bool:
     is_vector = max(found, default=1) == max(wanted, default=1) == math.prod(wanted)
     is_matrix = found == (*wanted, 1, 1) or wanted == (*found, 1, 1)
     depthwise = (wanted[0], *wanted[2:]) if len(wanted) == 4 and wanted[1] == 1 else wanted
-    forms = map(_without_leading_ones, (wanted, depthwise))
-    return is_vector or is_matrix or _without_leading_ones(found) in forms
+    forms = map(without_leading_ones, (wanted, depthwise))
+    return is_vector or is_matrix or without_leading_ones(found) in forms
 
 
 def _likely_cause(found: Shape, wanted: Shape) -> str:

@@ -8,10 +8,11 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import ClassVar, Self
 
+from accessors import Accessor
 from graph_examples.graph import ops
 from graph_examples.graph.constant import Constant
 from graph_examples.graph.graph import Graph
-from graph_examples.graph.parameters import Accessor, Parameter, Values, WeightSource
+from graph_examples.graph.parameters import Parameter, Values, WeightSource
 from graph_examples.graph.tensor import TO_NCHW, TO_NHWC, Quantization, Shape, Tensor
 from graph_examples.support.errors import GraphError
 

@@ -15,7 +15,7 @@ from graph_examples.graph.layers import (
     Stream,
     SubStream,
 )
-from graph_examples.graph.layers_weighted import Padding, Size, pair
+from graph_examples.graph.layers.window import Padding, Size, pair
 
 
 def _centred(kernel: Size) -> Padding:

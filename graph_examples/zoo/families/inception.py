@@ -16,7 +16,7 @@ from graph_examples.graph.layers import (
     Stream,
     SubStream,
 )
-from graph_examples.graph.layers_weighted import Size, pair
+from graph_examples.graph.layers.window import Size, pair
 from graph_examples.zoo.blocks import Unit, add_shortcut
 
 Names = tuple[str, str]  # Compute Library's and timm's.

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from graph_examples.graph import ops
-from graph_examples.graph.layers_weighted import Padding, Size, Window
+from graph_examples.graph.layers.window import Padding, Size, Window
 from graph_examples.graph.stream import Layer, Stream
 from graph_examples.graph.tensor import Quantization, Tensor
 from graph_examples.graph.type_rules import softmax_quantization

@@ -1,8 +1,8 @@
 """Everything needed to write a network: the streams, and layers under Compute Library's names."""
 
-from graph_examples.graph.layers_detection import DetectionOutputLayer, PriorBoxLayer, YOLOLayer
-from graph_examples.graph.layers_ends import ConstantLayer, InputLayer, OutputLayer
-from graph_examples.graph.layers_functions import (
+from graph_examples.graph.layers.detection import DetectionOutputLayer, PriorBoxLayer, YOLOLayer
+from graph_examples.graph.layers.ends import ConstantLayer, InputLayer, OutputLayer
+from graph_examples.graph.layers.functions import (
     ActivationLayer,
     DequantizationLayer,
     EltwiseLayer,
@@ -11,7 +11,7 @@ from graph_examples.graph.layers_functions import (
     QuantizationLayer,
     SoftmaxLayer,
 )
-from graph_examples.graph.layers_movement import (
+from graph_examples.graph.layers.movement import (
     ChannelShuffleLayer,
     ConcatLayer,
     FlattenLayer,
@@ -22,7 +22,7 @@ from graph_examples.graph.layers_movement import (
     UpsampleLayer,
     split,
 )
-from graph_examples.graph.layers_weighted import (
+from graph_examples.graph.layers.weighted import (
     BatchNormalizationLayer,
     ConvolutionLayer,
     DeconvolutionLayer,

@@ -2,56 +2,19 @@
 
 import math
 from dataclasses import KW_ONLY, dataclass
-from typing import ClassVar, Literal
+from typing import ClassVar
 
 import numpy as np
 
 from graph_examples.graph import ops
 from graph_examples.graph.constant import Array, Constant
+from graph_examples.graph.layers.window import Padding, Size, Window, pair
 from graph_examples.graph.parameters import Parameter, Role, Values
 from graph_examples.graph.stream import Layer, Stream
 from graph_examples.graph.tensor import TO_NHWC, Quantization, Shape, Tensor
 from graph_examples.support.errors import GraphError
 
-Size = int | ops.Pair
-Padding = int | ops.Pair | ops.Pads | Literal["same"]
 FLOAT = np.dtype(np.float32)
-
-
-@dataclass(frozen=True)
-class Window:
-    """A kernel's size, stride and pads, with each spelled out for height and width."""
-
-    kernel: ops.Pair
-    stride: ops.Pair
-    pads: ops.Pads
-
-    @staticmethod
-    def over(
-        x: Tensor, name: str, kernel: Size, stride: Size, pad: Padding, dilation: Size = 1
-    ) -> "Window":
-        """The pad "same" is TensorFlow's: the size is divided by the stride and rounded up."""
-        if len(x.shape) != 4:
-            raise GraphError(f"Layer '{name}' needs an NCHW input, not one of shape {x.shape}.")
-        kernel, stride, dilation = pair(kernel), pair(stride), pair(dilation)
-        if min(*kernel, *stride) < 1:
-            raise GraphError(f"The kernel and stride of layer '{name}' must be positive.")
-        if pad == "same":
-            rows, columns = (
-                max((kernel[i] - 1) * dilation[i] - (x.shape[1 + i] - 1) % stride[i], 0)
-                for i in (0, 1)
-            )
-            pad = rows // 2, columns // 2, rows - rows // 2, columns - columns // 2
-        pads = (pad,) if isinstance(pad, int) else pad
-        if isinstance(pads, str) or len(pads) not in (1, 2, 4):
-            raise GraphError(f"The pad of layer '{name}' must be 1, 2 or 4 numbers, or \"same\".")
-        top, left, bottom, right = (tuple(pads) * 4)[:4]
-        return Window(kernel, stride, (top, left, bottom, right))
-
-
-def pair(size: Size) -> ops.Pair:
-    height, width = np.broadcast_to(size, 2).tolist() if not isinstance(size, int) else (size, size)
-    return height, width
 
 
 def _filled(size: int, value: float, dtype: np.dtype[np.generic] = FLOAT) -> Constant:

@@ -8,7 +8,7 @@ import numpy as np
 
 from graph_examples.graph import ops
 from graph_examples.graph.constant import Constant
-from graph_examples.graph.layers_weighted import Size, pair
+from graph_examples.graph.layers.window import Size, pair
 from graph_examples.graph.stream import Layer, Stream, SubStream
 from graph_examples.graph.tensor import TO_NCHW, TO_NHWC, Shape, Tensor
 from graph_examples.support.errors import GraphError

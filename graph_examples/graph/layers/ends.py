@@ -6,8 +6,9 @@ from typing import ClassVar
 import numpy as np
 from numpy.typing import DTypeLike
 
+from accessors import Accessor
 from graph_examples.graph import ops
-from graph_examples.graph.parameters import Accessor, Parameter, Values
+from graph_examples.graph.parameters import Parameter, Values
 from graph_examples.graph.stream import Layer, Stream
 from graph_examples.graph.tensor import TO_NCHW, TO_NHWC, Layout, Quantization, Shape, Tensor
 
