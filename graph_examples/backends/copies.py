@@ -29,6 +29,13 @@ class Copy:
     target: Walk
 
 
+def broadcast(tensor: Tensor, view: View, shape: Shape) -> Walk:
+    """The walk that repeats `tensor` to fill `shape`, as NumPy would."""
+    own = zip(tensor.shape, view.strides(tensor.shape), strict=True)
+    strides = tuple(0 if size == 1 else stride for size, stride in own)
+    return Walk(view.storage, view.offset, (0,) * (len(shape) - len(strides)) + strides)
+
+
 def copies_for(node: Node, views: Mapping[Tensor, View]) -> list[Copy]:
     """The copies that make a `Movement` node's output, in order; none if views have done it."""
     op, x, out = node.op, node.inputs[0], node.output

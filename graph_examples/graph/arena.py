@@ -4,6 +4,8 @@ from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
+from graph_examples.support.rounding import round_up
+
 Buffer = TypeVar("Buffer", bound=Hashable)
 
 
@@ -23,7 +25,7 @@ def plan_arena(
         for buffer in touched:
             first.setdefault(buffer, index)
             last[buffer] = index
-    padded = {buffer: -(-sizes[buffer] // alignment) * alignment for buffer in first}
+    padded = {buffer: round_up(sizes[buffer], alignment) for buffer in first}
     offsets: dict[Buffer, int] = {}
     alive: list[list[Buffer]] = [[] for _ in steps]
     for buffer in sorted(first, key=lambda buffer: -padded[buffer]):

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, DTypeLike
 
 from graph_examples.graph import ops
 from graph_examples.graph.constant import Array
@@ -67,6 +67,11 @@ def to_codes(real: ArrayLike, tensor: Tensor, ties: str = "away") -> Array:
         whole = np.rint(steps) if ties == "even" else np.trunc(steps + np.copysign(0.5, steps))
     clamped = np.fmin(np.fmax(whole + tensor.zero_point, codes.min), codes.max)
     return np.asarray(clamped, tensor.dtype)
+
+
+def recentring(stored: DTypeLike, wanted: DTypeLike) -> int:
+    """What a change of sign adds to an 8-bit code."""
+    return 128 * ((np.dtype(wanted) == np.uint8) - (np.dtype(stored) == np.uint8))
 
 
 def code_range(node: Node) -> tuple[int, int]:

@@ -10,8 +10,10 @@ from typing import ClassVar, Literal
 
 import numpy as np
 
+from graph_examples.graph.constant import Array
 from graph_examples.graph.tensor import Shape
 from graph_examples.support.errors import GraphError
+from graph_examples.support.rounding import ceil_div
 
 Pair = tuple[int, int]
 Pads = tuple[int, int, int, int]
@@ -172,7 +174,7 @@ class Pool(Op):
         sizes = []
         for i in (0, 1):
             room = x[1 + i] + self.pads[i] + self.pads[2 + i] - self.kernel[i]
-            steps = -(-room // self.stride[i]) if self.ceil else room // self.stride[i]
+            steps = ceil_div(room, self.stride[i]) if self.ceil else room // self.stride[i]
             _require(steps >= 0, "the window is larger than the padded input")
             inside = steps * self.stride[i] - self.pads[i] < x[1 + i]
             _require(inside and self.pads[i] < self.kernel[i], "a window holds only padding")
@@ -246,6 +248,10 @@ class Yolo(Op):
 
     kind: ClassVar[str] = "yolo"
     classes: int = 80
+
+    def is_size(self, channels: int) -> Array:
+        """Whether each channel is a width or a height."""
+        return np.isin(np.arange(channels) % (self.classes + 5), (2, 3))
 
 
 @dataclass(frozen=True)

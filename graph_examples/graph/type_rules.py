@@ -10,6 +10,7 @@ from graph_examples.support.errors import GraphError
 
 FLOAT_TYPES = (np.dtype(np.float32), np.dtype(np.float16))
 CODE_TYPES = (np.dtype(np.int8), np.dtype(np.uint8))
+_FLOAT_ONLY = {"eltwise": ("div", "max", "min"), "pool": ("l2",)}
 
 
 def softmax_quantization(dtype: np.dtype[np.integer]) -> Quantization:
@@ -45,10 +46,8 @@ def _check_integer(op: ops.Op, inputs: Sequence[Tensor], output: Tensor) -> None
     rescales = any(tensor.quantization != output.quantization for tensor in inputs)
     if isinstance(op, ops.Affine | ops.Lrn | ops.Yolo | ops.DetectionOutput):
         raise GraphError("it has no integer form")
-    if isinstance(op, ops.Eltwise | ops.Pool) and op.function in ("div", "min", "l2"):
+    if isinstance(op, ops.Eltwise | ops.Pool) and op.function in _FLOAT_ONLY[op.kind]:
         raise GraphError(f"{op.function} has no integer form")
-    if isinstance(op, ops.Eltwise) and op.function == "max":
-        raise GraphError("max has no integer form")
     if isinstance(op, ops.FusesActivation) and op.activation.bounds is None:
         raise GraphError("an integer layer can only fuse a clamp")
     if isinstance(op, ops.Movement) and rescales:

@@ -1,1 +1,1 @@
-"""Errors, limits, atomic writes, the disk cache and the bundled samples."""
+"""Errors, limits, rounding, atomic writes, the disk cache and the bundled samples."""

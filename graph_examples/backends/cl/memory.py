@@ -17,6 +17,7 @@ from graph_examples.support import cache
 from graph_examples.support.digest import digest, source_digest
 from graph_examples.support.errors import InputError
 from graph_examples.support.limits import megabytes, require_memory
+from graph_examples.support.rounding import round_up
 
 _CACHE_KIND = "cl-weights"
 _ALIGNMENT = 256
@@ -147,7 +148,7 @@ def _packed(constants: Sequence[Constant], use_cache: bool) -> list[Array]:
     if not constants:
         return []
     sizes = [int(np.prod(constant.shape)) * constant.dtype.itemsize for constant in constants]
-    *starts, total = accumulate((size + -size % _ALIGNMENT for size in sizes), initial=0)
+    *starts, total = accumulate((round_up(size, _ALIGNMENT) for size in sizes), initial=0)
     key = digest(source_digest("backends/cl", "graph"), *(c.digest for c in constants))
     if use_cache and (entry := cache.load(_CACHE_KIND, key)) is not None:
         content = np.frombuffer(entry, np.uint8)

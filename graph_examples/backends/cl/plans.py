@@ -7,10 +7,11 @@ from graph_examples.backends.cl.kernels.filters import Layer
 from graph_examples.backends.cl.kernels.gemm import gemm
 from graph_examples.backends.cl.kernels.products import Features
 from graph_examples.backends.cl.kernels.sliding import can_slide, sliding
-from graph_examples.backends.cl.kernels.source import Kernel, ceil_div
+from graph_examples.backends.cl.kernels.source import Kernel
 from graph_examples.backends.cl.kernels.vectors import Lanes
 from graph_examples.backends.cl.kernels.winograd import Winograd
 from graph_examples.backends.cl.tiles import Family, Tile
+from graph_examples.support.rounding import ceil_div
 
 _WINOGRAD_OUTPUTS = {"winograd2": 2, "winograd4": 4}
 METHODS = ("gemm", "sliding", *_WINOGRAD_OUTPUTS)

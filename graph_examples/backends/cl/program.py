@@ -12,10 +12,11 @@ import pyopencl as cl
 from graph_examples.backends.base import Step
 from graph_examples.backends.cl import compiler
 from graph_examples.backends.cl.device import OpenDevice, reporting
-from graph_examples.backends.cl.kernels.source import Kernel, ceil_div
+from graph_examples.backends.cl.kernels.source import Kernel
 from graph_examples.backends.cl.lowering import Lowered, Stage
 from graph_examples.backends.cl.memory import Memory
 from graph_examples.graph import Array
+from graph_examples.support.rounding import ceil_div
 
 # Launches go to the device in batches, and the host stays at most two batches ahead. So the device
 # starts early and never runs dry, and Ctrl-C has little to wait for. Longer kernels are sliced.

@@ -40,8 +40,7 @@ def compute(node: Node, inputs: Sequence[Array]) -> Array:
             terms = np.exp(op.beta * (x - x.max(-1, keepdims=True)))
             return np.asarray(terms / terms.sum(-1, keepdims=True))
         case ops.Yolo():
-            is_size = np.isin(np.arange(x.shape[-1]) % (op.classes + 5), (2, 3))
-            return np.where(is_size, x, logistic(x))
+            return np.where(op.is_size(x.shape[-1]), x, logistic(x))
         case ops.Convert():
             return x
     raise AssertionError(f"{op.kind} has no float form")

@@ -12,6 +12,7 @@ from graph_examples.graph import ops
 from graph_examples.graph.constant import Array, Constant
 from graph_examples.graph.graph import Graph, Node
 from graph_examples.graph.tensor import Tensor
+from graph_examples.support.rounding import ceil_div
 
 
 def expand_transposed(graph: Graph) -> Graph:
@@ -30,7 +31,7 @@ def _expand(graph: Graph, node: Node, op: ops.ConvTranspose) -> None:
     x, weights, bias = node.inputs
     batch, height, width, filters = node.output.shape
     (down, across), (top, left) = op.stride, op.pads[:2]
-    rows, columns = -(-(top + height) // down), -(-(left + width) // across)
+    rows, columns = ceil_div(top + height, down), ceil_div(left + width, across)
     phased = _phase_filters(weights, op.stride)
     pads = (
         phased.shape[1] - 1,
@@ -61,7 +62,7 @@ def _expand(graph: Graph, node: Node, op: ops.ConvTranspose) -> None:
 def _phase_filters(weights: Tensor, stride: ops.Pair) -> Tensor:
     filters, height, width, channels = weights.shape
     down, across = stride
-    rows, columns = -(-height // down), -(-width // across)
+    rows, columns = ceil_div(height, down), ceil_div(width, across)
 
     def split(values: Array) -> Array:
         margins = ((0, 0), (0, rows * down - height), (0, columns * across - width), (0, 0))

@@ -14,7 +14,7 @@ from graph_examples.backends.cl.kernels.vectors import (
     suffix,
 )
 from graph_examples.backends.cl.tiles import Family
-from graph_examples.backends.copies import Copy, Walk, merge_axes
+from graph_examples.backends.copies import Copy, Walk, broadcast, merge_axes
 from graph_examples.graph import Node, Shape, Tensor, fixed_point, ops
 from graph_examples.graph.views import View
 
@@ -80,26 +80,19 @@ def copy(piece: Copy, family: Family) -> Kernel:
 
 def elementwise(node: Node, views: Mapping[Tensor, View], family: Family) -> Kernel:
     op, out = node.op, node.output
-    walks = [_broadcast(tensor, views[tensor], out.shape) for tensor in (*node.inputs, out)]
+    walks = [broadcast(tensor, views[tensor], out.shape) for tensor in (*node.inputs, out)]
     if isinstance(op, ops.Activation) and not out.is_float:
         lookup = ["const int v = codes[x0 & 255];"]
         codes = table(fixed_point.activation_table(node))
         return _Sweep(out.shape, walks, 1, family).kernel("lookup", [0], lookup, codes=codes)
     if isinstance(op, ops.Yolo):
-        is_size = np.isin(np.arange(out.shape[-1]) % (op.classes + 5), (2, 3)).astype(np.float32)
-        flags = table(is_size)
-        walks.insert(1, _broadcast(flags.storage, flags, out.shape))
+        flags = table(op.is_size(out.shape[-1]).astype(np.float32))
+        walks.insert(1, broadcast(flags.storage, flags, out.shape))
     sweep = _Sweep(out.shape, walks, family.width, family)
     first, *rest = _steps(node, sweep.lanes.width)
     steps = [f"{register_type(out.dtype, sweep.lanes.width)} v = {first};", *rest]
     zero_points = [walk.storage.zero_point for walk in walks[:-1]]
     return sweep.kernel(op.kind, zero_points, steps)
-
-
-def _broadcast(tensor: Tensor, view: View, shape: Shape) -> Walk:
-    own = zip(tensor.shape, view.strides(tensor.shape), strict=True)
-    strides = tuple(0 if size == 1 else stride for size, stride in own)
-    return Walk(view.storage, view.offset, (0,) * (len(shape) - len(strides)) + strides)
 
 
 def _steps(node: Node, width: int) -> list[str]:

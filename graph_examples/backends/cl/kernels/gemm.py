@@ -10,13 +10,13 @@ from graph_examples.backends.cl.kernels.source import (
     C_TYPES,
     Kernel,
     block,
-    ceil_div,
     kernel_over,
     loop,
     table,
 )
 from graph_examples.backends.cl.kernels.vectors import Lanes
 from graph_examples.backends.cl.tiles import Family, Tile
+from graph_examples.support.rounding import ceil_div
 
 
 def gemm(

@@ -14,6 +14,7 @@ from graph_examples.backends.cl.kernels.filters import Finish, Layer, pack
 from graph_examples.backends.cl.kernels.source import C_TYPES
 from graph_examples.backends.cl.kernels.vectors import Lanes, lanes_of, load_raw, register_type
 from graph_examples.graph import Array, Constant
+from graph_examples.graph.fixed_point import recentring
 
 
 @dataclass(frozen=True)
@@ -131,7 +132,7 @@ class Dots(Plain):
 
     @property
     def _shift(self) -> int:
-        return int(np.iinfo(self.layer.dtype).min) - int(np.iinfo(self.layer.weights.dtype).min)
+        return recentring(self.layer.weights.dtype, self.layer.dtype)
 
     @property
     def _weight_zero(self) -> int:

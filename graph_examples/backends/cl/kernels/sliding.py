@@ -10,13 +10,13 @@ from graph_examples.backends.cl.kernels.source import (
     C_TYPES,
     Kernel,
     block,
-    ceil_div,
     kernel_over,
     loop,
     table,
 )
 from graph_examples.backends.cl.kernels.vectors import Lanes, lanes_of, register_type
 from graph_examples.backends.cl.tiles import Family, Tile
+from graph_examples.support.rounding import ceil_div
 
 _MAX_TAPS = 16  # A row of taps is unrolled.
 

@@ -11,6 +11,7 @@ from graph_examples.backends.cl.tiles import Family
 from graph_examples.graph import Array, Constant, Tensor
 from graph_examples.graph.views import View, row_length
 from graph_examples.support.digest import digest
+from graph_examples.support.rounding import ceil_div
 
 C_TYPES = {"float32": "float", "float16": "half", "int8": "char", "uint8": "uchar", "int32": "int"}
 # Enough work for a CPU's work-item to hide the cost of starting it.
@@ -60,10 +61,6 @@ def loop(index: str, start: int | str, stop: int | str, *parts: Iterable[str]) -
     """A loop that stays rolled: the generators unroll what pays, and the rest slows compiling."""
     head = f"for (int {index} = {start}; {index} < {stop}; {index}++)"
     return ["#pragma unroll 1", *block(head, *parts)]
-
-
-def ceil_div(a: int, b: int) -> int:
-    return -(-a // b)
 
 
 def kernel_over(

@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from graph_examples.backends.cl.kernels.source import C_TYPES, block, ceil_div
+from graph_examples.backends.cl.kernels.source import C_TYPES, block
+from graph_examples.support.rounding import ceil_div
 
 DType = np.dtype[Any]
 

@@ -7,34 +7,16 @@ from itertools import product
 import numpy as np
 
 from graph_examples.backends.cl.kernels.filters import Finish, Layer
-from graph_examples.backends.cl.kernels.source import Kernel, block, ceil_div, kernel_over, scratch
+from graph_examples.backends.cl.kernels.source import Kernel, block, kernel_over, scratch
 from graph_examples.backends.cl.kernels.vectors import Lanes, literal, register_type
 from graph_examples.backends.cl.tiles import Family
+from graph_examples.backends.winograd import Matrices, toom_cook
 from graph_examples.graph import Array, Constant, Tensor, ops
 from graph_examples.graph.views import View
+from graph_examples.support.rounding import ceil_div
 
-Matrix = Sequence[Sequence[float]]
-
-# By m: the transforms of the input, the filter and the result, at the points 0, ±1, ±2 and ∞.
-_INPUT: dict[int, Matrix] = {
-    2: [[1, 0, -1, 0], [0, 1, 1, 0], [0, -1, 1, 0], [0, 1, 0, -1]],
-    4: [
-        [4, 0, -5, 0, 1, 0],
-        [0, -4, -4, 1, 1, 0],
-        [0, 4, -4, -1, 1, 0],
-        [0, -2, -1, 2, 1, 0],
-        [0, 2, -1, -2, 1, 0],
-        [0, 4, 0, -5, 0, 1],
-    ],
-}
-_FILTER = {
-    2: np.array([[2, 0, 0], [1, 1, 1], [1, -1, 1], [0, 0, 2]]) / 2,
-    4: np.array([[6, 0, 0], [-4, -4, -4], [-4, 4, -4], [1, 2, 4], [1, -2, 4], [0, 0, 24]]) / 24,
-}
-_OUTPUT: dict[int, Matrix] = {
-    2: [[1, 1, 1, 0], [0, 1, -1, -1]],
-    4: [[1, 1, 1, 1, 1, 0], [0, 1, -1, 2, -2, 0], [0, 1, 1, 4, 4, 0], [0, 1, -1, 8, -8, 1]],
-}
+# By the side of a patch. With whole points, most of a transform is additions.
+_POINTS = {2: (1.0,), 4: (1.0, 2.0)}
 # Keeps the planes of the points from falling on the same sets of a cache.
 _PLANE_GAP = 80
 _MAX_SCRATCH_FLOATS = 2**26
@@ -50,6 +32,10 @@ class Winograd:
     @property
     def side(self) -> int:
         return self.outputs + 2
+
+    @property
+    def matrices(self) -> Matrices:
+        return toom_cook(*_POINTS[self.outputs])
 
     @property
     def axes(self) -> dict[str, int]:
@@ -76,7 +62,7 @@ class Winograd:
         """The middle step: a pointwise convolution of the patches, with a group for each point."""
         layer, points = self.layer, self.side**2
         filters, _, _, channels = layer.weights.shape
-        matrix = np.kron(_FILTER[self.outputs], _FILTER[self.outputs]).astype(np.float32)
+        matrix = np.kron(self.matrices.filters, self.matrices.filters).astype(np.float32)
 
         def transform(values: Array) -> Array:
             taps = values.reshape(filters, 9, channels).swapaxes(0, 1).reshape(9, -1)
@@ -120,7 +106,7 @@ class Winograd:
             return layer.load_input(address, lanes.width)
 
         grid = [[pixel(i, j) for j in range(side)] for i in range(side)]
-        lines, results = _sandwich(_INPUT[self.outputs], grid, kind)
+        lines, results = _sandwich(self.matrices.inputs, grid, kind)
         body += lines
         for point, result in enumerate(results.values()):
             address = f"patch + {point * middle.group_steps[0]}"
@@ -132,17 +118,14 @@ class Winograd:
     def transform_output(self, middle: Layer, family: Family) -> Kernel:
         layer, side, (_, rows, columns, filters) = self.layer, self.side, self.layer.y_shape
         assert middle.group_steps is not None
-        lanes, m, plane = (
-            Lanes.fit(filters, family.winograd_width),
-            self.outputs,
-            middle.group_steps[1],
-        )
-        finish = Finish(layer, lanes)
+        m, plane = self.outputs, middle.group_steps[1]
+        lanes = Lanes.fit(filters, family.winograd_width)
+        finish, kind = Finish(layer, lanes), register_type(layer.dtype, lanes.width)
         grid = [
             [layer.load_input(f"a + {(i * side + j) * plane}", lanes.width) for j in range(side)]
             for i in range(side)
         ]
-        lines, results = _sandwich(_OUTPUT[m], grid, register_type(layer.dtype, lanes.width))
+        lines, results = _sandwich(self.matrices.outputs, grid, kind)
         body = [
             *finish.prepare(0, lanes.start("vector")),
             f"__global const float* a = x + {self._patch} * {filters} + c0;",
@@ -170,7 +153,7 @@ class Winograd:
 
 
 def _sandwich(
-    matrix: Matrix, grid: Sequence[Sequence[str]], kind: str
+    matrix: Array, grid: Sequence[Sequence[str]], kind: str
 ) -> tuple[list[str], dict[tuple[int, int], str]]:
     """Statements for matrix · grid, and an expression for each element of that times matrixᵀ."""
     lines, side = [], range(len(grid))
@@ -184,7 +167,7 @@ def _sandwich(
     }
 
 
-def _dot(factors: Sequence[float], values: Sequence[str]) -> str:
+def _dot(factors: Array, values: Sequence[str]) -> str:
     """Terms of one magnitude are gathered, so that rows with opposite signs share their work."""
     terms: dict[float, list[str]] = {}
     for factor, value in zip(factors, values, strict=True):

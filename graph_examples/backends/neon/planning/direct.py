@@ -15,14 +15,15 @@ from graph_examples.backends.neon.planning.plan import (
     Plan,
     Scratch,
     Task,
-    round_up,
     split,
     spread_pitch,
 )
-from graph_examples.backends.neon.routines.gather import Gather, recentring
+from graph_examples.backends.neon.routines.gather import Gather
 from graph_examples.backends.neon.routines.schemes import scheme_for
 from graph_examples.backends.neon.routines.window import Axis, axes_of
 from graph_examples.graph import Array, Constant, Node, ops
+from graph_examples.graph.fixed_point import recentring
+from graph_examples.support.rounding import ceil_div, round_up
 
 
 class DirectLayer:
@@ -39,7 +40,7 @@ class DirectLayer:
         depth, columns = weights.size // weights.shape[0], weights.shape[0] // self.groups
         zero_point = 0
         if scheme.name == "dot":
-            zero_point = weights.zero_point + recentring(weights.dtype.name, scheme.weight)
+            zero_point = weights.zero_point + recentring(weights.dtype, scheme.weight)
         pitch, self.gather = plan.pitch(x), None
         if not self.is_pointwise or scheme.operand != x.dtype.name or zero_point:
             operand = Element(scheme.operand)
@@ -81,13 +82,13 @@ class DirectLayer:
         plan, product = self.plan, self.product
         wanted = plan.task_count(self.cycles)
         row_bytes = product.steps * product.scheme.step_bytes
-        tiles = -(-self.pixels // product.tile.rows)
+        tiles = ceil_div(self.pixels, product.tile.rows)
         resident = self.weights_bytes <= plan.machine.l2_bytes // 2
         room = plan.machine.l1_bytes // 2 if resident else plan.machine.l2_bytes // 2
-        count = -(-tiles // max(room // (row_bytes * product.tile.rows), 1 if resident else 4))
+        count = ceil_div(tiles, max(room // (row_bytes * product.tile.rows), 1 if resident else 4))
         if resident:
             count = round_up(count, wanted)
-        edges = [-(-self.pixels * part.start // tiles) for part in split(tiles, count)]
+        edges = [ceil_div(self.pixels * part.start, tiles) for part in split(tiles, count)]
         blocks = [range(a, b) for a, b in zip(edges, [*edges[1:], self.pixels], strict=True)]
         if resident and len(blocks) >= wanted:
             plan.add(self.node, self.kernel, self._by_rows(blocks, wanted))
@@ -110,7 +111,7 @@ class DirectLayer:
         rows, partial = self._workspace(Scratch(plan), max(map(len, blocks)))
         source, target = map(plan.address, (self.node.inputs[0], self.node.output))
         parts = [(pixels, group) for pixels in blocks for group in range(self.groups)]
-        pieces = -(-wanted // len(parts))
+        pieces = ceil_div(wanted, len(parts))
         if len(parts) % plan.settings.threads and wanted > 1:
             pieces = round_up(pieces, plan.settings.threads)
         # Tasks that divide a block's panels share its gathered rows, so those get a step first.
@@ -200,8 +201,8 @@ class DirectLayer:
         source, x_zero, shift = weighted.centred_weights(node), 0, 0
         if product.scheme.name == "dot":
             # The codes are multiplied as they are, and the bias makes up for the input's zero.
-            x_zero = x.zero_point + recentring(x.dtype.name, product.scheme.operand)
-            shift = weights.zero_point + recentring(weights.dtype.name, product.scheme.weight)
+            x_zero = x.zero_point + recentring(x.dtype, product.scheme.operand)
+            shift = weights.zero_point + recentring(weights.dtype, product.scheme.weight)
 
         def pack(values: Array, parameters: Array) -> Array:
             if x_zero:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from graph_examples.backends.copies import Walk, copies_for, merge_axes
+from graph_examples.backends.copies import Walk, broadcast, copies_for, merge_axes
 from graph_examples.backends.neon.codegen.integers import Factor, Requantizer
 from graph_examples.backends.neon.codegen.vectors import Element
 from graph_examples.backends.neon.planning.plan import (
@@ -64,8 +64,8 @@ def schedule_elementwise(plan: Plan, node: Node) -> None:
     operands = [_broadcast(plan, tensor, shape) for tensor in (node.output, *node.inputs)]
     table = NOWHERE
     if isinstance(node.op, ops.Yolo):
-        is_size = np.isin(np.arange(shape[-1]) % (node.op.classes + 5), (2, 3))
-        operands.append(_constant(plan, is_size.astype(np.float32), (0,) * (len(shape) - 1) + (1,)))
+        is_size = node.op.is_size(shape[-1]).astype(np.float32)
+        operands.append(_constant(plan, is_size, (0,) * (len(shape) - 1) + (1,)))
     elif isinstance(node.op, ops.Activation) and not node.output.is_float:
         table = plan.constant(Constant.of(fixed_point.activation_table(node)))
     plan.add(node, "elementwise", _tasks(plan, node, _formula(node), shape, operands, table))
@@ -98,9 +98,8 @@ def _constant(plan: Plan, values: Array, strides: tuple[int, ...]) -> _Operand:
 
 
 def _broadcast(plan: Plan, tensor: Tensor, shape: Shape) -> _Operand:
-    own = zip(tensor.shape, plan.views[tensor].strides(tensor.shape), strict=True)
-    strides = [0] * (len(shape) - len(tensor.shape)) + [pace * (size > 1) for size, pace in own]
-    return _Operand(plan.address(tensor), Element.of(tensor), tuple(strides))
+    walk = broadcast(tensor, plan.views[tensor], shape)
+    return _Operand(plan.address(tensor), Element.of(tensor), walk.strides)
 
 
 def _tasks(

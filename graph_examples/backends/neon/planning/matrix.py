@@ -9,12 +9,13 @@ import numpy as np
 
 from graph_examples.backends.neon.codegen.vectors import LINE_BYTES, pieces
 from graph_examples.backends.neon.machine import Machine
-from graph_examples.backends.neon.planning.plan import Address, Call, round_up, split
+from graph_examples.backends.neon.planning.plan import Address, Call, split
 from graph_examples.backends.neon.routines import gemm_arm
 from graph_examples.backends.neon.routines.epilogue import Epilogue
 from graph_examples.backends.neon.routines.gemm import Gemm, steps_per_turn
 from graph_examples.backends.neon.routines.schemes import MAX_HALF_TERMS, Scheme
 from graph_examples.graph import Array, Node
+from graph_examples.support.rounding import ceil_div, round_up
 
 _FMA_LATENCY = 4
 _MOST_ROWS = {"neon": 9, "avx2": 12, "avx512": 14}
@@ -44,13 +45,13 @@ class Tile:
 
 def tile_heights(rows: int, tile: Tile) -> Counter[int]:
     """How many tiles of each height cover `rows` most evenly."""
-    return Counter(len(part) for part in split(rows, -(-rows // tile.rows)))
+    return Counter(len(part) for part in split(rows, ceil_div(rows, tile.rows)))
 
 
 def product_cycles(machine: Machine, scheme: Scheme, tile: Tile, rows: int, columns: int) -> float:
     """For one step of the whole product."""
     panels = Counter(
-        count for _, count in pieces(-(-columns // scheme.columns(machine)), tile.vectors)
+        count for _, count in pieces(ceil_div(columns, scheme.columns(machine)), tile.vectors)
     )
     return sum(
         Tile(height, vectors).step_cycles(machine) * down * across
@@ -89,7 +90,7 @@ class Product:
 
     @property
     def steps(self) -> int:
-        return -(-self.depth // self.scheme.depth)
+        return ceil_div(self.depth, self.scheme.depth)
 
     @property
     def panel_columns(self) -> int:
@@ -97,7 +98,7 @@ class Product:
 
     @property
     def panels(self) -> int:
-        return -(-self.columns // self.panel_columns)
+        return ceil_div(self.columns, self.panel_columns)
 
     def _bytes(self, columns: int) -> int:
         padded = round_up(columns, self.scheme.columns(self.machine))
@@ -119,7 +120,9 @@ class Product:
             most = MAX_HALF_TERMS
         if self.steps <= most:
             return self.steps
-        return round_up(-(-self.steps // -(-self.steps // most)), steps_per_turn(self.scheme))
+        return round_up(
+            ceil_div(self.steps, ceil_div(self.steps, most)), steps_per_turn(self.scheme)
+        )
 
     def cycles(self, rows: int) -> float:
         return self.steps * product_cycles(self.machine, self.scheme, self.tile, rows, self.columns)
@@ -185,7 +188,7 @@ def _routine(product: Product, rows: int, columns: int) -> tuple[Gemm, tuple[int
     """The routine for a block of rows, and its arguments from the prefetch's pace on."""
     heights = dict(sorted(tile_heights(rows, product.tile).items(), reverse=True))
     tiles = sum(heights.values())
-    pace = -(-steps_per_turn(product.scheme) * product._step_bytes // tiles)
+    pace = ceil_div(steps_per_turn(product.scheme) * product._step_bytes, tiles)
     gemm = Gemm(
         product.scheme,
         product.steps,
@@ -196,6 +199,6 @@ def _routine(product: Product, rows: int, columns: int) -> tuple[Gemm, tuple[int
         product.epilogue,
         product.has_parameters,
         product.row_correction,
-        prefetches=-(-pace // LINE_BYTES),
+        prefetches=ceil_div(pace, LINE_BYTES),
     )
     return gemm, (pace, *heights.values())

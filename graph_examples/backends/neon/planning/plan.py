@@ -10,6 +10,7 @@ from graph_examples.backends.neon.routines import Routine
 from graph_examples.backends.neon.settings import Settings
 from graph_examples.graph import Constant, Graph, Node, Tensor
 from graph_examples.graph.views import View, find_views, row_length
+from graph_examples.support.rounding import round_up
 
 # A task should outweigh the cost of claiming it, and be short enough to interrupt or to steal.
 _LEAST_TASK_CYCLES = 12_000
@@ -69,10 +70,6 @@ class Scratch:
         self.used += round_up(size, 2 * LINE_BYTES)
         self.plan.scratch_bytes = max(self.plan.scratch_bytes, self.used)
         return address
-
-
-def round_up(size: int, unit: int) -> int:
-    return -(-size // unit) * unit
 
 
 def spread_pitch(size: int) -> int:

@@ -14,6 +14,7 @@ from graph_examples.backends.neon.routines.schemes import MAX_HALF_TERMS
 from graph_examples.backends.neon.routines.sliding import Grouping, Sliding, weight_type
 from graph_examples.backends.neon.routines.window import axes_of
 from graph_examples.graph import Array, Constant, Node, ops
+from graph_examples.support.rounding import ceil_div
 
 _WIDEST_TILE = 14
 _WIDEST_GROUP = 32
@@ -62,8 +63,8 @@ class SlidingLayer:
     def _vectors(self, groups: int) -> int:
         grouping = self.routine.grouping
         if grouping.packed:
-            return -(-groups * grouping.filters // grouping.lanes)
-        return groups * -(-grouping.filters // grouping.lanes)
+            return ceil_div(groups * grouping.filters, grouping.lanes)
+        return groups * ceil_div(grouping.filters, grouping.lanes)
 
     @property
     def kernel(self) -> str:
@@ -79,11 +80,11 @@ class SlidingLayer:
         """Groups are taken in blocks whose weights stay in L1 from row to row."""
         plan, node, grouping = self.plan, self.node, self.routine.grouping
         unit = grouping.lanes // grouping.filters if grouping.packed else 1
-        unit *= -(-16 // (unit * grouping.filters))  # Whole cache lines, so threads share none.
-        units = -(-self.routine.groups // unit)
+        unit *= ceil_div(16, unit * grouping.filters)  # Whole cache lines, so threads share none.
+        units = ceil_div(self.routine.groups, unit)
         wanted = plan.task_count(self.cycles)
         rows = node.output.shape[0] * self.down.outputs
-        count = max(self.weights_bytes // plan.machine.l1_bytes * 2, -(-wanted // rows))
+        count = max(self.weights_bytes // plan.machine.l1_bytes * 2, ceil_div(wanted, rows))
         blocks = [
             range(part.start * unit, min(part.stop * unit, self.routine.groups))
             for part in split(units, 1 << (count - 1).bit_length())
@@ -93,7 +94,7 @@ class SlidingLayer:
                 self._call(row, input_rows(plan, node, row), row_address(plan, node.output, row), b)
                 for row in band
             ]
-            for band in split(rows, -(-wanted // len(blocks)))
+            for band in split(rows, ceil_div(wanted, len(blocks)))
             for b in blocks
         ]
         plan.add(node, self.kernel, tasks)

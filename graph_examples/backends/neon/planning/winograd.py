@@ -16,7 +16,6 @@ from graph_examples.backends.neon.planning.plan import (
     Plan,
     Scratch,
     Task,
-    round_up,
     split,
     spread_pitch,
 )
@@ -25,6 +24,7 @@ from graph_examples.backends.neon.routines.schemes import FLOAT
 from graph_examples.backends.neon.routines.window import axes_of
 from graph_examples.backends.neon.routines.winograd import InputTransform, OutputTransform, matrices
 from graph_examples.graph import Array, Constant, Node, ops
+from graph_examples.support.rounding import ceil_div, round_up
 
 _TRANSFORM_CYCLES = 3.5  # For one vector of one point, with its trip through the cache.
 _LEAST_FUSED_TILES = 2  # Register tiles in a block, below which the weights stream too fast.
@@ -51,7 +51,7 @@ class WinogradLayer:
         self.points = (size + 2) ** 2
         batch, height, width, self.filters = node.output.shape
         self.channels = node.inputs[0].shape[3]
-        self.tiles = batch * -(-height // size) * -(-width // size)
+        self.tiles = batch * ceil_div(height, size) * ceil_div(width, size)
         self.in_pitch, self.out_pitch = (
             spread_pitch(4 * round_up(count, machine.lanes))
             for count in (self.channels, self.filters)
@@ -104,8 +104,8 @@ class WinogradLayer:
         spread = scratch.take(self.points * _plane(block, self.in_pitch))
         products = scratch.take(self.points * _plane(block, self.out_pitch))
         spare = scratch.take(self.product.partial_bytes(block) + self.out_pitch)
-        count = round_up(-(-self.tiles // block), self.plan.settings.threads)
-        for part in split(-(-self.tiles // height), count):
+        count = round_up(ceil_div(self.tiles, block), self.plan.settings.threads)
+        for part in split(ceil_div(self.tiles, height), count):
             tiles = range(part.start * height, min(part.stop * height, self.tiles))
             task = [self._spread(tiles, spread, block)]
             for point in range(self.points):

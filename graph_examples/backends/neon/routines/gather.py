@@ -3,19 +3,13 @@
 import operator
 from dataclasses import dataclass
 
-import numpy as np
-
 from graph_examples.backends.neon.codegen.function import Function
 from graph_examples.backends.neon.codegen.values import Type, Value
 from graph_examples.backends.neon.codegen.vectors import Element, pieces, reduce_lanes, spans
 from graph_examples.backends.neon.routines.window import Axis
+from graph_examples.support.rounding import round_up
 
 _UNROLL = 4
-
-
-def recentring(stored: str, operand: str) -> int:
-    """What a change of sign adds to an 8-bit code."""
-    return int(np.iinfo(operand).min - np.iinfo(stored).min)
 
 
 @dataclass(frozen=True)
@@ -89,4 +83,4 @@ class Gather:
         for start, count in spans(f, depth, lanes):
             total.add(self.operand.read(row + start, count, lanes))
         correction = reduce_lanes(total.get(), operator.add).lane(0) * -self.weight_zero_point
-        f.store(row + -(-depth // 4) * 4, correction)
+        f.store(row + round_up(depth, 4), correction)

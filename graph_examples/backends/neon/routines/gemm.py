@@ -9,6 +9,7 @@ from graph_examples.backends.neon.machine import Machine
 from graph_examples.backends.neon.routines.epilogue import Epilogue
 from graph_examples.backends.neon.routines.gemm_arm import ArmLoop
 from graph_examples.backends.neon.routines.schemes import Scheme
+from graph_examples.support.rounding import ceil_div
 
 _LEAST_PREFETCH_BYTES = 2048
 
@@ -41,7 +42,7 @@ class Gemm:
     prefetches: int = 1
 
     def vectors(self, machine: Machine) -> int:
-        return -(-self.columns // self.scheme.columns(machine))
+        return ceil_div(self.columns, self.scheme.columns(machine))
 
     def emit(self, f: Function) -> None:
         _Emitter(self, f).panels()
@@ -55,7 +56,7 @@ class _Emitter:
         self.vector_bytes = gemm.scheme.weight_bytes(f.machine)
         self.step_bytes = self.vectors * self.vector_bytes
         self.turn = steps_per_turn(gemm.scheme)
-        self.blocks = -(-gemm.steps // gemm.block)
+        self.blocks = ceil_div(gemm.steps, gemm.block)
         self.wide = Type(gemm.epilogue.sum_element, f.machine.lanes)
         self.ahead = f.variable(f.arguments)
         self.pace = f.integer(6)

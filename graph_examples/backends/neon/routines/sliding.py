@@ -14,6 +14,7 @@ from graph_examples.backends.neon.machine import Machine
 from graph_examples.backends.neon.routines.epilogue import Epilogue
 from graph_examples.backends.neon.routines.schemes import pair_products
 from graph_examples.backends.neon.routines.window import Axis
+from graph_examples.support.rounding import ceil_div
 
 
 @dataclass(frozen=True)
@@ -83,7 +84,7 @@ class _Emitter:
 
     def row(self) -> None:
         outputs = self.conv.across.outputs
-        count = -(-outputs // self.conv.tile)
+        count = ceil_div(outputs, self.conv.tile)
         widths = [outputs // count + (index < outputs % count) for index in range(count)]
         tiles = [(sum(widths[:index]), width) for index, width in enumerate(widths)]
         for (width, uses), run in groupby(tiles, lambda tile: (tile[1], self.uses(*tile))):

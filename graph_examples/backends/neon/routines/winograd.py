@@ -1,8 +1,7 @@
-"""The transforms of Winograd's F(m × m, 3 × 3), which trades multiplies for cheap additions."""
+"""The transforms before and after the matrix products of a Winograd convolution."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cache
 
 import numpy as np
 
@@ -11,34 +10,16 @@ from graph_examples.backends.neon.codegen.values import POINTER, Type, Value
 from graph_examples.backends.neon.codegen.vectors import Element, spans
 from graph_examples.backends.neon.routines.epilogue import Epilogue
 from graph_examples.backends.neon.routines.window import Axis
+from graph_examples.backends.winograd import Matrices, toom_cook
 from graph_examples.graph import Array
+from graph_examples.support.rounding import ceil_div
 
-# Besides 0 and infinity, each of these with both signs. Points near 1 keep rounding errors small.
+# By the side of an output tile. Points near 1 keep rounding errors small.
 _POINTS = {2: (1.0,), 4: (0.75, 1.5), 6: (1.0, 2.0, 0.5)}
 
 
-@dataclass(frozen=True, eq=False)
-class Matrices:
-    """Along one axis, output = outputs · ((filters · taps) ⊙ (inputs · pixels))."""
-
-    inputs: Array
-    filters: Array
-    outputs: Array
-
-
-@cache
 def matrices(size: int) -> Matrices:
-    """Toom-Cook: evaluate at the points, multiply, and interpolate."""
-    points = np.array([0.0, *(sign * point for point in _POINTS[size] for sign in (1, -1))])
-    others = [np.delete(points, index) for index in range(len(points))]
-    polynomial = np.polynomial.polynomial.polyfromroots
-    inputs = np.array([*(np.append(polynomial(rest), 0) for rest in others), polynomial(points)])
-    norms = [np.prod(point - rest) for point, rest in zip(points, others, strict=True)]
-
-    def powers(count: int) -> Array:
-        return np.vstack([np.vander(points, count, increasing=True), np.eye(count)[-1]])
-
-    return Matrices(inputs, powers(3) / np.array([*norms, 1])[:, None], powers(size).T)
+    return toom_cook(*_POINTS[size])
 
 
 def _combine(coefficients: Array, values: Sequence[Value]) -> Value:
@@ -94,7 +75,7 @@ class _Transform:
 
     def tiles(self, f: Function) -> Iterator[tuple[Value, Value, Value, Value]]:
         """Each tile's row in the first plane, its image, and its first output pixel's y and x."""
-        high, wide = (-(-axis.outputs // self.size) for axis in (self.down, self.across))
+        high, wide = (ceil_div(axis.outputs, self.size) for axis in (self.down, self.across))
         for index in f.loop(f.integer(2)):
             line, column = (f.integer(1) + index) // wide, (f.integer(1) + index) % wide
             row = f.pointer(0) + index * self.row_pitch
