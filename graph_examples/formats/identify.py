@@ -20,6 +20,7 @@ _SIGNATURES = (
     (4, b"TFL3", "TFLite"),
     (4, b"TOSA", "TOSA"),
     (4, b"CIR0", "Circle"),
+    (4, b"ORTM", "ORT"),
     (0, b"PK\x03\x04", "nnpackage"),
     (0, b"PK\x05\x06", "nnpackage"),
     (0, b"version https://git-lfs", "LFS"),
@@ -29,6 +30,7 @@ _SIGNATURES = (
 _UNREADABLE = {
     "TOSA": "is a TOSA file, which can be written but not read. Give the model it was made from.",
     "Circle": "is a Circle model, which cannot be read. Give the TFLite file it was made from.",
+    "ORT": "is in ONNX Runtime's own format. Give the .onnx file that it was made from.",
     "LFS": "is a Git LFS pointer, not the model. Fetch the model with `git lfs pull`.",
     "HTML": "is a web page, not a model. Download the raw file.",
 }
@@ -39,7 +41,7 @@ def identify(path: Path) -> str:
     with reading(path):
         if path.is_dir():
             return "nnpackage"
-        _regular_size(path)
+        file_size(path)
         with open(path, "rb") as file:
             head = file.read(_HEAD_BYTES)
     return identify_content(head, str(path), SUFFIXES.get(path.suffix.lower()))
@@ -68,7 +70,7 @@ def identify_content(content: bytes, source: str, claimed: str | None) -> str:
 
 def read_whole(path: Path, limit: int = MAX_MODEL_BYTES) -> bytes:
     with reading(path):
-        check_size(str(path), _regular_size(path), limit)
+        check_size(str(path), file_size(path), limit)
         return path.read_bytes()
 
 
@@ -86,8 +88,9 @@ def reading(path: Path) -> Iterator[None]:
         raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
 
 
-def _regular_size(path: Path) -> int:
-    status = path.stat()
+def file_size(path: Path) -> int:
+    with reading(path):
+        status = path.stat()
     if not stat.S_ISREG(status.st_mode):
         raise InputError(f"{path} is not a regular file. Save the model to one, and give that.")
     return status.st_size

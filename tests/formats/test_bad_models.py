@@ -70,6 +70,7 @@ def test_content_decides_without_a_known_suffix(suffix, files, tmp_path):
         (b"<!DOCTYPE html>", "web page"),
         (b"\x10\0\0\0TOSA", "written but not read"),
         (b"\x10\0\0\0CIR0", "Circle"),
+        (b"\x10\0\0\0ORTM", "ONNX Runtime's own format"),
         (b"some text", "is no TFLite model"),
     ],
 )

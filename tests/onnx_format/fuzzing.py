@@ -11,9 +11,17 @@ from pathlib import Path
 import numpy as np
 import onnx
 
-from graph_examples.formats.onnx import read_onnx, to_model
+from graph_examples.formats.onnx import read_onnx
 from graph_examples.support.errors import GraphExamplesError, InputError
-from tests.onnx_format.models import Sketch, assert_close, opaque_nodes, read, run, run_in_runtime
+from tests.onnx_format.models import (
+    Sketch,
+    assert_close,
+    opaque_nodes,
+    read,
+    run,
+    run_in_runtime,
+    to_model,
+)
 
 _SMALL_ELEMENTS = 10**6
 _ODD_NUMBERS = (-(2**63), -7, -1, 0, 1, 2, 3, 5, 2**31, 2**40, 2**63 - 1)

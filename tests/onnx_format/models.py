@@ -1,10 +1,12 @@
 """Builds small ONNX models, and runs them in ONNX Runtime for the expected values."""
 
+import tempfile
+
 import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from graph_examples.formats.onnx import read_onnx
+from graph_examples.formats.onnx import read_onnx, write_onnx
 from graph_examples.formats.onnx.engine import runtime
 from graph_examples.graph import ops
 from graph_examples.runtime import Session
@@ -75,6 +77,12 @@ def run_in_runtime(model, feed, *, optimize=False):
 def read(model, folder, input_shapes=None):
     (folder / "model.onnx").write_bytes(model.SerializeToString())
     return read_onnx(folder / "model.onnx", input_shapes)
+
+
+def to_model(graph):
+    with tempfile.TemporaryDirectory() as folder:
+        write_onnx(graph, path := f"{folder}/model.onnx")
+        return onnx.load(path)
 
 
 def run(graph, feed, target="ref"):

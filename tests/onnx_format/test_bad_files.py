@@ -18,33 +18,9 @@ def sketch():
     return s
 
 
-@pytest.mark.parametrize(
-    ("content", "complaint"),
-    [
-        (b"", "is empty"),
-        (b"\x1c\0\0\0TFL3" + bytes(40), "TFLite"),
-        (b"PK\x03\x04" + bytes(40), "zip archive"),
-        (b"version https://git-lfs.github.com/spec/v1\n", "git lfs pull"),
-        (b"<!DOCTYPE html><html>404</html>", "not an ONNX model"),
-        (b"\x08\x08", "cut off"),
-    ],
-)
-def test_not_a_model(content, complaint, tmp_path):
-    (tmp_path / "m.onnx").write_bytes(content)
-    with pytest.raises(InputError, match=f"m.onnx.*{complaint}"):
-        read_onnx(tmp_path / "m.onnx")
-
-
-def test_missing_file_and_folder(tmp_path):
-    with pytest.raises(InputError, match="No such file"):
-        read_onnx(tmp_path / "m.onnx")
-    with pytest.raises(InputError, match="is not a file"):
-        read_onnx(tmp_path)
-
-
 def test_every_cut_is_noticed(sketch, tmp_path):
     content = sketch.model(sketch.result).SerializeToString()
-    for length in range(1, len(content)):
+    for length in range(len(content)):
         (tmp_path / "m.onnx").write_bytes(content[:length])
         with pytest.raises(InputError, match="cut off"):
             read_onnx(tmp_path / "m.onnx")

@@ -9,12 +9,20 @@ import pytest
 
 from graph_examples import zoo
 from graph_examples.backends.ref import RefProgram
-from graph_examples.formats.onnx import read_onnx, to_model
+from graph_examples.formats.onnx import read_onnx
 from graph_examples.formats.onnx.engine import runtime
 from graph_examples.graph import Graph, ops
 from graph_examples.graph.passes import optimize
 from graph_examples.quantize import to_int8
-from tests.onnx_format.models import Sketch, assert_close, opaque_nodes, read, run, run_in_runtime
+from tests.onnx_format.models import (
+    Sketch,
+    assert_close,
+    opaque_nodes,
+    read,
+    run,
+    run_in_runtime,
+    to_model,
+)
 
 LIGHT = Path(onnx.__file__).parent / "backend/test/data/light"
 LARGER = ["bvlc_alexnet", "densenet121", "inception_v1", "inception_v2", "resnet50", "zfnet512"]

@@ -7,13 +7,20 @@ import onnx
 import pytest
 from onnx import TensorProto, helper
 
-from graph_examples.formats.onnx import to_model
 from graph_examples.graph import ops
 from graph_examples.graph.passes import optimize
 from graph_examples.runtime import Session
 from graph_examples.support.errors import InputError, TargetError
 from tests.onnx_format import fuzzing
-from tests.onnx_format.models import Sketch, assert_close, opaque_nodes, read, run, run_in_runtime
+from tests.onnx_format.models import (
+    Sketch,
+    assert_close,
+    opaque_nodes,
+    read,
+    run,
+    run_in_runtime,
+    to_model,
+)
 
 
 def checked(sketch, outputs, folder, element=TensorProto.FLOAT, **tolerance):

@@ -7,14 +7,22 @@ import onnx
 import pytest
 
 from graph_examples.backends.ref import RefProgram
-from graph_examples.formats.onnx import read_onnx, to_model, write, write_onnx
+from graph_examples.formats.onnx import read_onnx, write, write_onnx
 from graph_examples.formats.onnx.engine import runtime
 from graph_examples.graph import Graph, Tensor, ops
 from graph_examples.graph.passes import optimize
 from graph_examples.graph.tensor import TO_NCHW, TO_NHWC
 from graph_examples.support.errors import InputError
 from tests.backends import cases
-from tests.onnx_format.models import Sketch, assert_close, opaque_nodes, read, run, run_in_runtime
+from tests.onnx_format.models import (
+    Sketch,
+    assert_close,
+    opaque_nodes,
+    read,
+    run,
+    run_in_runtime,
+    to_model,
+)
 
 EVERY_CASE = cases.ANY_TYPE | cases.FLOAT_ONLY
 
@@ -132,8 +140,6 @@ def test_weights_past_the_limit_go_beside_the_file(tmp_path, monkeypatch):
     expected = RefProgram(graph).run(feed)
     assert_close(run_in_runtime(path, feed), expected)
     assert_close(run(read_onnx(path), feed), expected)
-    with pytest.raises(InputError, match="Write it to a file"):
-        to_model(graph)
 
 
 def test_old_opaque_node_whose_meaning_changed_is_refused(tmp_path):

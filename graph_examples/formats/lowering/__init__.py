@@ -1,1 +1,1 @@
-"""Rewrites that TFLite and TOSA export share: they restate a graph in fewer, plainer operators."""
+"""Rewrites that the exporters share: they restate a graph in fewer, plainer operators."""

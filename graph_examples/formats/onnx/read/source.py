@@ -11,18 +11,13 @@ import numpy as np
 import onnx
 from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
 
+from graph_examples.formats.identify import file_size, read_whole
 from graph_examples.formats.onnx.protos import numpy_type, subgraphs
 from graph_examples.graph import Constant, Tensor
 from graph_examples.support.errors import GraphError, InputError
 from graph_examples.support.limits import MAX_MODEL_BYTES, megabytes, require_memory
 
 MAX_FILE_BYTES = 2**31 - 1  # Where protocol buffers end.
-_OTHER_FORMATS = {
-    (4, b"TFL3"): "a TFLite model. Rename it to end in .tflite",
-    (4, b"ORTM"): "in ONNX Runtime's own format. Give the .onnx file that it was made from",
-    (0, b"PK\x03\x04"): "a zip archive. Unpack it, or export its model to ONNX",
-    (0, b"version https://git-lfs"): "a Git LFS pointer. Fetch the model with 'git lfs pull'",
-}
 
 
 @dataclass(frozen=True)
@@ -69,24 +64,14 @@ def constant_of(tensor: onnx.TensorProto, content: memoryview | None = None) -> 
 
 
 def _parse(path: Path) -> onnx.ModelProto:
-    try:
-        size = path.stat().st_size
-        if not path.is_file():
-            raise InputError(f"{path} is not a file. Give the path of an .onnx file.")
-        if size > MAX_FILE_BYTES:
-            raise InputError(
-                f"{path} takes {megabytes(size)}, and an ONNX file holds at most 2 GiB. "
-                "Export it with its weights as external data."
-            )
-        require_memory(str(path), loading=3 * size)
-        content = path.read_bytes()
-    except OSError as error:
-        raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
-    if not content:
-        raise InputError(f"{path} is empty. Download or export the model again.")
-    for (offset, mark), verdict in _OTHER_FORMATS.items():
-        if content.startswith(mark, offset):
-            raise InputError(f"{path} is not an ONNX model: it is {verdict}.")
+    size = file_size(path)
+    if size > MAX_FILE_BYTES:
+        raise InputError(
+            f"{path} takes {megabytes(size)}, and an ONNX file holds at most 2 GiB. "
+            "Export it with its weights as external data."
+        )
+    require_memory(str(path), loading=3 * size)
+    content = read_whole(path)
     try:
         model = onnx.load_model_from_string(content)
     except DecodeError:

@@ -1,13 +1,14 @@
 """An ONNX graph in the making, which knows in what order of axes it holds each of our tensors."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import onnx
 from numpy.typing import ArrayLike, DTypeLike
 
+from graph_examples.formats.lowering.retype import recoded
 from graph_examples.formats.onnx.axes import Order, natural, permute, significant
 from graph_examples.graph import Constant, Graph, Shape, Tensor
 
@@ -20,17 +21,6 @@ class Form:
     order: Order
     shape: Shape
     shifted: bool = False  # It holds int8 codes as uint8, 128 higher.
-
-
-def as_unsigned(tensor: Tensor) -> Tensor:
-    """The same real numbers in uint8 codes, if the tensor has int8 ones."""
-    if tensor.quantization is None or tensor.dtype != np.int8:
-        return tensor
-    constant = tensor.constant and Constant.derive(
-        "unsigned", lambda codes: codes.view(np.uint8) ^ 128, tensor.constant, dtype=np.uint8
-    )
-    quantization = replace(tensor.quantization, zero_point=tensor.zero_point + 128)
-    return replace(tensor, dtype=np.dtype(np.uint8), quantization=quantization, constant=constant)
 
 
 class Draft:
@@ -114,7 +104,7 @@ class Draft:
 
     def real(self, tensor: Tensor, order: Order | None = None, shape: Shape | None = None) -> str:
         """As `arranged`, but dequantised."""
-        unsigned = as_unsigned(tensor)
+        unsigned = recoded(tensor, np.uint8)
         form = self.arranged(unsigned if tensor.constant else tensor, order, shape)
         if tensor.quantization is None:
             return form.name
@@ -126,7 +116,7 @@ class Draft:
 
     def define(self, tensor: Tensor, real: str, order: Order, shape: Shape | None = None) -> None:
         """Record a layer's result, quantised if the tensor is."""
-        unsigned = as_unsigned(tensor)
+        unsigned = recoded(tensor, np.uint8)
         name = self._quantize(real, unsigned) if tensor.quantization else real
         shape = permute(tensor.shape, order) if shape is None else shape
         self.forms[tensor] = Form(name, order, shape, shifted=unsigned is not tensor)

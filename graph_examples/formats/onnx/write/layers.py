@@ -5,9 +5,10 @@ import math
 import numpy as np
 import onnx
 
+from graph_examples.formats.lowering.retype import recoded
 from graph_examples.formats.onnx.axes import Order, broadcast, moved_last, natural, permute
 from graph_examples.formats.onnx.write.activations import activate, finish
-from graph_examples.formats.onnx.write.draft import Draft, as_unsigned
+from graph_examples.formats.onnx.write.draft import Draft
 from graph_examples.graph import Constant, Node, Quantization, Tensor, ops
 from graph_examples.graph.tensor import TO_NCHW
 
@@ -29,7 +30,7 @@ def _parameters(draft: Draft, node: Node, arranged: Constant, axis: int = 0) -> 
     products = Quantization(tuple(x.scale * scale for scale in weights.quantization.scales))
     codes = Tensor.of(weights.name, arranged, weights.quantization)
     return (
-        draft.parameter(as_unsigned(codes) if draft.unsigned_weights else codes, axis),
+        draft.parameter(recoded(codes, np.uint8) if draft.unsigned_weights else codes, axis),
         draft.parameter(Tensor.of(bias.name, bias.data, products)),
     )
 
