@@ -136,14 +136,15 @@ def _default_model(path: Path, content: bytes | None) -> str:
         raise InputError(f"{path} is not of major version 1, the only one that can be read.")
     if kind != "tflite":
         raise InputError(f"{path} holds a model of type {kind!r}. Package it as 'tflite'.")
-    _check_inside(path, name)
-    return str(PurePosixPath(name))
+    return _inner_path(path, name)
 
 
-def _check_inside(path: Path, name: str) -> None:
+def _inner_path(path: Path, name: str) -> str:
+    """In one spelling, since Windows' tools write backslashes."""
     parts = PurePosixPath(name.replace("\\", "/"))
     if parts.is_absolute() or ".." in parts.parts or not name.isprintable():
         raise InputError(f"{path} names {name!r}, which is no path inside the package. Remove it.")
+    return str(parts)
 
 
 @contextmanager
@@ -182,9 +183,7 @@ def _opened_zip(path: Path) -> Iterator[Fetch]:
     with reading(path), open(path, "rb") as file:
         try:
             archive = zipfile.ZipFile(file)
-            entries = {entry.filename.removeprefix("./"): entry for entry in archive.infolist()}
-            for name in entries:
-                _check_inside(path, name)
+            entries = {_inner_path(path, entry.filename): entry for entry in archive.infolist()}
             if sum(entry.file_size for entry in entries.values()) > MAX_ARCHIVE_BYTES:
                 raise InputError(
                     f"{path} unpacks to over {megabytes(MAX_ARCHIVE_BYTES)}, the limit."

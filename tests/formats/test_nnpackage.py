@@ -3,6 +3,7 @@
 import json
 import shutil
 import zipfile
+from pathlib import Path
 
 import pytest
 
@@ -57,6 +58,16 @@ def test_onert_gives_the_goldens(package):
 
 def test_a_zip_may_hold_the_folder_itself(package):
     archive = zipped(package, root_dir=package.parent, base_dir=package.name)
+    assert_close(read_goldens(archive).outputs, read_goldens(package).outputs, relative=0)
+
+
+def test_a_package_from_windows(package):
+    (package / "sub").mkdir()
+    (package / "model.tflite").rename(package / "sub" / "model.tflite")
+    edit_manifest(package, models=[".\\sub\\model.tflite"])
+    with zipfile.ZipFile(archive := package.with_suffix(".zip"), "w") as opened:
+        for file in filter(Path.is_file, package.rglob("*")):
+            opened.writestr("\\".join(file.relative_to(package.parent).parts), file.read_bytes())
     assert_close(read_goldens(archive).outputs, read_goldens(package).outputs, relative=0)
 
 
