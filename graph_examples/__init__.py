@@ -17,19 +17,23 @@ if _module.split(".")[0] == __name__ and callable(signal.getsignal(signal.SIGINT
 
 if TYPE_CHECKING:
     from graph_examples.api import export, load, prepare, preprocess, run
+    from graph_examples.cli import run_network
     from graph_examples.graph import layers
     from graph_examples.graph.stream import Stream, SubStream
     from graph_examples.quantize import dequantize, paddle_dequantize, paddle_quantize
     from graph_examples.quantize import quantize as quantize_values
     from graph_examples.runtime import Session
     from graph_examples.support.errors import GraphExamplesError, InputError, TargetError
-    from graph_examples.zoo.model import Model, Preprocessing
+    from graph_examples.zoo import Example, FileNames, Model, Network, Preprocessing
 
 __version__ = "0.1.0"
 __all__ = [
+    "Example",
+    "FileNames",
     "GraphExamplesError",
     "InputError",
     "Model",
+    "Network",
     "Preprocessing",
     "Session",
     "Stream",
@@ -45,15 +49,17 @@ __all__ = [
     "preprocess",
     "quantize_values",
     "run",
+    "run_network",
 ]
 
 _HOMES = {
     "api": ("export", "load", "prepare", "preprocess", "run"),
+    "cli": ("run_network",),
     "graph.stream": ("Stream", "SubStream"),
     "quantize": ("dequantize", "paddle_dequantize", "paddle_quantize", "quantize_values"),
     "runtime": ("Session",),
     "support.errors": ("GraphExamplesError", "InputError", "TargetError"),
-    "zoo.model": ("Model", "Preprocessing"),
+    "zoo": ("Example", "FileNames", "Model", "Network", "Preprocessing"),
 }
 
 

@@ -1,6 +1,8 @@
 """Whatever is listed here has shipped. Names may be added, but never removed or changed."""
 
 import inspect
+import re
+from pathlib import Path
 
 import pytest
 
@@ -8,24 +10,59 @@ import accessors
 import graph_examples
 from graph_examples.cli.dispatch import COMMANDS, build_parser
 
-NAMES = {
-    graph_examples: """GraphExamplesError InputError Model Preprocessing Session Stream SubStream
-        TargetError dequantize export layers load paddle_dequantize paddle_quantize prepare
-        preprocess quantize_values run""",
-    accessors: """Accessor AccessorError CaffePreprocessor Comparison DetectionOutputAccessor
-        DummyAccessor ImageAccessor ImageFormat MeanDeviationPreprocessor NumPyAccessor
-        NumPyBinLoader PPMWriter PrintAccessor RandomAccessor SaveNumPyAccessor TFPreprocessor
-        TopNPredictionsAccessor ValidationInputAccessor ValidationOutputAccessor compare decode_yolo
-        draw_detections read_array read_arrays read_labels read_validation_list""",
+# Each public name, and its parameters in order.
+API = {
+    graph_examples: """
+        Example(build shape preprocessing folder files task labels ...) FileNames(suffixes renames)
+        GraphExamplesError InputError Model Network(name acl ...)
+        Preprocessing(bgr mean deviation crop interpolation) Session Stream(name ...)
+        SubStream(parent) TargetError dequantize(codes scale zero_point) export(model path) layers
+        load(source weights data batches data_type calibration input_shapes preprocessing model_id
+            image_width image_height topk)
+        paddle_dequantize(codes scale shift) paddle_quantize(values scale shift dtype)
+        prepare(model target threads fallback op_targets fast_math isa device cl_tiles cl_cache
+            tuner tuner_mode tuner_file)
+        preprocess(model pictures) quantize_values(values scale zero_point dtype)
+        run(model target inputs outputs options) run_network(network)""",
+    graph_examples.layers: """
+        ActivationLayer(function a b name quantization)
+        BatchNormalizationLayer(epsilon name mean variance gamma beta)
+        ChannelShuffleLayer(groups name) ConcatLayer(branches axis name)
+        ConstantLayer(shape values name dtype quantization) ConvolutionLayer(filters kernel name
+        weights bias weights_quantization quantization stride pad dilation groups)
+        DeconvolutionLayer(filters kernel name weights bias weights_quantization quantization
+        stride pad) DepthwiseConvolutionLayer(kernel name weights bias weights_quantization
+        quantization stride pad dilation multiplier) DequantizationLayer(name)
+        DetectionOutputLayer(scores priors classes name keep_top_k top_k nms confidence)
+        EltwiseLayer(first second function name quantization) FlattenLayer(name)
+        FullyConnectedLayer(outputs name weights bias weights_quantization quantization)
+        InputLayer(shape accessor name dtype quantization) Layer
+        NormalizationLayer(size alpha beta kappa name) OutputLayer(accessor name)
+        PadLayer(widths value name) PermuteLayer(order name)
+        PoolingLayer(function kernel name stride pad ceil exclude_padding)
+        PriorBoxLayer(image min_size max_size name aspect_ratios variances offset) Quantization
+        QuantizationLayer(quantization dtype name) ReshapeLayer(shape name)
+        ScaleLayer(scale shift name) SliceLayer(start stop axis name) SoftmaxLayer(beta name)
+        Stream SubStream UpsampleLayer(factor name) YOLOLayer(classes name)
+        split(stream parts axis name)""",
+    accessors: """
+        Accessor AccessorError CaffePreprocessor(mean bgr scale) Comparison
+        DetectionOutputAccessor(sizes labels) DummyAccessor(maximum value)
+        ImageAccessor(source image_format) ImageFormat(bgr preprocessor crop interpolation)
+        MeanDeviationPreprocessor(mean deviation) NumPyAccessor(path atol rtol)
+        NumPyBinLoader(path layout) PPMWriter(name black white bgr) PrintAccessor()
+        RandomAccessor(low high seed maximum) SaveNumPyAccessor(path) TFPreprocessor(low high)
+        TopNPredictionsAccessor(labels top_n) ValidationInputAccessor(images image_format)
+        ValidationOutputAccessor(source) compare(actual expected atol rtol zero_point)
+        decode_yolo(heads size confidence overlap keep) draw_detections(picture detections)
+        read_array(path) read_arrays(path) read_labels(path classes background)
+        read_validation_list(path prefix first last)""",
 }
-PARAMETERS = {
-    "load": """source weights data batches data_type calibration input_shapes preprocessing model_id
-        image_width image_height topk""",
-    "prepare": """model target threads fallback op_targets fast_math isa device cl_tiles cl_cache
-        tuner tuner_mode tuner_file""",
-    "preprocess": "model pictures",
-    "run": "model target inputs outputs options",
-    "export": "model path",
+ATTRIBUTES = {
+    graph_examples.Model: "name variant weights data_type preprocessing labels",
+    graph_examples.Session: "run profile trace close",
+    accessors.Comparison: """matches count max_abs_error where relative_l2 top_class_agrees percent
+        passed""",
 }
 MODEL = """weights data type calibration batches model-id image-width image-height topk input-shape
     mean deviation channel-order crop interpolation"""
@@ -48,16 +85,31 @@ FLAGS = {
 }
 
 
-@pytest.mark.parametrize("package", NAMES)
-def test_public_names(package):
-    assert package.__all__ == NAMES[package].split()
-    assert all(getattr(package, name) for name in package.__all__)
+@pytest.mark.parametrize("package", API, ids=lambda package: package.__name__)
+def test_names_and_parameters(package):
+    pinned = dict(re.findall(r"(\w+)(\([^)]*\))?", API[package]))
+    assert package.__all__ == list(pinned)
+    for name, listed in pinned.items():
+        member, expected = getattr(package, name), re.findall(r"\w+", listed)
+        if listed:
+            found = list(inspect.signature(member).parameters)
+            assert (found[: len(expected)] if "..." in listed else found) == expected, name
 
 
-@pytest.mark.parametrize("name", PARAMETERS)
-def test_parameters(name):
-    signature = inspect.signature(getattr(graph_examples, name))
-    assert list(signature.parameters) == PARAMETERS[name].split()
+@pytest.mark.parametrize("kind", ATTRIBUTES)
+def test_attributes(kind):
+    assert {*dir(kind), *inspect.get_annotations(kind)} >= set(ATTRIBUTES[kind].split())
+
+
+def test_the_manual_imports_only_public_names():
+    pages = Path(__file__).parents[2].glob("docs/*.md")
+    text = "".join(page.read_text() for page in pages)
+    used = {
+        *re.findall(r"\bge\.(\w+)", text),
+        *re.findall(r"from graph_examples import (\w+)", text),
+    }
+    assert used and used <= set(graph_examples.__all__)
+    assert not re.search(r"(?:from|import) (?:graph_examples|accessors)\.", text)
 
 
 @pytest.mark.parametrize("command", COMMANDS)
