@@ -64,11 +64,6 @@ def read_array(path: FilePath) -> Array:
     return _only(path, read_arrays(path))
 
 
-def load_tensor(path: FilePath, shape: Shape, dtype: DTypeLike) -> Array:
-    """A file's only array, as a tensor of this shape and type."""
-    return fit_array(read_array(path), shape, dtype, path)
-
-
 def load_tensors(path: FilePath, wanted: Sequence[tuple[Shape, DTypeLike]]) -> list[Array]:
     """A file's arrays in order, as tensors of these shapes and types."""
     arrays = read_arrays(path)

@@ -1,13 +1,12 @@
 """The public Python API: load a model, prepare it for a target, run it, export it."""
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, cast, get_args
+from typing import Any, TypeVar, cast, get_args
 
-from accessors import Accessor, AccessorError
+from accessors import Accessor
 from accessors.base import FilePath
 from accessors.pictures import read_picture
 from graph_examples import zoo
@@ -20,7 +19,9 @@ from graph_examples.support.errors import InputError
 from graph_examples.support.samples import resolve
 from graph_examples.zoo.feeding import as_nchw, blank_input, picture_input, random_inputs
 from graph_examples.zoo.model import DataType, Model, Preprocessing
+from graph_examples.zoo.sources import as_input_errors
 
+Choice = TypeVar("Choice", bound=str)
 Samples = Sequence[Sequence[Array]]
 InputShapes = Mapping[str | None, Shape]  # The key None means the only input.
 Source = FilePath | zoo.Network | Stream
@@ -32,7 +33,7 @@ def load(
     *,
     weights: FilePath = "auto",
     data: FilePath | None = None,
-    batches: int = 1,
+    batches: int | None = None,
     data_type: str | None = None,
     calibration: FilePath | Samples | None = None,
     input_shapes: InputShapes | None = None,
@@ -46,8 +47,8 @@ def load(
 
     `calibration`, for the 8-bit types, is a folder, or a list of one list of inputs for each run.
     """
-    wanted = _data_type(data_type)
-    with _as_input_errors():
+    wanted = None if data_type is None else _choose("data type", data_type, DATA_TYPES)
+    with as_input_errors():
         model = read(
             source,
             weights=weights,
@@ -77,7 +78,7 @@ def prepare(
     cl_tiles: str | None = None,
     cl_cache: bool = True,
     tuner: bool = False,
-    tuner_mode: TunerMode = "normal",
+    tuner_mode: str = "normal",
     tuner_file: FilePath | None = None,
 ) -> Session:
     """Compile for a target. `session.run(*inputs)` then returns a list of outputs."""
@@ -89,17 +90,17 @@ def prepare(
         cl_tiles=cl_tiles,
         cl_cache=cl_cache,
         tuner=tuner,
-        tuner_mode=tuner_mode,
+        tuner_mode=_choose("tuner mode", tuner_mode, get_args(TunerMode)),
         tuner_file=Path(tuner_file) if tuner_file else None,
     )
-    with _as_input_errors():
+    with as_input_errors():
         graph = model if isinstance(model, Graph) else model.graph
         return Session(graph, target.lower(), options, fallback=fallback, op_targets=op_targets)
 
 
 def preprocess(model: Model, *pictures: FilePath) -> Array:
     """The model's input for these picture files, one a row."""
-    with _as_input_errors():
+    with as_input_errors():
         return picture_input(model, [read_picture(resolve(os.fspath(path))) for path in pictures])
 
 
@@ -125,7 +126,7 @@ def run(
         )
     arrays = [blank_input(tensor) for tensor in graph.inputs]
     results: list[Array] = []
-    with prepare(model, target, **options) as session, _as_input_errors():
+    with prepare(model, target, **options) as session, as_input_errors():
         while _access(fillers, [as_nchw(graph, array) for array in arrays]):
             results = session.run(*arrays)
             views = [
@@ -142,7 +143,7 @@ def export(model: Model | Stream, path: FilePath) -> None:
     from graph_examples import formats
 
     formats.check_writable_format(path)
-    with _as_input_errors():
+    with as_input_errors():
         goldens = None
         if formats.is_package_path(path):
             inputs = random_inputs(model if isinstance(model, Model) else read(model))
@@ -156,7 +157,7 @@ def read(
     *,
     weights: FilePath = "auto",
     data: FilePath | None = None,
-    batches: int = 1,
+    batches: int | None = None,
     data_type: DataType | None = None,
     input_shapes: InputShapes | None = None,
     preprocessing: Preprocessing | None = None,
@@ -170,11 +171,16 @@ def read(
             "a model file, which holds its own weights and shapes",
             weights=weights not in ("auto", "random"),
             data=data,
-            batches=batches != 1,
+            batches=batches not in (None, 1),
             **dict.fromkeys(given, True),
         )
         return _import(cast(FilePath | Stream, source), input_shapes, preprocessing)
-    _refuse(network.name, input_shape=input_shapes, mean=preprocessing)
+    _refuse(network.name, input_shape=input_shapes)
+    if preprocessing:
+        raise InputError(
+            f"{network.name} has its own preprocessing. Leave out --mean, --deviation, "
+            "--channel-order, --crop and --interpolation, which are for model files."
+        )
     request = zoo.Request(
         weights=os.fspath(weights),
         data=os.fspath(data) if data else None,
@@ -246,10 +252,11 @@ def _import(
     return imported_model(read_model(source, input_shapes), name, os.fspath(source), preprocessing)
 
 
-def _data_type(name: str | None) -> DataType | None:
-    if name is not None and name.upper() not in DATA_TYPES:
-        raise InputError(f"There is no data type '{name}'. Choose from {', '.join(DATA_TYPES)}.")
-    return cast(DataType | None, name and name.upper())
+def _choose(what: str, given: str, choices: Sequence[Choice]) -> Choice:
+    for choice in choices:
+        if choice.lower() == given.lower():
+            return choice
+    raise InputError(f"There is no {what} '{given}'. Choose from {', '.join(choices)}.")
 
 
 def _refuse(subject: str, **settings: object) -> None:
@@ -264,11 +271,3 @@ def _access(accessors: Sequence[Accessor | None], arrays: Sequence[Array]) -> bo
     pairs = zip(accessors, arrays, strict=True)
     answers = [accessor.access_tensor(array) for accessor, array in pairs if accessor is not None]
     return all(answers)
-
-
-@contextmanager
-def _as_input_errors() -> Iterator[None]:
-    try:
-        yield
-    except AccessorError as error:
-        raise InputError(str(error)) from error

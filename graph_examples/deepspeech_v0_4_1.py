@@ -103,7 +103,7 @@ def build(graph: Stream, hidden: int = HIDDEN) -> None:
 
 
 def example(request: Request) -> Example:
-    if request.batches > 1:
+    if request.batches not in (None, 1):
         warn(f"deepspeech_v0_4_1 ignores --batches: its {STEPS} rows are the steps of one sound.")
     return Example(
         build,

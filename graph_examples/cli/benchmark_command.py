@@ -44,8 +44,8 @@ def add_arguments(parser: ArgumentParser) -> None:
     add_model_arguments(parser, several=True)
     add_input_arguments(parser)
     add_target_arguments(parser)
-    parser.set_defaults(weights="random", positional=[])
-    parser.epilog = f"With no MODEL: {', '.join(_MODELS)}. --weights defaults to random."
+    parser.set_defaults(weights=None, positional=[])
+    parser.epilog = f"With no MODEL: {', '.join(_MODELS)}. Without --data, --weights is random."
     lists = {
         "target": (target_name, f"of {', '.join(TARGETS)} ({','.join(_TARGETS)})"),
         "type": (choice(api.DATA_TYPES), f"of {', '.join(api.DATA_TYPES)} (each model's own)"),
@@ -64,6 +64,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> int:
+    args.weights = args.weights or ("auto" if args.data else "random")
     baseline = Baseline(args.baseline) if args.baseline else None
     jobs = _plan(args)
     if baseline:

@@ -67,7 +67,7 @@ def build_parser(command: str, network: "Network | None" = None) -> Parser:
     parser.add_argument(
         "--json",
         metavar="FILE",
-        type=output_file,
+        type=lambda text: text if text == "-" else output_file(text),
         help="write the result for scripts; - is stdout, and silences the rest",
     )
     parser.set_defaults(command=module.run, program=parser.prog)

@@ -118,11 +118,21 @@ def number(low: float, high: float = math.inf) -> Callable[[str], float]:
 def output_file(text: str) -> str:
     """A path that is checked now, so that no long run is lost to a typing mistake."""
     if text == "-":
-        return text
+        raise argparse.ArgumentTypeError("only --json takes - for stdout; give a file's name")
     if os.path.isdir(text):
         raise argparse.ArgumentTypeError(f"{text} is a folder, where a file's name is needed")
     folder = os.path.dirname(os.path.abspath(text))
     is_device = os.path.exists(text) and not os.path.isfile(text)
     if not text or not (is_device or (os.path.isdir(folder) and os.access(folder, os.W_OK))):
         raise argparse.ArgumentTypeError(f"cannot write '{text}': its folder is missing or locked")
+    return text
+
+
+def output_folder(text: str) -> str:
+    """A folder that is writable or can be made, checked now for the same reason."""
+    nearest = os.path.abspath(text)
+    while not os.path.lexists(nearest):
+        nearest = os.path.dirname(nearest)
+    if not (os.path.isdir(nearest) and os.access(nearest, os.W_OK)):
+        raise argparse.ArgumentTypeError(f"cannot fill '{text}': {nearest} is no writable folder")
     return text

@@ -8,13 +8,13 @@ from pathlib import Path
 import numpy as np
 
 from accessors.writers import save_arrays
+from graph_examples.cli.flags import output_folder
 from graph_examples.cli.input_flags import add_input_arguments, read_inputs
 from graph_examples.cli.json_output import VERSION, model_json, session_json, write_json
 from graph_examples.cli.model_flags import add_model_arguments, load_model
 from graph_examples.cli.target_flags import add_target_arguments, open_session
 from graph_examples.formats.hdf5 import write_tensors
 from graph_examples.graph import Array, Tensor
-from graph_examples.support.errors import InputError
 from graph_examples.support.files import write_bytes
 from graph_examples.support.notices import warn
 
@@ -22,7 +22,12 @@ from graph_examples.support.notices import warn
 def add_arguments(parser: ArgumentParser) -> None:
     add_model_arguments(parser)
     parser.add_argument(
-        "-o", "--output", metavar="DIR", required=True, help="gets input.h5, expected.h5 and .npy"
+        "-o",
+        "--output",
+        metavar="DIR",
+        type=output_folder,
+        required=True,
+        help="gets input.h5, expected.h5 and .npy",
     )
     add_input_arguments(parser)
     add_target_arguments(parser, default="ref")
@@ -33,17 +38,12 @@ def run(args: Namespace) -> int:
     inputs = read_inputs(args, model)
     if inputs.pictures and len(inputs.pictures) > len(inputs.arrays[0]):
         warn(f"The goldens hold only the first {len(inputs.arrays[0])} picture(s). See --batches.")
-    folder = Path(args.output)
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise InputError(
-            f"Cannot make the folder {folder}: {error.strerror}. Give -o another."
-        ) from error
     with open_session(model, args) as session:
         outputs = session.run(*inputs.arrays)
     if any(array.dtype.kind == "f" and np.isnan(array).any() for array in outputs):
         warn("The expected output holds NaN, which nothing matches. Give another input.")
+    folder = Path(args.output)
+    folder.mkdir(parents=True, exist_ok=True)
     files = [
         *_write(folder, "input", model.graph.inputs, inputs.arrays),
         *_write(folder, "expected", model.graph.outputs, outputs),

@@ -1,17 +1,15 @@
 """Looks inside a run: its timing, its profile, and its layers against another target's."""
 
-import os
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
-from graph_examples.cli.flags import Toggle, output_file, whole_number
+from graph_examples.cli.flags import Toggle, output_file, output_folder, whole_number
 from graph_examples.cli.target_flags import open_session, target_name
 from graph_examples.graph import Array
 from graph_examples.measure.phases import Phases
 from graph_examples.runtime import Session
-from graph_examples.support.errors import InputError
 from graph_examples.support.notices import warn
 from graph_examples.zoo.model import Model
 
@@ -29,13 +27,11 @@ def add_inspection_arguments(parser: ArgumentParser) -> None:
         "--trace", metavar="FILE", type=output_file, help="also write the profile as a Chrome trace"
     )
     add("--compare-with", metavar="TARGET|DIR", help="find the first layer out of tolerance")
-    add("--dump-layers", metavar="DIR", help="save every layer's output as .npy")
+    add("--dump-layers", metavar="DIR", type=output_folder, help="save every layer as .npy")
 
 
 def read_other_side(args: Namespace) -> "str | LayerDump | None":
     """What --compare-with names: a target, or the layers in a folder."""
-    if args.dump_layers and os.path.isfile(args.dump_layers):
-        raise InputError(f"{args.dump_layers} is a file. Give --dump-layers a folder.")
     if not args.compare_with:
         return None
     with suppress(ArgumentTypeError):

@@ -2,6 +2,7 @@
 
 from argparse import SUPPRESS, ArgumentParser, Namespace
 
+from accessors.arrays import is_array_file
 from graph_examples.support.errors import InputError
 
 _TARGETS = {"0": ("neon", False), "1": ("cl", False), "2": ("cl", True)}
@@ -35,7 +36,7 @@ def apply_legacy_arguments(args: Namespace) -> None:
                 "Check a float or calibrated run with --reference."
             )
     references = [args.reference, args.expected_output_filename]
-    if args.labels and args.labels.lower().endswith((".npy", ".npz")):  # As resnext50 has it.
+    if args.labels and is_array_file(args.labels):  # As resnext50 has it.
         references.append(args.labels)
     given = [path for path in references if path]
     if len(given) > 1:

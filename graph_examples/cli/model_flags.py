@@ -47,7 +47,7 @@ def add_model_arguments(
     add("--data", metavar="DIR", help="Compute Library's weights: the folder that holds cnn_data")
     add("--type", type=choice(api.DATA_TYPES), help=", ".join(api.DATA_TYPES))
     add("--calibration", metavar="DIR", help="pictures or .npy inputs, for the 8-bit types")
-    add("--batches", metavar="N", type=whole_number(1, MAX_BATCH), default=1, help="batch size (1)")
+    add("--batches", metavar="N", type=whole_number(1, MAX_BATCH), help="batch size (1; lenet 4)")
     for name, (low, high, text) in _EXTRAS.items():
         shown = text if not network or name in network.extra_flags else SUPPRESS
         add(f"--{name.replace('_', '-')}", metavar="N", type=whole_number(low, high), help=shown)

@@ -1,7 +1,6 @@
 """The flags that choose where a model runs."""
 
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
-from contextlib import suppress
 from typing import Any, get_args
 
 from graph_examples import api
@@ -71,7 +70,7 @@ def open_session(model: Model, args: Namespace, **overrides: Any) -> Session:
         "cl_cache": args.enable_cl_cache,
         "tuner": args.enable_tuner,
         "tuner_mode": args.tuner_mode,
-        "tuner_file": None if _is_foreign(args.tuner_file) else args.tuner_file,
+        "tuner_file": args.tuner_file,
     }
     if not overrides:
         _warn_ignored(args)
@@ -81,19 +80,9 @@ def open_session(model: Model, args: Namespace, **overrides: Any) -> Session:
 def _warn_ignored(args: Namespace) -> None:
     if args.mlgo_file:
         warn(f"Ignoring {args.mlgo_file}: its heuristics are for Compute Library's kernels.")
-    if _is_foreign(args.tuner_file):
-        warn(
-            f"Ignoring {args.tuner_file} and leaving it as it is: it tunes Compute Library's "
-            "kernels. Give --tuner-file a new name."
-        )
-
-
-def _is_foreign(tuner_file: str | None) -> bool:
-    """Compute Library writes the header `lws`, then rows of `kernel_id;x;y;z`."""
-    with suppress(OSError), open(tuner_file or "", "rb") as file:
-        line = file.readline(4096)
-        return line.startswith(b"lws") or line.count(b";") >= 3
-    return False
+    targets = [args.target, *dict(args.op_target or ()).values()]
+    if args.tuner_file and "cl" not in targets:
+        warn(f"Ignoring {args.tuner_file}: only --target=cl uses a tuner file.")
 
 
 def _op_targets(text: str) -> list[tuple[str, str]]:

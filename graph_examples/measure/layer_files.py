@@ -47,14 +47,9 @@ def write_layers(
 ) -> None:
     """One .npy file a layer, and an index that gives each file its layer's real name."""
     folder = Path(folder)
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        # Until the new index is written, the folder must not pass for the dump that it held.
-        (folder / INDEX).unlink(missing_ok=True)
-    except OSError as error:
-        raise InputError(
-            f"Cannot write to the folder {folder}: {error.strerror}. Choose a writable one."
-        ) from error
+    folder.mkdir(parents=True, exist_ok=True)
+    # Until the new index is written, the folder must not pass for the dump that it held.
+    (folder / INDEX).unlink(missing_ok=True)
     entries = []
     for number, (name, values) in enumerate(layers.items()):
         file_name = f"{number:04d}_{re.sub(r'[^A-Za-z0-9_-]+', '_', name)[:80]}.npy"

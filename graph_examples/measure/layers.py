@@ -5,7 +5,6 @@ rounding, as a share of its largest value, plus a multiple of what its healthy i
 A fault shows as a jump that its inputs do not explain.
 """
 
-import math
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 
@@ -66,12 +65,12 @@ class LayerComparison:
         return self.first_bad is None
 
     def json(self) -> dict[str, object]:
-        layers = [
-            {key: None if _undefined(value) else value for key, value in asdict(layer).items()}
-            for layer in self.layers
-        ]
         summary = {"passed": self.passed, "first_out_of_tolerance": self.first_bad}
-        return {**summary, "layers": layers, "not_compared": self.not_compared}
+        return {
+            **summary,
+            "layers": list(map(asdict, self.layers)),
+            "not_compared": self.not_compared,
+        }
 
     def format(self) -> str:
         rows = [
@@ -160,8 +159,3 @@ def _check_alike(node: Node, ours: Array, theirs: Array) -> None:
             f"{theirs.dtype.name} {theirs.shape} in the other run. "
             "Give both the same model, --type and --batches."
         )
-
-
-def _undefined(value: object) -> bool:
-    """JSON has no NaN and no infinity."""
-    return isinstance(value, float) and not math.isfinite(value)

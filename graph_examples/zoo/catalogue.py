@@ -66,12 +66,7 @@ def download(name: str, folder: str | os.PathLike[str], weights: str = "pretrain
     checkpoint = network.checkpoint("pretrained" if weights == "auto" else weights)
     network.load(Request(weights=str(checkpoint.path)))
     destination = Path(folder)
-    try:
-        destination.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise InputError(
-            f"Cannot create {destination}: {error.strerror}. Choose a writable folder."
-        ) from error
+    destination.mkdir(parents=True, exist_ok=True)
     # The weights go last, so that an interrupted copy never leaves them without their settings.
     for source, file in (
         (checkpoint.config, "config.json"),

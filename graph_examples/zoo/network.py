@@ -36,7 +36,7 @@ class Request:
 
     weights: str | Path = "auto"
     data: str | Path | None = None
-    batches: int = 1
+    batches: int | None = None  # None is the network's own.
     data_type: DataType = "F32"
     model_id: int = 0
     image_width: int | None = None
@@ -48,7 +48,7 @@ class Request:
             ("batches", self.batches, MAX_BATCH),
             ("topk", self.topk, MAX_DETECTIONS),
         ):
-            if not 1 <= value <= most:
+            if value is not None and not 1 <= value <= most:
                 raise InputError(f"--{flag} must be from 1 to {most:,}, not {value}.")
         if any(size is not None and size < 1 for size in (self.image_width, self.image_height)):
             raise InputError("--image-width and --image-height must be at least 1.")
@@ -167,7 +167,7 @@ class Network:
         return replace(model, labels=settings.labels if fits else _imagenet_labels(model))
 
     def _build_example(self, request: Request, example: Example, source: Source) -> Model:
-        batch = example.batch if request.batches == 1 else request.batches
+        batch = request.batches or example.batch
         stream = self._begin((example.steps or batch, *example.shape), source, example.quantization)
         example.build(stream)
         if not stream.graph.outputs:
@@ -187,7 +187,7 @@ class Network:
         self, request: Request, settings: Settings, shapes: Shapes, source: Source
     ) -> Model:
         published = self._published()
-        stream = self._begin((request.batches, 3, *settings.size), source)
+        stream = self._begin((request.batches or 1, 3, *settings.size), source)
         published.build(stream, shapes)
         if len(stream.shape) == 4:
             stream << PoolingLayer("avg", name="global_pool")

@@ -2,18 +2,16 @@
 
 import os
 import re
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from accessors.arrays import read_array, read_header
-from accessors.base import AccessorError
 from graph_examples.graph import Array, Constant, Graph
 from graph_examples.graph.parameters import Parameter, Role
 from graph_examples.support.errors import InputError
 from graph_examples.zoo.model import WeightsInfo
-from graph_examples.zoo.sources import Source, some, stored_constant
+from graph_examples.zoo.sources import Source, as_input_errors, some, stored_constant
 
 CAFFE_SUFFIXES: Mapping[Role, str] = {"weights": "_w", "bias": "_b"}
 _TENSORFLOW_SUFFIXES: Mapping[Role, str] = {
@@ -76,21 +74,13 @@ class NpyTree(Source):
         path = self._absolute / key
         if not os.path.exists(path):
             return None
-        with _as_input_error():
+        with as_input_errors():
             header = read_header(path)
         if complaint := parameter.misfit(header.shape, header.dtype):
             raise InputError(f"{path} {complaint}.")
 
         def read() -> Array:
-            with _as_input_error():
+            with as_input_errors():
                 return read_array(path)
 
         return stored_constant(parameter, read, path)
-
-
-@contextmanager
-def _as_input_error() -> Iterator[None]:
-    try:
-        yield
-    except AccessorError as error:
-        raise InputError(str(error)) from error

@@ -2,12 +2,14 @@
 
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Literal
 
 import numpy as np
 
+from accessors import AccessorError
 from graph_examples.graph import Array, Constant, Graph
 from graph_examples.graph.parameters import Parameter
 from graph_examples.support.digest import digest
@@ -83,6 +85,15 @@ def stored_constant(
 
     key = digest(content, form, str(parameter.shape), parameter.dtype.str)
     return Constant(parameter.shape, parameter.dtype, key, load)
+
+
+@contextmanager
+def as_input_errors() -> Iterator[None]:
+    """Accessors know nothing of this package, and so raise an error of their own."""
+    try:
+        yield
+    except AccessorError as error:
+        raise InputError(str(error)) from error
 
 
 def unreadable(path: Path, error: OSError) -> InputError:

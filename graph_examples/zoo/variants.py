@@ -51,7 +51,7 @@ class Example:
     files: Callable[[str, Role], str] = field(default_factory=FileNames)
     task: Task = "classify"
     labels: tuple[str, ...] | None = None
-    batch: int = 1  # When no larger one is asked for.
+    batch: int = 1  # When none is asked for.
     steps: int | None = None  # For a sequence, whose first axis is time and not a batch.
     quantization: Quantization | None = None  # Of the input, for a model of uint8 codes.
     output_range: tuple[float, float] = (0.0, 1.0)

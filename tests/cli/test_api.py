@@ -61,6 +61,7 @@ def test_a_quantised_input_takes_pixels_or_real_values(pictures, preprocessing, 
         lambda: ge.load("lenet", data_type="F64"),
         lambda: ge.load("lenet", batches=0),
         lambda: ge.preprocess(ge.load(tiny_stream()), "gone.png"),
+        lambda: ge.prepare(tiny_stream(), "ref", tuner_mode="fast"),
         lambda: ge.run(tiny_stream(), "ref"),
     ],
 )

@@ -29,6 +29,17 @@ def test_a_picture_fills_every_row_of_a_batch(cli):
     np.testing.assert_allclose(first, second, rtol=1e-5)
 
 
+@pytest.mark.parametrize(("flags", "rows"), [("", 4), ("--batches=1", 1), ("--batches=2", 2)])
+def test_lenet_has_four_rows_unless_told_otherwise(cli, flags, rows):
+    assert cli(f"run lenet --target=ref --save-output=out.npy {flags}").status == 0
+    assert np.load("out.npy").shape == (rows, 10)
+
+
+def test_an_array_given_as_labels_is_the_reference_whatever_its_name(cli):
+    cli("run lenet --target=ref --save-output=out.bin")
+    assert cli("run lenet --target=cpu --labels=out.bin --json=-").json["match"]["passed"]
+
+
 def test_an_image_network_saves_its_picture(cli):
     flags = "--image-width=24 --image-height=16 --image=cat.ppm --save-image=out.png"
     run = cli(f"run srcnn955 --target=ref {flags}")

@@ -129,6 +129,8 @@ def test_validation_exits_0_whatever_the_accuracy(tiny):
         ("--validation-file=far.txt", "classes 0 to 2"),
         ("--validation-file=far.txt --validation-range=0", "--validation-path"),
         ("--save-output=no/where.npy", "no/where.npy"),
+        ("--save-output=-", "only --json"),
+        ("--dump-layers=labels.txt/layers", "labels.txt is no writable folder"),
         ("--save-image=out.png", "--save-output"),
         ("--compare-with=nowhere", "nowhere"),
         ("--type=QASYMM8 --calibration=nowhere", "nowhere"),

@@ -2,6 +2,7 @@ import csv
 import json
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from graph_examples.cli import benchmark_command
@@ -41,6 +42,18 @@ def test_a_sweep_in_real_processes_writes_every_form(command):
     rows = list(csv.DictReader(Path("r.csv").read_text().splitlines()))
     assert [row["model"] for row in rows] == ["'=<b>.tflite"] * 2
     assert "=&lt;b&gt;.tflite" in Path("r.html").read_text()
+
+
+def test_data_takes_the_place_of_the_default_weights(command_json, in_process):
+    folder = Path("cnn_data/lenet_model")
+    folder.mkdir(parents=True)
+    shapes = {"conv1": (20, 1, 5, 5), "conv2": (50, 20, 5, 5), "ip1": (500, 800), "ip2": (10, 500)}
+    for layer, shape in shapes.items():
+        np.save(folder / f"{layer}_w", np.zeros(shape, np.float32))
+        np.save(folder / f"{layer}_b", np.ones(shape[0], np.float32))
+    for flags, source in ((["--data=."], "data"), ([], "synthetic")):
+        status, result = command_json("benchmark", "lenet", "--targets=cpu", *flags)
+        assert (status, result["cells"][0]["weights"]["source"]) == (0, source)
 
 
 @pytest.mark.parametrize(("how", "status"), [("crash", "crashed"), ("hang", "timeout")])
