@@ -2,9 +2,13 @@
 
 import signal
 import time
+from functools import partial
 
+import numpy as np
 import pytest
 
+from graph_examples.graph import Constant, Tensor, ops
+from graph_examples.support import digest
 from tests.backends import cases
 from tests.backends.agreement import assert_agrees_with_ref
 from tests.support.processes import finish, start
@@ -21,6 +25,22 @@ def check(target, seed=0):
 def test_changed_weights_never_meet_a_stale_entry(target):
     for seed in (0, 1, 0):
         check(target, seed)
+
+
+def test_changed_code_never_meets_weights_that_the_old_code_made(target, tmp_path, monkeypatch):
+    """A recipe's name stays the same when a new version changes what it computes."""
+    monkeypatch.setattr(digest, "_PACKAGE", tmp_path)
+    try:
+        for factor in (1, 2):
+            (tmp_path / "network.py").write_text(f"FACTOR = {factor}")
+            digest.source_digest.cache_clear()
+            b = cases.Builder("float32")
+            weights, bias = b.parameters(8, 8)
+            made = Constant.derive("scale", partial(np.multiply, factor), weights.data)
+            y = b.add(ops.Dense(), b.input(1, 8), Tensor.of("w", made), bias)
+            assert_agrees_with_ref(*b.finish(y), target)
+    finally:
+        digest.source_digest.cache_clear()
 
 
 def test_corrupt_entries_are_rebuilt(target, cold_cache):
