@@ -227,6 +227,7 @@ class Lrn(Op):
 
     def shape(self, *inputs: Shape) -> Shape:
         _require(self.size > 0 and self.size % 2 == 1, "the size must be odd")
+        _require(all(inputs), "the input needs an axis of channels")
         return super().shape(*inputs)
 
 
@@ -248,6 +249,10 @@ class Yolo(Op):
 
     kind: ClassVar[str] = "yolo"
     classes: int = 80
+
+    def shape(self, *inputs: Shape) -> Shape:
+        _require(all(inputs), "the input needs an axis of channels")
+        return super().shape(*inputs)
 
     def is_size(self, channels: int) -> Array:
         """Whether each channel is a width or a height."""

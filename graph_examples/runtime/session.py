@@ -10,8 +10,8 @@ from typing import Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from graph_examples.backends.base import Device, Options
-from graph_examples.graph import Array, Graph, Tensor
+from graph_examples.backends.base import Device, Options, Step
+from graph_examples.graph import Array, Graph, Node, Tensor
 from graph_examples.graph.passes import optimize
 from graph_examples.runtime.partition import partition, place
 from graph_examples.runtime.targets import Targets
@@ -81,19 +81,7 @@ class Session:
                 nodes = {node.name: node for node in part.nodes}
                 for step in program.profile(given):
                     node = nodes.pop(step.layer or "", None)  # Its work counts once.
-                    rows.append(
-                        LayerTime(
-                            name=step.layer or step.kernel,
-                            kind=node.op.kind if node else "part" if step.layer else "transfer",
-                            target=target,
-                            kernel=step.kernel,
-                            milliseconds=step.milliseconds,
-                            flops=node.flops if node else 0,
-                            bytes_moved=sum(t.nbytes for t in node.inputs + node.outputs)
-                            if node
-                            else 0,
-                        )
-                    )
+                    rows.append(_layer_time(step, node, target))
         return rows
 
     def trace(self, *inputs: ArrayLike) -> dict[str, Array]:
@@ -148,6 +136,18 @@ class Session:
             if self._closed:
                 raise TargetError("This session is closed. Prepare the network again.")
             yield values
+
+
+def _layer_time(step: Step, node: Node | None, target: str) -> LayerTime:
+    return LayerTime(
+        name=step.layer or step.kernel,
+        kind=node.op.kind if node else "part" if step.layer else "transfer",
+        target=target,
+        kernel=step.kernel,
+        milliseconds=step.milliseconds,
+        flops=node.flops if node else 0,
+        bytes_moved=sum(t.nbytes for t in node.inputs + node.outputs) if node else 0,
+    )
 
 
 def _checked(tensor: Tensor, given: ArrayLike) -> Array:

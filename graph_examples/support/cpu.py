@@ -11,7 +11,6 @@ from pathlib import Path
 _AT_HWCAP, _AT_HWCAP2 = 16, 26
 _ARM_FEATURE_BITS = {
     "asimd": (_AT_HWCAP, 1),
-    "atomics": (_AT_HWCAP, 8),
     "asimdhp": (_AT_HWCAP, 10),
     "asimddp": (_AT_HWCAP, 20),
     "i8mm": (_AT_HWCAP2, 13),

@@ -30,6 +30,20 @@ def test_float_operator(name, dtype, target):
     assert_agrees_with_ref(*cases.build(cases.FLOAT_ONLY[name], dtype), target)
 
 
+ODD = {
+    "huge_stride": cases.conv((1, 5, 5, 8), 8, (3, 3), stride=(10**5, 10**5)),
+    "windows_of_padding": cases.conv((1, 3, 3, 8), 8, (3, 3), pads=(5, 16, 7, 18), groups=8),
+    "long_filter": cases.conv((1, 1, 1500, 1), 8, (1, 1025), pads=(0, 512, 0, 512)),
+    "padded_scalar": cases.unary(ops.Pad(())),
+}
+
+
+@pytest.mark.parametrize("target", ["neon", "cl"])
+@pytest.mark.parametrize("name", ODD)
+def test_odd_shape(name, target):
+    assert_agrees_with_ref(*cases.build(ODD[name], "float32"), target)
+
+
 def pairs(low, high):
     return st.tuples(st.integers(low, high), st.integers(low, high))
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from graph_examples.backends.ref import RefProgram
-from graph_examples.graph import ops
+from graph_examples.graph import Tensor, ops
 from graph_examples.graph.passes import optimize
 from graph_examples.graph.passes.expand_transposed import expand_transposed
 from tests.backends import cases
@@ -116,6 +116,19 @@ def test_residuals_stay_apart_on_request_and_in_integers():
 def test_a_stride_moves_up_to_the_first_convolution():
     convs = [node for node in rewritten(strided_readers).nodes if node.op.kind == "conv"]
     assert [node.op.stride for node in convs] == [(2, 2), (1, 1), (1, 1), (1, 1)]
+
+
+def test_a_padded_pool_keeps_its_stride():
+    pool = ops.Pool("max", (1, 1), (2, 2), (0, 0, 1, 1))
+    assert rewritten(lambda b: b.add(pool, b.conv(b.input(1, 5, 5, 4), 4))).nodes[1].op == pool
+
+
+def test_folding_into_half_weights_keeps_a_float32_layers_precision():
+    def case(b):
+        halves = (Tensor.of("w", t.data.astype(np.float16)) for t in b.parameters(4, 1, 1, 4))
+        return affine(b, b.add(ops.Conv(), b.input(*SHAPE), *halves))
+
+    assert len(rewritten(case).nodes) == 1
 
 
 @pytest.mark.parametrize("dtype", ["float32", "int8", "uint8"])

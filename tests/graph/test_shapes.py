@@ -61,6 +61,8 @@ def test_output_shape(op, shapes, expected):
         (ops.Slice((0,), (0,)), [(8,)], "empty"),
         (ops.ChannelShuffle(3), [IMAGE], "divide the channels"),
         (ops.Lrn(4), [IMAGE], "odd"),
+        (ops.Lrn(), [()], "axis of channels"),
+        (ops.Yolo(), [()], "axis of channels"),
         (ops.Upsample((10**5, 10**5)), [IMAGE], "2,147,483,647 elements"),
     ],
 )

@@ -11,11 +11,14 @@ from graph_examples.backends.neon import jit
 from graph_examples.backends.neon.codegen.values import Value
 from graph_examples.backends.neon.machine import AVX512, detect
 from graph_examples.backends.neon.peak import fma_peak_gflops
+from graph_examples.backends.neon.planning import plan, plan_graph
+from graph_examples.backends.neon.settings import Settings
 from graph_examples.backends.ref import RefProgram
 from graph_examples.graph import ops
 from graph_examples.runtime import Session
 from graph_examples.support import cpu
 from graph_examples.support.errors import InputError
+from graph_examples.support.limits import MAX_THREADS
 from tests.backends import cases
 from tests.backends.agreement import assert_agrees_with_ref
 
@@ -154,6 +157,26 @@ def test_a_nan_is_not_hidden(name):
     with Session(graph, "neon") as session:
         for ours, theirs in zip(session.run(*feed), RefProgram(graph).run(feed), strict=True):
             np.testing.assert_array_equal(np.isnan(ours), np.isnan(theirs))
+
+
+def test_a_long_filter_is_not_unrolled():
+    assert "gemm" in kernels(*cases.build(cases.conv((1, 1, 300, 1), 8, (1, 251)), "float32"))
+
+
+def test_the_most_threads(monkeypatch):
+    monkeypatch.setattr(plan, "_LEAST_TASK_CYCLES", 100)
+    assert_agrees_with_ref(*cases.build(expanded_block, "float32"), "neon", threads=MAX_THREADS)
+
+
+def test_layers_that_share_weights_pack_them_once():
+    def size(layers):
+        b = cases.Builder("float32")
+        y, parameters = b.input(1, 64), b.parameters(64, 64)
+        for _ in range(layers):
+            y = b.add(ops.Dense(), y, *parameters)
+        return plan_graph(b.finish(y)[0], Settings(detect(), threads=2)).weights_bytes
+
+    assert size(5) == size(1)
 
 
 def test_an_instruction_set_that_the_processor_lacks_is_refused():

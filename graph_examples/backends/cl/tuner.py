@@ -102,10 +102,8 @@ class Trial:
 
     def __init__(self, device: OpenDevice, layer: Layer) -> None:
         assert layer.node is not None
-        self._device, self._tolerance = (
-            replace(device, use_cache=False),
-            _TOLERANCE[layer.precision],
-        )
+        self._device = replace(device, use_cache=False)
+        self._tolerance = _TOLERANCE[layer.precision]
         inputs = [tensor for tensor in dict.fromkeys(layer.node.inputs) if not tensor.constant]
         self._graph = Graph(inputs, [layer.node], [layer.node.output])
         self._feed = [_seeded(tensor) for tensor in inputs]

@@ -22,7 +22,7 @@ def move(node: Node, inputs: Sequence[Array]) -> Array:
             return x[tuple(slice(start, start + size * step, step) for start, size, step in axes)]
         case ops.Pad():
             filler = op.value if node.output.is_float else to_codes(op.value, node.output)
-            return np.pad(x, op.widths, constant_values=filler)
+            return np.pad(x, op.widths, constant_values=filler) if op.widths else x
         case ops.ChannelShuffle():
             return x.reshape(*x.shape[:-1], op.groups, -1).swapaxes(-1, -2).reshape(x.shape)
         case ops.Upsample():

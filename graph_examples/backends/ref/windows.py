@@ -12,9 +12,10 @@ def _taps(
 ) -> Iterator[tuple[int, int, Array]]:
     """For each position in the window, the input pixel that it meets for every output pixel."""
     dilation = op.dilation if isinstance(op, ops.Conv) else (1, 1)
-    top, left, bottom, right = op.pads
-    # One more stride of padding covers the overhang of a pool that rounds its size up.
-    margins = ((0, 0), (top, bottom + op.stride[0]), (left, right + op.stride[1]), (0, 0))
+    margins = [(0, 0)] * 4
+    for i in (0, 1):  # As far as the last window goes, which in a pool may be past the padding.
+        end = (out[1 + i] - 1) * op.stride[i] + (kernel[i] - 1) * dilation[i] + 1 - op.pads[i]
+        margins[1 + i] = op.pads[i], max(end - x.shape[1 + i], 0)
     padded = np.pad(x, margins, constant_values=filler)
     for row, column in np.ndindex(*kernel):
         met = padded[:, row * dilation[0] :: op.stride[0], column * dilation[1] :: op.stride[1]]

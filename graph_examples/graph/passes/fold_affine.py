@@ -52,8 +52,10 @@ def _fold(layer: Node, affine: Node) -> Node | None:
         return None
     x, weights, bias = layer.inputs
     scale, shift = (tensor.data for tensor in affine.inputs[1:])
-    scaled = Constant.derive("scale filters", _scale_filters, weights.data, scale)
-    shifted = Constant.derive("scale and shift", _scale_and_shift, bias.data, scale, shift)
+    # A float32 layer may store its constants in half, which would round what is folded into them.
+    filters, offsets = (t.data.astype(np.promote_types(t.dtype, x.dtype)) for t in (weights, bias))
+    scaled = Constant.derive("scale filters", _scale_filters, filters, scale)
+    shifted = Constant.derive("scale and shift", _scale_and_shift, offsets, scale, shift)
     return replace(
         layer,
         op=replace(layer.op, activation=affine.op.activation),

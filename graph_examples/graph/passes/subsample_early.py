@@ -20,11 +20,10 @@ def subsample_early(graph: Graph) -> Graph:
 def _sampling(node: Node) -> ops.Pair | None:
     """The stride of a node that looks at single pixels of its first input."""
     op = node.op
-    if isinstance(op, ops.Conv) and node.inputs[1].shape[1:3] == (1, 1) and not any(op.pads):
-        return op.stride
-    if isinstance(op, ops.Pool) and op.kernel == (1, 1):
-        return op.stride
-    return None
+    if not isinstance(op, ops.Conv | ops.Pool) or any(op.pads):
+        return None
+    kernel = op.kernel if isinstance(op, ops.Pool) else node.inputs[1].shape[1:3]
+    return op.stride if kernel == (1, 1) else None
 
 
 def _hoist_one(graph: Graph) -> Graph | None:

@@ -120,9 +120,8 @@ class Product:
             most = MAX_HALF_TERMS
         if self.steps <= most:
             return self.steps
-        return round_up(
-            ceil_div(self.steps, ceil_div(self.steps, most)), steps_per_turn(self.scheme)
-        )
+        blocks = ceil_div(self.steps, most)
+        return round_up(ceil_div(self.steps, blocks), steps_per_turn(self.scheme))
 
     def cycles(self, rows: int) -> float:
         return self.steps * product_cycles(self.machine, self.scheme, self.tile, rows, self.columns)
@@ -166,10 +165,9 @@ class Product:
             ordered = split_up.transpose((0, 3, 1, 4, 2) if halves_apart else (0, 3, 1, 2, 4))
             parts = [ordered]
             if parameters is not None:
-                rows = parameters.reshape(len(matrices), -1, self.columns)[
-                    ..., first : first + count
-                ]
-                parts.insert(0, np.pad(rows, ((0, 0), (0, 0), (0, padded - count))))
+                rows = parameters.reshape(len(matrices), -1, self.columns)
+                own = rows[..., first : first + count]
+                parts.insert(0, np.pad(own, ((0, 0), (0, 0), (0, padded - count))))
             start = self._bytes(first)
             for part in parts:
                 content = np.ascontiguousarray(part).reshape(len(matrices), -1).view(np.uint8)

@@ -1,14 +1,14 @@
 """A plan under construction: steps of parallel tasks, each task a list of routine calls."""
 
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable
+from dataclasses import dataclass
 from itertools import pairwise
 
 from graph_examples.backends.neon.codegen.vectors import LINE_BYTES
 from graph_examples.backends.neon.layout import Region
 from graph_examples.backends.neon.routines import Routine
 from graph_examples.backends.neon.settings import Settings
-from graph_examples.graph import Constant, Graph, Node, Tensor
+from graph_examples.graph import Constant, Graph, Node, Tensor, ops
 from graph_examples.graph.views import View, find_views, row_length
 from graph_examples.support.rounding import round_up
 
@@ -63,7 +63,7 @@ class Scratch:
     """Hands out parts of a thread's private memory, for the tasks of one step."""
 
     plan: "Plan"
-    used: int = field(default=0)
+    used: int = 0
 
     def take(self, size: int) -> Address:
         address = Address(Region.SCRATCH, self.used)
@@ -99,12 +99,14 @@ class Plan:
         tenants: dict[Tensor, list[Tensor]] = {}
         for tensor, view in self.views.items():
             tenants.setdefault(view.storage, []).append(tensor)
+        # A reshape needs its output dense, whether it copies or not.
+        reshaped = {node.output for node in self.graph.nodes if isinstance(node.op, ops.Reshape)}
         buffers = {}
         for storage, tensors in tenants.items():
             length, size = row_length(storage), storage.dtype.itemsize
             pitch = spread_pitch(length * size) // size
             regular = all(self.views[t].pitch == length and len(t.shape) == 4 for t in tensors)
-            if storage.constant or not regular or self._is_reshaped(tensors):
+            if storage.constant or not regular or reshaped.intersection(tensors):
                 pitch = length
             else:
                 for tensor in tensors:
@@ -112,10 +114,6 @@ class Plan:
                     self.views[tensor] = View(storage, rows * pitch + column, pitch)
             buffers[storage] = Buffer(storage.size // length * pitch * size)
         return buffers
-
-    def _is_reshaped(self, tensors: Sequence[Tensor]) -> bool:
-        """A reshape that copies needs its output dense."""
-        return any(n.op.kind == "reshape" and n.output in tensors for n in self.graph.nodes)
 
     def address(self, tensor: Tensor) -> Address:
         view = self.views[tensor]

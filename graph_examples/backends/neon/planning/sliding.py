@@ -19,6 +19,8 @@ from graph_examples.support.rounding import ceil_div
 _WIDEST_TILE = 14
 _WIDEST_GROUP = 32
 _FIRST_LAYER_CHANNELS = 4
+# A row of taps is unrolled anew for each tile that meets the padding: the code grows as its square.
+_WIDEST_KERNEL = 96
 
 
 def suits_sliding(node: Node, lanes: int) -> bool:
@@ -26,6 +28,8 @@ def suits_sliding(node: Node, lanes: int) -> bool:
     assert isinstance(node.op, ops.Conv)
     filters, height, width, inputs = node.inputs[1].shape
     filters //= node.op.groups
+    if width > _WIDEST_KERNEL:
+        return False
     if node.op.groups > 1:
         return filters < lanes or (height * width > 1 and filters <= _WIDEST_GROUP)
     narrow = inputs <= _FIRST_LAYER_CHANNELS or filters <= lanes

@@ -155,13 +155,8 @@ class WinogradLayer:
 
     def _collect(self, tiles: range, planes: Address, capacity: int, spare: Address) -> Call:
         plan, node = self.plan, self.node
-        shape = (
-            self.size,
-            *self.axes,
-            self.filters,
-            _plane(capacity, self.out_pitch),
-            self.out_pitch,
-        )
+        plane = _plane(capacity, self.out_pitch)
+        shape = self.size, *self.axes, self.filters, plane, self.out_pitch
         routine = OutputTransform(*shape, weighted.epilogue_of(plan, node))
         places = plan.address(node.output), weighted.residual_at(plan, node, 0), self._bias, spare
         return Call(routine, (planes, tiles.start, len(tiles), *places), node)

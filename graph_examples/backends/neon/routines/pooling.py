@@ -38,9 +38,8 @@ class Pooling:
         for x in f.loop(across.outputs):
             left = x * across.stride - across.pad
             right = left + across.kernel
-            divisor = (right.at_most(self.counted[1]) - left.at_least(self.counted[0])) * f.integer(
-                1
-            )
+            columns = right.at_most(self.counted[1]) - left.at_least(self.counted[0])
+            divisor = columns * f.integer(1)
             for start, span in spans(f, self.channels, _VECTORS_AT_ONCE * lanes):
                 parts = pieces(span, lanes)
                 totals = [f.variable(self._nothing(f, lanes)) for _ in parts]

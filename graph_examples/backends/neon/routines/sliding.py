@@ -5,7 +5,7 @@ across the kernel, so even a single vector of filters keeps the multipliers busy
 """
 
 from dataclasses import dataclass
-from itertools import groupby
+from itertools import accumulate, groupby
 
 from graph_examples.backends.neon.codegen.function import Function, Variable
 from graph_examples.backends.neon.codegen.values import Type, Value
@@ -86,7 +86,7 @@ class _Emitter:
         outputs = self.conv.across.outputs
         count = ceil_div(outputs, self.conv.tile)
         widths = [outputs // count + (index < outputs % count) for index in range(count)]
-        tiles = [(sum(widths[:index]), width) for index, width in enumerate(widths)]
+        tiles = zip(accumulate(widths, initial=0), widths, strict=False)
         for (width, uses), run in groupby(tiles, lambda tile: (tile[1], self.uses(*tile))):
             starts = [start for start, _ in run]
             for index in self.f.loop(len(starts)):

@@ -131,16 +131,11 @@ class InputTransform(_Transform):
                 pixel = patch.pixels(f.pointer(3), self.pitch, None if inside else f.pointer(4))
                 for start, count in spans(f, self.channels, lanes):
                     offset, target = start * self.element.size, row + start * 4
-                    lines = [
-                        _spread(
-                            self.size,
-                            [
-                                self.element.read(pixel(i, j) + offset, count, lanes)
-                                for j in range(side)
-                            ],
-                        )
-                        for i in range(side)
-                    ]
+                    lines = []
+                    for i in range(side):
+                        places = (pixel(i, j) + offset for j in range(side))
+                        values = [self.element.read(place, count, lanes) for place in places]
+                        lines.append(_spread(self.size, values))
                     for j in range(side):
                         for i, value in enumerate(_spread(self.size, [line[j] for line in lines])):
                             f.store(target + (i * side + j) * self.plane, value)
