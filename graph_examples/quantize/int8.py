@@ -34,7 +34,8 @@ def to_int8(graph: Graph, samples: Samples, *, signed: bool) -> Graph:
             scales, means = calibration.filter_scales[out], calibration.input_means[out]
             retyper.add(node, (x, *quantize_parameters(node, x.scale, scales, means)), types[out])
         else:
-            inputs = [retyper.read(tensor, types[tensor]) for tensor in node.inputs]
+            is_concat = isinstance(node.op, ops.Concat)
+            inputs = [retyper.read(t, types[out if is_concat else t]) for t in node.inputs]
             is_softmax = isinstance(node.op, ops.Softmax)
             retyper.add(node, inputs, _score_type(dtype) if is_softmax else types[out])
     return retyper.finish({tensor: types[tensor] for tensor in calibration.flat_scores})

@@ -48,16 +48,19 @@ def run_exposed(graph: Graph, samples: Samples, title: str) -> Iterator[dict[Ten
 
 
 def observe(graph: Graph, samples: Samples) -> dict[Tensor, Observed]:
-    """Covers every float tensor but the layers' weights and biases."""
-    operands = (node.inputs for node in graph.nodes if not isinstance(node.op, ops.Weighted))
-    firsts = (node.inputs[:1] for node in graph.nodes)
-    constants = {t: t.values() for read in (*operands, *firsts) for t in read if t.constant}
+    """Covers the float operands and results of our own layers, but not their weights."""
+    watched: dict[Tensor, None] = {}
+    for node in graph.nodes:
+        if not isinstance(node.op, ops.Opaque):
+            operands = node.inputs[:1] if isinstance(node.op, ops.Weighted) else node.inputs
+            watched |= dict.fromkeys(t for t in operands + node.outputs if t.is_float)
+    constants = {tensor: tensor.values() for tensor in watched if tensor.constant}
     partners = _rectified_partners(graph)
     rows: dict[Tensor, list[Array]] = {}
     for number, values in enumerate(run_exposed(graph, samples, "Calibrating"), 1):
-        for tensor, array in (constants | values).items():
-            if not tensor.is_float:
-                continue
+        values |= constants
+        for tensor in watched:
+            array = values[tensor]
             # Below minus its partner, an operand's value makes no difference after the ReLU.
             floored = np.maximum(array, -values[partners[tensor]]) if tensor in partners else array
             pixels, floored = (

@@ -16,6 +16,7 @@ _CANDIDATES = np.linspace(0.3, 1, 71)
 _PEAK_SHARE = 1 / 100
 # For inputs that calibration did not see, at the least and the most `coverage`.
 _HEADROOM = (1.5, 1.0)
+_MAX_COST = 4  # How many times coarser sharing may make a tensor's steps.
 
 
 def shares_quantization(node: Node) -> bool:
@@ -33,7 +34,6 @@ def sharing_groups(nodes: list[Node]) -> list[list[Tensor]]:
 def choose_ranges(
     graph: Graph, integer_nodes: list[Node], observed: Mapping[Tensor, Observed]
 ) -> dict[Tensor, Range]:
-    """Tensors that must share a quantisation get one range, so that no concat has to rescale."""
     producers = graph.producers()
     whole = {*graph.outputs, *(n.inputs[0] for n in graph.nodes if isinstance(n.op, ops.Softmax))}
     ranges = {}
@@ -44,9 +44,37 @@ def choose_ranges(
                 low, high = _least_error(seen, low, high)
             low, high = _with_headroom(maker, low, high)
         ranges[tensor] = low, high
-    made_by_sharing = {node.output for node in integer_nodes if only_selects(node)}
-    for group in sharing_groups(integer_nodes):
-        lows, highs = zip(*(ranges[t] for t in group if t not in made_by_sharing), strict=True)
+    return _shared(graph, [node for node in integer_nodes if shares_quantization(node)], ranges)
+
+
+def _shared(graph: Graph, sharers: list[Node], own: dict[Tensor, Range]) -> dict[Tensor, Range]:
+    """Tensors that must share a quantisation get one range, so that few concats have to rescale.
+
+    An input of a concat keeps its own if other layers need it, and sharing would cost it too much.
+    """
+    concats = [node for node in sharers if isinstance(node.op, ops.Concat)]
+    together = _merged(sharers, own, set())
+    alone = _merged(sharers, own, {tensor for node in concats for tensor in node.inputs})
+    computed = {*graph.outputs, *(t for n in graph.nodes if n not in sharers for t in n.inputs)}
+    groups = sharing_groups([node for node in sharers if node not in concats])
+    needed = computed.union(*(group for group in groups if not computed.isdisjoint(group)))
+    costly = {t for t in needed & set(own) if np.ptp(together[t]) > _MAX_COST * np.ptp(alone[t])}
+    return _merged(sharers, own, costly)
+
+
+def _merged(
+    sharers: list[Node], own: dict[Tensor, Range], rescaled: set[Tensor]
+) -> dict[Tensor, Range]:
+    """Concats do not share with those of their inputs that are `rescaled`."""
+    links, selected = [], set()
+    for node in sharers:
+        kept = [t for t in node.inputs if t not in rescaled or not isinstance(node.op, ops.Concat)]
+        links.append([*kept, node.output])
+        if only_selects(node) and len(kept) == len(node.inputs):
+            selected.add(node.output)
+    ranges = dict(own)
+    for group in connected(links):
+        lows, highs = zip(*(own[t] for t in group if t not in selected), strict=True)
         ranges.update(dict.fromkeys(group, (min(lows), max(highs))))
     return ranges
 

@@ -26,6 +26,11 @@ def require_float(graph: Graph) -> None:
         raise InputError(
             "The model is already quantised, so its type cannot change. Start from the float model."
         )
+    if all(isinstance(node.op, ops.Opaque) for node in graph.nodes):
+        raise InputError(
+            "Only cpu can run this model's layers, and only in the types that its file gives them. "
+            "Leave out --type, or convert it with ONNX Runtime's tools."
+        )
 
 
 def emptied(graph: Graph) -> Graph:

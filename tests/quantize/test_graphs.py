@@ -10,6 +10,7 @@ from graph_examples.graph.passes import optimize
 from graph_examples.quantize import to_half, to_int8
 from graph_examples.support.errors import InputError
 from tests.backends import cases
+from tests.onnx_format.models import Sketch, assert_close, read, run, run_in_runtime
 
 # Their ranges are too wide for 8 bits, or they are quantised already.
 UNFIT = {"conversions", "eltwise_float"}
@@ -53,6 +54,31 @@ def test_no_layer_is_left_in_float_or_requantised(name):
     first, *others = to_int8(graph, [feed], signed=True).nodes
     assert first.op.kind == "convert"
     assert all(node.op.kind != "convert" and not node.output.is_float for node in others)
+
+
+def test_a_wide_concat_does_not_coarsen_what_other_layers_read():
+    def detector_head(b):
+        scores = b.add(ops.Activation("logistic"), b.input(1, 6, 6, 8))
+        return b.add(ops.Concat(3), b.add(ops.Activation("linear", 300), scores), scores)
+
+    graph, feed = cases.build(detector_head, "float32")
+    assert max(errors(graph, to_int8(graph, [feed], signed=True), feed)) < 0.02
+
+
+def test_empty_operands_of_opaque_layers_are_not_calibrated(tmp_path):
+    s, nothing = Sketch(opset=11), np.zeros(0, np.float32)
+    y = s.Resize(s.image(1, 2, 3, 3), nothing, np.float32([1, 1, 2, 2]), mode="linear")
+    model = s.model(y)
+    narrowed = to_int8(read(model, tmp_path), [s.feed], signed=True)
+    assert_close(run(narrowed, s.feed), run_in_runtime(model, s.feed), relative=0.03)
+
+
+def test_a_model_that_would_stay_float_is_refused(tmp_path):
+    s = Sketch()
+    graph = read(s.model(s.Sin(s.input(2, 3))), tmp_path)
+    for narrow in (to_half, lambda graph: to_int8(graph, [s.feed], signed=True)):
+        with pytest.raises(InputError, match="Leave out --type"):
+            narrow(graph)
 
 
 def test_a_float_only_layer_is_bridged():
