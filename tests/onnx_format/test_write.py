@@ -131,6 +131,15 @@ def test_outputs_that_repeat_or_compute_nothing():
     assert_close(run_in_runtime(to_model(graph), [given]), expected)
 
 
+def test_layers_that_share_int8_weights_load_without_saturation():
+    b = cases.Builder("int8")
+    weights, bias = b.parameters(16, 16)
+    y = b.add(ops.Dense(), b.input(2, 16), weights, bias, quantization=b.quantization(0.05))
+    graph, feed = b.finish(b.add(ops.Dense(), y, weights, bias))
+    actual = run_in_runtime(to_model(graph), feed, optimize=True)
+    assert_close(actual, RefProgram(graph).run(feed), steps=1)
+
+
 def test_weights_past_the_limit_go_beside_the_file(tmp_path, monkeypatch):
     monkeypatch.setattr(write, "MAX_EMBEDDED_BYTES", 10_000)
     graph, feed = cases.build(classifier, "float32")

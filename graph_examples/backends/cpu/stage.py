@@ -23,7 +23,8 @@ class Stage:
         busiest = max(sum(t.nbytes for t in n.inputs + n.outputs) for n in graph.nodes)
         require_memory("This network on cpu", tensors=busiest)
         with self._explained("load"):
-            translation = translate(_tagged(graph), unsigned_weights=saturates())
+            unsigned = set(graph.constants() if saturates() else ())
+            translation = translate(_tagged(graph), unsigned_weights=unsigned)
             self._engine = Engine(
                 translation.model, translation.weights, threads=threads, optimize=True
             )

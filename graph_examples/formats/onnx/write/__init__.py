@@ -1,6 +1,7 @@
 """Writes a graph as plain NCHW ONNX, with 8-bit layers in QDQ form."""
 
 import os
+from collections import Counter
 from pathlib import Path
 
 import numpy as np
@@ -8,7 +9,7 @@ import onnx
 
 from graph_examples.formats.onnx.engine import byte_count, placeholder
 from graph_examples.formats.onnx.write.translate import translate
-from graph_examples.graph import Graph
+from graph_examples.graph import Graph, Tensor, ops
 from graph_examples.graph.passes import optimize
 from graph_examples.support.files import atomic_write, write_bytes
 from graph_examples.support.limits import require_memory
@@ -19,7 +20,8 @@ _PAGE_BYTES = 4096
 
 def write_onnx(graph: Graph, path: str | os.PathLike[str]) -> None:
     """Past 2 GiB, the weights go beside the file, in one of the same name with `.data` added."""
-    translation = translate(optimize(graph, residuals=False))
+    graph = optimize(graph, residuals=False)
+    translation = translate(graph, unsigned_weights=_shared_weights(graph))
     model, weights = translation.model, translation.weights
     size = model.ByteSize() + sum(map(byte_count, weights.values()))
     if size <= MAX_EMBEDDED_BYTES:
@@ -36,3 +38,10 @@ def write_onnx(graph: Graph, path: str | os.PathLike[str]) -> None:
             model.graph.initializer.append(placeholder(name, constant, **where))
             data.write(np.ascontiguousarray(constant.load()).data)
         file.write(model.SerializeToString())
+
+
+def _shared_weights(graph: Graph) -> set[Tensor]:
+    """ONNX Runtime's remedy for saturation fails on int8 weights that several layers read."""
+    weights = [node.inputs[1] for node in graph.nodes if isinstance(node.op, ops.Weighted)]
+    readers = Counter(tensor.data.digest for tensor in weights)
+    return {tensor for tensor in weights if readers[tensor.data.digest] > 1}

@@ -1,6 +1,6 @@
 """An ONNX graph in the making, which knows in what order of axes it holds each of our tensors."""
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -30,7 +30,7 @@ class Draft:
     int8 input or output has several readers.
     """
 
-    def __init__(self, graph: Graph, opset: int, unsigned_weights: bool) -> None:
+    def __init__(self, graph: Graph, opset: int, unsigned_weights: Container[Tensor]) -> None:
         self.unsigned_weights = unsigned_weights
         self.opsets = {"": opset}
         self.nodes: list[onnx.NodeProto] = []

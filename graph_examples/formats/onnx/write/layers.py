@@ -30,7 +30,9 @@ def _parameters(draft: Draft, node: Node, arranged: Constant, axis: int = 0) -> 
     products = Quantization(tuple(x.scale * scale for scale in weights.quantization.scales))
     codes = Tensor.of(weights.name, arranged, weights.quantization)
     return (
-        draft.parameter(recoded(codes, np.uint8) if draft.unsigned_weights else codes, axis),
+        draft.parameter(
+            recoded(codes, np.uint8) if weights in draft.unsigned_weights else codes, axis
+        ),
         draft.parameter(Tensor.of(bias.name, bias.data, products)),
     )
 

@@ -1,6 +1,6 @@
 """Translates a graph node by node, as it stands."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,7 +11,7 @@ from graph_examples.formats.onnx.engine import byte_count
 from graph_examples.formats.onnx.protos import subgraphs, value_info
 from graph_examples.formats.onnx.write import detection, layers, movement, opaque
 from graph_examples.formats.onnx.write.draft import Draft, Form
-from graph_examples.graph import Constant, Graph, Node, ops
+from graph_examples.graph import Constant, Graph, Node, Tensor, ops
 
 USUAL_OPSET = 17
 OLDEST_OPSET = 14  # What the lowerings write means the same in this and every later opset.
@@ -56,7 +56,8 @@ def choose_opset(graph: Graph) -> int:
     return newest if usable else USUAL_OPSET
 
 
-def translate(graph: Graph, *, unsigned_weights: bool = False) -> Translation:
+def translate(graph: Graph, *, unsigned_weights: Container[Tensor] = ()) -> Translation:
+    """`unsigned_weights` are written as uint8 if they are int8."""
     draft = Draft(graph, choose_opset(graph), unsigned_weights)
     inputs = [value_info(draft.unique(tensor.name), tensor) for tensor in graph.inputs]
     output_names = [draft.unique(tensor.name) for tensor in graph.outputs]
