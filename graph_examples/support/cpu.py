@@ -23,6 +23,7 @@ _ARM_PARTS = {
     0xD49: "neoverse-n2", 0xD4D: "cortex-a715", 0xD4F: "neoverse-v2", 0xD80: "cortex-a520",
     0xD81: "cortex-a720",
 }  # fmt: skip
+_IN_ORDER_MODELS = {"cortex-a35", "cortex-a53", "cortex-a55", "cortex-a510", "cortex-a520"}
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,10 @@ class Core:
     index: int
     model: str
     max_khz: int | None
+
+    @property
+    def in_order(self) -> bool:
+        return self.model in _IN_ORDER_MODELS
 
 
 def is_arm() -> bool:
@@ -64,8 +69,11 @@ def cores(root: Path = Path("/"), allowed: set[int] | None = None) -> list[Core]
 
 
 def big_cores(among: list[Core] | None = None) -> list[Core]:
-    """Those whose top clock reaches the midpoint of the range; all, if the clocks are alike."""
+    """The out-of-order cores beside in-order ones; else those in the upper half of the clocks."""
     among = among or cores()
+    # Little cores may have the higher clock, as on the ODROID-N2, or the kernel may report none.
+    if len({core.in_order for core in among}) > 1:
+        return [core for core in among if not core.in_order]
     clocks = [core.max_khz or 0 for core in among]
     # Favoured cores of one design differ by a few percent, and are no separate cluster.
     if len({core.model for core in among}) == 1 and min(clocks) >= 0.9 * max(clocks):

@@ -6,7 +6,7 @@ from graph_examples.backends.base import Options
 from graph_examples.support import cpu, limits
 from graph_examples.support.errors import InputError
 
-A53, A55, A72, A76, A78, X1 = 0xD03, 0xD05, 0xD08, 0xD0B, 0xD41, 0xD44
+A53, A55, A72, A73, A76, A78, X1 = 0xD03, 0xD05, 0xD08, 0xD09, 0xD0B, 0xD41, 0xD44
 RK3588 = [(A55, 1800)] * 4 + [(A76, 2256)] * 2 + [(A76, 2352)] * 2
 
 
@@ -33,6 +33,9 @@ def big_cores(root, layout, allowed=None):
         ([(A72, 1500)] * 4, {0, 1, 2, 3}),
         ([(A72, 2000), (A72, 2100)], {0, 1}),
         ([(A53, None)] * 2, {0, 1}),
+        ([(A53, 1896)] * 2 + [(A73, 1800)] * 4, {2, 3, 4, 5}),
+        ([(A55, None)] * 2 + [(A76, None)] * 2, {2, 3}),
+        ([(A53, 1400)] * 2 + [(A53, 2000)] * 2, {2, 3}),
         ([(A55, 1800)] * 4 + [(A78, 2420)] * 3 + [(X1, 2840)], {4, 5, 6, 7}),
     ],
 )

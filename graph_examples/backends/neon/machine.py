@@ -7,7 +7,6 @@ from dataclasses import dataclass, replace
 from graph_examples.support import cpu
 from graph_examples.support.errors import InputError, TargetError
 
-_IN_ORDER_CORES = {"cortex-a35", "cortex-a53", "cortex-a55", "cortex-a510", "cortex-a520"}
 _AVX2_FLAGS = {"avx2", "fma", "f16c", "bmi2"}
 _AVX512_FLAGS = {"avx512f", "avx512bw", "avx512dq", "avx512vl", "avx512cd"}
 
@@ -69,7 +68,7 @@ def detect(isa: str | None = None) -> Machine:
 def _bases(core: cpu.Core) -> dict[str, Machine]:
     """The instruction sets that the processor has, best first."""
     if cpu.is_arm():
-        return {"neon": NEON_IN_ORDER if core.model in _IN_ORDER_CORES else NEON}
+        return {"neon": NEON_IN_ORDER if core.in_order else NEON}
     if not cpu.features() >= _AVX2_FLAGS:
         raise TargetError("This x86 processor lacks AVX2 or FMA. Use target cpu here.")
     return {"avx512": AVX512, "avx2": AVX2} if cpu.features() >= _AVX512_FLAGS else {"avx2": AVX2}
