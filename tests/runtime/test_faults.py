@@ -2,12 +2,15 @@
 
 import signal
 import time
+from contextlib import suppress
 from functools import partial
 
 import numpy as np
 import pytest
 
+from graph_examples.backends.base import Options
 from graph_examples.graph import Constant, Tensor, ops
+from graph_examples.runtime import Session
 from graph_examples.support import digest
 from tests.backends import cases
 from tests.backends.agreement import assert_agrees_with_ref
@@ -76,6 +79,23 @@ def test_eight_runs_at_once_on_a_cold_cache(target, cold_cache):
     assert [finish(run)[0] for run in runs] == [0] * 8
     assert not list(cold_cache.glob("*/*.partial"))
     check(target)
+
+
+def test_a_run_after_an_interrupted_one_is_right(target):
+    graph, (x,) = cases.build(cases.residual_block, "float32")
+    before = signal.signal(signal.SIGALRM, signal.default_int_handler)
+    try:
+        with Session(graph, target, Options(threads=3), fallback=False) as session:
+            expected = session.run(x)
+            for delay in np.geomspace(1e-5, 1e-2, 40):
+                with suppress(KeyboardInterrupt):
+                    signal.setitimer(signal.ITIMER_REAL, delay)
+                    for _ in range(1000):
+                        session.run(-x)
+                np.testing.assert_array_equal(session.run(x), expected)
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        signal.signal(signal.SIGALRM, before)
 
 
 LONG_RUN = """
