@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Literal
 import numpy as np
 
 from accessors.base import AccessorError, Array, FilePath, unreadable
+from accessors.netpbm import read_binary_netpbm
 
 if TYPE_CHECKING:
     from PIL.Image import Image
@@ -63,6 +64,10 @@ def read_picture(path: FilePath) -> "Image":
         with warnings.catch_warnings(action="ignore"), Image.open(path, formats=formats) as picture:
             if picture.width * picture.height > MAX_IMAGE_PIXELS:
                 raise too_large
+            if picture.fp and picture.format == "PPM":
+                pixels = read_binary_netpbm(picture.fp)
+                if pixels is not None:
+                    return Image.fromarray(pixels).convert("RGB")
             picture.filename = ""  # Or Pillow maps the file, and misreads a rotated grey TIFF.
             ImageOps.exif_transpose(picture, in_place=True)
             return _to_rgb(picture)

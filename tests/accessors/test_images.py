@@ -13,6 +13,7 @@ from accessors import (
     MeanDeviationPreprocessor,
     TFPreprocessor,
 )
+from accessors.pictures import read_picture
 
 PIXELS = (np.random.RandomState(0).randint(0, 16, (6, 8, 3)) * 17).astype(np.uint8)
 PICTURE = Image.fromarray(PIXELS)
@@ -145,3 +146,20 @@ def test_a_rotated_grey_tiff_comes_out_upright(tmp_path):
     exif[0x0112] = 6
     Image.fromarray(np.rot90(PIXELS[..., 0])).save(tmp_path / "a.tif", exif=exif)
     assert (loaded(tmp_path / "a.tif") == PIXELS[..., :1]).all()
+
+
+@pytest.mark.parametrize("first", [10, 32, 35, 200])
+@pytest.mark.parametrize(
+    ("ending", "trailer"),
+    [
+        *((ending, b"") for ending in (b"\n", b" ", b"\r", b"\r\n", b" \n", b"\n\n", b" # x\n")),
+        (b"\n# made by hand\n", b""),
+        (b"\n", b"\n"),
+        (b"\r\n", b"\r\n"),
+        (b"\n", b"P6 1 1 255\nabc"),
+    ],
+)
+def test_the_end_of_a_ppm_header_never_shifts_the_pixels(tmp_path, first, ending, trailer):
+    pixels = bytes([first, 1, 2, 3, 4, 5])
+    (tmp_path / "x.ppm").write_bytes(b"P6\r\n2 1\r\n255" + ending + pixels + trailer)
+    assert read_picture(tmp_path / "x.ppm").tobytes() == pixels
