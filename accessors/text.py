@@ -68,8 +68,13 @@ def _read_text(path: FilePath) -> str:
         text = content.decode(encoding).removesuffix("\x1a")
     except UnicodeDecodeError:
         text = None
-    if text is None or _CONTROL.search(text):
+    if text is None or "\0" in text:
         raise AccessorError(
             f"{path} is not text in UTF-8, or in UTF-16 with a byte-order mark. Save it as UTF-8."
+        )
+    if control := _CONTROL.search(text):
+        line = text.count("\n", 0, control.start()) + 1
+        raise AccessorError(
+            f"Line {line} of {path} holds the control character {control[0]!r}. Remove it."
         )
     return text

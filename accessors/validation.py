@@ -18,6 +18,8 @@ _ID = r'"?(?P<id>-?[0-9]{1,9})(?:\.0+)?"?'
 _SUFFIX = r"(?i:\.(?:p[pgbn]m|jpe?g|png|bmp|tiff?|webp|gif))"
 _NAME_FIRST = re.compile(rf"(?P<name>.*[^\s,;|])[\s,;|]+{_ID}")
 _CLASS_FIRST = re.compile(rf'{_ID}[\s,;|]+(?P<name>[^\s,;|].*{_SUFFIX}"?)')
+_WITH_NOTE = re.compile(rf'(?P<name>.*{_SUFFIX}"?)[\s,;|]+{_ID}\s*[,;\t]\s*"?[^\W\d].*')
+_ROW_NUMBER = re.compile(r"([0-9]+)[,;\t](.+)")
 _PICTURE_NAME = re.compile(rf"{_SUFFIX}\b|[0-9]$")
 
 
@@ -38,13 +40,15 @@ def read_validation_list(
     entries: list[tuple[str, int]] = []
     for number, line in read_lines(path):
         text = line.rstrip(",;\t")
-        if match := _NAME_FIRST.fullmatch(text) or _CLASS_FIRST.fullmatch(text):
+        forms = (form.fullmatch(text) for form in (_WITH_NOTE, _NAME_FIRST, _CLASS_FIRST))
+        if match := next(filter(None, forms), None):
             entries.append((unquote(match["name"]), int(match["id"])))
         elif entries or _PICTURE_NAME.search(line):  # Otherwise it is a title or a header.
             raise AccessorError(
                 f"Line {number} of {path} is '{line[:80]}'. "
                 "Write a file name, then a space, tab or comma, then the class's number."
             )
+    entries = _without_row_numbers(entries)
     chosen = entries[first : None if last is None else last + 1]
     if not chosen:
         raise AccessorError(
@@ -52,6 +56,16 @@ def read_validation_list(
             f"{first} on. Check the file and the range, which counts from 0."
         )
     return [LabelledImage(_locate(name, prefix, path), class_id) for name, class_id in chosen]
+
+
+def _without_row_numbers(entries: list[tuple[str, int]]) -> list[tuple[str, int]]:
+    """pandas saves a first column that counts the rows from 0."""
+    bare = [
+        (unquote(match[2]), class_id)
+        for row, (name, class_id) in enumerate(entries)
+        if (match := _ROW_NUMBER.fullmatch(name)) and match[1] == str(row)
+    ]
+    return bare if len(bare) == len(entries) else entries
 
 
 def _locate(name: str, prefix: str, listing: FilePath) -> str:

@@ -17,6 +17,7 @@ from graph_examples.cli.legacy import add_legacy_arguments, apply_legacy_argumen
 from graph_examples.cli.model_flags import add_model_arguments
 from graph_examples.cli.plan import Plan, make_plan
 from graph_examples.cli.target_flags import add_target_arguments, open_session
+from graph_examples.cli.terminal import above
 from graph_examples.graph import Array
 from graph_examples.measure.phases import Phases, peak_rss_mb
 from graph_examples.runtime import Session
@@ -120,11 +121,12 @@ def _show_all(args: Namespace, plan: Plan, session: Session, outputs: list[Array
         plan.answers.show(plan.model, outputs, pictures)
         return outputs
     batch, kept = len(plan.inputs.arrays[0]), []
-    for start in progress(range(0, len(pictures), batch), "Running"):
+    for start in (bar := progress(range(0, len(pictures), batch), "Running")):
         paths = pictures[start : start + batch]
         if start:
             outputs = session.run(*picture_batch(plan.model, paths))
-        plan.answers.show(plan.model, outputs, paths)
+        with above(bar):
+            plan.answers.show(plan.model, outputs, paths)
         if args.save_output or plan.reference:
             kept.append([array[: len(paths)] for array in outputs])
     return [np.concatenate(parts) for parts in zip(*kept, strict=True)]

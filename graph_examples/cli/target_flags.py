@@ -81,8 +81,10 @@ def _warn_ignored(args: Namespace) -> None:
     if args.mlgo_file:
         warn(f"Ignoring {args.mlgo_file}: its heuristics are for Compute Library's kernels.")
     targets = [args.target, *dict(args.op_target or ()).values()]
-    if args.tuner_file and "cl" not in targets:
-        warn(f"Ignoring {args.tuner_file}: only --target=cl uses a tuner file.")
+    if "cl" not in (*targets, getattr(args, "compare_with", None)):
+        for name in ("tuner_file", "device", "cl_tiles"):
+            if value := getattr(args, name):
+                warn(f"Ignoring {value}: --{name.replace('_', '-')} is for --target=cl.")
 
 
 def _op_targets(text: str) -> list[tuple[str, str]]:

@@ -10,16 +10,17 @@ from graph_examples.support.errors import InputError
 
 WEIGHTS_FILE, CONFIG_FILE = "model.safetensors", "config.json"
 ANSWER_SECONDS = 8.0
+_CARRY_OVER = (
+    "Save it with the download command on a connected machine, and give that folder to --weights."
+)
+_CHECK_NAME = "Check the name, or the path if you meant a folder, and any HF_ENDPOINT or HF_TOKEN."
 
 
 class UnavailableError(InputError):
     """A checkpoint is not cached, and cannot be downloaded."""
 
-    def __init__(self, hub_id: str, cause: str) -> None:
-        super().__init__(
-            f"Cannot download {hub_id}: {cause}. Save it with the download command on a "
-            "connected machine, and give that folder to --weights."
-        )
+    def __init__(self, hub_id: str, cause: str, cure: str = _CARRY_OVER) -> None:
+        super().__init__(f"Cannot download {hub_id}: {cause}. {cure}")
 
 
 def is_hub_id(text: str) -> bool:
@@ -67,16 +68,20 @@ def _download(hub_id: str) -> Path:
                 raise
         return get(WEIGHTS_FILE).parent
     except Exception as error:  # The client's errors and its transport's share no base class.
-        raise UnavailableError(hub_id, _cause(error)) from error
+        raise _failure(hub_id, error) from error
 
 
-def _cause(error: BaseException) -> str:
+def _failure(hub_id: str, error: BaseException) -> UnavailableError:
     for link in (error, error.__cause__):
         if status := getattr(getattr(link, "response", None), "status_code", None):
-            return f"the hub has no such {WEIGHTS_FILE}, or refuses it (HTTP {status})"
+            if status in (401, 403, 404):
+                cause = f"the hub has no such {WEIGHTS_FILE}, or refuses it (HTTP {status})"
+                return UnavailableError(hub_id, cause, _CHECK_NAME)
+            return UnavailableError(hub_id, f"the hub answers HTTP {status}", "Try again later.")
     if isinstance(error, OSError) and error.strerror:
-        return f"{error.strerror} in {_cache()}"
-    return f"the transfer failed ({type(error).__name__})"
+        cure = "Point HF_HOME at a writable folder with free space."
+        return UnavailableError(hub_id, f"{error.strerror} in {_cache()}", cure)
+    return UnavailableError(hub_id, f"the transfer failed ({type(error).__name__})")
 
 
 def _answers(endpoint: str) -> bool:

@@ -31,6 +31,7 @@ SEEDS = {
     "labels": (lambda path: read_labels(path, 3), b"id,name\n0,n01440764 a\n1,'b'\n2,c\n"),
     "gaps": (read_labels, b"0 a\n1 b\n3 c\n"),
     "validation": (read_validation_list, b'file,class\n"a b.jpg",1\nc.png 22\n'),
+    "table": (read_validation_list, b",file,class\n0,a.jpg,1\n1,c.png,22,cat\n"),
     "npy": (read_arrays, saved(lambda file: np.save(file, PIXELS))),
     "npz": (read_arrays, saved(lambda file: np.savez_compressed(file, PIXELS, PIXELS.T))),
     "ppm": (read_picture, saved(lambda file: Image.fromarray(PIXELS).save(file, "PPM"))),

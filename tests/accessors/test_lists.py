@@ -74,6 +74,7 @@ def test_a_thousand_labels_for_1001_classes(listing, capsys):
         ("\n\n", "lists nothing"),
         pytest.param("a" + "\t" * 5000 + "b", "Line 1 of", id="long"),
         ("a\0b", "not text"),
+        ("a\n\x1b[1mb\nc", "Line 2 of .* control character"),
     ],
 )
 def test_labels_are_never_shifted(listing, text, cause):
@@ -88,6 +89,8 @@ def test_labels_are_never_shifted(listing, text, cause):
         "\ufeffa.jpg\t3\r\n\r\nmy cat 2.png\t10",
         'filename,label\n"a.jpg","3"\n"my cat 2.png","10"\n,\n',
         "class,file\n3,a.jpg\n10,my cat 2.png",
+        "file,class,name\na.jpg,3,tabby\nmy cat 2.png,10,Boeing 747",
+        ",file,class\n0,a.jpg,3\n1,my cat 2.png,10",
         "Bild;Klasse\na.jpg;3\nmy cat 2.png; 10.0",
     ],
 )

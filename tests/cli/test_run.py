@@ -1,4 +1,5 @@
 import json
+import sys
 from pathlib import Path
 
 import h5py
@@ -107,6 +108,19 @@ def test_validation_exits_0_whatever_the_accuracy(tiny):
     assert json.loads(Path("a").read_text())["accuracy"] == {
         "top1": 0.5, "top5": 0.75, "images": 4, "unreadable": ["pics/lost.png"]
     }  # fmt: skip
+
+
+def test_results_never_share_a_line_with_the_progress_bar(tiny, monkeypatch):
+    from tqdm import tqdm
+
+    def progress(items, title):
+        return tqdm(items, desc=title, file=sys.stdout, leave=False, mininterval=0)
+
+    monkeypatch.setattr("graph_examples.cli.accuracy.progress", progress)
+    Path("val.txt").write_text("pics/blue.png 0\npics/red.png 0\n")
+    printed = tiny("--validation-file=val.txt").out
+    visible = [line.rpartition("\r")[2] for line in printed.split("\n")]
+    assert "Validating: " in printed and "[2/2] Validating pics/red.png" in visible
 
 
 @pytest.mark.parametrize(
@@ -231,6 +245,10 @@ def test_compute_librarys_tuner_files_are_left_alone(tiny):
     run = tiny("--enable-tuner --tuner-file=acl.csv --mlgo-file=h.mlgo")
     assert run.status == 0 and "Ignoring acl.csv" in run.err and "Ignoring h.mlgo" in run.err
     assert Path("acl.csv").read_text() == "lws\ngemm_1;4;1;1\n"
+
+
+def test_a_device_without_opencl_is_not_ignored_in_silence(tiny):
+    assert "--device is for --target=cl" in tiny("--device=gpu").err
 
 
 @pytest.mark.parametrize("shape", ["2,3", "x:2x3"])
