@@ -5,7 +5,7 @@ from typing import Literal
 import numpy as np
 
 from accessors.arrays import fit_array, read_array, without_leading_ones
-from accessors.base import Array, FilePath
+from accessors.base import AccessorError, Array, FilePath
 
 
 class _Filler:
@@ -58,6 +58,8 @@ class NumPyBinLoader(_Filler):
 
     def __init__(self, path: FilePath, layout: Literal["NCHW", "NHWC"] = "NCHW") -> None:
         super().__init__(1)
+        if layout not in ("NCHW", "NHWC"):
+            raise AccessorError(f"There is no layout '{layout}'. Choose NCHW or NHWC.")
         self._path, self._layout = path, layout
         self._values = read_array(path)
 

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, get_args
 
 import numpy as np
 
@@ -23,6 +23,14 @@ class ImageFormat:
     preprocessor: Preprocessor | None = None
     crop: float | None = None
     interpolation: Interpolation = "bilinear"
+
+    def __post_init__(self) -> None:
+        if self.crop is not None and not 0.1 <= self.crop <= 1:
+            raise AccessorError(f"The crop is {self.crop}. Give a fraction from 0.1 to 1, or None.")
+        if self.interpolation not in (known := get_args(Interpolation)):
+            raise AccessorError(
+                f"There is no interpolation '{self.interpolation}'. Choose from {', '.join(known)}."
+            )
 
     def fill(self, tensor: Array, picture: "Image") -> None:
         """Write a picture into a CHW tensor, or into each row of an NCHW one.

@@ -85,17 +85,18 @@ def prepare(
     options = Options(
         threads=threads,
         fast_math=fast_math,
-        isa=isa,
+        isa=isa and isa.lower(),
         device=device,
-        cl_tiles=cl_tiles,
+        cl_tiles=cl_tiles and cl_tiles.lower(),
         cl_cache=cl_cache,
         tuner=tuner,
         tuner_mode=_choose("tuner mode", tuner_mode, get_args(TunerMode)),
         tuner_file=Path(tuner_file) if tuner_file else None,
     )
+    pinned = {name: where.lower() for name, where in (op_targets or {}).items()}
     with as_input_errors():
-        graph = model if isinstance(model, Graph) else model.graph
-        return Session(graph, target.lower(), options, fallback=fallback, op_targets=op_targets)
+        graph = model if isinstance(model, Graph) else _graph(model)
+        return Session(graph, target.lower(), options, fallback=fallback, op_targets=pinned)
 
 
 def preprocess(model: Model, *pictures: FilePath) -> Array:
@@ -116,7 +117,7 @@ def run(
 
     A stream brings its own accessors. `options` are `prepare`'s. Returns the last outputs.
     """
-    graph, stream = model.graph, model if isinstance(model, Stream) else None
+    graph, stream = _graph(model), model if isinstance(model, Stream) else None
     fillers = inputs or (stream.input_accessors if stream else [])
     readers = outputs or (stream.output_accessors if stream else [None] * len(graph.outputs))
     if len(fillers) != len(graph.inputs) or None in fillers or len(readers) != len(graph.outputs):
@@ -143,13 +144,14 @@ def export(model: Model | Stream, path: FilePath) -> None:
     from graph_examples import formats
 
     formats.check_writable_format(path)
+    graph = _graph(model)
     with as_input_errors():
         goldens = None
         if formats.is_package_path(path):
             inputs = random_inputs(model if isinstance(model, Model) else read(model))
             with prepare(model, "ref") as session:
                 goldens = formats.Goldens(inputs, session.run(*inputs))
-        formats.write_model(model.graph, path, goldens)
+        formats.write_model(graph, path, goldens)
 
 
 def read(
@@ -204,7 +206,13 @@ def calibration_samples(
 
     if isinstance(calibration, str | os.PathLike):
         return folder_samples(model, calibration)
-    return calibration or default_samples(model, run_input)
+    if calibration is None:
+        return default_samples(model, run_input)
+    if not len(calibration) or not all(isinstance(run, list | tuple) for run in calibration):
+        raise InputError(
+            "Give calibration a folder, or a list of inputs for each run: [[first], [second]]."
+        )
+    return calibration
 
 
 def convert(model: Model, data_type: DataType | None, samples: Samples) -> Model:
@@ -223,6 +231,14 @@ def convert(model: Model, data_type: DataType | None, samples: Samples) -> Model
     else:
         graph = to_int8(model.graph, samples, signed=data_type == "QASYMM8_SIGNED")
     return replace(model, graph=graph, data_type=data_type)
+
+
+def _graph(model: Model | Stream) -> Graph:
+    if not isinstance(model, Model | Stream):
+        raise InputError(f"{model!r} is neither a Model nor a Stream. Pass it to load first.")
+    if not model.graph.outputs:
+        raise InputError(f"{model.name} has no output. End it with an OutputLayer.")
+    return model.graph
 
 
 def _network(source: Source) -> zoo.Network | None:
@@ -247,7 +263,7 @@ def _import(
     from graph_examples.zoo.imported import imported_model
 
     if isinstance(source, Stream):
-        return imported_model(source.graph, source.name, preprocessing=preprocessing)
+        return imported_model(_graph(source), source.name, preprocessing=preprocessing)
     name = os.path.basename(os.path.abspath(source))
     return imported_model(read_model(source, input_shapes), name, os.fspath(source), preprocessing)
 

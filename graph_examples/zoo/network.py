@@ -130,11 +130,13 @@ class Network:
 
     def _seeded(self, request: Request, published: Published | None) -> Model:
         model, _ = self._build_seeded(request, published)
-        cures = ["--weights=pretrained or --weights=FOLDER"] if self.timm else []
+        download_failed = published and request.weights == "auto"
+        cures = ["--weights=pretrained"] if self.timm and not download_failed else []
+        cures += ["--weights=FOLDER"] if self.timm else []
         cures += ["--data=DIR with Compute Library's files"] if self.acl else []
         warn(
             f"{self.name} has synthetic weights, so its outputs mean nothing. "
-            f"For real ones, give {', or '.join(cures)}."
+            f"For real ones, give {' or '.join(cures)}."
         )
         return model
 

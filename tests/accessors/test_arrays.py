@@ -95,3 +95,9 @@ def test_the_loader_converts_the_layout_and_fills_every_row(tmp_path):
     loader, tensor = NumPyBinLoader(tmp_path / "x.npy", "NHWC"), np.zeros_like(VALUES)
     assert [loader.access_tensor(tensor) for _ in range(3)] == [True, False, True]
     np.testing.assert_array_equal(tensor, VALUES[[1, 1]])
+
+
+def test_an_unknown_layout_is_not_taken_for_nchw(tmp_path):
+    np.save(tmp_path / "x.npy", VALUES)
+    with pytest.raises(AccessorError, match="no layout"):
+        NumPyBinLoader(tmp_path / "x.npy", "nhwc")

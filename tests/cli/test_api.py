@@ -55,6 +55,11 @@ def test_a_quantised_input_takes_pixels_or_real_values(pictures, preprocessing, 
     assert ge.preprocess(model, pictures / "200.png").ravel().tolist() == codes
 
 
+def preprocessed(**settings):
+    model = ge.load(tiny_stream(), preprocessing=ge.Preprocessing(**settings))
+    return ge.preprocess(model, "cat.ppm")
+
+
 @pytest.mark.parametrize(
     "mistake",
     [
@@ -62,6 +67,11 @@ def test_a_quantised_input_takes_pixels_or_real_values(pictures, preprocessing, 
         lambda: ge.load("lenet", batches=0),
         lambda: ge.preprocess(ge.load(tiny_stream()), "gone.png"),
         lambda: ge.prepare(tiny_stream(), "ref", tuner_mode="fast"),
+        lambda: ge.prepare("lenet"),
+        lambda: ge.prepare(ge.Stream() << ge.layers.InputLayer((1, 4)), "ref"),
+        lambda: ge.load(tiny_stream(), data_type="QASYMM8", calibration=np.ones((2, 1, 3, 4, 6))),
+        lambda: preprocessed(crop=2),
+        lambda: preprocessed(interpolation="cubic"),
         lambda: ge.run(tiny_stream(), "ref"),
     ],
 )
