@@ -64,6 +64,18 @@ def test_channels_last_model_needs_no_transpose(tmp_path):
     assert graph.inputs[0].layout == graph.outputs[0].layout == "NHWC"
 
 
+@pytest.mark.parametrize("ending", ["GlobalAveragePool", "ReduceMax"])
+def test_one_dimensional_network_runs_on_our_kernels(ending, tmp_path):
+    s = Sketch()
+    y = s.Conv(s.input(2, 4, 21), s.filters(6, 2, 3), group=2, pads=[2, 1], dilations=[2])
+    y = s.Relu(s.BatchNormalization(y, *s.random(3, 6), np.exp(s.random(6))))
+    y = s.MaxPool(y, kernel_shape=[3], strides=[2], ceil_mode=1)
+    y = s.Conv(y, s.filters(5, 6, 4), s.random(5), strides=[2], auto_pad="SAME_LOWER")
+    y = s.ConvTranspose(y, s.filters(5, 3, 3), strides=[2], pads=[1, 0], output_padding=[1])
+    y = s.GlobalAveragePool(y) if ending == "GlobalAveragePool" else s.ReduceMax(y, axes=[2])
+    assert not opaque_nodes(checked(s, y, tmp_path))
+
+
 def one_plus_erf(s, x):
     return s.Add(s.Erf(s.Div(x, 2**0.5)), 1.0)
 

@@ -78,6 +78,8 @@ class Builder:
                 self.codes[result] = Codes(self.moved(codes.tensor, op), None)
             elif isinstance(op, ops.Transpose):
                 self.codes[result] = Codes(self.moved(codes.tensor, op), op.order.index(codes.axis))
+            elif op.to[: codes.axis + 1] == x.shape[: codes.axis + 1]:
+                self.codes[result] = Codes(self.moved(codes.tensor, op), codes.axis)
         return result
 
 

@@ -5,30 +5,46 @@ from typing import Literal
 
 import numpy as np
 
-from graph_examples.formats.onnx.axes import moved_last, natural
+from graph_examples.formats.onnx.axes import Order, moved_last, natural
 from graph_examples.formats.onnx.read.call import Call, Converter, Held, need
-from graph_examples.graph import Constant, Tensor, ops
+from graph_examples.graph import Constant, Shape, Tensor, ops
 from graph_examples.graph.tensor import TO_NHWC
 
 _MAX_STEP = 1024  # Kernels may size their buffers by strides, dilations and pads.
 
 
-def _image(call: Call) -> Tensor:
-    need(len(call.held().order) == 4)
-    return call.operand(0, TO_NHWC)
+def _planar(shape: Shape) -> Shape:
+    """A signal is an image of one row."""
+    need(len(shape) in (3, 4))
+    return shape if len(shape) == 4 else (*shape[:2], 1, shape[2])
+
+
+def _image(call: Call, index: int = 0, order: Order = TO_NHWC) -> Tensor:
+    held = call.real(index)
+    held = held if len(held.order) == 4 else call.reshaped(held, _planar(held.shape))
+    return call.builder.arranged(held, order)
+
+
+def _result(call: Call, image: Tensor) -> Held:
+    held, shape = Held(image, TO_NHWC), call.results[0].shape
+    return held if len(shape) == 4 else call.reshaped(held, (*held.shape[:2], held.shape[3]))
 
 
 def _pair(call: Call, name: str, default: int = 1) -> ops.Pair:
-    values = call.attribute(name, (default, default))
-    need(len(values) == 2 and (name == "kernel_shape" or max(values) <= _MAX_STEP))
-    return values[0], values[1]
+    axes = len(call.held().order) - 2
+    values = call.attribute(name, [default] * axes)
+    need(len(values) == axes and (name == "kernel_shape" or max(values) <= _MAX_STEP))
+    return default if axes == 1 else values[0], values[-1]
 
 
 def _pads(call: Call, reach: ops.Pair, stride: ops.Pair) -> ops.Pads:
     mode, pads = call.attribute("auto_pad", "NOTSET"), call.attribute("pads", [0] * 4)
+    if len(call.held().order) == 3 and len(pads) == 2:
+        pads = [0, pads[0], 0, pads[1]]
     need(len(pads) == 4 and (mode == "NOTSET" or not any(pads)))
     if mode in ("SAME_UPPER", "SAME_LOWER"):
-        sizes = zip(call.held().shape[2:], call.results[0].shape[2:], reach, stride, strict=True)
+        ends = (_planar(shape)[2:] for shape in (call.held().shape, call.results[0].shape))
+        sizes = zip(*ends, reach, stride, strict=True)
         totals = [(out - 1) * step + width - size for size, out, width, step in sizes]
         need(min(totals) >= 0 or call.node.op_type == "Conv")
         before = [(max(total, 0) + (mode == "SAME_LOWER")) // 2 for total in totals]
@@ -45,11 +61,11 @@ def _bias(call: Call, weights: Tensor) -> Tensor:
     return Tensor.of(f"{call.name}/bias", np.zeros(weights.shape[0], weights.dtype))
 
 
-def _filters(call: Call, order: tuple[int, ...]) -> Tensor:
-    need(len(call.constant(1).shape) == 4)
-    weights = call.operand(1, order)
-    need(tuple(call.attribute("kernel_shape", weights.shape[1:3])) == weights.shape[1:3])
-    return weights
+def _filters(call: Call, order: Order) -> Tensor:
+    kernel = call.constant(1).shape[2:]
+    need(len(kernel) == len(call.held().order) - 2)
+    need(tuple(call.attribute("kernel_shape", kernel)) == kernel)
+    return _image(call, 1, order)
 
 
 def _conv(call: Call) -> Held:
@@ -58,7 +74,7 @@ def _conv(call: Call) -> Held:
     height, width = ((weights.shape[1 + i] - 1) * dilation[i] + 1 for i in (0, 1))
     pads, groups = _pads(call, (height, width), stride), call.attribute("group", 1)
     op = ops.Conv(stride, pads, dilation, groups, rounding="single")
-    return Held(call.add(op, x, weights, _bias(call, weights)), TO_NHWC)
+    return _result(call, call.add(op, x, weights, _bias(call, weights)))
 
 
 def _conv_transpose(call: Call) -> Held:
@@ -68,7 +84,7 @@ def _conv_transpose(call: Call) -> Held:
     stride, (down, across) = _pair(call, "strides"), _pair(call, "output_padding", 0)
     top, left, bottom, right = _pads(call, (1, 1), stride)
     op = ops.ConvTranspose(stride, (top, left, bottom - down, right - across), rounding="single")
-    return Held(call.add(op, x, weights, _bias(call, weights)), TO_NHWC)
+    return _result(call, call.add(op, x, weights, _bias(call, weights)))
 
 
 def _scaled(tensor: Tensor, factor: float) -> Tensor:
@@ -123,38 +139,43 @@ def _pool(function: Literal["max", "avg"]) -> Converter:
         exclude_padding = function == "avg" and not call.attribute("count_include_pad", 0)
         if ceil and (function == "max" or exclude_padding or not any(pads)):
             # As padding, since ONNX drops a last window that would start beyond the image.
-            ends = [(call.results[0].shape[2 + i] - 1) * stride[i] + kernel[i] for i in (0, 1)]
+            sizes = _planar(call.results[0].shape)[2:]
+            ends = [(sizes[i] - 1) * stride[i] + kernel[i] for i in (0, 1)]
             bottom, right = (max(ends[i] - x.shape[1 + i] - pads[i], 0) for i in (0, 1))
             pads, ceil, exclude_padding = (*pads[:2], bottom, right), False, function == "avg"
         op = ops.Pool(function, kernel, stride, pads, ceil, exclude_padding)
-        return Held(call.add(op, x), TO_NHWC)
+        return _result(call, call.add(op, x))
 
     return convert
 
 
 def _reduce(function: Literal["max", "avg"]) -> Converter:
-    """Over two axes of four, which a global pool takes to be the last two."""
+    """Over two axes of four, or one of three. A global pool takes them to be the last."""
 
     def convert(call: Call) -> Held:
-        given = (2, 3) if "Pool" in call.node.op_type else call.setting("axes", 1, ())
-        need(len(call.held().order) == 4 and np.ndim(given) == 1)
-        axes = sorted({axis % 4 for axis in given})
-        need(len(axes) == 2)
+        held, rank = call.real(), len(call.held().order)
+        given = range(2, rank) if "Pool" in call.node.op_type else call.setting("axes", 1, ())
+        need(rank in (3, 4) and np.ndim(given) == 1)
+        axes = sorted({axis % rank for axis in given})
+        need(len(axes) == rank - 2)
         call.settled("keepdims", "noop_with_empty_axes")
+        if rank == 3:
+            # Along the innermost axis, as in a layer norm, the transposes would cost more.
+            need("Pool" in call.node.op_type or axes[0] != held.order[-1])
+            held = call.reshaped(held, (*held.shape[: axes[0]], 1, *held.shape[axes[0] :]))
+            axes.append(axes[0] + 1)
         first, last = (axis for axis in natural(4) if axis not in axes)
-        x = call.operand(0, order := (first, *axes, last))
-        pooled = call.add(ops.Pool(function, (x.shape[1], x.shape[2])), x)
+        x = call.builder.arranged(held, order := (first, *axes, last))
+        pooled = Held(call.add(ops.Pool(function, (x.shape[1], x.shape[2])), x), order)
         result = call.results[0].shape
-        return (
-            Held(pooled, order) if len(result) == 4 else call.reshaped(Held(pooled, order), result)
-        )
+        return pooled if len(result) == 4 else call.reshaped(pooled, result)
 
     return convert
 
 
 def _lrn(call: Call) -> Held:
     numbers = (call.attribute(*pair) for pair in (("alpha", 1e-4), ("beta", 0.75), ("bias", 1.0)))
-    return Held(call.add(ops.Lrn(call.attribute("size"), *numbers), _image(call)), TO_NHWC)
+    return _result(call, call.add(ops.Lrn(call.attribute("size"), *numbers), _image(call)))
 
 
 def _softmax(call: Call) -> Held:
