@@ -89,6 +89,11 @@ def test_a_named_backend_is_that_one_or_an_error(backend):
         assert outcome == f"Arm NN {name}" or f"no working {name} backend" in outcome
 
 
+def test_an_unknown_device_gets_a_warning(backend, capsys):
+    assert open_backend("armnn", Options(device="CpuAc")).device == backend.device
+    assert "ignores --device=CpuAc" in capsys.readouterr().err
+
+
 def test_debian_s_folder_stays_off_the_path(backend):
     script = (
         "import sys; from graph_examples.backends.armnn.library import import_pyarmnn; "

@@ -86,6 +86,12 @@ def test_input_shape_must_name_an_input():
         read(operators.unary("RELU"), input_shapes={"image": (1, 2)})
 
 
+def test_a_shape_that_does_not_fit_is_blamed_and_not_the_file():
+    content = to_tflite(graphs.build("conv_3x3", "float32")[0])
+    with pytest.raises(InputError, match=r"takes \(.*, 40\), and not this --input-shape"):
+        from_tflite(content, "model", {None: (1, 40, 5, 6)})
+
+
 def shared_weights(m):
     x, weights = m.input(100), m.constant(100)
     m.op("ADD", m.op("ADD", x, weights), replace(weights))

@@ -73,6 +73,8 @@ def open_backend(options: Options) -> ArmnnBackend:
     runtime = armnn.IRuntime(armnn.CreationOptions())
     present = {str(backend) for backend in runtime.GetDeviceSpec().GetSupportedBackends()}
     demanded = _BY_DEVICE.get((options.device or "").lower())
+    if options.device and not demanded:  # No error, since it may be meant for cl in the same run.
+        warn(f"Arm NN ignores --device={options.device}. Its backends are {', '.join(ENGINES)}.")
     wanted = [demanded] if demanded else ENGINES
     for name in wanted:
         if name in present and _works(engine := Engine(armnn, runtime, name)):
@@ -82,7 +84,7 @@ def open_backend(options: Options) -> ArmnnBackend:
             return backend
     raise TargetError(
         f"Arm NN has no working {' or '.join(wanted)} backend. On Debian 12, run "
-        f"`{install_line()}`; GpuAcc also needs an Arm board with an OpenCL driver."
+        f"`{install_line()}`; CpuAcc needs an Arm processor, and GpuAcc an OpenCL driver too."
     )
 
 

@@ -16,8 +16,8 @@ def exportable(graph: Graph, format_name: str) -> Graph:
     opaque = {node.op.description for node in graph.nodes if isinstance(node.op, ops.Opaque)}
     if opaque:
         raise InputError(
-            f"The model has operators that cannot be written as {format_name}: "
-            f"{', '.join(sorted(opaque))}. Export it as ONNX instead."
+            f"Layers that only cpu runs cannot be written as {format_name}, and the model has "
+            f"some: {', '.join(sorted(opaque))}. Export it as ONNX instead."
         )
     graph = _without_detection(graph, format_name)
     graph.inputs = [_nhwc_input(graph, tensor) for tensor in graph.inputs]

@@ -36,7 +36,8 @@ def whole_model(source: Source, inputs: Sequence[Tensor], name: str) -> Graph:
         inferred = Engine(translation.model, translation.weights).output_shapes
     except EngineError as error:
         raise RequestError(
-            f"is refused by ONNX Runtime: {error}. Export it again, or upgrade onnxruntime."
+            f"is refused by ONNX Runtime: {error}. "
+            "Check any --input-shape; or else export it again, or upgrade onnxruntime."
         ) from error
     for index, (value, axes) in enumerate(zip(declared, inferred, strict=True)):
         sizes = [a if isinstance(a, int) else 1 for a in axes or declared_shape(value.type) or ()]

@@ -20,9 +20,15 @@ def from_tflite(
 ) -> Graph:
     """`source` names the file in errors. Shapes are inferred again, from the inputs'."""
     try:
-        return _Translator(decode(content, TRANSLATIONS)).graph(input_shapes or {})
+        subgraph = decode(content, TRANSLATIONS)
+        graph = _Translator(subgraph).graph({})
     except InputError as error:
         raise InputError(f"Cannot read {source}. {error}") from error
+    try:
+        return _Translator(subgraph).graph(input_shapes) if input_shapes else graph
+    except InputError as error:
+        own = ", ".join(str(tensor.shape) for tensor in graph.inputs)
+        raise InputError(f"{source} takes {own}, and not this --input-shape. {error}") from error
 
 
 def _layout(shape: Shape) -> Layout | None:
