@@ -67,9 +67,10 @@ def read_goldens(path: Path) -> Goldens | None:
 
 def write_package(graph: Graph, path: Path, goldens: Goldens | None) -> None:
     """A zip if the name ends in `.zip`, and otherwise a folder."""
+    from graph_examples.formats.lowering import onert
     from graph_examples.formats.tflite.write import to_tflite
 
-    files = {_MODEL_FILE: to_tflite(graph, split_groups=True)}
+    files = {_MODEL_FILE: to_tflite(graph, onert.RULES)}
     if goldens and _export_changes_results(graph):
         warn(
             f"{path} gets no test case, since a package computes in F32 and without detection "
@@ -128,8 +129,9 @@ def _default_model(path: Path, content: bytes | None) -> str:
         if not all(isinstance(entry, list) for entry in lists) or not isinstance(name, str):
             raise TypeError(name)
     except (ValueError, KeyError, TypeError, RecursionError) as error:
+        place = f" at line {error.lineno}" if isinstance(error, json.JSONDecodeError) else ""
         raise InputError(
-            f"{path}/{MANIFEST} is damaged. It must be JSON with the lists "
+            f"{path}/{MANIFEST} is damaged{place}. It must be JSON with the lists "
             '"models" and "model-types".'
         ) from error
     if str(manifest.get("major-version", "1")) != "1":

@@ -21,6 +21,11 @@ def network():
     b = cases.Builder("float32")
     x = b.graph.add_input("image", (1, 4, 6, 7), layout="NCHW")
     y = b.conv(b.add(ops.Transpose(TO_NHWC), x), 6, (3, 3), groups=2, activation=ops.RELU)
+    # onert lacks a hard swish, a resize and a slice of five axes.
+    y = b.add(ops.Upsample((2, 3)), b.add(ops.Activation("hard_swish"), y))
+    y = b.add(ops.Reshape((*y.shape[:3], 2, 3)), y)
+    y = b.add(ops.Slice((0, 1, 0, 0, 1), (1, 3, 5, 2, 2), (1, 2, 1, 1, 1)), y)
+    y = b.add(ops.Reshape((1, 3, 5, 4)), y)
     graph, _ = b.finish(b.add(ops.Transpose(TO_NCHW), y, layout="NCHW"))
     feed = random_feed(graph)
     return graph, Goldens(feed, RefProgram(graph).run(feed))
@@ -110,6 +115,12 @@ def test_bad_manifest(changes, complaint, form, package):
     edit_manifest(package, **changes)
     with pytest.raises(InputError, match=complaint):
         read_model(form(package))
+
+
+def test_a_syntax_error_has_its_line(package):
+    (package / nnpackage.MANIFEST).write_text('{\n"models": ["model.tflite",]}')
+    with pytest.raises(InputError, match="damaged at line 2"):
+        read_model(package)
 
 
 def test_a_link_cannot_leave_the_package(package):

@@ -4,11 +4,13 @@ import numpy as np
 import pytest
 
 from graph_examples.backends.ref import RefProgram
+from graph_examples.formats.lowering.rules import split_groups
 from graph_examples.formats.tflite.read import TRANSLATIONS, from_tflite
 from graph_examples.formats.tflite.read.records import decode
 from graph_examples.formats.tflite.write import to_tflite
 from graph_examples.graph import Graph, Quantization, Tensor, ops
 from graph_examples.graph.tensor import TO_NCHW, TO_NHWC
+from graph_examples.runtime import Session
 from graph_examples.support.errors import InputError
 from tests.backends import cases
 from tests.formats import graphs
@@ -37,11 +39,9 @@ def test_litert_agrees(name, dtype):
 @pytest.mark.parametrize(("name", "dtype"), graphs.TYPED)
 def test_reading_back_agrees(name, dtype):
     graph, feed = graphs.build(name, dtype)
-    if name == "activations":  # It is written with LOG, which the graph has no operator for.
-        softened = [n.output for n in graph.nodes if n.op.function == "soft_relu"]
-        graph.outputs = [tensor for tensor in graph.outputs if tensor not in softened]
-    back = from_tflite(to_tflite(graph, split_groups=True), name)
-    actual = RefProgram(back).run(widened(feed))
+    back = from_tflite(to_tflite(graph, [split_groups]), name)
+    with Session(back, "ref") as session:
+        actual = session.run(*widened(feed))
     assert_close(actual, RefProgram(graph).run(feed), steps=int(name in INEXACT))
 
 

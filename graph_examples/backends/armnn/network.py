@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
+from graph_examples.formats.lowering.rules import split_groups
 from graph_examples.formats.tflite.subgraph import Subgraph
 from graph_examples.formats.tflite.write.emit import emit
 from graph_examples.formats.tflite.write.encode import encode
@@ -15,7 +16,7 @@ from graph_examples.support.errors import TargetError
 
 
 def translate(graph: Graph) -> Subgraph:
-    return emit(lower(graph, split_groups=True))
+    return emit(lower(graph, [split_groups]))
 
 
 class Engine:

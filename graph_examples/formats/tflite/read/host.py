@@ -1,4 +1,4 @@
-"""Operators that end some models and that no kernel of ours has. They run on `cpu`, as ONNX."""
+"""Operators that no kernel of ours has. They run on `cpu`, as ONNX."""
 
 from collections.abc import Mapping, Sequence
 
@@ -102,6 +102,12 @@ def _arg_max(layer: Layer) -> list[Tensor]:
     return _opaque(layer, body, [x], [x.shape[:axis] + x.shape[axis + 1 :]], {})
 
 
+def _log(layer: Layer) -> list[Tensor]:
+    if not layer.out.is_float:
+        raise GraphError("it computes in floats")
+    return _opaque(layer, "out0 = Log(in0)", [layer.x], [layer.x.shape], {})
+
+
 def _detect(layer: Layer) -> list[Tensor]:
     """Boxes as ymin, xmin, ymax, xmax; their classes; their scores, falling; and how many."""
     options, (offsets, scores, anchors) = layer.options, map(layer.real, layer.inputs)
@@ -135,5 +141,6 @@ def _detect(layer: Layer) -> list[Tensor]:
 
 TRANSLATIONS: dict[str, Translation] = {
     "ARG_MAX": _arg_max,
+    "LOG": _log,  # Our own export of a soft ReLU has one.
     "custom TFLite_Detection_PostProcess": _detect,
 }

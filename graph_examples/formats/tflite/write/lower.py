@@ -1,11 +1,13 @@
 """Restates a graph until each node is one TFLite operator, or a short run of them."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from graph_examples.formats.lowering import rules, windows
 from graph_examples.formats.lowering.ends import tidy
 from graph_examples.formats.lowering.retype import recoded, widened, with_codes
-from graph_examples.formats.lowering.steps import Steps, rewrite
+from graph_examples.formats.lowering.steps import Rule, Steps, rewrite
 from graph_examples.formats.tflite.subgraph import SAME, VALID
 from graph_examples.graph import Graph, Node, Tensor, ops
 from graph_examples.graph.passes.expand_transposed import expand_transposed
@@ -14,8 +16,8 @@ from graph_examples.support.errors import InputError
 _FUSED = (ops.RELU, ops.RELU6)  # Those that every runtime takes.
 
 
-def lower(graph: Graph, *, split_groups: bool) -> Graph:
-    """`split_groups` is for runtimes that have no grouped convolution."""
+def lower(graph: Graph, extra_rules: Sequence[Rule]) -> Graph:
+    """`extra_rules` are for a runtime that lacks some of TFLite's operators."""
     graph = expand_transposed(_with_kernel_codes(tidy(widened(graph))))
     rectified = {node.output for node in graph.nodes if _rectifies(node.op)}
 
@@ -34,7 +36,7 @@ def lower(graph: Graph, *, split_groups: bool) -> Graph:
             _spell_integer_activations,
             windows.rescale_in_floats,
             pad_apart,
-            *([rules.split_groups] if split_groups else []),
+            *extra_rules,
         ],
     )
 
