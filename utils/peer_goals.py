@@ -13,7 +13,7 @@ from graph_examples.support import cpu
 from graph_examples.zoo.model import DataType
 from utils import peer_processes
 from utils.peer_race import Race, race
-from utils.peer_runners import OURS, PEERS, Contender, has_dot_product, load_model
+from utils.peer_runners import OURS, PEERS, Contender, load_model
 
 HEADLINE = "resnext50"
 FIVE = (HEADLINE, "resnet50", "mobilenet_v2", "squeezenet_v1_1", "vgg16")
@@ -168,8 +168,9 @@ def int8(settings: Settings) -> Iterator[Goal]:
     theirs = [replace(ours, runner="onnxruntime", form=form) for form in ("QDQ", "QOperator")]
     races = _races(settings, INT8_NETWORKS, [f32, ours, *theirs])
     to_f32, to_peer = _ratios(races, ours, [f32]), _ratios(races, ours, theirs)
-    limits = (1 / 1.8, 1.0) if has_dot_product() else (1.25, None)
-    processor = f"{'with' if has_dot_product() else 'without'} {'sdot' if cpu.is_arm() else 'VNNI'}"
+    has_dot = bool(cpu.features() & {"avx512_vnni", "avx_vnni", "asimddp"})
+    limits = (1 / 1.8, 1.0) if has_dot else (1.25, None)
+    processor = f"{'with' if has_dot else 'without'} {'sdot' if cpu.is_arm() else 'VNNI'}"
     for name in races:
         own, peer = limits if name == "resnet50" else (None, None)
         yield Goal(f"`neon` int8, {name}, against our F32, {processor}", to_f32[name], own)

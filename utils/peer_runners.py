@@ -15,10 +15,12 @@ from typing import Any
 import numpy as np
 
 from graph_examples import api
+from graph_examples.formats.onnx.engine import runtime, saturates
 from graph_examples.graph import Array
 from graph_examples.support import cpu
 from graph_examples.zoo.feeding import random_inputs
 from graph_examples.zoo.model import DataType, Model
+from utils.peer_quantizer import quantize_file
 
 OURS = ("neon", "cl")
 PEERS = ("onnxruntime", "openvino")
@@ -41,7 +43,7 @@ class Contender:
 
     @property
     def label(self) -> str:
-        data_type = None if self.data_type == "F32" else self.data_type
+        data_type = "int8" if self.form else None if self.data_type == "F32" else self.data_type
         batch = f"batch {self.batch}" if self.batch > 1 else None
         return " ".join(filter(None, (self.runner, self.isa, data_type, self.form, batch)))
 
@@ -89,13 +91,6 @@ def import_openvino() -> Any:
     return openvino
 
 
-def _import_onnxruntime() -> Any:
-    os.environ.update(NO_TELEMETRY)
-    import onnxruntime
-
-    return onnxruntime
-
-
 def _start_ours(model: Model, contender: Contender) -> tuple[Run, str]:
     samples = _calibration(model) if contender.data_type.startswith("Q") else []
     model = api.convert(model, contender.data_type, samples)
@@ -107,7 +102,7 @@ def _start_ours(model: Model, contender: Contender) -> tuple[Run, str]:
 
 
 def _start_onnxruntime(file: Path, contender: Contender) -> tuple[Run, str]:
-    onnxruntime = _import_onnxruntime()
+    onnxruntime = runtime()
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = contender.threads
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_ALL
@@ -137,34 +132,8 @@ def _calibration(model: Model) -> list[list[Array]]:
 
 
 def _quantise(model: Model, file: Path, form: str) -> Path:
-    """ONNX Runtime's static quantiser, with the types that its fastest kernels take here."""
-    _import_onnxruntime()
-    import onnx
-    from onnxruntime import quantization
-
-    prepared, quantised = (file.with_suffix(f".{form}.{step}.onnx") for step in ("float", "int8"))
-    quantization.quant_pre_process(file, prepared, skip_symbolic_shape=True)
-    name = onnx.load(prepared).graph.input[0].name
-    feeds = iter([{name: image} for (image,) in _calibration(model)])
-
-    class Reader:
-        def get_next(self) -> dict[str, Array] | None:
-            return next(feeds, None)
-
-    types = quantization.QuantType
-    quantization.quantize_static(
-        prepared,
-        quantised,
-        Reader(),
-        quant_format=quantization.QuantFormat[form],
-        per_channel=True,
-        activation_type=types.QInt8 if cpu.is_arm() else types.QUInt8,
-        weight_type=types.QInt8,
-        # Without VNNI its x86 kernels saturate on 8-bit weights. The speed is the same.
-        reduce_range=not cpu.is_arm() and not has_dot_product(),
-    )
-    return quantised
-
-
-def has_dot_product() -> bool:
-    return bool(cpu.features() & {"avx512_vnni", "avx_vnni", "asimddp"})
+    """With the types that ONNX Runtime's fastest kernels take here."""
+    result, images = file.with_suffix(f".{form}.onnx"), (image for (image,) in _calibration(model))
+    # 7-bit weights keep its kernels from saturating, at the same speed.
+    quantize_file(file, result, images, form=form, signed=cpu.is_arm(), reduce_range=saturates())
+    return result

@@ -14,7 +14,6 @@ import tempfile
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from types import SimpleNamespace
 
 import numpy as np
 
@@ -26,6 +25,7 @@ from graph_examples.graph import Array, Graph, ops
 from graph_examples.support.samples import SAMPLE_IMAGE
 from graph_examples.zoo.feeding import picture_input
 from graph_examples.zoo.model import Model
+from utils.peer_quantizer import quantize_file
 
 # What scikit-image bundles, less its drawings and the second view of the motorcycle.
 PHOTOGRAPHS = (
@@ -80,23 +80,11 @@ def peer_answers(
     graph: Graph, calibration: Sequence[Array], inputs: Sequence[Array], method: str
 ) -> Answers:
     """Per-channel int8 weights and uint8 activations, with batch norm folded and no softmax."""
-    ort = runtime()
-    from onnxruntime import quantization
-
-    name = graph.inputs[0].name
-    feeds = ({name: array} for array in calibration)
+    ort, name = runtime(), graph.inputs[0].name
     with tempfile.TemporaryDirectory() as folder:
         exact, narrow = Path(folder, "float.onnx"), Path(folder, "int8.onnx")
         write_model(replace(graph, outputs=with_logits(graph).outputs[1:]), exact)
-        quantization.quantize_static(
-            exact,
-            narrow,
-            SimpleNamespace(get_next=lambda: next(feeds, None)),
-            per_channel=True,
-            activation_type=quantization.QuantType.QUInt8,
-            weight_type=quantization.QuantType.QInt8,
-            calibrate_method=quantization.CalibrationMethod[method],
-        )
+        quantize_file(exact, narrow, calibration, method=method)
         # Unfused, so that the saturating sums of its x86 kernels without VNNI cost it nothing.
         options = ort.SessionOptions()
         options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL

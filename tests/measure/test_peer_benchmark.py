@@ -73,6 +73,13 @@ def test_a_runner_with_another_answer_or_no_process_gets_no_time(monkeypatch):
 
 
 @pytest.mark.slow
+def test_onnx_runtime_gets_an_int8_time_where_scores_are_flat():
+    peers = [Contender("onnxruntime", 1, "QASYMM8", form=form) for form in ("QDQ", "QOperator")]
+    results = peer_race.race("mobilenet", peers, 1, 0).results.values()
+    assert [(result.failure, len(result.rounds)) for result in results] == [(None, 1)] * 2
+
+
+@pytest.mark.slow
 @needs_openvino
 def test_every_mode_measures(capsys):
     assert main(["all", "--networks=lenet", "--runners=neon,onnxruntime,openvino", *QUICK]) < 2
