@@ -34,7 +34,7 @@ def _slice_by_axis(steps: Steps, node: Node) -> Tensor | None:
 
 RULES: tuple[Rule, ...] = (
     rules.split_groups,
-    rules.spell_activations(("leaky_relu",)),  # It has no hard swish.
+    rules.spell_activations(["leaky_relu"]),  # It has no hard swish.
     _repeat_by_joining,
     _slice_by_axis,
 )
