@@ -143,15 +143,14 @@ def export(model: Model | Stream, path: FilePath) -> None:
     """Write .onnx, .tflite, .tosa or .nnpkg. A package also gets golden tensors, from `ref`."""
     from graph_examples import formats
 
-    formats.check_writable_format(path)
-    graph = _graph(model)
+    def test_case(packaged: Graph) -> formats.Goldens:
+        source = model if isinstance(model, Model) else read(model)
+        inputs = random_inputs(replace(source, graph=packaged))
+        with prepare(packaged, "ref") as session:
+            return formats.Goldens(inputs, session.run(*inputs))
+
     with as_input_errors():
-        goldens = None
-        if formats.is_package_path(path):
-            inputs = random_inputs(model if isinstance(model, Model) else read(model))
-            with prepare(model, "ref") as session:
-                goldens = formats.Goldens(inputs, session.run(*inputs))
-        formats.write_model(graph, path, goldens)
+        formats.write_model(_graph(model), path, test_case)
 
 
 def read(

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from graph_examples.formats import nnpackage
 from graph_examples.formats.identify import SUFFIXES, identify, read_whole
-from graph_examples.formats.nnpackage import Goldens
+from graph_examples.formats.nnpackage import Goldens, MakeGoldens
 from graph_examples.graph import Graph
 from graph_examples.support.errors import InputError
 from graph_examples.support.files import write_bytes
@@ -15,7 +15,6 @@ __all__ = [
     "Goldens",
     "check_writable_format",
     "is_model_path",
-    "is_package_path",
     "read_goldens",
     "read_model",
     "write_model",
@@ -29,11 +28,6 @@ def is_model_path(text: FilePath) -> bool:
     path = Path(text)
     exists = os.path.isfile(path) or os.path.exists(path / nnpackage.MANIFEST)
     return exists or path.suffix.lower() in SUFFIXES or os.sep in os.fspath(text)
-
-
-def is_package_path(path: FilePath) -> bool:
-    """Whether `write_model` makes an nnpackage of this name."""
-    return SUFFIXES.get(Path(path).suffix.lower()) == "nnpackage"
 
 
 def read_model(
@@ -65,8 +59,8 @@ def check_writable_format(path: FilePath) -> None:
         )
 
 
-def write_model(graph: Graph, path: FilePath, goldens: Goldens | None = None) -> None:
-    """The suffix chooses the format. An nnpackage also stores `goldens`, in `graph`'s layout."""
+def write_model(graph: Graph, path: FilePath, goldens: MakeGoldens | None = None) -> None:
+    """The suffix chooses the format. An nnpackage stores what `goldens` makes for its model."""
     check_writable_format(path)
     kind = SUFFIXES[Path(path).suffix.lower()]
     if kind == "ONNX":

@@ -11,15 +11,12 @@ from contextlib import contextmanager
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
-import numpy as np
-
 from graph_examples.formats import hdf5
 from graph_examples.formats.identify import check_size, identify_content, read_whole, reading
-from graph_examples.graph import Array, Graph, ops
+from graph_examples.graph import Array, Graph
 from graph_examples.support.errors import InputError
 from graph_examples.support.files import atomic_write, write_bytes
 from graph_examples.support.limits import MAX_ARCHIVE_BYTES, MAX_MODEL_BYTES, megabytes
-from graph_examples.support.notices import warn
 
 MANIFEST = "metadata/MANIFEST"
 GOLDEN_FILES = ("metadata/tc/input.h5", "metadata/tc/expected.h5")
@@ -32,6 +29,9 @@ Fetch = Callable[[str, int], bytes | None]  # A member's content, by its name an
 class Goldens(NamedTuple):
     inputs: Sequence[Array]
     outputs: Sequence[Array]
+
+
+MakeGoldens = Callable[[Graph], Goldens]
 
 
 def read_package(
@@ -65,31 +65,22 @@ def read_goldens(path: Path) -> Goldens | None:
     )
 
 
-def write_package(graph: Graph, path: Path, goldens: Goldens | None) -> None:
+def write_package(graph: Graph, path: Path, goldens: MakeGoldens | None) -> None:
     """A zip if the name ends in `.zip`, and otherwise a folder."""
     from graph_examples.formats.lowering import onert
+    from graph_examples.formats.tflite.read import from_tflite
     from graph_examples.formats.tflite.write import to_tflite
 
     files = {_MODEL_FILE: to_tflite(graph, onert.RULES)}
-    if goldens and _export_changes_results(graph):
-        warn(
-            f"{path} gets no test case, since a package computes in F32 and without detection "
-            "post-processing. Make one with the golden command, from the package."
-        )
-    elif goldens:
-        ends = graph.inputs, graph.outputs
-        files.update(zip(GOLDEN_FILES, map(hdf5.encode_tensors, ends, goldens), strict=True))
+    if goldens:
+        # From the model as it is stored, since exporting can change how a layer rounds.
+        stored = from_tflite(files[_MODEL_FILE], f"{path}/{_MODEL_FILE}")
+        encoded = map(hdf5.encode_tensors, (stored.inputs, stored.outputs), goldens(stored))
+        files.update(zip(GOLDEN_FILES, encoded, strict=True))
     version = {"major-version": "1", "minor-version": "2", "patch-version": "0"}
     manifest = {**version, "configs": [], "models": [_MODEL_FILE], "model-types": ["tflite"]}
     files[MANIFEST] = json.dumps(manifest, indent=2).encode() + b"\n"
     (_write_zip if path.suffix.lower() == ".zip" else _write_folder)(path, files)
-
-
-def _export_changes_results(graph: Graph) -> bool:
-    return any(
-        node.output.dtype == np.float16 or isinstance(node.op, ops.DetectionOutput)
-        for node in graph.nodes
-    )
 
 
 def _write_zip(path: Path, files: Mapping[str, bytes]) -> None:

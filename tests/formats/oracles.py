@@ -7,6 +7,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from graph_examples.backends.ref import RefProgram
+from graph_examples.formats import Goldens
+
 
 def run_litert(content, feed, reference=True):
     litert = pytest.importorskip("ai_edge_litert.interpreter")
@@ -62,6 +65,11 @@ def random_feed(graph, seed=0):
         else rng.integers(0, 256, tensor.shape, np.uint8).view(tensor.dtype)
         for tensor in graph.inputs
     ]
+
+
+def goldens_of(graph):
+    feed = random_feed(graph)
+    return Goldens(feed, RefProgram(graph).run(feed))
 
 
 def as_exported(tensors, arrays):

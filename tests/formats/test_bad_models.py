@@ -6,12 +6,13 @@ from contextlib import suppress
 
 import pytest
 
-from graph_examples.formats import Goldens, is_model_path, read_goldens, read_model, write_model
+from graph_examples.formats import is_model_path, read_goldens, read_model, write_model
 from graph_examples.formats.tflite.read import from_tflite
 from graph_examples.formats.tflite.write import to_tflite
 from graph_examples.graph.passes import optimize
 from graph_examples.support.errors import InputError
 from tests.formats import graphs, operators
+from tests.formats.oracles import goldens_of
 
 ROUNDS = int(os.environ.get("GRAPH_EXAMPLES_FUZZ_ROUNDS", "2"))
 READABLE = ["onnx", "tflite", "zip"]
@@ -20,10 +21,9 @@ READABLE = ["onnx", "tflite", "zip"]
 @pytest.fixture(scope="module")
 def files(tmp_path_factory):
     folder = tmp_path_factory.mktemp("models")
-    graph, feed = graphs.build("max_pool", "float32")
     for suffix in [*READABLE, "tosa"]:
         write_model(graphs.build("conv_dilated", "float32")[0], folder / f"model.{suffix}")
-    write_model(graph, folder / "model.tested.zip", Goldens(feed, feed))
+    write_model(graphs.build("max_pool", "float32")[0], folder / "model.tested.zip", goldens_of)
     return {path.name.removeprefix("model."): path.read_bytes() for path in folder.iterdir()}
 
 

@@ -7,14 +7,15 @@ from pathlib import Path
 
 import pytest
 
+from graph_examples import api
 from graph_examples.backends.ref import RefProgram
-from graph_examples.formats import Goldens, nnpackage, read_goldens, read_model, write_model
+from graph_examples.formats import nnpackage, read_goldens, read_model, write_model
 from graph_examples.graph import ops
 from graph_examples.graph.tensor import TO_NCHW, TO_NHWC
 from graph_examples.support.errors import InputError
 from tests.backends import cases
 from tests.formats import graphs
-from tests.formats.oracles import as_exported, assert_close, random_feed, run_onert
+from tests.formats.oracles import as_exported, assert_close, goldens_of, run_onert
 
 
 def network():
@@ -23,18 +24,17 @@ def network():
     y = b.conv(b.add(ops.Transpose(TO_NHWC), x), 6, (3, 3), groups=2, activation=ops.RELU)
     # onert lacks a hard swish, a resize and a slice of five axes.
     y = b.add(ops.Upsample((2, 3)), b.add(ops.Activation("hard_swish"), y))
+    y = b.add(ops.Activation("clamp", 0.7, -0.2), b.add(ops.Activation("swish", 1), y))
     y = b.add(ops.Reshape((*y.shape[:3], 2, 3)), y)
     y = b.add(ops.Slice((0, 1, 0, 0, 1), (1, 3, 5, 2, 2), (1, 2, 1, 1, 1)), y)
     y = b.add(ops.Reshape((1, 3, 5, 4)), y)
     graph, _ = b.finish(b.add(ops.Transpose(TO_NCHW), y, layout="NCHW"))
-    feed = random_feed(graph)
-    return graph, Goldens(feed, RefProgram(graph).run(feed))
+    return graph
 
 
 @pytest.fixture
 def package(tmp_path):
-    graph, goldens = network()
-    write_model(graph, tmp_path / "net.nnpkg", goldens)
+    write_model(network(), tmp_path / "net.nnpkg", goldens_of)
     return tmp_path / "net.nnpkg"
 
 
@@ -49,11 +49,11 @@ def edit_manifest(package, **changes):
 
 @pytest.mark.parametrize("name", ["net.nnpkg", "net.nnpkg.zip"])
 def test_a_package_validates_against_its_own_goldens(name, tmp_path):
-    graph, goldens = network()
-    write_model(graph, tmp_path / name, goldens)
+    write_model(graph := network(), tmp_path / name, goldens_of)
     stored = read_goldens(tmp_path / name)
-    assert_close(stored.outputs, as_exported(graph.outputs, goldens.outputs), relative=0)
     assert_close(RefProgram(read_model(tmp_path / name)).run(stored.inputs), stored.outputs)
+    original = RefProgram(graph).run([stored.inputs[0].transpose(TO_NCHW)])
+    assert_close(stored.outputs, as_exported(graph.outputs, original))
 
 
 def test_onert_gives_the_goldens(package):
@@ -81,11 +81,13 @@ def test_writing_again_leaves_no_stale_goldens(package):
     assert read_goldens(package) is None
 
 
-def test_half_precision_results_are_no_goldens_for_a_float_package(tmp_path, capsys):
-    graph, feed = graphs.build("dense", "float16")
-    write_model(graph, tmp_path / "net.nnpkg", Goldens(feed, RefProgram(graph).run(feed)))
-    assert read_goldens(tmp_path / "net.nnpkg") is None
-    assert "no test case" in capsys.readouterr().err
+@pytest.mark.parametrize("data_type", ["F16", "QASYMM8", "QASYMM8_SIGNED"])
+def test_a_narrow_export_passes_its_own_test_case(data_type, tmp_path):
+    write_model(network(), tmp_path / "float.onnx")
+    model = api.load(tmp_path / "float.onnx", data_type=data_type)
+    api.export(model, path := tmp_path / "net.nnpkg")
+    stored = read_goldens(path)
+    assert_close(RefProgram(read_model(path)).run(stored.inputs), stored.outputs)
 
 
 def test_half_a_test_case_is_an_error(package):
