@@ -54,7 +54,8 @@ def assemblies(graph: Graph, machine: Machine) -> dict[str, str]:
 def multiply_loops(assembly: str) -> list[list[str]]:
     """The instructions of each loop that multiplies, and holds no other loop or branch."""
     loops: list[list[str]] = []
-    label, body = None, []
+    body: list[str] = []
+    label = None
     for line in (re.sub(r"\s*(//|# ).*", "", line) for line in assembly.splitlines()):
         if line.endswith(":"):
             label, body = line[:-1], []

@@ -23,7 +23,10 @@ def run(args: Namespace) -> int:
         raise InputError(f"quantize writes an 8-bit type. Use export for {args.type}.")
     stored = read_model(args)
     if stored.data_type != "F32":
-        raise InputError(f"{stored.name} is already {stored.data_type}. Write it with export.")
+        raise InputError(
+            f"{stored.name} is stored as {stored.data_type}, and quantize starts from F32. "
+            "Give the F32 model, or write this one as it is with export."
+        )
     samples = read_samples(args, stored)
     model = api.convert(stored, args.type, samples)
     report = error_report(stored.graph, model.graph, samples)

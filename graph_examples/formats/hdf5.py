@@ -10,7 +10,8 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from graph_examples.graph import Array, Shape, Tensor
+from accessors.arrays import without_leading_ones
+from graph_examples.graph import Array, Tensor
 from graph_examples.graph.tensor import TO_NCHW, TO_NHWC
 from graph_examples.support.errors import InputError
 from graph_examples.support.files import write_bytes
@@ -110,7 +111,7 @@ def _member(group: Any, name: str, kind: type, label: str) -> Any:
 def _read(dataset: Any, tensor: Tensor, label: str) -> Array:
     where = f"{dataset.name} in {label}"
     shape = tuple(tensor.shape[axis] for axis in TO_NHWC) if _is_nchw(tensor) else tensor.shape
-    if dataset.shape is None or _significant(dataset.shape) != _significant(shape):
+    if dataset.shape is None or without_leading_ones(dataset.shape) != without_leading_ones(shape):
         order = " (NHWC)" if _is_nchw(tensor) else ""
         raise InputError(
             f"{where} has shape {dataset.shape}, but '{tensor.name}' needs {shape}{order}. "
@@ -137,11 +138,6 @@ def _read(dataset: Any, tensor: Tensor, label: str) -> Array:
 
 def _is_nchw(tensor: Tensor) -> bool:
     return tensor.layout == "NCHW" and len(tensor.shape) == 4
-
-
-def _significant(shape: Shape) -> Shape:
-    """Leading ones do not count."""
-    return shape[next((axis for axis, size in enumerate(shape) if size != 1), len(shape)) :]
 
 
 def _stored_type(dtype: np.dtype[Any]) -> np.dtype[Any]:

@@ -55,7 +55,7 @@ def cache_key(samples: Samples, *graphs: Graph) -> str:
     arrays = (np.asarray(array, order="C") for sample in samples for array in sample)
     contents = (digest(a.dtype.str, str(a.shape), a.tobytes()) for a in arrays)
     fingerprints = (graph.fingerprint() for graph in graphs)
-    return digest(source_digest("quantize", "graph"), *fingerprints, *contents)
+    return digest(source_digest(), *fingerprints, *contents)
 
 
 def calibrate(graph: Graph, samples: Samples) -> Calibration:

@@ -32,7 +32,7 @@ def quantize_parameters(
         # Neighbouring taps write to different pixels, and each pixel meets only some of the taps.
         correlation, input_means = 0, input_means / math.prod(node.op.stride)
     steps, means = Constant.of(scales), Constant.of(input_means)
-    recipe = f"{source_digest('quantize')} {correlation}"
+    recipe = f"{source_digest()} {correlation}"
 
     def correct(shifts: Array, real: Array, steps: Array, means: Array) -> Array:
         error = _round(real, steps, correlation) * _by_filter(steps, real) - real

@@ -19,7 +19,6 @@ def digest(*parts: str | bytes | memoryview) -> str:
 
 
 @cache
-def source_digest(*folders: str) -> str:
-    """The digest of this package's code under `folders`, to key whatever that code generates."""
-    files = sorted(file for folder in folders for file in (_PACKAGE / folder).rglob("*.py"))
-    return digest(*(file.read_bytes() for file in files))
+def source_digest() -> str:
+    """The digest of all this package's code, any of which may have a hand in what is cached."""
+    return digest(*(file.read_bytes() for file in sorted(_PACKAGE.rglob("*.py"))))

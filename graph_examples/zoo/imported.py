@@ -32,6 +32,11 @@ def _as_codes(tensor: Tensor, given: Preprocessing | None) -> Preprocessing:
     given = given or Preprocessing()
     if (given.mean, given.deviation) == (Preprocessing.mean, Preprocessing.deviation):
         return replace(given, mean=(128.0,)) if tensor.dtype == np.int8 else given
+    if not tensor.is_float and not tensor.quantization:
+        raise InputError(
+            f"Input '{tensor.name}' takes plain {tensor.dtype} values, which cannot hold "
+            "normalised pixels. Leave out the mean and the deviation."
+        )
     if not tensor.quantization or len({len(given.mean), len(given.deviation)} - {1}) > 1:
         return given
     step = np.multiply(given.deviation, tensor.scale)

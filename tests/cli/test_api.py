@@ -4,6 +4,7 @@ from PIL import Image
 
 import accessors
 import graph_examples as ge
+from graph_examples.graph import Graph
 from graph_examples.zoo.imported import imported_model
 from tests.cli.tiny import tiny_scores, tiny_stream
 
@@ -78,3 +79,10 @@ def preprocessed(**settings):
 def test_every_mistake_is_an_input_error(mistake):
     with pytest.raises(ge.InputError):
         mistake()
+
+
+def test_plain_integer_pixels_cannot_be_normalised():
+    graph = Graph()
+    graph.outputs = [graph.add_input("pixels", (1, 8, 8, 3), np.uint8, layout="NHWC")]
+    with pytest.raises(ge.InputError, match="plain uint8"):
+        imported_model(graph, "raw", preprocessing=ge.Preprocessing(mean=(127.5,)))

@@ -244,7 +244,9 @@ def test_a_download_is_cached_and_then_needs_no_client(empty_hub_cache, monkeypa
         monkeypatch.setenv("HF_ENDPOINT", f"http://127.0.0.1:{server.server_port}")
         try:
             folder = zoo.download("tiny", tmp_path / "saved")
-            with pytest.raises(ge.InputError, match=r"Cannot download test/absent.*404.*Check the name"):
+            with pytest.raises(
+                ge.InputError, match=r"Cannot download test/absent.*404.*Check the name"
+            ):
                 ge.load(TINY, weights="test/absent")
         finally:
             server.shutdown()

@@ -150,7 +150,7 @@ def _packed(constants: Sequence[Constant], use_cache: bool) -> list[Array]:
     sizes = [int(np.prod(constant.shape)) * constant.dtype.itemsize for constant in constants]
     *starts, total = accumulate((round_up(size, _ALIGNMENT) for size in sizes), initial=0)
     # Any of the package's code may have had a hand in a constant's values.
-    key = digest(source_digest("."), *(c.digest for c in constants))
+    key = digest(source_digest(), *(c.digest for c in constants))
     if use_cache and (entry := cache.load(_CACHE_KIND, key)) is not None:
         content = np.frombuffer(entry, np.uint8)
     else:

@@ -35,7 +35,7 @@ def build(graph: Graph, settings: Settings) -> tuple[Executable, Array]:
         jit.object_code(routine_source(routine, machine), machine)
         for routine in progress(routines, "Compiling")
     ]
-    key = digest(source_digest("."), *plan.weights)
+    key = digest(source_digest(), *plan.weights)
     names = [routine_name(routine) for routine in routines]
     return replace(executable, objects=objects, routines=names, weights_key=key), _pack(plan, key)
 

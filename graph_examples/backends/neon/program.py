@@ -17,8 +17,7 @@ from graph_examples.support.limits import require_memory
 
 
 def _prepare(graph: Graph, settings: Settings) -> tuple[Executable, Array]:
-    # Any of the package's code may have had a hand in the plan, or in a constant's values.
-    key = digest(graph.fingerprint(), repr(settings), source_digest("."))
+    key = digest(graph.fingerprint(), repr(settings), source_digest())
     if (stored := cache.load("neon-plan", key)) is not None:
         executable = Executable.parse(stored)
         if (weights := cache.load("neon-weights", executable.weights_key)) is not None:

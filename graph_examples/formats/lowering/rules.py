@@ -4,8 +4,6 @@ from collections.abc import Callable, Collection
 from dataclasses import replace
 from functools import cache
 
-import numpy as np
-
 from graph_examples.formats.lowering.steps import Rule, Steps
 from graph_examples.graph import Constant, Node, Tensor, ops
 
@@ -34,8 +32,8 @@ def spell_layers(steps: Steps, node: Node) -> Tensor | None:
         case ops.Affine(activation):
             scale, shift = (Tensor.of(t.name, t.data.astype(x.dtype)) for t in node.inputs[1:])
             return steps(ops.Eltwise("add", activation), steps.combine("mul", x, scale), shift)
-        case ops.Yolo(classes):
-            is_size = np.isin(np.arange(x.shape[-1]) % (classes + 5), (2, 3))
+        case ops.Yolo() as head:
+            is_size = head.is_size(x.shape[-1])
             squashed = steps.combine("mul", steps(ops.Activation("logistic"), x), ~is_size)
             return steps.combine("add", squashed, steps.combine("mul", x, is_size))
         case ops.ChannelShuffle(groups):

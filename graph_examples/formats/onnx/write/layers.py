@@ -175,7 +175,7 @@ def softmax(draft: Draft, node: Node, op: ops.Softmax) -> None:
 def yolo(draft: Draft, node: Node, op: ops.Yolo) -> None:
     (x,) = node.inputs
     order = draft.order(x)
-    is_size = np.isin(np.arange(x.shape[-1]) % (op.classes + 5), (2, 3))
+    is_size = op.is_size(x.shape[-1])
     mask = draft.literal(is_size.reshape(permute((*[1] * (len(order) - 1), -1), order)), bool)
     y = draft.real(x, order)
     draft.define(node.output, draft.emit("Where", mask, y, draft.emit("Sigmoid", y)), order)
