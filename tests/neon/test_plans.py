@@ -141,6 +141,20 @@ def test_winograd_in_stages_and_in_blocks(side, threads, pretend):
     assert_agrees_with_ref(graph, feed, "neon", threads=threads)
 
 
+@pytest.mark.parametrize(("side", "stride"), [(13, 1), (41, 2), (45, 1)])
+def test_strassen_in_stages_and_in_blocks_with_an_odd_pixel(side, stride, pretend):
+    channels = 32 * detect().lanes * (2 if cpu.is_arm() else 1)
+
+    def layer(b):
+        y = b.conv(b.input(2, side, side, channels), 2 * channels, stride=(stride, stride))
+        return b.add(ops.Eltwise("add", ops.RELU), y, b.input(*y.shape))
+
+    pretend(replace(detect(), memory_bytes_per_cycle=100, l2_bytes=512 * 1024))
+    graph, feed = cases.build(layer, "float32")
+    assert "strassen" in kernels(graph, feed, threads=3)
+    assert_agrees_with_ref(graph, feed, "neon", threads=3)
+
+
 def test_fast_math_allows_the_largest_winograd_tile(pretend):
     pretend(replace(detect(), memory_bytes_per_cycle=100))
     graph, feed = cases.build(cases.conv((1, 38, 38, 96), 96, (3, 3)), "float32")

@@ -1,5 +1,6 @@
 """The cold path: plan a graph, compile its routines and pack its weights."""
 
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import numpy as np
@@ -11,11 +12,10 @@ from graph_examples.backends.neon.executable import Executable
 from graph_examples.backends.neon.machine import Machine
 from graph_examples.backends.neon.planning import plan_graph
 from graph_examples.backends.neon.planning.encode import encode
-from graph_examples.backends.neon.planning.plan import Plan
 from graph_examples.backends.neon.pool import allocate
 from graph_examples.backends.neon.routines import Routine
 from graph_examples.backends.neon.settings import Settings
-from graph_examples.graph import Array, Graph
+from graph_examples.graph import Array, Constant, Graph
 from graph_examples.support import cache
 from graph_examples.support.digest import digest, source_digest
 from graph_examples.support.limits import require_memory
@@ -30,14 +30,27 @@ def build(graph: Graph, settings: Settings) -> tuple[Executable, Array]:
     plan = plan_graph(graph, settings)
     executable, routines = encode(plan)
     require_memory("This network", weights=plan.weights_bytes, tensors=executable.arena_bytes)
-    objects = [jit.object_code(driver_source(machine), machine)]
-    objects += [
-        jit.object_code(routine_source(routine, machine), machine)
-        for routine in progress(routines, "Compiling")
-    ]
     key = digest(source_digest(), *plan.weights)
+    cached = cache.load("neon-weights", key)
+    weights = allocate(plan.weights_bytes) if cached is None else np.frombuffer(cached, np.uint8)
+    # LLVM and NumPy both let go of the interpreter, so the weights are packed during the compile.
+    packer = ThreadPoolExecutor(max_workers=1)
+    try:
+        wanted = plan.weights.values() if cached is None else ()
+        packing = [packer.submit(_pack, constant, weights[offset:]) for offset, constant in wanted]
+        objects = [jit.object_code(driver_source(machine), machine)]
+        objects += [
+            jit.object_code(routine_source(routine, machine), machine)
+            for routine in progress(routines, "Compiling")
+        ]
+        for job in progress(packing, "Packing weights"):
+            job.result()
+    finally:
+        packer.shutdown(cancel_futures=True)
+    if cached is None:
+        cache.store("neon-weights", key, weights.data)
     names = [routine_name(routine) for routine in routines]
-    return replace(executable, objects=objects, routines=names, weights_key=key), _pack(plan, key)
+    return replace(executable, objects=objects, routines=names, weights_key=key), weights
 
 
 def routine_name(routine: Routine) -> str:
@@ -50,12 +63,6 @@ def routine_source(routine: Routine, machine: Machine) -> str:
     return module_text([function])
 
 
-def _pack(plan: Plan, key: str) -> Array:
-    if (cached := cache.load("neon-weights", key)) is not None:
-        return np.frombuffer(cached, np.uint8)
-    packed = allocate(plan.weights_bytes)
-    for offset, constant in progress(plan.weights.values(), "Packing weights"):
-        values = np.ascontiguousarray(constant.load()).reshape(-1).view(np.uint8)
-        packed[offset : offset + values.size] = values
-    cache.store("neon-weights", key, packed.data)
-    return packed
+def _pack(constant: Constant, target: Array) -> None:
+    values = np.ascontiguousarray(constant.load()).reshape(-1).view(np.uint8)
+    target[: values.size] = values

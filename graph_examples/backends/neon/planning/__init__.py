@@ -5,13 +5,15 @@ from graph_examples.backends.neon.planning.direct import DirectLayer
 from graph_examples.backends.neon.planning.plan import Plan
 from graph_examples.backends.neon.planning.pooling import PoolLayer
 from graph_examples.backends.neon.planning.sliding import SlidingLayer, suits_sliding
-from graph_examples.backends.neon.planning.winograd import WinogradLayer, winograd_sizes
+from graph_examples.backends.neon.planning.strassen import strassen_offers
+from graph_examples.backends.neon.planning.transformed import TransformedLayer
+from graph_examples.backends.neon.planning.winograd import winograd_offers
 from graph_examples.backends.neon.settings import Settings
 from graph_examples.graph import Graph, Node, ops
 
-_Layer = DirectLayer | SlidingLayer | PoolLayer | WinogradLayer
+_Layer = DirectLayer | SlidingLayer | PoolLayer | TransformedLayer
 _RowLayer = DirectLayer | SlidingLayer | PoolLayer
-# Winograd's weights are larger. All that it adds may come to this share of the network's own.
+# Transformed weights are larger. All that they add may come to this share of the network's own.
 _GROWTH_SHARE, _GROWTH_ALLOWANCE = 0.8, 64 * 2**20
 
 
@@ -58,7 +60,7 @@ def _works_by_rows(layer: _RowLayer) -> bool:
 
 def _choose_layers(plan: Plan) -> dict[Node, _Layer]:
     layers: dict[Node, _Layer] = {}
-    offers: list[WinogradLayer] = []
+    offers: list[TransformedLayer] = []
     for node in plan.graph.nodes:
         if isinstance(node.op, ops.Pool):
             layers[node] = PoolLayer(plan, node)
@@ -66,10 +68,9 @@ def _choose_layers(plan: Plan) -> dict[Node, _Layer]:
             layers[node] = SlidingLayer(plan, node)
         elif isinstance(node.op, ops.Conv | ops.Dense):
             layers[node] = DirectLayer(plan, node)
-        if isinstance(node.op, ops.Conv):
-            offers += [WinogradLayer(plan, node, size) for size in winograd_sizes(plan, node)]
+        offers += winograd_offers(plan, node) + strassen_offers(plan, node)
 
-    def saving_per_byte(offer: WinogradLayer) -> float:
+    def saving_per_byte(offer: TransformedLayer) -> float:
         return (layers[offer.node].cycles - offer.cycles) / offer.weights_bytes
 
     room = _GROWTH_SHARE * sum(tensor.nbytes for tensor in plan.graph.constants())
