@@ -186,12 +186,12 @@ MODES: dict[str, Callable[[Settings], Iterator[Goal]]] = {
 def _races(
     settings: Settings, networks: Sequence[str], contenders: Sequence[Contender]
 ) -> dict[str, Race]:
-    races = {}
+    races, threads = {}, contenders[0].threads
+    peak = fma_peak_gflops(threads)
     for name in settings.networks or networks:
         print(f"Racing {name}", file=sys.stderr, flush=True)
         races[name] = race(name, contenders, settings.rounds, settings.seconds)
-    threads = contenders[0].threads
-    peak = fma_peak_gflops(threads)
+        peak = max(peak, fma_peak_gflops(threads))  # A shared machine's speed comes and goes.
     first = next(iter(races.values())).results
     runners = dict.fromkeys(f"{c.runner}: {first[c].description}" for c in contenders)
     print(f"{threads} thread(s), F32 FMA peak {peak:.0f} GFLOP/s. {'; '.join(runners)}.")
