@@ -10,7 +10,7 @@ from accessors import Accessor
 from accessors.base import FilePath
 from accessors.pictures import read_picture
 from graph_examples import zoo
-from graph_examples.backends.base import Options, TunerMode
+from graph_examples.backends.base import ConvolutionMethod, Options, TunerMode
 from graph_examples.graph import Array, Graph, Shape
 from graph_examples.graph.stream import Stream
 from graph_examples.graph.tensor import TO_NCHW
@@ -73,6 +73,7 @@ def prepare(
     fallback: bool = True,
     op_targets: Mapping[str, str] | None = None,
     fast_math: bool = False,
+    convolution_method: str = "auto",
     isa: str | None = None,
     device: str | None = None,
     cl_tiles: str | None = None,
@@ -85,6 +86,9 @@ def prepare(
     options = Options(
         threads=threads,
         fast_math=fast_math,
+        convolution_method=_choose(
+            "convolution method", convolution_method, get_args(ConvolutionMethod)
+        ),
         isa=isa and isa.lower(),
         device=device,
         cl_tiles=cl_tiles and cl_tiles.lower(),

@@ -11,6 +11,7 @@ from graph_examples.support.errors import InputError
 from graph_examples.support.limits import MAX_THREADS
 
 TunerMode = Literal["rapid", "normal", "exhaustive"]
+ConvolutionMethod = Literal["auto", "direct"]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -19,6 +20,7 @@ class Options:
 
     threads: int = 0  # 0 is one for each big core.
     fast_math: bool = False
+    convolution_method: ConvolutionMethod = "auto"  # "direct" multiplies every weight as it is.
     isa: str | None = None  # Holds `neon` to an instruction set below the processor's best.
     device: str | None = None  # OpenCL: "gpu", an index, or part of a name.
     cl_tiles: str | None = None  # Forces one family's tiles on any OpenCL device.

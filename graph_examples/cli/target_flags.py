@@ -5,7 +5,7 @@ from typing import Any, get_args
 
 from graph_examples import api
 from graph_examples.backends import TARGETS
-from graph_examples.backends.base import TunerMode
+from graph_examples.backends.base import ConvolutionMethod, TunerMode
 from graph_examples.cli.flags import Toggle, choice, whole_number
 from graph_examples.runtime import Session
 from graph_examples.support.limits import MAX_THREADS
@@ -34,6 +34,13 @@ def add_target_arguments(parser: ArgumentParser, default: str = "neon") -> None:
         help="pin operator kinds or layer names, as in conv=cl,softmax=cpu",
     )
     add("--fast-math", action=Toggle, default=False, help="allow what trades accuracy for speed")
+    add(
+        "--convolution-method",
+        metavar="METHOD",
+        type=choice(get_args(ConvolutionMethod)),
+        default="auto",
+        help="auto (default), or direct, which never uses Winograd",
+    )
     add("--isa", type=str.lower, help="hold neon to an instruction set, such as avx2")
     add = parser.add_argument_group("OpenCL").add_argument
     add("--device", metavar="TEXT", help="gpu, an index, or part of a device's name")
@@ -64,6 +71,7 @@ def open_session(model: Model, args: Namespace, **overrides: Any) -> Session:
         "fallback": args.fallback,
         "op_targets": dict(args.op_target or ()),
         "fast_math": args.fast_math,
+        "convolution_method": args.convolution_method,
         "isa": args.isa,
         "device": args.device,
         "cl_tiles": args.cl_tiles,
