@@ -1,6 +1,7 @@
 """The integer arithmetic of 8-bit graphs, which is that of LiteRT's reference kernels.
 
 Every target takes its multipliers, ranges and tables from here, and must give the same codes.
+Unlike LiteRT's, a sum never wraps: `sum_bounds` says which nodes need more than 32 bits for it.
 """
 
 import math
@@ -17,6 +18,8 @@ from graph_examples.graph.graph import Node
 from graph_examples.graph.tensor import Tensor
 
 ADD_HEADROOM_BITS = 20
+# A smaller factor takes every sum to zero: one of 32 bits, and a wide one.
+_LEAST_EXPONENT, _LEAST_WIDE_EXPONENT = -31, -62
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,12 +31,14 @@ class Rescale:
     rounding: ops.Rounding = "double"
 
     @staticmethod
-    def of(factor: ArrayLike, rounding: ops.Rounding = "double") -> "Rescale":
+    def of(
+        factor: ArrayLike, rounding: ops.Rounding = "double", *, wide: bool = False
+    ) -> "Rescale":
         fraction, exponent = np.frexp(np.atleast_1d(np.asarray(factor, np.float64)))
         multiplier = np.floor(fraction * 2**31 + 0.5).astype(np.int64)
         carried = multiplier == 2**31
         multiplier, exponent = multiplier >> carried, exponent + carried
-        vanishes = exponent < -31
+        vanishes = exponent < (_LEAST_WIDE_EXPONENT if wide else _LEAST_EXPONENT)
         return Rescale(
             np.where(vanishes, 0, multiplier).astype(np.int32),
             np.where(vanishes, 0, np.minimum(exponent, 30)).astype(np.int32),
@@ -41,12 +46,25 @@ class Rescale:
         )
 
     def apply(self, sums: Array) -> Array:
-        """Scale int32 values. Where a factor above 1 would overflow them, they saturate."""
+        """Scale sums of up to 62 bits to int32, saturating. No step needs more than 64 bits.
+
+        A factor of ½ or more first saturates the sums, since they are then far beyond any code.
+        """
         values, exponent = sums.astype(np.int64), self.exponent.astype(np.int64)
+        left, right = np.maximum(exponent, 0), np.maximum(-exponent, 0)
+        narrow = _saturate(values)
         if self.rounding == "single":
-            return _saturate((values * self.multiplier + (1 << 30 - exponent)) >> 31 - exponent)
-        raised = _saturate(values << np.maximum(exponent, 0))
-        return shift_away((raised * self.multiplier + 2**30) >> 31, np.maximum(-exponent, 0))
+            enlarged = (narrow * self.multiplier + (1 << 30 - left)) >> 31 - left
+            shrunk = (_high_product(values, self.multiplier, 0) + (1 << right >> 1)) >> right
+            return _saturate(np.where(exponent < 0, shrunk, enlarged))
+        raised = np.where(exponent < 0, values, _saturate(narrow << left))
+        return _saturate(shift_away(_high_product(raised, self.multiplier, 2**30), right))
+
+
+def _high_product(values: Array, multiplier: Array, nudge: int) -> Array:
+    """(values · multiplier + nudge) >> 31, exactly, from the two parts of each value."""
+    high, low = values >> 31, values & 2**31 - 1
+    return np.asarray(high * multiplier + ((low * multiplier + nudge) >> 31))
 
 
 def _saturate(values: Array) -> Array:
@@ -82,18 +100,19 @@ def code_range(node: Node) -> tuple[int, int]:
     return low, high
 
 
-def output_rescale(node: Node) -> Rescale:
-    """The factor from a node's int32 result to its output's steps.
+def output_rescale(node: Node, *, wide: bool = False) -> Rescale:
+    """The factor from a node's integer result to its output's steps.
 
     That result is the sum of centred products plus the bias for a weighted layer, the sum of the
     rescaled operands for add and sub, the product of the centred inputs for mul, the sum of the
     centred window for an average that changes quantisation, and the centred input for `Convert`.
+    For `wide` sums the exponent may be as low as −62, and otherwise −31.
     """
     op, x, out = node.op, node.inputs[0], node.output
     if isinstance(op, ops.Weighted):
         weights = node.inputs[1].quantization
         assert weights is not None
-        return Rescale.of(x.scale * np.array(weights.scales) / out.scale, op.rounding)
+        return Rescale.of(x.scale * np.array(weights.scales) / out.scale, op.rounding, wide=wide)
     if isinstance(op, ops.Pool):
         return _divided(Rescale.of(x.scale / out.scale), math.prod(op.kernel))
     if isinstance(op, ops.Eltwise) and op.function == "mul":

@@ -47,8 +47,7 @@ def compute(node: Node, inputs: Sequence[Array]) -> Array:
 
 
 def _requantize(node: Node, sums: Array) -> Array:
-    wrapped = sums.astype(np.int64).astype(np.int32)  # As a 32-bit accumulator would.
-    steps = fixed_point.output_rescale(node).apply(wrapped)
+    steps = fixed_point.output_rescale(node, wide=True).apply(sums)
     return np.asarray(np.clip(steps + node.output.zero_point, *fixed_point.code_range(node)))
 
 

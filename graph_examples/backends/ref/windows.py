@@ -1,5 +1,6 @@
-"""Sums and maxima over sliding windows, in float64, which holds any int32 sum exactly."""
+"""Sums and maxima over sliding windows, in float64, which holds any sum of codes exactly."""
 
+import math
 from collections.abc import Iterator
 
 import numpy as np
@@ -56,14 +57,25 @@ def _scatter(op: ops.ConvTranspose, x: Array, weights: Array, out: Shape) -> Arr
 
 
 def window_maxima(op: ops.Pool, x: Array, out: Shape) -> Array:
-    maxima = np.full(out, -np.inf)
-    for _, _, met in _taps(x, op, op.kernel, out, -np.inf):
-        maxima = np.maximum(maxima, met)
-    return maxima
+    return _reduce_windows(op, x, out, np.maximum, -np.inf)
 
 
 def window_sums(op: ops.Pool, x: Array, out: Shape) -> Array:
-    return sum((met for _, _, met in _taps(x, op, op.kernel, out, 0)), np.zeros(out))
+    return _reduce_windows(op, x, out, np.add, 0)
+
+
+def _reduce_windows(op: ops.Pool, x: Array, out: Shape, combine: np.ufunc, start: float) -> Array:
+    """Combine each window's pixels, in a loop over its taps or over the windows, if fewer."""
+    result = np.full(out, start, np.float64)
+    if math.prod(op.kernel) <= out[1] * out[2]:
+        for _, _, met in _taps(x, op, op.kernel, out, start):
+            result = combine(result, met)
+        return result
+    for row, column in np.ndindex(out[1], out[2]):
+        top, left = row * op.stride[0] - op.pads[0], column * op.stride[1] - op.pads[1]
+        window = x[:, max(top, 0) : top + op.kernel[0], max(left, 0) : left + op.kernel[1]]
+        result[:, row, column] = combine.reduce(window, axis=(1, 2), initial=start)
+    return result
 
 
 def window_counts(op: ops.Pool, x: Shape, out: Shape) -> Array:
