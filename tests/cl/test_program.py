@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from graph_examples.backends.base import Options
-from graph_examples.backends.cl import compiler, program
+from graph_examples.backends.cl import compiler, memory, program
 from graph_examples.backends.cl.lowering import lower
 from graph_examples.backends.cl.plans import default_plan
 from graph_examples.backends.ref import RefProgram
@@ -178,3 +178,25 @@ def test_no_leak(opened):
             ready.run(feed)
         sizes.append(resident())
     assert sizes[1] - sizes[0] < 2**20
+
+
+def as_gpu(opened, **changes):
+    return replace(opened, info=replace(opened.info, kind="gpu"), **changes)
+
+
+@pytest.mark.parametrize("largest_buffer", [4096 + 256, 2**20])
+def test_every_tensor_has_spare_bytes_after_it(opened, largest_buffer):
+    graph, _ = cases.build(chain, "float32")
+    lowered = lower(graph, opened.family, opened.features, lambda x: default_plan(x, opened.family))
+    placed = memory.Memory(replace(opened, max_buffer_bytes=largest_buffer), lowered)
+    placed.allocate()
+    for view in (view for kernel in lowered.kernels for view in kernel.arguments.values()):
+        buffer, start = placed.place(view.storage)
+        end = start * view.storage.dtype.itemsize + view.storage.nbytes
+        assert end + 64 <= buffer.size <= largest_buffer
+
+
+def test_a_gpu_gets_whole_copies_cold_and_warm(opened, own_cache):
+    graph, feed = cases.build(lambda b: b.conv(b.conv(b.input(1, 2, 2, 48), 48), 48), "float32")
+    for _ in range(2):
+        assert_right(as_gpu(opened), graph, feed)

@@ -1,9 +1,11 @@
 """Gives every tensor its place on the device, and moves inputs and outputs."""
 
+import math
+import mmap
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from itertools import accumulate
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pyopencl as cl
@@ -21,6 +23,7 @@ from graph_examples.support.rounding import round_up
 
 _CACHE_KIND = "cl-weights"
 _ALIGNMENT = 256
+SPARE_BYTES = 64  # After every buffer, since a vector load may reach past a tensor's end.
 _CURE = "Use a smaller batch, image or data type, or another target."
 
 
@@ -50,7 +53,7 @@ class Memory:
                 f"This network has a tensor of {megabytes(largest)}, but the largest buffer on "
                 f"{device.info.name} is {megabytes(device.max_buffer_bytes)}. {_CURE}"
             )
-        self._arenas = _plan_arenas(touched, passing, device.max_buffer_bytes)
+        self._arenas = _plan_arenas(touched, passing, device.max_buffer_bytes - SPARE_BYTES)
         self._check_total()
 
     def allocate(self) -> None:
@@ -58,17 +61,13 @@ class Memory:
         # Only memory that the driver allocates for the host can be mapped without a copy.
         mappable = flags.READ_WRITE | (flags.ALLOC_HOST_PTR if self._device.shares_memory else 0)
         for tensor in self._ends:
-            self._places[tensor] = cl.Buffer(context, mappable, max(tensor.nbytes, 1)), 0
+            self._places[tensor] = cl.Buffer(context, mappable, tensor.nbytes + SPARE_BYTES), 0
         for arena in self._arenas:
-            buffer = cl.Buffer(context, flags.READ_WRITE, arena.size)
+            buffer = cl.Buffer(context, flags.READ_WRITE, arena.size + SPARE_BYTES)
             self._places.update((tensor, (buffer, at)) for tensor, at in arena.offsets.items())
         constants = {tensor.data.digest: tensor.data for tensor in self._constants}
-        source = flags.USE_HOST_PTR if self._device.info.kind == "cpu" else flags.COPY_HOST_PTR
-        packed = _packed(list(constants.values()), self._device.use_cache)
-        buffers = {
-            key: cl.Buffer(context, flags.READ_ONLY | source, hostbuf=content)
-            for key, content in zip(constants, packed, strict=True)
-        }
+        uploaded = _upload(self._device, list(constants.values()))
+        buffers = dict(zip(constants, uploaded, strict=True))
         self._places.update((t, (buffers[t.data.digest], 0)) for t in self._constants)
 
     def place(self, storage: Tensor) -> tuple[Any, int]:
@@ -125,8 +124,12 @@ class Memory:
                 f"This network needs {megabytes(weights)} for weights and {megabytes(tensors)} "
                 f"for tensors, but {info.name} has {megabytes(info.memory_bytes)}. {_CURE}"
             )
-        shared = tensors if self._device.shares_memory else 0
-        require_memory("This network on cl", weights=weights, tensors=shared)
+        sizes = {"weights": weights, "tensors": tensors if self._device.shares_memory else 0}
+        if info.kind == "gpu":
+            sizes["the copy of one layer's weights"] = max(
+                (t.nbytes for t in self._constants), default=0
+            )
+        require_memory("This network on cl", **sizes)
 
 
 def _plan_arenas(
@@ -143,21 +146,39 @@ def _plan_arenas(
     return [Arena(size, offsets), *_plan_arenas(steps, beyond, limit)]
 
 
-def _packed(constants: Sequence[Constant], use_cache: bool) -> list[Array]:
-    """The bytes of each constant. A warm start maps them, and never loads the originals."""
+def _upload(device: OpenDevice, constants: Sequence[Constant]) -> Iterator[Any]:
+    """A buffer for each constant. A CPU reads the packed block in place, and a GPU gets copies."""
     if not constants:
-        return []
-    sizes = [int(np.prod(constant.shape)) * constant.dtype.itemsize for constant in constants]
-    *starts, total = accumulate((round_up(size, _ALIGNMENT) for size in sizes), initial=0)
+        return
+    sizes = [math.prod(constant.shape) * constant.dtype.itemsize for constant in constants]
+    rooms = (round_up(size + SPARE_BYTES, _ALIGNMENT) for size in sizes)
+    *starts, total = accumulate(rooms, initial=0)
+    block = _packed(constants, starts, total, device.use_cache)
+    copies = device.info.kind == "gpu"
+    source = cl.mem_flags.COPY_HOST_PTR if copies else cl.mem_flags.USE_HOST_PTR
+    for start, size in zip(starts, sizes, strict=True):
+        content = np.frombuffer(block, np.uint8, size + SPARE_BYTES, start)
+        yield cl.Buffer(device.context, cl.mem_flags.READ_ONLY | source, hostbuf=content)
+        if copies:
+            # A board's GPU takes its copy from the same RAM, which may not hold the weights twice.
+            copied = (start + size) // mmap.PAGESIZE * mmap.PAGESIZE
+            block.madvise(mmap.MADV_DONTNEED, 0, copied)
+
+
+def _packed(
+    constants: Sequence[Constant], starts: Sequence[int], total: int, use_cache: bool
+) -> mmap.mmap:
+    """One block of all the constants. A warm start maps it, and never loads the originals."""
     # Any of the package's code may have had a hand in a constant's values.
     key = digest(source_digest(), *(c.digest for c in constants))
     if use_cache and (entry := cache.load(_CACHE_KIND, key)) is not None:
-        content = np.frombuffer(entry, np.uint8)
-    else:
-        spare = np.zeros(total + _ALIGNMENT, np.uint8)
-        content = spare[-spare.ctypes.data % _ALIGNMENT :][:total]
-        for constant, start, size in zip(constants, starts, sizes, strict=True):
-            content[start : start + size].view(constant.dtype)[:] = constant.load().reshape(-1)
-        if use_cache:
-            cache.store(_CACHE_KIND, key, content.data)
-    return [content[start : start + size] for start, size in zip(starts, sizes, strict=True)]
+        return cast(mmap.mmap, entry.obj)
+    block = mmap.mmap(-1, total, mmap.MAP_PRIVATE)
+    with suppress(OSError):  # As NumPy asks for its large arrays. Not every kernel has them.
+        block.madvise(mmap.MADV_HUGEPAGE)
+    for constant, start in zip(constants, starts, strict=True):
+        place = np.frombuffer(block, constant.dtype, math.prod(constant.shape), start)
+        place[:] = constant.load().reshape(-1)
+    if use_cache:
+        cache.store(_CACHE_KIND, key, memoryview(block))
+    return block
