@@ -17,7 +17,7 @@ from graph_examples.graph.sum_bounds import needs_wide_sums
 from graph_examples.graph.type_rules import softmax_quantization
 from graph_examples.runtime import Session
 
-TARGETS = ["ref"]
+TARGETS = ["ref", "neon"]
 INT32_MAX = 2**31 - 1
 
 

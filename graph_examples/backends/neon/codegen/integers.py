@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from graph_examples.backends.neon.codegen.values import Type, Value
 from graph_examples.graph import Node, fixed_point, ops
+from graph_examples.graph.sum_bounds import needs_wide_sums
 
 _INT32_MAX = 2**31 - 1
 
@@ -35,6 +36,23 @@ def _shift_up(magnitude: Value, bits: Value) -> Value:
     return (magnitude + (magnitude.like(1) << bits).shift_unsigned(1)).shift_unsigned(bits)
 
 
+def _rescale_wide(sums: Value, multiplier: Value, exponent: Value, rounding: ops.Rounding) -> Value:
+    """`Rescale.apply` on 64-bit lanes."""
+
+    def saturate(x: Value) -> Value:
+        return x.at_most(_INT32_MAX).at_least(-1 - _INT32_MAX)
+
+    def product(x: Value, nudge: int) -> Value:
+        return (x >> 31) * multiplier + (((x & _INT32_MAX) * multiplier + nudge) >> 31)
+
+    left, right, one = exponent.at_least(0), (-exponent).at_least(0), sums.like(1)
+    if rounding == "single":
+        enlarged = (saturate(sums) * multiplier + (one << 30 - left)) >> 31 - left
+        return (exponent < 0).choose((product(sums, 0) + (one << right >> 1)) >> right, enlarged)
+    raised = (exponent < 0).choose(sums, saturate(saturate(sums) << left))
+    return shift_away(product(raised, 2**30), right)
+
+
 @dataclass(frozen=True)
 class Factor:
     """One scale for all lanes."""
@@ -64,16 +82,20 @@ class Requantizer:
     high: int
     rounding: ops.Rounding
     enlarges: bool  # Some factor is 1 or more.
+    wide: bool = False  # The sums have 64 bits.
 
     @staticmethod
     def of(node: Node) -> "Requantizer":
-        rescale = fixed_point.output_rescale(node)
+        wide = needs_wide_sums(node)
+        rescale = fixed_point.output_rescale(node, wide=wide)
         low, high = fixed_point.code_range(node)
         enlarges = bool(rescale.exponent.max() > 0)
-        return Requantizer(node.output.zero_point, low, high, rescale.rounding, enlarges)
+        return Requantizer(node.output.zero_point, low, high, rescale.rounding, enlarges, wide)
 
     def apply(self, sums: Value, multiplier: Value, exponent: Value) -> Value:
-        if self.rounding == "single":
+        if self.wide:
+            steps = _rescale_wide(sums, multiplier.to("i64"), exponent.to("i64"), self.rounding)
+        elif self.rounding == "single":
             steps = self._round_once(sums, multiplier, exponent)
         else:
             steps = self._round_twice(sums, multiplier, exponent)

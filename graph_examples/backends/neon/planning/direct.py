@@ -23,6 +23,7 @@ from graph_examples.backends.neon.routines.schemes import scheme_for
 from graph_examples.backends.neon.routines.window import Axis, axes_of
 from graph_examples.graph import Array, Constant, Node, ops
 from graph_examples.graph.fixed_point import recentring
+from graph_examples.graph.sum_bounds import needs_wide_sums
 from graph_examples.support.rounding import ceil_div, round_up
 
 
@@ -36,7 +37,7 @@ class DirectLayer:
         axes = axes_of(node) if isinstance(node.op, ops.Conv) else (single, single)
         self.down, self.across = axes
         self.is_pointwise = all(axis.is_identity for axis in axes)
-        scheme = scheme_for(x.dtype.name, plan.machine)
+        scheme = scheme_for(x.dtype.name, plan.machine, needs_wide_sums(node))
         depth, columns = weights.size // weights.shape[0], weights.shape[0] // self.groups
         zero_point = 0
         if scheme.name == "dot":

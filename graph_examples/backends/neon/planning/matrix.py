@@ -15,6 +15,7 @@ from graph_examples.backends.neon.routines.epilogue import Epilogue
 from graph_examples.backends.neon.routines.gemm import Gemm, steps_per_turn
 from graph_examples.backends.neon.routines.schemes import MAX_HALF_TERMS, Scheme
 from graph_examples.graph import Array, Node
+from graph_examples.graph.sum_bounds import MAX_INT32_PRODUCTS
 from graph_examples.support.rounding import ceil_div, round_up
 
 _FMA_LATENCY = 4
@@ -118,6 +119,8 @@ class Product:
         most = self.machine.l1_bytes // 2 // self._step_bytes if tiles > 1 else self.steps
         if self.scheme.name == "f16":
             most = MAX_HALF_TERMS
+        if self.epilogue.total_element == "i64":
+            most = min(most, MAX_INT32_PRODUCTS // self.scheme.depth)
         if self.steps <= most:
             return self.steps
         blocks = ceil_div(self.steps, most)
@@ -127,7 +130,7 @@ class Product:
         return self.steps * product_cycles(self.machine, self.scheme, self.tile, rows, self.columns)
 
     def partial_bytes(self, rows: int) -> int:
-        return 4 * rows * self.panel_columns
+        return (8 if self.epilogue.total_element == "i64" else 4) * rows * self.panel_columns
 
     def calls(
         self,

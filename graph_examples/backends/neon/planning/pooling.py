@@ -9,6 +9,7 @@ from graph_examples.backends.neon.planning.rows import input_rows, row_address
 from graph_examples.backends.neon.routines.pooling import Pooling
 from graph_examples.backends.neon.routines.window import axes_of
 from graph_examples.graph import Node, fixed_point, ops
+from graph_examples.graph.sum_bounds import needs_wide_sums
 
 
 class PoolLayer:
@@ -35,6 +36,7 @@ class PoolLayer:
             plan.pitch(x),
             plan.pitch(out),
             rescale,
+            needs_wide_sums(node),
         )
 
     def schedule(self) -> None:

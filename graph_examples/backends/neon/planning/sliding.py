@@ -14,6 +14,7 @@ from graph_examples.backends.neon.routines.schemes import MAX_HALF_TERMS
 from graph_examples.backends.neon.routines.sliding import Grouping, Sliding, weight_type
 from graph_examples.backends.neon.routines.window import axes_of
 from graph_examples.graph import Array, Constant, Node, ops
+from graph_examples.graph.sum_bounds import MAX_INT32_PRODUCTS, needs_wide_sums
 from graph_examples.support.rounding import ceil_div
 
 _WIDEST_TILE = 14
@@ -29,6 +30,8 @@ def suits_sliding(node: Node, lanes: int) -> bool:
     filters, height, width, inputs = node.inputs[1].shape
     filters //= node.op.groups
     if width > _WIDEST_KERNEL:
+        return False
+    if height * width * inputs > MAX_INT32_PRODUCTS and needs_wide_sums(node):
         return False
     if node.op.groups > 1:
         return filters < lanes or (height * width > 1 and filters <= _WIDEST_GROUP)

@@ -7,6 +7,7 @@ from graph_examples.backends.neon.codegen.vectors import Element
 from graph_examples.backends.neon.planning.plan import NOWHERE, Address, Plan
 from graph_examples.backends.neon.routines.epilogue import Epilogue
 from graph_examples.graph import Array, Constant, Node, fixed_point, ops
+from graph_examples.graph.sum_bounds import needs_wide_sums
 
 
 def epilogue_of(plan: Plan, node: Node) -> Epilogue:
@@ -29,7 +30,7 @@ def parameters_of(node: Node) -> Constant:
     bias = node.inputs[2].data
     if node.output.is_float:
         return bias.astype(np.float32).reshape(1, *bias.shape)
-    rescale = fixed_point.output_rescale(node)
+    rescale = fixed_point.output_rescale(node, wide=needs_wide_sums(node))
     scales = np.broadcast_to([rescale.multiplier, rescale.exponent], (2, *bias.shape))
 
     def stack(*rows: Array) -> Array:

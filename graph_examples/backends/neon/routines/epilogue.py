@@ -26,6 +26,10 @@ class Epilogue:
     def sum_element(self) -> str:
         return "i32" if self.requantizer else "float"
 
+    @property
+    def total_element(self) -> str:
+        return "i64" if self.requantizer and self.requantizer.wide else self.sum_element
+
     def parameter_bytes(self, columns: int) -> int:
         return 4 * columns * (3 if self.requantizer else 1)
 

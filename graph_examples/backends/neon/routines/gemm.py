@@ -57,7 +57,8 @@ class _Emitter:
         self.step_bytes = self.vectors * self.vector_bytes
         self.turn = steps_per_turn(gemm.scheme)
         self.blocks = ceil_div(gemm.steps, gemm.block)
-        self.wide = Type(gemm.epilogue.sum_element, f.machine.lanes)
+        self.wide = Type(gemm.epilogue.total_element, f.machine.lanes)
+        self.total_bytes = self.wide.bits // 8
         self.ahead = f.variable(f.arguments)
         self.pace = f.integer(6)
 
@@ -90,7 +91,7 @@ class _Emitter:
         single = self.blocks == 1
         is_first, is_last = single or block.equals(0), single or block.equals(self.blocks - 1)
         rows = f.pointer(0) + row * gemm.pitch
-        partial = f.pointer(4) + row * (4 * self.padded_columns)
+        partial = f.pointer(4) + row * (self.total_bytes * self.padded_columns)
         target = f.pointer(2) + (row * epilogue.pitch + column)
         residual = f.pointer(3) + (row * (epilogue.residual_pitch or 0) + column)
 
@@ -100,7 +101,7 @@ class _Emitter:
         for last in f.either(is_last):
             if last:
                 self.prefetch_output(height, target, residual)
-        narrow = self.scheme.name == "f16"
+        narrow = self.scheme.vector(f.machine) != self.wide
         sums = self.zeros(height) if narrow else self.earlier(height, is_first, parameters, partial)
         operands = rows + block * (gemm.block * self.scheme.step_bytes)
         if gemm.steps >= self.turn:
@@ -117,7 +118,7 @@ class _Emitter:
                 self.finish(totals, rows, parameters, target, residual)
             else:
                 for index, vector in enumerate(vector for line in totals for vector in line):
-                    f.store(partial + index * f.machine.vector_bytes, vector)
+                    f.store(partial + index * self.total_bytes * self.wide.lanes, vector)
 
     def zeros(self, height: int) -> list[list[Variable]]:
         zero = self.f.constant(self.scheme.vector(self.f.machine), 0)
@@ -128,14 +129,16 @@ class _Emitter:
     ) -> list[list[Variable]]:
         """The bias, or what the blocks before this one have summed."""
         f, zero = self.f, self.f.constant(self.wide, 0)
-        offsets = range(0, 4 * self.padded_columns, f.machine.vector_bytes)
-        sums = [[f.variable(zero) for _ in offsets] for _ in range(height)]
+        columns = range(0, self.padded_columns, self.wide.lanes)
+        sums = [[f.variable(zero) for _ in columns] for _ in range(height)]
         for first in f.either(is_first):
+            stored = Type(self.gemm.epilogue.sum_element, self.wide.lanes) if first else self.wide
+            size = stored.bits // 8
             for row, line in enumerate(sums):
-                source = parameters if first else partial + 4 * self.padded_columns * row
-                for offset, vector in zip(offsets, line, strict=True):
+                source = parameters if first else partial + size * self.padded_columns * row
+                for column, vector in zip(columns, line, strict=True):
                     if self.gemm.has_parameters or not first:
-                        vector.set(f.load(source + offset, self.wide))
+                        vector.set(f.load(source + size * column, stored).to(self.wide.element))
         return sums
 
     def inner_loop(
@@ -175,10 +178,11 @@ class _Emitter:
 
     def widen(self, halves: list[list[Value]], earlier: list[list[Variable]]) -> list[list[Value]]:
         lanes = self.wide.lanes
-        parts = range(lanes), range(lanes, 2 * lanes)
+        parts = [range(start, start + lanes) for start in range(0, halves[0][0].type.lanes, lanes)]
         return [
             [
-                total.get() + line[index // 2].shuffle(parts[index % 2]).to("float")
+                total.get()
+                + line[index // len(parts)].shuffle(parts[index % len(parts)]).to(self.wide.element)
                 for index, total in enumerate(totals)
             ]
             for line, totals in zip(halves, earlier, strict=True)

@@ -30,6 +30,7 @@ class Pooling:
     pitch: int
     output_pitch: int
     rescale: tuple[Requantizer, Factor] | None = None
+    wide: bool = False
 
     def emit(self, f: Function) -> None:
         across, size = self.across, self.element.size
@@ -60,7 +61,7 @@ class Pooling:
             return f.constant(Type("float", lanes), -math.inf if self.function == "max" else 0)
         if self.function == "max":
             return f.constant(Type("i8", lanes), np.iinfo(self.element.dtype).min)
-        return f.constant(Type("i32", lanes), 0)
+        return f.constant(Type("i64" if self.wide else "i32", lanes), 0)
 
     def _include(self, total: Value, stored: Value) -> Value:
         if self.function == "max" and not self.element.is_float:
@@ -68,7 +69,11 @@ class Pooling:
         value = self.element.widen(stored)
         if self.function == "max":
             return larger(total, value)
-        return value.multiply_add(value, total) if self.function == "l2" else total + value
+        return (
+            value.multiply_add(value, total)
+            if self.function == "l2"
+            else total + value.to(total.type.element)
+        )
 
     def _result(self, total: Value, divisor: Value) -> Value:
         if self.function == "max":

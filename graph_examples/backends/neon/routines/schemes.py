@@ -76,7 +76,7 @@ def pair_products(a: Value, b: Value) -> Value:
 FLOAT = Scheme("f32", "float32", "float32")
 
 
-def scheme_for(dtype: str, machine: Machine) -> Scheme:
+def scheme_for(dtype: str, machine: Machine, wide: bool) -> Scheme:
     if dtype == "float32":
         return FLOAT
     if dtype == "float16" and machine.half:
@@ -84,6 +84,6 @@ def scheme_for(dtype: str, machine: Machine) -> Scheme:
     if dtype == "float16":
         # Widening weights in the loop is free on x86, but would take a multiply's slot on Arm.
         return FLOAT if machine.is_arm else Scheme("f32", "float32", "float16")
-    if machine.dot:
+    if machine.dot and not wide:
         return Scheme("dot", "int8" if machine.is_arm else "uint8", "int8", depth=4)
     return Scheme("i16", "int16", "int16", depth=2)

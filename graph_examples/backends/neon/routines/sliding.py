@@ -123,7 +123,8 @@ class _Emitter:
     ) -> list[Variable]:
         f, conv, grouping = self.f, self.conv, self.grouping
         bias = f.load(parameters, Type(conv.epilogue.sum_element, self.lanes))
-        start = f.constant(Type("half", self.lanes), 0) if conv.sums == "half" else bias
+        widens = conv.sums != conv.epilogue.total_element
+        start = f.constant(Type(conv.sums, self.lanes), 0) if widens else bias
         sums = [f.variable(start) for _ in range(width)]
         skipped = f.integer(3) * (grouping.inputs * self.turn_bytes)
         weights = parameters + conv.epilogue.parameter_bytes(self.lanes) + skipped
@@ -200,8 +201,10 @@ class _Emitter:
             scales = epilogue.scales(parameters + 4 * start, self.lanes)
             for pixel, variable in enumerate(sums):
                 total = variable.get().shuffle(range(start, start + lanes))
-                if self.conv.sums == "half":
-                    total = total.to("float") + f.load(parameters + 4 * start, Type("float", lanes))
+                if self.conv.sums != epilogue.total_element:
+                    total = total.to(epilogue.total_element)
+                    bias = f.load(parameters + 4 * start, Type(epilogue.sum_element, lanes))
+                    total = total + bias.to(epilogue.total_element)
                 epilogue.finish(
                     total,
                     target + (pixel * epilogue.pitch + start * size),
