@@ -22,6 +22,9 @@ MAX_CACHE_BYTES = 4 * 2**30
 _MAGIC = b"GXCACHE1"
 _TRAILER_BYTES = len(_MAGIC) + 32
 _ABANDONED_AFTER_SECONDS = 3600
+_HEADROOM_SHARE = 64  # A full cache is trimmed by this share more, so that it is seldom scanned.
+_held: dict[Path, int] = {}  # The cache's bytes, as this process has counted and added to them.
+_left_at: dict[Path, int] = {}  # Each kind's modification time after this process's last store.
 
 
 def folder() -> Path:
@@ -56,10 +59,11 @@ def store(kind: str, key: str, content: bytes | memoryview) -> None:
         return
     try:
         entries = private_folder(kind)
-        _trim(MAX_CACHE_BYTES - size)
+        _make_room(entries, size)
         with atomic_write(entries / key, durable=False) as file:
             file.write(content)
             file.write(_trailer(kind, key, content))
+        _left_at[entries] = entries.stat().st_mtime_ns
     except (OSError, InputError):
         _warn_unwritable(folder())
 
@@ -101,16 +105,28 @@ def _entries() -> list[tuple[Path, os.stat_result]]:
     return found
 
 
-def _trim(budget: int) -> None:
+def _make_room(entries: Path, size: int) -> None:
+    """Scan the cache only if it may be full, or if the last change to `entries` was not ours."""
+    root = entries.parent
+    if _left_at.get(entries) != entries.stat().st_mtime_ns or _held[root] + size > MAX_CACHE_BYTES:
+        _held[root] = _trim(MAX_CACHE_BYTES - MAX_CACHE_BYTES // _HEADROOM_SHARE - size)
+    _held[root] += size
+
+
+def _trim(budget: int) -> int:
+    """Drop the least recently used entries beyond `budget`, and return the bytes that are left."""
+    used = kept = 0
     for path, status in sorted(_entries(), key=lambda entry: -entry[1].st_mtime):
         if path.name.endswith(PARTIAL_SUFFIX):
             expired = time.time() - status.st_mtime > _ABANDONED_AFTER_SECONDS
         else:
-            budget -= status.st_size
-            expired = budget < 0
+            used += status.st_size
+            expired = used > budget
+            kept = kept if expired else used
         if expired:
             with suppress(OSError):
                 path.unlink()
+    return kept
 
 
 @cache
