@@ -14,7 +14,7 @@ from graph_examples.backends.neon.peak import fma_peak_gflops
 from graph_examples.backends.neon.planning import plan, plan_graph
 from graph_examples.backends.neon.settings import Settings
 from graph_examples.backends.ref import RefProgram
-from graph_examples.graph import ops
+from graph_examples.graph import Tensor, ops
 from graph_examples.runtime import Session
 from graph_examples.support import cpu
 from graph_examples.support.errors import InputError
@@ -151,8 +151,40 @@ def test_strassen_in_stages_and_in_blocks_with_an_odd_pixel(side, stride, preten
 
     pretend(replace(detect(), memory_bytes_per_cycle=100, l2_bytes=512 * 1024))
     graph, feed = cases.build(layer, "float32")
-    assert "strassen" in kernels(graph, feed, threads=3)
-    assert_agrees_with_ref(graph, feed, "neon", threads=3)
+    assert "strassen" in kernels(graph, feed, threads=3, fast_math=True)
+    assert_agrees_with_ref(graph, feed, "neon", threads=3, fast_math=True)
+
+
+def wide_pointwise_layer():
+    """One that fast math gives to Strassen's algorithm. Each channel's weights undo its gain."""
+    b, gains = cases.Builder("float32"), np.ones(512, np.float32)
+    gains[3] = 1e4
+    x, (weights, bias) = b.input(1, 28, 28, 512), b.parameters(512, 1, 1, 512)
+    graph, feed = b.finish(b.add(ops.Conv(), x, Tensor.of("w", weights.values() / gains), bias))
+    assert "strassen" in kernels(graph, feed, fast_math=True)
+    return graph, [feed[0] * gains]
+
+
+def test_by_default_a_loud_channel_drowns_no_other():
+    assert_agrees_with_ref(*wide_pointwise_layer(), "neon")
+
+
+def test_by_default_a_nan_stays_in_its_pixel():
+    graph, feed = wide_pointwise_layer()
+    feed[0][0, 5, 6, 7] = np.nan
+    with Session(graph, "neon") as session:
+        assert np.argwhere(np.isnan(session.run(*feed)[0]).any(axis=3)).tolist() == [[0, 5, 6]]
+
+
+def test_the_direct_method_transforms_nothing_even_after_a_plan_that_did(pretend):
+    def layers(b):
+        return b.conv(b.conv(b.input(1, 20, 20, 512), 512), 64, (3, 3))
+
+    pretend(replace(detect(), memory_bytes_per_cycle=100))
+    graph, feed = cases.build(layers, "float32")
+    for method, transforms in (("auto", True), ("direct", False)):
+        used = kernels(graph, feed, fast_math=True, convolution_method=method)
+        assert ("winograd" in used, "strassen" in used) == (transforms, transforms)
 
 
 def test_fast_math_allows_the_largest_winograd_tile(pretend):

@@ -27,4 +27,5 @@ class NeonBackend:
 
 
 def open_backend(options: Options) -> NeonBackend:
-    return NeonBackend(Settings(detect(options.isa), options.thread_count, options.fast_math))
+    machine, threads = detect(options.isa), options.thread_count
+    return NeonBackend(Settings(machine, threads, options.fast_math, options.convolution_method))

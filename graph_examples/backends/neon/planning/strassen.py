@@ -1,4 +1,8 @@
-"""Wide 1×1 convolutions through one level of Strassen's algorithm, which saves an eighth."""
+"""Wide 1×1 convolutions through one level of Strassen's algorithm, which saves an eighth.
+
+It adds unrelated channels and pixels together, so a loud channel drowns a quiet one and a NaN
+reaches another pixel. That is why it needs fast math.
+"""
 
 import numpy as np
 
@@ -18,7 +22,9 @@ _LEAST_VECTORS = 32  # Of channels and of filters. Below it the sums cost as muc
 
 
 def strassen_offers(plan: Plan, node: Node) -> list[TransformedLayer]:
-    if not isinstance(node.op, ops.Conv) or not may_transform(plan, node) or any(node.op.pads):
+    if not plan.settings.fast_math or not may_transform(plan, node):
+        return []
+    if not isinstance(node.op, ops.Conv) or any(node.op.pads):
         return []
     filters, height, width, channels = node.inputs[1].shape
     lanes = plan.machine.lanes

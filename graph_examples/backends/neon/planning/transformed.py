@@ -38,6 +38,8 @@ _LEAST_BLOCKS_PER_THREAD = 3
 
 def may_transform(plan: Plan, node: Node) -> bool:
     """Transforms work in float32, so they would forgo integer and half-precision arithmetic."""
+    if plan.settings.convolution_method == "direct":
+        return False
     x = node.inputs[0]
     in_float32 = x.dtype == np.float32 or (x.is_float and not plan.machine.half)
     return isinstance(node.op, ops.Conv) and node.op.groups == 1 and in_float32
