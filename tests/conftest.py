@@ -16,6 +16,15 @@ settings.register_profile("thorough", settings.get_profile("quick"), max_example
 settings.load_profile(os.environ.get("HYPOTHESIS_PROFILE", "quick"))
 
 
+def pytest_terminal_summary(terminalreporter):
+    """Say once why the tests that need OpenCL were skipped, which -q would hide."""
+    from tests.backends.agreement import NO_OPENCL
+
+    reasons = [report.longrepr[2] for report in terminalreporter.stats.get("skipped", ())]
+    if ours := [reason.removeprefix("Skipped: ") for reason in reasons if NO_OPENCL in reason]:
+        terminalreporter.write_line(f"{len(ours)} test(s) skipped. {ours[0]}", yellow=True)
+
+
 @pytest.fixture(scope="session", autouse=True)
 def private_cache(tmp_path_factory):
     """Keep the tests out of the user's cache, but let them reuse downloaded checkpoints."""

@@ -2,6 +2,7 @@
 
 from argparse import Namespace
 
+from graph_examples.backends.base import Device
 from graph_examples.runtime import Session
 from graph_examples.zoo.model import Model
 
@@ -60,10 +61,15 @@ def _facts(model: Model, session: Session) -> dict[str, object]:
     facts: dict[str, object] = {
         "Network": model.name + (f" ({model.variant} variant)" if model.variant else ""),
         "Weights": f"{weights.source}{origin}, digest {weights.digest}",
-        "Device": device.name,
+        "Device": _device_name(session.target, device),
     }
-    if session.target == "cl" and device.kind != "gpu":
-        facts["Device"] = f"{device.name} (not a GPU)"
+    others = {name: d for name, d in session.devices.items() if name not in (session.target, "ref")}
+    if others:
+        facts["Other devices"] = "; ".join(
+            f"{name} on {_device_name(name, other)}" for name, other in others.items()
+        )
+    if session.passed_over:
+        facts["Passed over"] = "; ".join(session.passed_over)
     if session.target != session.target_requested:
         facts["Fallback"] = f"from {session.target_requested} to {session.target}"
     if session.fallback_nodes:
@@ -71,3 +77,7 @@ def _facts(model: Model, session: Session) -> dict[str, object]:
     if model.data_type == "F16":
         facts["F16 arithmetic"] = "native" if device.native_half else "half storage, float sums"
     return facts
+
+
+def _device_name(target: str, device: Device) -> str:
+    return device.name + " (not a GPU)" * (target == "cl" and device.kind != "gpu")

@@ -8,7 +8,14 @@ from pathlib import Path
 from typing import Any
 
 from graph_examples.backends import TARGETS
-from graph_examples.backends.cl.discovery import DeviceInfo, diagnose, list_devices
+from graph_examples.backends.base import Device
+from graph_examples.backends.cl.discovery import (
+    DeviceInfo,
+    by_preference,
+    diagnose,
+    explain,
+    list_devices,
+)
 from graph_examples.cli.flags import Toggle, version
 from graph_examples.cli.json_output import write_json
 from graph_examples.measure import machine
@@ -19,6 +26,7 @@ from graph_examples.support.errors import InputError
 from graph_examples.support.limits import available_memory, megabytes
 
 Part = dict[str, Any]
+Verdict = Device | Failure
 
 _SECONDS = 120
 # Those that decide which kernels can run.
@@ -41,9 +49,14 @@ def run(args: Namespace, root: Path = Path("/")) -> int:
         write_json(args, {"cache": _clear_caches()})
         return 0
     print(version())
-    result: Part = {"machine": _processor(root), "opencl": _opencl(root), "targets": _targets()}
-    result["cache"] = _cache()
-    outcomes = [*result["targets"].values(), result["opencl"]]
+    result: Part = {"machine": _processor(root)}
+    result["opencl"], of_cl = _opencl(root)
+    result["targets"], result["cache"] = _targets(of_cl), _cache()
+    # A processor's driver that cannot build does no harm beside a device that works.
+    devices = [
+        d for d in result["opencl"]["devices"] if (d["kind"], d["status"]) != ("cpu", "error")
+    ]
+    outcomes = [*result["targets"].values(), result["opencl"], *devices]
     passed = all(outcome["status"] in ("ok", "unavailable") for outcome in outcomes)
     ready = [name for name, outcome in result["targets"].items() if outcome["status"] == "ok"]
     print(f"\nReady: {', '.join(ready) or 'no target'}." + " Something is broken." * (not passed))
@@ -79,18 +92,12 @@ def _processor(root: Path) -> Part:
     }
 
 
-def _opencl(root: Path) -> Part:
+def _opencl(root: Path) -> tuple[Part, Verdict]:
+    """The devices and findings, and the verdict on the device that `--target=cl` would use."""
     print("\nOpenCL", flush=True)
     answer, _ = call_isolated(_devices, timeout=_SECONDS)
     devices = [] if isinstance(answer, Failure) else answer
-    for device in devices:
-        kind = "GPU" if device.kind == "gpu" else "not a GPU"
-        print(
-            f"  Device {device.index}: {device.name} ({kind})\n"
-            f"    {device.driver}, {device.compute_units} compute unit(s), "
-            f"{megabytes(device.memory_bytes)}, "
-            f"{'with' if 'cl_khr_fp16' in device.extensions else 'no'} cl_khr_fp16"
-        )
+    verdicts = {device: _judge(device) for device in devices}
     outcome: Part = {"status": "ok", "reason": None}
     if isinstance(answer, Failure):
         print(f"  Cannot list the devices. {answer.reason}")
@@ -103,12 +110,36 @@ def _opencl(root: Path) -> Part:
     findings = diagnose(root, os.environ)
     for finding in findings:
         print(f"  Cause: {finding.cause}\n  Cure:  {finding.cure}")
-    return outcome | {
-        "devices": [
-            asdict(device) | {"extensions": sorted(device.extensions)} for device in devices
-        ],
-        "findings": [asdict(finding) for finding in findings],
-    }
+    outcome["devices"] = [
+        asdict(device) | {"extensions": sorted(device.extensions)} | _status(verdict)
+        for device, verdict in verdicts.items()
+    ]
+    outcome["findings"] = [asdict(finding) for finding in findings]
+    # A run passes over a device that reports an error, but not one that crashes or is wrong.
+    ordered = [verdicts[device] for device in by_preference(devices)]
+    absent = Failure("unavailable", outcome["reason"] or f"OpenCL has no device. {explain()}")
+    return outcome, min(ordered, key=lambda v: _status(v)["status"] == "error", default=absent)
+
+
+def _judge(device: DeviceInfo) -> Verdict:
+    kind = "GPU" if device.kind == "gpu" else "not a GPU"
+    print(
+        f"  Device {device.index}: {device.name} ({kind})\n"
+        f"    {device.driver}, {device.compute_units} compute unit(s), "
+        f"{megabytes(device.memory_bytes)}, "
+        f"{'with' if 'cl_khr_fp16' in device.extensions else 'no'} cl_khr_fp16",
+        flush=True,
+    )
+    verdict, _ = call_isolated(check_target, "cl", str(device.index), timeout=_SECONDS)
+    status, reason = _status(verdict).values()
+    print(f"    {status}: {reason or 'It builds a small convolution, and gets the right answer.'}")
+    return verdict
+
+
+def _status(verdict: Verdict) -> Part:
+    if isinstance(verdict, Failure):
+        return {"status": verdict.status, "reason": verdict.reason}
+    return {"status": "ok", "reason": None}
 
 
 def _devices() -> list[DeviceInfo]:
@@ -116,11 +147,13 @@ def _devices() -> list[DeviceInfo]:
     return [replace(device, handle=None) for device in list_devices()]
 
 
-def _targets() -> Part:
+def _targets(of_cl: Verdict) -> Part:
     print("\nTargets, each checked on a small convolution", flush=True)
     outcomes: Part = {}
     for target in TARGETS:
-        answer, _ = call_isolated(check_target, target, timeout=_SECONDS)
+        answer = (
+            of_cl if target == "cl" else call_isolated(check_target, target, timeout=_SECONDS)[0]
+        )
         if isinstance(answer, Failure):
             text = answer.reason
             outcomes[target] = asdict(answer) | {"device": None}

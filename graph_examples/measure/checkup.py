@@ -6,6 +6,12 @@ from numpy.lib.stride_tricks import sliding_window_view
 from accessors import compare
 from graph_examples.backends import open_backend
 from graph_examples.backends.base import Device, Options
+from graph_examples.backends.cl.discovery import (
+    DeviceInfo,
+    by_preference,
+    choose_device,
+    list_devices,
+)
 from graph_examples.graph import Array, Graph, Tensor, ops
 from graph_examples.measure.isolation import Failure
 from graph_examples.runtime import Session
@@ -13,20 +19,40 @@ from graph_examples.support.errors import TargetError
 
 
 def why_unavailable(target: str, options: Options) -> Failure | None:
-    """The cause and the cure, if `target` cannot start."""
+    """The cause and the cure, if `target` cannot start, or its OpenCL device cannot build."""
     try:
         open_backend(target, options)
+        if target == "cl":
+            _probe(choose_device(options.device), options.cl_cache)
     except (TargetError, ImportError) as error:
         return Failure("unavailable", str(error))
     return None
 
 
-def check_target(target: str) -> Device | Failure:
-    """The device that gave the right answer."""
-    if failure := why_unavailable(target, Options()):
+def find_working_device(use_cache: bool = True) -> int | Failure:
+    """The index of the first OpenCL device that builds and launches, or why the first does not."""
+    try:
+        choose_device(None, Options().thread_count)
+    except TargetError as error:
+        return Failure("unavailable", str(error))
+    reasons = []
+    for device in by_preference(list_devices()):
+        try:
+            _probe(device, use_cache)
+        except TargetError as error:
+            reasons.append(str(error))
+        else:
+            return device.index
+    return Failure("error", reasons[0])
+
+
+def check_target(target: str, device: str | None = None) -> Device | Failure:
+    """The device that gave the right answer. An OpenCL device must build it afresh."""
+    options = Options(device=device, cl_cache=False)
+    if target != "cl" and (failure := why_unavailable(target, options)):
         return failure
     graph, image, expected = _known_case()
-    with Session(graph, target, fallback=False) as session:
+    with Session(graph, target, options, fallback=False) as session:
         match = compare(session.run(image)[0], expected)
     if not match.passed:
         return Failure(
@@ -35,6 +61,14 @@ def check_target(target: str) -> Device | Failure:
             "find the layer in your own model with --compare-with=ref.",
         )
     return session.device
+
+
+def _probe(device: DeviceInfo, use_cache: bool) -> None:
+    # Imported here, since a machine whose pyopencl does not load is checked too.
+    from graph_examples.backends.cl.device import open_device
+    from graph_examples.backends.cl.probe import probe
+
+    probe(open_device(device, None, use_cache))
 
 
 def _known_case() -> tuple[Graph, Array, Array]:

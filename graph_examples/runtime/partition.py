@@ -7,7 +7,6 @@ from itertools import groupby
 from graph_examples.graph import Graph, Node, ops
 from graph_examples.runtime.targets import Targets
 from graph_examples.support.errors import InputError, TargetError
-from graph_examples.support.notices import warn
 
 _NAMES_SHOWN = 3
 
@@ -15,7 +14,8 @@ _NAMES_SHOWN = 3
 @dataclass(frozen=True)
 class Placement:
     targets: dict[Node, str]
-    fallback_nodes: list[str]
+    fallback_nodes: list[str]  # Those that run elsewhere than on the target, or than their pin.
+    warnings: list[str]
 
 
 def place(graph: Graph, target: str, pinned: Mapping[str, str], targets: Targets) -> Placement:
@@ -23,6 +23,7 @@ def place(graph: Graph, target: str, pinned: Mapping[str, str], targets: Targets
     _check_pins(graph, pinned)
     placed: dict[Node, str] = {}
     moved: dict[tuple[str, str], list[Node]] = {}
+    fallen, warnings = [], []
     for node in graph.nodes:
         pin = next((pinned[key] for key in _keys(node) if key in pinned), None)
         wanted = targets.start(pin) if pin else target
@@ -32,15 +33,20 @@ def place(graph: Graph, target: str, pinned: Mapping[str, str], targets: Targets
             placed[node] = "cpu"
         elif targets[wanted].supports(node):
             placed[node] = wanted
+            if pin and wanted != pin:
+                fallen.append(node.name)
         else:
             placed[node] = _stand_in(node, targets)
             moved.setdefault((wanted, placed[node]), []).append(node)
+            fallen.append(node.name)
     for (wanted, used), nodes in moved.items():
         lacks = f"Target {wanted} has no kernel for {_describe(nodes)}"
         if not targets.fallback:
             raise TargetError(f"{lacks}. Allow fallback, or choose target {used}.")
-        warn(f"{lacks}, so {used} takes over there. Choose target {used} to save the transfers.")
-    return Placement(placed, [node.name for nodes in moved.values() for node in nodes])
+        warnings.append(
+            f"{lacks}, so {used} takes over there. Choose target {used} to save the transfers."
+        )
+    return Placement(placed, fallen, warnings)
 
 
 def _keys(node: Node) -> tuple[str, ...]:

@@ -3,19 +3,20 @@
 import os
 import threading
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from graph_examples.backends.base import Device, Options, Step
+from graph_examples.backends.base import Device, Options, Program, Step
 from graph_examples.graph import Array, Graph, Node, Tensor
 from graph_examples.graph.passes import optimize
-from graph_examples.runtime.partition import partition, place
+from graph_examples.runtime.partition import Placement, partition, place
 from graph_examples.runtime.targets import Targets
 from graph_examples.support.errors import InputError, TargetError
+from graph_examples.support.notices import warn
 
 
 @dataclass(frozen=True)
@@ -35,6 +36,7 @@ class Session:
     """Compiles `graph` for `target`. Threads may share a session: their calls take turns.
 
     `graph` is then the optimised graph, and `target` and `device` say what really runs it.
+    `devices` has the device of each target that runs a part, and `passed_over` those that failed.
     """
 
     def __init__(
@@ -49,16 +51,21 @@ class Session:
         targets = Targets(options or Options(), fallback)
         self.graph = optimize(graph)
         self.target_requested = target
-        self.target = targets.start(target)
-        placement = place(self.graph, self.target, op_targets or {}, targets)
-        if self.graph.nodes and len(placement.fallback_nodes) == len(self.graph.nodes):
-            self.target = placement.targets[self.graph.nodes[0]]
+        parts = None
+        while parts is None:  # Each failure takes a device or a target out of the running.
+            self.target = targets.start(target)
+            placement = place(self.graph, self.target, op_targets or {}, targets)
+            parts = _compile(self.graph, placement, targets)
+        self._parts = parts
+        for warning in placement.warnings:
+            warn(warning)
+        self.devices = {name: targets[name].device for name, _, _ in parts}
+        all_fell = len(placement.fallback_nodes) == len(self.graph.nodes)
+        if parts and all_fell and self.target not in self.devices:
+            self.target = parts[0][0]
         self.device: Device = targets[self.target].device
         self.fallback_nodes = placement.fallback_nodes
-        self._parts = [
-            (name, part, targets[name].compile(part))
-            for name, part in partition(self.graph, placement.targets)
-        ]
+        self.passed_over = targets.passed_over
         self._constant_outputs = {t: t.values() for t in self.graph.outputs if t.constant}
         self._lock = threading.Lock()
         self._process = os.getpid()
@@ -136,6 +143,22 @@ class Session:
             if self._closed:
                 raise TargetError("This session is closed. Prepare the network again.")
             yield values
+
+
+def _compile(
+    graph: Graph, placement: Placement, targets: Targets
+) -> list[tuple[str, Graph, Program]] | None:
+    """Each part with its target and program, or None if one failed and must be placed anew."""
+    parts = []
+    with ExitStack() as unless_all_compile:
+        for target, part in partition(graph, placement.targets):
+            program = targets.compile(target, part)
+            if program is None:
+                return None
+            unless_all_compile.callback(program.close)
+            parts.append((target, part, program))
+        unless_all_compile.pop_all()
+    return parts
 
 
 def _layer_time(step: Step, node: Node | None, target: str) -> LayerTime:

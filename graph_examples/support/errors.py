@@ -15,3 +15,15 @@ class GraphError(InputError):
 
 class TargetError(GraphExamplesError, RuntimeError):
     """A target cannot start, or cannot run what it was asked to."""
+
+
+class DeviceError(TargetError):
+    """One of a target's devices failed. `next_device` is the one to try next, as for `--device`."""
+
+    def __init__(self, message: str, device: str = "", next_device: str | None = None) -> None:
+        super().__init__(message)
+        self.device, self.next_device = device, next_device
+
+
+class DeviceLimitError(DeviceError, InputError):
+    """A network is too large for one device, though it may fit another."""

@@ -1,29 +1,37 @@
 """What it means for a target to agree with `ref`."""
 
+import os
+from functools import cache
+
 import numpy as np
 import pytest
 
-from graph_examples.backends import open_backend
 from graph_examples.backends.base import Options
+from graph_examples.backends.cl.discovery import FIRST_DEVICE_VARIABLE, choose_device
 from graph_examples.backends.ref import RefProgram
+from graph_examples.measure.checkup import find_working_device
+from graph_examples.measure.isolation import Failure
 from graph_examples.runtime import Session
-from graph_examples.support.errors import TargetError
 
 RELATIVE_ERROR = {"float32": 2e-5, "float16": 4e-3}
 # ONNX Runtime requantises in floats, so its codes may differ by a step at each layer.
 STEPS = {"cpu": 2}
+NO_OPENCL = "No OpenCL device works."
 
 
 def require_opencl():
-    """Skip on a board with no OpenCL device. On x86-64 the `pocl` extra always supplies one."""
-    try:
-        open_backend("cl", Options())
-    except (TargetError, ImportError) as error:
-        from graph_examples.support.cpu import is_arm
+    """Make a working device the default, in child processes too, or skip if there is none."""
+    found = _working_device()
+    if isinstance(found, Failure):
+        pytest.skip(f"{NO_OPENCL} {found.reason}")
+    if found != choose_device(None).index:
+        os.environ[FIRST_DEVICE_VARIABLE] = str(found)
 
-        if not is_arm():
-            raise
-        pytest.skip(str(error))
+
+@cache
+def _working_device():
+    """The probe uses none of our generators, so a fault in them fails tests and skips none."""
+    return find_working_device(use_cache=False)
 
 
 def assert_agrees_with_ref(graph, feed, target, **options):

@@ -95,7 +95,8 @@ DEVICES = [
 @pytest.mark.parametrize(
     ("wanted", "index"), [(None, 1), ("GPU", 1), ("0", 0), ("cortex", 0), ("610", 1), ("cpu", 0)]
 )
-def test_choice_of_device(wanted, index):
+def test_choice_of_device(wanted, index, monkeypatch):
+    monkeypatch.delenv("GRAPH_EXAMPLES_CL_DEVICE", raising=False)
     assert select(DEVICES, wanted).index == index
 
 

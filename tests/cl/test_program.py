@@ -1,16 +1,19 @@
 """Memory, caches, launches and faults."""
 
+import itertools
 import os
 import signal
 import subprocess
 import sys
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 from graph_examples.backends.base import Options
 from graph_examples.backends.cl import compiler, memory, program
+from graph_examples.backends.cl.device import open_device
 from graph_examples.backends.cl.lowering import lower
 from graph_examples.backends.cl.plans import default_plan
 from graph_examples.backends.ref import RefProgram
@@ -80,7 +83,7 @@ def test_other_kinds_of_memory(opened, change):
 
 
 def test_long_kernels_are_sliced(opened, monkeypatch):
-    monkeypatch.setattr(program, "_BATCH_WORK", 5000)
+    monkeypatch.setitem(program._JOB_WORK, opened.info.kind, 5000)
     lanes = replace(opened, family=replace(opened.family, serial=False, group=2))
     assert_right(lanes, *cases.build(chain, "float32"))
 
@@ -200,3 +203,84 @@ def test_a_gpu_gets_whole_copies_cold_and_warm(opened, own_cache):
     graph, feed = cases.build(lambda b: b.conv(b.conv(b.input(1, 2, 2, 48), 48), 48), "float32")
     for _ in range(2):
         assert_right(as_gpu(opened), graph, feed)
+
+
+@pytest.mark.parametrize(("kind", "most"), [("gpu", 2e8), ("cpu", 2e9)])
+def test_no_job_outlasts_a_watchdog(opened, monkeypatch, kind, most):
+    """Kernels that claim much work are sliced, and no more than one slice's work is flushed."""
+    graph, feed = cases.build(chain, "float32")
+    lanes = replace(opened.family, serial=False, group=1)
+    lowered = lower(graph, lanes, opened.features, lambda x: default_plan(x, lanes))
+    stages = [
+        replace(stage, kernels=[replace(kernel, work=10**9) for kernel in stage.kernels])
+        for stage in lowered.stages
+    ]
+    posing = replace(opened, info=replace(opened.info, kind=kind))
+    ready = program.ClProgram(posing, replace(lowered, stages=stages))
+    np.testing.assert_allclose(ready.run(feed)[0], RefProgram(graph).run(feed)[0], atol=1e-4)
+    jobs = [0]
+
+    def enqueue(launch, queue):
+        jobs[-1] += launch.work
+        return SimpleNamespace(wait=lambda: None)
+
+    monkeypatch.setattr(program._Launch, "enqueue", enqueue)
+    ready._enqueue(SimpleNamespace(flush=lambda: jobs.append(0)), ready._launches)
+    assert sum(jobs) == pytest.approx(1e9 * len(lowered.kernels))
+    assert 0.4 * most < max(jobs) <= 1.3 * most
+
+
+class Clockless:
+    """A device as Rusticl describes it on Linux 6.1."""
+
+    profiling_timer_resolution = 0
+
+    def __init__(self, handle):
+        self._handle = handle
+
+    def __getattr__(self, name):
+        return getattr(self._handle, name)
+
+
+def test_a_device_without_a_clock_is_timed_by_the_host(opened):
+    info = replace(opened.info, handle=Clockless(opened.info.handle))
+    assert not open_device(info, None, use_cache=True).has_timestamps
+
+
+@pytest.mark.parametrize("fault", ["refuses the queue", "stamps zeros"])
+def test_so_is_one_that_only_claims_a_clock(opened, monkeypatch, fault):
+    graph, feed = cases.build(chain, "float32")
+    ready = compiled(replace(opened, has_timestamps=True), graph)
+
+    def refuse(*_, **__):
+        raise program.cl.LogicError("clCreateCommandQueue failed: INVALID_QUEUE_PROPERTIES")
+
+    if fault == "stamps zeros":
+        monkeypatch.setattr(program.cl.Event, "profile", SimpleNamespace(start=0, end=0))
+    else:
+        monkeypatch.setattr(program.cl, "CommandQueue", refuse)
+    monkeypatch.setattr(program.time, "perf_counter", itertools.count().__next__)
+    assert [step.milliseconds for step in ready.profile(feed) if step.layer] == [1e3] * 5
+
+
+UPLOAD = """
+import numpy as np
+from dataclasses import replace
+from graph_examples.backends.cl import device, discovery, memory
+from graph_examples.graph import Constant
+
+def kilobytes(name):
+    return next(int(x.split()[1]) for x in open("/proc/self/status") if x.startswith(name))
+
+opened = device.open_device(discovery.choose_device(None), None, use_cache=False)
+gpu = replace(opened, info=replace(opened.info, kind="gpu"))
+ones = lambda: np.ones(2**22, np.uint8)
+before = kilobytes("VmRSS")
+buffers = list(memory._upload(gpu, [Constant((2**22,), ones().dtype, "ones", ones)] * 32))
+print((kilobytes("VmHWM") - before) / 2**17)
+"""
+
+
+def test_weights_are_never_in_memory_twice(opened, pytestconfig):
+    command = [sys.executable, "-c", UPLOAD]
+    assert float(subprocess.check_output(command, cwd=pytestconfig.rootpath)) < 1.5

@@ -1,9 +1,11 @@
 import os
 from argparse import Namespace
+from dataclasses import replace
 
 import pytest
 
 from graph_examples.backends.base import Device
+from graph_examples.backends.cl.discovery import DeviceInfo
 from graph_examples.cli import doctor_command
 from graph_examples.measure.checkup import check_target
 from graph_examples.measure.isolation import Failure
@@ -15,16 +17,26 @@ LOADER, LIBMALI, ICD = f"{LIBS}/libOpenCL.so.1", f"{LIBS}/libmali.so", "etc/Open
 MALI_BOARD = {LOADER: "", LIBMALI: "clIcdGetPlatformIDsKHR", ICD: f"/{LIBMALI}", "dev/mali0": ""}
 MESA = {LIBMALI: None, ICD: None, "dev/mali0": None, "sys/bus/platform/drivers/panfrost/f.gpu": ""}
 RUSTICL = MESA | {"etc/OpenCL/vendors/rusticl.icd": "libRusticlOpenCL.so.1"}
+POCL = DeviceInfo(0, "pthread", "cpu", "PoCL", "PoCL 3.0", 4, 0)
+MALI = DeviceInfo(0, "Mali-G610", "gpu", "ARM", "ARM 3.0", 4, 0)
+WORKS, NO_BUILD = Device("the good one", "cpu", 1), Failure("error", "It cannot build.")
 
 
 @pytest.fixture
 def doctor(tmp_path, monkeypatch, capsys):
     """Runs on a healthy Mali board's tree with `changes`, where None removes a file."""
-    for name in ("OCL_ICD_VENDORS", "RUSTICL_ENABLE", "LD_LIBRARY_PATH"):
+    for name in (
+        "OCL_ICD_VENDORS",
+        "RUSTICL_ENABLE",
+        "LD_LIBRARY_PATH",
+        "GRAPH_EXAMPLES_CL_DEVICE",
+    ):
         monkeypatch.delenv(name, raising=False)
 
-    def run(changes, devices=(), **targets):
-        def answer(function, target=None, *, timeout):
+    def run(changes, devices=(), verdicts=(), **targets):
+        def answer(function, target=None, device=None, *, timeout):
+            if device:
+                return verdicts[int(device)], []
             return targets.get(target, Device("device", "cpu", 1)) if target else devices, []
 
         monkeypatch.setattr(doctor_command, "call_isolated", answer)
@@ -85,12 +97,31 @@ def test_clusters_are_listed_big_first(doctor, monkeypatch):
 
 
 def test_a_missing_target_passes_and_a_broken_one_does_not(doctor):
-    status, printed = doctor({}, armnn=Failure("unavailable", "Install it."))
+    status, printed = doctor({}, [MALI], [WORKS], armnn=Failure("unavailable", "Install it."))
     assert (status, printed.splitlines()[-1]) == (0, "Ready: neon, cl, cpu, ref.")
-    assert doctor({}, cl=Failure("wrong", "Off by 1."))[0] == 1
+    assert doctor({}, cpu=Failure("wrong", "Off by 1."))[0] == 1
     status, printed = doctor({ICD: "/gone.so"}, devices=Failure("crashed", "Stopped by signal 11."))
     assert status == 1
     assert "signal 11" in printed and "unregistered" in printed
+
+
+@pytest.mark.parametrize(
+    ("first", "verdicts", "of_cl", "status"),
+    [
+        (POCL, [NO_BUILD, WORKS], "ok the good one", 0),
+        (MALI, [NO_BUILD, WORKS], "ok the good one", 1),
+        (POCL, [NO_BUILD, NO_BUILD], "error It cannot build.", 1),
+        (POCL, [Failure("wrong", "Off by 1."), WORKS], "wrong Off by 1.", 1),
+        (POCL, [WORKS, Failure("crashed", "Signal 6.")], "ok the good one", 1),
+    ],
+)
+def test_each_device_is_judged(doctor, first, verdicts, of_cl, status):
+    actual, printed = doctor({}, [first, replace(POCL, index=1)], verdicts)
+    assert actual == status
+    assert f"cl {of_cl}" in " ".join(printed.split())
+    for index, verdict in enumerate(verdicts):
+        line = printed.partition(f"Device {index}:")[2].splitlines()[2]
+        assert line.startswith(f"    {getattr(verdict, 'status', 'ok')}: ")
 
 
 def test_the_small_check_can_fail(monkeypatch):
@@ -111,8 +142,10 @@ def test_caches_are_listed_and_cleared(doctor, command, tmp_path, monkeypatch):
 
 def test_this_machine_is_ready(command_json):
     status, result = command_json("doctor")
-    assert status == 0
     assert {result["targets"][name]["status"] for name in ("neon", "cpu", "ref")} == {"ok"}
     armnn = result["targets"]["armnn"]
     assert armnn["status"] == "ok" or "python3-pyarmnn" in armnn["reason"]
-    assert (result["targets"]["cl"]["status"] == "ok") == bool(result["opencl"]["devices"])
+    statuses = [device["status"] for device in result["opencl"]["devices"]]
+    assert (result["targets"]["cl"]["status"] == "ok") == ("ok" in statuses)
+    assert set(statuses) <= {"ok", "error"}
+    assert status == 0 or "error" in statuses

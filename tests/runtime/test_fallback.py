@@ -94,3 +94,28 @@ def test_a_pinned_name_wins_over_a_kind_and_is_no_fallback(broken, name):
 def test_a_mistaken_pin_is_refused(pins, cause):
     with pytest.raises(InputError, match=cause):
         Session(cases.build(network, "float32")[0], "ref", op_targets=pins)
+
+
+@pytest.mark.parametrize(
+    "error", [TargetError("No threads."), RuntimeError("LLVM ERROR"), OSError(13, "No exec pages")]
+)
+def test_a_target_that_fails_to_compile_falls_to_the_next(broken, monkeypatch, capsys, error):
+    """It fails on its second part, so the first must be released and placed anew."""
+    programs, closed = [], []
+
+    def compile_once(self, graph):
+        if programs:
+            raise error
+        programs.append(RefProgram(graph))
+        programs[0].close = lambda: closed.append(True)
+        return programs[0]
+
+    monkeypatch.setattr(Lacking, "compile", compile_once)
+    graph, feed = cases.build(network, "float32")
+    session = Session(graph, "neon")
+    assert (session.target, session.fallback_nodes, closed) == ("cpu", [], [True])
+    assert set(placed(session, graph, feed).values()) == {"cpu"}
+    (said,) = capsys.readouterr().err.splitlines()
+    assert str(error) in said and said.endswith("Falling back to cpu.")
+    with pytest.raises(TargetError, match="neon cannot prepare"):
+        Session(graph, "neon", fallback=False, op_targets={"lrn": "ref"})

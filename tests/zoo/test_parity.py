@@ -7,6 +7,7 @@ import pytest
 
 import graph_examples as ge
 from graph_examples import zoo
+from tests.backends.agreement import require_opencl
 from utils import parity, timm_references
 
 QUICK_TIMM = {"mobilenetv1_100", "mobilenetv2_100", "torchvision_mobilenet_v2", "resnet26"}
@@ -38,6 +39,8 @@ def classify_cat(model, target="cpu"):
     ],
 )
 def test_the_command_line_agrees_with_compute_library(case, targets, capsys):
+    if targets == "cl":
+        require_opencl()
     status = parity.main([case, f"--targets={targets}", f"--folder={parity.BUNDLED}"])
     assert status == 0, capsys.readouterr().out
 

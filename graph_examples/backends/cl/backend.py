@@ -5,6 +5,7 @@ from graph_examples.backends.cl.device import open_device
 from graph_examples.backends.cl.discovery import DeviceInfo
 from graph_examples.backends.cl.kernels.filters import Layer
 from graph_examples.backends.cl.lowering import lower
+from graph_examples.backends.cl.probe import probe
 from graph_examples.backends.cl.program import ClProgram
 from graph_examples.backends.cl.tuner import Tuner
 from graph_examples.graph import Graph, Node, ops
@@ -31,6 +32,7 @@ class ClBackend:
 
     def compile(self, graph: Graph) -> ClProgram:
         if self._tunes:
+            probe(self._open)  # The search would take a dead device for one that refuses each plan.
             expanded = expand_transposed(graph)
             views = find_views(expanded)
             weighted = (node for node in expanded.nodes if isinstance(node.op, ops.Weighted))

@@ -1,5 +1,6 @@
 """Builds each distinct kernel once, and keeps the driver's binaries in the cache."""
 
+import os
 import warnings
 from collections.abc import Sequence
 from contextlib import suppress
@@ -9,6 +10,7 @@ import numpy as np
 import pyopencl as cl
 
 from graph_examples.backends.cl.device import OpenDevice
+from graph_examples.backends.cl.faults import BUILD_VARIABLES, reporting, require_linker
 from graph_examples.backends.cl.kernels.prelude import program_source
 from graph_examples.backends.cl.kernels.source import Kernel
 from graph_examples.support import cache
@@ -29,18 +31,41 @@ def build(device: OpenDevice, kernels: Sequence[Kernel]) -> dict[str, Any]:
     programs: dict[str, Any] = {}
     missing: list[tuple[Kernel, list[Kernel]]] = []
     for batch in (distinct[start : start + size] for start in range(0, len(distinct), size)):
-        if program := _cached(device, batch):
+        if program := load_program(device, program_source(batch, device.features)):
             programs.update((kernel.name, program) for kernel in batch)
         else:
             missing += [(kernel, batch) for kernel in batch]
     for kernel, batch in progress(missing, "Compiling OpenCL kernels"):
         if kernel is batch[0]:
-            program = _built(cl.Program(device.context, program_source(batch, device.features)))
-        _launch_idle(device, program, kernel)
+            source = program_source(batch, device.features)
+            program = build_program(device, source)
+        with reporting(device.info, "launch kernels"):
+            _launch_idle(device, program, kernel)
         programs[kernel.name] = program
-        if kernel is batch[-1] and device.use_cache and (binary := program.binaries[0]):
-            cache.store(_CACHE_KIND, _key(device, batch), binary)
+        if kernel is batch[-1]:
+            store_program(device, source, program)
     return programs
+
+
+def build_program(device: OpenDevice, source: str) -> Any:
+    require_linker(device.info)
+    with reporting(device.info, "build kernels"):
+        return _built(cl.Program(device.context, source))
+
+
+def load_program(device: OpenDevice, source: str) -> Any:
+    """The program from its cached binary, or None."""
+    binary = cache.load(_CACHE_KIND, _key(device, source)) if device.use_cache else None
+    if binary is not None:
+        with suppress(cl.Error):  # A driver may refuse its own binary, and then we build anew.
+            return _built(cl.Program(device.context, [device.info.handle], [bytes(binary)]))
+    return None
+
+
+def store_program(device: OpenDevice, source: str, program: Any) -> None:
+    with suppress(cl.Error):  # A driver that gives no binary can still run the program.
+        if device.use_cache and (binary := program.binaries[0]):
+            cache.store(_CACHE_KIND, _key(device, source), binary)
 
 
 def group_size(device: OpenDevice, handle: Any, kernel: Kernel) -> int:
@@ -51,16 +76,9 @@ def group_size(device: OpenDevice, handle: Any, kernel: Kernel) -> int:
     )
 
 
-def _key(device: OpenDevice, batch: Sequence[Kernel]) -> str:
-    return digest(device.identity, *_OPTIONS, program_source(batch, device.features))
-
-
-def _cached(device: OpenDevice, batch: Sequence[Kernel]) -> Any:
-    binary = cache.load(_CACHE_KIND, _key(device, batch)) if device.use_cache else None
-    if binary is not None:
-        with suppress(cl.Error):  # A driver may refuse its own binary, and then we build anew.
-            return _built(cl.Program(device.context, [device.info.handle], [bytes(binary)]))
-    return None
+def _key(device: OpenDevice, source: str) -> str:
+    added_options = (os.environ.get(name, "") for name in BUILD_VARIABLES)
+    return digest(device.identity, *_OPTIONS, *added_options, source)
 
 
 def _built(program: Any) -> Any:

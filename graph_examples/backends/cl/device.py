@@ -1,7 +1,5 @@
-"""An open OpenCL device: its context, its abilities, and its errors in our terms."""
+"""An open OpenCL device: its context and its abilities."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
@@ -9,10 +7,10 @@ from typing import Any
 import pyopencl as cl
 
 from graph_examples.backends.cl.discovery import DeviceInfo
+from graph_examples.backends.cl.faults import reporting
 from graph_examples.backends.cl.kernels.products import Features
 from graph_examples.backends.cl.tiles import Family, cpu_family, family_name, find_family
 from graph_examples.support import cpu
-from graph_examples.support.errors import TargetError
 
 _ARM_DOT, _KHRONOS_DOT = "cl_arm_integer_dot_product_int8", "cl_khr_integer_dot_product"
 
@@ -36,7 +34,7 @@ class OpenDevice:
 
 def open_device(info: DeviceInfo, tiles: str | None, use_cache: bool) -> OpenDevice:
     own_family = family_name(info.name, info.kind == "gpu")
-    with reporting(info):
+    with reporting(info, "start"):
         return OpenDevice(
             info=info,
             context=_context(info),
@@ -44,7 +42,9 @@ def open_device(info: DeviceInfo, tiles: str | None, use_cache: bool) -> OpenDev
             features=detect_features(info),
             max_buffer_bytes=info.handle.max_mem_alloc_size,
             shares_memory=bool(info.handle.host_unified_memory),
-            has_timestamps=own_family != "midgard",  # A profiling queue can hang its driver.
+            # A profiling queue can hang Midgard's driver. Rusticl claims one even when it has no
+            # clock, and then only the resolution tells.
+            has_timestamps=own_family != "midgard" and info.handle.profiling_timer_resolution > 0,
             use_cache=use_cache,
         )
 
@@ -57,17 +57,6 @@ def detect_features(info: DeviceInfo) -> Features:
         dot=bool({_ARM_DOT, _KHRONOS_DOT} & info.extensions),
         arm_dot=_ARM_DOT in info.extensions,
     )
-
-
-@contextmanager
-def reporting(info: DeviceInfo) -> Iterator[None]:
-    try:
-        yield
-    except cl.Error as error:
-        raise TargetError(
-            f"OpenCL failed on {info.name}: {' '.join(str(error).split())[:600]}. Check the driver "
-            "with `python -m graph_examples doctor`, or use a smaller batch or another target."
-        ) from error
 
 
 @cache

@@ -6,6 +6,7 @@ import threading
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
+from itertools import pairwise
 from pathlib import Path
 from typing import Any, Literal
 
@@ -30,6 +31,7 @@ class DeviceInfo:
     handle: Any = field(default=None, repr=False, compare=False)
 
 
+FIRST_DEVICE_VARIABLE = "GRAPH_EXAMPLES_CL_DEVICE"
 _THREAD_LIMITS = ("POCL_MAX_PTHREAD_COUNT", "POCL_CPU_MAX_CU_COUNT")  # Old and new name.
 _starting = threading.Lock()
 _devices_by_process: dict[int, list[DeviceInfo]] = {}
@@ -52,7 +54,7 @@ def list_devices(threads: int = 0) -> list[DeviceInfo]:
 
 
 def choose_device(wanted: str | None, threads: int = 0) -> DeviceInfo:
-    """The device that `wanted` names, or else the first GPU, or else the first of any kind."""
+    """The device that `wanted` names, or else the first to try."""
     devices = list_devices(threads)
     if not devices:
         raise TargetError(f"OpenCL has no platform with a device. {explain()}")
@@ -60,20 +62,33 @@ def choose_device(wanted: str | None, threads: int = 0) -> DeviceInfo:
 
 
 def select(devices: Sequence[DeviceInfo], wanted: str | None) -> DeviceInfo:
-    text = (wanted or "").strip().lower()
-    if text in ("gpu", "cpu"):
-        matches = [device for device in devices if device.kind == text]
-    elif numbered := [device for device in devices if str(device.index) == text]:
-        matches = numbered
-    elif text.isdigit() and len(text) < 3:  # Longer numbers are parts of names, as in G610.
-        matches = []
-    else:
-        matches = [d for d in devices if text in f"{d.name} {d.platform}".lower()]
+    matches = _matching(devices, wanted or "")
     if not matches:
         listed = ", ".join(f"{d.index}: {d.name} ({d.kind.upper()})" for d in devices)
-        advice = explain() if text == "gpu" else "Give --device an index or part of a name."
+        wants_gpu = (wanted or "").strip().lower() == "gpu"
+        advice = explain() if wants_gpu else "Give --device an index or part of a name."
         raise TargetError(f"No OpenCL device matches '{wanted}' among {listed}. {advice}")
-    return min(matches, key=lambda device: device.kind != "gpu")
+    return next(device for device in by_preference(devices) if device in matches)
+
+
+def by_preference(devices: Sequence[DeviceInfo]) -> list[DeviceInfo]:
+    """The order in which devices are tried: any that the environment names, GPUs, the rest."""
+    named = _matching(devices, os.environ.get(FIRST_DEVICE_VARIABLE, ""))
+    return sorted(devices, key=lambda device: (device not in named, device.kind != "gpu"))
+
+
+def next_device(failed: DeviceInfo) -> DeviceInfo | None:
+    ordered = by_preference(list_devices())
+    return next((after for one, after in pairwise(ordered) if one.index == failed.index), None)
+
+
+def _matching(devices: Sequence[DeviceInfo], wanted: str) -> list[DeviceInfo]:
+    text = wanted.strip().lower()
+    if text in ("gpu", "cpu"):
+        return [device for device in devices if device.kind == text]
+    if text.isdigit() and len(text) < 3:  # Longer numbers are parts of names, as in G610.
+        return [device for device in devices if str(device.index) == text]
+    return [device for device in devices if text in f"{device.name} {device.platform}".lower()]
 
 
 def explain() -> str:

@@ -11,13 +11,14 @@ import numpy as np
 import pyopencl as cl
 
 from graph_examples.backends.cl.device import OpenDevice
+from graph_examples.backends.cl.faults import device_error
 from graph_examples.backends.cl.lowering import Lowered
 from graph_examples.graph import Array, Constant, Tensor
 from graph_examples.graph.arena import Arena, plan_arena
 from graph_examples.graph.views import row_length
 from graph_examples.support import cache
 from graph_examples.support.digest import digest, source_digest
-from graph_examples.support.errors import InputError
+from graph_examples.support.errors import DeviceLimitError
 from graph_examples.support.limits import megabytes, require_memory
 from graph_examples.support.rounding import round_up
 
@@ -49,10 +50,11 @@ class Memory:
         passing = [t for t in every if not t.constant and t not in self._ends]
         largest = max((tensor.nbytes for tensor in every + self._ends), default=0)
         if largest + _ALIGNMENT > device.max_buffer_bytes:
-            raise InputError(
-                f"This network has a tensor of {megabytes(largest)}, but the largest buffer on "
-                f"{device.info.name} is {megabytes(device.max_buffer_bytes)}. {_CURE}"
+            cause = (
+                f"cannot hold a tensor of {megabytes(largest)}, since its largest buffer is "
+                f"{megabytes(device.max_buffer_bytes)}"
             )
+            raise device_error(device.info, cause, _CURE, DeviceLimitError)
         self._arenas = _plan_arenas(touched, passing, device.max_buffer_bytes - SPARE_BYTES)
         self._check_total()
 
@@ -120,10 +122,11 @@ class Memory:
         weights = sum({t.data.digest: t.nbytes for t in self._constants}.values())
         tensors = sum(arena.size for arena in self._arenas) + sum(t.nbytes for t in self._ends)
         if weights + tensors > info.memory_bytes:
-            raise InputError(
-                f"This network needs {megabytes(weights)} for weights and {megabytes(tensors)} "
-                f"for tensors, but {info.name} has {megabytes(info.memory_bytes)}. {_CURE}"
+            cause = (
+                f"cannot hold {megabytes(weights)} for weights and {megabytes(tensors)} for "
+                f"tensors, since it has {megabytes(info.memory_bytes)}"
             )
+            raise device_error(info, cause, _CURE, DeviceLimitError)
         sizes = {"weights": weights, "tensors": tensors if self._device.shares_memory else 0}
         if info.kind == "gpu":
             sizes["the copy of one layer's weights"] = max(
