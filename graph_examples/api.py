@@ -6,19 +6,27 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeVar, cast, get_args
 
+import numpy as np
+
 from accessors import Accessor
 from accessors.base import FilePath
 from accessors.pictures import read_picture
 from graph_examples import zoo
 from graph_examples.backends.base import ConvolutionMethod, Options, TunerMode
-from graph_examples.graph import Array, Graph, Shape
+from graph_examples.graph import Array, Graph, Layout, Shape
 from graph_examples.graph.stream import Stream
 from graph_examples.graph.tensor import TO_NCHW
 from graph_examples.runtime import Session
 from graph_examples.support.errors import InputError
 from graph_examples.support.samples import resolve
-from graph_examples.zoo.feeding import as_nchw, blank_input, picture_input, random_inputs
-from graph_examples.zoo.model import DataType, Model, Preprocessing
+from graph_examples.zoo.feeding import (
+    as_nchw,
+    blank_input,
+    picture_input,
+    random_inputs,
+    with_graph,
+)
+from graph_examples.zoo.model import DataType, IoType, Model, Precision, Preprocessing
 from graph_examples.zoo.sources import as_input_errors
 
 Choice = TypeVar("Choice", bound=str)
@@ -26,6 +34,8 @@ Samples = Sequence[Sequence[Array]]
 InputShapes = Mapping[str | None, Shape]  # The key None means the only input.
 Source = FilePath | zoo.Network | Stream
 DATA_TYPES: tuple[DataType, ...] = get_args(DataType)
+IO_TYPES: tuple[IoType, ...] = get_args(IoType)
+_IO_DTYPES = {"F32": "float32", "QASYMM8": "uint8", "QASYMM8_SIGNED": "int8"}
 
 
 def load(
@@ -42,10 +52,15 @@ def load(
     image_width: int | None = None,
     image_height: int | None = None,
     topk: int | None = None,
+    keep_float: str | Sequence[str] = (),
+    io_type: str | None = None,
+    weights_layout: str | None = None,
 ) -> Model:
-    """A network of the zoo by name, a model file or a stream, in `data_type` or else its own.
+    """Load a network of the zoo by name, a model file or a stream, in `data_type` or its own.
 
     `calibration`, for the 8-bit types, is a folder, or a list of one list of inputs for each run.
+    `keep_float` names layers or operator kinds that stay F32, and `io_type` is the type of the
+    inputs and outputs.
     """
     wanted = None if data_type is None else _choose("data type", data_type, DATA_TYPES)
     with as_input_errors():
@@ -61,6 +76,9 @@ def load(
             image_width=image_width,
             image_height=image_height,
             topk=topk,
+            keep_float=keep_float,
+            io_type=io_type,
+            weights_layout=weights_layout,
         )
         return convert(model, wanted, calibration_samples(model, wanted, calibration))
 
@@ -104,7 +122,7 @@ def prepare(
 
 
 def preprocess(model: Model, *pictures: FilePath) -> Array:
-    """The model's input for these picture files, one a row."""
+    """Make the model's input from these picture files, one a row."""
     with as_input_errors():
         return picture_input(model, [read_picture(resolve(os.fspath(path))) for path in pictures])
 
@@ -166,10 +184,23 @@ def read(
     data_type: DataType | None = None,
     input_shapes: InputShapes | None = None,
     preprocessing: Preprocessing | None = None,
+    keep_float: str | Sequence[str] = (),
+    io_type: str | None = None,
+    weights_layout: str | None = None,
     **extras: int | None,
 ) -> Model:
-    """The first half of `load`: the model as it is stored, before any calibration."""
+    """Read the model as it is stored, before any calibration: the first half of `load`.
+
+    It carries `keep_float` and `io_type` for `convert`.
+    """
     given: dict[str, Any] = {name: value for name, value in extras.items() if value is not None}
+    if weights_layout:
+        given["weights_layout"] = _choose("weights layout", weights_layout, get_args(Layout))
+    names = keep_float.split(",") if isinstance(keep_float, str) else keep_float
+    precision = Precision(
+        tuple(name.strip() for name in names),
+        _choose("input and output type", io_type, IO_TYPES) if io_type else None,
+    )
     network = _network(source)
     if network is None:
         _refuse(
@@ -179,7 +210,8 @@ def read(
             batches=batches not in (None, 1),
             **dict.fromkeys(given, True),
         )
-        return _import(cast(FilePath | Stream, source), input_shapes, preprocessing)
+        model = _import(cast(FilePath | Stream, source), input_shapes, preprocessing)
+        return _with_precision(model, precision)
     _refuse(network.name, input_shape=input_shapes)
     if preprocessing:
         raise InputError(
@@ -193,7 +225,7 @@ def read(
         data_type=data_type or network.default_type,
         **given,
     )
-    return network.load(request)
+    return _with_precision(network.load(request), precision)
 
 
 def calibration_samples(
@@ -202,7 +234,7 @@ def calibration_samples(
     calibration: FilePath | Samples | None,
     run_input: FilePath | Sequence[Array] | None = None,
 ) -> Samples:
-    """What `convert` calibrates on; nothing, unless a float model is to become an 8-bit one."""
+    """Gather what `convert` calibrates on: nothing, unless a float model is to become 8-bit."""
     if not (data_type or "").startswith("Q") or model.data_type.startswith("Q"):
         return []
     from graph_examples.quantize.samples import default_samples, folder_samples
@@ -219,7 +251,13 @@ def calibration_samples(
 
 
 def convert(model: Model, data_type: DataType | None, samples: Samples) -> Model:
-    """The second half of `load`."""
+    """Give a model from `read` its type: the second half of `load`."""
+    keep_float, io_type = model.precision.keep_float, model.precision.io_type
+    coded_ends = io_type not in (None, "F32")
+    if coded_ends and not (data_type or model.data_type).startswith("Q"):
+        raise InputError(
+            f"--io-type={io_type} is for an 8-bit model. Give an 8-bit --type, or leave it out."
+        )
     if data_type is None or data_type == model.data_type:
         return model
     if model.data_type != "F32":
@@ -230,10 +268,38 @@ def convert(model: Model, data_type: DataType | None, samples: Samples) -> Model
     from graph_examples.quantize import to_half, to_int8
 
     if data_type == "F16":
-        graph = to_half(model.graph)
+        graph = to_half(model.graph, keep_float=keep_float)
     else:
-        graph = to_int8(model.graph, samples, signed=data_type == "QASYMM8_SIGNED")
-    return replace(model, graph=graph, data_type=data_type)
+        signed = data_type == "QASYMM8_SIGNED"
+        graph = to_int8(
+            model.graph, samples, signed=signed, keep_float=keep_float, coded_ends=coded_ends
+        )
+    return _with_io_type(replace(model, graph=graph, data_type=data_type))
+
+
+def _with_precision(model: Model, precision: Precision) -> Model:
+    """Check the names now, before calibration. A model that is stored narrow gets its ends."""
+    model = replace(model, precision=precision)
+    if precision.keep_float:
+        if model.data_type != "F32":
+            raise InputError(
+                f"{model.name} is stored as {model.data_type}, so no layer can stay in float. "
+                "Leave out --keep-float, or start from the float model."
+            )
+        from graph_examples.quantize.lowering import lower
+        from graph_examples.quantize.precision import named_nodes
+
+        named_nodes(model.graph, lower(model.graph), precision.keep_float)
+    fits = model.data_type.startswith("Q") or precision.io_type == "F32"
+    return _with_io_type(model) if fits else model
+
+
+def _with_io_type(model: Model) -> Model:
+    if model.precision.io_type is None:
+        return model
+    from graph_examples.quantize.ends import with_ends
+
+    return with_graph(model, with_ends(model.graph, np.dtype(_IO_DTYPES[model.precision.io_type])))
 
 
 def _graph(model: Model | Stream) -> Graph:
@@ -286,7 +352,7 @@ def _refuse(subject: str, **settings: object) -> None:
 
 
 def _access(accessors: Sequence[Accessor | None], arrays: Sequence[Array]) -> bool:
-    """Every accessor gets its turn, even after one has asked to stop."""
+    """Give every accessor its turn, even after one has asked to stop."""
     pairs = zip(accessors, arrays, strict=True)
     answers = [accessor.access_tensor(array) for accessor, array in pairs if accessor is not None]
     return all(answers)

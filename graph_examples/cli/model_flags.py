@@ -25,7 +25,7 @@ _EXTRAS = {
 def add_model_arguments(
     parser: ArgumentParser, network: Network | None = None, *, several: bool = False
 ) -> None:
-    """With a `network`, there is no MODEL, and the help leaves out what that one does not take."""
+    """Add MODEL and its flags. For a `network`, add only the flags, and show those it takes."""
     if network:
         parser.set_defaults(model=network)
     else:
@@ -45,7 +45,26 @@ def add_model_arguments(
         help="auto, pretrained, random, a hub id, a folder or a .safetensors file",
     )
     add("--data", metavar="DIR", help="Compute Library's weights: the folder that holds cnn_data")
+    add(
+        "--weights-layout",
+        metavar="ORDER",
+        type=choice(("NCHW", "NHWC")),
+        help="the order that the dense weights of --data were trained on: NCHW (default) or NHWC",
+    )
     add("--type", type=choice(api.DATA_TYPES), help=", ".join(api.DATA_TYPES))
+    add(
+        "--keep-float",
+        metavar="NAMES",
+        type=lambda text: text.split(","),
+        action="extend",
+        help="layers or operator kinds that stay F32, with commas between; * matches any text",
+    )
+    add(
+        "--io-type",
+        metavar="TYPE",
+        type=choice(api.IO_TYPES),
+        help=f"of an 8-bit model's inputs and outputs: {', '.join(api.IO_TYPES)}",
+    )
     add("--calibration", metavar="DIR", help="pictures or .npy inputs, for the 8-bit types")
     add("--batches", metavar="N", type=whole_number(1, MAX_BATCH), help="batch size (1; lenet 4)")
     for name, (low, high, text) in _EXTRAS.items():
@@ -79,13 +98,15 @@ def _add_file_arguments(parser: ArgumentParser) -> None:
 
 
 def load_model(args: Namespace) -> Model:
-    """The model in the type that was asked for."""
+    """Load the model in the type that was asked for."""
     model = read_model(args)
     return api.convert(model, args.type, read_samples(args, model))
 
 
 def read_model(args: Namespace) -> Model:
-    """The model as it is stored. This calibrates and compiles nothing."""
+    """Read the model as it is stored. This calibrates and compiles nothing."""
+    # In a sweep over several types, the ends of the 8-bit cells are the ones that are meant.
+    is_float_cell = "types" in args and args.type in ("F32", "F16")
     return api.read(
         args.model,
         weights=args.weights,
@@ -94,6 +115,9 @@ def read_model(args: Namespace) -> Model:
         data_type=args.type,
         input_shapes=dict(getattr(args, "input_shape", None) or ()) or None,
         preprocessing=_preprocessing(args) if "mean" in args else None,
+        keep_float=args.keep_float or (),
+        io_type=None if is_float_cell else args.io_type,
+        weights_layout=args.weights_layout,
         **{name: getattr(args, name) for name in _EXTRAS},
     )
 

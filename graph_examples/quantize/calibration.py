@@ -1,4 +1,4 @@
-"""All that is learnt from the samples, and its place in the cache."""
+"""Learns ranges and gains from the samples, and caches them."""
 
 import io
 from collections.abc import Mapping
@@ -6,12 +6,11 @@ from dataclasses import dataclass, fields
 
 import numpy as np
 
-from graph_examples.graph import Array, Graph, Node, Tensor, ops
+from graph_examples.graph import Array, Graph, Tensor, ops
+from graph_examples.quantize import wipeout
 from graph_examples.quantize.equalization import apply_gains, choose_gains
-from graph_examples.quantize.lowering import has_integer_form
-from graph_examples.quantize.observation import Observed, Samples, observe
+from graph_examples.quantize.observation import ChannelStatistics, Samples, observe
 from graph_examples.quantize.ranges import choose_ranges
-from graph_examples.quantize.weights import filter_scales
 from graph_examples.support import cache
 from graph_examples.support.digest import digest, source_digest
 from graph_examples.support.errors import InputError
@@ -23,30 +22,19 @@ _FLAT_SCORE = 1 / 16
 
 @dataclass(frozen=True)
 class Calibration:
-    """It serves int8 and uint8 alike. All but `gains` describe the equalised graph."""
+    """What the samples showed. All but `gains` describe the equalised graph.
+
+    It serves int8 and uint8 alike, whichever layers stay float.
+    """
 
     gains: dict[Tensor, Array]
-    ranges: dict[Tensor, Array]  # The lowest and highest value.
-    input_means: dict[Tensor, Array]  # By the output of each weighted layer, as are the scales.
-    filter_scales: dict[Tensor, Array]
+    ranges: dict[Tensor, Array]  # The lowest and highest value, before any are shared.
+    input_means: dict[Tensor, Array]  # By the output of each weighted layer, as are the next two.
+    filter_peaks: dict[Tensor, Array]
+    bias_sizes: dict[Tensor, Array]
     flat_scores: dict[Tensor, Array]  # The highest score of each softmax that must stay float.
-
-
-def step_of(real_range: Array) -> float:
-    low, high = real_range.tolist()
-    return float(np.float32((high - low) / 255)) if high - low > 1e-20 else 1.0
-
-
-def integer_nodes(graph: Graph, flat_scores: Mapping[Tensor, Array]) -> list[Node]:
-    """All that can be, but for those that only move what a float layer has made."""
-    nodes, floats = [], set[Tensor]()
-    for node in graph.nodes:
-        moves_floats = isinstance(node.op, ops.Movement) and floats.issuperset(node.inputs)
-        if has_integer_form(node.op) and not moves_floats and node.output not in flat_scores:
-            nodes.append(node)
-        else:
-            floats.update(node.outputs)
-    return nodes
+    mixed: dict[Tensor, Array]  # The ranges of the tensors from `wipeout.find_mixed`,
+    gridded: dict[Tensor, Array]  # and of those from `wipeout.find_gridded`.
 
 
 def cache_key(samples: Samples, *graphs: Graph) -> str:
@@ -59,7 +47,7 @@ def cache_key(samples: Samples, *graphs: Graph) -> str:
 
 
 def calibrate(graph: Graph, samples: Samples) -> Calibration:
-    """`graph` is a lowered one. A cached result is found without loading any weights."""
+    """Calibrate a lowered graph. A cached result is found without loading any weights."""
     key = cache_key(samples, graph)
     tensors = list(dict.fromkeys(t for node in graph.nodes for t in node.inputs + node.outputs))
     if (entry := cache.load(CACHE_KIND, key)) is not None:
@@ -69,25 +57,29 @@ def calibrate(graph: Graph, samples: Samples) -> Calibration:
     return calibration
 
 
-def _measure(graph: Graph, observed: Mapping[Tensor, Observed]) -> Calibration:
+def _measure(graph: Graph, observed: Mapping[Tensor, ChannelStatistics]) -> Calibration:
     gains = choose_gains(graph, observed)
     observed = {t: seen.scaled(gains[t]) if t in gains else seen for t, seen in observed.items()}
     graph = apply_gains(graph, gains)
     scores = (node.output for node in graph.nodes if isinstance(node.op, ops.Softmax))
     flat = {t: peak for t in scores if (peak := observed[t].highs.max()) < _FLAT_SCORE}
-    chosen = choose_ranges(graph, integer_nodes(graph, flat), observed)
+    mixed, gridded = wipeout.find_mixed(graph, observed), wipeout.find_gridded(graph, observed)
+    protected, _ = wipeout.protected_nodes(graph, mixed, gridded)
+    chosen = choose_ranges(graph, protected, observed)
     ranges = {tensor: np.array(pair, np.float32) for tensor, pair in chosen.items()}
-    means, scales = {}, {}
+    means, peaks, biases = {}, {}, {}
     for node in graph.nodes:
         if isinstance(node.op, ops.Weighted):
-            x, out = node.inputs[0], node.output
-            means[out] = observed[x].means.mean(0)
-            scales[out] = filter_scales(node, step_of(ranges[x]), step_of(ranges[out]))
-    return Calibration(gains, ranges, means, scales, flat)
+            weights, bias = (np.abs(t.values()).astype(np.float32) for t in node.inputs[1:])
+            means[node.output] = observed[node.inputs[0]].means.mean(0)
+            peaks[node.output] = weights.reshape(len(weights), -1).max(1)
+            biases[node.output] = bias
+    wide = ({tensor: ranges[tensor] for tensor in found} for found in (mixed, gridded))
+    return Calibration(gains, ranges, means, peaks, biases, flat, *wide)
 
 
 def _pack(calibration: Calibration, tensors: list[Tensor]) -> bytes:
-    """For each field, the length of every tensor's array, and then their values end to end."""
+    """Write, for each field, the length of every tensor's array and then all their values."""
     stream, absent = io.BytesIO(), np.zeros(0, np.float32)
     for field in fields(Calibration):
         arrays = [np.ravel(getattr(calibration, field.name).get(t, absent)) for t in tensors]

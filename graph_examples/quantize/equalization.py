@@ -11,15 +11,15 @@ import numpy as np
 
 from graph_examples.graph import Array, Constant, Graph, Node, Tensor, ops
 from graph_examples.quantize.groups import connected
-from graph_examples.quantize.observation import Observed, coverage
+from graph_examples.quantize.observation import ChannelStatistics, coverage
 
 # The limit leaves room for a channel that was quiet during calibration, and spares the readers'
 # weights, whose ranges grow uneven as those of the activations even out.
 _MAX_GAIN = 8
 
 
-def choose_gains(graph: Graph, observed: Mapping[Tensor, Observed]) -> dict[Tensor, Array]:
-    """A gain for each channel of the tensors that can take one."""
+def choose_gains(graph: Graph, observed: Mapping[Tensor, ChannelStatistics]) -> dict[Tensor, Array]:
+    """Choose a gain for each channel of the tensors that can take one."""
     links: list[tuple[Tensor, ...]] = []
     fixed = {*graph.inputs, *graph.outputs, *graph.constants()}
     for node in graph.nodes:
@@ -41,7 +41,7 @@ def choose_gains(graph: Graph, observed: Mapping[Tensor, Observed]) -> dict[Tens
 
 
 def apply_gains(graph: Graph, gains: Mapping[Tensor, Array]) -> Graph:
-    """The same tensors between the layers, holding their old values times `gains`."""
+    """Rescale the weights so that the tensors between layers hold their values times `gains`."""
 
     def gain_of(tensor: Tensor) -> Constant:
         return Constant.of(gains.get(tensor, np.ones(tensor.shape[-1], np.float32)))
@@ -75,9 +75,8 @@ def _carries_gains(node: Node) -> bool:
     return isinstance(op, ops.Pool | ops.Reshape | ops.Upsample)
 
 
-def _share_of_range(seen: Observed) -> Array:
-    peaks = np.maximum(seen.highs, -seen.lows).max(0)
-    return np.asarray(peaks / max(peaks.max(), 1e-30))
+def _share_of_range(seen: ChannelStatistics) -> Array:
+    return np.asarray(seen.peaks / max(seen.peaks.max(), 1e-30))
 
 
 def _rescale_filters(weights: Array, before: Array, after: Array) -> Array:

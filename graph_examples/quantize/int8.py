@@ -1,62 +1,128 @@
 """Post-training quantisation to 8 bits."""
 
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import numpy as np
 
 from graph_examples.graph import Graph, Node, Quantization, Tensor, ops
 from graph_examples.graph.type_rules import softmax_quantization
-from graph_examples.quantize.calibration import Calibration, calibrate, integer_nodes, step_of
+from graph_examples.quantize.calibration import Calibration, calibrate
 from graph_examples.quantize.equalization import apply_gains
-from graph_examples.quantize.lowering import lower
+from graph_examples.quantize.lowering import has_integer_form, lower, rejoin
 from graph_examples.quantize.observation import Samples
-from graph_examples.quantize.ranges import only_selects, sharing_groups
+from graph_examples.quantize.precision import named_nodes, with_movements
+from graph_examples.quantize.ranges import only_selects, share_ranges, sharing_groups, step_of
 from graph_examples.quantize.retyping import ElementType, Retyper, require_float
-from graph_examples.quantize.weights import quantize_parameters
+from graph_examples.quantize.weights import filter_scales, quantize_parameters
+from graph_examples.quantize.wipeout import protected_nodes
+from graph_examples.support.notices import warn
+from graph_examples.zoo.sources import abridged
 
 
-def to_int8(graph: Graph, samples: Samples, *, signed: bool) -> Graph:
-    """The same network with int8 weights, and int8 or uint8 activations.
+def to_int8(
+    graph: Graph,
+    samples: Samples,
+    *,
+    signed: bool,
+    keep_float: Sequence[str] = (),
+    coded_ends: bool = False,
+) -> Graph:
+    """Give the network int8 weights, and int8 or uint8 activations.
 
     Each sample holds one array for each of the graph's inputs, which keep their types.
+    `keep_float` names the layers and operator kinds that stay float32. With `coded_ends`, every
+    input is quantised at once and every output is 8-bit, whatever layers are next to them.
     """
-    graph, calibration = equalized(graph, samples)
+    require_float(graph)
+    lowered = lower(graph)
+    named = {node.name for node in named_nodes(graph, lowered, keep_float)}
+    calibration = calibrate(lowered, samples)
+    graph = apply_gains(lowered, calibration.gains)
+    required = {n for n in graph.nodes if n.name in named or not has_integer_form(n.op)}
+    flat = {node for node in graph.nodes if node.output in calibration.flat_scores}
+    protected, mixed = protected_nodes(graph, calibration.mixed, calibration.gridded)
+    floats = with_movements(graph, required | flat | protected)
+    integers = [node for node in graph.nodes if node not in floats]
     dtype = np.dtype(np.int8 if signed else np.uint8)
-    nodes = integer_nodes(graph, calibration.flat_scores)
-    types = _element_types(nodes, calibration, dtype)
-    retyper, integer = Retyper(graph), set(nodes)
+    types = _element_types(graph, integers, calibration, dtype)
+
+    # Outputs are 8-bit, but for those that a float layer must make or one scale would wipe out.
+    unasked = with_movements(graph, required | flat)
+    float_outputs = {t for node in unasked for t in node.outputs} - set(calibration.flat_scores)
+    made_float = {tensor for node in floats for tensor in node.outputs}
+    coded = set(graph.outputs) if coded_ends else made_float - float_outputs - mixed
+    _announce(graph, floats - unasked, calibration, mixed, coded_ends)
+
+    retyper = Retyper(graph)
+    for tensor in graph.inputs if coded_ends else ():
+        if tensor in types:
+            retyper.read(tensor, types[tensor])
     for node in graph.nodes:
-        out = node.output
-        if node not in integer:
+        if node in floats:
             retyper.keep(node)
-        elif isinstance(node.op, ops.Weighted):
-            x = retyper.read(node.inputs[0], types[node.inputs[0]])
-            scales, means = calibration.filter_scales[out], calibration.input_means[out]
-            retyper.add(node, (x, *quantize_parameters(node, x.scale, scales, means)), types[out])
         else:
-            is_concat = isinstance(node.op, ops.Concat)
-            inputs = [retyper.read(t, types[out if is_concat else t]) for t in node.inputs]
-            is_softmax = isinstance(node.op, ops.Softmax)
-            retyper.add(node, inputs, _score_type(dtype) if is_softmax else types[out])
-    return retyper.finish({tensor: types[tensor] for tensor in calibration.flat_scores})
+            _add_integer_node(retyper, node, types, calibration)
+    narrowed = retyper.finish({tensor: types[tensor] for tensor in coded & set(types)})
+    return rejoin(narrowed) if named or protected else narrowed
 
 
 def equalized(graph: Graph, samples: Samples) -> tuple[Graph, Calibration]:
-    """The float graph that the 8-bit one follows node for node, and its calibration."""
+    """Make the float graph that the 8-bit one follows node for node, and its calibration."""
     require_float(graph)
     lowered = lower(graph)
     calibration = calibrate(lowered, samples)
     return apply_gains(lowered, calibration.gains), calibration
 
 
+def _add_integer_node(
+    retyper: Retyper, node: Node, types: dict[Tensor, ElementType], calibration: Calibration
+) -> None:
+    out, result = node.output, types[node.output]
+    if isinstance(node.op, ops.Weighted):
+        x = retyper.read(node.inputs[0], types[node.inputs[0]])
+        peaks, biases = calibration.filter_peaks[out], calibration.bias_sizes[out]
+        scales = filter_scales(peaks, biases, x.scale, result.of(out).scale)
+        inputs = [x, *quantize_parameters(node, x.scale, scales, calibration.input_means[out])]
+    elif isinstance(node.op, ops.Concat):
+        inputs = [retyper.read(tensor, result) for tensor in node.inputs]
+    else:
+        inputs = [retyper.read(tensor, types[tensor]) for tensor in node.inputs]
+    is_softmax = isinstance(node.op, ops.Softmax)
+    retyper.add(node, inputs, _score_type(result.dtype) if is_softmax else result)
+
+
+def _announce(
+    graph: Graph,
+    chosen: Collection[Node],
+    calibration: Calibration,
+    mixed: Collection[Tensor],
+    coded_ends: bool,
+) -> None:
+    """Say which layers stay float though nobody asked, and which ends that affects."""
+    wide_ends = [f"'{t.name}'" for t in (*graph.inputs, *graph.outputs) if t in mixed]
+    if chosen:
+        nodes = [node for node in graph.nodes if node in chosen]
+        computing = [node for node in nodes if not isinstance(node.op, ops.Movement)] or nodes
+        cause = [*calibration.gridded, *calibration.mixed][-1]
+        outputs = [f"'{t.name}'" for t in graph.outputs if t in mixed and not coded_ends]
+        warn(
+            f"One 8-bit scale would wipe out part of '{cause.name}', so these layers stay in "
+            f"float: {abridged([node.name for node in computing])}."
+            + (f" Output {abridged(outputs)} is F32." if outputs else "")
+        )
+    if coded_ends and wide_ends:
+        warn(f"As 8-bit codes, {abridged(wide_ends)} loses its small values. Give --io-type=F32.")
+
+
 def _element_types(
-    nodes: list[Node], calibration: Calibration, dtype: np.dtype[Any]
+    graph: Graph, nodes: list[Node], calibration: Calibration, dtype: np.dtype[Any]
 ) -> dict[Tensor, ElementType]:
-    """The type in which integer layers read each tensor."""
+    """Choose the type in which the integer `nodes` read each tensor."""
     types = {}
-    for tensor, real_range in calibration.ranges.items():
+    for tensor, real_range in share_ranges(graph, nodes, calibration.ranges).items():
         step = step_of(real_range)
-        zero_point = np.iinfo(dtype).min + min(round(-float(real_range[0]) / step), 255)
+        zero_point = np.iinfo(dtype).min + min(round(-real_range[0] / step), 255)
         types[tensor] = ElementType(dtype, Quantization.per_tensor(step, zero_point))
     # Scores keep the softmax's own steps, unless they are mixed with other values.
     scores = {node.output for node in nodes if isinstance(node.op, ops.Softmax)}

@@ -22,6 +22,34 @@ def lower(graph: Graph) -> Graph:
     return lowered
 
 
+def pieces_by_layer(lowered: Graph) -> dict[str, list[Node]]:
+    """Map the name of each layer of the optimised graph to the nodes that it became, in order."""
+    layers: dict[str, list[Node]] = {}
+    owner = ""
+    for node in reversed(lowered.nodes):
+        if not _is_piece(node, owner):
+            owner = node.name
+        layers.setdefault(owner, []).insert(0, node)
+    return layers
+
+
+def rejoin(narrowed: Graph) -> Graph:
+    """Fuse again the pieces of the layers that stayed float, under each layer's own name."""
+
+    def renamed(node: Node) -> Node:
+        layer = next((name for name in node.fused if _is_piece(node, name)), None)
+        if layer is None:
+            return node
+        return replace(node, name=layer, fused=tuple(n for n in node.fused if n != layer))
+
+    optimised = optimize(narrowed)
+    return optimised.with_nodes(map(renamed, optimised.nodes))
+
+
+def _is_piece(node: Node, layer: str) -> bool:
+    return node.name.rstrip("_0123456789") == f"{layer}/{node.op.kind}"
+
+
 def has_integer_form(op: ops.Op) -> bool:
     if isinstance(op, ops.Eltwise | ops.Pool):
         return op.function in (

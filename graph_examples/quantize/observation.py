@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from graph_examples.graph import Array, Graph, Tensor, ops
+from graph_examples.graph import Array, Graph, Node, Tensor, ops
 from graph_examples.runtime import Session
 from graph_examples.support.errors import InputError
 from graph_examples.support.notices import progress
@@ -16,19 +16,24 @@ _FEW_PIXELS, _MANY_PIXELS = 100, 3000
 
 
 @dataclass(frozen=True)
-class Observed:
-    """Each array has a row for each sample and a column for each channel, the last axis."""
+class ChannelStatistics:
+    """What a tensor held: a row for each sample, and a column for each channel (the last axis)."""
 
     lows: Array
     highs: Array
     means: Array
 
-    def scaled(self, gains: Array) -> "Observed":
-        return Observed(self.lows * gains, self.highs * gains, self.means * gains)
+    @property
+    def peaks(self) -> Array:
+        """Each channel's largest magnitude."""
+        return np.asarray(np.maximum(self.highs, -self.lows).max(0))
+
+    def scaled(self, gains: Array) -> "ChannelStatistics":
+        return ChannelStatistics(self.lows * gains, self.highs * gains, self.means * gains)
 
 
 def coverage(tensor: Tensor) -> float:
-    """From 0 to 1: how far a few samples can be trusted to show each channel's range.
+    """Rate from 0 to 1 how far a few samples can be trusted to show each channel's range.
 
     A large feature map meets its edges and textures in any picture. A channel of a small one may
     answer to a kind of object that no sample held.
@@ -38,7 +43,7 @@ def coverage(tensor: Tensor) -> float:
 
 
 def run_exposed(graph: Graph, samples: Samples, title: str) -> Iterator[dict[Tensor, Array]]:
-    """For each sample, the value of every tensor that is not a constant."""
+    """Run each sample, and yield the value of every tensor that is not a constant."""
     # As outputs, none of them can be fused away. `cpu` runs any graph, and compiles nothing.
     made = [tensor for node in graph.nodes for tensor in node.outputs]
     with Session(Graph(graph.inputs, graph.nodes, made), "cpu") as session:
@@ -47,20 +52,22 @@ def run_exposed(graph: Graph, samples: Samples, title: str) -> Iterator[dict[Ten
             yield dict(zip([*graph.inputs, *made], [*sample, *results], strict=True))
 
 
-def observe(graph: Graph, samples: Samples) -> dict[Tensor, Observed]:
-    """Covers the float operands and results of our own layers, but not their weights."""
+def observe(graph: Graph, samples: Samples) -> dict[Tensor, ChannelStatistics]:
+    """Gather statistics of the float operands and results of our own layers, weights apart."""
     watched: dict[Tensor, None] = {}
     for node in graph.nodes:
         if not isinstance(node.op, ops.Opaque):
             operands = node.inputs[:1] if isinstance(node.op, ops.Weighted) else node.inputs
             watched |= dict.fromkeys(t for t in operands + node.outputs if t.is_float)
     constants = {tensor: tensor.values() for tensor in watched if tensor.constant}
-    partners = _rectified_partners(graph)
+    partners, fillers = _rectified_partners(graph), _pooled_fillers(graph)
     rows: dict[Tensor, list[Array]] = {}
     for number, values in enumerate(run_exposed(graph, samples, "Calibrating"), 1):
         values |= constants
         for tensor in watched:
             array = values[tensor]
+            if tensor in fillers:
+                array = np.maximum(array, min(values[pooled].min() for pooled in fillers[tensor]))
             # Below minus its partner, an operand's value makes no difference after the ReLU.
             floored = np.maximum(array, -values[partners[tensor]]) if tensor in partners else array
             pixels, floored = (
@@ -74,11 +81,37 @@ def observe(graph: Graph, samples: Samples) -> dict[Tensor, Observed]:
                     "Check the sample, its preprocessing and the weights."
                 )
             rows.setdefault(tensor, []).append(row)
-    return {tensor: Observed(*np.stack(seen, axis=1)) for tensor, seen in rows.items()}
+    return {tensor: ChannelStatistics(*np.stack(seen, axis=1)) for tensor, seen in rows.items()}
+
+
+def _pooled_fillers(graph: Graph) -> dict[Tensor, list[Tensor]]:
+    """Map each tensor that holds a filler, and that only max pools use, to those pools' outputs.
+
+    A value below all of their results is never chosen, so it may saturate at the lowest code.
+    """
+    consumers = graph.consumers()
+    pools: dict[Tensor, list[Tensor]] = {}
+
+    def pools_after(reader: Node) -> list[Tensor]:
+        if isinstance(reader.op, ops.Pool) and reader.op.function == "max":
+            return [reader.output]
+        return pools.get(reader.output, []) if isinstance(reader.op, ops.Movement) else []
+
+    for node in reversed(graph.nodes):
+        for tensor in set(node.inputs).difference(graph.outputs):
+            found = [pools_after(reader) for reader in consumers[tensor]]
+            if all(found):
+                pools[tensor] = list(dict.fromkeys(t for outputs in found for t in outputs))
+    filled = set(graph.constants())
+    for node in graph.nodes:
+        moves_filler = isinstance(node.op, ops.Movement) and not filled.isdisjoint(node.inputs)
+        if moves_filler or isinstance(node.op, ops.Pad):
+            filled.add(node.output)
+    return {tensor: outputs for tensor, outputs in pools.items() if tensor in filled}
 
 
 def _rectified_partners(graph: Graph) -> dict[Tensor, Tensor]:
-    """For each tensor that is only added to another and then rectified, that other."""
+    """Map each tensor that is only added to another, and then rectified, to that other."""
     consumers, partners = graph.consumers(), {}
     for node in graph.nodes:
         if node.op == ops.Eltwise("add", ops.RELU):

@@ -1,12 +1,13 @@
 """Chooses the real range that each tensor's 256 codes cover."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 import numpy as np
 
 from graph_examples.graph import Array, Graph, Node, Tensor, ops
 from graph_examples.quantize.groups import connected
-from graph_examples.quantize.observation import Observed, coverage
+from graph_examples.quantize.observation import ChannelStatistics, coverage
+from graph_examples.quantize.wipeout import head_nodes, upstream
 
 Range = tuple[float, float]
 
@@ -17,10 +18,19 @@ _PEAK_SHARE = 1 / 100
 # For inputs that calibration did not see, at the least and the most `coverage`.
 _HEADROOM = (1.5, 1.0)
 _MAX_COST = 4  # How many times coarser sharing may make a tensor's steps.
+_CERTAIN_LOGIT = 4.0  # A score of 0.98.
+
+
+def step_of(real_range: Range) -> float:
+    low, high = real_range
+    return float(np.float32((high - low) / 255)) if high - low > 1e-20 else 1.0
 
 
 def shares_quantization(node: Node) -> bool:
-    """Of the pools only a global average rescales, which is what TFLite's MEAN can express."""
+    """Test whether a node's inputs and output must have one scale.
+
+    Of the pools only a global average rescales, which is what TFLite's MEAN can express.
+    """
     if isinstance(node.op, ops.Pool):
         is_global = node.op.kernel == node.inputs[0].shape[1:3] and not any(node.op.pads)
         return node.op.function != "avg" or not is_global or node.op.ceil
@@ -32,40 +42,63 @@ def sharing_groups(nodes: list[Node]) -> list[list[Tensor]]:
 
 
 def choose_ranges(
-    graph: Graph, integer_nodes: list[Node], observed: Mapping[Tensor, Observed]
+    graph: Graph, protected: Collection[Node], observed: Mapping[Tensor, ChannelStatistics]
 ) -> dict[Tensor, Range]:
+    """Choose each tensor's own range. `protected` nodes stay float to save small values."""
     producers = graph.producers()
+    scorers = [node for node in head_nodes(graph) if node.op == ops.Activation("logistic")]
+    # The largest score or box is the answer, and no outlier.
     whole = {*graph.outputs, *(n.inputs[0] for n in graph.nodes if isinstance(n.op, ops.Softmax))}
+    whole |= _sources(graph, [*scorers, *protected]) | {node.output for node in scorers}
+    # A float score can reach 1 even if the samples held nothing to detect.
+    logits = _sources(graph, [node for node in scorers if node in protected])
     ranges = {}
     for tensor, seen in observed.items():
         low, high = min(float(seen.lows.min()), 0), max(float(seen.highs.max()), 0)
         if maker := producers.get(tensor):
-            if tensor not in whole:  # The largest score is the answer, and no outlier.
+            if tensor not in whole:
                 low, high = _least_error(seen, low, high)
             low, high = _with_headroom(maker, low, high)
-        ranges[tensor] = low, high
-    return _shared(graph, [node for node in integer_nodes if shares_quantization(node)], ranges)
+        ranges[tensor] = low, max(high, _CERTAIN_LOGIT) if tensor in logits else high
+    return ranges
 
 
-def _shared(graph: Graph, sharers: list[Node], own: dict[Tensor, Range]) -> dict[Tensor, Range]:
-    """Tensors that must share a quantisation get one range, so that few concats have to rescale.
+def _sources(graph: Graph, nodes: list[Node]) -> set[Tensor]:
+    """Collect the operands of `nodes`, and all the tensors that are only moved to become them."""
+    operands = {tensor for node in nodes for tensor in node.inputs}
+    movers = upstream(graph, operands, lambda node: isinstance(node.op, ops.Movement))
+    return operands.union(*(node.inputs for node in movers))
+
+
+def share_ranges(
+    graph: Graph, integer_nodes: list[Node], ranges: Mapping[Tensor, Array]
+) -> dict[Tensor, Range]:
+    """Give one range to tensors that must share a quantisation, so that few concats rescale.
 
     An input of a concat keeps its own if other layers need it, and sharing would cost it too much.
     """
+    own = {tensor: (float(low), float(high)) for tensor, (low, high) in ranges.items()}
+    sharers = [node for node in integer_nodes if shares_quantization(node)]
     concats = [node for node in sharers if isinstance(node.op, ops.Concat)]
     together = _merged(sharers, own, set())
+    if not concats:
+        return together
     alone = _merged(sharers, own, {tensor for node in concats for tensor in node.inputs})
-    computed = {*graph.outputs, *(t for n in graph.nodes if n not in sharers for t in n.inputs)}
+    computed = set(graph.outputs).union(*(n.inputs for n in set(graph.nodes) - set(sharers)))
     groups = sharing_groups([node for node in sharers if node not in concats])
     needed = computed.union(*(group for group in groups if not computed.isdisjoint(group)))
-    costly = {t for t in needed & set(own) if np.ptp(together[t]) > _MAX_COST * np.ptp(alone[t])}
-    return _merged(sharers, own, costly)
+    costly = {t for t in needed & set(own) if _width(together[t]) > _MAX_COST * _width(alone[t])}
+    return _merged(sharers, own, costly) if costly else together
+
+
+def _width(real_range: Range) -> float:
+    return real_range[1] - real_range[0]
 
 
 def _merged(
     sharers: list[Node], own: dict[Tensor, Range], rescaled: set[Tensor]
 ) -> dict[Tensor, Range]:
-    """Concats do not share with those of their inputs that are `rescaled`."""
+    """Give each group of sharers one range. A concat's `rescaled` inputs stay out of its group."""
     links, selected = [], set()
     for node in sharers:
         kept = [t for t in node.inputs if t not in rescaled or not isinstance(node.op, ops.Concat)]
@@ -83,7 +116,7 @@ def only_selects(node: Node) -> bool:
     return shares_quantization(node) and not isinstance(node.op, ops.Pad)
 
 
-def _least_error(seen: Observed, low: float, high: float) -> Range:
+def _least_error(seen: ChannelStatistics, low: float, high: float) -> Range:
     """Weigh the squared error of clipping the channels' extremes against that of rounding."""
     lows, highs = low * _CANDIDATES, high * _CANDIDATES
     clipping = _clipping_error(-seen.lows, -lows)[:, None] + _clipping_error(seen.highs, highs)

@@ -14,18 +14,19 @@ _MIN_RESCALE = 2**-24
 _CORRELATION = 0.7
 
 
-def filter_scales(node: Node, input_scale: float, output_scale: float) -> Array:
-    """A filter of almost nothing gets a coarser scale, so that its bias and rescale still fit."""
-    weights, bias = (tensor.values().astype(np.float32) for tensor in node.inputs[1:])
-    peaks = np.abs(weights).reshape(len(weights), -1).max(1)
-    least = np.maximum(np.abs(bias) / _MAX_BIAS_CODE, output_scale * _MIN_RESCALE) / input_scale
+def filter_scales(peaks: Array, biases: Array, input_scale: float, output_scale: float) -> Array:
+    """Choose each filter's scale from its largest weight and the size of its bias.
+
+    A filter of almost nothing gets a coarser scale, so that its bias and rescale still fit.
+    """
+    least = np.maximum(biases / _MAX_BIAS_CODE, output_scale * _MIN_RESCALE) / input_scale
     return np.asarray(np.maximum(peaks / _TOP_CODE, least), np.float32)
 
 
 def quantize_parameters(
     node: Node, input_scale: float, scales: Array, input_means: Array
 ) -> tuple[Tensor, Tensor]:
-    """Lazy constants. The bias makes up for the mean error that the weights' rounding causes."""
+    """Quantise a layer's weights and bias lazily. The bias cancels the weights' mean error."""
     _, weights, bias = node.inputs
     correlation = _CORRELATION
     if isinstance(node.op, ops.ConvTranspose):

@@ -16,7 +16,7 @@ from graph_examples.graph.parameters import Parameter, Role
 from graph_examples.support.errors import InputError
 from graph_examples.zoo import hub
 from graph_examples.zoo.model import Preprocessing, WeightsInfo
-from graph_examples.zoo.sources import Kind, Source, some, stored_constant, unreadable
+from graph_examples.zoo.sources import Kind, Source, abridged, stored_constant, unreadable
 
 _SUFFIXES: Mapping[Role, str] = {
     "weights": "weight",
@@ -141,7 +141,9 @@ class CheckpointWeights(Source):
         unused = [key for key in self._entries if key not in self._digests]
         if self._missing or unused:
             problem = (
-                f"lacks {some(self._missing)}" if self._missing else f"also has {some(unused)}"
+                f"lacks {abridged(self._missing)}"
+                if self._missing
+                else f"also has {abridged(unused)}"
             )
             raise InputError(
                 f"{self._path} is no checkpoint of {self._network}: it {problem}. "

@@ -1,12 +1,14 @@
 """Makes a model's inputs, from pictures or from seeded noise."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from accessors import ImageFormat, MeanDeviationPreprocessor, RandomAccessor
 from graph_examples.graph import Array, Graph, Layout, Tensor
+from graph_examples.graph.fixed_point import to_codes
 from graph_examples.graph.tensor import TO_NCHW
 from graph_examples.support.errors import InputError
 from graph_examples.support.limits import require_memory
@@ -61,6 +63,29 @@ def picture_input(model: Model, pictures: Sequence["Image"]) -> Array:
     for row, picture in enumerate(pictures):
         wanted.fill(as_nchw(model.graph, array)[row :: len(pictures)], picture)
     return array
+
+
+def retyped_inputs(arrays: Sequence[Array], given: Graph, wanted: Graph) -> list[Array]:
+    """Restate the inputs of one graph in the types that another form of it takes."""
+    retyped = []
+    for array, old, new in zip(arrays, given.inputs, wanted.inputs, strict=True):
+        if (old.dtype, old.quantization) != (new.dtype, new.quantization):
+            array = to_codes(old.real(array), new) if new.quantization else old.real(array)
+        retyped.append(array)
+    return retyped
+
+
+def with_graph(model: Model, graph: Graph) -> Model:
+    """Put another form of its graph in a model, and let pictures follow the input's new type."""
+    preprocessing = model.preprocessing
+    if preprocessing and (old := model.graph.inputs[0]) is not (new := graph.inputs[0]):
+        deviation = np.multiply(preprocessing.deviation, new.scale / old.scale)
+        mean = preprocessing.mean + np.multiply(preprocessing.deviation, old.zero_point)
+        mean = mean - new.zero_point * deviation
+        preprocessing = replace(
+            preprocessing, mean=tuple(mean.tolist()), deviation=tuple(deviation.tolist())
+        )
+    return replace(model, graph=graph, preprocessing=preprocessing)
 
 
 def random_inputs(model: Model, seed: int = 0) -> list[Array]:

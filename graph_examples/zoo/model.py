@@ -6,6 +6,7 @@ from typing import Literal
 from graph_examples.graph import Graph
 
 DataType = Literal["F32", "F16", "QASYMM8", "QASYMM8_SIGNED"]
+IoType = Literal["F32", "QASYMM8", "QASYMM8_SIGNED"]
 Task = Literal[
     "classify",  # The first output holds a score for each class.
     "features",  # Tensors to compare or save.
@@ -39,8 +40,18 @@ class WeightsInfo:
     origin: str = ""  # The hub's name for them, or the path.
 
 
+@dataclass(frozen=True)
+class Precision:
+    """The exceptions to a narrow type: layers or operator kinds that stay F32, and the ends."""
+
+    keep_float: tuple[str, ...] = ()
+    io_type: IoType | None = None
+
+
 @dataclass(frozen=True, kw_only=True)
 class Model:
+    """A graph with its weights' origin, its preprocessing and the meaning of its outputs."""
+
     name: str
     graph: Graph
     weights: WeightsInfo
@@ -51,3 +62,4 @@ class Model:
     data_type: DataType = "F32"
     output_range: tuple[float, float] = (0.0, 1.0)  # Black and white, for the "image" task.
     default_input: str | None = None  # A .npy file that comes with the weights.
+    precision: Precision = Precision()  # What a conversion to a narrow type must honour.

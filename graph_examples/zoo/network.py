@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from graph_examples.graph import Graph, Quantization, Shape
+from graph_examples.graph import Graph, Layout, Quantization, Shape
 from graph_examples.graph.layers import (
     FullyConnectedLayer,
     InputLayer,
@@ -32,7 +32,10 @@ MAX_DETECTIONS = 10_000
 
 @dataclass(frozen=True, kw_only=True)
 class Request:
-    """`weights` is auto, pretrained, random, a hub's name, a folder or a safetensors file."""
+    """Says which form of a network to load, and with which weights.
+
+    `weights` is auto, pretrained, random, a hub's name, a folder or a safetensors file.
+    """
 
     weights: str | Path = "auto"
     data: str | Path | None = None
@@ -42,6 +45,7 @@ class Request:
     image_width: int | None = None
     image_height: int | None = None
     topk: int = 100
+    weights_layout: Layout = "NCHW"  # The order in which the dense weights of `data` were trained.
 
     def __post_init__(self) -> None:
         for flag, value, most in (
@@ -54,6 +58,8 @@ class Request:
             raise InputError("--image-width and --image-height must be at least 1.")
         if self.data and self.weights != "auto":
             raise InputError("--data and --weights both say where the weights are. Give only one.")
+        if self.weights_layout != "NCHW" and not self.data:
+            raise InputError("--weights-layout describes the files of --data. Give that too.")
 
     def has_folder(self, folder: str) -> bool:
         return bool(self.data) and Path(self.data or "", folder).is_dir()
@@ -61,8 +67,9 @@ class Request:
 
 @dataclass(frozen=True, kw_only=True)
 class Network:
-    """`acl` is a function of the request where flags change the example.
+    """A network of the zoo, in Compute Library's form, in timm's, or in both.
 
+    `acl` is a function of the request where flags change the example.
     `extra_flags` says which of model_id, image_width, image_height and topk the network takes.
     """
 
@@ -95,7 +102,7 @@ class Network:
         return Checkpoint.find(hub_id if weights == "pretrained" else str(weights))
 
     def outline(self, request: Request) -> tuple[Graph, int]:
-        """The default variant's graph and its number of parameters, with no weights touched."""
+        """Build the default variant's graph and count its parameters, touching no weights."""
         model, source = self._build_seeded(request, self.timm)
         return model.graph, source.elements
 
@@ -151,7 +158,7 @@ class Network:
 
     def _from_tree(self, request: Request, data: Path) -> Model:
         example = self._example(request)
-        tree = NpyTree(data, example.folder, example.files)
+        tree = NpyTree(data, example.folder, example.files, request.weights_layout)
         model = self._build_example(request, example, tree)
         return replace(
             model,

@@ -1,5 +1,6 @@
 """Compute Library's weights: one .npy file for each parameter, in a tree under --data."""
 
+import math
 import os
 import re
 from collections.abc import Callable, Mapping
@@ -7,11 +8,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from accessors.arrays import read_array, read_header
-from graph_examples.graph import Array, Constant, Graph
+from graph_examples.graph import Array, Constant, Graph, Layout, Shape, ops
 from graph_examples.graph.parameters import Parameter, Role
+from graph_examples.graph.tensor import TO_NCHW
 from graph_examples.support.errors import InputError
 from graph_examples.zoo.model import WeightsInfo
-from graph_examples.zoo.sources import Source, as_input_errors, some, stored_constant
+from graph_examples.zoo.sources import Source, abridged, as_input_errors, stored_constant
 
 CAFFE_SUFFIXES: Mapping[Role, str] = {"weights": "_w", "bias": "_b"}
 _TENSORFLOW_SUFFIXES: Mapping[Role, str] = {
@@ -29,7 +31,7 @@ _TENSORFLOW_SUFFIXES: Mapping[Role, str] = {
 
 @dataclass(frozen=True)
 class FileNames:
-    """A file is named after its layer, with "_" for "/", and ends in a suffix for its role.
+    """Names a parameter's file: its layer's name with "_" for "/", then a suffix for its role.
 
     A last part "convolution" or "Conv2D" is dropped, and then each regular expression in `renames`
     is replaced. `suffixes` stand in for TensorFlow's: _weights, _biases, _moving_mean and so on.
@@ -46,14 +48,18 @@ class FileNames:
 
 
 class NpyTree(Source):
-    def __init__(self, data: Path, folder: str, files: Callable[[str, Role], str]) -> None:
+    """Reads weights from a folder. `layout` is the order that its dense layers were trained on."""
+
+    def __init__(
+        self, data: Path, folder: str, files: Callable[[str, Role], str], layout: Layout = "NCHW"
+    ) -> None:
         if not os.path.isdir(data):
             raise InputError(
                 f"{data} is not a folder. Give --data the one with {folder or 'the .npy files'}."
             )
         super().__init__("data", str(data))
         self.folder = data / folder
-        self._wanted, self._files = folder, files
+        self._wanted, self._files, self._layout = folder, files, layout
         self._absolute = self.folder.absolute()  # Loading is lazy, and may follow a chdir.
 
     def finish(self) -> WeightsInfo:
@@ -64,7 +70,7 @@ class NpyTree(Source):
             cure = f"Give --data the folder that holds {self._wanted or 'them'}."
         raise InputError(
             f"{self.folder} lacks {len(self._missing)} of the {len(self._digests)} weight files: "
-            f"{some(self._missing)}. {cure}"
+            f"{abridged(self._missing)}. {cure}"
         )
 
     def _key(self, parameter: Parameter) -> str:
@@ -83,4 +89,23 @@ class NpyTree(Source):
             with as_input_errors():
                 return read_array(path)
 
-        return stored_constant(parameter, read, path)
+        values = stored_constant(parameter, read, path)
+        if self._layout == "NHWC" and (image := _flattened_image(parameter, graph)):
+            return (
+                values.reshape(values.shape[0], *image).transpose(*TO_NCHW).reshape(*values.shape)
+            )
+        return values
+
+
+def _flattened_image(parameter: Parameter, graph: Graph) -> Shape | None:
+    """Find the height, width and channels of the image that a dense layer's weights multiply."""
+    if parameter.role != "weights" or len(parameter.shape) != 2 or parameter.input is None:
+        return None
+    producers = graph.producers()
+    maker = producers.get(parameter.input)
+    while maker and isinstance(maker.op, ops.Reshape | ops.Activation):
+        maker = producers.get(maker.inputs[0])
+    if maker is None or maker.op != ops.Transpose(TO_NCHW):
+        return None
+    image = maker.inputs[0].shape[1:]
+    return image if math.prod(image) == parameter.shape[1] else None

@@ -57,7 +57,7 @@ class Source(ABC):
     def _find(self, key: str, parameter: Parameter, graph: Graph) -> Constant | None: ...
 
 
-def some(names: Sequence[str]) -> str:
+def abridged(names: Sequence[str]) -> str:
     """The first few of a list, for a message."""
     more = f" and {len(names) - _MOST_NAMED} more" if len(names) > _MOST_NAMED else ""
     return ", ".join(names[:_MOST_NAMED]) + more

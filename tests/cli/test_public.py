@@ -18,10 +18,10 @@ API = {
         Preprocessing(bgr mean deviation crop interpolation) Session Stream(name ...)
         SubStream(parent) TargetError dequantize(codes scale zero_point) export(model path) layers
         load(source weights data batches data_type calibration input_shapes preprocessing model_id
-            image_width image_height topk)
+            image_width image_height topk keep_float io_type weights_layout)
         paddle_dequantize(codes scale shift) paddle_quantize(values scale shift dtype)
-        prepare(model target threads fallback op_targets fast_math isa device cl_tiles cl_cache
-            tuner tuner_mode tuner_file)
+        prepare(model target threads fallback op_targets fast_math convolution_method isa device
+            cl_tiles cl_cache tuner tuner_mode tuner_file)
         preprocess(model pictures) quantize_values(values scale zero_point dtype)
         run(model target inputs outputs options) run_network(network)""",
     graph_examples.layers: """
@@ -65,10 +65,10 @@ ATTRIBUTES = {
         passed""",
 }
 MODEL = """weights data type calibration batches model-id image-width image-height topk input-shape
-    mean deviation channel-order crop interpolation"""
+    mean deviation channel-order crop interpolation keep-float io-type weights-layout"""
 INPUT = "image layout input load"
 TARGET = """target threads fallback op-target fast-math isa device cl-tiles enable-cl-cache
-    enable-tuner tuner-mode tuner-file mlgo-file"""
+    enable-tuner tuner-mode tuner-file mlgo-file convolution-method"""
 FLAGS = {
     "run": f"""{MODEL} {INPUT} {TARGET} labels reference atol rtol save-output save-image dump
         iterations warmup csv profile trace compare-with dump-layers validation-file validation-path

@@ -1,0 +1,80 @@
+"""Decides which layers of a narrowed graph stay in float32."""
+
+from collections.abc import Collection, Iterable, Sequence
+from fnmatch import fnmatchcase
+
+from graph_examples.graph import Graph, Node, Tensor, ops
+from graph_examples.quantize.lowering import pieces_by_layer
+from graph_examples.support.errors import InputError
+
+_FUNCTIONS = ("add", "sub", "mul", "div", "logistic", "swish", "tanh", "square", "sqrt", "exp")
+
+
+def named_nodes(stored: Graph, lowered: Graph, names: Sequence[str]) -> set[Node]:
+    """Find the nodes of `lowered` that these layer names, patterns or operator kinds stand for.
+
+    A layer's name stands for all its pieces, and so does the name of a layer fused into it.
+    """
+    if not names:
+        return set()
+    layers, originals = pieces_by_layer(lowered), {node.name: node for node in stored.nodes}
+    known = dict.fromkeys([*originals, *(node.name for node in lowered.nodes)])
+    chosen: set[Node] = set()
+    for name in names:
+        kind = name.lower()
+        if name in known:
+            wanted = {name}
+        elif kind in ops.KINDS or kind in _FUNCTIONS:
+            wanted = {n for n in layers if n in originals and _is_of_kind(originals[n], kind)}
+            chosen.update(node for node in lowered.nodes if _is_of_kind(node, kind))
+        elif not (wanted := {other for other in known if fnmatchcase(other, name)}):
+            raise _unknown(name, known, stored)
+        chosen.update(node for node in lowered.nodes if node.name in wanted)
+        for layer, pieces in layers.items():
+            if layer in wanted or any(wanted.intersection(piece.fused) for piece in pieces):
+                chosen.update(pieces)
+    return chosen
+
+
+def with_movements(graph: Graph, float_nodes: Collection[Node]) -> set[Node]:
+    """Add the nodes that only move float values: from `float_nodes`, or from an input to them."""
+    nodes, consumers = set(float_nodes), graph.consumers()
+    leading: set[Node] = set()
+    for node in reversed(graph.nodes):
+        readers = consumers.get(node.output, ())
+        if isinstance(node.op, ops.Movement) and any(r in nodes or r in leading for r in readers):
+            leading.add(node)
+    made: set[Tensor] = set()
+    given = {*graph.inputs, *graph.constants()}
+    for node in graph.nodes:
+        at_hand = (t in made or (t in given and node in leading) for t in node.inputs)
+        if isinstance(node.op, ops.Movement) and all(at_hand):
+            nodes.add(node)
+        if node in nodes:
+            made.update(node.outputs)
+    return nodes
+
+
+def float_layers(narrowed: Graph) -> list[str]:
+    """List the layers that compute in float32, leaving out those that convert or move values."""
+    return [
+        node.name
+        for node in narrowed.nodes
+        if node.output.dtype == "float32" and not isinstance(node.op, ops.Convert | ops.Movement)
+    ]
+
+
+def _is_of_kind(node: Node, kind: str) -> bool:
+    return kind in (node.op.kind, getattr(node.op, "function", None))
+
+
+def _unknown(name: str, known: Iterable[str], stored: Graph) -> InputError:
+    from difflib import get_close_matches
+
+    close = get_close_matches(name, list(known), 1)
+    kinds = ", ".join(sorted({node.op.kind for node in stored.nodes}))
+    return InputError(
+        f"No layer or operator kind is called '{name}', so it cannot stay in float. "
+        + (f"Did you mean {close[0]}? " if close else "")
+        + f"Give a layer's name as the profile shows it, or one of: {kinds}."
+    )

@@ -1,0 +1,181 @@
+"""Finds the tensors of which one 8-bit scale would wipe out a part, and the layers around them.
+
+The usual case is a detector's output, which joins boxes in pixels and scores below 1. A quiet
+channel deep in a network is no such case: it matters little, and equalisation serves it.
+"""
+
+from collections.abc import Callable, Collection, Iterable, Mapping
+
+import numpy as np
+
+from graph_examples.graph import Array, Graph, Node, Tensor, ops
+from graph_examples.quantize.observation import ChannelStatistics
+
+Statistics = Mapping[Tensor, ChannelStatistics]
+
+# A part is wiped out if it is this many times smaller than its tensor, which leaves it 16 codes in
+# the head, where each value is an answer, and 4 before a layer that sums many of them.
+_HEAD_RATIO, _BODY_RATIO = 16, 64
+_GRID_RATIO = 2  # Offsets beside a grid this much wider lose most of their codes to it.
+_DEAD = 1e-5  # A channel this far below the loudest carries nothing.
+
+
+def head_nodes(graph: Graph) -> set[Node]:
+    """Find the nodes that only decode: no learnt sum over channels is in them or after them."""
+    producers = graph.producers()
+
+    def is_learnt_sum(node: Node) -> bool:
+        if not isinstance(node.op, ops.Weighted) or _scales_channels(node):
+            return False
+        # A weighted sum of a softmax is an expectation, as YOLOv8 decodes a box's sides.
+        maker = producers.get(node.inputs[0])
+        while maker and isinstance(maker.op, ops.Movement):
+            maker = producers.get(maker.inputs[0])
+        return not (maker and isinstance(maker.op, ops.Softmax) and node.output.shape[-1] == 1)
+
+    sums = [node for node in graph.nodes if is_learnt_sum(node)]
+    body = upstream(graph, (node.output for node in sums), lambda _: True)
+    return set(graph.nodes) - body
+
+
+def upstream(graph: Graph, tensors: Iterable[Tensor], enters: Callable[[Node], bool]) -> set[Node]:
+    """Collect the nodes that lead to `tensors`, going back only through those that `enters`."""
+    wanted, nodes = set(tensors), set()
+    for node in reversed(graph.nodes):
+        if not wanted.isdisjoint(node.outputs) and enters(node):
+            nodes.add(node)
+            wanted.update(node.inputs)
+    return nodes
+
+
+def find_mixed(graph: Graph, seen: Statistics) -> list[Tensor]:
+    """Find the tensors in which values of very different sizes first come together."""
+    head, producers = head_nodes(graph), graph.producers()
+    logits = upstream(
+        graph,
+        (node.inputs[0] for node in head if isinstance(node.op, ops.Softmax)),
+        lambda node: True,
+    )
+    ends = {*graph.outputs, *(tensor for node in head for tensor in node.inputs)}
+    mixed = [tensor for tensor in graph.inputs if _has_mixed_features(tensor, seen)]
+    for node in graph.nodes:
+        out, ratio = node.output, _HEAD_RATIO if node in head else _BODY_RATIO
+        if out not in seen:
+            continue
+        if isinstance(node.op, ops.Concat | ops.Pad):
+            found = _span(seen[out]) > ratio * _quietest_part(node, producers, seen)
+        elif isinstance(node.op, ops.Weighted):
+            found = out in ends and node not in logits and _has_quiet_filters(node, seen[out])
+        elif _function(node) in ("mul", "div"):
+            factors = (np.abs(tensor.values()) for tensor in node.inputs if tensor.constant)
+            found = node in head and any(_quiet_group(values).any() for values in factors)
+        else:
+            found = _adds_wide_constant(node, seen, _BODY_RATIO)
+        if found:
+            mixed.append(out)
+    return mixed
+
+
+def find_gridded(graph: Graph, seen: Statistics) -> list[Tensor]:
+    """Find where a head adds small offsets to a grid of positions."""
+    head = head_nodes(graph)
+    return [
+        n.output for n in graph.nodes if n in head and _adds_wide_constant(n, seen, _GRID_RATIO)
+    ]
+
+
+def spread(graph: Graph, mixed: Collection[Tensor], head: Collection[Node]) -> set[Tensor]:
+    """Follow mixed tensors until a layer sums their parts, or brings them to one size."""
+    tensors = set(mixed)
+    for node in graph.nodes:
+        sums = isinstance(node.op, ops.Weighted) and node not in head and not _scales_channels(node)
+        if not tensors.isdisjoint(node.inputs) and not sums and not _is_score(node):
+            tensors.update(node.outputs)
+    return tensors
+
+
+def protected_nodes(
+    graph: Graph, mixed: Collection[Tensor], gridded: Collection[Tensor]
+) -> tuple[set[Node], set[Tensor]]:
+    """Choose the nodes that stay float, and say which tensors must never be quantised.
+
+    They are the nodes that make or read a mixed tensor, and all of the head that leads to them.
+    """
+    if not mixed and not gridded:
+        return set(), set()
+    head = head_nodes(graph)
+    wide = spread(graph, mixed, head)
+    touched = wide | spread(graph, gridded, head)
+    nodes = {node for node in graph.nodes if not touched.isdisjoint(node.inputs + node.outputs)}
+    operands = (tensor for node in nodes for tensor in node.inputs)
+    return nodes | upstream(graph, operands, head.__contains__), wide
+
+
+def _function(node: Node) -> str | None:
+    return node.op.function if isinstance(node.op, ops.Eltwise | ops.Activation) else None
+
+
+def _is_score(node: Node) -> bool:
+    return isinstance(node.op, ops.Softmax) or _function(node) == "logistic"
+
+
+def _scales_channels(node: Node) -> bool:
+    return isinstance(node.op, ops.Conv) and node.inputs[1].shape[1:] == (1, 1, 1)
+
+
+def _span(seen: ChannelStatistics) -> float:
+    return max(float(seen.highs.max()), 0) - min(float(seen.lows.min()), 0)
+
+
+def _quietest_part(node: Node, producers: Mapping[Tensor, Node], seen: Statistics) -> float:
+    """Give the least span among the parts that a node joins, leaving out those that are all zero.
+
+    Scores count as one part: a class or a level that finds nothing is rightly near zero.
+    """
+    spans, scores = [], [0.0]
+    waiting = list(node.inputs)
+    for part in waiting:
+        maker = producers.get(part)
+        if maker and isinstance(maker.op, ops.Movement) and not isinstance(maker.op, ops.Slice):
+            waiting += [tensor for tensor in maker.inputs if tensor not in waiting]
+            continue
+        while maker and isinstance(maker.op, ops.Movement) and len(maker.inputs) == 1:
+            maker = producers.get(maker.inputs[0])
+        (scores if maker and _is_score(maker) else spans).append(_span(seen[part]))
+    return min((span for span in (*spans, max(scores)) if span), default=np.inf)
+
+
+def _adds_wide_constant(node: Node, seen: Statistics, ratio: float) -> bool:
+    if _function(node) not in ("add", "sub"):
+        return False
+    variable, constant = sorted(node.inputs, key=lambda tensor: tensor.constant is not None)
+    if not constant.constant:
+        return False
+    return 0 < ratio * _span(seen[variable]) < _span(seen[constant])
+
+
+def _has_mixed_features(tensor: Tensor, seen: Statistics) -> bool:
+    """Test an input that is rows of features. A picture's channels share one unit."""
+    if tensor not in seen or len(tensor.shape) not in (2, 3):
+        return False
+    rows = len(seen[tensor].highs) * tensor.size // tensor.shape[-1]
+    return rows >= 16 and bool(_quiet_group(seen[tensor].peaks).any())
+
+
+def _has_quiet_filters(node: Node, seen: ChannelStatistics) -> bool:
+    """Test for channels that are quiet by design, and not just on these samples."""
+    quiet = _quiet_group(seen.peaks)
+    if not quiet.any():
+        return False
+    weights, bias = (np.abs(tensor.values()) for tensor in node.inputs[1:])
+    gains = weights.reshape(len(weights), -1).max(1)
+    small_weights = _HEAD_RATIO * gains < 4 * gains.max()
+    return bool((quiet & (small_weights | (2 * bias.max() > seen.peaks.max()))).any())
+
+
+def _quiet_group(sizes: Array) -> Array:
+    """Mark the sizes that lie below a wide gap. Sizes that thin out gradually have none."""
+    top = sizes.max()
+    live = np.unique(sizes[sizes > _DEAD * top])
+    gaps = (live[1:] > _HEAD_RATIO * live[:-1]) & (2 * _HEAD_RATIO * live[1:] > top)
+    return np.asarray((sizes > _DEAD * top) & (sizes <= live[:-1][gaps].max(initial=0)))
