@@ -1,0 +1,89 @@
+"""How far each value of an output may lie from its reference.
+
+A value is judged against its *scale*: the largest magnitude in the reference, or in any slice of it
+that holds the value and has enough values to show a scale of its own. So scores cannot hide beside
+pixel boxes, nor can an output that is tiny as a whole. The result depends on the reference alone,
+so it can be computed once and stored.
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from accessors.base import Array
+
+ENOUGH_VALUES = 8
+_SLICES_A_VALUE = 4  # Among many short slices, some are quiet by chance.
+_LEAST_SCALE = 0.1  # Of the peak or of 1, whichever is less: the tail of a sigmoid has no scale.
+
+
+@dataclass(frozen=True, kw_only=True)
+class Allowance:
+    """A value may be off by share · its scale + floor · the reference's peak + absolute."""
+
+    share: float = 0.0
+    floor: float = 0.0
+    absolute: float = 0.0
+    # Sums can cancel and be clipped, so a slice of them with few distinct values shows no scale.
+    sums: bool = True
+    # No more than this share of the value's scale, however large the rest.
+    most_of_scale: float | None = None
+    # No more than (share, absolute) of the value itself, which is how a softmax rounds.
+    most_of_value: tuple[float, float] | None = None
+
+    def of(self, expected: ArrayLike) -> Array:
+        """The largest error that each value of this reference allows."""
+        values = np.array(expected, np.float64, ndmin=1)
+        sizes = magnitudes(values)
+        is_scaled = self.share or self.most_of_scale
+        scale = scales(values, self.sums) if is_scaled else np.zeros_like(sizes)
+        allowed = self.share * scale + self.floor * sizes.max(initial=0.0) + self.absolute
+        if self.most_of_scale:
+            allowed = np.minimum(allowed, self.most_of_scale * scale)
+        if self.most_of_value:
+            allowed = np.minimum(allowed, self.most_of_value[0] * sizes + self.most_of_value[1])
+        return np.asarray(allowed)
+
+
+EXACT = Allowance()
+F32 = Allowance(share=1e-4, floor=4e-6)
+F16 = Allowance(share=2e-2, floor=2**-15, absolute=2**-24)
+
+
+def allowance_by_type(actual: np.dtype[Any], expected: np.dtype[Any]) -> Allowance:
+    """For arrays that come with nothing else: that of the narrower float. Integers are exact."""
+    if np.float16 in (actual, expected):
+        return F16
+    return F32 if "f" in (actual.kind, expected.kind) else EXACT
+
+
+def magnitudes(values: Array) -> Array:
+    """Zero for what is not finite, so that one infinity cannot widen a tolerance."""
+    return np.where(np.isfinite(values), np.abs(values), 0.0)
+
+
+def scales(values: Array, sums: bool = True) -> Array:
+    """The scale of each value."""
+    sizes = magnitudes(values)
+    peak = float(sizes.max(initial=0.0))
+    result = np.full(values.shape, peak)
+    for axis, count in enumerate(values.shape):
+        if count < 2 or values.size // count < max(ENOUGH_VALUES, count / _SLICES_A_VALUE):
+            continue
+        peaks = slices_along(sizes, axis).max(axis=1)
+        if sums:
+            peaks[count_distinct(slices_along(values, axis)) < ENOUGH_VALUES] = peak
+        np.minimum(result, peaks.reshape(-1, *[1] * (values.ndim - 1 - axis)), out=result)
+    return np.asarray(np.maximum(result, _LEAST_SCALE * min(peak, 1.0)))
+
+
+def slices_along(values: Array, axis: int) -> Array:
+    """A row for each index of `axis`."""
+    return np.moveaxis(values, axis, 0).reshape(values.shape[axis], -1)
+
+
+def count_distinct(rows: Array) -> Array:
+    ordered = np.sort(rows, axis=1)
+    return np.asarray(1 + np.count_nonzero(ordered[:, 1:] != ordered[:, :-1], axis=1))
