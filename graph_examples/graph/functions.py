@@ -35,5 +35,7 @@ _FUNCTIONS: dict[Function, Callable[[Array, float, float], Array]] = {
 
 
 def activate(activation: Activation, x: Array) -> Array:
+    if activation.points:
+        return np.asarray(np.interp(x, *np.transpose(activation.points)))
     with np.errstate(all="ignore"):
         return _FUNCTIONS[activation.function](x, activation.a, activation.b)

@@ -141,4 +141,6 @@ class Graph:
             parts += [repr(node.op), describe(node.inputs + node.outputs)]
             if isinstance(node.op, ops.Opaque):
                 parts.append(node.op.model)
+            elif isinstance(node.op, ops.Activation) and node.op.points:
+                parts.append(repr(node.op.points))
         return digest(*parts, describe(self.outputs))

@@ -54,12 +54,16 @@ class Op:
 
 @dataclass(frozen=True)
 class Activation(Op):
-    """A function of each element. It is also the last step of the operators that fuse one."""
+    """A function of each element. It is also the last step of the operators that fuse one.
+
+    `points` pins an 8-bit function to a format's own rounding: each is a real input and its result.
+    """
 
     kind: ClassVar[str] = "activation"
     function: Function = "identity"
     a: float = 0.0
     b: float = 0.0
+    points: tuple[tuple[float, float], ...] = field(default=(), repr=False)
 
     @property
     def bounds(self) -> tuple[float, float] | None:

@@ -6,13 +6,13 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from ai_edge_litert import interpreter as litert
 
 from graph_examples.backends.ref import RefProgram
 from graph_examples.formats import Goldens
 
 
 def run_litert(content, feed, reference=True):
-    litert = pytest.importorskip("ai_edge_litert.interpreter")
     kernels = litert.OpResolverType[
         "BUILTIN_REF" if reference else "BUILTIN_WITHOUT_DEFAULT_DELEGATES"
     ]

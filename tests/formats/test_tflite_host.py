@@ -3,6 +3,7 @@
 import flatbuffers
 import numpy as np
 import pytest
+from ai_edge_litert import schema_py_generated as schema
 from flatbuffers import flexbuffers
 
 from graph_examples.formats.tflite.read import from_tflite
@@ -28,7 +29,6 @@ OPTIONS = {
 
 def detector(dtype, **changes):
     """Our encoder writes no custom operator, so LiteRT's schema turns a builtin one into it."""
-    schema = pytest.importorskip("ai_edge_litert.schema_py_generated")
 
     def case(m):
         sizes = m.rng.integers(40, 160, (60, 4))

@@ -82,7 +82,8 @@ def spell_activations(native: Collection[ops.Function]) -> Rule:
 
 def through_floats(steps: Steps, node: Node) -> Tensor:
     """Dequantise, compute and quantise, for an integer layer that a format cannot state."""
-    return steps.like(node.output, ops.Convert(), steps(node.op, *map(steps.real, node.inputs)))
+    op = replace(node.op, points=()) if isinstance(node.op, ops.Activation) else node.op
+    return steps.like(node.output, ops.Convert(), steps(op, *map(steps.real, node.inputs)))
 
 
 def is_depthwise(node: Node) -> bool:

@@ -13,7 +13,8 @@ SCHEMA_VERSION = 3
 SAME, VALID = 0, 1
 RELU_N1_TO_1 = ops.Activation("clamp", 1.0, -1.0)
 TANH = ops.Activation("tanh", 1.0, 1.0)
-FUSED_ACTIVATIONS = (ops.IDENTITY, ops.RELU, RELU_N1_TO_1, ops.RELU6, TANH)  # By their codes.
+# By their codes. The schema goes on to TANH and SIGN_BIT, which LiteRT's kernels pass over.
+FUSED_ACTIVATIONS = (ops.IDENTITY, ops.RELU, RELU_N1_TO_1, ops.RELU6)
 ELTWISE = {
     "add": "ADD",
     "sub": "SUB",
@@ -74,6 +75,26 @@ OPTION_TABLES = {
     "TRANSPOSE_CONV": "TransposeConvOptions",
     "UNPACK": "UnpackOptions",
 }
+# The options that the reader heeds. A model that sets any other is refused.
+OPTIONS_UNDERSTOOD = frozenset({
+    "AlignCorners", "Alpha", "Approximate", "Axis", "BeginMask", "Beta", "Bias", "BlockSize",
+    "DilationHFactor", "DilationWFactor", "EllipsisMask", "EndMask", "FilterHeight", "FilterWidth",
+    "FusedActivationFunction", "HalfPixelCenters", "KeepDims", "KeepNumDims", "Mode",
+    "NewAxisMask", "NewShape", "Offset", "Padding", "Radius", "ShrinkAxisMask", "SqueezeDims",
+    "StrideH", "StrideW", "WeightsFormat",
+    # These repeat what the tensors say.
+    "DepthMultiplier", "Num", "NumSplits", "OutType", "OutputType", "QuantizedBiasType",
+    "ValuesCount",
+    # These concern only int16 layers, and the rounding of a float layer's input to 8 bits.
+    "AsymmetricQuantizeInputs", "PotScaleInt16",
+})  # fmt: skip
+# LiteRT runs these on the codes as they are, even if the output has another scale.
+KEEP_CODES = frozenset({
+    "AVERAGE_POOL_2D", "BATCH_TO_SPACE_ND", "DEPTH_TO_SPACE", "EXPAND_DIMS", "MAXIMUM",
+    "MAX_POOL_2D", "MINIMUM", "MIRROR_PAD", "PAD", "PADV2", "REDUCE_MAX", "RESHAPE",
+    "RESIZE_BILINEAR", "RESIZE_NEAREST_NEIGHBOR", "SLICE", "SPACE_TO_BATCH_ND", "SPACE_TO_DEPTH",
+    "SPLIT", "SPLIT_V", "SQUEEZE", "STRIDED_SLICE", "TRANSPOSE", "UNPACK",
+})  # fmt: skip
 
 
 @dataclass(frozen=True)

@@ -6,13 +6,14 @@ from dataclasses import replace
 from graph_examples.formats.tflite.read import elementwise, host, movement, windows
 from graph_examples.formats.tflite.read.layer import Layer
 from graph_examples.formats.tflite.read.records import decode
-from graph_examples.formats.tflite.subgraph import Operator, Subgraph
+from graph_examples.formats.tflite.subgraph import KEEP_CODES, Operator, Subgraph
 from graph_examples.graph import Graph, Layout, Shape, Tensor, ops
 from graph_examples.support.errors import GraphError, InputError
 
 TRANSLATIONS = (
     windows.TRANSLATIONS | elementwise.TRANSLATIONS | movement.TRANSLATIONS | host.TRANSLATIONS
 )
+_CHANGE_TYPE = {"CAST", "DEQUANTIZE", "QUANTIZE", "SHAPE", *host.TRANSLATIONS}
 
 
 def from_tflite(
@@ -74,6 +75,8 @@ class _Translator:
         name = next((tensor.name.split(";")[0] for tensor in operator.outputs), operator.name)
         try:
             layer, first = Layer(self._graph, name, operator, inputs), len(self._graph.nodes)
+            if operator.name in KEEP_CODES:
+                layer.inputs = [x and layer.relabelled(x, layer.out) for x in inputs]
             results = TRANSLATIONS[operator.name](layer)
             results = results if isinstance(results, list) else [results]
             for declared, result in zip(operator.outputs, results, strict=True):
@@ -87,6 +90,13 @@ class _Translator:
 
     def _finish(self, layer: Layer, declared: Tensor, result: Tensor, first: int) -> Tensor:
         """Give a result the type and the name that the file declares."""
+        operator = layer.operator
+        if operator.name not in _CHANGE_TYPE and all(
+            x.dtype != declared.dtype for x in operator.inputs if x
+        ):
+            raise GraphError(f"it cannot turn its inputs into {declared.dtype}")
+        if operator.name in KEEP_CODES:
+            result = layer.relabelled(result, declared)
         if (result.dtype, result.quantization) != (declared.dtype, declared.quantization):
             result = layer.like(declared, ops.Convert(), result)
         nodes, is_output = self._graph.nodes, declared in self._subgraph.outputs

@@ -40,15 +40,17 @@ class Layer(Steps):
     def real(self, x: Tensor) -> Tensor:
         if x.constant is None or x.quantization is None:
             return super().real(x)
-        scales = np.array(x.quantization.scales, np.float32)
-        scales = scales.reshape((-1, *[1] * (len(x.shape) - 1)) if x.shape else ())
-        values = Constant.derive(
-            f"dequantise {x.quantization}",
-            lambda codes: (codes.astype(np.float32) - x.zero_point) * scales,
-            x.constant,
-            dtype=np.float32,
-        )
+        values = Constant.derive(f"dequantise {x.quantization}", x.real, x.constant, dtype="f4")
         return Tensor.of(x.name, values)
+
+    def relabelled(self, x: Tensor, like: Tensor) -> Tensor:
+        """The same codes, with the quantisation of `like`."""
+        if not x.quantization or x.dtype != like.dtype or x.quantization == like.quantization:
+            return x
+        if x.constant:
+            return replace(x, quantization=like.quantization)
+        shift = (x.zero_point - like.zero_point) * like.scale
+        return self.like(like, ops.Activation("linear", like.scale / x.scale, shift), x)
 
     @property
     def x(self) -> Tensor:
@@ -89,7 +91,9 @@ class Layer(Steps):
     def fused(self) -> ops.Activation:
         code = self.options.get("FusedActivationFunction", 0)
         if not 0 <= code < len(FUSED_ACTIVATIONS):
-            raise GraphError(f"fused activation {code} is not supported")
+            raise GraphError(
+                f"fused activation {code} is none of NONE, RELU, RELU_N1_TO_1 and RELU6"
+            )
         activation: ops.Activation = FUSED_ACTIVATIONS[code]
         return activation
 
@@ -117,6 +121,9 @@ def _evaluate(op: ops.Op, inputs: Sequence[Tensor]) -> Array:
             return values[0][tuple(slice(at, at + size * step, step) for at, size, step in axes)]
         case ops.Concat(axis):
             return np.concatenate(values, axis)
-        case ops.Eltwise(function) if function in _ARITHMETIC:
-            return np.asarray(_ARITHMETIC[function](*values))
+        case ops.Eltwise(function, fused) if function in _ARITHMETIC and fused.bounds:
+            result = _ARITHMETIC[function](*values)
+            limits = np.iinfo(result.dtype)
+            low, high = max(fused.bounds[0], limits.min), min(fused.bounds[1], limits.max)
+            return np.asarray(np.clip(result, int(low), int(high)))
     raise GraphError("it has no int32 form")

@@ -31,11 +31,24 @@ def _with_axis(layer: Layer, x: Tensor, axis: int) -> Tensor:
     return layer.reshaped(x, [*x.shape[:axis], 1, *x.shape[axis:]])
 
 
+def _rescaled(layer: Layer, x: Tensor) -> Tensor:
+    """A part in the output's quantisation. LiteRT rescales it in float32, not in fixed point."""
+    out = layer.out
+    if not x.quantization or x.quantization == out.quantization:
+        return x
+    limits = np.iinfo(x.dtype)
+    codes = np.arange(limits.min, limits.max + 1, dtype=np.float32)
+    with np.errstate(all="ignore"):
+        ratio = np.float32(x.scale) * (np.float32(1) / np.float32(out.scale))
+        steps = (codes * ratio + np.float32(-x.zero_point) * ratio).astype(np.float64)
+        results = np.trunc(steps + np.copysign(0.5, steps)) + out.zero_point
+        reals = x.real(codes), out.real(np.clip(results, limits.min, limits.max))
+    points = tuple(zip(*(values.tolist() for values in reals), strict=True))
+    return layer.like(out, ops.Activation("linear", 1.0, 0.0, points), x)
+
+
 def _join(layer: Layer, parts: list[Tensor]) -> Tensor:
-    wanted = layer.out.quantization
-    parts = [
-        x if x.quantization == wanted else layer.like(layer.out, ops.Convert(), x) for x in parts
-    ]
+    parts = [_rescaled(layer, x) for x in parts]
     axis = axis_of(layer.options["Axis"], len(parts[0].shape))
     return layer.activated(layer(ops.Concat(axis), *parts))
 
@@ -102,6 +115,8 @@ def _pad(layer: Layer) -> Tensor:
 
 
 def _mirror_pad(layer: Layer) -> Tensor:
+    if layer.options["Mode"] not in (0, 1):
+        raise GraphError("its mode is neither REFLECT nor SYMMETRIC")
     x, skipped = layer.x, int(layer.options["Mode"] == 0)  # REFLECT does not repeat the edge.
     for axis, (before, after) in enumerate(layer.pairs(1)):
         if not 0 <= min(before, after) <= max(before, after) <= MAX_MIRRORED_PAD:

@@ -3,21 +3,24 @@
 import math
 import struct
 from collections.abc import Collection
-from functools import cache
+from dataclasses import dataclass, replace
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
-import tflite
+from ai_edge_litert import schema_py_generated as schema
 from flatbuffers import flexbuffers
 
 from graph_examples.formats.tflite.subgraph import (
+    KEEP_CODES,
     OPTION_TABLES,
+    OPTIONS_UNDERSTOOD,
     SCHEMA_VERSION,
     TYPES,
     Operator,
     Subgraph,
 )
-from graph_examples.graph import Constant, Quantization, Tensor
+from graph_examples.graph import Array, Constant, Quantization, Tensor
 from graph_examples.support.errors import InputError
 from graph_examples.support.limits import MAX_MODEL_BYTES, megabytes
 
@@ -28,9 +31,31 @@ _MAX_NAME_BYTES = 512
 _MAX_OPTION_BYTES = 4096
 _OPERATOR_NAMES, _TYPE_NAMES = (
     {code: name for name, code in vars(enumeration).items() if name.isupper()}
-    for enumeration in (tflite.BuiltinOperator, tflite.TensorType)
+    for enumeration in (schema.BuiltinOperator, schema.TensorType)
 )
 _DAMAGED = "It is cut off or damaged. Download or convert it again."
+_TAKE_PLAIN_BYTES = KEEP_CODES | {"ARG_MAX", "CAST", "CONCATENATION", "PACK", "SHAPE"}
+_WEIGHTED = ("CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED", "TRANSPOSE_CONV")
+_NO_FIELDS = struct.pack("<HHi", 4, 4, 4)
+
+
+@dataclass(frozen=True)
+class _Scales:
+    """A tensor's quantisation as the file has it: one scale, or one for each index of `axis`."""
+
+    scales: list[float]
+    zero_points: list[int]
+    axis: int
+
+    def dequantized(self, codes: Tensor) -> Tensor:
+        def dequantize(values: Array, scales: Array, zero_points: Array) -> Array:
+            return np.asarray((values.astype(np.int64) - zero_points).astype(np.float32) * scales)
+
+        spread = [-1 if axis == self.axis else 1 for axis in range(len(codes.shape))]
+        scales = Constant.of(np.array(self.scales, np.float32).reshape(spread))
+        zero_points = Constant.of(np.array(self.zero_points, np.int64).reshape(spread))
+        parts = codes.data, scales, zero_points
+        return Tensor.of(codes.name, Constant.derive("dequantize", dequantize, *parts, dtype="f4"))
 
 
 def decode(content: bytes, supported: Collection[str]) -> Subgraph:
@@ -65,11 +90,11 @@ def _text(raw: bytes | None) -> str:
 class _Decoder:
     def __init__(self, content: bytes) -> None:
         self._content = content
-        self._model = tflite.Model.GetRootAs(content)
+        self._model = schema.Model.GetRootAs(content)
         self._main = _entry(self._model, "Subgraphs", 0)
         self._tensor = cache(self._read_tensor)
         self._name = cache(self._read_name)
-        self._axes: dict[Tensor, int] = {}
+        self._scales: dict[Tensor, _Scales] = {}
         self._weight_bytes = 0
 
     def subgraph(self, supported: Collection[str]) -> Subgraph:
@@ -96,7 +121,9 @@ class _Decoder:
 
     def _read_name(self, index: int) -> str:
         code = _entry(self._model, "OperatorCodes", index)
-        name = _OPERATOR_NAMES.get(code.BuiltinCode(), f"number {code.BuiltinCode()}")
+        # Old writers fill only the one-byte field, and some new ones only the wide one.
+        number = max(code.BuiltinCode(), code.DeprecatedBuiltinCode())
+        name = _OPERATOR_NAMES.get(number, f"number {number}")
         return f"custom {_text(code.CustomCode())}" if name == "CUSTOM" else name
 
     def _tensors(self, table: Any, field: str) -> list[Tensor]:
@@ -109,33 +136,65 @@ class _Decoder:
         operator = Operator(
             name, inputs, (*self._tensors(table, "Outputs"),), _options(table, name)
         )
-        for index, tensor in enumerate(inputs):
-            if tensor in self._axes and self._axes[tensor] != operator.scale_axis(index):
+        for tensor in filter(None, (*inputs, *operator.outputs)):
+            if tensor.quantization and tensor not in self._scales and name not in _TAKE_PLAIN_BYTES:
                 raise InputError(
-                    f"Tensor '{tensor.name}' has scales along axis {self._axes[tensor]}, which is "
-                    "not that of a layer's filters. Quantise it with one scale."
+                    f"Operator {name} computes with '{tensor.name}', which is 8-bit but has no "
+                    "scale. Quantise the model again."
                 )
-        return operator
+        operands = (self._operand(operator, index) for index in range(len(inputs)))
+        return replace(operator, inputs=tuple(operands))
+
+    def _operand(self, operator: Operator, index: int) -> Tensor | None:
+        """An operator's input. Quantised constants that it reads as floats become floats."""
+        tensor: Tensor | None = operator.inputs[index]
+        if tensor is None or tensor.constant is None or tensor not in self._scales:
+            return tensor
+        stored, name = self._scales[tensor], operator.name
+        is_weights = name in _WEIGHTED and index == 1
+        if name == "DEQUANTIZE":
+            return stored.dequantized(tensor)
+        if is_weights and operator.outputs[0].is_float:
+            if any(stored.zero_points) or tensor.dtype != np.int8:
+                raise InputError(
+                    f"Float layer {name} has weights '{tensor.name}' that are not symmetric int8, "
+                    "which LiteRT assumes. Quantise them so, or put a DEQUANTIZE before the layer."
+                )
+            return stored.dequantized(tensor)
+        if tensor.quantization and len(set(stored.zero_points)) > 1:
+            raise InputError(
+                f"Tensor '{tensor.name}' has several zero points. Quantise it symmetrically."
+            )
+        along_filters = is_weights and stored.axis == operator.scale_axis(index)
+        if tensor.quantization and len(stored.scales) > 1 and not along_filters:
+            raise InputError(
+                f"Tensor '{tensor.name}' has scales along axis {stored.axis}, which is "
+                "not that of a layer's filters. Quantise it with one scale."
+            )
+        return tensor
 
     def _read_tensor(self, index: int) -> Tensor:
         table = _entry(self._main, "Tensors", index)
-        name, kind = _text(table.Name()) or f"tensor_{index}", _TYPE_NAMES[table.Type()]
-        if kind not in TYPES or table.Sparsity():
+        name = _text(table.Name()) or f"tensor_{index}"
+        kind = _TYPE_NAMES.get(table.Type(), f"of type number {table.Type()}")
+        shape = tuple(_numbers(table, "Shape", MAX_RANK))
+        dtype = TYPES.get("INT8" if kind == "INT4" else kind)
+        constant = None if dtype is None else self._constant(table.Buffer(), shape, kind)
+        if dtype is None or table.Sparsity() or (kind == "INT4" and constant is None):
             raise InputError(
-                f"Tensor '{name}' is {'sparse' if kind in TYPES else kind.lower()}. Convert the "
+                f"Tensor '{name}' is {'sparse' if table.Sparsity() else kind.lower()}. Convert the "
                 "model with dense float32, float16, uint8 or int8 tensors."
             )
-        shape, dtype = tuple(_numbers(table, "Shape", MAX_RANK)), TYPES[kind]
-        constant = self._constant(table.Buffer(), shape, dtype)
-        quantization = None
-        if dtype in (np.int8, np.uint8):
-            quantization = _quantization(table.Quantization(), name, shape if constant else ())
+        stored = None
+        if dtype.kind in "iu":
+            stored = _scales(table.Quantization(), name, shape if constant else ())
+        quantization = _quantization(stored) if dtype in (np.int8, np.uint8) else None
         tensor = Tensor(name, shape, dtype, quantization, constant)
-        if quantization and len(quantization.scales) > 1:
-            self._axes[tensor] = table.Quantization().QuantizedDimension()
+        if stored:
+            self._scales[tensor] = stored
         return tensor
 
-    def _constant(self, index: int, shape: tuple[int, ...], dtype: Any) -> Constant | None:
+    def _constant(self, index: int, shape: tuple[int, ...], kind: str) -> Constant | None:
         buffer = _entry(self._model, "Buffers", index) if index else None
         if buffer and buffer.Offset() > 1:  # Large models keep their weights after the flatbuffer.
             raw = np.frombuffer(
@@ -144,29 +203,54 @@ class _Decoder:
         elif buffer and buffer.DataLength():
             raw = buffer.DataAsNumpy()
         else:
-            return Constant.of(np.zeros(shape, dtype)) if shape == (0,) else None
-        if min(shape, default=0) < 0 or raw.size != math.prod(shape) * dtype.itemsize:
+            return Constant.of(np.zeros(shape, TYPES[kind])) if shape == (0,) else None
+        count = math.prod(shape)
+        size = (count + 1) // 2 if kind == "INT4" else count * TYPES[kind].itemsize
+        if min(shape, default=0) < 0 or raw.size != size:
             raise InputError(_DAMAGED)
-        self._weight_bytes += (
-            raw.size
-        )  # Tensors may share a buffer, so the file's size is no bound.
+        self._weight_bytes += size  # Tensors may share a buffer, so the file's size is no bound.
         if self._weight_bytes > MAX_MODEL_BYTES:
             raise InputError(f"Its weights exceed the limit of {megabytes(MAX_MODEL_BYTES)}.")
-        return Constant.of(np.require(raw.view(dtype), requirements="A").reshape(shape))
+        if kind == "INT4":
+            unpack = partial(_unpack_int4, count)
+            return Constant.derive("int4", unpack, Constant.of(raw), shape=shape, dtype=np.int8)
+        return Constant.of(np.require(raw.view(TYPES[kind]), requirements="A").reshape(shape))
 
 
-def _quantization(table: Any, name: str, weight_shape: tuple[int, ...]) -> Quantization:
-    """8-bit numbers without a scale stand for themselves."""
+def _unpack_int4(count: int, packed: Array) -> Array:
+    """Two signed values from each byte, the low half first."""
+    halves = np.stack([packed << 4, packed], axis=1).view(np.int8) >> 4
+    return np.asarray(halves.reshape(-1)[:count])
+
+
+def _scales(table: Any, name: str, weight_shape: tuple[int, ...]) -> _Scales | None:
+    if table is None:
+        return None
+    if table.DetailsType():
+        raise InputError(
+            f"Tensor '{name}' is quantised in blocks, or by a custom scheme. Quantise it with "
+            "one scale, or one for each channel."
+        )
     most = max(weight_shape, default=1)
-    scales = _numbers(table, "Scale", most) if table else []
-    zero_points = set(_numbers(table, "ZeroPoint", most) if scales else []) or {0}
-    if len(scales) > 1 and len(scales) != weight_shape[table.QuantizedDimension()]:
+    scales = _numbers(table, "Scale", max(most, 1))
+    if not scales:
+        return None
+    zero_points = _numbers(table, "ZeroPoint", len(scales)) or [0]
+    axis = table.QuantizedDimension() if len(scales) > 1 and len(weight_shape) > 1 else 0
+    fits = len(scales) == 1 or (axis >= 0 and len(scales) == weight_shape[axis])
+    if not fits or len(zero_points) not in (1, len(scales)):
         raise InputError(_DAMAGED)
-    if len(zero_points) > 1:
-        raise InputError(f"Tensor '{name}' has several zero points. Quantise it symmetrically.")
+    return _Scales(scales, zero_points, axis)
+
+
+def _quantization(stored: _Scales | None) -> Quantization:
+    """That of an 8-bit tensor. Numbers without a scale stand for themselves."""
+    if stored is None:
+        return Quantization((1.0,))
+    scales = stored.scales
     if len(scales) > 1:  # Converters give a filter of zeros the scale 0.
-        scales = [scale or np.finfo(np.float32).tiny for scale in scales]
-    return Quantization(tuple(scales) or (1.0,), zero_points.pop())
+        scales = [scale or float(np.finfo(np.float32).tiny) for scale in scales]
+    return Quantization(tuple(scales), stored.zero_points[0])
 
 
 def _options(operator: Any, name: str) -> dict[str, Any]:
@@ -176,15 +260,30 @@ def _options(operator: Any, name: str) -> dict[str, Any]:
     kind = OPTION_TABLES.get(name)
     if kind is None:
         return {}
-    options, stored = getattr(tflite, kind)(), operator.BuiltinOptions()
-    if stored and operator.BuiltinOptionsType() == getattr(tflite.BuiltinOptions, kind):
-        options.Init(stored.Bytes, stored.Pos)
-    else:
-        options.Init(struct.pack("<HHi", 4, 4, 4), 4)  # A table with no fields.
+    options, stored = _defaults(kind), operator.BuiltinOptions()
+    # LiteRT, too, passes over a table of another operator's kind.
+    if stored and operator.BuiltinOptionsType() == getattr(schema.BuiltinOptions, kind):
+        options = _values(kind, stored.Bytes, stored.Pos)
+    for field in options.keys() - OPTIONS_UNDERSTOOD:
+        if options[field] != _defaults(kind)[field]:
+            raise InputError(
+                f"Operator {name} sets the option {field}, which is not supported. "
+                "Convert the model without it."
+            )
+    return options
+
+
+def _defaults(kind: str) -> dict[str, Any]:
+    return _values(kind, _NO_FIELDS, 4)
+
+
+def _values(kind: str, content: bytes, position: int) -> dict[str, Any]:
+    table = getattr(schema, kind)()
+    table.Init(content, position)
     return {
-        field: tuple(_numbers(options, field, MAX_RANK))
-        if hasattr(options, f"{field}Length")
-        else getattr(options, field)()
+        field: tuple(_numbers(table, field, _MAX_OPTION_BYTES))
+        if hasattr(table, f"{field}Length")
+        else getattr(table, field)()
         for field in _fields(kind)
     }
 
@@ -201,4 +300,4 @@ def _custom_options(content: bytes) -> dict[str, Any]:
 @cache
 def _fields(kind: str) -> list[str]:
     prefix = f"{kind}Add"
-    return [name.removeprefix(prefix) for name in vars(tflite) if name.startswith(prefix)]
+    return [name.removeprefix(prefix) for name in vars(schema) if name.startswith(prefix)]

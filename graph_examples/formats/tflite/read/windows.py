@@ -39,12 +39,15 @@ def _limited(pads: ops.Pads) -> ops.Pads:
 
 
 def _parameters(layer: Layer, x: Tensor, weights: Tensor, bias: Tensor | None) -> list[Tensor]:
-    """8-bit weights of a float layer, as dynamic-range quantisation leaves them, become floats."""
     if weights.constant is None:
         raise GraphError("its weights must be constants")
+    if weights.quantization and weights.dtype != x.dtype:
+        raise GraphError(f"its weights are {weights.dtype}, and its input is {x.dtype}")
+    if weights.dtype == np.int8 and weights.zero_point and len(weights.shape) == 4:
+        raise GraphError("int8 filters must have the zero point 0")
     if bias is None:
         bias = Tensor.of("bias", np.zeros(weights.shape[0], x.dtype if x.is_float else np.int32))
-    return [x, layer.real(weights) if x.is_float else weights, layer.reshaped(bias, [-1])]
+    return [x, weights, layer.reshaped(bias, [-1])]
 
 
 def _convolve(layer: Layer, weights: Tensor) -> Tensor:
@@ -114,6 +117,8 @@ def _resize(bilinear: bool, layer: Layer) -> Tensor:
     sides = [(x.shape[1], height), (x.shape[2], width)]
     if not all(0 < side <= MAX_RESIZED_SIDE for pair in sides for side in pair):
         raise GraphError(f"a resized image may have sides of 1 to {MAX_RESIZED_SIDE}")
+    if bilinear and layer.options["AlignCorners"] and layer.options["HalfPixelCenters"]:
+        raise GraphError("it cannot both align corners and sample at pixel centres")
     places = [_places(layer, old, new, bilinear) for old, new in sides]
     if all(
         new % old == 0 and np.array_equal(at, np.arange(new) // (new // old))

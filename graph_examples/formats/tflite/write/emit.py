@@ -122,7 +122,9 @@ class _Emitter:
         def step(name: str, *inputs: Tensor) -> Tensor:
             return self.put(name, inputs, replace(out))
 
-        if op.bounds in _BY_BOUNDS:
+        if op.points:
+            self.put("CONCATENATION", [x], out, Axis=0)
+        elif op.bounds in _BY_BOUNDS:
             self.put(_BY_BOUNDS[op.bounds], [x], out)
         elif op.bounds:
             low, high = (_filler(bound, out) for bound in op.bounds)

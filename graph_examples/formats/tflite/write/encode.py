@@ -3,7 +3,7 @@
 from typing import Any
 
 import numpy as np
-import tflite
+from ai_edge_litert import schema_py_generated as schema
 
 from graph_examples.formats import flatbuffer
 from graph_examples.formats.flatbuffer import number_vector, table_vector
@@ -81,10 +81,10 @@ def _unique_names(tensors: list[Tensor]) -> dict[Tensor, str]:
 
 
 def _table(builder: Any, table: str, **fields: Any) -> int:
-    getattr(tflite, f"{table}Start")(builder)
+    getattr(schema, f"{table}Start")(builder)
     for name, value in fields.items():
-        getattr(tflite, f"{table}Add{name}")(builder, value)
-    return int(getattr(tflite, f"{table}End")(builder))
+        getattr(schema, f"{table}Add{name}")(builder, value)
+    return int(getattr(schema, f"{table}End")(builder))
 
 
 def _buffer(builder: Any, tensor: Tensor | None) -> int:
@@ -110,7 +110,7 @@ def _tensor(builder: Any, tensor: Tensor, name: str, buffer: int, axis: int) -> 
         builder,
         "Tensor",
         Shape=number_vector(builder, tensor.shape),
-        Type=getattr(tflite.TensorType, tensor.dtype.name.upper()),
+        Type=getattr(schema.TensorType, tensor.dtype.name.upper()),
         Buffer=buffer,
         Name=builder.CreateString(name),
         **fields,
@@ -126,7 +126,7 @@ def _options(builder: Any, operator: Operator) -> dict[str, int]:
         for name, value in operator.options.items()
     }
     return {
-        "BuiltinOptionsType": getattr(tflite.BuiltinOptions, table),
+        "BuiltinOptionsType": getattr(schema.BuiltinOptions, table),
         "BuiltinOptions": _table(builder, table, **fields),
     }
 
@@ -145,9 +145,9 @@ def _version(operator: Operator) -> int:
 
 
 def _code(builder: Any, name: str, version: int) -> int:
-    code = getattr(tflite.BuiltinOperator, name)
+    code = getattr(schema.BuiltinOperator, name)
     # Older runtimes, Arm NN 20.08 among them, read only the one-byte field.
-    one_byte = min(code, tflite.BuiltinOperator.PLACEHOLDER_FOR_GREATER_OP_CODES)
+    one_byte = min(code, schema.BuiltinOperator.PLACEHOLDER_FOR_GREATER_OP_CODES)
     return _table(
         builder, "OperatorCode", DeprecatedBuiltinCode=one_byte, BuiltinCode=code, Version=version
     )

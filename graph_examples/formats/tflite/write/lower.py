@@ -92,6 +92,8 @@ def _spell_integer_activations(steps: Steps, node: Node) -> Tensor | None:
     if isinstance(op, ops.Activation):
         if op in _FUSED or op.function in ("leaky_relu", "hard_swish"):
             return None
+        if op.points and x.dtype == np.uint8:  # A concatenation of one part, which rescales it.
+            return None
         if op.bounds is None:
             return rules.through_floats(steps, node)
         if x.quantization != out.quantization:
