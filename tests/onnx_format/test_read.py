@@ -181,15 +181,9 @@ def data_dependent(s):
     return s.Cast(s.NonZero(s.Relu(s.image(1, 20, 2, 2))), to=TensorProto.FLOAT)
 
 
-def out_of_order(s):
-    y = s.Relu(s.image(1, 20, 2, 2))
-    s.nodes.reverse()
-    return y
-
-
 @pytest.mark.parametrize(
     ("build", "reason"),
-    [(branch, "control flow"), (data_dependent, "NonZero"), (out_of_order, "before any node")],
+    [(branch, "control flow"), (data_dependent, "NonZero")],
 )
 def test_model_runs_whole_on_cpu_and_says_so(build, reason, tmp_path, capsys):
     s = Sketch()

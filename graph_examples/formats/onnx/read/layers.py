@@ -80,10 +80,20 @@ def _conv(call: Call) -> Held:
 def _conv_transpose(call: Call) -> Held:
     x, weights = _image(call), _filters(call, (1, 2, 3, 0))
     need(call.attribute("group", 1) == 1 and _pair(call, "dilations") == (1, 1))
-    need(call.attribute("auto_pad", "NOTSET") in ("NOTSET", "VALID"))
-    stride, (down, across) = _pair(call, "strides"), _pair(call, "output_padding", 0)
-    top, left, bottom, right = _pads(call, (1, 1), stride)
-    op = ops.ConvTranspose(stride, (top, left, bottom - down, right - across), rounding="single")
+    stride, extension = _pair(call, "strides"), _pair(call, "output_padding", 0)
+    sizes = _planar(call.results[0].shape)[2:]
+    # What the padding takes off the whole result, at both ends together.
+    cut = [(x.shape[1 + i] - 1) * stride[i] + weights.shape[1 + i] - sizes[i] for i in (0, 1)]
+    mode = call.attribute("auto_pad", "NOTSET")
+    if call.attribute("output_shape") or mode in ("SAME_UPPER", "SAME_LOWER"):
+        need(not any(call.attribute("pads", ())))
+        totals = (max(total + extra, 0) for total, extra in zip(cut, extension, strict=True))
+        top, left = ((total + (mode != "SAME_UPPER")) // 2 for total in totals)
+    else:
+        need(mode == "NOTSET" or (mode == "VALID" and "pads" not in call.unread))
+        top, left, _, _ = _pads(call, (1, 1), stride)
+    need(max(map(abs, cut)) <= 2 * _MAX_STEP)
+    op = ops.ConvTranspose(stride, (top, left, cut[0] - top, cut[1] - left), rounding="single")
     return _result(call, call.add(op, x, weights, _bias(call, weights)))
 
 

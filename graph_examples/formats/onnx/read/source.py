@@ -1,10 +1,13 @@
 """Loads an ONNX file and the data beside it, and trusts neither."""
 
+import copy
+import heapq
 import math
 import mmap
 import os
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
 
 import numpy as np
@@ -31,6 +34,7 @@ class Source:
 def load(path: Path) -> Source:
     model = _parse(path)
     graph, beside = model.graph, _ExternalData(path)
+    _sort_nodes(graph)
     constants, others = {}, []
     for tensor in graph.initializer:
         if numpy_type(tensor.data_type) is None:
@@ -61,6 +65,32 @@ def constant_of(tensor: onnx.TensorProto, content: memoryview | None = None) -> 
             f"The data of tensor '{tensor.name}' does not fit its shape {tuple(tensor.dims)}."
         ) from error
     return Tensor.of(tensor.name, Constant.of(values))
+
+
+def _sort_nodes(graph: onnx.GraphProto) -> None:
+    """Put each node after those that it reads from, and otherwise keep the file's order.
+
+    The standard asks for that order, but converters to float16 break it, and runtimes allow it.
+    """
+    makers = {name: place for place, node in enumerate(graph.node) for name in node.output if name}
+    sources = [[makers[name] for name in node.input if name in makers] for node in graph.node]
+    if all(source < place for place, before in enumerate(sources) for source in before):
+        return
+    sorter = TopologicalSorter(dict(enumerate(sources)))
+    try:
+        sorter.prepare()
+    except CycleError as error:
+        raise GraphError("Its nodes read from one another in a circle.") from error
+    ready: list[int] = []
+    nodes = []
+    while sorter.is_active():
+        for place in sorter.get_ready():
+            heapq.heappush(ready, place)
+        place = heapq.heappop(ready)
+        nodes.append(copy.copy(graph.node[place]))
+        sorter.done(place)
+    del graph.node[:]
+    graph.node.extend(nodes)
 
 
 def _parse(path: Path) -> onnx.ModelProto:

@@ -1,6 +1,7 @@
 """Takes the nodes in turn: each is folded to a constant, converted, or left opaque."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 import onnx
@@ -14,10 +15,10 @@ from graph_examples.formats.onnx.protos import (
     subgraphs,
     value_info,
 )
-from graph_examples.formats.onnx.read import constants, elementwise, layers, movement
+from graph_examples.formats.onnx.read import constants, elementwise, layers, movement, sizes
 from graph_examples.formats.onnx.read.call import Builder, Call, Converter, Declined, Held
 from graph_examples.formats.onnx.read.source import Source
-from graph_examples.graph import Graph, Tensor, ops
+from graph_examples.graph import Array, Graph, Tensor, ops
 from graph_examples.support.errors import GraphError
 from graph_examples.support.limits import MAX_MODEL_BYTES, megabytes, require_memory
 
@@ -70,6 +71,9 @@ class Walk:
             node = _without_mask(node)
         self._require_known([name for name in node.input if name and name not in self._exotic])
         results = self._infer(node)
+        disputed = sizes.is_disputed(Call(self.builder, node, results))
+        if disputed:
+            results = self._measured(node, results)
         if any(result.name in values for result in results):
             raise GraphError(f"Two nodes write '{results[0].name}'.")
         self.builder.producers[results[0].name] = node
@@ -79,7 +83,10 @@ class Walk:
         if node.domain in DEFAULT_DOMAINS:
             made = self._convert(node, results, _WITHOUT_A_RUN if known else CONVERTERS)
         if made is None:
-            made = self._leave(node, results, fold=known and not node.op_type.startswith(_RANDOM))
+            if known and not node.op_type.startswith(_RANDOM):
+                made = self._fold(node, results)
+            else:
+                made = self._leave(node, results, disputed)
         values.update(zip((result.name for result in results), made, strict=True))
         if node.op_type == "ConstantOfShape":
             self._count(results)
@@ -138,37 +145,58 @@ class Walk:
         kinds = [(held.shape, held.tensor.dtype) for held in made]
         return None if call.unread or kinds != [(t.shape, t.dtype) for t in results] else made
 
-    def _leave(self, node: onnx.NodeProto, results: list[Tensor], *, fold: bool) -> list[Held]:
-        """Hand the node to ONNX Runtime: now if its inputs are known, or else in every run."""
+    def _leave(self, node: onnx.NodeProto, results: list[Tensor], disputed: bool) -> list[Held]:
+        """Hand the node to ONNX Runtime in every run."""
+        model, names = self._alone(node, results)
+        model = sizes.with_sizes_stated(model) if disputed else model
+        op = ops.Opaque(node.op_type, model.SerializeToString())
+        inputs = [self.builder.arranged(self.builder.values[name]) for name in names]
+        self.builder.graph.add_opaque(op, inputs, results, node.name or results[0].name)
+        return [Held.plain(tensor) for tensor in results]
+
+    def _fold(self, node: onnx.NodeProto, results: list[Tensor]) -> list[Held]:
+        arrays = self._run_once(node, results, "a constant that cannot be folded")
+        return [Held.plain(Tensor.of(t.name, a)) for t, a in zip(results, arrays, strict=True)]
+
+    def _measured(self, node: onnx.NodeProto, results: list[Tensor]) -> list[Tensor]:
+        """The outputs with the sizes that ONNX Runtime gives them."""
+        arrays = self._run_once(node, results, "a node whose size cannot be worked out")
+        return [replace(t, shape=array.shape) for t, array in zip(results, arrays, strict=True)]
+
+    def _run_once(self, node: onnx.NodeProto, results: list[Tensor], what: str) -> list[Array]:
+        """Run the node now, with zeros for the inputs that are not yet known."""
+        self._count(results)
+        model, names = self._alone(node, results)
+        for value in model.graph.output:
+            value.type.tensor_type.ClearField("shape")
+        arrays = [
+            np.asarray(self.builder.arranged(held).values(), order="C")
+            if held.tensor.constant
+            else np.zeros(held.shape, held.tensor.dtype)
+            for held in (self.builder.values[name] for name in names)
+        ]
+        try:
+            return Engine(model, {}).run(*arrays)
+        except EngineError as error:
+            raise RunsWhole(f"has {what} ({node.op_type})") from error
+
+    def _alone(
+        self, node: onnx.NodeProto, results: list[Tensor]
+    ) -> tuple[onnx.ModelProto, list[str]]:
+        """The node as a model, and the names of that model's inputs."""
         names = dict.fromkeys(filter(None, node.input))
-        inputs = {
-            name: self.builder.arranged(self.builder.values[name])
-            for name in names
-            if name not in self._exotic
-        }
+        inputs = {name: self.builder.values[name] for name in names if name not in self._exotic}
         graph = onnx.helper.make_graph(
             [node],
             node.op_type,
-            [value_info(name, tensor) for name, tensor in inputs.items()],
+            [value_info(n, Tensor(n, held.shape, held.tensor.dtype)) for n, held in inputs.items()],
             [value_info(tensor.name, tensor) for tensor in results],
             [self._exotic[name] for name in names if name in self._exotic],
         )
         model = onnx.helper.make_model(
             graph, opset_imports=self._model.opset_import, ir_version=_FOLDING_IR_VERSION
         )
-        name = node.name or results[0].name
-        if not fold:
-            op = ops.Opaque(node.op_type, model.SerializeToString())
-            self.builder.graph.add_opaque(op, list(inputs.values()), results, name)
-            return [Held.plain(tensor) for tensor in results]
-        self._count(results)
-        try:
-            arrays = Engine(model, {}).run(
-                *(np.asarray(t.values(), order="C") for t in inputs.values())
-            )
-        except EngineError as error:
-            raise RunsWhole(f"has a constant that cannot be folded ({node.op_type})") from error
-        return [Held.plain(Tensor.of(t.name, a)) for t, a in zip(results, arrays, strict=True)]
+        return model, list(inputs)
 
     def _count(self, results: list[Tensor]) -> None:
         size = sum(tensor.nbytes for tensor in results)
