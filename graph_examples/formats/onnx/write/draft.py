@@ -39,6 +39,7 @@ class Draft:
         self.forms: dict[Tensor, Form] = {}
         self.open_shapes: set[Tensor] = set()  # Those that depend on the data.
         self.layer = ""
+        self.producers = graph.producers()
         self.consumers = graph.consumers()
         self.outputs = set(graph.outputs)
         # For flattened images that dense layers read: the image's shape and the order it lies in.

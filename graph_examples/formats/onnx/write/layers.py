@@ -13,6 +13,7 @@ from graph_examples.graph import Constant, Node, Quantization, Tensor, ops
 from graph_examples.graph.tensor import TO_NCHW
 
 _EPSILON = 2.0**-10  # So that (1 − ε) + ε is exactly 1, even in float16.
+_BELOW_ANY_CODE = 256  # In steps.
 
 
 def _real_type(tensor: Tensor) -> np.dtype[np.floating]:
@@ -187,4 +188,17 @@ def convert(draft: Draft, node: Node, op: ops.Convert) -> None:
     y = draft.real(x, order)
     if _real_type(x) != _real_type(out):
         y = draft.emit("Cast", y, to=onnx.helper.np_dtype_to_tensor_dtype(_real_type(out)))
+    if out.quantization and _follows_float_weights(draft, x):
+        # ONNX Runtime rounds a layer's float weights to 8 bits if it finds a DQ before it and a Q
+        # after it. This step keeps them apart, and changes no code.
+        y = draft.emit("Max", y, draft.literal(-_BELOW_ANY_CODE * out.scale, np.float32))
     draft.define(out, y, order)
+
+
+def _follows_float_weights(draft: Draft, x: Tensor) -> bool:
+    """Whether `x` is a float layer's result, but for steps that a quantisation can move across."""
+    while x.is_float and (node := draft.producers.get(x)):
+        if not isinstance(node.op, ops.Movement | ops.Pool | ops.Activation):
+            return isinstance(node.op, ops.Weighted)
+        x = node.inputs[0]
+    return False
