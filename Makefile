@@ -4,7 +4,7 @@ VENV ?= .venv
 EXTRAS ?= pocl,test
 BIN := $(VENV)/bin
 
-.PHONY: run test lint setup clean
+.PHONY: run test lint setup packages clean
 
 run: setup
 	$(BIN)/python -m graph_examples.resnet50 --image=cat.ppm
@@ -14,15 +14,19 @@ test: setup
 	OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest -q -n auto --maxprocesses=4 --dist=worksteal $(TESTS)
 
 lint:
-	@$(MAKE) --no-print-directory setup EXTRAS=lint
+	@$(MAKE) --no-print-directory packages EXTRAS=lint
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+# If no OpenCL device works, this installs Debian's PoCL where it may, and otherwise says how to.
+setup: packages
+	@test ! -x $(BIN)/python || $(BIN)/python -m utils.setup_opencl
+
 # The stamp is a copy of pyproject.toml. Contents are compared, not times, so that neither a
 # board's wrong clock nor a fresh checkout of the same file sends pip to the network.
-setup:
+packages:
 	@cmp -s pyproject.toml "$(VENV)/installed-$(EXTRAS)" || { \
 	  command -v $(PYTHON) >/dev/null || { \
 	    echo "There is no $(PYTHON): run 'sudo apt install python3 python3-venv'." >&2; exit 2; }; \

@@ -18,7 +18,7 @@ ConvolutionMethod = Literal["auto", "direct"]
 class Options:
     """Settings of a run. Each target reads those that concern it."""
 
-    threads: int = 0  # 0 is one for each big core.
+    threads: int = 0  # 0 is one for each big core, within any quota of processor time.
     fast_math: bool = False
     convolution_method: ConvolutionMethod = "auto"  # "direct" multiplies every weight as it is.
     isa: str | None = None  # Holds `neon` to an instruction set below the processor's best.
@@ -38,7 +38,7 @@ class Options:
 
     @property
     def thread_count(self) -> int:
-        return self.threads or len(cpu.big_cores())
+        return self.threads or cpu.default_threads()
 
 
 @dataclass(frozen=True)

@@ -74,10 +74,12 @@ def _processor(root: Path) -> Part:
     for (model, khz, is_big), count in clusters.items():
         clock = f" at up to {khz / 1e3:.0f} MHz" if khz else ""
         print(f"  Cluster: {count} x {model}{clock}, {'used' if is_big else 'unused'} by default")
+    if record["cores_available"] < len(cores):
+        print(f"  Quota: a cgroup allows the time of {record['cores_available']} core(s)")
     for title, present in (("Features", True), ("Lacks", False)):
         if names := [name for name, has in features.items() if has == present]:
             print(f"  {title}: {' '.join(names)}")
-    if memory := available_memory(root):
+    if (memory := available_memory(root)) is not None:
         print(f"  Memory available: {megabytes(memory)}")
     doubts = machine.doubts(record, [])
     for doubt in doubts:

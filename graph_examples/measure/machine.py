@@ -10,7 +10,8 @@ from typing import Any
 
 from graph_examples.backends.base import Device
 from graph_examples.measure.phases import summarize
-from graph_examples.support import cpu
+from graph_examples.support import cgroups, cpu
+from graph_examples.support.sysfs import read_number, read_text
 
 Record = dict[str, Any]
 
@@ -18,7 +19,9 @@ HOT_CELSIUS = 80
 WIDE_SPREAD = 0.25
 SLOWING = 0.10
 _LIBRARIES = ("graph_examples", "numpy", "llvmlite", "pyopencl", "onnxruntime", "pyarmnn")
-_PI_FLAGS = "sys/devices/platform/soc/soc:firmware/get_throttled"
+_PI_FLAGS = "sys/devices/platform/soc*/soc*:firmware/get_throttled"  # A Pi 5's has an address.
+_FIXED_ZONES = {"PMIC-Die"}  # On a Jetson Nano it always reads 100 C.
+_COLDEST_CELSIUS = -100  # A sensor that is off reads far below this.
 _PI_CAUSES = {1: "under-voltage", 2: "a capped clock", 4: "throttling", 8: "its heat limit"}
 
 
@@ -32,19 +35,18 @@ def record(
     cores = cpu.cores(root, allowed)
     policy = root / f"sys/devices/system/cpu/cpu{cores[0].index}/cpufreq"
     gpu = next((path for path in root.glob("sys/class/devfreq/*") if _is_gpu(path)), None)
-    zones = [_number(path, 1e3) for path in root.glob("sys/class/thermal/thermal_zone*/temp")]
     system = os.uname()
     versions = {name: getattr(sys.modules.get(name), "__version__", None) for name in _LIBRARIES}
     return {
         "board": _text(root / "proc/device-tree/model"),
         "cpu": describe_cores(cores),
         "architecture": system.machine,
-        "cores_available": len(cores),
+        "cores_available": min(len(cores), cgroups.cpu_limit(root) or len(cores)),
         "threads": device.threads if device else None,
         "governor": _text(policy / "scaling_governor"),
         "clock_mhz": _number(policy / "scaling_cur_freq", 1e3),
         "max_clock_mhz": _number(policy / "cpuinfo_max_freq", 1e3),
-        "temperature_c": max((zone for zone in zones if zone is not None), default=None),
+        "temperature_c": max(_temperatures(root), default=None),
         "throttling": list(_throttling(root, policy)),
         "device": device.name if device else None,
         "device_type": device.kind if device else None,
@@ -128,6 +130,13 @@ def _unsteady(samples: Sequence[float]) -> list[str]:
     return []
 
 
+def _temperatures(root: Path) -> Iterable[float]:
+    for zone in root.glob("sys/class/thermal/thermal_zone*"):
+        celsius = None if _text(zone / "type") in _FIXED_ZONES else _number(zone / "temp", 1e3)
+        if celsius is not None and celsius > _COLDEST_CELSIUS:
+            yield celsius
+
+
 def _throttling(root: Path, policy: Path) -> Iterable[str]:
     limit, top = (_number(policy / name, 1e3) for name in ("scaling_max_freq", "cpuinfo_max_freq"))
     if limit and top and limit < 0.95 * top:
@@ -137,7 +146,7 @@ def _throttling(root: Path, policy: Path) -> Iterable[str]:
         if "freq" in kind and _number(cooler / "cur_state", 1):
             yield f"{kind} has lowered a clock"
     with suppress(ValueError):
-        flags = int(_text(root / _PI_FLAGS) or "0", 16)
+        flags = int(next(map(read_text, root.glob(_PI_FLAGS)), "0"), 16)
         yield from (f"the firmware reports {why}" for bit, why in _PI_CAUSES.items() if flags & bit)
 
 
@@ -146,12 +155,9 @@ def _is_gpu(devfreq: Path) -> bool:
 
 
 def _text(path: Path) -> str | None:
-    with suppress(OSError):
-        return path.read_text(errors="replace").strip("\0\n ") or None
-    return None
+    return read_text(path) or None
 
 
 def _number(path: Path, unit: float) -> float | None:
-    with suppress(ValueError):
-        return int(_text(path) or "") / unit
-    return None
+    number = read_number(path)
+    return None if number is None else number / unit

@@ -3,6 +3,7 @@
 from contextlib import suppress
 from pathlib import Path
 
+from graph_examples.support import cgroups
 from graph_examples.support.errors import InputError
 
 MAX_TENSOR_ELEMENTS = 2**31 - 1
@@ -17,15 +18,14 @@ def megabytes(size: int) -> str:
 
 
 def available_memory(root: Path = Path("/")) -> int | None:
-    """Bytes this process may still take, by the kernel's estimate and its container's limit."""
+    """Bytes this process may still take, by the kernel's estimate and its cgroups' limits."""
     found = []
     with suppress(OSError, ValueError, KeyError):
         lines = (root / "proc/meminfo").read_text().splitlines()
         kilobytes = {line.split(":")[0]: int(line.split()[1]) for line in lines}
         found.append(1024 * (kilobytes["MemAvailable"] + kilobytes.get("SwapFree", 0)))
-    for limit in ("sys/fs/cgroup/memory.max", "sys/fs/cgroup/memory/memory.limit_in_bytes"):
-        with suppress(OSError, ValueError):
-            found.append(int((root / limit).read_text()))
+    if (left := cgroups.memory_left(root)) is not None:
+        found.append(left)
     return min(found, default=None)
 
 

@@ -20,8 +20,17 @@ WORKING = {
     "dev/mali0": "",
 }
 MESA = {MALI: None, MALI_ICD: None, "dev/mali0": None, "sys/bus/platform/drivers/panthor/f.gpu": ""}
-RUSTICL = MESA | {"etc/OpenCL/vendors/rusticl.icd": "libRusticlOpenCL.so.1"}
+RUSTICL = MESA | {
+    "etc/OpenCL/vendors/rusticl.icd": "libRusticlOpenCL.so.1",
+    "usr/lib/libRusticlOpenCL.so.1": "",
+}
 OCLGRIND_ICD = Path("/usr/lib/oclgrind/liboclgrind-rt-icd.so")
+X11 = "usr/lib/aarch64-linux-gnu/libmali-x11/libmali.so.1"
+ARMBIAN = {MALI: None, X11: WORKING[MALI]}
+
+
+def on_mesa(device):
+    return {MALI: None, MALI_ICD: None, "dev/mali0": None, f"sys/bus/platform/drivers/{device}": ""}
 
 
 def board(root, changes):
@@ -40,7 +49,16 @@ def board(root, changes):
         ({MALI_ICD: None}, "unregistered", "mali.icd"),
         ({MALI_ICD: "/usr/lib/gone/libmali.so"}, "unregistered", MALI),
         ({"etc/OpenCL/vendors/a.icd": "/gone.so"}, "does not exist", "Correct the path"),
-        ({MALI_ICD: None, MALI: "clGetPlatformIDs"}, "no ICD, so", "from source"),
+        ({MALI_ICD: None, MALI: "clGetPlatformIDs"}, "no ICD, so", "--force-reinstall --no-deps"),
+        ({"etc/OpenCL/vendors/a.icd": "libgone.so.1"}, "not exist on the library path", "install"),
+        ({MALI_ICD: "libMaliOpenCL.so.1"}, "unregistered", MALI),
+        (ARMBIAN | {MALI_ICD: None}, "unregistered", X11),
+        (ARMBIAN | {MALI_ICD: "libmali.so.1"}, "unregistered", X11),
+        (on_mesa("panthor/fb000000.gpu-panthor"), "not installed", "mesa-opencl-icd"),
+        (on_mesa("panfrost/13000000.mali"), "not installed", "mesa-opencl-icd"),
+        (on_mesa("panthor/fb000000.gpu") | {MALI: WORKING[MALI]}, "Mesa's", "mesa-opencl-icd"),
+        (on_mesa("panfrost/uevent"), "no ICD file", "pocl"),
+        (RUSTICL | {"usr/lib/libRusticlOpenCL.so.1": None}, "not installed", "mesa-opencl-icd"),
         ({MALI_ICD: None, MALI: "glClear"}, "without OpenCL", "variant"),
         ({MALI_ICD: None, MALI: None}, "no libmali", "vendor"),
         ({"dev/mali0": None}, "no /dev/mali0", "--device"),
@@ -58,6 +76,13 @@ def test_first_finding_has_cause_and_cure(tmp_path, changes, cause, cure):
 def test_working_boards_have_no_findings(tmp_path):
     assert diagnose(board(tmp_path / "vendor", {}), {}) == []
     assert diagnose(board(tmp_path / "mesa", RUSTICL), {"RUSTICL_ENABLE": "panfrost"}) == []
+
+
+def test_an_icd_file_may_name_any_library_that_the_linker_finds(tmp_path):
+    root, folder = board(tmp_path, ARMBIAN | {MALI_ICD: "libmali.so.1"}), f"/{Path(X11).parent}"
+    assert diagnose(root, {"LD_LIBRARY_PATH": folder}) == []
+    board(root, {MALI: None, MALI_ICD: None, "etc/ld.so.conf.d/00-mali.conf": f"{folder} # GPU\n"})
+    assert diagnose(root, {}) == []
 
 
 def test_device_node_without_permission(tmp_path, monkeypatch):

@@ -16,7 +16,10 @@ LIBS = "usr/lib/aarch64-linux-gnu"
 LOADER, LIBMALI, ICD = f"{LIBS}/libOpenCL.so.1", f"{LIBS}/libmali.so", "etc/OpenCL/vendors/mali.icd"
 MALI_BOARD = {LOADER: "", LIBMALI: "clIcdGetPlatformIDsKHR", ICD: f"/{LIBMALI}", "dev/mali0": ""}
 MESA = {LIBMALI: None, ICD: None, "dev/mali0": None, "sys/bus/platform/drivers/panfrost/f.gpu": ""}
-RUSTICL = MESA | {"etc/OpenCL/vendors/rusticl.icd": "libRusticlOpenCL.so.1"}
+RUSTICL = MESA | {
+    "etc/OpenCL/vendors/rusticl.icd": "libRusticlOpenCL.so.1",
+    "usr/lib/libRusticlOpenCL.so.1": "",
+}
 POCL = DeviceInfo(0, "pthread", "cpu", "PoCL", "PoCL 3.0", 4, 0)
 MALI = DeviceInfo(0, "Mali-G610", "gpu", "ARM", "ARM 3.0", 4, 0)
 WORKS, NO_BUILD = Device("the good one", "cpu", 1), Failure("error", "It cannot build.")

@@ -8,6 +8,9 @@ from pathlib import Path
 
 import pytest
 
+from graph_examples.measure.isolation import Failure
+from utils import setup_opencl
+
 ROOT = Path(__file__).resolve().parents[2]
 pytestmark = pytest.mark.skipif(not shutil.which("make"), reason="make is not installed")
 
@@ -48,3 +51,59 @@ def test_set_up_is_repeated_only_when_the_project_file_changes(tmp_path):
     assert make(tmp_path, "setup", "PYTHON=absent").returncode == 0
     stamp.write_text("older")
     assert "There is no absent" in make(tmp_path, "setup", "PYTHON=absent").stderr
+
+
+@pytest.fixture
+def set_up_opencl(tmp_path, monkeypatch, capsys):
+    """Sets up a mock machine, where a device works once the mock apt-get has installed PoCL."""
+
+    def run(*, works=False, user=0, apt="exit 0", files=()):
+        log, tool = tmp_path / "apt.log", tmp_path / "apt-get"
+        log.touch()
+        if apt:
+            tool.write_text(f'#!/bin/sh\necho "$*" >>"{log}"\n{apt}\n')
+            tool.chmod(0o755)
+        for name in files:
+            (tmp_path / name).parent.mkdir(parents=True)
+            (tmp_path / name).touch()
+
+        def probe(function, *, timeout):
+            cured = "install" in log.read_text() and apt == "exit 0"
+            return 0 if works or cured else Failure("error", "It cannot build."), []
+
+        monkeypatch.setenv("PATH", str(tmp_path))
+        monkeypatch.setattr(os, "geteuid", lambda: user)
+        monkeypatch.setattr(setup_opencl, "call_isolated", probe)
+        setup_opencl.main(tmp_path)
+        return log.read_text(), capsys.readouterr().err
+
+    return run
+
+
+def test_a_working_device_needs_nothing(set_up_opencl):
+    assert set_up_opencl(works=True) == ("", "")
+
+
+def test_root_gets_debians_pocl(set_up_opencl):
+    asked, said = set_up_opencl()
+    assert asked.endswith("install --yes --no-install-recommends pocl-opencl-icd\n")
+    assert said == "No OpenCL device works here. Installing pocl-opencl-icd ...\n"
+
+
+@pytest.mark.parametrize(
+    "machine", [{"user": 1000}, {"apt": None}, {"files": ["dev/mali0"]}, {"apt": "exit 100"}]
+)
+def test_anyone_else_gets_the_line_to_type(set_up_opencl, machine):
+    asked, said = set_up_opencl(**machine)
+    assert bool(asked) == bool(machine.get("apt"))
+    assert "It cannot build." in said and said.endswith("sudo apt install pocl-opencl-icd\n")
+
+
+def test_pocl_is_not_installed_twice(set_up_opencl):
+    asked, said = set_up_opencl(files=["etc/OpenCL/vendors/pocl.icd"])
+    assert not asked and "installed already" in said
+
+
+def test_run_and_test_look_for_a_device_and_lint_does_not(tmp_path):
+    for goal in ("run", "test", "lint"):
+        assert ("setup_opencl" in make(tmp_path, "--dry-run", goal).stdout) == (goal != "lint")

@@ -1,19 +1,25 @@
 """Reads the file tree for reasons why OpenCL finds no GPU. It loads no driver."""
 
 import os
-from collections.abc import Iterator, Mapping
+import re
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
 
+from graph_examples.support.sysfs import read_text
+
 VENDORS = "etc/OpenCL/vendors"
-_LIBRARY_FOLDERS = (
-    "usr/lib", "usr/lib/*-linux-gnu", "usr/lib/mali*", "usr/lib/*-linux-gnu/mali*", "usr/lib64",
-    "usr/local/lib", "lib", "lib/*-linux-gnu", "opt/*mali*", "opt/*mali*/lib", "vendor/lib64",
-    "vendor/lib64/egl",
+# Where the dynamic linker looks untold, and where else images keep libmali.
+_LINKER_FOLDERS = ("usr/lib", "usr/lib/*-linux-gnu", "usr/lib64", "lib", "lib/*-linux-gnu", "lib64")
+_OTHER_FOLDERS = (
+    "usr/lib/*mali*", "usr/lib/*-linux-gnu/*mali*", "usr/local/lib", "opt/*mali*", "opt/*mali*/lib",
+    "vendor/lib64", "vendor/lib64/egl",
 )  # fmt: skip
 _MALI_NAMES = ("libmali*.so*", "libMali*.so*", "libGLES_mali.so")
 _MESA_DRIVERS = ("panfrost", "panthor")
+_PLATFORM_DEVICE = re.compile(r"[0-9a-f]+\.")  # Its address, then any name: 13000000.mali.
+_GPU_NODES = ("dev/mali[0-9]*", "dev/nvidia[0-9]*", "dev/kfd", "dev/dri/renderD*")
 
 
 @dataclass(frozen=True)
@@ -32,19 +38,24 @@ def icd_files(root: Path, environ: Mapping[str, str]) -> dict[Path, str]:
     """The system's ICD files that the loader reads, with the library that each names."""
     place = _under(root, environ.get("OCL_ICD_VENDORS") or VENDORS)
     files = [place] if place.suffix == ".icd" else sorted(place.glob("*.icd"))
-    return {file: library for file in files if (library := _read(file).strip())}
+    return {file: library for file in files if (library := read_text(file).strip())}
 
 
 def unregistered_mali(root: Path, environ: Mapping[str, str]) -> Path | None:
     """A libmali that the loader could use, if an ICD file named it."""
-    if _registered("mali", root, environ):
+    if not _wants_libmali(root, environ):
         return None
     found = _libraries(root, environ, *_MALI_NAMES)
     return next((path for path in found if _exports(path, b"clIcdGetPlatformIDsKHR")), None)
 
 
+def has_gpu(root: Path = Path("/")) -> bool:
+    """Whether the kernel drives a GPU, whatever becomes of its OpenCL."""
+    return _mesa_drives_mali(root) or any(any(root.glob(node)) for node in _GPU_NODES)
+
+
 def _raspberry_pi(root: Path, environ: Mapping[str, str]) -> Iterator[Finding]:
-    if "Raspberry Pi" in _read(root / "proc/device-tree/model"):
+    if "Raspberry Pi" in read_text(root / "proc/device-tree/model"):
         yield Finding(
             "A Raspberry Pi has no Mali GPU and no vendor OpenCL driver.",
             "Use --target=neon: its CPU is much faster than its GPU.",
@@ -52,7 +63,7 @@ def _raspberry_pi(root: Path, environ: Mapping[str, str]) -> Iterator[Finding]:
 
 
 def _mali_library(root: Path, environ: Mapping[str, str]) -> Iterator[Finding]:
-    if _registered("mali", root, environ):
+    if not _wants_libmali(root, environ):
         return
     found = _libraries(root, environ, *_MALI_NAMES)
     if library := unregistered_mali(root, environ):
@@ -64,7 +75,8 @@ def _mali_library(root: Path, environ: Mapping[str, str]) -> Iterator[Finding]:
     elif direct := [path for path in found if _exports(path, b"clGetPlatformIDs")]:
         yield Finding(
             f"{direct[0]} is no ICD, so it works only in place of libOpenCL.so.",
-            "Build pyopencl from source against it: pip install --no-binary pyopencl pyopencl.",
+            "Build pyopencl from source against it: "
+            "pip install --force-reinstall --no-deps --no-binary pyopencl pyopencl.",
         )
     elif found or (root / "dev/mali0").exists():
         yield Finding(
@@ -104,9 +116,10 @@ def _rusticl(root: Path, environ: Mapping[str, str]) -> Iterator[Finding]:
 def _icd_files(root: Path, environ: Mapping[str, str]) -> Iterator[Finding]:
     files = icd_files(root, environ)
     for file, library in files.items():
-        if library.startswith("/") and not os.path.exists(_under(root, library)):
+        if not _loadable(library, root, environ):
             yield Finding(
-                f"{file} names {library}, which does not exist.",
+                f"{file} names {library}, which does not exist"
+                + ("." if "/" in library else " on the library path."),
                 "Correct the path in that file, or install the driver again.",
             )
     if not files:
@@ -136,23 +149,46 @@ def _wheel_has_loader(root: Path) -> bool:
 
 
 def _mesa_drives_mali(root: Path) -> bool:
-    return any(any(root.glob(f"sys/bus/platform/drivers/{name}/*.gpu")) for name in _MESA_DRIVERS)
+    bound = (
+        path for name in _MESA_DRIVERS for path in root.glob(f"sys/bus/platform/drivers/{name}/*")
+    )
+    return any(_PLATFORM_DEVICE.match(path.name) for path in bound)
+
+
+def _wants_libmali(root: Path, environ: Mapping[str, str]) -> bool:
+    """False if it is registered, or of no use because Mesa's kernel driver has the GPU."""
+    is_mesas = _mesa_drives_mali(root) and not (root / "dev/mali0").exists()
+    return not is_mesas and not _registered("mali", root, environ)
 
 
 def _registered(driver: str, root: Path, environ: Mapping[str, str]) -> bool:
     return any(
-        driver in f"{file.name} {Path(library).name}".lower()
-        and (not library.startswith("/") or os.path.exists(_under(root, library)))
+        driver in f"{file.name} {Path(library).name}".lower() and _loadable(library, root, environ)
         for file, library in icd_files(root, environ).items()
     )
 
 
+def _loadable(library: str, root: Path, environ: Mapping[str, str]) -> bool:
+    """Whether the loader would find what an ICD file names, with a path or without."""
+    folders = [root] if library.startswith("/") else _linker_folders(root, environ)
+    return any(os.path.exists(_under(folder, library)) for folder in folders)
+
+
+def _linker_folders(root: Path, environ: Mapping[str, str]) -> list[Path]:
+    named = environ.get("LD_LIBRARY_PATH", "").split(":")
+    for file in (root / "etc/ld.so.conf", *sorted(root.glob("etc/ld.so.conf.d/*.conf"))):
+        named += (line.partition("#")[0].strip() for line in read_text(file).splitlines())
+    folders = [_under(root, folder) for folder in named if folder.startswith("/")]
+    return folders + _glob(root, _LINKER_FOLDERS)
+
+
 def _libraries(root: Path, environ: Mapping[str, str], *names: str) -> list[Path]:
-    chosen = environ.get("LD_LIBRARY_PATH", "").split(":")
-    folders = [_under(root, folder) for folder in chosen if folder.startswith("/")]
-    folders += [folder for pattern in _LIBRARY_FOLDERS for folder in sorted(root.glob(pattern))]
-    found = (path for folder in folders for name in names for path in sorted(folder.glob(name)))
-    return [path for path in found if os.path.isfile(path)]
+    folders = dict.fromkeys(_linker_folders(root, environ) + _glob(root, _OTHER_FOLDERS))
+    return [path for folder in folders for path in _glob(folder, names) if os.path.isfile(path)]
+
+
+def _glob(folder: Path, patterns: Iterable[str]) -> list[Path]:
+    return [path for pattern in patterns for path in sorted(folder.glob(pattern))]
 
 
 def _exports(library: Path, symbol: bytes) -> bool:
@@ -164,10 +200,3 @@ def _exports(library: Path, symbol: bytes) -> bool:
 
 def _under(root: Path, path: str) -> Path:
     return root / path.lstrip("/")
-
-
-def _read(path: Path) -> str:
-    try:
-        return path.read_text(errors="replace").replace("\0", "")
-    except OSError:
-        return ""
