@@ -139,9 +139,10 @@ def test_checks_tell_a_device_that_works_from_one_that_is_listed(fail):
     assert "unknown target CPU" in find_working_device().reason
 
 
-def test_pips_pocl_is_not_left_to_abort_for_want_of_a_linker(opened, monkeypatch):
-    pips = replace(opened.info, driver="Portable Computing Language 3.0-rc2")
-    monkeypatch.setitem(discovery._devices_by_process, os.getpid(), [pips])
+@pytest.mark.parametrize("version", ["3.0-rc2", "3.1+debian"])
+def test_pocl_is_not_left_to_abort_for_want_of_a_linker(opened, monkeypatch, version):
+    pocl = replace(opened.info, driver=f"Portable Computing Language {version}")
+    monkeypatch.setitem(discovery._devices_by_process, os.getpid(), [pocl])
     monkeypatch.setenv("PATH", "")
     with pytest.raises(TargetError, match=r"no linker.* binutils"):
         Session(GRAPH, "cl", Options(cl_cache=False), fallback=False)

@@ -13,7 +13,8 @@ from graph_examples.support.errors import DeviceError
 
 # These add to every build's options, so a binary rests on them too.
 BUILD_VARIABLES = ("POCL_EXTRA_BUILD_FLAGS", "PYOPENCL_BUILD_OPTIONS")
-_PIP_POCL = "Portable Computing Language 3.0-rc2"
+# pip's and Debian's builds, which run the system's linker. Others may bring their own.
+_NEEDS_LINKER = re.compile(r"Portable Computing Language (3\.0-rc2|.*\+debian)")
 _OUT_OF_MEMORY = re.compile("ALLOCATION_FAILURE|OUT_OF_HOST_MEMORY|OUT_OF_RESOURCES|BUFFER_SIZE")
 # A compiler's first complaint, less the file and line that it may name.
 _COMPLAINT = re.compile(r"error: +(?:\S+:\d+:\d+(?: <.*?>)?: +)?(.+)", re.IGNORECASE)
@@ -41,8 +42,8 @@ def reporting(info: DeviceInfo, action: str) -> Iterator[None]:
 
 
 def require_linker(info: DeviceInfo) -> None:
-    """Refuse to build where pip's PoCL would abort the process, which nothing can catch."""
-    if info.driver == _PIP_POCL and not shutil.which("ld"):
+    """Refuse to build where PoCL would abort the process, which nothing can catch."""
+    if _NEEDS_LINKER.match(info.driver) and not shutil.which("ld"):
         raise device_error(
             info,
             "cannot build kernels: there is no linker, ld, on the PATH",
