@@ -3,7 +3,8 @@
 import re
 
 from accessors.base import AccessorError, FilePath, warn
-from accessors.text import read_lines, unquote
+from accessors.label_tables import narrowed_table
+from accessors.text import is_header, read_lines, unquote
 
 _SEPARATOR = r"(?:\s*[,;:|=\t]\s*|\s+)"
 _ID_FIRST = re.compile(rf"""\{{?\s*["']?([0-9]{{1,7}})(?:\.0)?["']?(?:\.\s+|{_SEPARATOR})(.+)""")
@@ -15,12 +16,13 @@ _MAX_TITLE_LINES = 3
 
 
 def read_labels(path: FilePath, classes: int | None = None, background: bool = False) -> list[str]:
-    """One name a line, with or without an id or a synset beside it.
+    """One name a line, with or without an id, a synset or more columns beside it.
 
     With `classes`, the result has exactly that many. `background` says that the network's class 0
     is the background, which a list may then leave out; so it may for ImageNet's 1001.
     """
-    lines = [line for _, line in read_lines(path)]
+    lines = [line for _, line in read_lines(path, keep_header=True)]
+    lines = narrowed_table(lines) or lines[is_header(lines[0]) :]
     labels = _by_id(path, lines, classes) or [_name(line) for line in lines]
     if classes is None or len(labels) == classes:
         return labels

@@ -21,7 +21,7 @@ _HEADER_WORDS = frozenset(
 )  # fmt: skip
 
 
-def read_lines(path: FilePath) -> list[tuple[int, str]]:
+def read_lines(path: FilePath, keep_header: bool = False) -> list[tuple[int, str]]:
     """The number and trimmed text of each line that is not blank, a `# comment` or a header."""
     numbered = enumerate(re.split(r"\r*\n|\r", _read_text(path)), 1)
     trimmed = ((number, line.replace("\ufeff", "").strip()) for number, line in numbered)
@@ -36,7 +36,7 @@ def read_lines(path: FilePath) -> list[tuple[int, str]]:
             f"Line {long} of {path} is past the limit of {MAX_LINE_CHARACTERS} characters. "
             "Give a text file with one entry a line."
         )
-    if lines and _is_header(lines[0][1]):
+    if lines and is_header(lines[0][1]) and not (keep_header and lines[1:]):
         del lines[0]
     if not lines:
         raise AccessorError(f"{path} lists nothing. Give a text file with one entry a line.")
@@ -50,7 +50,7 @@ def unquote(field: str) -> str:
     return field
 
 
-def _is_header(line: str) -> bool:
+def is_header(line: str) -> bool:
     words = re.findall(r"[^\W_]+", line.lower())
     return bool(words) and _HEADER_WORDS.issuperset(words)
 

@@ -37,6 +37,14 @@ def listing(tmp_path):
         "0;n01440764;{0}\n1;n01484850;{1}\n2;n01491361;{2}",
         "{0},0\n{1},1\n{2},2",
         "{{0: '{0}',\n 1: '{1}',\n 2: '{2}'}}",
+        "0,{0},fish\n1,{1},fish\n2,{2},place",
+        "0\t{0}\tfish, fresh\n1\t{1}\n2\t{2}\tplace",
+        '0;{0};12\n1;"{1}";7\n2;{2};1,5',
+        "id,name,supercategory\n1,{0},\n2,{1},fish\n3,{2},place",
+        "index,mid,display_name\n0,/m/09x0r,{0}\n1,/m/0ytgt,{1}\n2,/t/dd01,{2}",
+        "Group|Label|Id\nb|{1}|1\na|{0}|0\nb|{2}|2",
+        "n01440764,{0},fish\nn01484850,{1},fish\nn01491361,{2},place",
+        "{0},255,0,0\n{1},0,255,0\n{2},0,0,255",
         "background\n{0}\n{1}\n{2}",
     ],
 )
@@ -47,6 +55,13 @@ def test_labels_in_any_form(listing, form, encoding):
 @pytest.mark.parametrize("names", [["0", "1", "2"], ["tench, Tinca tinca", "7 up", "#"]])
 def test_odd_names_stay_whole(listing, names):
     assert read_labels(listing("\n".join(names)), 3) == names
+
+
+@pytest.mark.parametrize("form", ["{},{}", "{}\t{}", "{}: {}", '{},"{}",fish', "{};{};fish"])
+def test_a_comma_in_a_name_starts_no_column(listing, form):
+    names = ["tench, Tinca tinca", "goldfish, Carassius auratus"]
+    text = "\n".join(form.format(*pair) for pair in enumerate(names))
+    assert read_labels(listing(text), 2) == names
 
 
 def test_ids_with_gaps_keep_their_places(listing):
