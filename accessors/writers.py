@@ -1,7 +1,8 @@
-"""Accessors that save or print a tensor. A file appears whole or not at all."""
+"""Accessors that save or print a tensor. A file appears whole or not at all, in its old mode."""
 
 import io
 import os
+import shutil
 import sys
 from collections.abc import Sequence
 from contextlib import suppress
@@ -65,8 +66,16 @@ def _write(path: FilePath, content: io.BytesIO) -> None:
     try:
         if os.path.exists(path) and not final.is_file():  # A device or a pipe.
             Path(path).write_bytes(content.getbuffer())
-        else:
-            draft.write_bytes(content.getbuffer())
+            return
+        # Root may write anything, so the mode is asked too.
+        if final.exists() and not (os.access(final, os.W_OK) and final.stat().st_mode & 0o222):
+            raise AccessorError(f"{path} is read-only. Choose another name, or make it writable.")
+        with open(draft, "xb") as file:
+            with suppress(OSError):  # There is no old file, or the file system keeps no modes.
+                shutil.copymode(final, draft)
+            file.write(content.getbuffer())
+            file.flush()
+            os.fsync(file.fileno())
             draft.replace(final)
     except BrokenPipeError:
         raise

@@ -40,7 +40,7 @@ examples:
   {program} run model.tflite --iterations=20 --profile
 
 COMMAND --help lists a command's flags, and --version prints the version.
-Exit status: 0 success, 1 the output does not match, 2 bad input or a target that cannot run."""
+Exit status: 0 success, 1 the output is wrong, 2 bad input or a target that cannot run."""
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -93,7 +93,11 @@ def _choose(argv: list[str]) -> int:
 
 
 def _execute(command: str, argv: Sequence[str], network: "Network | None" = None) -> int:
-    args = build_parser(command, network).read(argv)
+    from graph_examples.cli.paths import check_paths
+
+    parser = build_parser(command, network)
+    args = parser.read(argv)
+    check_paths(command, parser, args)
     args.stdout = sys.stdout
     with redirect_stdout(io.StringIO() if args.json == "-" else sys.stdout):
         return int(args.command(args))

@@ -1,4 +1,4 @@
-"""What the command does to the whole process: Ctrl-C, and a quiet end."""
+"""What the command does to the whole process: Ctrl-C, SIGTERM, and a quiet end."""
 
 import gc
 import io
@@ -8,6 +8,8 @@ import sys
 import threading
 import time
 from collections.abc import Callable
+
+from graph_examples.support.files import remove_open_partials
 
 BAD_INPUT = 2
 INTERRUPTED = 128 + signal.SIGINT
@@ -24,8 +26,8 @@ def own_process(command: Callable[[], int]) -> int:
         status = command()
         if sys.stdout:
             sys.stdout.flush()
-    except KeyboardInterrupt:
-        return INTERRUPTED
+    except KeyboardInterrupt as stop:
+        return stop.status if isinstance(stop, _Stopped) else INTERRUPTED
     except OSError as error:
         is_closed = isinstance(error, BrokenPipeError)
         if not is_closed:
@@ -40,19 +42,32 @@ def own_process(command: Callable[[], int]) -> int:
     return status
 
 
+class _Stopped(KeyboardInterrupt):
+    """Unwinds the command as Ctrl-C does, for any signal that asks it to end."""
+
+    def __init__(self, number: int) -> None:
+        self.status = 128 + number
+
+
+def _stop(number: int, _: object) -> None:
+    raise _Stopped(number)
+
+
 def _watch_for_interrupt() -> None:
-    """Python raises KeyboardInterrupt only between calls, and a native one may take minutes."""
-    if signal.getsignal(signal.SIGINT) == signal.SIG_IGN:
-        return
-    signal.signal(signal.SIGINT, signal.default_int_handler)
+    """Python handles a signal only between calls, and a native one may take minutes."""
+    asking = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+    heeded = [number for number in asking if signal.getsignal(number) != signal.SIG_IGN]
+    for number in heeded:
+        signal.signal(number, _stop)
     signals, wakeup = os.pipe()
     os.set_blocking(wakeup, False)
     signal.set_wakeup_fd(wakeup, warn_on_full_buffer=False)
 
     def watch() -> None:
-        while signal.SIGINT not in os.read(signals, 64):
+        while (number := os.read(signals, 1)[0]) not in heeded:
             pass
         time.sleep(_SECONDS_TO_CLEAN_UP)
-        os._exit(INTERRUPTED)
+        remove_open_partials()
+        os._exit(128 + number)
 
     threading.Thread(target=watch, name="interrupt", daemon=True).start()

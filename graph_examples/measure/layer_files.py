@@ -49,7 +49,7 @@ def write_layers(
     folder = Path(folder)
     folder.mkdir(parents=True, exist_ok=True)
     # Until the new index is written, the folder must not pass for the dump that it held.
-    (folder / INDEX).unlink(missing_ok=True)
+    write_bytes(folder / INDEX, b"")
     entries = []
     for number, (name, values) in enumerate(layers.items()):
         file_name = f"{number:04d}_{re.sub(r'[^A-Za-z0-9_-]+', '_', name)[:80]}.npy"

@@ -1,6 +1,7 @@
 """Atomic writes: a reader sees the old file or the whole new one, whenever the writer dies."""
 
 import os
+import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -15,6 +16,7 @@ PARTIAL_SUFFIX = ".partial"
 def atomic_write(path: str | os.PathLike[str], *, durable: bool = True) -> Iterator[BinaryIO]:
     """Yield a seekable file that takes the place of `path` if the block ends well.
 
+    It keeps the old file's mode, and a read-only file is refused.
     `durable=False` skips the flush to disk, for files whose readers verify them.
     """
     final = Path(os.path.realpath(path))
@@ -25,12 +27,16 @@ def atomic_write(path: str | os.PathLike[str], *, durable: bool = True) -> Itera
             with open(path, "wb") as stream:
                 yield stream
             return
+        if is_read_only(final):
+            raise InputError(f"{path} is read-only. Choose another name, or make it writable.")
         with open(partial, "x+b") as file:
+            with suppress(OSError):  # There is no old file, or the file system keeps no modes.
+                shutil.copymode(final, partial)
             yield file
             file.flush()
             if durable:
                 os.fsync(file.fileno())
-        os.replace(partial, final)
+            os.replace(partial, final)  # While it is open, for `remove_open_partials` to find.
     except BrokenPipeError:
         raise
     except OSError as error:
@@ -46,3 +52,17 @@ def atomic_write(path: str | os.PathLike[str], *, durable: bool = True) -> Itera
 def write_bytes(path: str | os.PathLike[str], content: bytes) -> None:
     with atomic_write(path) as file:
         file.write(content)
+
+
+def is_read_only(path: Path) -> bool:
+    """Root may write anything, so a file that nobody has the right to write counts too."""
+    return path.exists() and not (os.access(path, os.W_OK) and path.stat().st_mode & 0o222)
+
+
+def remove_open_partials() -> None:
+    """Delete what this process is in the middle of writing, before it ends with no unwinding."""
+    for descriptor in Path("/proc/self/fd").glob("*"):
+        with suppress(OSError):
+            path = descriptor.readlink()
+            if path.name.startswith(".") and path.suffix == PARTIAL_SUFFIX:
+                path.unlink()
