@@ -8,6 +8,9 @@ from numpy.typing import ArrayLike
 
 from accessors.arrays import check_shape, read_array
 from accessors.base import Array, FilePath, Shape
+from accessors.tolerance import allowance_by_type, magnitudes
+
+_OTHER_TOLERANCE = 1e-4
 
 
 @dataclass(frozen=True)
@@ -43,15 +46,31 @@ class Comparison:
 def compare(
     actual: ArrayLike,
     expected: ArrayLike,
-    atol: float = 1e-4,
-    rtol: float = 1e-4,
+    atol: float | None = None,
+    rtol: float | None = None,
     *,
     zero_point: int = 0,
 ) -> Comparison:
-    """A value matches if |actual − expected| ≤ atol + rtol·|expected|. NaN never matches.
+    """Compare value by value, by default within an allowance that follows the reference's scale.
 
-    Integer codes are measured from their `zero_point`, lest it flatter the relative error.
+    Given `atol` or `rtol`, a value matches if |actual − expected| ≤ atol + rtol·|expected|, and the
+    other is 0.0001. NaN never matches. Integer codes are measured from their `zero_point`, lest it
+    flatter the relative error.
     """
+    actual, expected = np.asarray(actual), np.asarray(expected)
+    centred = expected.astype(np.float64) - zero_point
+    if atol is None and rtol is None:
+        allowed = allowance_by_type(actual.dtype, expected.dtype).of(centred)
+    else:
+        atol, rtol = (_OTHER_TOLERANCE if given is None else given for given in (atol, rtol))
+        allowed = atol + rtol * magnitudes(centred)
+    return compare_within(actual, expected, allowed, zero_point=zero_point)
+
+
+def compare_within(
+    actual: ArrayLike, expected: ArrayLike, allowed: Array, *, zero_point: int = 0
+) -> Comparison:
+    """`allowed` holds the largest error for each value of `expected`."""
     check_shape(np.shape(expected), np.shape(actual), "The reference")
     ours = np.array(actual, np.float64, ndmin=1) - zero_point
     theirs = np.asarray(expected, np.float64).reshape(ours.shape) - zero_point
@@ -59,8 +78,8 @@ def compare(
         return Comparison(0, 0, 0.0, (), 0.0, None)
     with np.errstate(invalid="ignore", over="ignore"):
         errors = np.where(ours == theirs, 0.0, np.abs(ours - theirs))
-        sizes = np.where(np.isfinite(theirs), np.abs(theirs), 0.0)
-        matches = int(np.count_nonzero(errors <= atol + rtol * sizes))
+        sizes = magnitudes(theirs)
+        matches = int(np.count_nonzero(errors <= np.reshape(allowed, ours.shape)))
         distance, length = (math.sqrt(np.square(values).sum()) for values in (errors, sizes))
     worst = np.unravel_index(errors.argmax(), errors.shape)
     return Comparison(
@@ -83,9 +102,14 @@ def _top_class_agrees(ours: Array, theirs: Array) -> bool | None:
 
 
 class NumPyAccessor:
-    """Compares each tensor with a .npy file and prints the result. A mismatch ends the run."""
+    """Compares each tensor with a .npy file and prints the result. A mismatch ends the run.
 
-    def __init__(self, path: FilePath, atol: float = 1e-4, rtol: float = 1e-4) -> None:
+    The tolerances are those of `compare`.
+    """
+
+    def __init__(
+        self, path: FilePath, atol: float | None = None, rtol: float | None = None
+    ) -> None:
         self.comparison: Comparison | None = None
         self._path, self._atol, self._rtol = path, atol, rtol
         self._expected = read_array(path)

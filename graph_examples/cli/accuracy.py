@@ -7,6 +7,7 @@ from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from accessors import ValidationInputAccessor, ValidationOutputAccessor, read_validation_list
 from accessors.top import class_count
 from graph_examples.cli.terminal import above
+from graph_examples.cli.verdict import OutputWatch
 from graph_examples.runtime import Session
 from graph_examples.support.errors import InputError
 from graph_examples.support.notices import progress, warn
@@ -52,14 +53,16 @@ def read_validation(args: Namespace, model: Model) -> ValidationInputAccessor | 
     return ValidationInputAccessor(images, image_format(model))
 
 
-def measure_accuracy(session: Session, source: ValidationInputAccessor) -> dict[str, object]:
+def measure_accuracy(
+    session: Session, source: ValidationInputAccessor, watch: OutputWatch
+) -> dict[str, object]:
     """Print the accuracy, and return it for the JSON."""
     scorer = ValidationOutputAccessor(source)
     array = blank_input(session.graph.inputs[0])
     for _ in (bar := progress(range(0, len(source.images), len(array)), "Validating")):
         with above(bar):
             source.access_tensor(as_nchw(session.graph, array))
-            scorer.access_tensor(session.run(array)[0])
+            scorer.access_tensor(watch.run(array)[0])
     return {
         "top1": scorer.accuracy(1),
         "top5": scorer.accuracy(5),

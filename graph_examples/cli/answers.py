@@ -18,7 +18,7 @@ from accessors.pictures import read_picture
 from accessors.top import class_count, score_rows
 from accessors.writers import picture_format, save_picture, to_picture
 from graph_examples.cli.input_flags import Inputs
-from graph_examples.graph import Array, ops
+from graph_examples.graph import Array, Tensor, ops
 from graph_examples.support.errors import InputError
 from graph_examples.support.notices import warn
 from graph_examples.support.samples import resolve
@@ -34,7 +34,6 @@ class Answers:
 
     def __init__(self, args: Namespace, model: Model, inputs: Inputs) -> None:
         self.rows: list[dict[str, object]] = []
-        self.saw_nan = False
         self._inputs = inputs
         self._labels = _labels(args, model)
         self._save_to = args.save_image
@@ -45,10 +44,9 @@ class Answers:
 
     def show(self, model: Model, outputs: Sequence[Array], pictures: Sequence[str]) -> None:
         """One batch. Rows that only repeat a picture, or repeat noise, are left out."""
-        self.saw_nan |= any(array.dtype.kind == "f" and np.isnan(array).any() for array in outputs)
         given = len(pictures) or (1 if self._inputs.source == "random" else None)
         if model.task == "classify":
-            self._classes(score_rows(outputs[0])[:given], pictures)
+            self._classes(model.graph.outputs[0], score_rows(outputs[0])[:given], pictures)
         elif model.task in ("ssd", "yolo"):
             self._boxes(model, outputs, pictures)
         else:
@@ -56,14 +54,21 @@ class Answers:
             if self._save_to:
                 self._picture(model, outputs[0][:given])
 
-    def _classes(self, scores: Array, pictures: Sequence[str]) -> None:
+    def _classes(self, tensor: Tensor, scores: Array, pictures: Sequence[str]) -> None:
         top = TopNPredictionsAccessor(self._labels)
         for index, row in enumerate(scores):
             image = pictures[index] if pictures else None
             if len(self._inputs.pictures) > 1 or len(scores) > 1:
                 print("\n" * bool(self.rows) + (f"Image : {image}" if image else f"Row : {index}"))
             top.access_tensor(row)
-            self.rows.append({"image": image, "top": [vars(best) for best in top.predictions[0]]})
+            best = [dict(vars(prediction)) for prediction in top.predictions[0]]
+            if tensor.quantization:
+                # On a line of their own, as scripts take the rest of the lines above for the label.
+                for one in best:
+                    one["real_score"] = float(tensor.real(row[one["id"]]))
+                pairs = (f"{one['score']} = {one['real_score']:.4f}" for one in best)
+                print(f"Real scores : {', '.join(pairs)}")
+            self.rows.append({"image": image, "top": best})
 
     def _boxes(self, model: Model, outputs: Sequence[Array], paths: Sequence[str]) -> None:
         batch, _, height, width = model.graph.inputs[0].shape

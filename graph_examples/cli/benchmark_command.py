@@ -13,8 +13,9 @@ from graph_examples import api
 from graph_examples.backends import TARGETS
 from graph_examples.backends.base import Options
 from graph_examples.cli.benchmark_cell import expected_outputs, measure_cell
+from graph_examples.cli.conversion import read_stored_inputs
 from graph_examples.cli.flags import choice, number, output_file, whole_number
-from graph_examples.cli.input_flags import add_input_arguments, read_inputs
+from graph_examples.cli.input_flags import add_input_arguments
 from graph_examples.cli.json_output import write_json
 from graph_examples.cli.model_flags import add_model_arguments, read_model
 from graph_examples.cli.target_flags import add_target_arguments, target_name
@@ -76,6 +77,11 @@ def run(args: Namespace) -> int:
     changes = baseline.compare(cells) if baseline else []
     for warning, titles in sweep.warnings().items():
         warn(f"{titles[0] if len(titles) == 1 else f'{len(titles)} cells'}: {warning}")
+    if unsure := sum(change.verdict == "inconclusive" for change in changes):
+        warn(
+            f"{unsure} cell(s) are too noisy to judge against the baseline. Steady the clocks, "
+            "give more --iterations, and make both sweeps again."
+        )
     # The files come first, so that a closed pipe cannot lose a long sweep.
     write_json(args, sweep.json() | {"baseline": list(map(asdict, changes)) if baseline else None})
     if args.csv:
@@ -106,11 +112,12 @@ def _plan(args: Namespace) -> list[Job]:
     for source, data_type in product(sources, args.types or [None]):
         flags = shared | {"model": source, "type": data_type}
         model = read_model(Namespace(**flags))
+        read_stored_inputs(args, model)
         workload = Workload(
             model=source if file_names.count(model.name) > 1 else model.name,
             variant=model.variant,
             weights=asdict(model.weights),
-            input_shapes=[list(array.shape) for array in read_inputs(args, model).arrays],
+            input_shapes=[list(tensor.shape) for tensor in model.graph.inputs],
             flops=model.graph.flops,
         )
         for target, threads in product(args.targets or _TARGETS, args.threads):
@@ -151,6 +158,8 @@ class _Runner:
             outputs = call_isolated(expected_outputs, args, judge, timeout=args.timeout)
             self._expected[key] = outputs[0]
         expected = self._expected[key]
+        if isinstance(expected, Failure) and expected.status == "wrong":
+            return expected, []
         if isinstance(expected, Failure):
             reason = f"There is no output from {judge} to check against. {expected.reason}"
             return replace(expected, reason=reason), []

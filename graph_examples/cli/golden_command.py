@@ -3,18 +3,19 @@
 import json
 from argparse import ArgumentParser, Namespace
 from collections.abc import Sequence
+from dataclasses import asdict
 from pathlib import Path
 
-import numpy as np
-
 from accessors.writers import save_arrays
+from graph_examples.cli.conversion import read_conversion
 from graph_examples.cli.flags import output_folder
-from graph_examples.cli.input_flags import add_input_arguments, read_inputs
+from graph_examples.cli.input_flags import add_input_arguments
 from graph_examples.cli.json_output import VERSION, model_json, session_json, write_json
-from graph_examples.cli.model_flags import add_model_arguments, load_model
+from graph_examples.cli.model_flags import add_model_arguments
 from graph_examples.cli.target_flags import add_target_arguments, open_session
 from graph_examples.formats.hdf5 import write_tensors
 from graph_examples.graph import Array, Tensor
+from graph_examples.measure.tables import printable
 from graph_examples.support.files import write_bytes
 from graph_examples.support.notices import warn
 
@@ -34,21 +35,26 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> int:
-    model = load_model(args)
-    inputs = read_inputs(args, model)
+    conversion, inputs = read_conversion(args)
+    model = conversion.model
     if inputs.pictures and len(inputs.pictures) > len(inputs.arrays[0]):
         warn(f"The goldens hold only the first {len(inputs.arrays[0])} picture(s). See --batches.")
     with open_session(model, args) as session:
         outputs = session.run(*inputs.arrays)
-    if any(array.dtype.kind == "f" and np.isnan(array).any() for array in outputs):
-        warn("The expected output holds NaN, which nothing matches. Give another input.")
+        fault = conversion.non_finite_fault(session, inputs.arrays, outputs)
+    result = model_json(model) | session_json(session) | {"input": inputs.source}
+    fault = fault or conversion.narrowing_fault(inputs, "ref" if session.target == "ref" else "cpu")
+    if fault:
+        print(f"{printable(fault.message)}\nNo goldens were written.")
+        write_json(args, result | {"files": [], "output": None, "fault": asdict(fault)})
+        return 1
     folder = Path(args.output)
     folder.mkdir(parents=True, exist_ok=True)
     files = [
         *_write(folder, "input", model.graph.inputs, inputs.arrays),
         *_write(folder, "expected", model.graph.outputs, outputs),
     ]
-    result = model_json(model) | session_json(session) | {"input": inputs.source, "files": files}
+    result["files"] = files
     write_bytes(
         folder / "golden.json", json.dumps({"version": VERSION, **result}, indent=1).encode()
     )
@@ -56,7 +62,7 @@ def run(args: Namespace) -> int:
     print(f"Ran {model.name}{variant} as {model.data_type} on {session.target}")
     print(f"Weights : {model.weights.source}, digest {model.weights.digest}")
     print(f"Wrote {', '.join(files)} and golden.json to {folder}")
-    write_json(args, result | {"output": args.output})
+    write_json(args, result | {"output": args.output, "fault": None})
     return 0
 
 

@@ -10,14 +10,16 @@ from accessors.base import unreadable
 from graph_examples import api
 from graph_examples.cli.accuracy import read_validation
 from graph_examples.cli.answers import Answers
-from graph_examples.cli.input_flags import Inputs, read_inputs
-from graph_examples.cli.inspection import read_other_side
+from graph_examples.cli.conversion import converted_inputs, read_stored_inputs
+from graph_examples.cli.input_flags import Inputs
+from graph_examples.cli.inspection import FLOAT, read_other_side
 from graph_examples.cli.model_flags import read_model, read_samples
 from graph_examples.cli.reference import Reference, read_expected, to_reference
+from graph_examples.cli.verdict import Conversion
 from graph_examples.graph import Shape
 from graph_examples.support.errors import InputError
 from graph_examples.support.samples import resolve
-from graph_examples.zoo.feeding import random_inputs
+from graph_examples.zoo.feeding import image_format, random_inputs
 from graph_examples.zoo.model import Model
 
 if TYPE_CHECKING:
@@ -35,17 +37,21 @@ class Plan:
     validation: ValidationInputAccessor | None
     other_side: "str | LayerDump | None"
 
+    @property
+    def conversion(self) -> Conversion:
+        return Conversion(self.stored, self.model, self.samples)
+
 
 def make_plan(args: Namespace) -> Plan:
     _require_files(args)
     other_side = read_other_side(args)
     stored = read_model(args)
     validation = read_validation(args, stored)
-    inputs, reference = _packaged(args, stored) or (None, None)
-    if inputs is None:
-        inputs = (
-            Inputs(random_inputs(stored), "random") if validation else read_inputs(args, stored)
-        )
+    given, reference = _packaged(args, stored) or (None, None)
+    if validation:
+        given = Inputs(random_inputs(stored), "random")
+    given = given or read_stored_inputs(args, stored)
+    inputs = given or Inputs([], "golden")  # Codes, which are read once they have a scale.
     answers = Answers(args, stored, inputs)
     shapes = _gathered_shapes(args, stored, inputs)
     if args.save_output and len(shapes) > 1 and not args.save_output.lower().endswith(".npz"):
@@ -56,6 +62,16 @@ def make_plan(args: Namespace) -> Plan:
     expected = read_expected(args, shapes) if args.reference else None
     samples = read_samples(args, stored, inputs.for_calibration)
     model = api.convert(stored, args.type, samples)
+    conversion = Conversion(stored, model, samples)
+    inputs = converted_inputs(args, conversion, given)
+    if validation and model.preprocessing != stored.preprocessing:
+        validation = ValidationInputAccessor(validation.images, image_format(model))
+    if other_side == FLOAT and not conversion.has_float_form:
+        cause = "runs in F32 already" if model.data_type == "F32" else "is stored in 8 bits"
+        raise InputError(
+            f"--compare-with=float sets a narrow type against its float model, but {model.name} "
+            f"{cause}. Give a float model with --type=F16 or an 8-bit type, or compare with ref."
+        )
     if args.reference:
         reference = to_reference(args.reference, expected, model.graph)
     return Plan(stored, model, samples, inputs, answers, reference, validation, other_side)
@@ -76,13 +92,15 @@ def _packaged(args: Namespace, model: Model) -> tuple[Inputs, Reference] | None:
     """An nnpackage's own test case, unless the user brings another input."""
     if model.variant or args.image or args.input or args.load or args.validation_file:
         return None
+    if args.io_type:
+        return None  # Its tensors are for the ends that it is stored with.
     from graph_examples.formats import read_goldens
 
     goldens = read_goldens(args.model)
     if goldens is None:
         return None
     name = f"{args.model.rstrip('/')}/metadata/tc/expected.h5"
-    return Inputs(list(goldens.inputs), "golden"), Reference(name, goldens.outputs, packaged=True)
+    return Inputs(list(goldens.inputs), "golden"), Reference(name, goldens.outputs, not args.type)
 
 
 def _gathered_shapes(args: Namespace, model: Model, inputs: Inputs) -> list[Shape]:

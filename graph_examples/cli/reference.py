@@ -3,47 +3,73 @@
 import math
 import os
 from argparse import Namespace
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 from accessors import Comparison, compare
 from accessors.arrays import check_count, check_shape, check_type, read_arrays
-from graph_examples.graph import Array, Graph, Shape, Tensor
+from graph_examples.graph import Array, Graph, Shape
 from graph_examples.graph.tensor import TO_NCHW
+from graph_examples.runtime import Session
 
 _ONE_TOLERANCE = (1e-3, 0.0)  # That of nnpkg-test.
+
+
+@dataclass(frozen=True)
+class Match:
+    output: str
+    result: Comparison
+    rule: str  # The tolerance, in words.
 
 
 @dataclass(frozen=True)
 class Reference:
     name: str
     arrays: Sequence[Array]
-    packaged: bool = False
+    packaged: bool = False  # An nnpackage's own test, of the model as it is stored.
 
-    def check(self, args: Namespace, graph: Graph, outputs: Sequence[Array]) -> dict[str, object]:
-        """Print the result for each output, and return the JSON's `match`."""
-        results: list[Comparison] = []
+    def compare(
+        self,
+        session: Session,
+        outputs: Sequence[Array],
+        atol: float | None = None,
+        rtol: float | None = None,
+        pinned: Collection[str] = (),
+    ) -> list[Match]:
+        """`pinned` are the targets that single layers were sent to."""
+        from graph_examples.measure import tolerance
+
+        graph, arithmetic = session.graph, tolerance.Arithmetic.of(session, pinned)
+        matches = []
         for tensor, output, expected in zip(graph.outputs, outputs, self.arrays, strict=True):
-            atol, rtol = self._tolerance(args, graph, tensor, expected)
-            if expected.dtype.kind == "f":
-                result = compare(tensor.real(output), expected, atol, rtol)
+            if atol is None and rtol is None and not self.packaged:
+                result = tolerance.check_output(graph, tensor, output, expected, arithmetic)
+                rule = tolerance.describe(graph, tensor, expected, arithmetic)
             else:
-                result = compare(output, expected, atol, rtol, zero_point=tensor.zero_point)
-            if len(outputs) > 1:
-                print(f"Output {len(results)} {tensor.name!r}:")
-            print(result.report(self.name))
-            print(f"         Tolerance: atol {atol:g}, rtol {rtol:g}.")
-            results.append(result)
-        return _json(_merged(results)) | {"outputs": [_json(result) for result in results]}
+                usual = _ONE_TOLERANCE
+                if not self.packaged:
+                    usual = tolerance.default_tolerance(graph, tensor, expected)
+                given = usual[0] if atol is None else atol, usual[1] if rtol is None else rtol
+                if expected.dtype.kind == "f":
+                    result = compare(tensor.real(output), expected, *given)
+                else:
+                    result = compare(output, expected, *given, zero_point=tensor.zero_point)
+                rule = "atol {:g}, rtol {:g}".format(*given)
+            matches.append(Match(tensor.name, result, rule))
+        return matches
 
-    def _tolerance(
-        self, args: Namespace, graph: Graph, tensor: Tensor, expected: Array
-    ) -> tuple[float, float]:
-        from graph_examples.measure.tolerance import default_tolerance
 
-        as_packaged = self.packaged and not args.type
-        atol, rtol = _ONE_TOLERANCE if as_packaged else default_tolerance(graph, tensor, expected)
-        return atol if args.atol is None else args.atol, rtol if args.rtol is None else args.rtol
+def format_matches(matches: Sequence[Match], reference: str) -> str:
+    lines = []
+    for index, match in enumerate(matches):
+        lines += [f"Output {index} {match.output!r}:"] * (len(matches) > 1)
+        lines += [match.result.report(reference), f"         Tolerance: {match.rule}."]
+    return "\n".join(lines)
+
+
+def matches_json(matches: Sequence[Match]) -> dict[str, object]:
+    results = [match.result for match in matches]
+    return _json(_merged(results)) | {"outputs": [_json(result) for result in results]}
 
 
 def read_expected(args: Namespace, shapes: Sequence[Shape]) -> list[Array] | None:

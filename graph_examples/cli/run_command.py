@@ -2,7 +2,7 @@
 
 from argparse import ArgumentParser, Namespace
 from dataclasses import asdict
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -16,13 +16,19 @@ from graph_examples.cli.json_output import model_json, session_json, write_json
 from graph_examples.cli.legacy import add_legacy_arguments, apply_legacy_arguments
 from graph_examples.cli.model_flags import add_model_arguments
 from graph_examples.cli.plan import Plan, make_plan
+from graph_examples.cli.reference import format_matches, matches_json
 from graph_examples.cli.target_flags import add_target_arguments, open_session
 from graph_examples.cli.terminal import above
+from graph_examples.cli.verdict import OutputWatch
 from graph_examples.graph import Array
 from graph_examples.measure.phases import Phases, peak_rss_mb
+from graph_examples.measure.tables import printable
 from graph_examples.runtime import Session
-from graph_examples.support.notices import progress, warn
+from graph_examples.support.notices import progress
 from graph_examples.zoo import Network
+
+if TYPE_CHECKING:
+    from graph_examples.quantize.soundness import Fault
 
 
 def add_arguments(parser: ArgumentParser, network: Network | None = None) -> None:
@@ -31,8 +37,13 @@ def add_arguments(parser: ArgumentParser, network: Network | None = None) -> Non
     add = parser.add_argument_group("output").add_argument
     add("--labels", metavar="FILE", help="class names, one a line")
     add("--reference", metavar="FILE", help="compare with a .npy, .npz or expected.h5")
-    add("--atol", metavar="X", type=number(0), help="absolute tolerance (F32: 1e-4; 8-bit: steps)")
-    add("--rtol", metavar="X", type=number(0), help="relative tolerance (F32: 1e-4)")
+    add(
+        "--atol",
+        metavar="X",
+        type=number(0),
+        help="absolute tolerance, replacing the default",
+    )
+    add("--rtol", metavar="X", type=number(0), help="relative tolerance, likewise")
     add("--save-output", metavar="FILE", type=output_file, help=".npy, or .npz for several outputs")
     add("--save-image", metavar="FILE", type=output_file, help="the boxes, or the output picture")
     add("--dump", metavar="FILE.h5", type=output_file, help="the outputs, in Samsung ONE's form")
@@ -56,7 +67,7 @@ def run(args: Namespace) -> int:
         print(f"\n{phases.format()}")
     if args.csv:
         phases.write_csv(args.csv, plan.model.name, session.target)
-    if not (plan.reference or plan.other_side or plan.validation):
+    if result["passed"] and not (plan.reference or plan.other_side or plan.validation):
         print("\nNothing was compared: give --reference or --compare-with to check the output.")
     else:
         print()
@@ -76,23 +87,26 @@ def _carry_out(args: Namespace, plan: Plan, session: Session, phases: Phases) ->
     outputs = phases.run(session, inputs, warmup=args.warmup, iterations=args.iterations)
     machine = inspection.record_machine(args, session, phases)
     quantization = _report_quantization(args, plan)
+    watch = OutputWatch(plan.conversion, session)
     accuracy = match = None
     if plan.validation:
-        accuracy = measure_accuracy(session, plan.validation)
+        accuracy = measure_accuracy(session, plan.validation, watch)
     else:
-        gathered = _show_all(args, plan, session, outputs)
+        watch.see(inputs, outputs)
+        gathered = _show_all(args, plan, watch, outputs)
         _save(args, session, outputs, gathered)
         if plan.reference:
-            print()
-            match = plan.reference.check(args, session.graph, gathered)
-    if plan.answers.saw_nan:
-        warn("The output holds NaN. Find where it starts with --compare-with=ref.")
+            pinned = dict(args.op_target or ()).values()
+            matches = plan.reference.compare(session, gathered, args.atol, args.rtol, pinned)
+            print(f"\n{format_matches(matches, plan.reference.name)}")
+            match = matches_json(matches)
     profile = inspection.profile(args, session, inputs)
     layers, passed = inspection.check_layers(args, plan.model, session, inputs, plan.other_side)
-    # A model file may mean to yield NaN, but no network of the zoo does.
-    passed &= (not match or bool(match["passed"])) and not (
-        plan.answers.saw_nan and plan.model.variant
-    )
+    drifts = _report_drifts(plan, session)
+    fault = watch.fault or _narrowing_fault(plan)
+    if fault:
+        print(f"\n{printable(fault.message)}")
+    passed &= (not match or bool(match["passed"])) and not fault
     first = plan.answers.rows[0] if plan.answers.rows else {}
     return {
         "passed": passed,
@@ -102,14 +116,32 @@ def _carry_out(args: Namespace, plan: Plan, session: Session, phases: Phases) ->
         "rows": plan.answers.rows if len(plan.answers.rows) > 1 else None,
         "match": match,
         "accuracy": accuracy,
+        "fault": fault and asdict(fault),
         "layers": layers,
+        "against_float": drifts,
         "profile": profile,
         "quantization": quantization,
         "machine": machine,
     }
 
 
-def _show_all(args: Namespace, plan: Plan, session: Session, outputs: list[Array]) -> list[Array]:
+def _report_drifts(plan: Plan, session: Session) -> object:
+    if plan.other_side != inspection.FLOAT:
+        return None
+    drifts = plan.conversion.drifts(session, plan.inputs.arrays)
+    print(f"\n{inspection.format_drifts(drifts)}")
+    return [asdict(drift) for drift in drifts]
+
+
+def _narrowing_fault(plan: Plan) -> "Fault | None":
+    """Whoever compares with a folder has no time for `ref`, and judged the type where it ran."""
+    if not isinstance(plan.other_side, str):
+        return None
+    target = "ref" if plan.other_side in ("ref", inspection.FLOAT) else "cpu"
+    return plan.conversion.narrowing_fault(plan.inputs, target)
+
+
+def _show_all(args: Namespace, plan: Plan, watch: OutputWatch, outputs: list[Array]) -> list[Array]:
     """Show the first batch's answers, and run and show the rest of a folder.
 
     Returns the outputs to save or compare, which for a folder have a row for each picture.
@@ -124,7 +156,7 @@ def _show_all(args: Namespace, plan: Plan, session: Session, outputs: list[Array
     for start in (bar := progress(range(0, len(pictures), batch), "Running")):
         paths = pictures[start : start + batch]
         if start:
-            outputs = session.run(*picture_batch(plan.model, paths))
+            outputs = watch.run(*picture_batch(plan.model, paths))
         with above(bar):
             plan.answers.show(plan.model, outputs, paths)
         if args.save_output or plan.reference:

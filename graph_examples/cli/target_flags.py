@@ -43,7 +43,7 @@ def add_target_arguments(parser: ArgumentParser, default: str = "neon") -> None:
     )
     add("--isa", type=str.lower, help="hold neon to an instruction set, such as avx2")
     add = parser.add_argument_group("OpenCL").add_argument
-    add("--device", metavar="TEXT", help="gpu, an index, or part of a device's name")
+    add("--device", metavar="TEXT", help="gpu, an index, part of a name, or Arm NN's backend")
     add(
         "--cl-tiles",
         metavar="FAMILY",
@@ -88,9 +88,10 @@ def open_session(model: Model, args: Namespace, **overrides: Any) -> Session:
 def _warn_ignored(args: Namespace) -> None:
     if args.mlgo_file:
         warn(f"Ignoring {args.mlgo_file}: its heuristics are for Compute Library's kernels.")
-    targets = [args.target, *dict(args.op_target or ()).values()]
-    if "cl" not in (*targets, getattr(args, "compare_with", None)):
-        for name in ("tuner_file", "device", "cl_tiles"):
+    other = (getattr(args, "compare_with", None) or "").lower()
+    targets = [args.target, *dict(args.op_target or ()).values(), other]
+    if "cl" not in targets:
+        for name in ("tuner_file", "cl_tiles", *["device"] * ("armnn" not in targets)):
             if value := getattr(args, name):
                 warn(f"Ignoring {value}: --{name.replace('_', '-')} is for --target=cl.")
 

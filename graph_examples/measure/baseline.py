@@ -13,14 +13,15 @@ from graph_examples.measure.tables import format_ms
 from graph_examples.support.errors import InputError
 
 LEAST_NOISE = 0.05  # Two quiet runs of one program differ by about this much.
+MOST_NOISE = 0.1  # More than this could hide a change that matters.
 
 
 @dataclass(frozen=True)
 class Change:
-    """`ratio` is new over old. A change within `noise`, a fraction, is no change."""
+    """`ratio` is new over old. A change within `noise`, a fraction, cannot be seen."""
 
     cell: str
-    verdict: Literal["faster", "same", "slower", "now fails", "no baseline"]
+    verdict: Literal["faster", "same", "slower", "inconclusive", "now fails", "no baseline"]
     old_ms: float | None = None
     new_ms: float | None = None
     ratio: float | None = None
@@ -136,7 +137,7 @@ def _change(cell: Cell, old: _OldCell | None) -> Change:
     noise = max(LEAST_NOISE, _half_spread(old.timing_ms) + _half_spread(new))
     figures = old.timing_ms["median"], new["median"], ratio, noise
     if max(ratio, 1 / ratio) <= 1 + noise:
-        return Change(cell.title, "same", *figures)
+        return Change(cell.title, "same" if noise <= MOST_NOISE else "inconclusive", *figures)
     return Change(cell.title, "slower" if ratio > 1 else "faster", *figures)
 
 

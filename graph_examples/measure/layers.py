@@ -5,16 +5,23 @@ rounding, as a share of its largest value, plus a multiple of what its healthy i
 A fault shows as a jump that its inputs do not explain.
 """
 
-from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, replace
+
+import numpy as np
 
 from accessors import compare
+from accessors.comparison import compare_within
+from accessors.tolerance import scales
 from graph_examples.graph import Array, Graph, Node, Tensor, ops
 from graph_examples.measure.tables import format_table, printable
 from graph_examples.measure.tolerance import Tolerance, computes_in_half, largest_magnitude
+from graph_examples.runtime import Session
 from graph_examples.support.errors import InputError
 
 GROWTH = 4  # How much a layer may magnify the error of its inputs.
+_LEAST_SCALE = 1e-2  # Of the peak, for a quiet slice.
+_COPIES = ops.Movement | ops.Convert
 
 
 @dataclass(frozen=True)
@@ -36,6 +43,8 @@ class _Error:
 
     real: float = 0.0
     share: float = 0.0
+    ceiling: float = 0.0  # That of the narrowest layer before it.
+    is_fault: bool = False
 
 
 @dataclass(frozen=True)
@@ -55,6 +64,7 @@ class LayerMatch:
 class LayerComparison:
     layers: list[LayerMatch]
     not_compared: list[str]  # One side fused these into the next layer.
+    missing_outputs: list[str]
 
     @property
     def first_bad(self) -> str | None:
@@ -62,7 +72,7 @@ class LayerComparison:
 
     @property
     def passed(self) -> bool:
-        return self.first_bad is None
+        return self.first_bad is None and not self.missing_outputs
 
     def json(self) -> dict[str, object]:
         summary = {"passed": self.passed, "first_out_of_tolerance": self.first_bad}
@@ -70,6 +80,7 @@ class LayerComparison:
             **summary,
             "layers": list(map(asdict, self.layers)),
             "not_compared": self.not_compared,
+            "outputs_not_compared": self.missing_outputs,
         }
 
     def format(self) -> str:
@@ -90,11 +101,27 @@ class LayerComparison:
                 f"{len(self.not_compared)} layer(s) never reach memory on one side; "
                 "a fault in one shows in the layer after it."
             )
-        if self.first_bad is None:
-            lines.append(f"All {len(self.layers)} compared layers are within tolerance.")
-        else:
+        if self.missing_outputs:
+            lines.append(
+                f"The outputs were not among the layers compared: one run lacks "
+                f"{printable(', '.join(self.missing_outputs))}. Compare runs of the same model."
+            )
+        if self.first_bad is not None:
             lines.append(f"First layer out of tolerance: {printable(self.first_bad)}")
+        elif self.passed:
+            lines.append(f"All {len(self.layers)} compared layers are within tolerance.")
         return "\n".join(lines)
+
+
+def trace_layers(session: Session, inputs: Sequence[Array]) -> dict[str, Array]:
+    """The session's trace, with any output of the graph that it leaves out."""
+    graph, layers = session.graph, session.trace(*inputs)
+    producers = graph.producers()
+    names = {t: _name(producers[t], t) for t in graph.outputs if t in producers}
+    if not layers.keys() >= set(names.values()):
+        outputs = dict(zip(graph.outputs, session.run(*inputs), strict=True))
+        layers = layers | {name: outputs[t] for t, name in names.items() if name not in layers}
+    return layers
 
 
 def compare_layers(
@@ -105,51 +132,85 @@ def compare_layers(
 ) -> LayerComparison:
     """Compare two traces of the optimised `graph`. A `tolerance` replaces the rule above."""
     float_limits = _F16 if computes_in_half(graph) else _F32
+    ends = _ends(graph)
     errors: dict[Tensor, _Error] = {}
-    layers, not_compared = [], []
+    layers, not_compared, missing = [], [], []
     for node in graph.nodes:
         if isinstance(node.op, ops.DetectionOutput):
             continue  # Both sides run the same host code, and near ties reorder its rows.
-        inherited = _Error(
-            max((errors[t].real for t in node.inputs if t in errors), default=0.0),
-            max((errors[t].share for t in node.inputs if t in errors), default=0.0),
-        )
         quantised = any(t.quantization for t in (*node.inputs[:1], node.output))
         limits = _CODES if quantised else float_limits
-        if node.name not in actual or node.name not in expected:
-            not_compared.append(node.name)
-            unseen = _Error(inherited.real, inherited.share + limits.own / GROWTH)
-            errors.update(dict.fromkeys(node.outputs, unseen))
-            continue
-        ours, theirs = actual[node.name], expected[node.name]
-        _check_alike(node, ours, theirs)
-        peak = largest_magnitude(node.output.real(theirs))
-        atol, rtol = tolerance or (_allowed(node, peak, inherited, limits), 0.0)
-        match = compare(ours, theirs, atol, rtol, zero_point=node.output.zero_point)
-        figures = match.max_abs_error, atol, match.relative_l2, match.percent
-        layers.append(LayerMatch(node.name, node.op.kind, *figures, match.passed))
-        if match.passed:
-            real = match.max_abs_error * node.output.scale
-            errors.update(dict.fromkeys(node.outputs, _Error(real, real / peak if peak else 0.0)))
+        inherited = _inherited(node, errors, limits)
+        for output in node.outputs:
+            name = _name(node, output)
+            if name not in actual or name not in expected:
+                if output in ends:
+                    missing.append(name)
+                elif output is node.output:
+                    not_compared.append(name)
+                errors[output] = replace(inherited, share=inherited.share + limits.own / GROWTH)
+                continue
+            ours, theirs = actual[name], expected[name]
+            _check_alike(node, ours, theirs)
+            peak = largest_magnitude(output.real(theirs))
+            if tolerance:
+                allowed = tolerance.atol
+                match = compare(ours, theirs, *tolerance, zero_point=output.zero_point)
+            else:
+                # In an output, scores must not hide beside boxes.
+                is_sliced = output in ends and output.is_float and theirs.size
+                scale = scales(theirs.astype(np.float64)) if is_sliced else np.array(peak)
+                each = _allowed(node, output, peak, scale, inherited, limits)
+                allowed, each = float(each.max()), np.broadcast_to(each, theirs.shape or 1)
+                match = compare_within(ours, theirs, each, zero_point=output.zero_point)
+            figures = match.max_abs_error, allowed, match.relative_l2, match.percent
+            layers.append(LayerMatch(name, node.op.kind, *figures, match.passed))
+            real = float(np.nan_to_num(match.max_abs_error * output.scale, nan=0, posinf=0))
+            is_fault = inherited.is_fault or not match.passed
+            errors[output] = _Error(real, real / peak if peak else 0.0, inherited.ceiling, is_fault)
     if not layers:
         raise InputError(
             "The two runs have no layer in common, so nothing can be compared. "
             "Compare runs of the same model."
         )
-    return LayerComparison(layers, not_compared)
+    return LayerComparison(layers, not_compared, missing)
 
 
-def _allowed(node: Node, peak: float, inherited: _Error, limits: _Limits) -> float:
-    """The largest healthy error, in the unit of the layer's elements."""
-    output = node.output
+def _name(node: Node, output: Tensor) -> str:
+    index = node.outputs.index(output)
+    return f"{node.name}:{index}" if index else node.name
+
+
+def _ends(graph: Graph) -> set[Tensor]:
+    """The outputs, and what detection post-processing reads."""
+    detectors = (node for node in graph.nodes if isinstance(node.op, ops.DetectionOutput))
+    return {*graph.outputs, *(tensor for node in detectors for tensor in node.inputs)}
+
+
+def _inherited(node: Node, errors: Mapping[Tensor, _Error], limits: _Limits) -> _Error:
+    """The worst error of a layer's inputs. Only a copy is excused that of a layer that failed."""
+    known = [errors[tensor] for tensor in node.inputs if tensor in errors]
+    counted = [e for e in known if not e.is_fault or isinstance(node.op, _COPIES)]
+    return _Error(
+        max((error.real for error in counted), default=0.0),
+        max((error.share for error in counted), default=0.0),
+        max([limits.ceiling, *(error.ceiling for error in known)]),
+        any(error.is_fault for error in counted),
+    )
+
+
+def _allowed(
+    node: Node, output: Tensor, peak: float, scale: Array, inherited: _Error, limits: _Limits
+) -> Array:
+    """The largest healthy error for values of this scale, in the unit of the layer's elements."""
     if not output.is_float and not output.quantization:
-        return 0.0
-    own = output.scale if output.quantization else limits.own * peak
-    carried = min(GROWTH * inherited.share, limits.ceiling) * peak
-    if isinstance(node.op, ops.Softmax | ops.Activation | ops.Yolo):
-        # These squeeze large values into a small range, and pass an error on undiminished.
+        return np.zeros(())
+    own = output.scale if output.quantization else limits.own * (scale + _LEAST_SCALE * peak)
+    carried = min(GROWTH * inherited.share, inherited.ceiling) * peak
+    if isinstance(node.op, _COPIES | ops.Softmax | ops.Activation | ops.Yolo | ops.Opaque):
+        # These may keep only small values, or squeeze large ones, and pass an error on whole.
         carried = max(carried, inherited.real)
-    return (own + carried) / output.scale
+    return np.asarray((own + carried) / output.scale)
 
 
 def _check_alike(node: Node, ours: Array, theirs: Array) -> None:

@@ -1,19 +1,30 @@
-"""How far an output may lie from its reference, by the arithmetic that made it."""
+"""Chooses an output's allowance, by the arithmetic that made it and the targets that ran it."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 
-from accessors import compare
-from graph_examples.graph import Array, Graph, Tensor, ops
+from accessors import Comparison, compare
+from accessors.comparison import compare_within
+from accessors.tolerance import EXACT, F16, F32, Allowance, magnitudes
+from graph_examples.graph import Array, Graph, Node, Tensor, ops
+from graph_examples.graph.origins import ancestors, common_step, gives_scores, origins
+from graph_examples.runtime import Session
 
-F32_TOLERANCE = 1e-4
-F16_TOLERANCE = 2e-2
+OWN_TARGETS = frozenset({"neon", "cl", "ref"})  # They give the same bits on integer layers.
 QUANTISED_STEPS = 3
-# The relative L2 error past which a benchmark gives no time. The 8-bit one allows for ONNX Runtime
-# and Arm NN, which round otherwise at every layer.
+# Relative L2 errors: for indices, which cannot be judged one by one, and for the peer benchmark.
 BENCHMARK_ERROR = {"F32": 1e-4, "F16": 3e-2, "QASYMM8": 0.2, "QASYMM8_SIGNED": 0.2}
+
+_F32_SOFTMAX = (0.05, 1e-20)
+_F16_SOFTMAX = (0.5, 2**-13)  # A GPU may flush what is under 2⁻¹⁴ to zero.
+_HALF_SUMS = 2  # How much more F16 is allowed where the sums are in half precision too.
+_AFTER_CODES = Allowance(share=(QUANTISED_STEPS + 0.5) / 255, floor=F16.floor)
+_OTHER_RUNTIMES = 0.2
+_OF_A_QUIET_SLICE = 0.5
+_OFF_GRID = 1e-2
 _LEAST_PROBABILITY = 1e-30
 
 
@@ -24,33 +35,109 @@ class Tolerance(NamedTuple):
     rtol: float
 
 
+@dataclass(frozen=True)
+class Arithmetic:
+    """What, beside the graph's own types, decides how closely a run can follow its reference."""
+
+    own_kernels: bool = True  # Both sides of the comparison round 8-bit layers as `ref` does.
+    half_sums: bool = False
+    against_ref: bool = False  # The reference is known to be `ref`'s, from this very graph.
+
+    @staticmethod
+    def of(session: Session, others: Collection[str] = ()) -> "Arithmetic":
+        """`others` are the targets that pinned layers ran on, or that made the reference."""
+        moved = (node for node in session.graph.nodes if node.name in session.fallback_nodes)
+        own = OWN_TARGETS.issuperset({session.target, *others}) and not any(map(_has_codes, moved))
+        return Arithmetic(own, session.device.native_half)
+
+
+def allowance(graph: Graph, output: Tensor, expected: Array, arithmetic: Arithmetic) -> Allowance:
+    """The default for one of `graph`'s outputs, in real units."""
+    if not output.is_float and not output.quantization:
+        return EXACT
+    nodes, makers = ancestors(graph, output), origins(graph, output)
+    is_exact = arithmetic.own_kernels and arithmetic.against_ref and _codes_are_exact(nodes)
+    if step := common_step(graph, output):
+        rule = _for_codes(step, expected, arithmetic, is_exact, _codes_are_exact(nodes))
+    elif any(map(_has_codes, nodes)) and not is_exact:
+        share = _AFTER_CODES.share if arithmetic.own_kernels else _OTHER_RUNTIMES
+        rule = replace(_AFTER_CODES, share=share)
+    else:
+        is_half = np.float16 in (expected.dtype, output.dtype, *(n.output.dtype for n in nodes))
+        rule = F16 if is_half else F32
+        if is_half and arithmetic.half_sums:
+            rule = replace(rule, share=_HALF_SUMS * rule.share)
+        if all(isinstance(op, ops.Softmax) for op in makers):
+            rule = replace(rule, most_of_value=_F16_SOFTMAX if is_half else _F32_SOFTMAX)
+    return replace(rule, sums=all(map(_can_cancel, makers)))
+
+
+def check_output(
+    graph: Graph, output: Tensor, actual: Array, expected: Array, arithmetic: Arithmetic
+) -> Comparison:
+    """Compare by the default allowance. The figures are in steps if `expected` holds codes."""
+    if expected.dtype.kind == "f":
+        allowed = allowance(graph, output, expected, arithmetic).of(expected)
+        return compare_within(output.real(actual), expected, allowed)
+    real = output.real(expected)
+    allowed = allowance(graph, output, real, arithmetic).of(real) / output.scale
+    return compare_within(actual, expected, allowed, zero_point=output.zero_point)
+
+
+def describe(graph: Graph, output: Tensor, expected: Array, arithmetic: Arithmetic) -> str:
+    """The default allowance, in words."""
+    real = expected if expected.dtype.kind == "f" else output.real(expected)
+    rule, step = allowance(graph, output, real, arithmetic), common_step(graph, output)
+    parts = [f"{100 * rule.share:.3g} % of each value's scale"] if rule.share else []
+    if step:
+        parts.append(f"{rule.absolute / step:.2g} steps")
+    return " plus ".join(parts) or "none"
+
+
+def first_mismatch(
+    graph: Graph, actual: Sequence[Array], expected: Sequence[Array], arithmetic: Arithmetic
+) -> tuple[Tensor, Comparison] | None:
+    """Check a run against another target's, making way for what near ties may reorder."""
+    for tensor, ours, theirs in zip(graph.outputs, actual, expected, strict=True):
+        if detector := _detector(graph, tensor):
+            ours, theirs = (_ranked_scores(rows, detector.confidence) for rows in (ours, theirs))
+        result = check_output(graph, tensor, ours, theirs, arithmetic)
+        is_index = not tensor.is_float and not tensor.quantization
+        if is_index and result.relative_l2 <= _index_error(graph, tensor, arithmetic):
+            continue
+        if not result.passed:
+            return tensor, result
+    return None
+
+
 def default_tolerance(graph: Graph, output: Tensor, expected: Array) -> Tolerance:
-    """For one of `graph`'s outputs, in the unit of `expected`: steps if that holds codes."""
+    """What stands in for --atol or --rtol when only the other is given.
+
+    It is in the unit of `expected`: steps if that holds codes.
+    """
     if not output.is_float and expected.dtype.kind != "f":
         return Tolerance(QUANTISED_STEPS if output.quantization else 0, 0.0)
-    source, _ = _origin(graph, output)
-    if source.quantization:
+    if step := common_step(graph, output):
         # The extra half step keeps the rounding of scale · code from deciding the verdict.
-        return Tolerance((QUANTISED_STEPS + 0.5) * source.scale, 0.0)
+        return Tolerance((QUANTISED_STEPS + 0.5) * step, 0.0)
     if computes_in_half(graph):
-        # A fixed atol wide enough for logits would let any probabilities pass.
-        return Tolerance(F16_TOLERANCE * largest_magnitude(expected), F16_TOLERANCE)
-    return Tolerance(F32_TOLERANCE, F32_TOLERANCE)
+        return Tolerance(F16.share * largest_magnitude(expected), F16.share)
+    return Tolerance(F32.share, F32.share)
 
 
 def output_error(graph: Graph, actual: Sequence[Array], expected: Sequence[Array]) -> float:
     """The largest relative L2 error among the outputs, or NaN."""
     errors = []
     for tensor, ours, theirs in zip(graph.outputs, actual, expected, strict=True):
-        source, op = _origin(graph, tensor)
-        if isinstance(op, ops.DetectionOutput):
-            # Near ties reorder the rows, so compare the scores by rank.
-            ours, theirs = np.sort(ours[..., 2]), np.sort(theirs[..., 2])
-        errors.append(compare(ours, theirs, zero_point=tensor.zero_point).relative_l2)
-        if isinstance(op, ops.Softmax) and source.dtype == tensor.dtype == np.float32:
+        if _detector(graph, tensor):
+            ours, theirs = _ranked_scores(ours, 0.0), _ranked_scores(theirs, 0.0)
+        errors.append(compare(ours, theirs, 0, 0, zero_point=tensor.zero_point).relative_l2)
+        is_softmax = all(isinstance(op, ops.Softmax) for op in origins(graph, tensor))
+        is_wide = all(node.output.dtype == np.float32 for node in ancestors(graph, tensor))
+        if is_softmax and is_wide:
             # A softmax that is sure of one class hides every error but in its logarithms.
             ours, theirs = (np.log(np.maximum(p, _LEAST_PROBABILITY)) for p in (ours, theirs))
-            errors.append(compare(ours, theirs).relative_l2)
+            errors.append(compare(ours, theirs, 0, 0).relative_l2)
     return float(np.max(errors, initial=0.0))
 
 
@@ -59,16 +146,59 @@ def computes_in_half(graph: Graph) -> bool:
 
 
 def largest_magnitude(values: Array) -> float:
-    """Among the finite values, so that one infinity cannot widen a tolerance."""
-    magnitudes = np.abs(values.astype(np.float32))
-    return float(np.max(magnitudes, where=np.isfinite(magnitudes), initial=0.0))
+    """Among the finite values."""
+    return float(magnitudes(values.astype(np.float32)).max(initial=0.0))
 
 
-def _origin(graph: Graph, tensor: Tensor) -> tuple[Tensor, ops.Op | None]:
-    """The tensor that this one only converts and rearranges, and the operator that made it."""
-    producers = graph.producers()
-    while (node := producers.get(tensor)) and not tensor.quantization:
-        if not isinstance(node.op, ops.Convert | ops.Movement):
-            break
-        tensor = node.inputs[0]
-    return tensor, node.op if node else None
+def _for_codes(
+    step: float, expected: Array, arithmetic: Arithmetic, is_exact: bool, all_integer: bool
+) -> Allowance:
+    """Each allows a part of a step more, lest the rounding of scale · code decide the verdict."""
+    steps = magnitudes(expected.astype(np.float64)) / step
+    on_grid = bool(np.abs(steps - np.rint(steps)).max(initial=0.0) < _OFF_GRID)
+    loose = Allowance(absolute=(QUANTISED_STEPS + 0.5) * step)
+    if not arithmetic.own_kernels:
+        loose = replace(loose, share=_OTHER_RUNTIMES)
+    if not on_grid:  # The float model's values, of which a part may be smaller than a step.
+        return replace(loose, most_of_scale=_OF_A_QUIET_SLICE)
+    if not arithmetic.own_kernels or not all_integer:
+        return loose
+    return Allowance(absolute=(0.5 if is_exact else 1.5) * step)
+
+
+def _has_codes(node: Node) -> bool:
+    return any(tensor.quantization for tensor in (*node.inputs[:1], node.output))
+
+
+def _codes_are_exact(nodes: Sequence[Node]) -> bool:
+    """Whether no float result is quantised: its last bit can tip a code, and that many more."""
+    rounded = set[Tensor]()
+    for node in nodes:
+        copies = isinstance(node.op, ops.Convert | ops.Movement)
+        if not rounded.isdisjoint(node.inputs) or not (copies or node.output.quantization):
+            if node.output.quantization:
+                return False
+            rounded.update(node.outputs)
+    return True
+
+
+def _can_cancel(op: ops.Op | None) -> bool:
+    summing = ops.FusesActivation | ops.Pool | ops.Activation | ops.Lrn
+    return isinstance(op, summing) and not gives_scores(op)
+
+
+def _index_error(graph: Graph, tensor: Tensor, arithmetic: Arithmetic) -> float:
+    """A few indices, such as those of an arg-max, may tip where the layers before them round."""
+    nodes = ancestors(graph, tensor)
+    if any(map(_has_codes, nodes)) and not (arithmetic.own_kernels and _codes_are_exact(nodes)):
+        return BENCHMARK_ERROR["QASYMM8"]
+    return BENCHMARK_ERROR["F16" if computes_in_half(graph) else "F32"]
+
+
+def _detector(graph: Graph, tensor: Tensor) -> ops.DetectionOutput | None:
+    return next((op for op in origins(graph, tensor) if isinstance(op, ops.DetectionOutput)), None)
+
+
+def _ranked_scores(rows: Array, least: float) -> Array:
+    """A box whose score is at the threshold may be there or not."""
+    return np.asarray(np.sort(np.maximum(rows[..., 2], least)))

@@ -23,6 +23,7 @@ from graph_examples.quantize.twin import (
     float_twin,
     run_for_values,
 )
+from graph_examples.zoo.feeding import retyped_inputs
 
 _DROWNED = 0.7  # An error this large, as a share of the values' spread, leaves none of their shape.
 _NEARLY_FLAT = 0.1  # Values that vary by less than this share of their size have no shape to lose.
@@ -37,7 +38,7 @@ _SAMPLES_JUDGED = 4
 class Fault:
     """`message` names the layer, the cause and the cure."""
 
-    kind: Literal["overflow", "lost"]
+    kind: Literal["overflow", "lost", "nan", "infinity"]
     layer: str
     message: str
 
@@ -50,7 +51,7 @@ def find_fault(
     calibration: Samples = (),
     target: str = "ref",
 ) -> Fault | None:
-    """What kills `narrowed` on these inputs, if anything does. `graph` is its float form.
+    """Find what kills `narrowed`, if anything does, on inputs of its float form, `graph`.
 
     An overflow counts on any input. An output is lost only if it is so on all the inputs judged
     together, which are a few spread over the list. `calibration` holds the samples that an 8-bit
@@ -63,7 +64,7 @@ def find_fault(
     ours = []
     with exposing(narrowed, [*narrow_ends, *halves], target) as session:
         for sample in inputs if halves else judged:
-            values = run_for_values(session, sample)
+            values = run_for_values(session, retyped_inputs(sample, graph, narrowed))
             if fault := _overflow(twin, narrowed, values, sample):
                 return fault
             if any(sample is one for one in judged):
@@ -187,7 +188,8 @@ def _has_wiped_slices(ours: Array, exact: Array, axis: int) -> bool:
 def _blame(end: _End, narrowed: Graph, inputs: Samples, target: str) -> Fault:
     """Bisect for the first layer after which float layers can no longer save the output."""
     twin, layers = end.twin, ancestors(end.twin, end.tensor)
-    runs = [as_twin_values(twin, narrowed, all_values(narrowed, one, target)) for one in inputs]
+    fed = (retyped_inputs(one, twin, narrowed) for one in inputs)
+    runs = [as_twin_values(twin, narrowed, all_values(narrowed, one, target)) for one in fed]
 
     def is_lost_after(index: int) -> bool:
         narrow = {t for node in layers[: index + 1] for t in node.outputs if t in runs[0]}
