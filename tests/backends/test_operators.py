@@ -10,7 +10,7 @@ from graph_examples.backends.ref import RefProgram
 from graph_examples.graph import ops
 from graph_examples.runtime import Session
 from tests.backends import cases
-from tests.backends.agreement import assert_agrees_with_ref
+from tests.backends.agreement import assert_agrees_with_ref, require_opencl
 
 TARGETS = ["neon", "cl", "cpu"]
 FLOATS, INTEGERS = ["float32", "float16"], ["int8", "uint8"]
@@ -87,6 +87,8 @@ def test_any_window(case, seed, dtype, target):
 
 @pytest.mark.parametrize("target", TARGETS)
 def test_trace_and_profile_cover_the_layers(target):
+    if target == "cl":
+        require_opencl()
     graph, feed = cases.build(cases.residual_block, "float32")
     with Session(graph, target, Options(threads=2), fallback=False) as session:
         expected = dict(RefProgram(session.graph).trace(feed))
