@@ -1,8 +1,10 @@
 """Reads the file tree for reasons why OpenCL finds no GPU. It loads no driver."""
 
+import fnmatch
 import os
 import re
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
@@ -183,8 +185,14 @@ def _linker_folders(root: Path, environ: Mapping[str, str]) -> list[Path]:
 
 
 def _libraries(root: Path, environ: Mapping[str, str], *names: str) -> list[Path]:
-    folders = dict.fromkeys(_linker_folders(root, environ) + _glob(root, _OTHER_FOLDERS))
-    return [path for folder in folders for path in _glob(folder, names) if os.path.isfile(path)]
+    folders = _linker_folders(root, environ) + _glob(root, _OTHER_FOLDERS)
+    found = []
+    # Every start comes here, and the large folders go by several names, so each is listed once.
+    for folder in dict.fromkeys(map(os.path.realpath, folders)):
+        with suppress(OSError):
+            entries = os.listdir(folder)
+            found += [Path(folder, e) for n in names for e in sorted(fnmatch.filter(entries, n))]
+    return [path for path in found if os.path.isfile(path)]
 
 
 def _glob(folder: Path, patterns: Iterable[str]) -> list[Path]:
