@@ -63,6 +63,8 @@ def test_warm_start_neither_loads_weights_nor_compiles(opened, own_cache, monkey
 
 
 def test_refused_binary_is_rebuilt(opened, own_cache):
+    if opened.info.platform == "rusticl":
+        pytest.skip("Rusticl aborts on a foreign binary, which the cache's key keeps from it")
     graph, feed = cases.build(chain, "float32")
     compiled(opened, graph)
     (entry,) = (cache.folder() / "cl-programs").iterdir()
@@ -150,7 +152,8 @@ except KeyboardInterrupt:
 def test_thread_limit_and_refusal_after_fork(opened, pytestconfig):
     command = [sys.executable, "-c", PREPARE + FORK]
     output = subprocess.check_output(command, cwd=pytestconfig.rootpath, text=True, timeout=120)
-    assert output.startswith("1\n")
+    takes_a_limit = "Portable" in opened.info.platform or opened.info.kind == "gpu"
+    assert output.startswith("1\n" if takes_a_limit else f"{opened.info.compute_units}\n")
     assert "spawn" in output
 
 
