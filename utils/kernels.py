@@ -14,7 +14,7 @@ from pathlib import Path
 
 import graph_examples
 from graph_examples.backends.neon import jit
-from graph_examples.backends.neon.build import routine_name, routine_source
+from graph_examples.backends.neon.compiler import routine_name, routine_source
 from graph_examples.backends.neon.machine import AVX2, AVX512, NEON, NEON_IN_ORDER, Machine
 from graph_examples.backends.neon.planning import plan_graph
 from graph_examples.backends.neon.planning.encode import encode
@@ -47,7 +47,7 @@ def assemblies(graph: Graph, machine: Machine) -> dict[str, str]:
     plan = plan_graph(expand_transposed(optimize(graph)), Settings(machine, threads=4))
     return {
         routine_name(routine): jit.assembly(routine_source(routine, machine), machine, llc)
-        for routine in encode(plan)[1]
+        for routine in encode(plan).routines
     }
 
 

@@ -88,24 +88,24 @@ def copies_for(node: Node, views: Mapping[Tensor, View]) -> list[Copy]:
 
 
 def merge_axes(shape: Shape, *strides: Sequence[int]) -> tuple[Shape, list[tuple[int, ...]]]:
-    """Drop axes of length 1, and join neighbours that all the walks cross at an even pace."""
+    """Drop axes of length 1, and join neighbours that all the walks cross with one stride."""
     sizes: list[int] = []
-    paces: list[list[int]] = []
-    for size, *pace in zip(shape, *strides, strict=True):
+    kept: list[list[int]] = []
+    for size, *own in zip(shape, *strides, strict=True):
         if size == 1:
             continue
-        if sizes and paces[-1] == [stride * size for stride in pace]:
-            sizes[-1], paces[-1] = sizes[-1] * size, pace
+        if sizes and kept[-1] == [stride * size for stride in own]:
+            sizes[-1], kept[-1] = sizes[-1] * size, own
         else:
             sizes.append(size)
-            paces.append(pace)
+            kept.append(own)
     if not sizes:
         return (1,), [(1,)] * len(strides)
-    return tuple(sizes), list(zip(*paces, strict=True))
+    return tuple(sizes), list(zip(*kept, strict=True))
 
 
 def _simplify(copy: Copy) -> Copy:
     walks = [path for path in (copy.source, copy.target) if isinstance(path, Walk)]
     shape, strides = merge_axes(copy.shape, *(path.strides for path in walks))
-    merged = [Walk(w.storage, w.offset, pace) for w, pace in zip(walks, strides, strict=True)]
+    merged = [Walk(w.storage, w.offset, own) for w, own in zip(walks, strides, strict=True)]
     return Copy(shape, merged[0] if isinstance(copy.source, Walk) else copy.source, merged[-1])

@@ -9,7 +9,7 @@ from graph_examples.backends import neon
 from graph_examples.backends.base import Options
 from graph_examples.backends.neon import jit
 from graph_examples.backends.neon.codegen.values import Value
-from graph_examples.backends.neon.machine import AVX512, detect
+from graph_examples.backends.neon.machine import AVX512, Machine, detect
 from graph_examples.backends.neon.peak import fma_peak_gflops
 from graph_examples.backends.neon.planning import plan, plan_graph
 from graph_examples.backends.neon.settings import Settings
@@ -66,7 +66,7 @@ def pretend(monkeypatch):
     """Plan for another machine, and compile that for this one."""
 
     def install(machine):
-        compile_for_host, host = jit.object_code, detect()
+        compile_for_host, host, runs_here = jit.object_code, detect(), Machine.runs_here
 
         def object_code(source, _):
             for name, (_, _, terms, _, _) in PORTABLE.items():
@@ -84,6 +84,7 @@ def pretend(monkeypatch):
         if machine.lanes != host.lanes:  # LLVM cannot split an operand of inline assembly.
             monkeypatch.setattr(Value, "pinned", lambda value: value)
         monkeypatch.setattr(jit, "object_code", object_code)
+        monkeypatch.setattr(Machine, "runs_here", lambda each: each == machine or runs_here(each))
 
     return install
 
@@ -220,7 +221,7 @@ def test_layers_that_share_weights_pack_them_once():
         y, parameters = b.input(1, 64), b.parameters(64, 64)
         for _ in range(layers):
             y = b.add(ops.Dense(), y, *parameters)
-        return plan_graph(b.finish(y)[0], Settings(detect(), threads=2)).weights_bytes
+        return plan_graph(b.finish(y)[0], Settings(detect(), threads=2)).weights.size
 
     assert size(5) == size(1)
 

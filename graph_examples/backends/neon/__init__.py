@@ -1,15 +1,15 @@
 """Our SIMD kernels, generated for each layer's shape: NEON on aarch64, AVX2 or AVX-512 on x86-64.
 
-`planning` turns a graph into calls of `routines`, `codegen` is the language those are written in,
-and `driver` is the native thread pool that makes the calls.
+`planning` turns a graph into calls of `routines`, which are built round `microkernels` and written
+in the language of `codegen`. `compiler` makes plain data of all that, and `loader` runs it.
 """
 
 from graph_examples.backends.base import Device, Options
+from graph_examples.backends.neon import operators
 from graph_examples.backends.neon.machine import detect
 from graph_examples.backends.neon.program import NeonProgram
 from graph_examples.backends.neon.settings import Settings
-from graph_examples.graph import Graph, Node, ops
-from graph_examples.graph.passes.expand_transposed import expand_transposed
+from graph_examples.graph import Graph, Node
 from graph_examples.support import cpu
 
 
@@ -20,10 +20,10 @@ class NeonBackend:
         self.device = Device(name, "cpu", settings.threads, native_half=settings.machine.half)
 
     def supports(self, node: Node) -> bool:
-        return not isinstance(node.op, ops.Opaque | ops.DetectionOutput)
+        return operators.supports(node)
 
     def compile(self, graph: Graph) -> NeonProgram:
-        return NeonProgram(expand_transposed(graph), self._settings)
+        return NeonProgram(graph, self._settings)
 
 
 def open_backend(options: Options) -> NeonBackend:

@@ -10,11 +10,13 @@ from graph_examples.support import cache as disk_cache
 from graph_examples.support import cpu
 from graph_examples.support.digest import digest
 
+_ARM_FEATURES = {"dot": "+dotprod", "half": "+fullfp16", "i8mm": "+i8mm"}
 
-def _target(machine: Machine) -> tuple[str, str, str]:
+
+def llvm_target(machine: Machine) -> tuple[str, str, str]:
     """LLVM's triple, processor and features."""
     if machine.is_arm:
-        features = ["+neon"] + ["+dotprod"] * machine.dot + ["+fullfp16"] * machine.half
+        features = ["+neon", *(_ARM_FEATURES[name] for name in sorted(machine.extensions))]
         in_order = "cortex-a55" if machine.dot and machine.half else "cortex-a53"
         processor = in_order if machine.in_order else "cortex-a72"
         return (
@@ -43,7 +45,7 @@ def _target_machine(triple: str, processor: str = "", features: str = "") -> Any
 
 
 def _optimised(source: str, machine: Machine) -> tuple[Any, Any]:
-    target = _target_machine(*_target(machine))
+    target = _target_machine(*llvm_target(machine))
     module = llvm.parse_assembly(source, llvm.create_context())
     module.triple, module.data_layout = target.triple, str(target.target_data)
     module.verify()
@@ -62,14 +64,14 @@ def assembly(source: str, machine: Machine, llc: str | None = None) -> str:
         return str(target.emit_assembly(module))
     import subprocess
 
-    _, processor, features = _target(machine)
+    _, processor, features = llvm_target(machine)
     command = [llc, "-O2", "-relocation-model=pic", f"-mcpu={processor}", f"-mattr={features}"]
     return subprocess.check_output(command, input=str(module), text=True)
 
 
 def object_code(source: str, machine: Machine) -> bytes:
     """Compile, or find what the same source and features gave before."""
-    key = digest(source, *_target(machine))
+    key = digest(source, *llvm_target(machine))
     if (cached := disk_cache.load("neon-code", key)) is not None:
         return bytes(cached)
     module, target = _optimised(source, machine)
@@ -78,8 +80,8 @@ def object_code(source: str, machine: Machine) -> bytes:
     return code
 
 
-class Library:
-    """Loaded object code, which stays mapped for as long as this object lives."""
+class LoadedCode:
+    """Object code in this process, which stays mapped for as long as this object lives."""
 
     def __init__(self, objects: list[bytes]) -> None:
         triple = f"{'aarch64' if cpu.is_arm() else 'x86_64'}-unknown-linux-gnu"

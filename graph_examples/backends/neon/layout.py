@@ -1,4 +1,4 @@
-"""The words that Python and the native driver share. All are 64 bits wide."""
+"""The words that Python and the native thread pool share. All are 64 bits wide."""
 
 from enum import IntEnum
 
@@ -17,34 +17,35 @@ class Region(IntEnum):
     SCRATCH = 3
 
 
-class Job(IntEnum):
-    """What all threads share."""
+class JobWord(IntEnum):
+    """The words that all threads share."""
 
     THREADS = 0
-    STEPS = 1  # Each step's first task, and one more for the end.
-    TASKS = 2  # Each task's first word in CALLS, likewise.
-    CALLS = 3  # Routine, layer, the number of arguments, and the arguments.
-    ROUTINES = 4
-    COUNTERS = 5  # For each step: tasks finished, then tasks claimed from each thread's share.
-    STAMPS = 6  # When each step ended, in nanoseconds.
-    FIRST_STEP = 7
-    END_STEP = 8
-    PROFILING = 9
-    CLOCK_GETTIME = 10
-    SYSCALL = 11
-    ABORT = 12
-    STOP = 13
+    STEPS = 1  # This and the next three are the addresses of `CallTable`'s words.
+    GROUPS = 2
+    TASKS = 3
+    LOOPS = 4
+    ROUTINES = 5
+    COUNTERS = 6  # For each step: tasks finished, then tasks claimed from each thread's share.
+    STAMPS = 7  # When each step ended, in nanoseconds.
+    FIRST_STEP = 8
+    END_STEP = 9
+    PROFILING = 10
+    CLOCK_GETTIME = 11
+    SYSCALL = 12
+    ABORT = 13
+    STOP = 14
     EPOCH = LINE_WORDS  # Counts the runs. Idle workers sleep on it.
     BUSY = 2 * LINE_WORDS  # Workers that have not left the last run.
     WORDS = 3 * LINE_WORDS
 
 
-class Seat(IntEnum):
+class ThreadWord(IntEnum):
     """One thread's own words, which are the argument of the driver's functions."""
 
     JOB = 0
     THREAD = 1
     ARGUMENTS = 2  # Room for one call's arguments.
-    LAYER_TIMES = 3
+    NODE_TIMES = 3
     REGIONS = 4
     WORDS = LINE_WORDS

@@ -7,8 +7,18 @@ from dataclasses import dataclass, replace
 from graph_examples.support import cpu
 from graph_examples.support.errors import InputError, TargetError
 
-_AVX2_FLAGS = {"avx2", "fma", "f16c", "bmi2"}
-_AVX512_FLAGS = {"avx512f", "avx512bw", "avx512dq", "avx512vl", "avx512cd"}
+HOST = "host"
+# Linux's names for the features that each instruction set needs, and for each of its extensions.
+_BASE_FLAGS = {
+    "neon": {"asimd"},
+    "avx2": {"avx2", "fma", "f16c", "bmi2"},
+    "avx512": {"avx512f", "avx512bw", "avx512dq", "avx512vl", "avx512cd"},
+}
+_EXTENSION_FLAGS = {
+    "neon": {"dot": "asimddp", "half": "asimdhp", "i8mm": "i8mm"},
+    "avx2": {"dot": "avx_vnni"},
+    "avx512": {"dot": "avx512_vnni"},
+}
 
 
 @dataclass(frozen=True)
@@ -22,11 +32,26 @@ class Machine:
     l2_bytes: int = 512 * 1024
     dot: bool = False  # Four 8-bit products into each 32-bit lane.
     half: bool = False  # Half-precision arithmetic.
+    i8mm: bool = False  # 8-bit matrix multiplies: two rows of eight by two columns.
     in_order: bool = False
 
     @property
     def is_arm(self) -> bool:
         return self.isa == "neon"
+
+    @property
+    def is_host_architecture(self) -> bool:
+        return self.is_arm == cpu.is_arm()
+
+    @property
+    def extensions(self) -> set[str]:
+        """The names of the fields above that are true and stand for instructions."""
+        return {name for name in _EXTENSION_FLAGS[self.isa] if getattr(self, name)}
+
+    def runs_here(self) -> bool:
+        """Whether this processor has every instruction that the machine's code may use."""
+        extensions = {_EXTENSION_FLAGS[self.isa][name] for name in self.extensions}
+        return cpu.features() >= _BASE_FLAGS[self.isa] | extensions
 
     @property
     def vector_bytes(self) -> int:
@@ -36,7 +61,7 @@ class Machine:
     def title(self) -> str:
         name = {"neon": "NEON", "avx2": "AVX2", "avx512": "AVX-512"}[self.isa]
         dot = " + dot product" if self.is_arm else " + VNNI"
-        return name + dot * self.dot + " + fp16" * self.half
+        return name + dot * self.dot + " + fp16" * self.half + " + i8mm" * self.i8mm
 
 
 AVX2 = Machine("avx2", lanes=8, registers=16)
@@ -45,10 +70,39 @@ NEON = Machine("neon", lanes=4, registers=32, memory_bytes_per_cycle=2, l2_bytes
 NEON_IN_ORDER = replace(
     NEON, in_order=True, fma_per_cycle=1, memory_bytes_per_cycle=0.7, l2_bytes=128 * 1024
 )
+_LITTLE_V82 = replace(NEON_IN_ORDER, dot=True, half=True)
+_BIG_V82 = replace(NEON, dot=True, half=True)
+# A core has the larger L1 here only if it is never built with the smaller.
+_BIG_V82_64K = replace(_BIG_V82, l1_bytes=64 * 1024)
+_NAMED = {
+    **dict.fromkeys(["cortex-a35", "cortex-a53"], NEON_IN_ORDER),
+    "cortex-a55": _LITTLE_V82,
+    **dict.fromkeys(["cortex-a510", "cortex-a520"], replace(_LITTLE_V82, i8mm=True)),
+    **dict.fromkeys(["cortex-a57", "cortex-a72", "cortex-a73"], NEON),
+    **dict.fromkeys(["cortex-a75", "cortex-a76", "cortex-a77"], _BIG_V82_64K),
+    "cortex-a78": _BIG_V82,
+    **dict.fromkeys(["cortex-a710", "cortex-a715", "cortex-a720"], replace(_BIG_V82, i8mm=True)),
+    **dict.fromkeys(["cortex-x1", "neoverse-n1"], _BIG_V82_64K),
+    **dict.fromkeys(
+        ["cortex-x2", "neoverse-n2", "neoverse-v1", "neoverse-v2"], replace(_BIG_V82_64K, i8mm=True)
+    ),
+    "avx2": AVX2,
+    "avx2-vnni": replace(AVX2, dot=True),
+    "avx512": AVX512,
+    "avx512-vnni": replace(AVX512, dot=True),
+}
+MACHINE_NAMES = (HOST, *_NAMED)
+
+
+def named_machine(name: str) -> Machine:
+    """The machine that one of `MACHINE_NAMES` stands for."""
+    if name not in MACHINE_NAMES:
+        raise InputError(f"There is no machine '{name}'. Choose from {', '.join(MACHINE_NAMES)}.")
+    return detect() if name == HOST else _NAMED[name]
 
 
 def detect(isa: str | None = None) -> Machine:
-    """This processor. Naming an `isa` holds it to that base set, with no extensions."""
+    """Describe this processor. Naming an `isa` holds it to that base set, with no extensions."""
     if sys.platform != "linux" or not (cpu.is_arm() or platform.machine() == "x86_64"):
         raise TargetError("Its kernels need 64-bit Linux on Arm or x86. Use target cpu here.")
     core = cpu.big_cores()[0]
@@ -69,11 +123,11 @@ def _bases(core: cpu.Core) -> dict[str, Machine]:
     """The instruction sets that the processor has, best first."""
     if cpu.is_arm():
         return {"neon": NEON_IN_ORDER if core.in_order else NEON}
-    if not cpu.features() >= _AVX2_FLAGS:
+    if not AVX2.runs_here():
         raise TargetError("This x86 processor lacks AVX2 or FMA. Use target cpu here.")
-    return {"avx512": AVX512, "avx2": AVX2} if cpu.features() >= _AVX512_FLAGS else {"avx2": AVX2}
+    return {"avx512": AVX512, "avx2": AVX2} if AVX512.runs_here() else {"avx2": AVX2}
 
 
 def _with_extensions(machine: Machine) -> Machine:
-    dot = {"neon": "asimddp", "avx2": "avx_vnni", "avx512": "avx512_vnni"}[machine.isa]
-    return replace(machine, dot=dot in cpu.features(), half="asimdhp" in cpu.features())
+    found = {name for name, flag in _EXTENSION_FLAGS[machine.isa].items() if flag in cpu.features()}
+    return replace(machine, dot="dot" in found, half="half" in found, i8mm="i8mm" in found)

@@ -8,9 +8,10 @@ from graph_examples.backends.neon import jit
 from graph_examples.backends.neon.codegen.function import Function, module_text
 from graph_examples.backends.neon.codegen.values import Type
 from graph_examples.backends.neon.machine import Machine, detect
-from graph_examples.backends.neon.pool import allocate, confined, preferred_cores
+from graph_examples.backends.neon.memory import allocate
+from graph_examples.backends.neon.thread_pool import confined, preferred_cores
 
-_TURNS = 2_000_000
+_ITERATIONS = 2_000_000
 _ROUNDS = 12
 
 
@@ -19,7 +20,7 @@ def _source(machine: Machine, chains: int) -> str:
     places = [f.arguments + machine.vector_bytes * index for index in range(chains + 1)]
     factor, *starts = (f.load(place, Type("float", machine.lanes)) for place in places)
     sums = [f.variable(start) for start in starts]
-    for _ in f.loop(_TURNS):
+    for _ in f.loop(_ITERATIONS):
         for total in sums:
             total.set(factor.multiply_add(factor, total.get()))
     for place, total in zip(places, sums, strict=False):
@@ -28,10 +29,10 @@ def _source(machine: Machine, chains: int) -> str:
 
 
 def fma_peak_gflops(threads: int) -> float:
-    """The best of several short rounds, on all the threads at once."""
+    """Measure the best of several short rounds, on all the threads at once."""
     machine = detect()
     chains = machine.registers * 3 // 4
-    library = jit.Library([jit.object_code(_source(machine, chains), machine)])
+    library = jit.LoadedCode([jit.object_code(_source(machine, chains), machine)])
     spin = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p)(library.address("peak"))
 
     def work(_: int) -> None:
@@ -46,4 +47,4 @@ def fma_peak_gflops(threads: int) -> float:
             start = time.perf_counter()
             list(pool.map(work, range(threads)))
             seconds.append(time.perf_counter() - start)
-    return threads * 4 * _TURNS * chains * machine.lanes * 2 / min(seconds) / 1e9
+    return threads * 4 * _ITERATIONS * chains * machine.lanes * 2 / min(seconds) / 1e9

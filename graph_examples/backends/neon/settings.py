@@ -2,8 +2,10 @@
 
 from dataclasses import dataclass
 
-from graph_examples.backends.base import ConvolutionMethod
-from graph_examples.backends.neon.machine import Machine
+from graph_examples.backends.base import ConvolutionMethod, Options
+from graph_examples.backends.neon.machine import HOST, Machine, detect, named_machine
+
+_BOARD_THREADS = 4  # Most boards have this many big cores.
 
 
 @dataclass(frozen=True)
@@ -14,3 +16,12 @@ class Settings:
     convolution_method: ConvolutionMethod = "auto"
     # Layers fused row by row then keep their rows in the arena, where a trace can read them.
     keeps_rows: bool = False
+
+    @staticmethod
+    def of(machine_name: str, options: Options) -> "Settings":
+        """The settings for this machine or a named one."""
+        if machine_name == HOST:
+            machine, threads = detect(options.isa), options.thread_count
+        else:
+            machine, threads = named_machine(machine_name), options.threads or _BOARD_THREADS
+        return Settings(machine, threads, options.fast_math, options.convolution_method)

@@ -37,7 +37,7 @@ def _twice_atanh(t: Value, terms: int) -> Value:
 
 
 def log(x: Value) -> Value:
-    """For positive, finite x."""
+    """The natural logarithm of a positive, finite x."""
     bits = x.bits_as("i32")
     power = (bits - 0x3F3504F3) >> 23  # Leaves a factor between √½ and √2.
     factor = (bits - (power << 23)).bits_as("float")
@@ -65,7 +65,7 @@ def _gelu(x: Value) -> Value:
     return x * (x < 0).choose(tail, 1 - tail)
 
 
-_FUNCTIONS: dict[ops.Function, Callable[[Value, float, float], Value]] = {
+ACTIVATIONS: dict[ops.Function, Callable[[Value, float, float], Value]] = {
     "identity": lambda x, a, b: x,
     "relu": lambda x, a, b: x.at_least(0),
     "clamp": lambda x, a, b: x.at_least(b).at_most(a),
@@ -86,7 +86,7 @@ _FUNCTIONS: dict[ops.Function, Callable[[Value, float, float], Value]] = {
 
 
 def activate(activation: ops.Activation, x: Value) -> Value:
-    return _FUNCTIONS[activation.function](x, activation.a, activation.b)
+    return ACTIVATIONS[activation.function](x, activation.a, activation.b)
 
 
 def larger(a: Value, b: Value) -> Value:

@@ -31,10 +31,11 @@ class Variable:
 
 
 class Function:
-    """Takes one pointer, to its 64-bit arguments, and returns an integer."""
+    """A function that takes one pointer, to its 64-bit arguments, and returns an integer."""
 
-    def __init__(self, name: str, machine: Machine) -> None:
+    def __init__(self, name: str, machine: Machine, argument_names: Sequence[str] = ()) -> None:
         self.name, self.machine = name, machine
+        self._positions = {name: position for position, name in enumerate(argument_names)}
         self.declarations: set[str] = set()
         self.arguments = Value(self, POINTER, "%arguments")
         self._stack: list[str] = []
@@ -59,14 +60,16 @@ class Function:
     def index(self, number: Operand) -> Value:
         return number if isinstance(number, Value) else self.constant(I64, number)
 
-    def integer(self, position: int) -> Value:
-        return self.load(self.arguments + 8 * position, I64)
+    def integer(self, name: str, index: int | Value = 0) -> Value:
+        """Load a named argument. The last may be a list, from which `index` picks."""
+        return self.load(self._argument(name, index), I64)
 
-    def pointer(self, position: int | Value) -> Value:
-        return self.load(self.arguments + position * 8, POINTER)
+    def pointer(self, name: str, index: int | Value = 0) -> Value:
+        """Load a named argument that is an address."""
+        return self.load(self._argument(name, index), POINTER)
 
     def load(self, address: Value, type_: Type, *, again: bool = False) -> Value:
-        """`again` stops LLVM from holding an earlier load's value in a register that is needed."""
+        """Read memory. With `again`, LLVM may not keep an earlier read in a register instead."""
         return self.compute(type_, f"load {'volatile ' * again}{type_}, {address}, align 1")
 
     def store(self, address: Value, value: Value) -> None:
@@ -88,7 +91,7 @@ class Function:
         return Value(self, VOID, "")
 
     def reserve(self, size: int) -> Value:
-        """Bytes on the stack."""
+        """Set bytes aside on the stack."""
         return self._allocate(f"[{size} x i8], align 16")
 
     def variable(self, initial: Operand) -> Variable:
@@ -150,6 +153,9 @@ class Function:
         stay = self._fresh()
         self.emit(f"br {condition}, label %{label}, label %{stay}")
         self._enter(stay)
+
+    def _argument(self, name: str, index: int | Value) -> Value:
+        return self.arguments + (index + self._positions[name]) * 8
 
     def _allocate(self, what: str) -> Value:
         name = f"%{self._fresh()}"

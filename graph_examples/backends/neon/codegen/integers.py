@@ -1,10 +1,10 @@
-"""Fixed-point rescaling on int32 vectors, bit for bit as `graph.fixed_point` defines it."""
+"""Fixed-point rescaling on vectors, bit for bit as `graph.fixed_point` defines it."""
 
 from dataclasses import dataclass
 
+from graph_examples.backends.common.epilogue import Requantization
 from graph_examples.backends.neon.codegen.values import Type, Value
-from graph_examples.graph import Node, fixed_point, ops
-from graph_examples.graph.sum_bounds import needs_wide_sums
+from graph_examples.graph import fixed_point, ops
 
 _INT32_MAX = 2**31 - 1
 
@@ -73,47 +73,31 @@ class Factor:
         return shift_away(product, x.like(-self.exponent)) if self.exponent else product
 
 
-@dataclass(frozen=True)
-class Requantizer:
-    """From int32 sums to a node's output codes."""
+def requantize(how: Requantization, sums: Value, multiplier: Value, exponent: Value) -> Value:
+    """Turn sums into output codes, in 32-bit lanes."""
+    if how.wide:
+        steps = _rescale_wide(sums, multiplier.to("i64"), exponent.to("i64"), how.rounding)
+    elif how.rounding == "single":
+        steps = _round_once(sums, multiplier, exponent)
+    else:
+        steps = _round_twice(how, sums, multiplier, exponent)
+    clamped = steps.at_least(how.low - how.zero_point).at_most(how.high - how.zero_point)
+    return clamped.to("i32") + how.zero_point
 
-    zero_point: int
-    low: int
-    high: int
-    rounding: ops.Rounding
-    enlarges: bool  # Some factor is 1 or more.
-    wide: bool = False  # The sums have 64 bits.
 
-    @staticmethod
-    def of(node: Node) -> "Requantizer":
-        wide = needs_wide_sums(node)
-        rescale = fixed_point.output_rescale(node, wide=wide)
-        low, high = fixed_point.code_range(node)
-        enlarges = bool(rescale.exponent.max() > 0)
-        return Requantizer(node.output.zero_point, low, high, rescale.rounding, enlarges, wide)
+def _round_once(sums: Value, multiplier: Value, exponent: Value) -> Value:
+    bits = (31 - exponent).to("i64")
+    half = sums.function.constant(Type("i64", sums.type.lanes), 1) << bits - 1
+    return (sums.to("i64") * multiplier.to("i64") + half) >> bits
 
-    def apply(self, sums: Value, multiplier: Value, exponent: Value) -> Value:
-        if self.wide:
-            steps = _rescale_wide(sums, multiplier.to("i64"), exponent.to("i64"), self.rounding)
-        elif self.rounding == "single":
-            steps = self._round_once(sums, multiplier, exponent)
-        else:
-            steps = self._round_twice(sums, multiplier, exponent)
-        clamped = steps.at_least(self.low - self.zero_point).at_most(self.high - self.zero_point)
-        return clamped.to("i32") + self.zero_point
 
-    def _round_once(self, sums: Value, multiplier: Value, exponent: Value) -> Value:
-        bits = (31 - exponent).to("i64")
-        half = sums.function.constant(Type("i64", sums.type.lanes), 1) << bits - 1
-        return (sums.to("i64") * multiplier.to("i64") + half) >> bits
-
-    def _round_twice(self, sums: Value, multiplier: Value, exponent: Value) -> Value:
-        if self.enlarges:
-            left = exponent.at_least(0)
-            limit = sums.like(_INT32_MAX) >> left
-            sums = sums.at_most(limit).at_least(-1 - limit) << left
-            exponent = exponent.at_most(0)
-        product = high_product(sums, multiplier)
-        if self.low >= self.zero_point:  # Negative results all clamp, however they round.
-            return _shift_up(product.at_least(0), -exponent)
-        return shift_away(product, -exponent)
+def _round_twice(how: Requantization, sums: Value, multiplier: Value, exponent: Value) -> Value:
+    if how.enlarges:
+        left = exponent.at_least(0)
+        limit = sums.like(_INT32_MAX) >> left
+        sums = sums.at_most(limit).at_least(-1 - limit) << left
+        exponent = exponent.at_most(0)
+    product = high_product(sums, multiplier)
+    if how.low >= how.zero_point:  # Negative results all clamp, however they round.
+        return _shift_up(product.at_least(0), -exponent)
+    return shift_away(product, -exponent)

@@ -32,7 +32,7 @@ class Type:
 
     @property
     def bits(self) -> int:
-        """Of one element."""
+        """The width of one element."""
         return _FLOAT_BITS.get(self.element) or int(self.element[1:])
 
     @property
@@ -56,7 +56,10 @@ I32, I64, F32, POINTER = Type("i32"), Type("i64"), Type("float"), Type("ptr")
 
 @dataclass(frozen=True, eq=False)
 class Value:
-    """Integers are signed. Adding to a pointer moves it by bytes. Numbers become constants."""
+    """A scalar, vector or pointer in a function that is being built.
+
+    Integers are signed. Adding to a pointer moves it by bytes. Numbers become constants.
+    """
 
     function: "Function"
     type: Type
@@ -104,7 +107,7 @@ class Value:
         return self.like(other) / self
 
     def __floordiv__(self, other: "Operand") -> "Value":
-        """For integers that are not negative, as is `%`."""
+        """Divide integers that are not negative, as `%` does."""
         return self._binary("udiv", "", other)
 
     def __mod__(self, other: "Operand") -> "Value":

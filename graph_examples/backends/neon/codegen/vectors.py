@@ -32,11 +32,23 @@ class Element:
         return self.dtype.startswith("float")
 
     def load(self, address: Value, count: int, lanes: int, *, again: bool = False) -> Value:
-        """`count` elements as they are stored, then zeros up to `lanes`."""
+        """Load `count` elements as they are stored, then zeros up to `lanes`."""
         return address.function.load(address, Type.of(self.dtype, count), again=again).resize(lanes)
 
+    def load_strided(self, address: Value, stride: int, count: int, lanes: int) -> Value:
+        """Load `count` elements that lie `stride` bytes apart. A stride of 0 fills all lanes."""
+        f, scalar = address.function, Type.of(self.dtype)
+        if stride == self.size:
+            return self.load(address, count, lanes)
+        if stride == 0:
+            return f.load(address, scalar).splat(lanes)
+        vector = f.constant(Type.of(self.dtype, count), 0)
+        for lane in range(count):
+            vector = vector.with_lane(lane, f.load(address + lane * stride, scalar))
+        return vector.resize(lanes)
+
     def widen(self, stored: Value, integer: str = "i32") -> Value:
-        """To float32, or to integers that count from the zero point."""
+        """Convert to float32, or to integers that count from the zero point."""
         if self.is_float:
             return stored.to("float")
         return stored.to(integer, unsigned=self.dtype == "uint8") + -self.zero_point
@@ -45,7 +57,7 @@ class Element:
         return self.widen(self.load(address, count, lanes))
 
     def write(self, address: Value, value: Value, count: int) -> None:
-        """The first `count` lanes of floats, or of codes that are in range."""
+        """Store the first `count` lanes of floats, or of codes that are in range."""
         address.function.store(address, value.to(Type.of(self.dtype).element).resize(count))
 
 
@@ -61,7 +73,7 @@ def spans(f: Function, length: int, width: int) -> Iterator[tuple[Value, int]]:
 
 
 def pieces(length: int, width: int) -> list[tuple[int, int]]:
-    """As `spans`, but unrolled."""
+    """Cover `length` as `spans` does, but unrolled."""
     return [(start, min(width, length - start)) for start in range(0, length, width)]
 
 

@@ -1,156 +1,122 @@
-"""Copies, element-wise operators and row normalisations."""
+"""Divides copies and element-wise formulas into tasks."""
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from graph_examples.backends.copies import Walk, broadcast, copies_for, merge_axes
-from graph_examples.backends.neon.codegen.integers import Factor, Requantizer
 from graph_examples.backends.neon.codegen.vectors import Element
-from graph_examples.backends.neon.planning.plan import (
+from graph_examples.backends.neon.planning.plan import GraphPlan, LayerPlan
+from graph_examples.backends.neon.planning.tasks import (
     NOWHERE,
     Address,
-    Call,
-    Plan,
-    Scratch,
     Task,
-    split,
+    TaskGroup,
+    call,
+    one_task_each,
 )
-from graph_examples.backends.neon.routines import Routine, elementwise, normalize
-from graph_examples.graph import (
-    Array,
-    Constant,
-    Node,
-    Shape,
-    Tensor,
-    fixed_point,
-    fixed_softmax,
-    ops,
-)
-from graph_examples.graph.views import row_length
+from graph_examples.backends.neon.routines.elementwise import CopyFormula, Elementwise, Formula
+from graph_examples.graph import Array, Constant, Node, Shape, Tensor
 
 _RUN = 1024  # A long contiguous run is cut into rows of this many elements, to be shared out.
 
 
 @dataclass(frozen=True)
-class _Operand:
+class _Strided:
     address: Address
     element: Element
     strides: tuple[int, ...]  # In elements.
 
 
-def schedule_movement(plan: Plan, node: Node) -> None:
-    element = Element(node.output.dtype.name)
+class CopyLayer(LayerPlan):
+    """Runs an operator that only moves elements, unless views have done it."""
 
-    def operand(walk: Walk) -> _Operand:
-        return _Operand(plan.element_address(walk.storage, walk.offset), element, walk.strides)
+    def schedule(self) -> None:
+        plan, node = self.plan, self.node
+        element = Element(node.output.dtype.name)
 
-    steps = []
-    for copy in copies_for(node, plan.views):
-        if isinstance(copy.source, Walk):
-            source = operand(copy.source)
-        else:
-            source = _constant(plan, np.array(copy.source, element.dtype), (0,) * len(copy.shape))
-        steps.append(
-            _tasks(plan, node, elementwise.Move(), copy.shape, [operand(copy.target), source])
-        )
-    plan.add(node, "copy" if steps else "view", *steps)
+        def operand(path: Walk | float, shape: Shape) -> _Strided:
+            if not isinstance(path, Walk):
+                return _constant(plan, np.array(path, element.dtype), (0,) * len(shape))
+            return _Strided(plan.element_address(path.storage, path.offset), element, path.strides)
 
-
-def schedule_elementwise(plan: Plan, node: Node) -> None:
-    shape = node.output.shape
-    operands = [_broadcast(plan, tensor, shape) for tensor in (node.output, *node.inputs)]
-    table = NOWHERE
-    if isinstance(node.op, ops.Yolo):
-        is_size = node.op.is_size(shape[-1]).astype(np.float32)
-        operands.append(_constant(plan, is_size, (0,) * (len(shape) - 1) + (1,)))
-    elif isinstance(node.op, ops.Activation) and not node.output.is_float:
-        table = plan.constant(Constant.of(fixed_point.activation_table(node)))
-    plan.add(node, "elementwise", _tasks(plan, node, _formula(node), shape, operands, table))
+        steps = []
+        for copy in copies_for(node, plan.views):
+            operands = [operand(path, copy.shape) for path in (copy.target, copy.source)]
+            steps.append(_step(plan, node, CopyFormula(), copy.shape, operands))
+        plan.add(node, "copy" if steps else "view", *steps)
 
 
-def _formula(node: Node) -> elementwise.Formula:
-    op, x, out = node.op, node.inputs[0], node.output
-    if isinstance(op, ops.Convert) and x.is_float and not out.is_float:
-        return elementwise.Quantize(out.scale, Element.of(out), op.ties)
-    if isinstance(op, ops.Convert) and out.is_float:
-        return elementwise.Float("same") if x.is_float else elementwise.Dequantize(x.scale)
-    if isinstance(op, ops.Activation):
-        return elementwise.Float("same", op) if out.is_float else elementwise.Lookup()
-    if isinstance(op, ops.Affine):
-        return elementwise.Float("affine", op.activation)
-    if isinstance(op, ops.Yolo):
-        return elementwise.Float("logistic unless")
-    if isinstance(op, ops.Eltwise) and out.is_float:
-        return elementwise.Float(op.function, op.activation)
-    function = op.function if isinstance(op, ops.Eltwise) else "same"
-    operands = fixed_point.operand_rescales(node) if function in ("add", "sub") else []
-    factor = Factor.of(fixed_point.output_rescale(node))
-    return elementwise.Integer(
-        function, Requantizer.of(node), factor, tuple(map(Factor.of, operands))
-    )
+class FormulaLayer(LayerPlan):
+    """Applies a formula to the node's inputs, broadcast to its output.
+
+    `by_channel` is one more input, and `table` is for a formula that looks values up.
+    """
+
+    def __init__(
+        self,
+        plan: GraphPlan,
+        node: Node,
+        formula: Formula,
+        *,
+        by_channel: Array | None = None,
+        table: Array | None = None,
+    ) -> None:
+        super().__init__(plan, node)
+        self._formula, self._by_channel, self._table = formula, by_channel, table
+
+    def schedule(self) -> None:
+        plan, node, shape = self.plan, self.node, self.node.output.shape
+        operands = [_broadcast(plan, tensor, shape) for tensor in (node.output, *node.inputs)]
+        if self._by_channel is not None:
+            operands.append(_constant(plan, self._by_channel, (0,) * (len(shape) - 1) + (1,)))
+        table = NOWHERE if self._table is None else plan.constant(Constant.of(self._table))
+        plan.add(node, "elementwise", _step(plan, node, self._formula, shape, operands, table))
 
 
-def _constant(plan: Plan, values: Array, strides: tuple[int, ...]) -> _Operand:
-    return _Operand(plan.constant(Constant.of(values)), Element(values.dtype.name), strides)
+def _constant(plan: GraphPlan, values: Array, strides: tuple[int, ...]) -> _Strided:
+    return _Strided(plan.constant(Constant.of(values)), Element(values.dtype.name), strides)
 
 
-def _broadcast(plan: Plan, tensor: Tensor, shape: Shape) -> _Operand:
+def _broadcast(plan: GraphPlan, tensor: Tensor, shape: Shape) -> _Strided:
     walk = broadcast(tensor, plan.views[tensor], shape)
-    return _Operand(plan.address(tensor), Element.of(tensor), walk.strides)
+    return _Strided(plan.address(tensor), Element.of(tensor), walk.strides)
 
 
-def _tasks(
-    plan: Plan,
+def _step(
+    plan: GraphPlan,
     node: Node,
-    formula: elementwise.Formula,
+    formula: Formula,
     shape: Shape,
-    operands: Sequence[_Operand],
+    operands: Sequence[_Strided],
     table: Address = NOWHERE,
-) -> list[Task]:
-    """The first operand is the output."""
-    shape, strides = merge_axes(shape, *(operand.strides for operand in operands))
-    if strides[0][-1] != 1:
-        shape, strides = (*shape, 1), [(*pace, 1) for pace in strides]
-    elements = tuple(operand.element for operand in operands)
-    paces = [tuple(n * e.size for n in pace) for pace, e in zip(strides, elements, strict=True)]
+) -> list[TaskGroup]:
+    """Share the outermost axis among tasks. The first operand is the output."""
+    shape, merged = merge_axes(shape, *(operand.strides for operand in operands))
+    if merged[0][-1] != 1:
+        shape, merged = (*shape, 1), [(*own, 1) for own in merged]
     wanted = plan.task_count(math.prod(shape) * max(4 / plan.machine.lanes, 4 / shape[-1]))
+    rest = 0
+    if len(shape) == 1:
+        rows, rest = divmod(shape[0], _RUN)
+        shape, merged = (rows, _RUN), [(_RUN * stride, stride) for (stride,) in merged]
+    elements = tuple(operand.element for operand in operands)
+    strides = tuple(tuple(n * e.size for n in own) for own, e in zip(merged, elements, strict=True))
+    whole = Elementwise(formula, shape[1:], elements, strides)
 
-    def call(inner: Shape, paces: list[tuple[int, ...]], part: range) -> Task:
-        starts = [o.address + part.start * pace[0] for o, pace in zip(operands, paces, strict=True)]
-        routine = elementwise.Elementwise(formula, inner, elements, tuple(paces))
-        return [Call(routine, (*starts, table, len(part)), node)]
+    def task(part: range, routine: Elementwise = whole) -> Task:
+        starts = {
+            name: operand.address + part.start * own[0]
+            for name, operand, own in zip(routine.operands, operands, strides, strict=True)
+        }
+        return [call(routine, node, **starts, table=table, length=len(part))] if part else []
 
-    if len(shape) > 1:
-        return [call(shape[1:], paces, part) for part in split(shape[0], wanted)]
-    rows, rest = divmod(shape[0], _RUN)
-    paces = [(_RUN * pace, pace) for (pace,) in paces]
-    tasks = [call((_RUN,), paces, part) if part else [] for part in split(rows, wanted)]
-    if rest:
-        tasks[-1] += call((rest,), paces, range(rows, rows + 1))
-    return tasks
-
-
-def schedule_normalization(plan: Plan, node: Node) -> None:
-    op, x, out = node.op, node.inputs[0], node.output
-    length = row_length(x)
-    shape = length, Element.of(x), plan.pitch(x), plan.pitch(out)
-    routine: Routine
-    if isinstance(op, ops.Lrn):
-        routine = normalize.Lrn(*shape, op)
-        extra = Scratch(plan).take(4 * (length + op.size + 2 * plan.machine.lanes))
-    elif isinstance(op, ops.Softmax) and x.is_float:
-        routine = normalize.Softmax(*shape, op.beta)
-        extra = Scratch(plan).take(4 * (length + plan.machine.lanes))
-    else:
-        routine = normalize.IntegerSoftmax(*shape, out.zero_point)
-        extra = plan.constant(Constant.of(fixed_softmax.exponentials(node)))
-
-    def task(rows: range) -> Task:
-        places = (plan.address(tensor) + rows.start * plan.pitch(tensor) for tensor in (out, x))
-        return [Call(routine, (*places, len(rows), extra), node)]
-
-    wanted = plan.task_count(20 * x.size / plan.machine.lanes)
-    plan.add(node, op.kind, map(task, split(x.size // length, wanted)))
+    rows = shape[0]
+    if not rest:
+        return one_task_each(rows, wanted, task)
+    # The last task also takes the elements that do not fill a row.
+    last = range(rows - rows // wanted, rows)
+    ending = task(last) + task(range(rows, rows + 1), replace(whole, shape=(rest,)))
+    return [*one_task_each(last.start, wanted - 1, task), TaskGroup([ending])]

@@ -1,54 +1,97 @@
-"""Places a plan's buffers in the arena, and writes its calls as the driver's tables."""
+"""Places a plan's buffers in the arena, and writes its tasks as the thread pool's table."""
+
+from dataclasses import dataclass
 
 import numpy as np
 
-from graph_examples.backends.neon.executable import Executable, Layer, Place
+from graph_examples.backends.neon.compiled import CallTable, CompiledNode, TensorPlace
 from graph_examples.backends.neon.layout import REGION_SHIFT, Region
-from graph_examples.backends.neon.planning.plan import Address, Buffer, Plan, Task
+from graph_examples.backends.neon.planning.loops import EncodedCall, encode_loops
+from graph_examples.backends.neon.planning.plan import GraphPlan
+from graph_examples.backends.neon.planning.tasks import (
+    Address,
+    ArenaBuffer,
+    Argument,
+    RoutineCall,
+    TaskGroup,
+)
 from graph_examples.backends.neon.routines import Routine
 from graph_examples.graph import Tensor
 from graph_examples.graph.arena import Arena, plan_arena
 
 
-def encode(plan: Plan) -> tuple[Executable, list[Routine]]:
-    """The executable, still without its code and weights, and the routines that it calls."""
+@dataclass(frozen=True)
+class EncodedPlan:
+    """A plan whose addresses are all settled. The table numbers `routines` and `nodes` in order."""
+
+    table: CallTable
+    routines: list[Routine]
+    nodes: list[CompiledNode]
+    inputs: list[TensorPlace]
+    outputs: list[TensorPlace]
+    arena_bytes: int
+
+
+def encode(plan: GraphPlan) -> EncodedPlan:
     arena = _place_buffers(plan)
-    layer_numbers = {node: index for index, node in enumerate(plan.records)}
+
+    def place(tensor: Tensor) -> TensorPlace:
+        address = plan.address(tensor)
+        assert isinstance(address.space, ArenaBuffer)
+        strides = [n * tensor.dtype.itemsize for n in plan.views[tensor].strides(tensor.shape)]
+        offset = arena.offsets[address.space] + address.offset
+        return TensorPlace(offset, list(tensor.shape), strides, tensor.dtype.name)
+
+    table, routines = _table(plan, arena)
+    nodes = [
+        CompiledNode(
+            kernel=record.kernel,
+            first_step=record.first_step,
+            end_step=record.end_step,
+            output=place(node.output) if record.in_arena else None,
+        )
+        for node, record in plan.records.items()
+    ]
+    inputs, outputs = (list(map(place, end)) for end in (plan.graph.inputs, plan.graph.outputs))
+    return EncodedPlan(table, routines, nodes, inputs, outputs, arena.size)
+
+
+def _table(plan: GraphPlan, arena: Arena[ArenaBuffer]) -> tuple[CallTable, list[Routine]]:
+    node_numbers = {node: index for index, node in enumerate(plan.records)}
     routines: dict[Routine, int] = {}
-    steps, tasks, calls, most_arguments = [0], [0], [], 0
+
+    def encoded(first: RoutineCall, second: RoutineCall) -> EncodedCall:
+        assert first.routine is second.routine or first.routine == second.routine
+        words, later = ([_word(each, arena) for each in c.arguments] for c in (first, second))
+        moves = [b - a for a, b in zip(words, later, strict=True)]
+        number = routines.setdefault(first.routine, len(routines))
+        return EncodedCall(number, node_numbers[first.node], moves, words)
+
+    steps: list[int] = []
+    groups: list[int] = []
+    loops: list[int] = []
+    tasks, most_arguments = [0], 0
     for step in plan.steps:
-        for task in step:
-            for call in task:
-                number = routines.setdefault(call.routine, len(routines))
-                calls += [number, layer_numbers[call.node], len(call.arguments)]
-                calls += [_word(argument, arena) for argument in call.arguments]
-                most_arguments = max(most_arguments, len(call.arguments))
-            tasks.append(len(calls))
-        steps.append(len(tasks) - 1)
-    executable = Executable(
-        steps=np.array(steps, np.int64),
-        tasks=np.array(tasks, np.int64),
-        calls=np.array(calls, np.int64),
-        objects=[],
-        routines=[],
-        layers=_layers(plan, arena),
-        inputs=[_place(plan, arena, tensor) for tensor in plan.graph.inputs],
-        outputs=[_place(plan, arena, tensor) for tensor in plan.graph.outputs],
-        arena_bytes=arena.size,
-        scratch_bytes=plan.scratch_bytes,
-        most_arguments=most_arguments,
-        weights_key="",
-    )
-    return executable, list(routines)
+        steps += [len(groups), sum(len(group.tasks) * group.repeats for group in step)]
+        for group in step:
+            groups += [len(tasks) - 1, len(group.tasks), len(group.tasks) * group.repeats]
+            for first, second in zip(group.tasks, group.second or group.tasks, strict=True):
+                calls = [encoded(*pair) for pair in zip(first, second, strict=True)]
+                most_arguments = max(most_arguments, *(len(each.words) for each in calls))
+                loops += encode_loops(calls)
+                tasks.append(len(loops))
+    words = (np.array(table, np.int64) for table in (steps, groups, tasks, loops))
+    return CallTable(most_arguments, *words), list(routines)
 
 
-def _place_buffers(plan: Plan) -> Arena[Buffer]:
-    def buffers(addresses: list[Address | int]) -> list[Buffer]:
-        spaces = dict.fromkeys(a.space for a in addresses if isinstance(a, Address))
-        return [space for space in spaces if isinstance(space, Buffer)]
+def _place_buffers(plan: GraphPlan) -> Arena[ArenaBuffer]:
+    def buffers(arguments: list[Argument]) -> list[ArenaBuffer]:
+        spaces = dict.fromkeys(a.space for a in arguments if isinstance(a, Address))
+        return [space for space in spaces if isinstance(space, ArenaBuffer)]
 
-    def touched(step: list[Task]) -> list[Buffer]:
-        return buffers([argument for task in step for call in task for argument in call.arguments])
+    def touched(step: list[TaskGroup]) -> list[ArenaBuffer]:
+        calls = (each for group in step for task in group.tasks for each in task)
+        return buffers([argument for each in calls for argument in each.arguments])
 
     ends = (plan.graph.inputs, plan.graph.outputs)
     before, after = (buffers([plan.address(tensor) for tensor in end]) for end in ends)
@@ -59,29 +102,9 @@ def _place_buffers(plan: Plan) -> Arena[Buffer]:
     return plan_arena(uses, {buffer: buffer.size for used in uses for buffer in used})
 
 
-def _word(argument: Address | int, arena: Arena[Buffer]) -> int:
+def _word(argument: Argument, arena: Arena[ArenaBuffer]) -> int:
     if not isinstance(argument, Address):
         return argument
-    if isinstance(argument.space, Buffer):
+    if isinstance(argument.space, ArenaBuffer):
         return Region.ARENA << REGION_SHIFT | arena.offsets[argument.space] + argument.offset
     return argument.space << REGION_SHIFT | argument.offset
-
-
-def _place(plan: Plan, arena: Arena[Buffer], tensor: Tensor) -> Place:
-    address = plan.address(tensor)
-    assert isinstance(address.space, Buffer)
-    strides = [n * tensor.dtype.itemsize for n in plan.views[tensor].strides(tensor.shape)]
-    offset = arena.offsets[address.space] + address.offset
-    return Place(offset, list(tensor.shape), strides, tensor.dtype.name)
-
-
-def _layers(plan: Plan, arena: Arena[Buffer]) -> list[Layer]:
-    return [
-        Layer(
-            kernel=record.kernel,
-            first_step=record.first_step,
-            end_step=record.end_step,
-            output=_place(plan, arena, node.output) if record.in_arena else None,
-        )
-        for node, record in plan.records.items()
-    ]

@@ -1,136 +1,102 @@
-"""Chooses register tiles and cache blocks for a matrix product, and packs weights to match."""
+"""A matrix product: its microkernel, register tile and cache blocks, and both operands' packing.
 
-from collections import Counter
+It knows nothing of layers. The left operand is rows, which im2col may have to lay out first. The
+right one is panels, packed from a constant by `pack` or at run time by `packing_calls`.
+"""
+
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cache, cached_property
 
 import numpy as np
 
-from graph_examples.backends.neon.codegen.vectors import LINE_BYTES, pieces
+from graph_examples.backends.common.window import ONE_PIXEL, WindowAxis
+from graph_examples.backends.common.zero_points import ZeroPoints
+from graph_examples.backends.neon.codegen.vectors import LINE_BYTES, Element, pieces
 from graph_examples.backends.neon.machine import Machine
-from graph_examples.backends.neon.planning.plan import Address, Call, split
-from graph_examples.backends.neon.routines import gemm_arm
-from graph_examples.backends.neon.routines.epilogue import Epilogue
-from graph_examples.backends.neon.routines.gemm import Gemm, steps_per_turn
-from graph_examples.backends.neon.routines.schemes import MAX_HALF_TERMS, Scheme
+from graph_examples.backends.neon.microkernels.record import GemmMicrokernel
+from graph_examples.backends.neon.planning.plan import spread_pitch
+from graph_examples.backends.neon.planning.tasks import Address, RoutineCall, call
+from graph_examples.backends.neon.planning.tiles import RegisterTile, best_tile, tile_heights
+from graph_examples.backends.neon.routines.epilogue import EpilogueEmitter
+from graph_examples.backends.neon.routines.gemm import Gemm
+from graph_examples.backends.neon.routines.im2col import Im2col
+from graph_examples.backends.neon.routines.pack import PackPanels
 from graph_examples.graph import Array, Node
-from graph_examples.graph.sum_bounds import MAX_INT32_PRODUCTS
 from graph_examples.support.rounding import ceil_div, round_up
 
-_FMA_LATENCY = 4
-_MOST_ROWS = {"neon": 9, "avx2": 12, "avx512": 14}
-_MOST_VECTORS = 8
-
 
 @dataclass(frozen=True)
-class Tile:
-    rows: int
-    vectors: int
-
-    def fits(self, machine: Machine, scheme: Scheme) -> bool:
-        if machine.is_arm:
-            return gemm_arm.registers_needed(self.rows, self.vectors) <= machine.registers
-        product = scheme.name == "i16"  # It needs a register on its way to the sum.
-        held = self.vectors if self.rows > 1 else 1
-        return self.rows * self.vectors + held + 1 + product <= machine.registers
-
-    def step_cycles(self, machine: Machine) -> float:
-        """Whichever binds of multiplies, loads and latency, and a little for each load besides."""
-        loads = self.vectors + self.rows / (4 if machine.is_arm else 1)
-        multiplies = self.rows * self.vectors / machine.fma_per_cycle
-        return max(multiplies, loads / machine.fma_per_cycle, _FMA_LATENCY) + (
-            0.05 * self.vectors + 0.02 * loads
-        )
-
-
-def tile_heights(rows: int, tile: Tile) -> Counter[int]:
-    """How many tiles of each height cover `rows` most evenly."""
-    return Counter(len(part) for part in split(rows, ceil_div(rows, tile.rows)))
-
-
-def product_cycles(machine: Machine, scheme: Scheme, tile: Tile, rows: int, columns: int) -> float:
-    """For one step of the whole product."""
-    panels = Counter(
-        count for _, count in pieces(ceil_div(columns, scheme.columns(machine)), tile.vectors)
-    )
-    return sum(
-        Tile(height, vectors).step_cycles(machine) * down * across
-        for height, down in tile_heights(rows, tile).items()
-        for vectors, across in panels.items()
-    )
-
-
-@cache
-def best_tile(machine: Machine, scheme: Scheme, rows: int, columns: int) -> Tile:
-    tiles = [
-        Tile(height, vectors)
-        for vectors in range(1, _MOST_VECTORS + 1)
-        for height in range(min(rows, _MOST_ROWS[machine.isa]), 0, -1)
-    ]
-    sample = min(rows, 840)  # Any more rows would choose the same.
-    return min(
-        (tile for tile in tiles if tile.fits(machine, scheme)),
-        key=lambda tile: product_cycles(machine, scheme, tile, sample, columns),
-    )
-
-
-@dataclass(frozen=True)
-class Product:
-    """Rows of `depth` operands, `pitch` apart, times the weights of `columns` filters."""
+class MatrixProduct:
+    """Rows of `depth` terms, `pitch` apart, times a matrix of `columns`, through an epilogue."""
 
     machine: Machine
-    scheme: Scheme
-    tile: Tile
+    tile: RegisterTile
     depth: int
     columns: int
     pitch: int
-    epilogue: Epilogue
-    has_parameters: bool = True
-    row_correction: bool = False
+    packs_left: bool  # The rows are those that `im2col` writes.
+    zero_points: ZeroPoints
+    epilogue: EpilogueEmitter
+    has_parameters: bool
+
+    @staticmethod
+    def plan(
+        machine: Machine,
+        shape: tuple[int, int, int],
+        left: Element,
+        right: Element,
+        epilogue: EpilogueEmitter,
+        *,
+        pitch: int | None,
+        has_parameters: bool = True,
+    ) -> "MatrixProduct":
+        """Choose how to multiply a `shape` of rows, depth and columns.
+
+        `pitch` is that of the left operand's rows, or None if they are windows of an image.
+        """
+        rows, depth, columns = shape
+        wide = epilogue.total_element == "i64"
+        tile = best_tile(machine, left.dtype, wide, rows, depth, columns)
+        kernel = tile.microkernel
+        zero_points = ZeroPoints.of(left, right, kernel.left.dtype, kernel.right.dtype)
+        corrects = bool(zero_points.row_factor)
+        packs_left = pitch is None or kernel.left.dtype != left.dtype or corrects
+        if pitch is None or packs_left:
+            row_bytes = round_up(depth, kernel.depth) * kernel.left.size + 4 * corrects
+            pitch = spread_pitch(round_up(row_bytes, machine.vector_bytes))
+        return MatrixProduct(
+            machine, tile, depth, columns, pitch, packs_left, zero_points, epilogue, has_parameters
+        )
+
+    @property
+    def microkernel(self) -> GemmMicrokernel:
+        return self.tile.microkernel
 
     @property
     def steps(self) -> int:
-        return ceil_div(self.depth, self.scheme.depth)
+        return ceil_div(self.depth, self.microkernel.depth)
 
     @property
-    def panel_columns(self) -> int:
-        return self.tile.vectors * self.scheme.columns(self.machine)
+    def row_bytes(self) -> int:
+        """What the microkernel reads of each row."""
+        return self.steps * self.microkernel.left_bytes
 
     @property
     def panels(self) -> int:
-        return ceil_div(self.columns, self.panel_columns)
-
-    def _bytes(self, columns: int) -> int:
-        padded = round_up(columns, self.scheme.columns(self.machine))
-        weights = padded * self.steps * self.scheme.depth * np.dtype(self.scheme.weight).itemsize
-        return weights + self.epilogue.parameter_bytes(padded) * self.has_parameters
+        return ceil_div(self.columns, self.tile.columns)
 
     @cached_property
-    def weights_bytes(self) -> int:
-        return self._bytes(self.columns)
-
-    @cached_property
-    def _step_bytes(self) -> int:
-        return self.tile.vectors * self.scheme.weight_bytes(self.machine)
-
-    def _block(self, tiles: int) -> int:
-        """The steps of a panel to take at a time."""
-        most = self.machine.l1_bytes // 2 // self._step_bytes if tiles > 1 else self.steps
-        if self.scheme.name == "f16":
-            most = MAX_HALF_TERMS
-        if self.epilogue.total_element == "i64":
-            most = min(most, MAX_INT32_PRODUCTS // self.scheme.depth)
-        if self.steps <= most:
-            return self.steps
-        blocks = ceil_div(self.steps, most)
-        return round_up(ceil_div(self.steps, blocks), steps_per_turn(self.scheme))
+    def packed_bytes(self) -> int:
+        """The size of all the panels."""
+        return self._packed_bytes(self.columns)
 
     def cycles(self, rows: int) -> float:
-        return self.steps * product_cycles(self.machine, self.scheme, self.tile, rows, self.columns)
+        return self.steps * self.tile.step_cycles(self.machine, rows, self.columns)
 
     def partial_bytes(self, rows: int) -> int:
-        return (8 if self.epilogue.total_element == "i64" else 4) * rows * self.panel_columns
+        """The scratch memory that `calls` needs for so many rows."""
+        return (8 if self.epilogue.total_element == "i64" else 4) * rows * self.tile.columns
 
     def calls(
         self,
@@ -138,40 +104,61 @@ class Product:
         rows: int,
         panels: range,
         *,
-        source: Address,
-        weights: Address,
-        target: Address,
+        left: Address,
+        right: Address,
+        output: Address,
         residual: Address,
         partial: Address,
-    ) -> Iterator[Call]:
-        """The addresses are those of the first row, and of the first filter of all."""
-        whole = self.columns // self.panel_columns
-        for run in (range(panels.start, min(panels.stop, whole)), range(whole, panels.stop)):
-            if run:
-                first = run.start * self.panel_columns
-                gemm, tail = _routine(self, rows, min(self.panel_columns, self.columns - first))
-                column = first * self.epilogue.element.size
-                addresses = source, weights + self._bytes(first), target + column, residual + column
-                yield Call(gemm, (*addresses, partial, len(run), *tail), node)
+    ) -> Iterator[RoutineCall]:
+        """Multiply some rows by some panels. Addresses are of the first row, and of column 0."""
+        for first, columns, count in self._runs(panels):
+            gemm, prefetch_stride, tile_counts = _routine(self, rows, columns)
+            offset = first * self.epilogue.element.size
+            yield call(
+                gemm,
+                node,
+                left=left,
+                right=right + self._packed_bytes(first),
+                output=output + offset,
+                residual=residual + offset,
+                partial=partial,
+                panels=count,
+                prefetch_stride=prefetch_stride,
+                tile_counts=tile_counts,
+            )
 
-    def pack(self, weights: Array, parameters: Array | None = None) -> Array:
-        """Bytes from (..., columns, depth) weights and 32-bit (..., rows, columns) parameters."""
-        scheme, lanes = self.scheme, self.scheme.columns(self.machine)
-        matrices = weights.reshape(-1, self.columns, self.depth)
-        packed = np.zeros((len(matrices), self.weights_bytes), np.uint8)
-        for first, count in pieces(self.columns, self.panel_columns):
+    def im2col(
+        self, element: Element, pitch: int, axes: tuple[WindowAxis, WindowAxis] | None = None
+    ) -> Im2col:
+        """The routine that packs the left operand: an image's windows, or else plain rows."""
+        down, across = axes or (ONE_PIXEL, ONE_PIXEL)
+        channels = self.depth // (down.kernel * across.kernel)
+        rows = Element(self.microkernel.left.dtype), self.pitch
+        correction = self.zero_points.row_factor, self.row_bytes
+        return Im2col(down, across, channels, element, pitch, *rows, *correction)
+
+    def pack(self, centred: Array, parameters: Array | None = None) -> Array:
+        """Pack (..., columns, depth) values, less their zero point, as bytes for each matrix.
+
+        `parameters` are the epilogue's, as (..., rows, columns).
+        """
+        kernel, lanes, run = self.microkernel, self.microkernel.columns, self.microkernel.right.run
+        matrices = centred.reshape(-1, self.columns, self.depth)
+        if parameters is not None:
+            parameters = parameters.reshape(len(matrices), -1, self.columns).copy()
+            parameters[:, 0] = self.zero_points.folded_bias(parameters[:, 0], matrices)
+        matrices = self.zero_points.weight_codes(matrices)
+        packed = np.zeros((len(matrices), self.packed_bytes), np.uint8)
+        for first, count in pieces(self.columns, self.tile.columns):
             padded = round_up(count, lanes)
-            panel = np.zeros((len(matrices), padded, self.steps * scheme.depth), scheme.weight)
+            panel = np.zeros((len(matrices), padded, self.steps * kernel.depth), kernel.right.dtype)
             panel[:, :count, : self.depth] = matrices[:, first : first + count]
-            split_up = panel.reshape(len(matrices), -1, lanes, self.steps, scheme.depth)
-            halves_apart = self.machine.is_arm and scheme.name == "i16"
-            ordered = split_up.transpose((0, 3, 1, 4, 2) if halves_apart else (0, 3, 1, 2, 4))
-            parts = [ordered]
+            runs = panel.reshape(len(matrices), -1, lanes, self.steps, kernel.depth // run, run)
+            parts = [runs.transpose(0, 3, 1, 4, 2, 5)]
             if parameters is not None:
-                rows = parameters.reshape(len(matrices), -1, self.columns)
-                own = rows[..., first : first + count]
+                own = parameters[..., first : first + count]
                 parts.insert(0, np.pad(own, ((0, 0), (0, 0), (0, padded - count))))
-            start = self._bytes(first)
+            start = self._packed_bytes(first)
             for part in parts:
                 content = np.ascontiguousarray(part).reshape(len(matrices), -1).view(np.uint8)
                 packed[:, start : start + content.shape[1]] = content
@@ -181,25 +168,79 @@ class Product:
     @property
     def recipe(self) -> str:
         """All that decides what `pack` gives."""
-        return repr(replace(self, pitch=0, epilogue=Epilogue(0), tile=Tile(0, self.tile.vectors)))
+        panel = self.microkernel, self.tile.vectors, self.has_parameters
+        return repr((*panel, self.depth, self.columns, self.zero_points))
+
+    def packing_calls(
+        self,
+        node: Node,
+        panels: range,
+        element: Element,
+        strides: tuple[int, int],
+        *,
+        source: Address,
+        parameters: Address,
+        target: Address,
+    ) -> Iterator[RoutineCall]:
+        """Pack some panels at run time, into the `packed_bytes` at `target`.
+
+        `strides` lead from `source` along the depth and along the columns. `parameters` holds the
+        epilogue's, as (rows, columns).
+        """
+        head = self.epilogue.parameter_rows * self.has_parameters, 4 * self.columns
+        for first, columns, count in self._runs(panels):
+            shape = self.depth, columns, element, *strides
+            yield call(
+                PackPanels(self.microkernel, *shape, self.zero_points, *head),
+                node,
+                source=source + first * strides[1],
+                parameters=parameters + 4 * first,
+                target=target + self._packed_bytes(first),
+                panels=count,
+            )
+
+    def _runs(self, panels: range) -> Iterator[tuple[int, int, int]]:
+        """The whole panels and then a narrower last one, as first column, width and number."""
+        width = self.tile.columns
+        whole = self.columns // width
+        for run in (range(panels.start, min(panels.stop, whole)), range(whole, panels.stop)):
+            if run:
+                yield run.start * width, min(width, self.columns - run.start * width), len(run)
+
+    def _packed_bytes(self, columns: int) -> int:
+        kernel = self.microkernel
+        vectors = ceil_div(columns, kernel.columns)
+        head = self.epilogue.parameter_bytes(vectors * kernel.columns) * self.has_parameters
+        return head + vectors * self.steps * kernel.right_bytes
+
+
+def _block_steps(product: MatrixProduct, tiles: int) -> int:
+    """The steps of a panel to take at a time: what stays in L1, and what the sums can hold."""
+    kernel, steps = product.microkernel, product.steps
+    most = product.machine.l1_bytes // 2 // product.tile.step_bytes if tiles > 1 else steps
+    if kernel.sums.element != product.epilogue.total_element:
+        most = min(most, kernel.most_terms // (kernel.depth * kernel.unroll) * kernel.unroll)
+    if steps <= most:
+        return steps
+    return round_up(ceil_div(steps, ceil_div(steps, most)), kernel.unroll)
 
 
 @cache
-def _routine(product: Product, rows: int, columns: int) -> tuple[Gemm, tuple[int, ...]]:
-    """The routine for a block of rows, and its arguments from the prefetch's pace on."""
-    heights = dict(sorted(tile_heights(rows, product.tile).items(), reverse=True))
+def _routine(product: MatrixProduct, rows: int, columns: int) -> tuple[Gemm, int, tuple[int, ...]]:
+    """The routine for a block of rows, its prefetch's stride, and its tiles of each height."""
+    heights = dict(reversed(tile_heights(rows, product.tile.rows).items()))
     tiles = sum(heights.values())
-    pace = ceil_div(steps_per_turn(product.scheme) * product._step_bytes, tiles)
+    prefetch_stride = ceil_div(product.microkernel.unroll * product.tile.step_bytes, tiles)
     gemm = Gemm(
-        product.scheme,
+        product.microkernel,
         product.steps,
-        product._block(tiles),
+        _block_steps(product, tiles),
         columns,
         tuple(heights),
         product.pitch,
         product.epilogue,
         product.has_parameters,
-        product.row_correction,
-        prefetches=ceil_div(pace, LINE_BYTES),
+        row_correction=bool(product.zero_points.row_factor),
+        prefetch_lines=ceil_div(prefetch_stride, LINE_BYTES),
     )
-    return gemm, (pace, *heights.values())
+    return gemm, prefetch_stride, tuple(heights.values())

@@ -1,55 +1,28 @@
-"""A plan under construction: steps of parallel tasks, each task a list of routine calls."""
+"""A plan under construction: its steps, and the memory that their tasks work in."""
 
-from collections.abc import Iterable
+import math
+from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from itertools import pairwise
 
+from graph_examples.backends.common.weights import WeightBlob
 from graph_examples.backends.neon.codegen.vectors import LINE_BYTES
 from graph_examples.backends.neon.layout import Region
-from graph_examples.backends.neon.routines import Routine
+from graph_examples.backends.neon.planning.tasks import Address, ArenaBuffer, Chunks, TaskGroup
 from graph_examples.backends.neon.settings import Settings
 from graph_examples.graph import Constant, Graph, Node, Tensor, ops
 from graph_examples.graph.views import View, find_views, row_length
-from graph_examples.support.rounding import round_up
+from graph_examples.support.rounding import ceil_div, round_up
 
 # A task should outweigh the cost of claiming it, and be short enough to interrupt or to steal.
 _LEAST_TASK_CYCLES = 12_000
 _MOST_TASK_CYCLES = 20_000_000
 _TASKS_PER_THREAD = 8
+_MOST_CHUNK_IMAGES = 64
 _CONFLICTING_PITCH = 1024
 
 
-@dataclass(frozen=True, eq=False)
-class Buffer:
-    """A part of the arena, alive from the first step that touches it to the last."""
-
-    size: int
-
-
-@dataclass(frozen=True)
-class Address:
-    space: Buffer | Region
-    offset: int = 0
-
-    def __add__(self, distance: int) -> "Address":
-        return Address(self.space, self.offset + distance)
-
-
-NOWHERE = Address(Region.NUMBER)
-
-
-@dataclass(frozen=True)
-class Call:
-    routine: Routine
-    arguments: tuple[Address | int, ...]
-    node: Node
-
-
-Task = list[Call]
-
-
 @dataclass
-class Record:
+class NodeRecord:
     """How one node is run, and in which steps."""
 
     kernel: str
@@ -62,7 +35,7 @@ class Record:
 class Scratch:
     """Hands out parts of a thread's private memory, for the tasks of one step."""
 
-    plan: "Plan"
+    plan: "GraphPlan"
     used: int = 0
 
     def take(self, size: int) -> Address:
@@ -77,25 +50,35 @@ def spread_pitch(size: int) -> int:
     return size + LINE_BYTES if size % _CONFLICTING_PITCH == 0 else size
 
 
-def split(length: int, parts: int) -> list[range]:
-    """At most `parts` ranges, as even as can be."""
-    parts = max(1, min(parts, length))
-    return [range(a, b) for a, b in pairwise(length * i // parts for i in range(parts + 1))]
+class LayerPlan(ABC):
+    """One way to run a node. It adds nothing to the plan until it is chosen and scheduled."""
+
+    kernel: str
+    cycles: float = 0  # On one core, by a model.
+    weights_bytes = 0
+
+    def __init__(self, plan: "GraphPlan", node: Node) -> None:
+        self.plan, self.node = plan, node
+
+    @abstractmethod
+    def schedule(self) -> None:
+        """Add the layer's steps to the plan."""
 
 
-class Plan:
+class GraphPlan:
+    """Steps that run one after another. All the tasks of a step may run at once."""
+
     def __init__(self, graph: Graph, settings: Settings) -> None:
         self.graph, self.settings, self.machine = graph, settings, settings.machine
         self.views = find_views(graph)
-        self.steps: list[list[Task]] = []
-        self.records: dict[Node, Record] = {}
-        self.weights: dict[str, tuple[int, Constant]] = {}
-        self.weights_bytes = 0
+        self.steps: list[list[TaskGroup]] = []
+        self.records: dict[Node, NodeRecord] = {}
+        self.weights = WeightBlob(LINE_BYTES)
         self.scratch_bytes = 0
         self._buffers = self._allocate_storage()
 
-    def _allocate_storage(self) -> dict[Tensor, Buffer]:
-        """Also widens the pitch of each storage that is only seen as rows of its own length."""
+    def _allocate_storage(self) -> dict[Tensor, ArenaBuffer]:
+        """Make each storage a buffer. One only seen as its own rows may get a wider pitch."""
         tenants: dict[Tensor, list[Tensor]] = {}
         for tensor, view in self.views.items():
             tenants.setdefault(view.storage, []).append(tensor)
@@ -112,7 +95,7 @@ class Plan:
                 for tensor in tensors:
                     rows, column = divmod(self.views[tensor].offset, length)
                     self.views[tensor] = View(storage, rows * pitch + column, pitch)
-            buffers[storage] = Buffer(storage.size // length * pitch * size)
+            buffers[storage] = ArenaBuffer(storage.size // length * pitch * size)
         return buffers
 
     def address(self, tensor: Tensor) -> Address:
@@ -129,11 +112,7 @@ class Plan:
 
     def constant(self, values: Constant) -> Address:
         """A place among the packed weights, which equal constants share."""
-        if values.digest not in self.weights:
-            self.weights[values.digest] = self.weights_bytes, values
-            size = Tensor.of("", values).nbytes
-            self.weights_bytes += round_up(size, LINE_BYTES)
-        return Address(Region.WEIGHTS, self.weights[values.digest][0])
+        return Address(Region.WEIGHTS, self.weights.place(values))
 
     def task_count(self, cycles: float, most_per_thread: int = _TASKS_PER_THREAD) -> int:
         """How many tasks to make of work that would take one core this long."""
@@ -144,7 +123,23 @@ class Plan:
         each = min(worthwhile // threads, most_per_thread if threads > 1 else 1)
         return threads * max(each, int(cycles // (_MOST_TASK_CYCLES * threads)))
 
-    def add(self, node: Node, kernel: str, *steps: Iterable[Task]) -> None:
+    def chunks(self, images: int, cycles: float) -> Chunks:
+        """Cut a batch into single images, or into runs of those too small to be worth a task."""
+        least = math.ceil(_LEAST_TASK_CYCLES * images / cycles)
+        return Chunks.of_at_least(images, min(least, _MOST_CHUNK_IMAGES))
+
+    def chunk_task_count(
+        self, chunks: Chunks, cycles: float, most_per_thread: int = _TASKS_PER_THREAD
+    ) -> int:
+        """How many tasks to make of each chunk, where all of them would take one core `cycles`."""
+        threads, wanted = self.settings.threads, self.task_count(cycles, most_per_thread)
+        each = ceil_div(wanted, chunks.count)
+        if wanted >= threads and each * chunks.count < _TASKS_PER_THREAD * threads:
+            # With so few tasks, threads end together only if each gets as many.
+            return round_up(each, threads // math.gcd(threads, chunks.count))
+        return each
+
+    def add(self, node: Node, kernel: str, *steps: list[TaskGroup]) -> None:
         first = len(self.steps)
-        self.steps += [list(tasks) for tasks in steps]
-        self.records[node] = Record(kernel, first, len(self.steps))
+        self.steps += steps
+        self.records[node] = NodeRecord(kernel, first, len(self.steps))

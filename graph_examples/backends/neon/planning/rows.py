@@ -1,64 +1,72 @@
-"""Fuses a chain of layers row by row, so that what passes between them never leaves the cache.
+"""Layers that work row by row, and chains of them whose rows never leave the cache.
 
-Each task makes a band of the last layer's rows. It asks the layer before for just the rows that
-the next window needs, and those live in a ring of a few rows in the thread's scratch memory.
-Rows are numbered through the whole batch.
+Each task of a chain makes a band of the last layer's rows. It asks the layer before for just the
+rows that the next window needs, and those live in a ring of a few rows in the thread's scratch
+memory. Rows are numbered through the whole batch.
 """
 
-from collections.abc import Callable, Sequence
-from typing import Protocol
+from abc import abstractmethod
+from collections.abc import Callable, Iterator, Sequence
 
+from graph_examples.backends.common.window import WindowAxis
 from graph_examples.backends.neon.layout import SLACK_BYTES
-from graph_examples.backends.neon.planning.plan import Address, Plan, Record, Scratch, Task, split
-from graph_examples.backends.neon.routines.window import Axis, axes_of
-from graph_examples.graph import Node, Tensor
+from graph_examples.backends.neon.planning.plan import GraphPlan, LayerPlan, NodeRecord, Scratch
+from graph_examples.backends.neon.planning.tasks import Address, Task, split
+from graph_examples.graph import Tensor
+
+# Gives the calls for one output row, from its number, its input rows and its own address.
+RowWorker = Callable[[int, list[Address], Address], Task]
 
 
-class RowLayer(Protocol):
-    node: Node
-    down: Axis
-    weights_bytes: int
+class RowLayer(LayerPlan):
+    """A layer that can make one row of its output at a time."""
 
-    @property
-    def kernel(self) -> str: ...
+    down: WindowAxis
+    can_chain = True
 
-    @property
-    def cycles(self) -> float: ...
+    @abstractmethod
+    def row_worker(self, scratch: Scratch) -> RowWorker:
+        """Prepare to run in a chain, with any scratch memory that the layer needs."""
 
-    def row_worker(self, scratch: Scratch) -> Callable[[int, list[Address], Address], Task]:
-        """What gives the calls for one output row, from its input rows and its own address."""
+    def rows_read(self, row: int) -> list[int]:
+        """The input rows that an output row's windows meet."""
+        image, y = divmod(row, self.down.outputs)
+        return [image * self.down.size + self.down.position(y, tap) for tap in self.down.taps(y)]
+
+    def bands(self, images: range, count: int) -> list[range]:
+        """Cut some images' output rows into at most `count` bands."""
+        rows = range(images.start * self.down.outputs, images.stop * self.down.outputs)
+        return [rows[part.start : part.stop] for part in split(len(rows), count)]
+
+    def band_task(self, work: RowWorker, band: range) -> Task:
+        """Make a band's rows from the arena and into it."""
+        plan, x, task = self.plan, self.node.inputs[0], []
+        for row in band:
+            sources = [_row_address(plan, x, y) for y in self.rows_read(row)]
+            task += work(row, sources, _row_address(plan, self.node.output, row))
+        return task
 
 
-def rows_read(down: Axis, row: int) -> list[int]:
-    image, y = divmod(row, down.outputs)
-    return [image * down.size + down.position(y, tap) for tap in down.taps(y)]
-
-
-def row_bytes(plan: Plan, tensor: Tensor) -> int:
+def _row_bytes(plan: GraphPlan, tensor: Tensor) -> int:
     return tensor.shape[2] * plan.pitch(tensor)
 
 
-def row_address(plan: Plan, tensor: Tensor, row: int) -> Address:
-    return plan.address(tensor) + row * row_bytes(plan, tensor)
+def _row_address(plan: GraphPlan, tensor: Tensor, row: int) -> Address:
+    return plan.address(tensor) + row * _row_bytes(plan, tensor)
 
 
-def input_rows(plan: Plan, node: Node, row: int) -> list[Address]:
-    return [row_address(plan, node.inputs[0], y) for y in rows_read(axes_of(node)[0], row)]
+def _ring_bytes(reader: RowLayer) -> int:
+    return reader.down.reach * _row_bytes(reader.plan, reader.node.inputs[0])
 
 
-def _reach(down: Axis) -> int:
-    return (down.kernel - 1) * down.dilation + 1
-
-
-def extends(plan: Plan, chain: Sequence[RowLayer], layer: RowLayer) -> bool:
+def extends(plan: GraphPlan, chain: Sequence[RowLayer], layer: RowLayer) -> bool:
     """Whether fusing `layer`, the only reader of the chain's output, keeps a large tensor close."""
     passed, machine, threads = chain[-1].node.output, plan.machine, plan.settings.threads
     if layer.node.inputs[0] is not passed or plan.views[passed].storage is not passed:
         return False
     layers = [*chain, layer]
-    held = sum(each.weights_bytes for each in layers)
-    held += sum(_reach(each.down) * row_bytes(plan, each.node.inputs[0]) for each in layers[1:])
-    windows = sum(_reach(each.down) > each.down.stride for each in layers[1:])
+    held = sum(each.weights_bytes for each in layers) + sum(map(_ring_bytes, layers[1:]))
+    windows = sum(each.down.reach > each.down.stride for each in layers[1:])
     rows = layer.node.output.shape[0] * layer.down.outputs
     return (
         passed.nbytes > machine.l2_bytes // 2 * threads
@@ -68,13 +76,12 @@ def extends(plan: Plan, chain: Sequence[RowLayer], layer: RowLayer) -> bool:
     )
 
 
-def schedule_chain(plan: Plan, chain: Sequence[RowLayer]) -> None:
+def schedule_chain(plan: GraphPlan, chain: Sequence[RowLayer]) -> None:
+    """Add one step that runs all the layers."""
     scratch, last = Scratch(plan), chain[-1]
     workers = [layer.row_worker(scratch) for layer in chain]
     rings = {
-        index: scratch.take(
-            _reach(reader.down) * row_bytes(plan, reader.node.inputs[0]) + SLACK_BYTES
-        )
+        index: scratch.take(_ring_bytes(reader) + SLACK_BYTES)
         for index, reader in enumerate(chain[1:])
         if not plan.settings.keeps_rows
     }
@@ -83,29 +90,33 @@ def schedule_chain(plan: Plan, chain: Sequence[RowLayer]) -> None:
         """Where a row of layer `index` lies; layer −1 is the chain's input."""
         tensor = chain[index].node.output if index >= 0 else chain[0].node.inputs[0]
         if index in rings:
-            return rings[index] + row % _reach(chain[index + 1].down) * row_bytes(plan, tensor)
-        return row_address(plan, tensor, row)
+            down = chain[index + 1].down
+            return rings[index] + row % down.size % down.reach * _row_bytes(plan, tensor)
+        return _row_address(plan, tensor, row)
 
     def make(index: int, row: int, task: Task, held: dict[Address, int]) -> None:
         if index < 0 or held.get(place(index, row)) == row:
             return
-        needed = rows_read(chain[index].down, row)
+        needed = chain[index].rows_read(row)
         for source in needed:
             make(index - 1, source, task, held)
         task += workers[index](row, [place(index - 1, y) for y in needed], place(index, row))
         held[place(index, row)] = row
 
-    rows = last.node.output.shape[0] * last.down.outputs
-    each = max(1, min(rows // (14 * plan.settings.threads), 4))
-    tasks: list[Task] = []
-    for band in split(rows, plan.task_count(sum(layer.cycles for layer in chain), each)):
-        tasks.append([])
-        held: dict[Address, int] = {}
-        for row in band:
-            make(len(chain) - 1, row, tasks[-1], held)
-    plan.steps.append(tasks)
+    batch, cycles = last.node.output.shape[0], sum(layer.cycles for layer in chain)
+    most_per_thread = max(1, min(batch * last.down.outputs // (14 * plan.settings.threads), 4))
+    chunks = plan.chunks(batch, cycles)
+
+    def tasks(images: range) -> Iterator[Task]:
+        for band in last.bands(images, plan.chunk_task_count(chunks, cycles, most_per_thread)):
+            task: Task = []
+            held: dict[Address, int] = {}
+            for row in band:
+                make(len(chain) - 1, row, task, held)
+            yield task
+
+    plan.steps.append(chunks.repeat(tasks))
+    end = len(plan.steps)
     for index, layer in enumerate(chain):
-        step = len(plan.steps)
-        plan.records[layer.node] = Record(
-            f"{layer.kernel}, fused", step - 1, step, index not in rings
-        )
+        kernel = f"{layer.kernel}, fused"
+        plan.records[layer.node] = NodeRecord(kernel, end - 1, end, index not in rings)

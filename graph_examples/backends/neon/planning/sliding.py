@@ -1,152 +1,141 @@
 """Depthwise, narrowly grouped and first-layer convolutions, row by row."""
 
-from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
 
+from graph_examples.backends.common.epilogue import Epilogue
+from graph_examples.backends.common.window import ConvGeometry
+from graph_examples.backends.common.zero_points import centred_weights
 from graph_examples.backends.neon.codegen.vectors import Element
-from graph_examples.backends.neon.planning import weighted
-from graph_examples.backends.neon.planning.plan import Address, Call, Plan, Scratch, Task, split
-from graph_examples.backends.neon.planning.rows import input_rows, row_address
-from graph_examples.backends.neon.routines.schemes import MAX_HALF_TERMS
-from graph_examples.backends.neon.routines.sliding import Grouping, Sliding, weight_type
-from graph_examples.backends.neon.routines.window import axes_of
-from graph_examples.graph import Array, Constant, Node, ops
-from graph_examples.graph.sum_bounds import MAX_INT32_PRODUCTS, needs_wide_sums
+from graph_examples.backends.neon.microkernels import candidates
+from graph_examples.backends.neon.microkernels.record import SlidingMicrokernel
+from graph_examples.backends.neon.planning.plan import GraphPlan, Scratch
+from graph_examples.backends.neon.planning.rows import RowLayer, RowWorker
+from graph_examples.backends.neon.planning.tasks import Address, Task, call, split
+from graph_examples.backends.neon.planning.weighted import WeightedLayer, epilogue_emitter
+from graph_examples.backends.neon.routines.sliding import Grouping, SlidingConv
+from graph_examples.graph import Array, Constant, Node
 from graph_examples.support.rounding import ceil_div
 
-_WIDEST_TILE = 14
-_WIDEST_GROUP = 32
-_FIRST_LAYER_CHANNELS = 4
-# A row of taps is unrolled anew for each tile that meets the padding: the code grows as its square.
-_WIDEST_KERNEL = 96
+_NARROWEST_TILE, _WIDEST_TILE = 4, 14
 
 
-def suits_sliding(node: Node, lanes: int) -> bool:
-    """Whether gathering windows for a matrix product would cost more than the product saves."""
-    assert isinstance(node.op, ops.Conv)
-    filters, height, width, inputs = node.inputs[1].shape
-    filters //= node.op.groups
-    if width > _WIDEST_KERNEL:
-        return False
-    if height * width * inputs > MAX_INT32_PRODUCTS and needs_wide_sums(node):
-        return False
-    if node.op.groups > 1:
-        return filters < lanes or (height * width > 1 and filters <= _WIDEST_GROUP)
-    narrow = inputs <= _FIRST_LAYER_CHANNELS or filters <= lanes
-    return narrow and width > 1 and node.output.dtype == np.float32
+def sliding_microkernel(plan: GraphPlan, node: Node) -> SlidingMicrokernel | None:
+    """The microkernel with the most lanes whose sums can hold a whole window, if any can."""
+    total = epilogue_emitter(plan, Epilogue.of(node), node.output).total_element
+    usable = (
+        kernel
+        for kernel in candidates(SlidingMicrokernel, plan.machine, node.inputs[0].dtype.name)
+        if kernel.sums.element == total or ConvGeometry.of(node).depth <= kernel.most_terms
+    )
+    return max(usable, key=lambda kernel: kernel.sums.lanes, default=None)
 
 
-class SlidingLayer:
-    def __init__(self, plan: Plan, node: Node) -> None:
-        assert isinstance(node.op, ops.Conv)
-        self.plan, self.node = plan, node
-        machine, (x, weights) = plan.machine, node.inputs[:2]
-        self.down, across = axes_of(node)
-        self.terms = weights.size // weights.shape[0]
-        sums = "float" if x.is_float else "i32"
-        if x.dtype == np.float16 and machine.half and self.terms <= MAX_HALF_TERMS:
-            sums = "half"
-        lanes = machine.lanes * (2 if sums == "half" else 1)
-        grouping = Grouping(weights.shape[3], weights.shape[0] // node.op.groups, lanes)
-        tile = machine.registers - across.kernel - (1 if x.is_float else 3)
-        if machine.is_arm and grouping.inputs > 1:  # Inputs stay in registers for their turns.
-            tile = (tile + across.stride - 2) // (1 + across.stride)
-        self.routine = Sliding(
-            across,
-            self.down.kernel,
-            node.op.groups,
-            grouping,
+class SlidingLayer(WeightedLayer, RowLayer):
+    def __init__(self, plan: GraphPlan, node: Node, kernel: SlidingMicrokernel) -> None:
+        super().__init__(plan, node)
+        conv, machine, x = self.conv, plan.machine, node.inputs[0]
+        self.down = conv.down
+        self.grouping = Grouping(conv.group_inputs, conv.group_filters, kernel.sums.lanes)
+        tile = machine.registers - conv.across.kernel - kernel.spare_registers
+        if kernel.by_lane and conv.group_inputs > 1:  # Then the inputs stay in registers too.
+            tile = (tile + conv.across.stride - 2) // (1 + conv.across.stride)
+        self.routine = SlidingConv(
+            kernel,
+            conv.across,
+            conv.down.kernel,
+            conv.groups,
+            self.grouping,
             Element.of(x),
             plan.pitch(x),
-            weighted.epilogue_of(plan, node),
-            sums,
-            tile=min(max(tile, 4), _WIDEST_TILE),
+            self.emitter,
+            tile=min(max(tile, _NARROWEST_TILE), _WIDEST_TILE),
         )
-        self.weights_bytes = self._vectors(node.op.groups) * self.routine.vector_bytes(machine)
+        vectors = self._vectors(conv.groups)
+        self.kernel = f"sliding {self.routine.tile}x{self.grouping.lanes}"
+        self.weights_bytes = vectors * self.routine.vector_bytes
+        self.cycles = conv.pixels * vectors * (conv.depth / machine.fma_per_cycle + 4)
+
+    def schedule(self) -> None:
+        chunks = self.plan.chunks(self.conv.batch, self.cycles)
+        wanted = self.plan.chunk_task_count(chunks, self.cycles)
+
+        def tasks(images: range) -> list[Task]:
+            blocks = self._blocks(ceil_div(wanted, len(images) * self.down.outputs))
+            workers = [self._worker(groups) for groups in blocks]
+            bands = self.bands(images, ceil_div(wanted, len(blocks)))
+            return [self.band_task(work, band) for band in bands for work in workers]
+
+        self.plan.add(self.node, self.kernel, chunks.repeat(tasks))
+
+    def row_worker(self, scratch: Scratch) -> RowWorker:
+        return self._worker(range(self.conv.groups))
 
     def _vectors(self, groups: int) -> int:
-        grouping = self.routine.grouping
+        """How many vectors hold the filters of so many groups."""
+        grouping = self.grouping
         if grouping.packed:
             return ceil_div(groups * grouping.filters, grouping.lanes)
         return groups * ceil_div(grouping.filters, grouping.lanes)
 
-    @property
-    def kernel(self) -> str:
-        return f"sliding {self.routine.tile}x{self.routine.grouping.lanes}"
-
-    @property
-    def cycles(self) -> float:
-        pixels = self.node.output.size // self.node.output.shape[3]
-        each = self.terms / self.plan.machine.fma_per_cycle + 4
-        return pixels * self._vectors(self.routine.groups) * each
-
-    def schedule(self) -> None:
-        """Groups are taken in blocks whose weights stay in L1 from row to row."""
-        plan, node, grouping = self.plan, self.node, self.routine.grouping
+    def _blocks(self, least: int) -> list[range]:
+        """Cut the groups into blocks whose weights stay in L1 from row to row."""
+        grouping, groups = self.grouping, self.conv.groups
         unit = grouping.lanes // grouping.filters if grouping.packed else 1
         unit *= ceil_div(16, unit * grouping.filters)  # Whole cache lines, so threads share none.
-        units = ceil_div(self.routine.groups, unit)
-        wanted = plan.task_count(self.cycles)
-        rows = node.output.shape[0] * self.down.outputs
-        count = max(self.weights_bytes // plan.machine.l1_bytes * 2, ceil_div(wanted, rows))
-        blocks = [
-            range(part.start * unit, min(part.stop * unit, self.routine.groups))
-            for part in split(units, 1 << (count - 1).bit_length())
+        count = max(self.weights_bytes // self.plan.machine.l1_bytes * 2, least)
+        return [
+            range(part.start * unit, min(part.stop * unit, groups))
+            for part in split(ceil_div(groups, unit), 1 << (count - 1).bit_length())
         ]
-        tasks = [
-            [
-                self._call(row, input_rows(plan, node, row), row_address(plan, node.output, row), b)
-                for row in band
-            ]
-            for band in split(rows, ceil_div(wanted, len(blocks)))
-            for b in blocks
-        ]
-        plan.add(node, self.kernel, tasks)
 
-    def row_worker(self, scratch: Scratch) -> Callable[[int, list[Address], Address], Task]:
-        groups = range(self.routine.groups)
-        return lambda row, sources, target: [self._call(row, sources, target, groups)]
-
-    def _call(self, row: int, sources: list[Address], target: Address, groups: range) -> Call:
-        routine, size = self.routine, self.routine.element.size
-        taps = self.down.taps(row % self.down.outputs)
-        column = groups.start * routine.grouping.filters * size
-        arguments: tuple[Address | int, ...] = (
-            self._weights + self._vectors(groups.start) * routine.vector_bytes(self.plan.machine),
-            target + column,
-            weighted.residual_at(self.plan, self.node, row * routine.across.outputs) + column,
-            min(taps, default=0),
-            len(taps),
-            *(source + groups.start * routine.grouping.inputs * size for source in sources),
+    def _worker(self, groups: range) -> RowWorker:
+        routine = replace(self.routine, groups=len(groups))
+        size, width = routine.element.size, routine.across.outputs
+        channel, offset = (
+            groups.start * count * size for count in (self.grouping.inputs, self.grouping.filters)
         )
-        return Call(replace(routine, groups=len(groups)), arguments, self.node)
+
+        def work(row: int, sources: list[Address], target: Address) -> Task:
+            taps = self.down.taps(row % self.down.outputs)
+            convolve = call(
+                routine,
+                self.node,
+                weights=self._weights + self._vectors(groups.start) * routine.vector_bytes,
+                output=target + offset,
+                residual=self.residual_at(row * width) + offset,
+                first_tap=min(taps, default=0),
+                taps=len(taps),
+                rows=[source + channel for source in sources],
+            )
+            return [convolve]
+
+        return work
 
     @cached_property
     def _weights(self) -> Address:
-        grouping, groups = self.routine.grouping, self.routine.groups
-        dtype = weight_type(self.routine.sums, self.plan.machine)
+        grouping, groups, kernel = self.grouping, self.conv.groups, self.routine.microkernel
 
         def by_vector(values: Array) -> Array:
-            """From one entry a filter to (vector, lane, ...), with zeros in the spare lanes."""
+            """Turn one entry a filter into (vector, lane, ...), with zeros in the spare lanes."""
             runs = values.reshape(1 if grouping.packed else groups, -1, *values.shape[1:])
             margins = [(0, 0)] * runs.ndim
             margins[1] = 0, -runs.shape[1] % grouping.lanes
             return np.pad(runs, margins).reshape(-1, grouping.lanes, *values.shape[1:])
 
-        def pack(weights: Array, parameters: Array) -> Array:
-            taps = by_vector(weights).transpose(0, 2, 4, 3, 1).copy()
+        def pack(centred: Array, parameters: Array) -> Array:
+            taps = by_vector(centred).transpose(0, 2, 4, 3, 1).copy()
             for lane in range(grouping.lanes * grouping.packed):
-                order = [grouping.channel(lane, turn) for turn in range(grouping.inputs)]
+                order = [grouping.channel(lane, phase) for phase in range(grouping.inputs)]
                 taps[..., lane] = taps[..., lane][:, :, order]
-            taps = taps.view(np.uint16) if dtype == "uint32" else taps
-            parts = by_vector(parameters.T).swapaxes(1, 2), taps.astype(dtype)
+            stored = kernel.prepare_weights(taps).astype(kernel.weight)
+            parts = by_vector(parameters.T).swapaxes(1, 2), stored
             return np.hstack([p.reshape(len(p), -1).copy().view(np.uint8) for p in parts])
 
-        sources = weighted.centred_weights(self.node), weighted.parameters_of(self.node)
-        recipe, shape = f"sliding {grouping} {groups} {dtype}", (self.weights_bytes,)
+        sources = centred_weights(self.node.inputs[1]), self.epilogue.parameter_rows()
+        recipe, shape = f"{kernel} {grouping} {groups}", (self.weights_bytes,)
         return self.plan.constant(
             Constant.derive(recipe, pack, *sources, shape=shape, dtype=np.uint8)
         )

@@ -7,8 +7,8 @@ reaches another pixel. That is why it needs fast math.
 import numpy as np
 
 from graph_examples.backends.neon.codegen.vectors import Element
-from graph_examples.backends.neon.planning import weighted
-from graph_examples.backends.neon.planning.plan import Address, Call, Plan
+from graph_examples.backends.neon.planning.plan import GraphPlan
+from graph_examples.backends.neon.planning.tasks import Address, RoutineCall, call
 from graph_examples.backends.neon.planning.transformed import (
     Planes,
     TransformedLayer,
@@ -21,7 +21,7 @@ from graph_examples.support.rounding import ceil_div
 _LEAST_VECTORS = 32  # Of channels and of filters. Below it the sums cost as much as they save.
 
 
-def strassen_offers(plan: Plan, node: Node) -> list[TransformedLayer]:
+def strassen_offers(plan: GraphPlan, node: Node) -> list[TransformedLayer]:
     if not plan.settings.fast_math or not may_transform(plan, node):
         return []
     if not isinstance(node.op, ops.Conv) or any(node.op.pads):
@@ -33,25 +33,42 @@ def strassen_offers(plan: Plan, node: Node) -> list[TransformedLayer]:
 
 
 class _StrassenLayer(TransformedLayer):
-    def __init__(self, plan: Plan, node: Node) -> None:
-        batch, height, width, filters = node.output.shape
-        pairs, depth = batch * ceil_div(height * width, 2), node.inputs[0].shape[3] // 2
+    def __init__(self, plan: GraphPlan, node: Node) -> None:
+        _, height, width, filters = node.output.shape
         super().__init__(
-            plan, node, "strassen", points=7, tiles=pairs, depth=depth, filters=filters // 2
+            plan,
+            node,
+            "strassen",
+            points=7,
+            image_tiles=ceil_div(height * width, 2),
+            depth=node.inputs[0].shape[3] // 2,
+            filters=filters // 2,
         )
 
-    def spread(self, tiles: range, planes: Planes) -> Call:
+    def transform_input(self, tiles: range, planes: Planes) -> RoutineCall:
         plan, x = self.plan, self.node.inputs[0]
         shape = *self.axes, self.product.depth, planes.plane, planes.pitch
-        routine = InputSums(*shape, Element.of(x), plan.pitch(x))
-        return Call(routine, (planes.address, tiles.start, len(tiles), plan.address(x)), self.node)
+        return call(
+            InputSums(*shape, Element.of(x), plan.pitch(x)),
+            self.node,
+            planes=planes.address,
+            first=tiles.start,
+            count=len(tiles),
+            input=plan.address(x),
+        )
 
-    def collect(self, tiles: range, planes: Planes, spare: Address) -> Call:
-        plan, node = self.plan, self.node
+    def transform_output(self, tiles: range, planes: Planes, spare: Address) -> RoutineCall:
         shape = *self.axes, self.product.columns, planes.plane, planes.pitch
-        routine = OutputSums(*shape, weighted.epilogue_of(plan, node))
-        places = plan.address(node.output), weighted.residual_at(plan, node, 0), self.bias
-        return Call(routine, (planes.address, tiles.start, len(tiles), *places), node)
+        return call(
+            OutputSums(*shape, self.emitter),
+            self.node,
+            planes=planes.address,
+            first=tiles.start,
+            count=len(tiles),
+            output=self.plan.address(self.node.output),
+            residual=self.residual_at(0),
+            bias=self.bias,
+        )
 
     def pack(self, weights: Array) -> Array:
         product = self.product

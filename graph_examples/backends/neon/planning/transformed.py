@@ -3,30 +3,28 @@
 A tile of the input becomes one row in each of `points` planes, and each plane has its own weights.
 """
 
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
-from graph_examples.backends.neon.codegen.vectors import LINE_BYTES
-from graph_examples.backends.neon.planning import weighted
-from graph_examples.backends.neon.planning.matrix import Product, best_tile
-from graph_examples.backends.neon.planning.plan import (
+from graph_examples.backends.neon.codegen.vectors import FLOAT32, LINE_BYTES
+from graph_examples.backends.neon.planning.matrix import MatrixProduct
+from graph_examples.backends.neon.planning.plan import GraphPlan, Scratch, spread_pitch
+from graph_examples.backends.neon.planning.tasks import (
     NOWHERE,
     Address,
-    Buffer,
-    Call,
-    Plan,
-    Scratch,
+    ArenaBuffer,
+    Chunks,
+    RoutineCall,
     Task,
+    TaskGroup,
     split,
-    spread_pitch,
 )
-from graph_examples.backends.neon.routines.epilogue import Epilogue
-from graph_examples.backends.neon.routines.schemes import FLOAT
-from graph_examples.backends.neon.routines.window import axes_of
+from graph_examples.backends.neon.planning.weighted import WeightedLayer
+from graph_examples.backends.neon.routines.float_math import FloatEpilogue
 from graph_examples.graph import Array, Constant, Node, ops
 from graph_examples.support.rounding import ceil_div, round_up
 
@@ -36,13 +34,13 @@ _LEAST_BLOCK, _LEAST_STREAMED_BLOCK = 2, 4
 _LEAST_BLOCKS_PER_THREAD = 3
 
 
-def may_transform(plan: Plan, node: Node) -> bool:
-    """Transforms work in float32, so they would forgo integer and half-precision arithmetic."""
-    if plan.settings.convolution_method == "direct":
+def may_transform(plan: GraphPlan, node: Node) -> bool:
+    """Whether a node may be transformed. That works in float32, so narrower arithmetic stays."""
+    if plan.settings.convolution_method == "direct" or not isinstance(node.op, ops.Conv):
         return False
     x = node.inputs[0]
     in_float32 = x.dtype == np.float32 or (x.is_float and not plan.machine.half)
-    return isinstance(node.op, ops.Conv) and node.op.groups == 1 and in_float32
+    return node.op.groups == 1 and in_float32
 
 
 @dataclass(frozen=True)
@@ -57,104 +55,111 @@ class Planes:
         return Planes(self.address + row * self.pitch, self.plane, self.pitch)
 
 
-class TransformedLayer(ABC):
+class TransformedLayer(WeightedLayer):
     def __init__(
         self,
-        plan: Plan,
+        plan: GraphPlan,
         node: Node,
         name: str,
         *,
         points: int,
-        tiles: int,
+        image_tiles: int,
         depth: int,
         filters: int,
     ) -> None:
-        self.plan, self.node, self.points, self.tiles = plan, node, points, tiles
-        self.axes, machine = axes_of(node), plan.machine
+        super().__init__(plan, node)
+        machine = plan.machine
+        self.axes, self.points = (self.conv.down, self.conv.across), points
+        self._name, self._image_tiles = name, image_tiles
+        self.tiles = self.conv.batch * image_tiles
         self._pitches = [spread_pitch(4 * round_up(n, machine.lanes)) for n in (depth, filters)]
-        columns = round_up(filters, machine.lanes)
-        tile = best_tile(machine, FLOAT, tiles, columns)
-        source_pitch, epilogue = self._pitches[0], Epilogue(self._pitches[1])
-        self.product = Product(
-            machine, FLOAT, tile, depth, columns, source_pitch, epilogue, has_parameters=False
+        self.product = MatrixProduct.plan(
+            machine,
+            (self.tiles, depth, round_up(filters, machine.lanes)),
+            FLOAT32,
+            FLOAT32,
+            FloatEpilogue(self._pitches[1]),
+            pitch=self._pitches[0],
+            has_parameters=False,
         )
-        self.weights_bytes = points * self.product.weights_bytes
-        self._name = name
-        self.kernel = f"{name} + gemm {tile.rows}x{self.product.panel_columns}"
+        self.kernel = f"{name} + gemm {self.product.tile}"
+        self.weights_bytes = points * self.product.packed_bytes
+        vectors = self.tiles * points * sum(self._pitches) / machine.vector_bytes
+        products = points * self.product.cycles(self.tiles)
+        streaming = self.weights_bytes / machine.memory_bytes_per_cycle
+        self.cycles = max(products, streaming) + _TRANSFORM_CYCLES * vectors
 
     @abstractmethod
-    def spread(self, tiles: range, planes: Planes) -> Call:
-        """From the input to the planes."""
+    def transform_input(self, tiles: range, planes: Planes) -> RoutineCall:
+        """Fill the planes from the input."""
 
     @abstractmethod
-    def collect(self, tiles: range, planes: Planes, spare: Address) -> Call:
-        """From the planes of products to the output. `spare` has room for a row."""
+    def transform_output(self, tiles: range, planes: Planes, spare: Address) -> RoutineCall:
+        """Make the output from the planes of products. `spare` has room for a row."""
 
     @abstractmethod
     def pack(self, weights: Array) -> Array:
-        """From OHWI weights to each point's packed floats."""
-
-    @property
-    def cycles(self) -> float:
-        machine = self.plan.machine
-        vectors = self.tiles * self.points * sum(self._pitches) / machine.vector_bytes
-        products = self.points * self.product.cycles(self.tiles)
-        streaming = self.weights_bytes / machine.memory_bytes_per_cycle
-        return max(products, streaming) + _TRANSFORM_CYCLES * vectors
+        """Turn OHWI weights into each point's packed floats."""
 
     @cached_property
     def bias(self) -> Address:
-        return self.plan.constant(weighted.parameters_of(self.node))
+        return self.plan.constant(self.epilogue.parameter_rows())
 
     def schedule(self) -> None:
-        """With many tiles, each task takes a block of them through all three stages in its cache.
+        """Add one step whose tasks take blocks of tiles through all three stages, in their caches.
 
-        With few, the weights are what is large, and the stages are steps that divide those.
+        With few tiles the weights are what is large, so the stages are steps that divide those.
         """
         plan, height, l2_bytes = self.plan, self.product.tile.rows, self.plan.machine.l2_bytes
         fitting = l2_bytes // 2 // (self.points * sum(self._pitches) * height)
         least = _LEAST_STREAMED_BLOCK if self.weights_bytes > l2_bytes else _LEAST_BLOCK
         block = max(fitting, least) * height
-        if self.tiles >= _LEAST_BLOCKS_PER_THREAD * block * plan.settings.threads:
-            plan.add(self.node, self.kernel, self._fused(block))
+        enough = _LEAST_BLOCKS_PER_THREAD * block * plan.settings.threads
+        if self.tiles >= enough:
+            chunks = Chunks.of_at_least(self.conv.batch, ceil_div(enough, self._image_tiles))
+            steps = [chunks.repeat(lambda images: self._fused(images, block))]
         else:
-            plan.add(self.node, self.kernel, *self._staged())
+            steps = [[TaskGroup(tasks)] for tasks in self._staged()]
+        plan.add(self.node, self.kernel, *steps)
 
-    def _fused(self, block: int) -> Iterator[Task]:
+    def _fused(self, images: range, block: int) -> Iterator[Task]:
         threads, scratch = self.plan.settings.threads, Scratch(self.plan)
         height = self.product.tile.rows
-        groups = split(ceil_div(self.tiles, height), round_up(self.tiles // block, threads))
-        block = max(map(len, groups)) * height
+        chunk = range(images.start * self._image_tiles, images.stop * self._image_tiles)
+        parts = split(ceil_div(len(chunk), height), round_up(len(chunk) // block, threads))
+        block = max(map(len, parts)) * height
         inputs, products = (
             Planes(scratch.take(self.points * _plane(block, pitch)), _plane(block, pitch), pitch)
             for pitch in self._pitches
         )
         spare = scratch.take(self.product.partial_bytes(block) + products.pitch)
         panels = range(self.product.panels)
-        for group in groups:
-            tiles = range(group.start * height, min(group.stop * height, self.tiles))
-            task = [self.spread(tiles, inputs)]
+        for part in parts:
+            tiles = chunk[part.start * height : part.stop * height]
+            task = [self.transform_input(tiles, inputs)]
             for point in range(self.points):
                 task += self._multiply(point, len(tiles), panels, inputs, products, spare)
-            yield [*task, self.collect(tiles, products, spare)]
+            yield [*task, self.transform_output(tiles, products, spare)]
 
     def _staged(self) -> list[list[Task]]:
         plan, count = self.plan, self.tiles
-        inputs, products = (
-            Planes(Address(Buffer(self.points * _plane(count, pitch))), _plane(count, pitch), pitch)
-            for pitch in self._pitches
-        )
+
+        def in_arena(pitch: int) -> Planes:
+            plane = _plane(count, pitch)
+            return Planes(Address(ArenaBuffer(self.points * plane)), plane, pitch)
+
+        inputs, products = map(in_arena, self._pitches)
         spare = Scratch(plan).take(self.product.partial_bytes(count) + products.pitch)
         parts = split(count, plan.task_count(self.cycles / 8))
         shares = plan.settings.threads if self.points % plan.settings.threads else 1
         return [
-            [[self.spread(part, inputs.from_row(part.start))] for part in parts],
+            [[self.transform_input(part, inputs.from_row(part.start))] for part in parts],
             [
                 self._multiply(point, count, panels, inputs, products, spare)
                 for point in range(self.points)
                 for panels in split(self.product.panels, shares)
             ],
-            [[self.collect(part, products.from_row(part.start), spare)] for part in parts],
+            [[self.transform_output(part, products.from_row(part.start), spare)] for part in parts],
         ]
 
     def _multiply(
@@ -164,9 +169,9 @@ class TransformedLayer(ABC):
             self.node,
             rows,
             panels,
-            source=inputs.address + point * inputs.plane,
-            weights=self._weights + point * self.product.weights_bytes,
-            target=products.address + point * products.plane,
+            left=inputs.address + point * inputs.plane,
+            right=self._weights + point * self.product.packed_bytes,
+            output=products.address + point * products.plane,
             residual=NOWHERE,
             partial=spare,
         )

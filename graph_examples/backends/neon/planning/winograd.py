@@ -4,15 +4,15 @@ from functools import cached_property
 
 import numpy as np
 
+from graph_examples.backends.common.window import axes_of
 from graph_examples.backends.neon.codegen.vectors import Element
-from graph_examples.backends.neon.planning import weighted
-from graph_examples.backends.neon.planning.plan import Address, Call, Plan
+from graph_examples.backends.neon.planning.plan import GraphPlan
+from graph_examples.backends.neon.planning.tasks import Address, RoutineCall, call
 from graph_examples.backends.neon.planning.transformed import (
     Planes,
     TransformedLayer,
     may_transform,
 )
-from graph_examples.backends.neon.routines.window import axes_of
 from graph_examples.backends.neon.routines.winograd import InputTransform, OutputTransform, matrices
 from graph_examples.graph import Array, Constant, Node
 from graph_examples.support.rounding import ceil_div
@@ -20,8 +20,8 @@ from graph_examples.support.rounding import ceil_div
 _LEAST_CHANNELS = 8
 
 
-def winograd_offers(plan: Plan, node: Node) -> list[TransformedLayer]:
-    """One for each output tile that the node may use. The largest loses a digit of accuracy."""
+def winograd_offers(plan: GraphPlan, node: Node) -> list[TransformedLayer]:
+    """Offer a layer for each output tile that the node may use. The largest loses a digit."""
     if not may_transform(plan, node) or node.inputs[0].shape[3] < _LEAST_CHANNELS:
         return []
     if any((axis.kernel, axis.stride, axis.dilation) != (3, 1, 1) for axis in axes_of(node)):
@@ -31,32 +31,45 @@ def winograd_offers(plan: Plan, node: Node) -> list[TransformedLayer]:
 
 
 class _WinogradLayer(TransformedLayer):
-    def __init__(self, plan: Plan, node: Node, size: int) -> None:
+    def __init__(self, plan: GraphPlan, node: Node, size: int) -> None:
         self.size = size
-        batch, height, width, self.filters = node.output.shape
+        _, height, width, self.filters = node.output.shape
         super().__init__(
             plan,
             node,
             f"winograd {size}x{size}",
             points=(size + 2) ** 2,
-            tiles=batch * ceil_div(height, size) * ceil_div(width, size),
+            image_tiles=ceil_div(height, size) * ceil_div(width, size),
             depth=node.inputs[0].shape[3],
             filters=self.filters,
         )
 
-    def spread(self, tiles: range, planes: Planes) -> Call:
+    def transform_input(self, tiles: range, planes: Planes) -> RoutineCall:
         plan, x = self.plan, self.node.inputs[0]
         shape = self.size, *self.axes, x.shape[3], planes.plane, planes.pitch
-        routine = InputTransform(*shape, Element.of(x), plan.pitch(x))
-        arguments = planes.address, tiles.start, len(tiles), plan.address(x), self._zeros
-        return Call(routine, arguments, self.node)
+        return call(
+            InputTransform(*shape, Element.of(x), plan.pitch(x)),
+            self.node,
+            planes=planes.address,
+            first=tiles.start,
+            count=len(tiles),
+            input=plan.address(x),
+            zeros=self._zeros,
+        )
 
-    def collect(self, tiles: range, planes: Planes, spare: Address) -> Call:
-        plan, node = self.plan, self.node
+    def transform_output(self, tiles: range, planes: Planes, spare: Address) -> RoutineCall:
         shape = self.size, *self.axes, self.filters, planes.plane, planes.pitch
-        routine = OutputTransform(*shape, weighted.epilogue_of(plan, node))
-        places = plan.address(node.output), weighted.residual_at(plan, node, 0), self.bias, spare
-        return Call(routine, (planes.address, tiles.start, len(tiles), *places), node)
+        return call(
+            OutputTransform(*shape, self.emitter),
+            self.node,
+            planes=planes.address,
+            first=tiles.start,
+            count=len(tiles),
+            output=self.plan.address(self.node.output),
+            residual=self.residual_at(0),
+            bias=self.bias,
+            spare=spare,
+        )
 
     def pack(self, weights: Array) -> Array:
         product, side = self.product, matrices(self.size).filters

@@ -1,7 +1,6 @@
-"""The kernels. Each is a frozen description, of shapes and choices, that can emit its own code.
+"""The routines. Each is a frozen description, of shapes and choices, that can emit its own code.
 
-Equal descriptions share one function. Pitches and offsets are in bytes. A routine's docstring
-lists its arguments, which the plan supplies for each call.
+Equal descriptions share one function. Pitches, strides and offsets are in bytes.
 """
 
 from collections.abc import Hashable
@@ -11,4 +10,8 @@ from graph_examples.backends.neon.codegen.function import Function
 
 
 class Routine(Hashable, Protocol):
+    @property
+    def arguments(self) -> tuple[str, ...]:
+        """The names of the addresses and numbers that each call gives. The last may be a list."""
+
     def emit(self, f: Function) -> None: ...

@@ -1,56 +1,51 @@
-"""The end of every weighted kernel: residual, activation or requantisation, and the store."""
+"""What a weighted routine needs of the epilogue that takes its vectors of sums to memory."""
 
+from abc import ABC, abstractmethod
 from dataclasses import dataclass
 
-from graph_examples.backends.neon.codegen.floats import activate
-from graph_examples.backends.neon.codegen.integers import Requantizer
-from graph_examples.backends.neon.codegen.values import Type, Value
+from graph_examples.backends.neon.codegen.values import Value
 from graph_examples.backends.neon.codegen.vectors import FLOAT32, Element
-from graph_examples.graph import ops
 
 
 @dataclass(frozen=True)
-class Epilogue:
-    """Its parameters lie before the weights, as rows of 32-bit values with one for each filter.
+class EpilogueEmitter(ABC):
+    """Emits an `Epilogue` for an output whose pixels lie `pitch` apart.
 
-    The first row is the bias. For integers, the multipliers and the exponents follow.
+    Its parameters lie before the weights, as rows of 32-bit values with one for each filter. The
+    first row is the bias, which the routine adds.
     """
 
     pitch: int
     element: Element = FLOAT32
-    activation: ops.Activation = ops.IDENTITY
     residual_pitch: int | None = None
-    requantizer: Requantizer | None = None
 
     @property
-    def sum_element(self) -> str:
-        return "i32" if self.requantizer else "float"
+    @abstractmethod
+    def bias_element(self) -> str: ...
 
     @property
     def total_element(self) -> str:
-        return "i64" if self.requantizer and self.requantizer.wide else self.sum_element
+        """The type of the totals that `finish` takes. A microkernel's own sums may be narrower."""
+        return self.bias_element
+
+    @property
+    def parameter_rows(self) -> int:
+        return 1
 
     def parameter_bytes(self, columns: int) -> int:
-        return 4 * columns * (3 if self.requantizer else 1)
+        return 4 * columns * self.parameter_rows
 
-    def scales(self, bias: Value, columns: int) -> tuple[Value, ...]:
-        """What `finish` needs for the vector of filters whose bias lies at `bias`."""
-        f = bias.function
-        rows = (1, 2) if self.requantizer else ()
-        return tuple(f.load(bias + 4 * columns * row, Type("i32", f.machine.lanes)) for row in rows)
+    def load_parameters(self, bias: Value, columns: int) -> tuple[Value, ...]:
+        """Load what `finish` needs for the vector of filters whose bias lies at `bias`."""
+        return ()
 
+    @abstractmethod
     def finish(
         self,
-        sums: Value,
-        target: Value,
+        totals: Value,
+        output: Value,
         residual: Value,
         count: int,
-        scales: tuple[Value, ...] = (),
+        parameters: tuple[Value, ...] = (),
     ) -> None:
-        if self.requantizer:
-            result = self.requantizer.apply(sums, *scales)
-        else:
-            if self.residual_pitch is not None:
-                sums = sums + self.element.read(residual, count, sums.type.lanes)
-            result = activate(self.activation, sums)
-        self.element.write(target, result, count)
+        """Store the results of the first `count` lanes at `output`."""

@@ -15,7 +15,9 @@ from graph_examples.graph import fixed_softmax, ops
 
 @dataclass(frozen=True)
 class RowRoutine:
-    """Arguments: the output, the input, the number of rows, and scratch or a table."""
+    """Works through `rows` of `length` elements. Its `table` is a constant, or scratch memory."""
+
+    arguments = ("output", "input", "rows", "table")
 
     length: int
     element: Element
@@ -23,8 +25,11 @@ class RowRoutine:
     output_pitch: int
 
     def rows(self, f: Function) -> Iterator[tuple[Value, Value]]:
-        for row in f.loop(f.integer(2)):
-            yield f.pointer(1) + row * self.pitch, f.pointer(0) + row * self.output_pitch
+        for row in f.loop(f.integer("rows")):
+            yield (
+                f.pointer("input") + row * self.pitch,
+                f.pointer("output") + row * self.output_pitch,
+            )
 
     def vectors(self, source: Value) -> Iterator[tuple[Value, int, Value]]:
         """The start, the number of elements and the values of each vector in a row."""
@@ -34,11 +39,11 @@ class RowRoutine:
 
 
 @dataclass(frozen=True)
-class Softmax(RowRoutine):
+class FloatSoftmax(RowRoutine):
     beta: float
 
     def emit(self, f: Function) -> None:
-        vector, terms = Type("float", f.machine.lanes), f.pointer(3)
+        vector, terms = Type("float", f.machine.lanes), f.pointer("table")
         for source, target in self.rows(f):
             largest, total = (f.variable(f.constant(vector, start)) for start in (-math.inf, 0))
             for _, count, x in self.vectors(source):
@@ -56,7 +61,7 @@ class Softmax(RowRoutine):
 
 @dataclass(frozen=True)
 class IntegerSoftmax(RowRoutine):
-    """`fixed_softmax.normalise`, one element at a time."""
+    """Follows `fixed_softmax.normalise`, one element at a time."""
 
     lowest_code: int
 
@@ -79,7 +84,7 @@ class IntegerSoftmax(RowRoutine):
 
     def _term(self, address: Value, largest: Value) -> Value:
         f = address.function
-        return f.load(f.pointer(3) + (largest - self._code(address)) * 4, I32).to("i64")
+        return f.load(f.pointer("table") + (largest - self._code(address)) * 4, I32).to("i64")
 
 
 def _multiply(a: Value, b: Value | int) -> Value:
@@ -98,11 +103,11 @@ def _invert(total: Value) -> tuple[Value, Value]:
 
 
 @dataclass(frozen=True)
-class Lrn(RowRoutine):
+class FloatLrn(RowRoutine):
     op: ops.Lrn
 
     def emit(self, f: Function) -> None:
-        op, vector, padded = self.op, Type("float", f.machine.lanes), f.pointer(3)
+        op, vector, padded = self.op, Type("float", f.machine.lanes), f.pointer("table")
         for index in f.loop(self.length + op.size + vector.lanes):
             f.store(padded + index * 4, f.constant(Type("float"), 0))
         for source, target in self.rows(f):

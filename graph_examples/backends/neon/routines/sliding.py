@@ -7,13 +7,12 @@ across the kernel, so even a single vector of filters keeps the multipliers busy
 from dataclasses import dataclass
 from itertools import accumulate, groupby
 
+from graph_examples.backends.common.window import WindowAxis
 from graph_examples.backends.neon.codegen.function import Function, Variable
 from graph_examples.backends.neon.codegen.values import Type, Value
 from graph_examples.backends.neon.codegen.vectors import Element, pieces, spans
-from graph_examples.backends.neon.machine import Machine
-from graph_examples.backends.neon.routines.epilogue import Epilogue
-from graph_examples.backends.neon.routines.schemes import pair_products
-from graph_examples.backends.neon.routines.window import Axis
+from graph_examples.backends.neon.microkernels.record import SlidingMicrokernel
+from graph_examples.backends.neon.routines.epilogue import EpilogueEmitter
 from graph_examples.support.rounding import ceil_div
 
 
@@ -27,60 +26,57 @@ class Grouping:
 
     @property
     def packed(self) -> bool:
-        """Several groups share a vector; else each group has vectors of its own."""
+        """Whether several groups share a vector. If not, each group has vectors of its own."""
         return self.inputs <= self.filters < self.lanes and self.lanes % self.filters == 0
 
-    def channel(self, lane: int, turn: int) -> int:
-        """The channel of its group that a packed lane multiplies on a turn.
+    def channel(self, lane: int, phase: int) -> int:
+        """The channel of its group that a packed lane multiplies in one phase.
 
-        Rotating, not broadcasting, leaves the first turn in need of no shuffle.
+        Rotating, not broadcasting, leaves the first phase in need of no shuffle.
         """
-        return (lane + turn) % self.inputs
-
-
-def weight_type(sums: str, machine: Machine) -> str:
-    """x86 multiplies 16-bit pairs, so there a weight is followed by a zero."""
-    integer = "int16" if machine.is_arm else "uint32"
-    return {"float": "float32", "half": "float16", "i32": integer}[sums]
+        return (lane + phase) % self.inputs
 
 
 @dataclass(frozen=True)
-class Sliding:
-    """Arguments: weights, output row, residual row, first tap down, taps, then their input rows.
+class SlidingConv:
+    """Convolves one output row, from the input `rows` that `taps` rows of the kernel meet.
 
     For each vector of filters the weights hold its parameters, then [down][channel][across].
     """
 
-    across: Axis
+    arguments = ("weights", "output", "residual", "first_tap", "taps", "rows")
+
+    microkernel: SlidingMicrokernel
+    across: WindowAxis
     height: int
     groups: int
     grouping: Grouping
     element: Element
     pitch: int
-    epilogue: Epilogue
-    sums: str
+    epilogue: EpilogueEmitter
     tile: int
 
-    def vector_bytes(self, machine: Machine) -> int:
-        """The weights of one vector of filters."""
+    @property
+    def vector_bytes(self) -> int:
+        """The size of the weights of one vector of filters."""
         taps = self.height * self.grouping.inputs * self.across.kernel
-        one = Element(weight_type(self.sums, machine)).size * self.grouping.lanes
+        one = Element(self.microkernel.weight).size * self.grouping.lanes
         return self.epilogue.parameter_bytes(self.grouping.lanes) + taps * one
 
     def emit(self, f: Function) -> None:
-        _Emitter(self, f).row()
+        _SlidingEmitter(self, f).row()
 
 
 # A tile's multiplies, each as the input column, the output pixel and the tap.
 _Uses = list[tuple[int, int, int]]
 
 
-class _Emitter:
-    def __init__(self, conv: Sliding, f: Function) -> None:
+class _SlidingEmitter:
+    def __init__(self, conv: SlidingConv, f: Function) -> None:
         self.conv, self.f, self.grouping = conv, f, conv.grouping
-        self.lanes = conv.grouping.lanes
-        self.weight = Element(weight_type(conv.sums, f.machine))
-        self.turn_bytes = conv.across.kernel * self.lanes * self.weight.size
+        self.kernel, self.lanes = conv.microkernel, conv.grouping.lanes
+        self.weight = Element(self.kernel.weight)
+        self.taps_bytes = conv.across.kernel * self.lanes * self.weight.size
 
     def row(self) -> None:
         outputs = self.conv.across.outputs
@@ -102,13 +98,13 @@ class _Emitter:
 
     def vectors(self, x: Value, width: int, uses: _Uses) -> None:
         f, conv, grouping = self.f, self.conv, self.grouping
-        weights = f.variable(f.pointer(0))
+        weights = f.variable(f.pointer("weights"))
 
         def vector(channel: Value, first_filter: Value, count: int) -> None:
             source = x * (conv.across.stride * conv.pitch) + channel * conv.element.size
             sums = self.accumulate(weights.get(), source, width, uses, count)
             self.finish(sums, weights.get(), x, first_filter, count)
-            weights.add(conv.vector_bytes(f.machine))
+            weights.add(conv.vector_bytes)
 
         if grouping.packed:
             for start, count in spans(f, conv.groups * grouping.filters, self.lanes):
@@ -122,26 +118,27 @@ class _Emitter:
         self, parameters: Value, source: Value, width: int, uses: _Uses, count: int
     ) -> list[Variable]:
         f, conv, grouping = self.f, self.conv, self.grouping
-        bias = f.load(parameters, Type(conv.epilogue.sum_element, self.lanes))
-        widens = conv.sums != conv.epilogue.total_element
-        start = f.constant(Type(conv.sums, self.lanes), 0) if widens else bias
+        bias = f.load(parameters, Type(conv.epilogue.bias_element, self.lanes))
+        widens = self.kernel.sums.element != conv.epilogue.total_element
+        start = f.constant(self.kernel.sums, 0) if widens else bias
         sums = [f.variable(start) for _ in range(width)]
-        skipped = f.integer(3) * (grouping.inputs * self.turn_bytes)
+        skipped = f.integer("first_tap") * (grouping.inputs * self.taps_bytes)
         weights = parameters + conv.epilogue.parameter_bytes(self.lanes) + skipped
         together = self.channels_together()
-        for tap in f.loop(f.integer(4)):
-            line = f.pointer(tap + 5) + source
+        for tap in f.loop(f.integer("taps")):
+            line = f.pointer("rows", tap) + source
             for batch in f.loop(grouping.inputs // together):
                 inputs = line + batch * (together * conv.element.size)
-                for turn in range(together):
-                    index = tap * grouping.inputs + batch * together + turn
-                    taps = self.weights(weights + index * self.turn_bytes)
+                for phase in range(together):
+                    index = tap * grouping.inputs + batch * together + phase
+                    taps = self.weights(weights + index * self.taps_bytes)
                     operands: dict[int, Value] = {}
                     for column, pixel, across in self.in_order(uses):
                         if column not in operands:
                             address = inputs + column * conv.pitch
-                            operands[column] = self.operand(address, turn, together, count)
-                        sums[pixel].set(self.add(sums[pixel].get(), operands[column], taps[across]))
+                            operands[column] = self.operand(address, phase, together, count)
+                        total, operand = sums[pixel].get(), operands[column]
+                        sums[pixel].set(self.kernel.multiply_add(total, operand, taps[across]))
         return sums
 
     def channels_together(self) -> int:
@@ -149,66 +146,60 @@ class _Emitter:
         inputs = self.grouping.inputs
         if self.grouping.packed or inputs <= 4:
             return inputs
-        # Arm multiplies by a lane for free, so there one load serves four channels.
-        return 4 if self.f.machine.is_arm and inputs % 4 == 0 else 1
+        # Where a multiply can take any lane, one load serves four channels.
+        return 4 if self.kernel.by_lane and inputs % 4 == 0 else 1
 
     def in_order(self, uses: _Uses) -> _Uses:
-        """By column frees each input at once; by tap keeps each sum's updates apart."""
-        holds_inputs = self.f.machine.is_arm and self.grouping.inputs > 1
+        """Sort the multiplies: by column to free inputs, or by tap to part a sum's updates."""
+        holds_inputs = self.kernel.by_lane and self.grouping.inputs > 1
         return sorted(uses, key=lambda use: use[2] if holds_inputs else use[0])
 
     def weights(self, address: Value) -> list[Value]:
-        offsets = range(0, self.turn_bytes, self.lanes * self.weight.size)
+        offsets = range(0, self.taps_bytes, self.lanes * self.weight.size)
         return [self.weight.load(address + offset, self.lanes, self.lanes) for offset in offsets]
 
-    def operand(self, address: Value, turn: int, together: int, count: int) -> Value:
+    def operand(self, address: Value, phase: int, together: int, count: int) -> Value:
         grouping, element = self.grouping, self.conv.element
         if grouping.packed:
             wanted = count // grouping.filters * grouping.inputs
-            again = together > 1 and not self.f.machine.is_arm
+            again = together > 1 and not self.kernel.by_lane
             loaded = self.widen(element.load(address, wanted, self.lanes, again=again))
             lanes = range(self.lanes)
             return loaded.shuffle(
-                [i // grouping.filters * grouping.inputs + grouping.channel(i, turn) for i in lanes]
+                [
+                    i // grouping.filters * grouping.inputs + grouping.channel(i, phase)
+                    for i in lanes
+                ]
             )
-        if not self.f.machine.is_arm:
-            single = element.load(address + turn * element.size, 1, 1)
+        if not self.kernel.by_lane:
+            single = element.load(address + phase * element.size, 1, 1)
             return self.widen(single).shuffle([0] * self.lanes)
         whole = 4 if together == 3 else together  # One load, whose last lane is never used.
         loaded = element.load(address, whole, whole)
-        return self.widen(loaded).shuffle([turn] * self.lanes)
+        return self.widen(loaded).shuffle([phase] * self.lanes)
 
     def widen(self, stored: Value) -> Value:
-        if self.conv.sums == "half":
-            return stored
-        return self.conv.element.widen(stored, "i16" if self.f.machine.is_arm else "i32")
-
-    def add(self, sums: Value, operand: Value, weights: Value) -> Value:
-        if sums.type.is_float:
-            return operand.multiply_add(weights, sums)
-        if self.f.machine.is_arm:
-            return sums + operand.to("i32") * weights.to("i32")
-        return (sums + pair_products(operand, weights)).pinned()
+        return self.kernel.prepare_inputs(self.conv.element, stored)
 
     def finish(
         self, sums: list[Variable], parameters: Value, x: Value, first_filter: Value, count: int
     ) -> None:
         f, epilogue, lanes = self.f, self.conv.epilogue, self.f.machine.lanes
         size, residual_pitch = epilogue.element.size, epilogue.residual_pitch or 0
-        target = f.pointer(1) + (x * epilogue.pitch + first_filter * size)
-        residual = f.pointer(2) + (x * residual_pitch + first_filter * size)
+        target = f.pointer("output") + (x * epilogue.pitch + first_filter * size)
+        residual = f.pointer("residual") + (x * residual_pitch + first_filter * size)
         for start, valid in pieces(count, lanes):
-            scales = epilogue.scales(parameters + 4 * start, self.lanes)
+            loaded = epilogue.load_parameters(parameters + 4 * start, self.lanes)
             for pixel, variable in enumerate(sums):
                 total = variable.get().shuffle(range(start, start + lanes))
-                if self.conv.sums != epilogue.total_element:
+                if self.kernel.sums.element != epilogue.total_element:
                     total = total.to(epilogue.total_element)
-                    bias = f.load(parameters + 4 * start, Type(epilogue.sum_element, lanes))
+                    bias = f.load(parameters + 4 * start, Type(epilogue.bias_element, lanes))
                     total = total + bias.to(epilogue.total_element)
                 epilogue.finish(
                     total,
                     target + (pixel * epilogue.pitch + start * size),
                     residual + (pixel * residual_pitch + start * size),
                     valid,
-                    scales,
+                    loaded,
                 )

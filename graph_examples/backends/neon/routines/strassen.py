@@ -7,11 +7,11 @@ weights and the result. Blocks are numbered row by row, and a formula is a signe
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+from graph_examples.backends.common.window import WindowAxis
 from graph_examples.backends.neon.codegen.function import Function
 from graph_examples.backends.neon.codegen.values import Type, Value
 from graph_examples.backends.neon.codegen.vectors import Element
-from graph_examples.backends.neon.routines.epilogue import Epilogue
-from graph_examples.backends.neon.routines.window import Axis
+from graph_examples.backends.neon.routines.epilogue import EpilogueEmitter
 from graph_examples.support.rounding import ceil_div
 
 INPUT_SUMS = ((1, 4), (3, 4), (1,), (4,), (1, 2), (3, -1), (2, -4))
@@ -28,10 +28,10 @@ def _sum(formula: Sequence[int], blocks: Sequence[Value]) -> Value:
 
 @dataclass(frozen=True)
 class _Pairs:
-    """Sums and products are seven planes, `plane` apart, with a row for each pair of pixels."""
+    """Walks seven planes, `plane` apart, that have a row for each pair of pixels."""
 
-    down: Axis
-    across: Axis
+    down: WindowAxis
+    across: WindowAxis
     half: int  # Of the channels; whole vectors.
     plane: int
     row_pitch: int
@@ -39,11 +39,11 @@ class _Pairs:
     def pairs(self, f: Function) -> Iterator[tuple[Value, Value, list[Value]]]:
         """Each pair's row, image and output pixels. An image's odd pixel pairs with itself."""
         pixels = self.down.outputs * self.across.outputs
-        for index in f.loop(f.integer(2)):
-            pair, per_image = f.integer(1) + index, ceil_div(pixels, 2)
+        for index in f.loop(f.integer("count")):
+            pair, per_image = f.integer("first") + index, ceil_div(pixels, 2)
             first = pair % per_image * 2
             both = [first, (first + 1).at_most(pixels - 1)]
-            yield f.pointer(0) + index * self.row_pitch, pair // per_image, both
+            yield f.pointer("planes") + index * self.row_pitch, pair // per_image, both
 
     def blocks(self, pixels: Sequence[Value], start: Value, size: int) -> list[Value]:
         return [pixel + (start + half) * size for pixel in pixels for half in (0, self.half)]
@@ -51,7 +51,9 @@ class _Pairs:
 
 @dataclass(frozen=True)
 class InputSums(_Pairs):
-    """Arguments: the planes, first pair, pairs, and the input."""
+    """Writes the seven sums of `count` pairs of pixels, from number `first`."""
+
+    arguments = ("planes", "first", "count", "input")
 
     element: Element
     pitch: int
@@ -63,7 +65,7 @@ class InputSums(_Pairs):
             for pixel in both:
                 y, x = pixel // across.outputs * down.stride, pixel % across.outputs * across.stride
                 number = (image * down.size + y) * across.size + x
-                sources.append(f.pointer(3) + number * self.pitch)
+                sources.append(f.pointer("input") + number * self.pitch)
             for vector in f.loop(self.half // lanes):
                 places = self.blocks(sources, vector * lanes, self.element.size)
                 blocks = [self.element.read(place, lanes, lanes) for place in places]
@@ -74,18 +76,22 @@ class InputSums(_Pairs):
 
 @dataclass(frozen=True)
 class OutputSums(_Pairs):
-    """Arguments: the planes, first pair, pairs, output, residual and bias."""
+    """Adds the seven products up into `count` pairs of output pixels, from number `first`."""
 
-    epilogue: Epilogue
+    arguments = ("planes", "first", "count", "output", "residual", "bias")
+
+    epilogue: EpilogueEmitter
 
     def emit(self, f: Function) -> None:
         epilogue, lanes = self.epilogue, f.machine.lanes
         floats, size = Type("float", lanes), epilogue.element.size
         for row, image, both in self.pairs(f):
             numbers = [image * (self.down.outputs * self.across.outputs) + pixel for pixel in both]
-            targets = [f.pointer(3) + number * epilogue.pitch for number in numbers]
-            residuals = [f.pointer(4) + n * (epilogue.residual_pitch or 0) for n in numbers]
-            biases = [f.pointer(5)] * 2
+            targets = [f.pointer("output") + number * epilogue.pitch for number in numbers]
+            residuals = [
+                f.pointer("residual") + n * (epilogue.residual_pitch or 0) for n in numbers
+            ]
+            biases = [f.pointer("bias")] * 2
             for vector in f.loop(self.half // lanes):
                 start, source = vector * lanes, row + vector * f.machine.vector_bytes
                 products = [f.load(source + point * self.plane, floats) for point in range(7)]

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from graph_examples.backends.common.window import WindowAxis
 from graph_examples.backends.neon.codegen.function import Function
 from graph_examples.backends.neon.codegen.values import POINTER, Type, Value
 from graph_examples.backends.neon.codegen.vectors import Element, spans
-from graph_examples.backends.neon.routines.epilogue import Epilogue
-from graph_examples.backends.neon.routines.window import Axis
+from graph_examples.backends.neon.routines.epilogue import EpilogueEmitter
 from graph_examples.backends.winograd import Matrices, toom_cook
 from graph_examples.graph import Array
 from graph_examples.support.rounding import ceil_div
@@ -34,8 +34,8 @@ def _combine(coefficients: Array, values: Sequence[Value]) -> Value:
     return total
 
 
-def _spread(size: int, pixels: Sequence[Value]) -> list[Value]:
-    """Each pair of opposite points shares its even terms, and its odd ones but for the sign."""
+def _transform_inputs(size: int, pixels: Sequence[Value]) -> list[Value]:
+    """Transform a line of inputs. Opposite points share their even terms and their odd ones."""
     matrix = matrices(size).inputs
     result = [_combine(matrix[0], pixels)]
     for row in matrix[1:-1:2]:
@@ -49,7 +49,7 @@ def _spread(size: int, pixels: Sequence[Value]) -> list[Value]:
     return [*result, _combine(matrix[-1], pixels)]
 
 
-def _collect(size: int, products: Sequence[Value]) -> list[Value]:
+def _transform_products(size: int, products: Sequence[Value]) -> list[Value]:
     first, *pairs, last = products
     opposite = list(zip(pairs[0::2], pairs[1::2], strict=True))
     by_parity = [a + b for a, b in opposite], [a - b for a, b in opposite]
@@ -64,11 +64,11 @@ _Pixels = Callable[[int, int], Value]
 
 @dataclass(frozen=True)
 class _Transform:
-    """Transformed tiles are (size + 2)² planes, `plane` apart, of rows `row_pitch` apart."""
+    """Walks (size + 2)² planes, `plane` apart, that have a row for each tile."""
 
     size: int
-    down: Axis
-    across: Axis
+    down: WindowAxis
+    across: WindowAxis
     channels: int
     plane: int
     row_pitch: int
@@ -76,9 +76,9 @@ class _Transform:
     def tiles(self, f: Function) -> Iterator[tuple[Value, Value, Value, Value]]:
         """Each tile's row in the first plane, its image, and its first output pixel's y and x."""
         high, wide = (ceil_div(axis.outputs, self.size) for axis in (self.down, self.across))
-        for index in f.loop(f.integer(2)):
-            line, column = (f.integer(1) + index) // wide, (f.integer(1) + index) % wide
-            row = f.pointer(0) + index * self.row_pitch
+        for index in f.loop(f.integer("count")):
+            line, column = (f.integer("first") + index) // wide, (f.integer("first") + index) % wide
+            row = f.pointer("planes") + index * self.row_pitch
             yield row, line // high, line % high * self.size, column * self.size
 
 
@@ -117,7 +117,9 @@ class _Patch:
 
 @dataclass(frozen=True)
 class InputTransform(_Transform):
-    """Arguments: the planes, first tile, tiles, the input, and a pixel of zeros."""
+    """Transforms `count` tiles of the input, from number `first`. Padding reads as `zeros`."""
+
+    arguments = ("planes", "first", "count", "input", "zeros")
 
     element: Element
     pitch: int
@@ -128,24 +130,29 @@ class InputTransform(_Transform):
             top, left = y - self.down.pad, x - self.across.pad
             patch = _Patch(image, top, left, side, self.down.size, self.across.size)
             for inside in f.either(patch.is_inside()):
-                pixel = patch.pixels(f.pointer(3), self.pitch, None if inside else f.pointer(4))
+                source = f.pointer("input")
+                pixel = patch.pixels(source, self.pitch, None if inside else f.pointer("zeros"))
                 for start, count in spans(f, self.channels, lanes):
                     offset, target = start * self.element.size, row + start * 4
                     lines = []
                     for i in range(side):
                         places = (pixel(i, j) + offset for j in range(side))
                         values = [self.element.read(place, count, lanes) for place in places]
-                        lines.append(_spread(self.size, values))
+                        lines.append(_transform_inputs(self.size, values))
                     for j in range(side):
-                        for i, value in enumerate(_spread(self.size, [line[j] for line in lines])):
+                        for i, value in enumerate(
+                            _transform_inputs(self.size, [line[j] for line in lines])
+                        ):
                             f.store(target + (i * side + j) * self.plane, value)
 
 
 @dataclass(frozen=True)
 class OutputTransform(_Transform):
-    """Arguments: the planes, first tile, tiles, output, residual, bias, and a pixel to spoil."""
+    """Makes `count` tiles of the output, from number `first`. What overhangs goes to `spare`."""
 
-    epilogue: Epilogue
+    arguments = ("planes", "first", "count", "output", "residual", "bias", "spare")
+
+    epilogue: EpilogueEmitter
 
     def emit(self, f: Function) -> None:
         epilogue = self.epilogue
@@ -153,10 +160,12 @@ class OutputTransform(_Transform):
             patch = _Patch(image, y, x, self.size, self.down.outputs, self.across.outputs)
             exact = self.down.outputs % self.size == self.across.outputs % self.size == 0
             for inside in f.either(exact or patch.is_inside()):
-                stand_in = None if inside else f.pointer(6)
-                target = residual = patch.pixels(f.pointer(3), epilogue.pitch, stand_in)
+                stand_in = None if inside else f.pointer("spare")
+                target = residual = patch.pixels(f.pointer("output"), epilogue.pitch, stand_in)
                 if epilogue.residual_pitch is not None:
-                    residual = patch.pixels(f.pointer(4), epilogue.residual_pitch, stand_in)
+                    residual = patch.pixels(
+                        f.pointer("residual"), epilogue.residual_pitch, stand_in
+                    )
                 for start, count in spans(f, self.channels, f.machine.lanes):
                     self._vector(row, start, count, target, residual)
 
@@ -166,15 +175,18 @@ class OutputTransform(_Transform):
         f, side = row.function, self.size + 2
         vector, source = Type("float", f.machine.lanes), row + start * 4
         columns = [
-            _collect(
+            _transform_products(
                 self.size,
                 [f.load(source + (i * side + j) * self.plane, vector) for i in range(side)],
             )
             for j in range(side)
         ]
-        bias, offset = f.load(f.pointer(5) + start * 4, vector), start * self.epilogue.element.size
+        bias = f.load(f.pointer("bias") + start * 4, vector)
+        offset = start * self.epilogue.element.size
         for y in range(self.size):
-            for x, value in enumerate(_collect(self.size, [column[y] for column in columns])):
+            for x, value in enumerate(
+                _transform_products(self.size, [column[y] for column in columns])
+            ):
                 place = target(y, x) + offset
                 addend = place if residual is target else residual(y, x) + offset
                 self.epilogue.finish(value + bias, place, addend, count)

@@ -3,35 +3,37 @@
 import operator
 from dataclasses import dataclass
 
+from graph_examples.backends.common.window import WindowAxis
 from graph_examples.backends.neon.codegen.function import Function
 from graph_examples.backends.neon.codegen.values import Type, Value
 from graph_examples.backends.neon.codegen.vectors import Element, pieces, reduce_lanes, spans
-from graph_examples.backends.neon.routines.window import Axis
-from graph_examples.support.rounding import round_up
 
 _UNROLL = 4
 
 
 @dataclass(frozen=True)
-class Gather:
-    """Arguments: the input's first image, the rows, the first output pixel, and how many.
+class Im2col:
+    """Writes a row at `rows` for each of `count` output pixels of the batch, from number `first`.
 
-    With a `weight_zero_point`, each row ends in the term that corrects its sums for it.
+    With a `row_factor`, that multiple of a row's total is stored `correction_offset` into it.
     """
 
-    down: Axis
-    across: Axis
+    arguments = ("source", "rows", "first", "count")
+
+    down: WindowAxis
+    across: WindowAxis
     channels: int
     element: Element
     pitch: int
     operand: Element
     row_pitch: int
-    weight_zero_point: int = 0
+    row_factor: int = 0
+    correction_offset: int = 0
 
     def emit(self, f: Function) -> None:
         down, across = self.down, self.across
-        source, rows, first = f.pointer(0), f.pointer(1), f.integer(2)
-        for index in f.loop(f.integer(3)):
+        source, rows, first = f.pointer("source"), f.pointer("rows"), f.integer("first")
+        for index in f.loop(f.integer("count")):
             line, x = (first + index) // across.outputs, (first + index) % across.outputs
             image, y = line // down.outputs, line % down.outputs
             row = rows + index * self.row_pitch
@@ -41,7 +43,7 @@ class Gather:
                 target = row + tap * (across.kernel * self.channels * self.operand.size)
                 inside = (source_y >= 0) & (source_y < down.size)
                 self._window_row(start, x * across.stride - across.pad, inside, target)
-            if self.weight_zero_point:
+            if self.row_factor:
                 self._append_correction(row)
 
     def _window_row(self, line: Value, left: Value, row_inside: Value, target: Value) -> None:
@@ -82,5 +84,5 @@ class Gather:
         total = f.variable(f.constant(Type("i32", lanes), 0))
         for start, count in spans(f, depth, lanes):
             total.add(self.operand.read(row + start, count, lanes))
-        correction = reduce_lanes(total.get(), operator.add).lane(0) * -self.weight_zero_point
-        f.store(row + round_up(depth, 4), correction)
+        correction = reduce_lanes(total.get(), operator.add).lane(0) * self.row_factor
+        f.store(row + self.correction_offset, correction)

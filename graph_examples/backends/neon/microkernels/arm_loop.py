@@ -1,4 +1,4 @@
-"""The inner loop of `Gemm` on aarch64, scheduled here and handed to LLVM as assembly.
+"""Schedules a matrix product's inner loop for aarch64, and hands it to LLVM as assembly.
 
 Each row keeps a few operands in a register, and by-element multiplies take one lane of it at a
 time. Weights alternate between two sets of registers. Every load is placed between multiplies, as
@@ -11,35 +11,46 @@ loaded 8 bytes at a time there, and on the A53 weights are put together from two
 from dataclasses import dataclass
 from itertools import cycle
 
-from graph_examples.backends.neon.codegen.function import Variable
 from graph_examples.backends.neon.codegen.values import Type, Value
 from graph_examples.backends.neon.machine import Machine
+from graph_examples.backends.neon.microkernels.record import (
+    ROW_BYTES,
+    GemmMicrokernel,
+    LoopOperands,
+    TileLimits,
+)
 
-_MULTIPLIES = {
-    "f32": ["fmla {sums}.4s, {weights}.4s, {row}.s[{lane}]"],
-    "f16": ["fmla {sums}.8h, {weights}.8h, {row}.h[{lane}]"],
-    "dot": ["sdot {sums}.4s, {weights}.16b, {row}.4b[{lane}]"],
-    "i16": [
-        "smlal {sums}.4s, {weights}.4h, {row}.h[{even}]",
-        "smlal2 {sums}.4s, {weights}.8h, {row}.h[{odd}]",
-    ],
-}
+BY_LANE_LIMITS = TileLimits(9, 8, lambda rows, vectors: rows * vectors + rows + 2 * vectors)
 _SPARE_REGISTERS = ("x14", "x15", "x16", "x17")
 _LOAD_LATENCY = 3
 
 
-def registers_needed(rows: int, vectors: int) -> int:
-    return rows * vectors + rows + 2 * vectors
+class ByLaneLoop:
+    """Emits an inner loop from the instructions that add one step to one vector of sums.
+
+    They name {sums}, {weights} and {row}, and the step's {lane} of the row, or its {even} and
+    {odd} halves. The loop reads one iteration past its operands, for which buffers leave room.
+    """
+
+    def __init__(self, *multiplies: str) -> None:
+        self._multiplies = multiplies
+
+    def __call__(self, kernel: GemmMicrokernel, loop: LoopOperands) -> None:
+        f, height, vectors = loop.left.function, len(loop.sums), len(loop.sums[0])
+        rows = [loop.left + loop.pitch * row for row in range(height)]
+        schedule = _Schedule(self._multiplies, kernel.unroll, height, vectors, f.machine)
+        with f.when(f.index(loop.iterations) > 0):
+            schedule.emit(loop, rows)
 
 
 class _Slots:
-    """A turn's multiplies in order, and the other instructions that follow each."""
+    """An iteration's multiplies in order, and the other instructions that follow each."""
 
     def __init__(self, multiplies: list[str]) -> None:
         self._slots = [[multiply] for multiply in multiplies]
 
     def place(self, instruction: str, earliest: int, latest: int) -> int:
-        """In the first of the least crowded slots of the range."""
+        """Put an instruction in the first of the least crowded slots of the range."""
         latest = min(latest, len(self._slots) - 1)
         slot = min(range(min(earliest, latest), latest + 1), key=lambda i: len(self._slots[i]))
         self._slots[slot].append(instruction)
@@ -50,20 +61,18 @@ class _Slots:
 
 
 @dataclass(frozen=True)
-class ArmLoop:
-    """It reads one turn past its rows and weights, for which every buffer leaves room.
+class _Schedule:
+    """One tile's loop.
 
-    Its operands are the sums, the prefetch pointer, the weights, the index, the rows and the pace.
+    Its operands are the sums, the prefetch pointer, the weights, the index, the rows, and the
+    prefetch's stride.
     """
 
-    scheme: str
+    forms: tuple[str, ...]
+    steps: int
     rows: int
     vectors: int
     machine: Machine
-
-    @property
-    def steps(self) -> int:
-        return 8 if self.scheme == "f16" else 4
 
     @property
     def _row_bytes(self) -> int:
@@ -71,23 +80,16 @@ class ArmLoop:
 
     @property
     def _splits_weights(self) -> bool:
-        has_slots = self.rows * len(_MULTIPLIES[self.scheme]) > 4
+        has_slots = self.rows * len(self.forms) > 4
         return self.machine.in_order and not self.machine.dot and has_slots
 
-    def emit(
-        self,
-        sums: list[list[Variable]],
-        rows: list[Value],
-        weights: Value,
-        turns: Value,
-        ahead: Variable,
-        pace: Value,
-    ) -> None:
-        f = weights.function
-        kept = [*(variable for line in sums for variable in line), ahead]
+    def emit(self, loop: LoopOperands, rows: list[Value]) -> None:
+        f = loop.left.function
+        iterations = f.index(loop.iterations)
+        kept = [*(variable for line in loop.sums for variable in line), loop.prefetch]
         # One index serves all rows, and ends the loop by counting up to zero.
-        changed = [*(variable.get() for variable in kept), weights, turns * -16]
-        read = [*(row + turns * 16 for row in rows), pace]
+        changed = [*(variable.get() for variable in kept), loop.right, iterations * -ROW_BYTES]
+        read = [*(row + iterations * ROW_BYTES for row in rows), loop.prefetch_stride]
         constraints = ["=&w"] * (len(kept) - 1) + ["=&r"] * 3 + ["r"] * len(read)
         constraints += map(str, range(len(changed)))
         clobbered = [f"v{index}" for index in range(self.rows + 2 * self.vectors)]
@@ -102,7 +104,7 @@ class ArmLoop:
 
     def _assembly(self) -> list[str]:
         first = self.rows * self.vectors
-        ahead, weights, index, *rows, pace = (f"${first + i}" for i in range(self.rows + 4))
+        ahead, weights, index, *rows, stride = (f"${first + i}" for i in range(self.rows + 4))
         width = "d" if self._row_bytes == 8 else "q"
         row_loads = [f"ldr {width}{r}, [{row}, {index}]" for r, row in enumerate(rows)]
         slots = _Slots([line for step in range(self.steps) for line in self._multiplies(step)])
@@ -110,7 +112,7 @@ class ArmLoop:
         self._place_weight_loads(slots, weights)
         end = self.steps * self._per_step
         prefetch = slots.place(f"prfm pldl2keep, [{ahead}]", 0, end)
-        slots.place(f"add {ahead}, {ahead}, {pace}", prefetch, end)
+        slots.place(f"add {ahead}, {ahead}, {stride}", prefetch, end)
         return [
             *row_loads,
             *(f"ldr q{self.rows + v}, [{weights}, #{16 * v}]" for v in range(self.vectors)),
@@ -123,7 +125,7 @@ class ArmLoop:
 
     @property
     def _per_step(self) -> int:
-        return self.rows * self.vectors * len(_MULTIPLIES[self.scheme])
+        return self.rows * self.vectors * len(self.forms)
 
     @property
     def _steps_per_load(self) -> int:
@@ -143,7 +145,7 @@ class ArmLoop:
                 even=2 * lane,
                 odd=2 * lane + 1,
             )
-            for form in _MULTIPLIES[self.scheme]
+            for form in self.forms
             for row in range(self.rows)
             for vector in range(self.vectors)
         ]

@@ -1,0 +1,67 @@
+"""Describes a layer's epilogue: all that happens between its sums and the store of its output."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from graph_examples.graph import Constant, Node, Tensor, fixed_point, ops
+from graph_examples.graph.sum_bounds import needs_wide_sums
+
+
+@dataclass(frozen=True)
+class Requantization:
+    """How a node's integer results become its output's codes, apart from the factors' values.
+
+    A result is rescaled, moved by `zero_point`, and clamped to `low`..`high`.
+    """
+
+    zero_point: int
+    low: int
+    high: int
+    rounding: ops.Rounding
+    enlarges: bool  # Some factor is 1 or more.
+    wide: bool  # The results need 64 bits.
+
+    @staticmethod
+    def of(node: Node) -> "Requantization":
+        wide = needs_wide_sums(node)
+        rescale = fixed_point.output_rescale(node, wide=wide)
+        low, high = fixed_point.code_range(node)
+        enlarges = bool(rescale.exponent.max() > 0)
+        return Requantization(node.output.zero_point, low, high, rescale.rounding, enlarges, wide)
+
+
+@dataclass(frozen=True)
+class Epilogue:
+    """A weighted layer adds its bias and its residual, and then activates or requantises.
+
+    `parameters` hold a 32-bit value for each filter: "bias", and for integers the "multiplier" and
+    the "exponent" of `fixed_point.Rescale`. An integer layer's clamp is in its `requantization`.
+    """
+
+    parameters: dict[str, Constant]
+    residual: Tensor | None = None
+    activation: ops.Activation = ops.IDENTITY
+    requantization: Requantization | None = None
+
+    @staticmethod
+    def of(node: Node) -> "Epilogue":
+        assert isinstance(node.op, ops.Weighted)
+        _, _, bias, *rest = node.inputs
+        residual = rest[0] if rest else None
+        if node.output.is_float:
+            return Epilogue({"bias": bias.data.astype(np.float32)}, residual, node.op.activation)
+        requantization = Requantization.of(node)
+        rescale = fixed_point.output_rescale(node, wide=requantization.wide)
+        parameters = {
+            "bias": bias.data,
+            "multiplier": Constant.of(np.broadcast_to(rescale.multiplier, bias.shape)),
+            "exponent": Constant.of(np.broadcast_to(rescale.exponent, bias.shape)),
+        }
+        return Epilogue(parameters, residual, requantization=requantization)
+
+    def parameter_rows(self) -> Constant:
+        """All the parameters as one matrix, with a row for each in order."""
+        rows = list(self.parameters.values())
+        shape = len(rows), *rows[0].shape
+        return Constant.derive("stack", lambda *values: np.stack(values), *rows, shape=shape)

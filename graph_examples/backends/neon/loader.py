@@ -1,0 +1,45 @@
+"""Loads a compiled model into this process, and runs it."""
+
+from collections.abc import Sequence
+
+from graph_examples.backends.neon import jit
+from graph_examples.backends.neon.compiled import CompiledModel
+from graph_examples.backends.neon.memory import allocate
+from graph_examples.backends.neon.thread_pool import ThreadPool
+from graph_examples.graph import Array
+from graph_examples.support.errors import TargetError
+from graph_examples.support.limits import require_memory
+
+
+class LoadedModel:
+    """A compiled model with its code mapped, its arena allocated and its threads started."""
+
+    def __init__(self, model: CompiledModel) -> None:
+        if not model.machine.runs_here():
+            raise TargetError(
+                f"This model is compiled for {model.machine.title}, which this processor lacks. "
+                "Compile it for this machine."
+            )
+        require_memory("This network", tensors=model.arena_bytes)
+        objects = model.modules
+        if model.form == "ir":
+            objects = [jit.object_code(module.decode(), model.machine) for module in objects]
+        self.model, self.arena = model, allocate(model.arena_bytes)
+        self._inputs = [place.within(self.arena) for place in model.inputs]
+        self._outputs = [place.within(self.arena) for place in model.outputs]
+        self.threads = ThreadPool(model, jit.LoadedCode(objects), self.arena, model.threads)
+
+    def run(self, inputs: Sequence[Array]) -> list[Array]:
+        self.copy_in(inputs)
+        self.threads.run(0, self.model.table.step_count)
+        return self.copy_out()
+
+    def copy_in(self, inputs: Sequence[Array]) -> None:
+        for place, array in zip(self._inputs, inputs, strict=True):
+            place[...] = array
+
+    def copy_out(self) -> list[Array]:
+        return [place.copy() for place in self._outputs]
+
+    def close(self) -> None:
+        self.threads.close()

@@ -1,0 +1,44 @@
+"""The microkernels that multiply and sum in half precision."""
+
+from graph_examples.backends.neon.codegen.values import Type
+from graph_examples.backends.neon.microkernels.arm_loop import BY_LANE_LIMITS, ByLaneLoop
+from graph_examples.backends.neon.microkernels.broadcast import BroadcastStep, StepCost
+from graph_examples.backends.neon.microkernels.float32 import fused_multiply_add
+from graph_examples.backends.neon.microkernels.record import (
+    GemmMicrokernel,
+    Microkernel,
+    Packing,
+    SlidingMicrokernel,
+)
+
+# A half-precision sum is moved to float32 after this many terms, before it can overflow or drift.
+_MOST_TERMS = 64
+
+MICROKERNELS: list[Microkernel] = [
+    GemmMicrokernel(
+        name="f16",
+        isa="neon",
+        needs=("half",),
+        serves=("float16",),
+        sums=Type("half", 8),
+        most_terms=_MOST_TERMS,
+        left=Packing("float16"),
+        right=Packing("float16"),
+        limits=BY_LANE_LIMITS,
+        step_cycles=StepCost(steps_per_row_load=4),
+        step=BroadcastStep(fused_multiply_add),
+        inner_loop=ByLaneLoop("fmla {sums}.8h, {weights}.8h, {row}.h[{lane}]"),
+    ),
+    SlidingMicrokernel(
+        name="f16",
+        isa="neon",
+        needs=("half",),
+        serves=("float16",),
+        sums=Type("half", 8),
+        most_terms=_MOST_TERMS,
+        weight="float16",
+        by_lane=True,
+        prepare_inputs=lambda element, stored: stored,
+        multiply_add=fused_multiply_add,
+    ),
+]

@@ -1,0 +1,147 @@
+"""The microkernels for 8-bit tensors. They sum in 32 bits, from codes or from centred int16."""
+
+import numpy as np
+
+from graph_examples.backends.neon.codegen.values import Type, Value
+from graph_examples.backends.neon.machine import AVX2, AVX512, Machine
+from graph_examples.backends.neon.microkernels.arm_loop import BY_LANE_LIMITS, ByLaneLoop
+from graph_examples.backends.neon.microkernels.broadcast import (
+    BroadcastStep,
+    StepCost,
+    broadcast_limits,
+    unrolled_loop,
+)
+from graph_examples.backends.neon.microkernels.record import (
+    GemmMicrokernel,
+    Microkernel,
+    Packing,
+    SlidingMicrokernel,
+)
+from graph_examples.graph.sum_bounds import MAX_INT32_PRODUCTS
+
+_CODES = ("int8", "uint8")
+
+
+def _dot(intrinsic: str, sums: Value, inputs: Value, weights: Value) -> Value:
+    operands = sums, inputs.bits_as("i8"), weights.bits_as("i8")
+    return sums.function.call(sums.type, f"llvm.{intrinsic}", *operands).pinned()
+
+
+def _sdot(sums: Value, inputs: Value, weights: Value) -> Value:
+    return _dot("aarch64.neon.sdot.v4i32.v16i8", sums, inputs, weights)
+
+
+def _vpdpbusd(sums: Value, inputs: Value, weights: Value) -> Value:
+    return _dot(f"x86.avx512.vpdpbusd.{32 * sums.type.lanes}", sums, inputs, weights)
+
+
+def _smlal(sums: Value, inputs: Value, weights: Value) -> Value:
+    return sums + inputs.to("i32") * weights.to("i32")
+
+
+def _smlal_twice(sums: Value, inputs: Value, weights: Value) -> Value:
+    """Add two terms, whose weights lie in the vector's two halves."""
+    for half in (0, 1):
+        term = weights.bits_as("i16").shuffle(range(4 * half, 4 * half + 4))
+        sums = sums + term.to("i32") * inputs.bits_as("i16").shuffle([half] * 4).to("i32")
+    return sums
+
+
+def _pmaddwd(sums: Value, inputs: Value, weights: Value) -> Value:
+    """Add two 16-bit products to each lane. On codes they cannot saturate."""
+    name = "avx2.pmadd.wd" if sums.type.lanes == 8 else "avx512.pmaddw.d.512"
+    pairs = inputs.bits_as("i16"), weights.bits_as("i16")
+    return (sums + sums.function.call(sums.type, f"llvm.x86.{name}", *pairs)).pinned()
+
+
+_ARM: list[Microkernel] = [
+    GemmMicrokernel(
+        name="dot",
+        isa="neon",
+        needs=("dot",),
+        serves=_CODES,
+        sums=Type("i32", 4),
+        left=Packing("int8", run=4),
+        right=Packing("int8", run=4),
+        limits=BY_LANE_LIMITS,
+        step_cycles=StepCost(steps_per_row_load=4),
+        step=BroadcastStep(_sdot),
+        inner_loop=ByLaneLoop("sdot {sums}.4s, {weights}.16b, {row}.4b[{lane}]"),
+    ),
+    GemmMicrokernel(
+        name="i16",
+        isa="neon",
+        serves=_CODES,
+        sums=Type("i32", 4),
+        most_terms=MAX_INT32_PRODUCTS,
+        left=Packing("int16", run=2),
+        right=Packing("int16"),
+        limits=BY_LANE_LIMITS,
+        step_cycles=StepCost(steps_per_row_load=4),
+        step=BroadcastStep(_smlal_twice),
+        inner_loop=ByLaneLoop(
+            "smlal {sums}.4s, {weights}.4h, {row}.h[{even}]",
+            "smlal2 {sums}.4s, {weights}.8h, {row}.h[{odd}]",
+        ),
+    ),
+    SlidingMicrokernel(
+        name="i16",
+        isa="neon",
+        serves=_CODES,
+        sums=Type("i32", 4),
+        most_terms=MAX_INT32_PRODUCTS,
+        weight="int16",
+        by_lane=True,
+        spare_registers=3,
+        prepare_inputs=lambda element, stored: element.widen(stored, "i16"),
+        multiply_add=_smlal,
+    ),
+]
+
+
+def _x86(machine: Machine) -> list[Microkernel]:
+    sums = Type("i32", machine.lanes)
+    return [
+        GemmMicrokernel(
+            name="dot",
+            isa=machine.isa,
+            needs=("dot",),
+            serves=_CODES,
+            sums=sums,
+            left=Packing("uint8", run=4),
+            right=Packing("int8", run=4),
+            limits=broadcast_limits(machine),
+            step_cycles=StepCost(),
+            step=BroadcastStep(_vpdpbusd),
+            inner_loop=unrolled_loop,
+        ),
+        GemmMicrokernel(
+            name="i16",
+            isa=machine.isa,
+            serves=_CODES,
+            sums=sums,
+            most_terms=MAX_INT32_PRODUCTS,
+            left=Packing("int16", run=2),
+            right=Packing("int16", run=2),
+            limits=broadcast_limits(machine, temporaries=1),  # For products on their way to a sum.
+            step_cycles=StepCost(),
+            step=BroadcastStep(_pmaddwd),
+            inner_loop=unrolled_loop,
+        ),
+        SlidingMicrokernel(
+            name="i16",
+            isa=machine.isa,
+            serves=_CODES,
+            sums=sums,
+            most_terms=MAX_INT32_PRODUCTS,
+            # The instruction multiplies pairs, so each weight is followed by a zero.
+            weight="uint32",
+            prepare_weights=lambda centred: centred.view(np.uint16),
+            by_lane=False,
+            spare_registers=3,
+            multiply_add=_pmaddwd,
+        ),
+    ]
+
+
+MICROKERNELS = [*_ARM, *_x86(AVX2), *_x86(AVX512)]

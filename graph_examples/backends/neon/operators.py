@@ -1,0 +1,77 @@
+"""The table from operator to lowering. An operator that it does not name is not supported."""
+
+import pkgutil
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from graph_examples.backends.neon.codegen.floats import ACTIVATIONS
+from graph_examples.graph import Graph, Node, ops
+from graph_examples.graph.passes.expand_transposed import expand_transposed
+from graph_examples.support.errors import TargetError
+
+if TYPE_CHECKING:
+    from graph_examples.backends.neon.planning.plan import GraphPlan, LayerPlan
+
+
+@dataclass(frozen=True)
+class PlannerEntry:
+    """Names what plans an operator, as `module:callable` in `planning`, which a warm start skips.
+
+    `functions` are those that it knows, for an operator that has a choice of them.
+    """
+
+    planner: str
+    functions: Collection[str] | None = None
+
+
+_COPIES = PlannerEntry("elementwise:CopyLayer")
+LOWERINGS: dict[type[ops.Op], PlannerEntry] = {
+    ops.Conv: PlannerEntry("convolution:lower"),
+    ops.Dense: PlannerEntry("gemm:GemmLayer"),
+    ops.Pool: PlannerEntry("pooling:PoolLayer", ("max", "avg", "l2")),
+    ops.Activation: PlannerEntry("formulas:activation", ACTIVATIONS),
+    ops.Eltwise: PlannerEntry("formulas:eltwise", ("add", "sub", "mul", "div", "max", "min")),
+    ops.Affine: PlannerEntry("formulas:affine"),
+    ops.Yolo: PlannerEntry("formulas:yolo"),
+    ops.Convert: PlannerEntry("formulas:convert"),
+    ops.Softmax: PlannerEntry("normalization:SoftmaxLayer"),
+    ops.Lrn: PlannerEntry("normalization:LrnLayer"),
+    ops.Reshape: _COPIES,
+    ops.Transpose: _COPIES,
+    ops.Concat: _COPIES,
+    ops.Slice: _COPIES,
+    ops.Pad: _COPIES,
+    ops.ChannelShuffle: _COPIES,
+    ops.Upsample: _COPIES,
+}
+# The operators that a pass first restates as those above.
+REWRITES: dict[type[ops.Op], Callable[[Graph], Graph]] = {ops.ConvTranspose: expand_transposed}
+
+
+def supports(node: Node) -> bool:
+    op = node.op
+    if getattr(op, "activation", ops.IDENTITY).function not in ACTIVATIONS:
+        return False
+    if (entry := LOWERINGS.get(type(op))) is None:
+        return type(op) in REWRITES
+    return entry.functions is None or getattr(op, "function", None) in entry.functions
+
+
+def rewrite(graph: Graph) -> Graph:
+    """Restate a graph in the operators that have lowerings."""
+    for restate in REWRITES.values():
+        graph = restate(graph)
+    return graph
+
+
+def lowering_of(node: Node) -> Callable[["GraphPlan", Node], "LayerPlan"]:
+    if type(node.op) not in LOWERINGS or not supports(node):
+        raise TargetError(
+            f"The neon target has no kernel for layer '{node.name}' ({node.op.kind}). "
+            "Let it fall back, or use another target."
+        )
+    planner: Callable[[GraphPlan, Node], LayerPlan] = pkgutil.resolve_name(
+        f"{__package__}.planning.{LOWERINGS[type(node.op)].planner}"
+    )
+    return planner

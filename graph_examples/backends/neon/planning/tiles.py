@@ -1,0 +1,77 @@
+"""Chooses a matrix product's microkernel and register tile, by the costs in the records."""
+
+from collections import Counter
+from dataclasses import dataclass
+from functools import cache
+
+from graph_examples.backends.neon.codegen.vectors import pieces
+from graph_examples.backends.neon.machine import Machine
+from graph_examples.backends.neon.microkernels import candidates
+from graph_examples.backends.neon.microkernels.record import GemmMicrokernel
+from graph_examples.backends.neon.planning.tasks import even_sizes
+from graph_examples.support.rounding import ceil_div
+
+_MOST_ROWS_PRICED = 840  # Any more would choose the same.
+
+
+@dataclass(frozen=True)
+class RegisterTile:
+    """The sums that a microkernel keeps in registers."""
+
+    microkernel: GemmMicrokernel
+    rows: int
+    vectors: int
+
+    @property
+    def columns(self) -> int:
+        return self.vectors * self.microkernel.columns
+
+    @property
+    def step_bytes(self) -> int:
+        """What one step takes of a panel."""
+        return self.vectors * self.microkernel.right_bytes
+
+    def __str__(self) -> str:
+        return f"{self.rows}x{self.columns}"
+
+    def step_cycles(self, machine: Machine, rows: int, columns: int) -> float:
+        """The cost of one step in all the tiles of a product, its smaller last ones included."""
+        kernel = self.microkernel
+        widths = Counter(n for _, n in pieces(ceil_div(columns, kernel.columns), self.vectors))
+        return sum(
+            kernel.step_cycles(machine, height, vectors) * down * across
+            for height, down in tile_heights(rows, self.rows).items()
+            for vectors, across in widths.items()
+        )
+
+
+def tile_heights(rows: int, tallest: int) -> dict[int, int]:
+    """How many tiles of each height cover `rows` most evenly, the lower first."""
+    return even_sizes(rows, ceil_div(rows, tallest))
+
+
+def best_tile(
+    machine: Machine, dtype: str, wide: bool, rows: int, depth: int, columns: int
+) -> RegisterTile:
+    """The cheapest tile of any microkernel for a left operand of `dtype`, and for `wide` sums."""
+    rows = min(rows, _MOST_ROWS_PRICED)
+
+    def cycles(tile: RegisterTile) -> float:
+        return ceil_div(depth, tile.microkernel.depth) * tile.step_cycles(machine, rows, columns)
+
+    kernels = candidates(GemmMicrokernel, machine, dtype)
+    usable = (kernel for kernel in kernels if not (wide and kernel.keeps_zero_points))
+    return min((_best_tile_of(kernel, machine, rows, columns) for kernel in usable), key=cycles)
+
+
+@cache
+def _best_tile_of(
+    kernel: GemmMicrokernel, machine: Machine, rows: int, columns: int
+) -> RegisterTile:
+    tiles = (
+        RegisterTile(kernel, height, vectors)
+        for vectors in range(1, kernel.limits.vectors + 1)
+        for height in range(min(rows, kernel.limits.rows), 0, -1)
+        if kernel.limits.registers(height, vectors) <= machine.registers
+    )
+    return min(tiles, key=lambda tile: tile.step_cycles(machine, rows, columns))

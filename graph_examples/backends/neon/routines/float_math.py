@@ -1,0 +1,84 @@
+"""The float arithmetic that routines are given: an epilogue, formulas and a pool's reduction."""
+
+import math
+import operator
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from graph_examples.backends.neon.codegen import floats
+from graph_examples.backends.neon.codegen.function import Function
+from graph_examples.backends.neon.codegen.values import Type, Value
+from graph_examples.backends.neon.codegen.vectors import Element
+from graph_examples.backends.neon.routines.epilogue import EpilogueEmitter
+from graph_examples.graph import ops
+
+
+@dataclass(frozen=True)
+class FloatEpilogue(EpilogueEmitter):
+    """Adds the residual and applies the activation, in float32."""
+
+    activation: ops.Activation = ops.IDENTITY
+
+    @property
+    def bias_element(self) -> str:
+        return "float"
+
+    def finish(
+        self,
+        totals: Value,
+        output: Value,
+        residual: Value,
+        count: int,
+        parameters: tuple[Value, ...] = (),
+    ) -> None:
+        if self.residual_pitch is not None:
+            totals = totals + self.element.read(residual, count, totals.type.lanes)
+        self.element.write(output, floats.activate(self.activation, totals), count)
+
+
+_ARITHMETIC: dict[str, Callable[..., Value]] = {
+    "same": lambda x: x,
+    "add": operator.add,
+    "sub": operator.sub,
+    "mul": operator.mul,
+    "div": operator.truediv,
+    "max": floats.larger,
+    "min": lambda a, b: -floats.larger(-a, -b),
+    "affine": Value.multiply_add,
+    "logistic unless": lambda x, kept: kept.equals(0).choose(floats.logistic(x), x),
+}
+
+
+@dataclass(frozen=True)
+class FloatFormula:
+    """Combines its inputs and applies an activation, in float32."""
+
+    function: str
+    activation: ops.Activation = ops.IDENTITY
+
+    def apply(self, f: Function, inputs: Sequence[Value], elements: Sequence[Element]) -> Value:
+        result = _ARITHMETIC[self.function](*map(Element.widen, elements, inputs))
+        return floats.activate(self.activation, result)
+
+
+@dataclass(frozen=True)
+class FloatReduction:
+    """Takes a window's maximum, mean or root mean square, in float32."""
+
+    function: str
+
+    def start(self, f: Function, element: Element) -> Value:
+        nothing = -math.inf if self.function == "max" else 0
+        return f.constant(Type("float", f.machine.lanes), nothing)
+
+    def include(self, total: Value, stored: Value, element: Element) -> Value:
+        value = element.widen(stored)
+        if self.function == "max":
+            return floats.larger(total, value)
+        return value.multiply_add(value, total) if self.function == "l2" else total + value
+
+    def result(self, total: Value, divisor: Value, element: Element) -> Value:
+        if self.function == "max":
+            return total
+        mean = total * (1 / divisor.to("float").splat(total.type.lanes))
+        return mean.intrinsic("sqrt") if self.function == "l2" else mean

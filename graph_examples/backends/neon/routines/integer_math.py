@@ -1,0 +1,145 @@
+"""The 8-bit arithmetic that routines are given: an epilogue, formulas and pools' reductions."""
+
+import operator
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from graph_examples.backends.common.epilogue import Requantization
+from graph_examples.backends.neon.codegen.function import Function
+from graph_examples.backends.neon.codegen.integers import Factor, requantize
+from graph_examples.backends.neon.codegen.values import Type, Value
+from graph_examples.backends.neon.codegen.vectors import Element
+from graph_examples.backends.neon.routines.epilogue import EpilogueEmitter
+from graph_examples.graph.fixed_point import ADD_HEADROOM_BITS
+
+
+@dataclass(frozen=True, kw_only=True)
+class IntegerEpilogue(EpilogueEmitter):
+    """Requantises. The rows of multipliers and of exponents follow the bias."""
+
+    requantization: Requantization
+
+    @property
+    def bias_element(self) -> str:
+        return "i32"
+
+    @property
+    def total_element(self) -> str:
+        return "i64" if self.requantization.wide else "i32"
+
+    @property
+    def parameter_rows(self) -> int:
+        return 3
+
+    def load_parameters(self, bias: Value, columns: int) -> tuple[Value, ...]:
+        f = bias.function
+        vector = Type("i32", f.machine.lanes)
+        return tuple(f.load(bias + 4 * columns * row, vector) for row in (1, 2))
+
+    def finish(
+        self,
+        totals: Value,
+        output: Value,
+        residual: Value,
+        count: int,
+        parameters: tuple[Value, ...] = (),
+    ) -> None:
+        self.element.write(output, requantize(self.requantization, totals, *parameters), count)
+
+
+_ARITHMETIC: dict[str, Callable[..., Value]] = {
+    "same": lambda x: x,
+    "add": operator.add,
+    "sub": operator.sub,
+    "mul": operator.mul,
+}
+
+
+@dataclass(frozen=True)
+class IntegerFormula:
+    """Combines centred codes and requantises. `operands` bring two addends to one scale."""
+
+    function: str
+    requantization: Requantization
+    factor: Factor
+    operands: tuple[Factor, ...] = ()
+
+    def apply(self, f: Function, inputs: Sequence[Value], elements: Sequence[Element]) -> Value:
+        values = list(map(Element.widen, elements, inputs))
+        for index, factor in enumerate(self.operands):
+            values[index] = factor.shrink(values[index] << ADD_HEADROOM_BITS)
+        result = _ARITHMETIC[self.function](*values)
+        return requantize(self.requantization, result, *self.factor.vectors(result))
+
+
+@dataclass(frozen=True)
+class LookupFormula:
+    """Replaces each code by its entry in the routine's table."""
+
+    def apply(self, f: Function, inputs: Sequence[Value], elements: Sequence[Element]) -> Value:
+        (codes,) = inputs
+        result, table = codes, f.pointer("table")
+        for lane in range(codes.type.lanes):
+            entry = table + codes.lane(lane).to("i64", unsigned=True)
+            result = result.with_lane(lane, f.load(entry, Type("i8")))
+        return result
+
+
+@dataclass(frozen=True)
+class QuantizeFormula:
+    scale: float
+    output: Element
+    ties: str
+
+    def apply(self, f: Function, inputs: Sequence[Value], elements: Sequence[Element]) -> Value:
+        steps = elements[0].widen(inputs[0]) / self.scale
+        whole = steps.intrinsic("roundeven" if self.ties == "even" else "round")
+        codes = np.iinfo(self.output.dtype)
+        shifted = whole + self.output.zero_point
+        return (shifted > codes.min).choose(shifted, codes.min).at_most(codes.max).to("i32")
+
+
+@dataclass(frozen=True)
+class DequantizeFormula:
+    scale: float
+
+    def apply(self, f: Function, inputs: Sequence[Value], elements: Sequence[Element]) -> Value:
+        return elements[0].widen(inputs[0]).to("float") * self.scale
+
+
+@dataclass(frozen=True)
+class LargestCode:
+    """Takes a window's maximum, on whole vectors of bytes."""
+
+    def start(self, f: Function, element: Element) -> Value:
+        return f.constant(Type("i8", f.machine.vector_bytes), np.iinfo(element.dtype).min)
+
+    def include(self, total: Value, stored: Value, element: Element) -> Value:
+        return total.intrinsic("umax" if element.dtype == "uint8" else "smax", stored)
+
+    def result(self, total: Value, divisor: Value, element: Element) -> Value:
+        return total
+
+
+@dataclass(frozen=True)
+class MeanCode:
+    """Takes a window's mean. A `rescale`, for an output of another quantisation, also divides."""
+
+    wide: bool
+    rescale: tuple[Requantization, Factor] | None = None
+
+    def start(self, f: Function, element: Element) -> Value:
+        return f.constant(Type("i64" if self.wide else "i32", f.machine.lanes), 0)
+
+    def include(self, total: Value, stored: Value, element: Element) -> Value:
+        return total + element.widen(stored).to(total.type.element)
+
+    def result(self, total: Value, divisor: Value, element: Element) -> Value:
+        count = divisor.to(total.type.element).splat(total.type.lanes)
+        if self.rescale:
+            requantization, factor = self.rescale
+            return requantize(requantization, total, *factor.vectors(total))
+        codes = total + count * element.zero_point
+        return (codes + (codes < 0).choose(-(count >> 1), count >> 1)) / count

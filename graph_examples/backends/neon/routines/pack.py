@@ -1,0 +1,84 @@
+"""Packs a matrix product's right operand at run time, as `MatrixProduct.pack` does a constant."""
+
+from dataclasses import dataclass
+
+from graph_examples.backends.common.zero_points import ZeroPoints
+from graph_examples.backends.neon.codegen.function import Function
+from graph_examples.backends.neon.codegen.values import Type, Value
+from graph_examples.backends.neon.codegen.vectors import Element, pieces, spans
+from graph_examples.backends.neon.microkernels.record import GemmMicrokernel
+from graph_examples.support.rounding import ceil_div
+
+
+@dataclass(frozen=True)
+class PackPanels:
+    """Writes `panels` of `columns` each to `target`, from the matrix at `source`.
+
+    A panel starts with its columns' share of the `parameter_rows` at `parameters`.
+    """
+
+    arguments = ("source", "parameters", "target", "panels")
+
+    microkernel: GemmMicrokernel
+    depth: int
+    columns: int
+    element: Element
+    depth_stride: int
+    column_stride: int
+    zero_points: ZeroPoints
+    parameter_rows: int
+    parameter_pitch: int
+
+    def emit(self, f: Function) -> None:
+        kernel = self.microkernel
+        vectors = pieces(self.columns, kernel.columns)
+        row_bytes, step_bytes = 4 * len(vectors) * kernel.columns, len(vectors) * kernel.right_bytes
+        head = self.parameter_rows * row_bytes
+        panel_bytes = head + ceil_div(self.depth, kernel.depth) * step_bytes
+        for panel in f.loop(f.integer("panels")):
+            target = f.pointer("target") + panel * panel_bytes
+            for index, (start, count) in enumerate(vectors):
+                column = panel * self.columns + start
+                source = f.pointer("source") + column * self.column_stride
+                steps = target + (head + index * kernel.right_bytes)
+                totals = self._vector(source, count, steps, step_bytes)
+                for row in range(self.parameter_rows):
+                    address = f.pointer("parameters") + (column * 4 + row * self.parameter_pitch)
+                    values = Element("int32").load(address, count, kernel.columns)
+                    if row == 0 and self.zero_points.input:
+                        values = values - totals * self.zero_points.input
+                    f.store(target + (row * row_bytes + 4 * start), values)
+
+    def _vector(self, source: Value, count: int, target: Value, step_bytes: int) -> Value:
+        """Pack `count` columns. Return their totals, if the bias must make up for a zero point."""
+        f, kernel, element = source.function, self.microkernel, self.element
+        stored = Type.of(kernel.right.dtype, kernel.columns)
+        totals = f.variable(f.constant(Type("i32", kernel.columns), 0))
+        for first, present in spans(f, self.depth, kernel.depth):
+            terms = [f.constant(stored, 0)] * kernel.depth
+            for term in range(present):
+                address = source + (first + term) * self.depth_stride
+                loaded = element.load_strided(address, self.column_stride, count, kernel.columns)
+                centred = element.widen(loaded)
+                if self.zero_points.input:
+                    totals.add(centred)
+                terms[term] = (centred + self.zero_points.weights).to(stored.element)
+            step = target + first // kernel.depth * step_bytes
+            f.store(step, _interleave(terms, kernel.right.run))
+        return totals.get()
+
+
+def _interleave(terms: list[Value], run: int) -> Value:
+    """Join a vector for each term into one, in which `run` terms of a column lie side by side."""
+    depth, lanes = len(terms), terms[0].type.lanes
+    while len(terms) > 1:
+        pairs = zip(terms[::2], terms[1::2], strict=True)
+        terms = [first.shuffle(range(2 * first.type.lanes), second) for first, second in pairs]
+    return terms[0].shuffle(
+        [
+            (start + term) * lanes + lane
+            for start in range(0, depth, run)
+            for lane in range(lanes)
+            for term in range(run)
+        ]
+    )

@@ -1,0 +1,148 @@
+"""The Python side of the thread pool: it owns the threads and the words that they share."""
+
+import ctypes
+import os
+import threading
+import weakref
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+
+import numpy as np
+
+from graph_examples.backends.neon.compiled import CompiledModel
+from graph_examples.backends.neon.jit import LoadedCode
+from graph_examples.backends.neon.layout import LINE_WORDS, JobWord, Region, ThreadWord
+from graph_examples.backends.neon.memory import allocate
+from graph_examples.graph import Array
+from graph_examples.support import cpu
+from graph_examples.support.errors import TargetError
+
+_Entry = Callable[[int], int]
+
+
+def _words(*shape: int) -> Array:
+    count = int(np.prod(shape))
+    return allocate(8 * count)[: 8 * count].view(np.int64).reshape(shape)
+
+
+class _Shared:
+    """Everything that native code touches. Workers hold it, so it outlives their last step."""
+
+    def __init__(self, model: CompiledModel, code: LoadedCode, arena: Array, threads: int) -> None:
+        self.code, table = code, model.table
+        self.job, self.thread_words = _words(JobWord.WORDS), _words(threads, ThreadWord.WORDS)
+        self.stamps = _words(table.step_count)
+        self.node_times = _words(threads, len(model.nodes) + LINE_WORDS)
+        routines = [self.code.address(name) for name in model.routines]
+        tables = {
+            JobWord.STEPS: table.steps,
+            JobWord.GROUPS: table.groups,
+            JobWord.TASKS: table.tasks,
+            JobWord.LOOPS: table.loops,
+            JobWord.ROUTINES: np.array(routines, np.uint64),
+            JobWord.COUNTERS: _words(table.step_count, threads + 1, LINE_WORDS),
+            JobWord.STAMPS: self.stamps,
+        }
+        for field, words in tables.items():
+            self.job[field] = words.ctypes.data
+        libc = ctypes.CDLL(None)
+        self.job[JobWord.CLOCK_GETTIME] = ctypes.cast(libc.clock_gettime, ctypes.c_void_p).value
+        self.job[JobWord.SYSCALL] = ctypes.cast(libc.syscall, ctypes.c_void_p).value
+        self.job[JobWord.THREADS] = threads
+        scratch = allocate(threads * model.scratch_bytes)
+        arguments = _words(threads, table.most_arguments + LINE_WORDS)
+        for thread, own in enumerate(self.thread_words):
+            own[ThreadWord.JOB], own[ThreadWord.THREAD] = self.job.ctypes.data, thread
+            own[ThreadWord.ARGUMENTS] = arguments[thread].ctypes.data
+            own[ThreadWord.NODE_TIMES] = self.node_times[thread].ctypes.data
+            regions = own[ThreadWord.REGIONS :]
+            regions[Region.ARENA] = arena.ctypes.data
+            regions[Region.WEIGHTS] = model.weights.ctypes.data
+            regions[Region.SCRATCH] = scratch.ctypes.data + thread * model.scratch_bytes
+        self._kept = tables, arena, model.weights, scratch, arguments
+
+    def entry(self, name: str, thread: int = 0) -> Callable[[], int]:
+        function: _Entry = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p)(
+            self.code.address(name)
+        )
+        own = self.thread_words[thread].ctypes.data
+        return lambda: function(own)
+
+
+class ThreadPool:
+    """Runs a model's steps on the calling thread and its workers."""
+
+    def __init__(self, model: CompiledModel, code: LoadedCode, arena: Array, threads: int) -> None:
+        threads = min(threads, model.table.most_tasks)
+        shared = self._shared = _Shared(model, code, arena, threads)
+        self._start, self._work, self._settle = map(shared.entry, ("start", "work", "settle"))
+        self._cores = preferred_cores(threads)
+        workers: list[threading.Thread] = []
+        self.close = weakref.finalize(self, _dismiss, shared, workers, os.getpid())
+        for thread in range(1, threads):
+            serve = shared.entry("serve", thread)
+            worker = threading.Thread(target=_serve, args=(serve, shared, self._cores), daemon=True)
+            try:
+                worker.start()
+            except RuntimeError as error:
+                raise TargetError(f"Cannot start {threads} threads. Ask for fewer.") from error
+            workers.append(worker)
+
+    def run(self, first: int, end: int, *, profiling: bool = False) -> None:
+        """Run the steps from `first` up to `end`. An interrupt stops the workers too."""
+        job = self._shared.job
+        self._settle()
+        job[JobWord.FIRST_STEP], job[JobWord.END_STEP] = first, end
+        job[JobWord.PROFILING], job[JobWord.ABORT] = profiling, 0
+        if profiling:
+            self._shared.node_times.fill(0)
+        try:
+            with confined(self._cores):
+                self._start()
+                while not self._work():
+                    pass
+        except BaseException:
+            job[JobWord.ABORT] = 1
+            self._settle()
+            raise
+
+    def times(self) -> tuple[Array, Array]:
+        """When each step of a profiled run ended, and all threads' work on each node, in ns."""
+        self._settle()
+        return np.maximum.accumulate(self._shared.stamps), self._shared.node_times.sum(axis=0)
+
+
+def preferred_cores(threads: int) -> set[int] | None:
+    """The big cores, if there are little ones too and the threads can do without them."""
+    big = {core.index for core in cpu.big_cores()}
+    return big if threads <= len(big) < len(os.sched_getaffinity(0)) else None
+
+
+@contextmanager
+def confined(cores: set[int] | None) -> Iterator[None]:
+    """Keep the calling thread on `cores` for a while."""
+    if cores is None:
+        yield
+        return
+    before = os.sched_getaffinity(0)
+    with suppress(OSError):  # A core may have gone offline.
+        os.sched_setaffinity(0, cores)
+    try:
+        yield
+    finally:
+        os.sched_setaffinity(0, before)
+
+
+def _serve(serve: Callable[[], int], keep_alive: _Shared, cores: set[int] | None) -> None:
+    with confined(cores):
+        serve()
+
+
+def _dismiss(shared: _Shared, workers: list[threading.Thread], process: int) -> None:
+    if os.getpid() != process:
+        return
+    shared.job[JobWord.ABORT] = shared.job[JobWord.STOP] = 1
+    shared.entry("wake")()
+    for worker in workers:
+        if worker is not threading.current_thread():
+            worker.join()
