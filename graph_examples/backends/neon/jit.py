@@ -9,6 +9,7 @@ from graph_examples.backends.neon.machine import Machine
 from graph_examples.support import cache as disk_cache
 from graph_examples.support import cpu
 from graph_examples.support.digest import digest
+from graph_examples.support.errors import TargetError
 
 _ARM_FEATURES = {"dot": "+dotprod", "half": "+fullfp16", "i8mm": "+i8mm"}
 
@@ -39,7 +40,14 @@ def _initialise() -> None:
 
 def _target_machine(triple: str, processor: str = "", features: str = "") -> Any:
     _initialise()
-    return llvm.Target.from_triple(triple).create_target_machine(
+    try:
+        target = llvm.Target.from_triple(triple)
+    except RuntimeError as error:
+        raise TargetError(
+            f"This llvmlite was built without LLVM's backend for {triple.split('-')[0]}. Install "
+            "the usual one: pip install --force-reinstall --only-binary=llvmlite llvmlite"
+        ) from error
+    return target.create_target_machine(
         cpu=processor, features=features, opt=2, reloc="pic", codemodel="small"
     )
 
@@ -57,16 +65,10 @@ def _optimised(source: str, machine: Machine) -> tuple[Any, Any]:
     return module, target
 
 
-def assembly(source: str, machine: Machine, llc: str | None = None) -> str:
-    """llvmlite parses only the host's inline assembly; for another's, name LLVM's `llc` program."""
+def assembly(source: str, machine: Machine) -> str:
+    """Compile to assembly text."""
     module, target = _optimised(source, machine)
-    if llc is None:
-        return str(target.emit_assembly(module))
-    import subprocess
-
-    _, processor, features = llvm_target(machine)
-    command = [llc, "-O2", "-relocation-model=pic", f"-mcpu={processor}", f"-mattr={features}"]
-    return subprocess.check_output(command, input=str(module), text=True)
+    return str(target.emit_assembly(module))
 
 
 def object_code(source: str, machine: Machine) -> bytes:

@@ -1,6 +1,6 @@
 """Builds one function's IR: memory access, variables and structured control flow."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 
@@ -89,6 +89,35 @@ class Function:
             return self.compute(result, instruction)
         self.emit(instruction)
         return Value(self, VOID, "")
+
+    def assembly(
+        self,
+        lines: Sequence[str],
+        changed: Mapping[str, Value],
+        read: Mapping[str, Value],
+        clobbered: Sequence[str],
+    ) -> dict[str, Value]:
+        """Emit assembly, with values in the named registers. Return what `changed` ones become.
+
+        The lines name their registers themselves, so that a listing can show them on any host.
+        """
+        constraints = [f"={{{name}}}" for name in changed]
+        constraints += [f"{{{name}}}" for name in (*changed, *read)]
+        constraints += [f"~{{{name}}}" for name in (*clobbered, "cc", "memory")]
+        types = [value.type for value in changed.values()]
+        result = types[0] if len(types) == 1 else Type(f"{{{', '.join(map(str, types))}}}")
+        text, operands = (
+            "\\0A".join(lines),
+            ", ".join(map(str, (*changed.values(), *read.values()))),
+        )
+        call = f'call {result} asm sideeffect "{text}", "{",".join(constraints)}"({operands})'
+        outcome = self.compute(result, call)
+        if len(types) == 1:
+            return dict.fromkeys(changed, outcome)
+        return {
+            name: self.compute(value.type, f"extractvalue {outcome}, {index}")
+            for index, (name, value) in enumerate(changed.items())
+        }
 
     def reserve(self, size: int) -> Value:
         """Set bytes aside on the stack."""

@@ -11,7 +11,7 @@ loaded 8 bytes at a time there, and on the A53 weights are put together from two
 from dataclasses import dataclass
 from itertools import cycle
 
-from graph_examples.backends.neon.codegen.values import Type, Value
+from graph_examples.backends.neon.codegen.values import Value
 from graph_examples.backends.neon.machine import Machine
 from graph_examples.backends.neon.microkernels.record import (
     ROW_BYTES,
@@ -21,6 +21,8 @@ from graph_examples.backends.neon.microkernels.record import (
 )
 
 BY_LANE_LIMITS = TileLimits(9, 8, lambda rows, vectors: rows * vectors + rows + 2 * vectors)
+_ROWS = tuple(f"x{index}" for index in range(1, 10))
+_PREFETCH, _PREFETCH_STRIDE, _WEIGHTS, _INDEX = "x10", "x11", "x12", "x13"
 _SPARE_REGISTERS = ("x14", "x15", "x16", "x17")
 _LOAD_LATENCY = 3
 
@@ -62,11 +64,7 @@ class _Slots:
 
 @dataclass(frozen=True)
 class _Schedule:
-    """One tile's loop.
-
-    Its operands are the sums, the prefetch pointer, the weights, the index, the rows, and the
-    prefetch's stride.
-    """
+    """One tile's loop. Its vector registers hold the rows, the weights and the sums, in order."""
 
     forms: tuple[str, ...]
     steps: int
@@ -86,40 +84,40 @@ class _Schedule:
     def emit(self, loop: LoopOperands, rows: list[Value]) -> None:
         f = loop.left.function
         iterations = f.index(loop.iterations)
-        kept = [*(variable for line in loop.sums for variable in line), loop.prefetch]
+        variables = [*(variable for line in loop.sums for variable in line), loop.prefetch]
+        kept = dict(zip([*self._sum_registers, _PREFETCH], variables, strict=True))
+        changed = {register: variable.get() for register, variable in kept.items()}
         # One index serves all rows, and ends the loop by counting up to zero.
-        changed = [*(variable.get() for variable in kept), loop.right, iterations * -ROW_BYTES]
-        read = [*(row + iterations * ROW_BYTES for row in rows), loop.prefetch_stride]
-        constraints = ["=&w"] * (len(kept) - 1) + ["=&r"] * 3 + ["r"] * len(read)
-        constraints += map(str, range(len(changed)))
+        changed |= {_WEIGHTS: loop.right, _INDEX: iterations * -ROW_BYTES}
+        ends = (row + iterations * ROW_BYTES for row in rows)
+        read = dict(zip(_ROWS, ends, strict=False)) | {_PREFETCH_STRIDE: loop.prefetch_stride}
         clobbered = [f"v{index}" for index in range(self.rows + 2 * self.vectors)]
-        clobbered += [*_SPARE_REGISTERS * self._splits_weights, "cc", "memory"]
-        constraints += [f"~{{{name}}}" for name in clobbered]
-        results = Type(f"{{{', '.join(str(value.type) for value in changed)}}}")
-        text, operands = "\\0A".join(self._assembly()), ", ".join(map(str, read + changed))
-        call = f'call {results} asm sideeffect "{text}", "{",".join(constraints)}"({operands})'
-        outcome = f.compute(results, call)
-        for index, variable in enumerate(kept):
-            variable.set(f.compute(variable.type, f"extractvalue {outcome}, {index}"))
+        clobbered += _SPARE_REGISTERS * self._splits_weights
+        results = f.assembly(self._assembly(), changed, read, clobbered)
+        for register, variable in kept.items():
+            variable.set(results[register])
+
+    @property
+    def _sum_registers(self) -> list[str]:
+        first = self.rows + 2 * self.vectors
+        return [f"v{first + index}" for index in range(self.rows * self.vectors)]
 
     def _assembly(self) -> list[str]:
-        first = self.rows * self.vectors
-        ahead, weights, index, *rows, stride = (f"${first + i}" for i in range(self.rows + 4))
         width = "d" if self._row_bytes == 8 else "q"
-        row_loads = [f"ldr {width}{r}, [{row}, {index}]" for r, row in enumerate(rows)]
+        row_loads = [f"ldr {width}{row}, [{_ROWS[row]}, {_INDEX}]" for row in range(self.rows)]
         slots = _Slots([line for step in range(self.steps) for line in self._multiplies(step)])
-        self._place_row_loads(slots, row_loads, index)
-        self._place_weight_loads(slots, weights)
+        self._place_row_loads(slots, row_loads)
+        self._place_weight_loads(slots)
         end = self.steps * self._per_step
-        prefetch = slots.place(f"prfm pldl2keep, [{ahead}]", 0, end)
-        slots.place(f"add {ahead}, {ahead}, {stride}", prefetch, end)
+        prefetch = slots.place(f"prfm pldl2keep, [{_PREFETCH}]", 0, end)
+        slots.place(f"add {_PREFETCH}, {_PREFETCH}, {_PREFETCH_STRIDE}", prefetch, end)
         return [
             *row_loads,
-            *(f"ldr q{self.rows + v}, [{weights}, #{16 * v}]" for v in range(self.vectors)),
+            *(f"ldr q{self.rows + v}, [{_WEIGHTS}, #{16 * v}]" for v in range(self.vectors)),
             ".p2align 4",
             "1:",
             *slots.lines(),
-            f"add {weights}, {weights}, #{16 * self.vectors * self.steps}",
+            f"add {_WEIGHTS}, {_WEIGHTS}, #{16 * self.vectors * self.steps}",
             "b.ne 1b",
         ]
 
@@ -135,10 +133,10 @@ class _Schedule:
         return self.rows + self.vectors * (step % 2) + vector
 
     def _multiplies(self, step: int) -> list[str]:
-        lane = step % self._steps_per_load
+        lane, sums = step % self._steps_per_load, self._sum_registers
         return [
             form.format(
-                sums=f"${row * self.vectors + vector}",
+                sums=sums[row * self.vectors + vector],
                 weights=f"v{self._weight_register(step, vector)}",
                 row=f"v{row}",
                 lane=lane,
@@ -150,15 +148,15 @@ class _Schedule:
             for vector in range(self.vectors)
         ]
 
-    def _place_row_loads(self, slots: _Slots, loads: list[str], index: str) -> None:
+    def _place_row_loads(self, slots: _Slots, loads: list[str]) -> None:
         span = self._steps_per_load * self._per_step
         for end in range(span, self.steps * self._per_step + 1, span):
-            slots.place(f"adds {index}, {index}, #{self._row_bytes}", end - span, end - span)
+            slots.place(f"adds {_INDEX}, {_INDEX}, #{self._row_bytes}", end - span, end - span)
             for row, load in enumerate(loads):
                 last_use = end - 1 - (self.rows - 1 - row) * self.vectors
                 slots.place(load, last_use, last_use)
 
-    def _place_weight_loads(self, slots: _Slots, weights: str) -> None:
+    def _place_weight_loads(self, slots: _Slots) -> None:
         spares = cycle(_SPARE_REGISTERS)
         for step in range(self.steps):
             first, last = step * self._per_step, (step + 1) * self._per_step - 1
@@ -166,9 +164,9 @@ class _Schedule:
                 register = self._weight_register(step + 1, vector)
                 offset = 16 * ((step + 1) * self.vectors + vector)
                 if not self._splits_weights:
-                    slots.place(f"ldr q{register}, [{weights}, #{offset}]", first, last)
+                    slots.place(f"ldr q{register}, [{_WEIGHTS}, #{offset}]", first, last)
                     continue
                 spare = next(spares)
-                high = slots.place(f"ldr {spare}, [{weights}, #{offset + 8}]", first, last)
-                low = slots.place(f"ldr d{register}, [{weights}, #{offset}]", first, last)
+                high = slots.place(f"ldr {spare}, [{_WEIGHTS}, #{offset + 8}]", first, last)
+                low = slots.place(f"ldr d{register}, [{_WEIGHTS}, #{offset}]", first, last)
                 slots.place(f"ins v{register}.d[1], {spare}", max(high, low) + _LOAD_LATENCY, last)
