@@ -253,8 +253,7 @@ def calibration_samples(
 def convert(model: Model, data_type: DataType | None, samples: Samples) -> Model:
     """Give a model from `read` its type: the second half of `load`."""
     keep_float, io_type = model.precision.keep_float, model.precision.io_type
-    coded_ends = io_type not in (None, "F32")
-    if coded_ends and not (data_type or model.data_type).startswith("Q"):
+    if io_type not in (None, "F32") and not (data_type or model.data_type).startswith("Q"):
         raise InputError(
             f"--io-type={io_type} is for an 8-bit model. Give an 8-bit --type, or leave it out."
         )
@@ -271,10 +270,9 @@ def convert(model: Model, data_type: DataType | None, samples: Samples) -> Model
         graph = to_half(model.graph, keep_float=keep_float)
     else:
         signed = data_type == "QASYMM8_SIGNED"
-        graph = to_int8(
-            model.graph, samples, signed=signed, keep_float=keep_float, coded_ends=coded_ends
-        )
-    return _with_io_type(replace(model, graph=graph, data_type=data_type))
+        ends = _IO_DTYPES[io_type] if io_type else None
+        graph = to_int8(model.graph, samples, signed=signed, keep_float=keep_float, ends=ends)
+    return _with_io_type(replace(with_graph(model, graph), data_type=data_type))
 
 
 def _with_precision(model: Model, precision: Precision) -> Model:

@@ -1,6 +1,7 @@
 """The `quantize` command: `export` in 8 bits, with a report of what that cost."""
 
 from argparse import ArgumentParser, Namespace
+from collections.abc import Sequence
 from dataclasses import asdict
 
 from graph_examples import api
@@ -9,7 +10,12 @@ from graph_examples.cli.json_output import model_json, write_json
 from graph_examples.cli.model_flags import read_model, read_samples
 from graph_examples.formats import check_writable_format
 from graph_examples.quantize import error_report
+from graph_examples.quantize.harm import LayerHarm, rank_layers
+from graph_examples.quantize.precision import float_layers
+from graph_examples.quantize.soundness import find_fault
 from graph_examples.support.errors import InputError
+
+_LAYERS_RANKED = 10
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -30,8 +36,31 @@ def run(args: Namespace) -> int:
     samples = read_samples(args, stored)
     model = api.convert(stored, args.type, samples)
     report = error_report(stored.graph, model.graph, samples)
-    api.export(model, args.output)
-    print(report.table(), report.summary(), sep="\n\n")
-    print(f"Wrote {model.name} as {model.data_type} to {args.output}")
-    write_json(args, model_json(model) | {"output": args.output, "quantization": asdict(report)})
-    return 0
+    ranking = rank_layers(stored.graph, model.graph, samples)
+    fault = find_fault(stored.graph, model.graph, samples, target="neon")
+    if not fault:
+        api.export(model, args.output)
+    kept = float_layers(model.graph)
+    print(report.table(), _ranking_table(ranking), report.summary(), sep="\n\n")
+    if kept:
+        print(f"Layers in F32: {', '.join(kept)}")
+    if fault:
+        print(f"{fault.message}\n{args.output} was not written.")
+    else:
+        print(f"Wrote {model.name} as {model.data_type} to {args.output}")
+    quantization = asdict(report) | {"ranking": list(map(asdict, ranking)), "float_layers": kept}
+    result = {
+        "passed": not fault,
+        "output": None if fault else args.output,
+        "quantization": quantization,
+        "fault": asdict(fault) if fault else None,
+    }
+    write_json(args, model_json(model) | result)
+    return 1 if fault else 0
+
+
+def _ranking_table(ranking: Sequence[LayerHarm]) -> str:
+    title, worst = "Most harmful layers", ranking[:_LAYERS_RANKED]
+    width = max(len(name) for name in (title, *(row.name for row in worst)))
+    rows = (f"{row.name:<{width}}  {row.own:9.4f}  {row.harm:14.4f}" for row in worst)
+    return "\n".join([f"{title:<{width}}  Own error  Harm to output", *rows])

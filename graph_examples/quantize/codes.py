@@ -15,12 +15,12 @@ from graph_examples.support.errors import InputError
 def quantize(
     values: ArrayLike, scale: float, zero_point: int = 0, dtype: DTypeLike = np.int8
 ) -> Array:
-    """round(values / scale) + zero_point as int8 or uint8. Ties go away from zero; it saturates."""
+    """Quantise to round(values / scale) + zero_point, saturating. Ties go away from zero."""
     return to_codes(values, _coded(dtype, scale, zero_point))
 
 
 def dequantize(codes: ArrayLike, scale: float, zero_point: int = 0) -> Array:
-    """scale · (codes − zero_point) as float32, for an int8 or uint8 array."""
+    """Turn int8 or uint8 codes into float32: scale · (codes − zero_point)."""
     array = np.asarray(codes)
     return _coded(array.dtype, scale, zero_point).real(array)
 
@@ -28,7 +28,7 @@ def dequantize(codes: ArrayLike, scale: float, zero_point: int = 0) -> Array:
 def paddle_quantize(
     values: ArrayLike, scale: float, shift: float = 0, dtype: DTypeLike = np.int8
 ) -> Array:
-    """round(values · scale) + shift, the inverse of `paddle_dequantize`."""
+    """Quantise as Paddle does: round(values · scale) + shift."""
     unit = _coded(dtype, 1, 0)
     with np.errstate(all="ignore"):
         steps = np.asarray(values, np.float32) * np.float32(_checked_scale(scale))
@@ -37,7 +37,7 @@ def paddle_quantize(
 
 
 def paddle_dequantize(codes: ArrayLike, scale: float, shift: float = 0) -> Array:
-    """(codes − shift) / scale as float32: Paddle's `Scale` is the reciprocal of ours.
+    """Dequantise as Paddle does: (codes − shift) / scale. Its `Scale` is the reciprocal of ours.
 
     `shift` is truncated, and lies in 0..255 even for int8.
     """

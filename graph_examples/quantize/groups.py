@@ -6,7 +6,7 @@ from graph_examples.graph import Tensor
 
 
 def connected(links: Iterable[Sequence[Tensor]]) -> list[list[Tensor]]:
-    """Each link's tensors end in one group, with those of every link that they are also in."""
+    """Find the connected components of the tensors that `links` join."""
     group_of: dict[Tensor, list[Tensor]] = {}
     for link in links:
         merged = list(dict.fromkeys(t for tensor in link for t in group_of.get(tensor, [tensor])))

@@ -4,10 +4,12 @@ from collections.abc import Collection, Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from graph_examples.graph import Graph, Node, Quantization, Tensor, ops
 from graph_examples.graph.type_rules import softmax_quantization
 from graph_examples.quantize.calibration import Calibration, calibrate
+from graph_examples.quantize.ends import with_ends
 from graph_examples.quantize.equalization import apply_gains
 from graph_examples.quantize.lowering import has_integer_form, lower, rejoin
 from graph_examples.quantize.observation import Samples
@@ -26,13 +28,14 @@ def to_int8(
     *,
     signed: bool,
     keep_float: Sequence[str] = (),
-    coded_ends: bool = False,
+    ends: DTypeLike | None = None,
 ) -> Graph:
     """Give the network int8 weights, and int8 or uint8 activations.
 
-    Each sample holds one array for each of the graph's inputs, which keep their types.
-    `keep_float` names the layers and operator kinds that stay float32. With `coded_ends`, every
-    input is quantised at once and every output is 8-bit, whatever layers are next to them.
+    Each sample holds one array for each of the graph's inputs. `keep_float` names the layers and
+    operator kinds that stay float32. `ends` is the type of all inputs and outputs. Without it,
+    inputs keep their types, and outputs are 8-bit unless a float layer must make them or one
+    scale would wipe them out.
     """
     require_float(graph)
     lowered = lower(graph)
@@ -47,11 +50,11 @@ def to_int8(
     dtype = np.dtype(np.int8 if signed else np.uint8)
     types = _element_types(graph, integers, calibration, dtype)
 
-    # Outputs are 8-bit, but for those that a float layer must make or one scale would wipe out.
+    coded_ends = ends is not None and np.dtype(ends).kind != "f"
     unasked = with_movements(graph, required | flat)
-    float_outputs = {t for node in unasked for t in node.outputs} - set(calibration.flat_scores)
-    made_float = {tensor for node in floats for tensor in node.outputs}
-    coded = set(graph.outputs) if coded_ends else made_float - float_outputs - mixed
+    coded = set(graph.outputs) if coded_ends else set()
+    if ends is None:
+        coded = {node.output for node in (floats - unasked) | (flat - required)} - mixed
     _announce(graph, floats - unasked, calibration, mixed, coded_ends)
 
     retyper = Retyper(graph)
@@ -64,6 +67,8 @@ def to_int8(
         else:
             _add_integer_node(retyper, node, types, calibration)
     narrowed = retyper.finish({tensor: types[tensor] for tensor in coded & set(types)})
+    if ends is not None:
+        narrowed = with_ends(narrowed, np.dtype(ends))
     return rejoin(narrowed) if named or protected else narrowed
 
 
@@ -104,12 +109,13 @@ def _announce(
     if chosen:
         nodes = [node for node in graph.nodes if node in chosen]
         computing = [node for node in nodes if not isinstance(node.op, ops.Movement)] or nodes
-        cause = [*calibration.gridded, *calibration.mixed][-1]
+        ends = [tensor for tensor in graph.outputs if tensor in mixed]
+        cause = [*ends, *calibration.mixed, *calibration.gridded][0]
         outputs = [f"'{t.name}'" for t in graph.outputs if t in mixed and not coded_ends]
         warn(
             f"One 8-bit scale would wipe out part of '{cause.name}', so these layers stay in "
             f"float: {abridged([node.name for node in computing])}."
-            + (f" Output {abridged(outputs)} is F32." if outputs else "")
+            + (f" So does the output {abridged(outputs)}." if outputs else "")
         )
     if coded_ends and wide_ends:
         warn(f"As 8-bit codes, {abridged(wide_ends)} loses its small values. Give --io-type=F32.")

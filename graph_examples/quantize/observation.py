@@ -54,7 +54,7 @@ def run_exposed(graph: Graph, samples: Samples, title: str) -> Iterator[dict[Ten
 
 def observe(graph: Graph, samples: Samples) -> dict[Tensor, ChannelStatistics]:
     """Gather statistics of the float operands and results of our own layers, weights apart."""
-    watched: dict[Tensor, None] = {}
+    watched = dict.fromkeys(t for t in graph.inputs if t.is_float and t.size)
     for node in graph.nodes:
         if not isinstance(node.op, ops.Opaque):
             operands = node.inputs[:1] if isinstance(node.op, ops.Weighted) else node.inputs

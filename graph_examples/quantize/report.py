@@ -1,4 +1,4 @@
-"""How far a narrowed graph is from the float one that it was made from."""
+"""Measures how far a narrowed graph is from the float one that it was made from."""
 
 import json
 import math
@@ -14,6 +14,7 @@ from graph_examples.quantize.observation import Samples, run_exposed
 from graph_examples.runtime import Session
 from graph_examples.support import cache
 from graph_examples.support.digest import digest
+from graph_examples.zoo.feeding import retyped_inputs
 
 _LAYERS_SHOWN = 3
 
@@ -28,7 +29,10 @@ class LayerError:
 
 @dataclass(frozen=True)
 class ErrorReport:
-    """`top1_agreement` is a fraction of the first output's rows; None if it holds no classes."""
+    """The errors of a narrowed graph against float, layer by layer and at its outputs.
+
+    `top1_agreement` is a fraction of the first output's rows; None if it holds no classes.
+    """
 
     samples: int
     layers: tuple[LayerError, ...]
@@ -81,12 +85,13 @@ def _compare(reference: Graph, session: Session, samples: Samples) -> ErrorRepor
     output_sums, agreed = np.zeros(2), []
     expectations = run_exposed(reference, samples, "Comparing with float")
     for expected, sample in zip(expectations, samples, strict=True):
-        for name, values in session.trace(*sample).items():
+        fed = retyped_inputs(sample, reference, session.graph)
+        for name, values in session.trace(*fed).items():
             if name in exact and exact[name].shape == values.shape:
                 sums[name] = sums.get(name, 0) + _squares(
                     narrow[name], values, expected[exact[name]]
                 )
-        results = session.run(*sample)
+        results = session.run(*fed)
         for tensor, result, wanted in zip(
             session.graph.outputs, results, reference.outputs, strict=True
         ):
@@ -105,7 +110,7 @@ def _holds_classes(output: Tensor) -> bool:
 
 
 def _squares(tensor: Tensor, actual: Array, expected: Array) -> Array:
-    """The sums of the squared error and of the squared values."""
+    """Sum the squared error, and the squared values."""
     exact = np.ravel(expected).astype(np.float32, copy=False)
     error = np.ravel(tensor.real(actual)) - exact
     return np.array([error @ error, exact @ exact], np.float64)

@@ -13,6 +13,8 @@ from graph_examples.support.errors import InputError
 
 
 class ElementType(NamedTuple):
+    """A tensor's number format, with its scale if that is 8-bit."""
+
     dtype: np.dtype[Any]
     quantization: Quantization | None = None
 
@@ -34,14 +36,14 @@ def require_float(graph: Graph) -> None:
 
 
 def emptied(graph: Graph) -> Graph:
-    """A graph with the same ends and no nodes, in which the old nodes' names are still taken."""
+    """Make a graph with the same ends and no nodes, in which the old names are still taken."""
     result = graph.with_nodes(graph.nodes)
     result.nodes.clear()
     return result
 
 
 class Retyper:
-    """Callers speak of the old graph's tensors, and get the new graph's."""
+    """Builds a graph in other types. Callers name the old graph's tensors, and get the new."""
 
     def __init__(self, old: Graph) -> None:
         self._graph = emptied(old)
@@ -74,11 +76,14 @@ class Retyper:
         self._forms.update((tensor, [tensor]) for tensor in node.outputs)
 
     def finish(self, converted: Mapping[Tensor, ElementType]) -> Graph:
-        """Outputs have the type that they were made in, or the one that `converted` gives."""
-        self._graph.outputs = [
-            self.read(old, converted[old]) if old in converted else self._forms[old][0]
-            for old in self._graph.outputs
-        ]
+        """Return the graph. Float outputs in `converted` get that type, and others keep theirs."""
+        ends = {old: self._forms[old][0] for old in self._graph.outputs}
+        for old, made in ends.items():
+            if old in converted and made.is_float:
+                ends[old] = converted[old].of(old)  # It keeps the output's name.
+                name = self._graph.unique_name(f"{old.name}/{ends[old].dtype}")
+                self._graph.nodes.append(Node(name, ops.Convert(), (made,), (ends[old],)))
+        self._graph.outputs = [ends[old] for old in self._graph.outputs]
         return self._graph
 
 

@@ -27,7 +27,7 @@ _MAX_CROP_ELEMENTS = 2**21  # Calibration keeps every layer of a sample, so larg
 
 
 def folder_samples(model: Model, folder: FilePath) -> list[list[Array]]:
-    """From a folder of .npy or .npz files, each the inputs of one run, or else of pictures."""
+    """Read a folder of .npy or .npz files, each the inputs of one run, or else of pictures."""
     if not Path(folder).is_dir():
         raise InputError(f"{folder} is not a folder. Give a folder of pictures or .npy files.")
     inputs = model.graph.inputs
@@ -47,7 +47,7 @@ def folder_samples(model: Model, folder: FilePath) -> list[list[Array]]:
 def default_samples(
     model: Model, given: FilePath | Sequence[Array] | None = None
 ) -> list[list[Array]]:
-    """With no folder: the run's own tensors, or crops of its picture or of the bundled one."""
+    """Make samples from the run's own tensors, or from crops of its picture or the bundled one."""
     if isinstance(given, list | tuple):
         source, samples = "the input alone", [list(given)]
     elif model.preprocessing:

@@ -16,7 +16,8 @@ Statistics = Mapping[Tensor, ChannelStatistics]
 # A part is wiped out if it is this many times smaller than its tensor, which leaves it 16 codes in
 # the head, where each value is an answer, and 4 before a layer that sums many of them.
 _HEAD_RATIO, _BODY_RATIO = 16, 64
-_GRID_RATIO = 2  # Offsets beside a grid this much wider lose most of their codes to it.
+_GRID_RATIO = 0.25  # A grid this wide, beside the offsets added to it, takes codes from them.
+_TELLING_SHARE = 0.01  # Of the energy of a layer's sums.
 _DEAD = 1e-5  # A channel this far below the loudest carries nothing.
 
 
@@ -64,11 +65,13 @@ def find_mixed(graph: Graph, seen: Statistics) -> list[Tensor]:
             continue
         if isinstance(node.op, ops.Concat | ops.Pad):
             found = _span(seen[out]) > ratio * _quietest_part(node, producers, seen)
+            if found and node not in head and isinstance(node.op, ops.Concat):
+                found = _quiet_part_matters(graph, spread(graph, [out], head), seen)
         elif isinstance(node.op, ops.Weighted):
             found = out in ends and node not in logits and _has_quiet_filters(node, seen[out])
         elif _function(node) in ("mul", "div"):
             factors = (np.abs(tensor.values()) for tensor in node.inputs if tensor.constant)
-            found = node in head and any(_quiet_group(values).any() for values in factors)
+            found = node in head and any(quiet_group(values).any() for values in factors)
         else:
             found = _adds_wide_constant(node, seen, _BODY_RATIO)
         if found:
@@ -77,7 +80,7 @@ def find_mixed(graph: Graph, seen: Statistics) -> list[Tensor]:
 
 
 def find_gridded(graph: Graph, seen: Statistics) -> list[Tensor]:
-    """Find where a head adds small offsets to a grid of positions."""
+    """Find where a head adds offsets to a grid. Sizes are small differences of the results."""
     head = head_nodes(graph)
     return [
         n.output for n in graph.nodes if n in head and _adds_wide_constant(n, seen, _GRID_RATIO)
@@ -132,7 +135,7 @@ def _quietest_part(node: Node, producers: Mapping[Tensor, Node], seen: Statistic
 
     Scores count as one part: a class or a level that finds nothing is rightly near zero.
     """
-    spans, scores = [], [0.0]
+    spans, scores = list[float](), [0.0]
     waiting = list(node.inputs)
     for part in waiting:
         maker = producers.get(part)
@@ -143,6 +146,23 @@ def _quietest_part(node: Node, producers: Mapping[Tensor, Node], seen: Statistic
             maker = producers.get(maker.inputs[0])
         (scores if maker and _is_score(maker) else spans).append(_span(seen[part]))
     return min((span for span in (*spans, max(scores)) if span), default=np.inf)
+
+
+def _quiet_part_matters(graph: Graph, tensors: Collection[Tensor], seen: Statistics) -> bool:
+    """Test whether the layers that read a concat give weight to its quiet channels.
+
+    A branch that is quiet and not amplified again adds next to nothing, and may as well be lost.
+    """
+    for node in graph.nodes:
+        if isinstance(node.op, ops.Weighted) and node.inputs[0] in tensors:
+            peaks, weights = seen[node.inputs[0]].peaks, node.inputs[1].values()
+            quiet = _HEAD_RATIO * peaks < peaks.max()
+            if weights.shape[-1] != peaks.size or not quiet.any():
+                return True  # The layer has groups, or the parts lie along another axis.
+            energies = np.square(weights * peaks).reshape(-1, peaks.size).sum(0)
+            if energies[quiet].sum() > _TELLING_SHARE * energies.sum():
+                return True
+    return not set(tensors).isdisjoint(graph.outputs)
 
 
 def _adds_wide_constant(node: Node, seen: Statistics, ratio: float) -> bool:
@@ -159,12 +179,12 @@ def _has_mixed_features(tensor: Tensor, seen: Statistics) -> bool:
     if tensor not in seen or len(tensor.shape) not in (2, 3):
         return False
     rows = len(seen[tensor].highs) * tensor.size // tensor.shape[-1]
-    return rows >= 16 and bool(_quiet_group(seen[tensor].peaks).any())
+    return rows >= 16 and bool(quiet_group(seen[tensor].peaks).any())
 
 
 def _has_quiet_filters(node: Node, seen: ChannelStatistics) -> bool:
     """Test for channels that are quiet by design, and not just on these samples."""
-    quiet = _quiet_group(seen.peaks)
+    quiet = quiet_group(seen.peaks)
     if not quiet.any():
         return False
     weights, bias = (np.abs(tensor.values()) for tensor in node.inputs[1:])
@@ -173,7 +193,7 @@ def _has_quiet_filters(node: Node, seen: ChannelStatistics) -> bool:
     return bool((quiet & (small_weights | (2 * bias.max() > seen.peaks.max()))).any())
 
 
-def _quiet_group(sizes: Array) -> Array:
+def quiet_group(sizes: Array) -> Array:
     """Mark the sizes that lie below a wide gap. Sizes that thin out gradually have none."""
     top = sizes.max()
     live = np.unique(sizes[sizes > _DEAD * top])

@@ -72,12 +72,12 @@ class Unit:
         linear: bool = False,
         norm: str | None = None,
     ) -> list[Layer]:
-        """3 × 3, with a convolution whose name is `name` itself."""
+        """Make a depthwise 3 × 3 unit, whose convolution is called `name` itself."""
         conv = DepthwiseConvolutionLayer(3, stride=stride, pad=pad, bias=False, name=name)
         return [conv, *self.after(name.removesuffix("/depthwise"), linear=linear, norm=norm)]
 
     def after(self, name: str, *, linear: bool = False, norm: str | None = None) -> list[Layer]:
-        """The batch norm, whose name `norm` can give in full, and the activation."""
+        """Make the batch norm, whose name `norm` can give in full, and the activation."""
         layers: list[Layer] = []
         if self.norm:
             norm = norm or self.norm.format(name)
@@ -100,7 +100,7 @@ def caffe_conv(
     pad: int | None = None,
     groups: int = 1,
 ) -> list[Layer]:
-    """A convolution "a/b" and its activation "a/relu_b"."""
+    """Make a convolution "a/b" and its activation "a/relu_b"."""
     block, slash, own = name.rpartition("/")
     unit = Unit(conv="{}", norm=None, activation=f"{block}{slash}relu_{own}")
     return unit(name, filters, kernel, stride=stride, pad=pad, groups=groups)
@@ -112,7 +112,7 @@ def add_shortcut(graph: Stream, branch: Stream, name: str) -> None:
 
 
 def convolutional_head(pool: str, logits: str, classes: int, scope: str) -> list[Layer]:
-    """TensorFlow-Slim's classifier, whose dense layer is a 1 × 1 convolution."""
+    """Make TensorFlow-Slim's classifier, whose dense layer is a 1 × 1 convolution."""
     return [
         PoolingLayer("avg", name=pool),
         ConvolutionLayer(classes, 1, name=logits),

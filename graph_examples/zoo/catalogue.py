@@ -1,7 +1,8 @@
-"""Which networks there are: each module directly inside `graph_examples`, but for the API."""
+"""Finds the networks: the modules directly inside `graph_examples` that define `NETWORK`."""
 
 import importlib
 import os
+import re
 import shutil
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,10 +14,13 @@ from graph_examples.support.files import atomic_write
 from graph_examples.zoo.model import DataType
 from graph_examples.zoo.network import Network, Request
 
+_FOLDER = Path(__file__).parents[1]
+_DEFINITION = re.compile(rb"^NETWORK *[:=]", re.MULTILINE)
+
 
 @dataclass(frozen=True)
 class Description:
-    """The figures are those of the variant that runs when no flag is given."""
+    """A row of `list`. The figures are those of the variant that runs when no flag is given."""
 
     name: str
     input_shape: Shape
@@ -28,8 +32,9 @@ class Description:
 
 
 def names() -> list[str]:
-    modules = Path(__file__).parent.parent.glob("[a-z]*.py")
-    return sorted(module.stem for module in modules if module.stem != "api")
+    """List the networks by reading their files, which is much quicker than importing them."""
+    modules = _FOLDER.glob("[a-z]*.py")
+    return sorted(module.stem for module in modules if _DEFINITION.search(module.read_bytes()))
 
 
 def find(name: str) -> Network:
@@ -44,7 +49,7 @@ def find(name: str) -> Network:
 
 
 def describe(name: str) -> Description:
-    """Counted on the network's graph, for which no weights are read or made."""
+    """Describe a network from its graph, for which no weights are read or made."""
     network = find(name)
     graph, parameters = network.outline(Request(data_type=network.default_type))
     return Description(

@@ -16,7 +16,13 @@ from graph_examples.graph.parameters import Parameter, Role
 from graph_examples.support.errors import InputError
 from graph_examples.zoo import hub
 from graph_examples.zoo.model import Preprocessing, WeightsInfo
-from graph_examples.zoo.sources import Kind, Source, abridged, stored_constant, unreadable
+from graph_examples.zoo.sources import (
+    WeightLoader,
+    WeightsKind,
+    abridged,
+    stored_constant,
+    unreadable,
+)
 
 _SUFFIXES: Mapping[Role, str] = {
     "weights": "weight",
@@ -27,10 +33,18 @@ _SUFFIXES: Mapping[Role, str] = {
 }
 _STORED_AS = {"F64": "<f8", "F32": "<f4", "F16": "<f2", "BF16": "<u2"}
 _ONLY_FOR_TRAINING = re.compile(r"AuxLogits\.|.*\.num_batches_tracked")
+# A config.json may pass arguments to timm's constructor. These act only in training, or only set
+# the shapes of tensors, which the network then follows or refuses.
+_HARMLESS_ARGUMENT = re.compile(
+    r"drop_\w*rate|zero_init_last|pretrained|num_classes|layers|base_width|cardinality"
+)
+_USUAL_ARGUMENTS = {"in_chans": 3, "output_stride": 32, "global_pool": "avg"}
 
 
 @dataclass(frozen=True)
-class Settings:
+class CheckpointSettings:
+    """How a checkpoint is fed, and what its classes are called."""
+
     size: tuple[int, int]
     preprocessing: Preprocessing
     labels: tuple[str, ...] | None = None
@@ -38,16 +52,18 @@ class Settings:
 
 @dataclass(frozen=True)
 class Checkpoint:
+    """A safetensors file, and the config.json beside it if there is one."""
+
     path: Path
     config: Path | None
-    kind: Kind
+    kind: WeightsKind
     origin: str
 
     @staticmethod
     def find(weights: str) -> "Checkpoint":
-        """A file, a folder, or failing those a name on the hub."""
+        """Find a checkpoint as a file, as a folder, or failing those by its name on the hub."""
         path = Path(os.path.expanduser(weights))
-        kind: Kind = "file"
+        kind: WeightsKind = "file"
         if not weights or not os.path.exists(path):
             if not hub.is_hub_id(weights) or path.suffix == ".safetensors":
                 raise InputError(
@@ -59,14 +75,16 @@ class Checkpoint:
         config = path.with_name(hub.CONFIG_FILE)
         return Checkpoint(path, config if os.path.isfile(config) else None, kind, weights)
 
-    def settings(self, default: Settings, network: str, architectures: str) -> Settings:
-        """What config.json says, and `default` for all that it does not."""
+    def settings(
+        self, default: CheckpointSettings, network: str, architectures: str
+    ) -> CheckpointSettings:
+        """Read config.json, taking from `default` all that it does not say."""
         if self.config is None:
             return default
         try:
             config = json.loads(self.config.read_bytes())
             architecture = str(config.get("architecture", ""))
-            settings = _settings(config, default)
+            settings, unusual = _settings(config, default), _unusual_arguments(config)
         except OSError as error:
             raise unreadable(self.config, error) from error
         except (ValueError, TypeError, AttributeError, OverflowError, RecursionError) as error:
@@ -79,6 +97,11 @@ class Checkpoint:
             raise InputError(
                 f"{self.config} describes {architecture}, which {network} cannot stand for. "
                 "Export that model to ONNX, and run the file."
+            )
+        if unusual:
+            raise InputError(
+                f"{self.config} builds its model with {abridged(unusual)} (model_args), which "
+                f"{network} cannot honour. Export that model to ONNX, and run the file."
             )
         return settings
 
@@ -93,7 +116,17 @@ def _only_checkpoint(folder: Path) -> Path:
     return found[0]
 
 
-def _settings(config: Any, default: Settings) -> Settings:
+def _unusual_arguments(config: Any) -> list[str]:
+    """List the constructor's arguments that would make the model compute something else."""
+    given = {"global_pool": config.get("global_pool") or "avg"} | (config.get("model_args") or {})
+    return [
+        f"{name}={json.dumps(value)}"
+        for name, value in given.items()
+        if not _HARMLESS_ARGUMENT.fullmatch(name) and (name, value) not in _USUAL_ARGUMENTS.items()
+    ]
+
+
+def _settings(config: Any, default: CheckpointSettings) -> CheckpointSettings:
     given, usual = config.get("pretrained_cfg", config), default.preprocessing
     mean, deviation = (
         tuple(255 * float(value) for value in given[key]) if key in given else values
@@ -116,15 +149,15 @@ def _settings(config: Any, default: Settings) -> Settings:
         mean=mean, deviation=deviation, crop=crop, interpolation=interpolation
     )
     labels = config.get("label_names")
-    return Settings(
+    return CheckpointSettings(
         (height, width),
         preprocessing,
         tuple(map(str, labels)) if isinstance(labels, list) else None,
     )
 
 
-class CheckpointWeights(Source):
-    """Every tensor must be used: one left over means that the checkpoint is of another network."""
+class CheckpointWeights(WeightLoader):
+    """Reads weights from a checkpoint. A tensor left over shows that it is of another network."""
 
     def __init__(self, checkpoint: Checkpoint, network: str, aliases: Mapping[str, str]) -> None:
         super().__init__(checkpoint.kind, checkpoint.origin)
@@ -177,7 +210,7 @@ class CheckpointWeights(Source):
 
 
 def _read_header(path: Path) -> tuple[dict[str, Any], int]:
-    """The table of tensors, and where their bytes begin.
+    """Read the table of tensors, and find where their bytes begin.
 
     The library checks the table, but neither tells offsets nor gives NumPy a bfloat16 tensor.
     """

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 
 def picture_layout(graph: Graph) -> Layout | None:
-    """The order of the graph's only input, if that can hold grey or colour pictures."""
+    """Give the order of the graph's only input, if that can hold grey or colour pictures."""
     if len(graph.inputs) != 1 or len(graph.inputs[0].shape) != 4:
         return None
     tensor = graph.inputs[0]
@@ -50,12 +50,12 @@ def blank_input(tensor: Tensor) -> Array:
 
 
 def as_nchw(graph: Graph, array: Array) -> Array:
-    """A view of the graph's picture input, in the order that accessors expect."""
+    """View the graph's picture input in the order that accessors expect."""
     return array.transpose(TO_NCHW) if picture_layout(graph) == "NHWC" else array
 
 
 def picture_input(model: Model, pictures: Sequence["Image"]) -> Array:
-    """One picture a row, over again if the batch is larger."""
+    """Make the input from one picture a row, over again if the batch is larger."""
     wanted = image_format(model)
     array = blank_input(model.graph.inputs[0])
     if not 0 < len(pictures) <= len(array):
@@ -89,7 +89,7 @@ def with_graph(model: Model, graph: Graph) -> Model:
 
 
 def random_inputs(model: Model, seed: int = 0) -> list[Array]:
-    """Any 8-bit code; preprocessed pixels for a picture; else floats in [0, 1), or 0 and 1."""
+    """Make seeded inputs: any 8-bit code, preprocessed pixels, floats in [0, 1), or 0 and 1."""
     arrays = [blank_input(tensor) for tensor in model.graph.inputs]
     for index, array in enumerate(arrays):
         if array.dtype in (np.int8, np.uint8):

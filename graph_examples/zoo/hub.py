@@ -1,15 +1,18 @@
-"""Checkpoints from the Hugging Face hub. A cached one needs neither its client nor the network."""
+"""Fetches checkpoints from the Hugging Face hub, through its client and the client's cache."""
 
 import os
 import re
-import threading
-from contextlib import suppress
+from concurrent.futures import Future
 from pathlib import Path
+from threading import Thread
 
+from graph_examples.support import cache
+from graph_examples.support.digest import digest
 from graph_examples.support.errors import InputError
 
 WEIGHTS_FILE, CONFIG_FILE = "model.safetensors", "config.json"
 ANSWER_SECONDS = 8.0
+_CACHE_KIND = "checkpoint"
 _CARRY_OVER = (
     "Save it with the download command on a connected machine, and give that folder to --weights."
 )
@@ -28,85 +31,97 @@ def is_hub_id(text: str) -> bool:
 
 
 def fetch(hub_id: str) -> Path:
-    """The cached folder that holds a checkpoint's files."""
-    repository = _cache() / f"models--{hub_id.replace('/', '--')}"
-    with suppress(OSError, ValueError):
-        revision = (repository / "refs/main").read_text().strip()
-        snapshot = repository / "snapshots" / revision
-        # The client leaves a mark for a file that the repository does not have.
-        configs = snapshot / CONFIG_FILE, repository / ".no_exist" / revision / CONFIG_FILE
-        if (snapshot / WEIGHTS_FILE).is_file() and any(path.is_file() for path in configs):
-            return snapshot
-    return _download(hub_id)
+    """Find the folder that holds a checkpoint's files, and download them if need be.
+
+    The client is slow to import, so its answer is remembered for as long as the files are there.
+    """
+    settings = (f"{name}={value}" for name, value in os.environ.items() if _moves_cache(name))
+    key = digest(hub_id, *sorted(settings))
+    remembered = bytes(cache.load(_CACHE_KIND, key) or b"").split(b"\0")
+    if all(map(os.path.isfile, remembered)):
+        return Path(os.fsdecode(remembered[0])).parent
+    files = [os.path.abspath(file) for file in _cached_files(hub_id) or _download(hub_id)]
+    cache.store(_CACHE_KIND, key, b"\0".join(map(os.fsencode, files)))
+    return Path(files[0]).parent
 
 
-def _cache() -> Path:
-    """Where huggingface_hub keeps its files."""
-    get = os.environ.get
-    home = get("HF_HOME") or f"{get('XDG_CACHE_HOME') or '~/.cache'}/huggingface"
-    hub = get("HF_HUB_CACHE") or get("HUGGINGFACE_HUB_CACHE") or f"{home}/hub"
-    return Path(os.path.expandvars(os.path.expanduser(hub)))
+def _moves_cache(variable: str) -> bool:
+    return variable == "HF_HOME" or variable.endswith("HUB_CACHE")
 
 
-def _download(hub_id: str) -> Path:
-    endpoint = os.environ.get("HF_ENDPOINT", "https://huggingface.co").rstrip("/")
-    if os.environ.get("HF_HUB_OFFLINE", "").upper() in ("1", "ON", "YES", "TRUE"):
-        raise UnavailableError(hub_id, "HF_HUB_OFFLINE is set")
-    if not _answers(endpoint):
-        raise UnavailableError(hub_id, f"{endpoint} does not answer")
+def _cache_folder() -> str | None:
+    """Read the setting now: the client reads its own only once, when it is imported."""
+    return os.path.expandvars(os.path.expanduser(os.environ.get("HF_HUB_CACHE", ""))) or None
+
+
+def _cached_files(hub_id: str) -> list[str]:
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+    from huggingface_hub import try_to_load_from_cache
+
+    # None is a file that was never asked for. One that the repository lacks gives a marker.
+    found = [
+        try_to_load_from_cache(hub_id, file, _cache_folder())
+        for file in (WEIGHTS_FILE, CONFIG_FILE)
+    ]
+    complete = isinstance(found[0], str) and found[1] is not None
+    return [path for path in found if isinstance(path, str)] if complete else []
+
+
+def _download(hub_id: str) -> list[str]:
     from huggingface_hub import errors, hf_hub_download
 
-    def get(file: str) -> Path:
-        return Path(hf_hub_download(hub_id, file, cache_dir=_cache(), endpoint=endpoint))
+    endpoint = os.environ.get("HF_ENDPOINT", "").rstrip("/") or None
+
+    def get(file: str) -> str:
+        return hf_hub_download(hub_id, file, cache_dir=_cache_folder(), endpoint=endpoint)
 
     try:
+        _look_up(hub_id, endpoint).result(ANSWER_SECONDS)
+    except Exception as error:  # The client's errors and its transport's share no base class.
+        offline = isinstance(error, errors.OfflineModeIsEnabled)
+        cause = "HF_HUB_OFFLINE is set" if offline else f"{endpoint or 'the hub'} does not answer"
+        raise _refusal(hub_id, error) or UnavailableError(hub_id, cause) from error
+    try:
         try:
-            get(CONFIG_FILE)
+            config = [get(CONFIG_FILE)]
         except errors.EntryNotFoundError as error:
             if isinstance(error, errors.LocalEntryNotFoundError):  # The hub gave no verdict.
                 raise
-        return get(WEIGHTS_FILE).parent
-    except Exception as error:  # The client's errors and its transport's share no base class.
-        raise _failure(hub_id, error) from error
+            config = []
+        return [get(WEIGHTS_FILE), *config]
+    except Exception as error:
+        raise _refusal(hub_id, error) or _failure(hub_id, error) from error
 
 
-def _failure(hub_id: str, error: BaseException) -> UnavailableError:
+def _look_up(hub_id: str, endpoint: str | None) -> Future[object]:
+    """Ask for the weights' size in a thread, as no time-out of the client's covers DNS."""
+    from huggingface_hub import get_hf_file_metadata, hf_hub_url
+
+    answer: Future[object] = Future()
+
+    def ask() -> None:
+        try:
+            url = hf_hub_url(hub_id, WEIGHTS_FILE, endpoint=endpoint)
+            answer.set_result(get_hf_file_metadata(url, timeout=ANSWER_SECONDS))
+        except Exception as error:
+            answer.set_exception(error)
+
+    Thread(target=ask, daemon=True).start()
+    return answer
+
+
+def _refusal(hub_id: str, error: BaseException) -> UnavailableError | None:
     for link in (error, error.__cause__):
         if status := getattr(getattr(link, "response", None), "status_code", None):
             if status in (401, 403, 404):
                 cause = f"the hub has no such {WEIGHTS_FILE}, or refuses it (HTTP {status})"
                 return UnavailableError(hub_id, cause, _CHECK_NAME)
             return UnavailableError(hub_id, f"the hub answers HTTP {status}", "Try again later.")
+    return None
+
+
+def _failure(hub_id: str, error: BaseException) -> UnavailableError:
     if isinstance(error, OSError) and error.strerror:
         cure = "Point HF_HOME at a writable folder with free space."
-        return UnavailableError(hub_id, f"{error.strerror} in {_cache()}", cure)
+        return UnavailableError(hub_id, f"{error.strerror} in the hub's cache", cure)
     return UnavailableError(hub_id, f"the transfer failed ({type(error).__name__})")
-
-
-def _answers(endpoint: str) -> bool:
-    """The client's time-outs can be set to anything, and none of them covers a name look-up."""
-    import http.client
-    import ssl
-    import urllib.error
-    import urllib.request
-
-    answered = threading.Event()
-
-    def ask() -> None:
-        try:
-            request = urllib.request.Request(endpoint, method="HEAD")
-            urllib.request.urlopen(request, timeout=ANSWER_SECONDS).close()
-        except urllib.error.URLError as error:
-            # The client may trust other certificates than urllib does, so let it decide.
-            replied = isinstance(error, urllib.error.HTTPError)
-            if not replied and not isinstance(error.reason, ssl.SSLCertVerificationError):
-                return
-        except (OSError, ValueError, http.client.HTTPException):
-            return
-        answered.set()
-
-    thread = threading.Thread(target=ask, daemon=True)
-    thread.start()
-    thread.join(ANSWER_SECONDS)
-    return answered.is_set()

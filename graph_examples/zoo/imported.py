@@ -13,7 +13,7 @@ from graph_examples.zoo.model import DataType, Model, Preprocessing, Task, Weigh
 def imported_model(
     graph: Graph, name: str, origin: str = "", preprocessing: Preprocessing | None = None
 ) -> Model:
-    """`preprocessing` yields real values. Without it, the pixels themselves are the input."""
+    """Make a `Model` of a graph. Without `preprocessing`, the pixels themselves are its input."""
     takes_pictures = picture_layout(graph) is not None
     if preprocessing and not takes_pictures:
         raise InputError(f"{name} takes no picture, so it has no use for a mean or a deviation.")

@@ -35,6 +35,8 @@ class Preprocessing:
 
 @dataclass(frozen=True)
 class WeightsInfo:
+    """Where a model's weights came from, and a digest of them."""
+
     source: Literal["pretrained", "data", "file", "synthetic"]
     digest: str
     origin: str = ""  # The hub's name for them, or the path.

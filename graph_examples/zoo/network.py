@@ -20,11 +20,11 @@ from graph_examples.support.limits import MAX_BATCH
 from graph_examples.support.notices import warn
 from graph_examples.support.samples import IMAGENET_LABELS, sample_path
 from graph_examples.zoo import hub
-from graph_examples.zoo.checkpoint import Checkpoint, CheckpointWeights, Settings
+from graph_examples.zoo.checkpoint import Checkpoint, CheckpointSettings, CheckpointWeights
 from graph_examples.zoo.model import DataType, Model
 from graph_examples.zoo.npy_tree import NpyTree
 from graph_examples.zoo.seeded import SeededWeights
-from graph_examples.zoo.sources import Source
+from graph_examples.zoo.sources import WeightLoader
 from graph_examples.zoo.variants import Example, Published, Shapes
 
 MAX_DETECTIONS = 10_000
@@ -147,10 +147,12 @@ class Network:
         )
         return model
 
-    def _build_seeded(self, request: Request, published: Published | None) -> tuple[Model, Source]:
+    def _build_seeded(
+        self, request: Request, published: Published | None
+    ) -> tuple[Model, WeightLoader]:
         if published:
             source = SeededWeights(published.preprocessing)
-            settings = Settings((published.size,) * 2, published.preprocessing)
+            settings = CheckpointSettings((published.size,) * 2, published.preprocessing)
             return self._build_published(request, settings, {}, source), source
         example = self._example(request)
         source = SeededWeights(example.preprocessing)
@@ -168,14 +170,14 @@ class Network:
 
     def _from_checkpoint(self, request: Request, checkpoint: Checkpoint) -> Model:
         published = self._published()
-        default = Settings((published.size,) * 2, published.preprocessing)
+        default = CheckpointSettings((published.size,) * 2, published.preprocessing)
         settings = checkpoint.settings(default, self.name, published.architectures)
         source = CheckpointWeights(checkpoint, self.name, published.aliases)
         model = self._build_published(request, settings, source.shapes, source)
         fits = settings.labels and len(settings.labels) == model.graph.outputs[0].shape[-1]
         return replace(model, labels=settings.labels if fits else _imagenet_labels(model))
 
-    def _build_example(self, request: Request, example: Example, source: Source) -> Model:
+    def _build_example(self, request: Request, example: Example, source: WeightLoader) -> Model:
         batch = request.batches or example.batch
         stream = self._begin((example.steps or batch, *example.shape), source, example.quantization)
         example.build(stream)
@@ -193,7 +195,7 @@ class Network:
         )
 
     def _build_published(
-        self, request: Request, settings: Settings, shapes: Shapes, source: Source
+        self, request: Request, settings: CheckpointSettings, shapes: Shapes, source: WeightLoader
     ) -> Model:
         published = self._published()
         stream = self._begin((request.batches or 1, 3, *settings.size), source)
@@ -212,7 +214,9 @@ class Network:
             preprocessing=settings.preprocessing,
         )
 
-    def _begin(self, shape: Shape, source: Source, codes: Quantization | None = None) -> Stream:
+    def _begin(
+        self, shape: Shape, source: WeightLoader, codes: Quantization | None = None
+    ) -> Stream:
         dtype = np.uint8 if codes else np.float32
         return Stream(self.name, source) << InputLayer(shape, dtype=dtype, quantization=codes)
 

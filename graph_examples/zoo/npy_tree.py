@@ -13,7 +13,7 @@ from graph_examples.graph.parameters import Parameter, Role
 from graph_examples.graph.tensor import TO_NCHW
 from graph_examples.support.errors import InputError
 from graph_examples.zoo.model import WeightsInfo
-from graph_examples.zoo.sources import Source, abridged, as_input_errors, stored_constant
+from graph_examples.zoo.sources import WeightLoader, abridged, as_input_errors, stored_constant
 
 CAFFE_SUFFIXES: Mapping[Role, str] = {"weights": "_w", "bias": "_b"}
 _TENSORFLOW_SUFFIXES: Mapping[Role, str] = {
@@ -47,7 +47,7 @@ class FileNames:
         return stem + self.suffixes.get(role, _TENSORFLOW_SUFFIXES[role])
 
 
-class NpyTree(Source):
+class NpyTree(WeightLoader):
     """Reads weights from a folder. `layout` is the order that its dense layers were trained on."""
 
     def __init__(
@@ -91,9 +91,8 @@ class NpyTree(Source):
 
         values = stored_constant(parameter, read, path)
         if self._layout == "NHWC" and (image := _flattened_image(parameter, graph)):
-            return (
-                values.reshape(values.shape[0], *image).transpose(*TO_NCHW).reshape(*values.shape)
-            )
+            filters = values.reshape(values.shape[0], *image)
+            return filters.transpose(*TO_NCHW).reshape(*values.shape)
         return values
 
 
@@ -101,11 +100,13 @@ def _flattened_image(parameter: Parameter, graph: Graph) -> Shape | None:
     """Find the height, width and channels of the image that a dense layer's weights multiply."""
     if parameter.role != "weights" or len(parameter.shape) != 2 or parameter.input is None:
         return None
-    producers = graph.producers()
-    maker = producers.get(parameter.input)
-    while maker and isinstance(maker.op, ops.Reshape | ops.Activation):
-        maker = producers.get(maker.inputs[0])
-    if maker is None or maker.op != ops.Transpose(TO_NCHW):
-        return None
-    image = maker.inputs[0].shape[1:]
+    producers, source = graph.producers(), parameter.input
+    while len(source.shape) != 4:  # A FlattenLayer came first, as a transpose and a reshape.
+        maker = producers.get(source)
+        if maker is None or not isinstance(maker.op, ops.Reshape | ops.Activation):
+            return None
+        source = maker.inputs[0]
+        if (before := producers.get(source)) and before.op == ops.Transpose(TO_NCHW):
+            source = before.inputs[0]
+    image = source.shape[1:]
     return image if math.prod(image) == parameter.shape[1] else None

@@ -14,7 +14,7 @@ from graph_examples.graph import Array, Constant, Graph, Node, Tensor, ops
 from graph_examples.graph.parameters import Parameter, Role
 from graph_examples.support.digest import digest
 from graph_examples.zoo.model import Preprocessing
-from graph_examples.zoo.sources import Source
+from graph_examples.zoo.sources import WeightLoader
 
 _RECIPE = "PCG64 in 16-bit steps, version 1"
 _PIXEL_MEAN, _PIXEL_DEVIATION = 118.0, 64.0  # Of typical photographs.
@@ -34,7 +34,7 @@ class _Estimate(NamedTuple):
         return math.hypot(self.mean, self.deviation)
 
 
-class SeededWeights(Source):
+class SeededWeights(WeightLoader):
     def __init__(self, preprocessing: Preprocessing | None) -> None:
         super().__init__("synthetic")
         self._input = _Estimate(0, 1)
@@ -66,7 +66,7 @@ class SeededWeights(Source):
         return Constant(shape, dtype, digest(_RECIPE, key, f"{shape}{dtype}{centre} {reach}"), load)
 
     def _range(self, parameter: Parameter, graph: Graph) -> tuple[float, float]:
-        """The centre of a uniform distribution, and how far it reaches to each side."""
+        """Choose the centre of a uniform distribution, and how far it reaches to each side."""
         if parameter.dtype.itemsize == 1:
             return np.iinfo(parameter.dtype).min + 128, 127
         if parameter.dtype.kind != "f":
@@ -86,7 +86,7 @@ class SeededWeights(Source):
 
 
 def _estimate(node: Node, inputs: list[_Estimate]) -> _Estimate:
-    """Of a node's output, as if its inputs were normal and independent."""
+    """Estimate a node's output, as if its inputs were normal and independent."""
     x, y = inputs[0], inputs[-1]
     match node.op:
         case ops.Conv() | ops.ConvTranspose() | ops.Dense():

@@ -16,15 +16,15 @@ from graph_examples.support.digest import digest
 from graph_examples.support.errors import GraphError, InputError
 from graph_examples.zoo.model import WeightsInfo
 
-Kind = Literal["pretrained", "data", "file", "synthetic"]
+WeightsKind = Literal["pretrained", "data", "file", "synthetic"]
 _CHUNK_BYTES = 2**18  # It stays in the L2 cache between the read and the digest.
 _MOST_NAMED = 8
 
 
-class Source(ABC):
+class WeightLoader(ABC):
     """Gives a stream its weights. `finish` reports, together, all that could not be found."""
 
-    def __init__(self, kind: Kind, origin: str = "") -> None:
+    def __init__(self, kind: WeightsKind, origin: str = "") -> None:
         self.elements = 0
         self._kind, self._origin = kind, origin
         self._digests: dict[str, str] = {}
@@ -47,7 +47,7 @@ class Source(ABC):
         return values
 
     def finish(self) -> WeightsInfo:
-        """Call when the graph is complete."""
+        """Say where the weights came from, once the graph is complete."""
         return WeightsInfo(self._kind, digest(*self._digests.values()), self._origin)
 
     @abstractmethod
@@ -58,7 +58,7 @@ class Source(ABC):
 
 
 def abridged(names: Sequence[str]) -> str:
-    """The first few of a list, for a message."""
+    """Join the first few names of a list, for a message."""
     more = f" and {len(names) - _MOST_NAMED} more" if len(names) > _MOST_NAMED else ""
     return ", ".join(names[:_MOST_NAMED]) + more
 
@@ -70,7 +70,7 @@ def stored_constant(
     form: str = "",
     span: range | None = None,
 ) -> Constant:
-    """What `read` finds in a file, or in a `span` of it that holds values in some `form`.
+    """Make a lazy constant of what `read` finds in a file, or in a `span` of it, in some `form`.
 
     It is known by the digest of those bytes, which is checked again once they have been read: a
     file that changes meanwhile must not be cached under its old digest.
@@ -89,7 +89,7 @@ def stored_constant(
 
 @contextmanager
 def as_input_errors() -> Iterator[None]:
-    """Accessors know nothing of this package, and so raise an error of their own."""
+    """Turn the errors of accessors, which know nothing of this package, into `InputError`."""
     try:
         yield
     except AccessorError as error:

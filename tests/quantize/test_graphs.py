@@ -59,10 +59,12 @@ def test_no_layer_is_left_in_float_or_requantised(name):
 def test_a_wide_concat_does_not_coarsen_what_other_layers_read():
     def detector_head(b):
         scores = b.add(ops.Activation("logistic"), b.input(1, 6, 6, 8))
-        return b.add(ops.Concat(3), b.add(ops.Activation("linear", 300), scores), scores)
+        return b.add(ops.Concat(3), b.add(ops.Activation("linear", 12), scores), scores)
 
     graph, feed = cases.build(detector_head, "float32")
-    assert max(errors(graph, to_int8(graph, [feed], signed=True), feed)) < 0.02
+    narrowed = to_int8(graph, [feed], signed=True)
+    assert narrowed.outputs[0].dtype == np.int8
+    assert max(errors(graph, narrowed, feed)) < 0.01
 
 
 def test_empty_operands_of_opaque_layers_are_not_calibrated(tmp_path):

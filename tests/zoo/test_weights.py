@@ -5,6 +5,7 @@ import socket
 import subprocess
 import sys
 import threading
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -13,7 +14,7 @@ from safetensors.numpy import save, save_file
 
 import graph_examples as ge
 from graph_examples import zoo
-from graph_examples.graph.layers import ConvolutionLayer, FullyConnectedLayer
+from graph_examples.graph.layers import ConvolutionLayer, FlattenLayer, FullyConnectedLayer
 from graph_examples.zoo import catalogue, hub
 from graph_examples.zoo.variants import imagenet
 
@@ -111,6 +112,29 @@ def test_bad_trees_are_refused_at_once(changed, message, tmp_path):
         ge.load(TINY, data=write_tree(tmp_path, **changed))
 
 
+def test_dense_weights_trained_on_nhwc(tmp_path):
+    image = np.einsum("oc,chw->hwo", FILES["conv_weights"][..., 0, 0], X[0]) + FILES["conv_biases"]
+    expected = FILES["fc_weights"] @ image.reshape(-1) + FILES["fc_biases"]
+    nchw, nhwc = (
+        ge.load(TINY, data=write_tree(tmp_path), weights_layout=x) for x in (None, "nhwc")
+    )
+    np.testing.assert_allclose(run(nhwc)[0], expected, atol=1e-6)
+    flattened = replace(
+        TINY.acl,
+        build=lambda graph: (
+            graph
+            << ConvolutionLayer(3, 1, name="conv")
+            << FlattenLayer()
+            << FullyConnectedLayer(2, name="fc")
+        ),
+    )
+    model = ge.load(replace(TINY, acl=flattened), data=tmp_path, weights_layout="NHWC")
+    np.testing.assert_allclose(run(model)[0], expected, atol=1e-6)
+    assert nchw.weights.digest != nhwc.weights.digest
+    with pytest.raises(ge.InputError, match="files of --data"):
+        ge.load(TINY, weights="random", weights_layout="NHWC")
+
+
 def test_changed_weights_change_the_digest_whatever_their_time_stamp(tmp_path):
     before = ge.load(TINY, data=write_tree(tmp_path))
     file = tmp_path / "cnn_data/tiny/fc_biases.npy"
@@ -156,6 +180,7 @@ def test_the_configuration_sets_preprocessing_and_labels(tmp_path):
         "interpolation": "nearest",
     }
     config = {"architecture": "tiny", "label_names": ["no", "yes"], "pretrained_cfg": settings}
+    config["model_args"] = {"drop_path_rate": 0.1, "num_classes": 2, "output_stride": 32}
     (tmp_path / "config.json").write_text(json.dumps(config))
     model = ge.load(TINY, weights=tmp_path)
     assert (model.graph.inputs[0].shape, model.labels) == ((1, 3, 6, 4), ("no", "yes"))
@@ -180,6 +205,11 @@ def test_the_configuration_sets_preprocessing_and_labels(tmp_path):
         (save(TENSORS), "[]", "config.json"),
         (save(TENSORS), '{"std": [0, 1, 1]}', "std cannot be"),
         (save(TENSORS), '{"architecture": "tinyblur"}', "describes tinyblur"),
+        (save(TENSORS), '{"model_args": {"act_layer": "gelu"}}', 'act_layer="gelu"'),
+        (save(TENSORS), '{"model_args": {"output_stride": 8}}', "output_stride=8"),
+        (save(TENSORS), '{"model_args": {"block_args": {"a": []}}}', "block_args"),
+        (save(TENSORS), '{"model_args": [1]}', "config.json is not"),
+        (save(TENSORS), '{"global_pool": "max"}', 'global_pool="max"'),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
@@ -258,3 +288,24 @@ def test_a_download_is_cached_and_then_needs_no_client(empty_hub_cache, monkeypa
         "sys.exit(bool({'huggingface_hub', 'urllib.request'} & set(sys.modules)))"
     )
     subprocess.run([sys.executable, "-c", script], check=True, cwd=Path(ge.__file__).parents[1])
+
+
+def test_a_checkpoint_that_the_client_has_is_found_without_the_hub(empty_hub_cache, monkeypatch):
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Hub) as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        monkeypatch.setenv("HF_ENDPOINT", f"http://127.0.0.1:{server.server_port}")
+        try:
+            folder = hub.fetch("test/tiny")
+            (folder / hub.WEIGHTS_FILE).unlink()
+            assert (hub.fetch("test/tiny") / hub.WEIGHTS_FILE).read_bytes() == save(TENSORS)
+        finally:
+            server.shutdown()
+    monkeypatch.setenv("XDG_CACHE_HOME", str(folder / "empty"))
+    assert hub.fetch("test/tiny") == folder
+
+
+def test_only_modules_that_define_a_network_are_listed(tmp_path, monkeypatch):
+    (tmp_path / "net.py").write_text("import os\nNETWORK = None\n")
+    (tmp_path / "helper.py").write_text("from graph_examples.net import NETWORK\n")
+    monkeypatch.setattr(catalogue, "_FOLDER", tmp_path)
+    assert zoo.names() == ["net"]

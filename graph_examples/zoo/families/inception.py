@@ -24,7 +24,7 @@ Names = tuple[str, str]  # Compute Library's and timm's.
 
 @dataclass(frozen=True)
 class Conv:
-    """It keeps the image's size, unless it is not `padded`."""
+    """A branch's convolution, which keeps the image's size unless it is not `padded`."""
 
     filters: int
     kernel: Size = 1
@@ -40,15 +40,15 @@ class Fork:
 
 
 @dataclass(frozen=True)
-class Pool:
-    """3 × 3: the average, which keeps the size, or the maximum, which halves it."""
+class PoolStep:
+    """A branch's 3 × 3 pool: the average, which keeps the size, or the maximum, which halves it."""
 
     average: bool
     ceil: bool = False
 
 
-Step = Conv | Fork | Pool
-AVERAGE, MAXIMUM = Pool(average=True), Pool(average=False)
+Step = Conv | Fork | PoolStep
+AVERAGE, MAXIMUM = PoolStep(average=True), PoolStep(average=False)
 ROW, COLUMN = (1, 7), (7, 1)
 TIMM_UNIT = Unit(conv="{}.conv", norm="{}.bn", activation="{}.act", epsilon=1e-3)
 SLIM_UNIT = Unit(epsilon=1e-3, gamma=False)
@@ -77,16 +77,16 @@ class Inception:
     rename: Callable[[str], str] = field(default=str)
     exclude_padding: bool = True
 
-    def step(self, names: Names, step: Conv | Pool) -> None:
+    def step(self, names: Names, step: Conv | PoolStep) -> None:
         self.graph << self._layers(names[self.timm], step)
 
     def stem(self, timm_name: Callable[[str], str]) -> None:
-        """All that inception_v3 and the Inception-ResNets do before they part."""
-        steps: dict[str, Conv | Pool] = {
+        """Add all that inception_v3 and the Inception-ResNets do before they part."""
+        steps: dict[str, Conv | PoolStep] = {
             "Conv2d_1a_3x3": halve(32),
             "Conv2d_2a_3x3": Conv(32, 3, padded=False),
             "Conv2d_2b_3x3": Conv(64, 3),
-            "MaxPool_3a_3x3": Pool(average=False, ceil=True),
+            "MaxPool_3a_3x3": PoolStep(average=False, ceil=True),
             "Conv2d_3b_1x1": Conv(80),
             "Conv2d_4a_3x3": Conv(192, 3, padded=False),
         }
@@ -97,7 +97,7 @@ class Inception:
         self.graph << self._concat(names[self.timm], branches)
 
     def residual(self, names: Names, scale: float | None, *branches: Sequence[Step]) -> None:
-        """Without a scale it is a network's last such module, which also has no activation."""
+        """Add a residual module. A network's last one has no scale, and no activation."""
         name, separator = names[self.timm], "." if self.timm else "/"
         block = SubStream(self.graph) << self._concat(name, branches)
         up = f"{name}.conv2d" if self.timm else f"{name}/Conv2d_1x1/convolution"
@@ -128,9 +128,14 @@ class Inception:
 
     @staticmethod
     def _slim_name(
-        module: str, branch: int, steps: Sequence[Step], index: int, step: Conv | Pool, side: int
+        module: str,
+        branch: int,
+        steps: Sequence[Step],
+        index: int,
+        step: Conv | PoolStep,
+        side: int,
     ) -> str:
-        if isinstance(step, Pool):
+        if isinstance(step, PoolStep):
             own = "AvgPool_0a_3x3" if step.average else "MaxPool_1a_3x3"
         else:
             place = f"0{ascii_lowercase[index + side]}" if step.padded else "1a"
@@ -139,13 +144,18 @@ class Inception:
 
     @staticmethod
     def _timm_name(
-        module: str, branch: int, steps: Sequence[Step], index: int, step: Conv | Pool, side: int
+        module: str,
+        branch: int,
+        steps: Sequence[Step],
+        index: int,
+        step: Conv | PoolStep,
+        side: int,
     ) -> str:
         if isinstance(steps[-1], Fork):
             return f"{module}.branch{branch}_{index}{'ab'[side] if index == len(steps) - 1 else ''}"
         return f"{module}.branch{branch}" + (f".{index}" if len(steps) > 1 else "")
 
-    def _layers(self, name: str, step: Conv | Pool) -> list[Layer]:
+    def _layers(self, name: str, step: Conv | PoolStep) -> list[Layer]:
         name = self.rename(name)
         if isinstance(step, Conv):
             pad = None if step.padded else 0
@@ -156,7 +166,7 @@ class Inception:
 
 
 def slim_resnet(graph: Stream) -> Inception:
-    """Compute Library's naming of both Inception-ResNets."""
+    """Name modules as Compute Library does in both Inception-ResNets."""
     lone = r"^((Repeat.*|Block8|Mixed_5b)/Branch_0/Conv2d)_0a"
     return Inception(graph, False, SLIM_UNIT, renamer({lone: r"\1"}))
 

@@ -24,7 +24,7 @@ TORCH_RELU6 = replace(TORCH, function="clamp", a=6)
 
 
 def refuse_8bit_files(request: Request, float_folder: str, original: str) -> None:
-    """With an 8-bit type and no float weights to calibrate, --data can only mean 8-bit files."""
+    """Refuse a --data folder that, for an 8-bit type, holds no float weights to calibrate."""
     if (
         request.data
         and request.data_type.startswith("QASYMM8")

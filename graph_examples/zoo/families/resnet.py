@@ -18,7 +18,7 @@ DEPTHS_50 = (3, 4, 6, 3)
 
 @dataclass(frozen=True)
 class ResNet:
-    """`width` counts the channels of the first stage's 3 × 3 convolutions."""
+    """A ResNet's shape. `width` counts the channels of the first stage's 3 × 3 convolutions."""
 
     depths: tuple[int, ...] = DEPTHS_50
     bottleneck: bool = True
@@ -26,7 +26,7 @@ class ResNet:
     groups: int = 1
 
     def published(self, hub_id: str) -> Published:
-        """The variant that is this one by default, and otherwise whatever its checkpoint holds."""
+        """Make the timm variant, which has this shape unless its checkpoint holds another."""
         return Published(
             lambda graph, shapes: (_of_checkpoint(shapes) or self).build(graph),
             hub_id,
@@ -74,7 +74,7 @@ def _of_checkpoint(shapes: Shapes) -> ResNet | None:
 
 
 def slim_units() -> Iterator[tuple[str, int, int]]:
-    """The name, width and stride of Slim's 50-layer units, which stride at the end of a block."""
+    """Yield the name, width and stride of Slim's 50-layer units, which stride at a block's end."""
     for block, depth in enumerate(DEPTHS_50, 1):
         for unit in range(1, depth + 1):
             yield f"block{block}/unit{unit}", 32 << block, 2 if unit == depth and block < 4 else 1

@@ -1,4 +1,4 @@
-"""The two versions of SqueezeNet differ in their first layer and in where they pool."""
+"""Builds both versions of SqueezeNet, which differ in their first layer and where they pool."""
 
 from graph_examples.graph.layers import (
     ConcatLayer,
