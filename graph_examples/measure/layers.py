@@ -207,6 +207,8 @@ def _allowed(
         return np.zeros(())
     own = output.scale if output.quantization else limits.own * (scale + _LEAST_SCALE * peak)
     carried = min(GROWTH * inherited.share, inherited.ceiling) * peak
+    if isinstance(node.op, ops.Eltwise) and node.op.function not in ("mul", "div"):
+        carried = max(carried, len(node.inputs) * inherited.real)
     if isinstance(node.op, _COPIES | ops.Softmax | ops.Activation | ops.Yolo | ops.Opaque):
         # These may keep only small values, or squeeze large ones, and pass an error on whole.
         carried = max(carried, inherited.real)

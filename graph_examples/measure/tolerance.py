@@ -11,6 +11,7 @@ from accessors.comparison import compare_within
 from accessors.tolerance import EXACT, F16, F32, Allowance, magnitudes
 from graph_examples.graph import Array, Graph, Node, Tensor, ops
 from graph_examples.graph.origins import ancestors, common_step, gives_scores, origins
+from graph_examples.measure.box_order import in_order_of
 from graph_examples.runtime import Session
 
 OWN_TARGETS = frozenset({"neon", "cl", "ref"})  # They give the same bits on integer layers.
@@ -77,8 +78,10 @@ def check_output(
 ) -> Comparison:
     """Compare by the default allowance. The figures are in steps if `expected` holds codes."""
     if expected.dtype.kind == "f":
-        allowed = allowance(graph, output, expected, arithmetic).of(expected)
-        return compare_within(output.real(actual), expected, allowed)
+        rule, actual = allowance(graph, output, expected, arithmetic), output.real(actual)
+        if (detector := _detector(graph, output)) and actual.ndim == 3:
+            actual = in_order_of(expected, actual, detector.confidence, rule.share)
+        return compare_within(actual, expected, rule.of(expected))
     real = output.real(expected)
     allowed = allowance(graph, output, real, arithmetic).of(real) / output.scale
     return compare_within(actual, expected, allowed, zero_point=output.zero_point)

@@ -66,3 +66,26 @@ def test_a_networks_module_imports_only_what_it_uses():
         "tqdm",
     }
     assert not imported & {*unused, "graph_examples.quantize", "graph_examples.formats"}
+
+
+@pytest.mark.parametrize(
+    "call", ["time.sleep(600)", "hashlib.pbkdf2_hmac('sha512', b'', b'', 2**31 - 1)"]
+)
+def test_sigterm_leaves_the_old_file_and_no_partial_one(tmp_path, call):
+    (tmp_path / "out").write_text("old")
+    writing = f"""from graph_examples.support.files import atomic_write
+    with atomic_write({str(tmp_path / "out")!r}):
+        print("writing", flush=True)
+        {call}"""
+    command = [sys.executable, "-c", STUCK.format(call=writing)]
+    with subprocess.Popen(command, cwd=ROOT, stdout=subprocess.PIPE) as process:
+        try:
+            assert [process.stdout.readline() for _ in range(2)][1] == b"writing\n"
+            with pytest.raises(subprocess.TimeoutExpired):
+                process.wait(0.1)
+            assert len(list(tmp_path.iterdir())) == 2
+            process.terminate()
+            assert process.wait(30) == 143
+        finally:
+            process.kill()
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from graph_examples.graph import Graph, Quantization, ops
+from graph_examples.measure.box_order import in_order_of
 from graph_examples.measure.layer_files import read_layers, write_layers
 from graph_examples.measure.layers import compare_layers
 from graph_examples.measure.tolerance import Tolerance, default_tolerance, output_error
@@ -143,3 +144,49 @@ def test_a_softmax_that_is_sure_of_one_class_still_shows_an_error():
     sure, other = np.float32([[1, 1e-9, 0]]), np.float32([[1, 2e-9, 0]])
     assert output_error(graph, [sure], [sure]) == 0
     assert output_error(graph, [other], [sure]) > 1e-3
+
+
+def dequantised_parts(change):
+    """Codes, their real values, a quiet part of those and its square; and two runs' layers."""
+    graph = Graph()
+    x = graph.add_input("x", (1, 16), np.int8, Quantization.per_tensor(0.5))
+    real = graph.add(ops.Convert(), graph.add(ops.RELU, x, name="codes"), dtype=np.float32)
+    part = graph.add(ops.Slice((0, 0), (1, 8)), real, name="part")
+    graph.outputs = [graph.add(ops.Eltwise("add"), part, part, name="sum")]
+    session, codes = Session(graph, "ref"), np.int8([[2] * 8 + [100] * 8])
+    return session.graph, session.trace(codes + change), session.trace(codes)
+
+
+def test_a_copy_is_not_blamed_for_its_inputs_error():
+    step = np.eye(1, 16, dtype=np.int8)
+    graph, actual, expected = dequantised_parts(step)
+    assert compare_layers(graph, actual, expected).passed
+    actual["part"] = actual["part"] + 0.5
+    assert compare_layers(graph, actual, expected).first_bad == "part"
+    layers = compare_layers(*dequantised_parts(9 * step)).layers
+    assert {layer.name: layer.passed for layer in layers}.items() >= {
+        ("codes", False),
+        ("part", True),
+    }
+
+
+def test_scores_cannot_hide_beside_boxes_in_an_output_layer():
+    graph = Graph()
+    graph.outputs = [graph.add(ops.RELU, graph.add_input("x", (1, 50, 5), np.float16), name="y")]
+    right = np.random.default_rng(0).uniform(0, [640] * 4 + [1], (1, 50, 5)).astype(np.float16)
+    wrong = right * np.float16([1, 1, 1, 1, 0])
+    assert compare_layers(graph, {"y": wrong}, {"y": right}).first_bad == "y"
+
+
+def test_detections_may_change_places_and_differ_at_the_cut():
+    rows = np.zeros((1, 5, 7), np.float32)
+    rows[0, :3, 1:] = [1, 0.9, 0, 0, 0.5, 0.5], [1, 0.9, 0.5, 0.5, 1, 1], [2, 0.251, 0, 0, 1, 1]
+
+    def agrees(order, cleared=()):
+        other = rows[:, order]
+        other[0, list(cleared)] = 0
+        return np.array_equal(in_order_of(rows, other, 0.25, 0.01), rows)
+
+    assert agrees([1, 0, 2, 3, 4]) and agrees([1, 0, 2, 3, 4], [2])
+    assert not agrees([1, 0, 2, 3, 4], [0]) and not agrees([0, 0, 2, 3, 4])
+    assert not agrees([0, 1, 2, 1, 4])

@@ -1,7 +1,9 @@
 import os
 
+import numpy as np
 import pytest
 
+from accessors import SaveNumPyAccessor
 from graph_examples.support import samples
 from graph_examples.support.digest import digest
 from graph_examples.support.errors import InputError
@@ -45,3 +47,19 @@ def test_a_file_at_hand_wins_over_the_bundled_sample(tmp_path, monkeypatch):
 
 def test_a_digest_depends_on_where_its_parts_divide():
     assert digest("ab", "c") == digest(b"ab", b"c") != digest("a", "bc")
+
+
+@pytest.mark.parametrize(
+    "write", [write_bytes, lambda path, _: SaveNumPyAccessor(path).access_tensor(np.ones(1))]
+)
+def test_a_mode_is_kept_and_a_read_only_file_refused(tmp_path, write):
+    path = tmp_path / "out"
+    path.touch()
+    path.chmod(0o750)
+    write(path, b"new")
+    assert path.stat().st_mode & 0o777 == 0o750 and path.read_bytes()
+    path.write_bytes(b"old")
+    path.chmod(0o440)
+    with pytest.raises(ValueError, match="read-only"):
+        write(path, b"new")
+    assert [file.read_bytes() for file in tmp_path.iterdir()] == [b"old"]

@@ -1,0 +1,137 @@
+"""Spoils outputs as a driver could, and checks that the default tolerance of --reference tells."""
+
+from collections import Counter
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from graph_examples import api
+from graph_examples.cli.reference import Reference
+from graph_examples.graph import ops
+from graph_examples.graph.fixed_point import to_codes
+from graph_examples.zoo.imported import imported_model
+from tests.backends.agreement import require_opencl
+from tests.backends.cases import SAME, Builder
+
+TYPES = "F32", "F16", "QASYMM8", "QASYMM8_SIGNED"
+LOGISTIC = ops.Activation("logistic")
+
+
+def classifier(b):
+    """Four pictures, and the probabilities of ten classes."""
+    x = b.conv(b.input(4, 2, 2, 8), 16, (2, 2), activation=ops.RELU)
+    logits = b.add(ops.Dense(), b.add(ops.Reshape((4, 16)), x), *b.parameters(10, 16))
+    return b.add(ops.Softmax(), logits)
+
+
+def detector(b):
+    """Rows of four pixel coordinates and six scores, in one tensor."""
+    x = b.input(1, 8, 8, 8)
+    boxes = b.add(ops.Activation("linear", 640.0), b.conv(x, 4, activation=LOGISTIC))
+    joined = b.add(ops.Concat(3), boxes, b.conv(x, 6, activation=LOGISTIC))
+    return b.add(ops.Reshape((1, 64, 10)), joined)
+
+
+def image_network(b):
+    x = b.conv(b.input(1, 12, 12, 3), 8, (3, 3), pads=SAME, activation=ops.RELU)
+    return b.conv(x, 3, (3, 3), pads=SAME)
+
+
+NETWORKS = {"Classifier": classifier, "Detector": detector, "Image": image_network}
+
+
+@cache
+def case(network, data_type):
+    """The model, an input and the one before it, and `ref`'s outputs for the input."""
+    b = Builder("float32")
+    graph, feed = b.finish(NETWORKS[network](b))
+    earlier = [b.values(feed[0].shape)]
+    model = api.convert(imported_model(graph, network), data_type, [feed, earlier])
+    return model, feed, earlier, api.prepare(model, "ref").run(*feed)
+
+
+def mutants(right, stale):
+    """Channels are the last axis, and rows the first one longer than 1."""
+
+    def changed(where, values):
+        spoilt = right.copy()
+        spoilt[where] = values
+        return spoilt
+
+    channels = right.shape[-1]
+    for first in range(channels):
+        yield "zeroed", changed((..., first), 0)
+        for second in range(first):
+            yield "swapped", changed((..., [first, second]), right[..., [second, first]])
+    lead = (0,) * (len(right) == 1)
+    for row in range(right.shape[len(lead)]):
+        yield "stale", changed((*lead, row), stale[*lead, row])
+    is_score = ((right >= 0) & (right <= 1)).reshape(-1, channels).all(axis=0)
+    if is_score.any():
+        yield "inverted", changed((..., is_score), 1 - right[..., is_score])
+    yield "scaled", right * 1.1
+
+
+def rounding(tensor, right, data_type):
+    """One step of an 8-bit output. Else four units in the last place of each channel's peak."""
+    if tensor.quantization:
+        return 1.001 * tensor.scale
+    unit = {"F32": 2**-23, "F16": 2**-10}.get(data_type, 2**-8)
+    return 4 * unit * np.abs(right).reshape(-1, right.shape[-1]).max(axis=0)
+
+
+@cache
+def tally(network, data_type, target):
+    model, feed, earlier, expected = case(network, data_type)
+    counts = Counter()
+    with api.prepare(model, target, fallback=False) as session:
+        (tensor,) = session.graph.outputs
+
+        def passes(output):
+            return Reference("ref", expected).compare(session, [output])[0].result.passed
+
+        (stale,), (output,) = session.run(*earlier), session.run(*feed)
+        counts["sound"] = passes(output)
+        right, stale = (tensor.real(array).astype(np.float32) for array in (output, stale))
+        for kind, spoilt in mutants(right, stale):
+            spoilt = (
+                to_codes(spoilt, tensor) if tensor.quantization else spoilt.astype(output.dtype)
+            )
+            if (np.abs(tensor.real(spoilt) - right) > rounding(tensor, right, data_type)).any():
+                counts["moved"] += 1
+                counts[f"missed {kind}" if passes(spoilt) else "caught"] += 1
+    return counts
+
+
+@pytest.mark.parametrize("target", ["neon", "cl", "ref"])
+@pytest.mark.parametrize("data_type", TYPES)
+@pytest.mark.parametrize("network", NETWORKS)
+def test_every_mutant_fails_and_the_sound_output_passes(network, data_type, target):
+    if target == "cl":
+        require_opencl()
+    counts = tally(network, data_type, target)
+    assert counts["moved"] > 15
+    assert counts == Counter(sound=True, moved=counts["moved"], caught=counts["moved"])
+
+
+@pytest.mark.parametrize("data_type", TYPES)
+@pytest.mark.parametrize("network", NETWORKS)
+def test_onnx_runtime_is_a_sound_target(network, data_type):
+    assert tally(network, data_type, "cpu")["sound"]
+
+
+@pytest.mark.parametrize("network", NETWORKS)
+def test_f16_passes_against_the_float_model(network):
+    model, feed, *_ = case(network, "F16")
+    with api.prepare(model, "neon") as session:
+        (match,) = Reference("ref", case(network, "F32")[-1]).compare(session, session.run(*feed))
+    assert match.result.passed
+
+
+@pytest.mark.parametrize("network", NETWORKS)
+def test_the_manual_gives_these_counts(network):
+    counts = [tally(network, data_type, "ref") for data_type in TYPES]
+    row = " | ".join([network, *(f"{c['caught']} of {c['moved']}" for c in counts)])
+    assert f"| {row} |" in (Path(__file__).parents[2] / "docs/validation.md").read_text()
