@@ -28,22 +28,21 @@ class Allowance:
     absolute: float = 0.0
     # Sums can cancel and be clipped, so a slice of them with few distinct values shows no scale.
     sums: bool = True
-    # No more than this share of the value's scale, however large the rest.
-    most_of_scale: float | None = None
-    # No more than (share, absolute) of the value itself, which is how a softmax rounds.
+    # Caps, each a share and an absolute part: of the value's quietest slice, and of itself.
+    most_of_slice: tuple[float, float] | None = None
     most_of_value: tuple[float, float] | None = None
 
     def of(self, expected: ArrayLike) -> Array:
         """The largest error that each value of this reference allows."""
         values = np.array(expected, np.float64, ndmin=1)
         sizes = magnitudes(values)
-        is_scaled = self.share or self.most_of_scale
-        scale = scales(values, self.sums) if is_scaled else np.zeros_like(sizes)
-        allowed = self.share * scale + self.floor * sizes.max(initial=0.0) + self.absolute
-        if self.most_of_scale:
-            allowed = np.minimum(allowed, self.most_of_scale * scale)
-        if self.most_of_value:
-            allowed = np.minimum(allowed, self.most_of_value[0] * sizes + self.most_of_value[1])
+        peak = sizes.max(initial=0.0)
+        quietest = slice_peaks(values, self.sums) if self.share or self.most_of_slice else sizes
+        scale = np.maximum(quietest, _LEAST_SCALE * min(peak, 1.0))
+        allowed = self.share * scale + self.floor * peak + self.absolute
+        for cap, measure in ((self.most_of_slice, quietest), (self.most_of_value, sizes)):
+            if cap:
+                allowed = np.minimum(allowed, cap[0] * measure + cap[1])
         return np.asarray(allowed)
 
 
@@ -64,8 +63,8 @@ def magnitudes(values: Array) -> Array:
     return np.where(np.isfinite(values), np.abs(values), 0.0)
 
 
-def scales(values: Array, sums: bool = True) -> Array:
-    """The scale of each value."""
+def slice_peaks(values: Array, sums: bool = True) -> Array:
+    """For each value, the peak of the quietest slice that holds it and has enough values."""
     sizes = magnitudes(values)
     peak = float(sizes.max(initial=0.0))
     result = np.full(values.shape, peak)
@@ -76,7 +75,7 @@ def scales(values: Array, sums: bool = True) -> Array:
         if sums:
             peaks[count_distinct(slices_along(values, axis)) < ENOUGH_VALUES] = peak
         np.minimum(result, peaks.reshape(-1, *[1] * (values.ndim - 1 - axis)), out=result)
-    return np.asarray(np.maximum(result, _LEAST_SCALE * min(peak, 1.0)))
+    return result
 
 
 def slices_along(values: Array, axis: int) -> Array:

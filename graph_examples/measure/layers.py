@@ -12,7 +12,7 @@ import numpy as np
 
 from accessors import compare
 from accessors.comparison import compare_within
-from accessors.tolerance import scales
+from accessors.tolerance import slice_peaks
 from graph_examples.graph import Array, Graph, Node, Tensor, ops
 from graph_examples.measure.tables import format_table, printable
 from graph_examples.measure.tolerance import Tolerance, computes_in_half, largest_magnitude
@@ -159,7 +159,7 @@ def compare_layers(
             else:
                 # In an output, scores must not hide beside boxes.
                 is_sliced = output in ends and output.is_float and theirs.size
-                scale = scales(theirs.astype(np.float64)) if is_sliced else np.array(peak)
+                scale = slice_peaks(theirs.astype(np.float64)) if is_sliced else np.array(peak)
                 each = _allowed(node, output, peak, scale, inherited, limits)
                 allowed, each = float(each.max()), np.broadcast_to(each, theirs.shape or 1)
                 match = compare_within(ours, theirs, each, zero_point=output.zero_point)

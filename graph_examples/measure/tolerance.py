@@ -19,12 +19,14 @@ QUANTISED_STEPS = 3
 # Relative L2 errors: for indices, which cannot be judged one by one, and for the peer benchmark.
 BENCHMARK_ERROR = {"F32": 1e-4, "F16": 3e-2, "QASYMM8": 0.2, "QASYMM8_SIGNED": 0.2}
 
-_F32_SOFTMAX = (0.05, 1e-20)
-_F16_SOFTMAX = (0.5, 2**-13)  # A GPU may flush what is under 2⁻¹⁴ to zero.
+# Scores round in proportion to their size, as an error in a logit becomes a factor.
+_F32_SCORES = (0.01, 1e-20)
+_F16_SCORES = (0.25, 2**-13)  # A GPU may flush what is under 2⁻¹⁴ to zero.
+_QUIET_SCORES = (0.5, 2**-13)
 _HALF_SUMS = 2  # How much more F16 is allowed where the sums are in half precision too.
 _AFTER_CODES = Allowance(share=(QUANTISED_STEPS + 0.5) / 255, floor=F16.floor)
 _OTHER_RUNTIMES = 0.2
-_OF_A_QUIET_SLICE = 0.5
+_VISIBLE_SCORE = 0.05
 _OFF_GRID = 1e-2
 _LEAST_PROBABILITY = 1e-30
 
@@ -66,10 +68,14 @@ def allowance(graph: Graph, output: Tensor, expected: Array, arithmetic: Arithme
     else:
         is_half = np.float16 in (expected.dtype, output.dtype, *(n.output.dtype for n in nodes))
         rule = F16 if is_half else F32
-        if is_half and arithmetic.half_sums:
-            rule = replace(rule, share=_HALF_SUMS * rule.share)
+        share, least = _F16_SCORES if is_half else _F32_SCORES
+        wider = _HALF_SUMS if is_half and arithmetic.half_sums else 1
+        rule = replace(rule, share=wider * rule.share)
         if all(isinstance(op, ops.Softmax) for op in makers):
-            rule = replace(rule, most_of_value=_F16_SOFTMAX if is_half else _F32_SOFTMAX)
+            rule = replace(rule, most_of_value=(wider * share, least))
+    rounds_alike = arithmetic.own_kernels or not any(map(_has_codes, nodes))
+    if not step and rounds_alike and any(map(gives_scores, makers)):
+        rule = replace(rule, floor=0.0, most_of_slice=_QUIET_SCORES)
     return replace(rule, sums=all(map(_can_cancel, makers)))
 
 
@@ -163,7 +169,8 @@ def _for_codes(
     if not arithmetic.own_kernels:
         loose = replace(loose, share=_OTHER_RUNTIMES)
     if not on_grid:  # The float model's values, of which a part may be smaller than a step.
-        return replace(loose, most_of_scale=_OF_A_QUIET_SLICE)
+        least = _VISIBLE_SCORE * min(largest_magnitude(expected), 1.0)
+        return replace(loose, most_of_slice=(0.5, least))
     if not arithmetic.own_kernels or not all_integer:
         return loose
     return Allowance(absolute=(0.5 if is_exact else 1.5) * step)

@@ -9,7 +9,7 @@ import pytest
 
 from graph_examples import api
 from graph_examples.cli.reference import Reference
-from graph_examples.graph import ops
+from graph_examples.graph import Tensor, ops
 from graph_examples.graph.fixed_point import to_codes
 from graph_examples.zoo.imported import imported_model
 from tests.backends.agreement import require_opencl
@@ -27,10 +27,12 @@ def classifier(b):
 
 
 def detector(b):
-    """Rows of four pixel coordinates and six scores, in one tensor."""
+    """Rows of four pixel coordinates and six scores, in one tensor. Most classes are rare."""
     x = b.input(1, 8, 8, 8)
     boxes = b.add(ops.Activation("linear", 640.0), b.conv(x, 4, activation=LOGISTIC))
-    joined = b.add(ops.Concat(3), boxes, b.conv(x, 6, activation=LOGISTIC))
+    rarity = Tensor.of("rarity", np.float32([0, 0, -2, -4, -6, -8]))
+    logits = b.add(ops.Eltwise("add"), b.conv(x, 6), rarity)
+    joined = b.add(ops.Concat(3), boxes, b.add(LOGISTIC, logits))
     return b.add(ops.Reshape((1, 64, 10)), joined)
 
 
