@@ -14,9 +14,11 @@ _MAX_TITLE_LINES = 3
 
 def narrowed_table(lines: Sequence[str]) -> list[str] | None:
     """A line of id and name for each row, or None if `lines`, header and all, are no such table."""
-    for separator in "\t;|,":
+    for separator in (mark for mark in "\t;|," if mark in lines[-1]):
         for skipped in range(min(_MAX_TITLE_LINES + 1, len(lines) - 1)):
             head = _cells(lines[skipped - 1], separator) if skipped else []
+            if any(map(_CODE.fullmatch, head)):
+                break  # A row, and no title.
             heads = [re.sub(r"[\W_]", "", cell.lower()) for cell in head]
             rows = [_cells(line, separator, len(heads)) for line in lines[skipped:]]
             if found := _reduced(rows, heads, separator):

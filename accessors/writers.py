@@ -2,7 +2,6 @@
 
 import io
 import os
-import shutil
 import sys
 from collections.abc import Sequence
 from contextlib import suppress
@@ -72,7 +71,7 @@ def _write(path: FilePath, content: io.BytesIO) -> None:
             raise AccessorError(f"{path} is read-only. Choose another name, or make it writable.")
         with open(draft, "xb") as file:
             with suppress(OSError):  # There is no old file, or the file system keeps no modes.
-                shutil.copymode(final, draft)
+                draft.chmod(final.stat().st_mode)
             file.write(content.getbuffer())
             file.flush()
             os.fsync(file.fileno())

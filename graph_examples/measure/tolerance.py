@@ -51,7 +51,7 @@ class Arithmetic:
         """`others` are the targets that pinned layers ran on, or that made the reference."""
         moved = (node for node in session.graph.nodes if node.name in session.fallback_nodes)
         own = OWN_TARGETS.issuperset({session.target, *others}) and not any(map(_has_codes, moved))
-        return Arithmetic(own, session.device.native_half)
+        return Arithmetic(own, any(device.native_half for device in session.devices.values()))
 
 
 def allowance(graph: Graph, output: Tensor, expected: Array, arithmetic: Arithmetic) -> Allowance:

@@ -1,7 +1,6 @@
 """Atomic writes: a reader sees the old file or the whole new one, whenever the writer dies."""
 
 import os
-import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -31,7 +30,7 @@ def atomic_write(path: str | os.PathLike[str], *, durable: bool = True) -> Itera
             raise InputError(f"{path} is read-only. Choose another name, or make it writable.")
         with open(partial, "x+b") as file:
             with suppress(OSError):  # There is no old file, or the file system keeps no modes.
-                shutil.copymode(final, partial)
+                partial.chmod(final.stat().st_mode)
             yield file
             file.flush()
             if durable:

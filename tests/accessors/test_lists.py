@@ -43,6 +43,7 @@ def listing(tmp_path):
         "id,name,supercategory\n1,{0},\n2,{1},fish\n3,{2},place",
         "index,mid,display_name\n0,/m/09x0r,{0}\n1,/m/0ytgt,{1}\n2,/t/dd01,{2}",
         "Group|Label|Id\nb|{1}|1\na|{0}|0\nb|{2}|2",
+        "id,name,group\n0,{0}, fish\n1, {1}, fish\n2,{2},place",
         "n01440764,{0},fish\nn01484850,{1},fish\nn01491361,{2},place",
         "{0},255,0,0\n{1},0,255,0\n{2},0,0,255",
         "background\n{0}\n{1}\n{2}",
@@ -62,6 +63,12 @@ def test_a_comma_in_a_name_starts_no_column(listing, form):
     names = ["tench, Tinca tinca", "goldfish, Carassius auratus"]
     text = "\n".join(form.format(*pair) for pair in enumerate(names))
     assert read_labels(listing(text), 2) == names
+
+
+def test_a_first_row_with_many_commas_is_no_header(listing):
+    names = ["a, b, c, d", "e, f", "g, h, i"]
+    text = "\n".join(f"{index}, {name}" for index, name in enumerate(names))
+    assert read_labels(listing(text), 3) == names
 
 
 def test_ids_with_gaps_keep_their_places(listing):

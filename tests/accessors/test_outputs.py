@@ -31,6 +31,38 @@ def test_what_matches(actual, expected, passed):
     assert compare(actual, expected).passed is passed
 
 
+@pytest.mark.parametrize("dtype", [np.float32, np.float16])
+@pytest.mark.parametrize(
+    ("shape", "axis"), [((1, 100, 6), 2), ((1, 84, 300), 1), ((15, 40), 0), ((1, 3, 4, 4, 9), 4)]
+)
+def test_scores_cannot_hide_beside_boxes_along_any_axis(tmp_path, shape, axis, dtype):
+    right = np.random.default_rng(0).uniform(0, 640, shape)
+    np.moveaxis(right, axis, 0)[4] /= 640
+    np.save(tmp_path / "ref.npy", right.astype(np.float32))
+    wrong = right.copy()
+    np.moveaxis(wrong, axis, 0)[4] *= 1.1
+    accessor = accessors.NumPyAccessor(tmp_path / "ref.npy")
+    assert accessor.access_tensor(right.astype(dtype))
+    assert not accessor.access_tensor(wrong.astype(dtype))
+
+
+@pytest.mark.parametrize("size", [1e-20, 1e-6, 1, 1e6])
+def test_the_default_follows_the_scale_and_given_tolerances_do_not(size):
+    right = size * np.linspace(-1, 1, 101)
+    assert compare(right + 1e-5 * size, right).passed
+    assert not compare(right + 1e-3 * size, right).passed
+    assert compare(right + 0.5, right, atol=0.501, rtol=0).passed
+    assert not compare(right + 0.5, right, atol=0.499, rtol=0).passed
+
+
+def test_a_channel_that_a_relu_has_all_but_silenced_is_not_held_to_its_own_scale():
+    right = np.random.default_rng(0).uniform(0, 50, (1, 4, 8, 8)).astype(np.float16)
+    right[0, 0] = 0
+    rounded = right.copy()
+    right[0, 0, 3, 3], rounded[0, 0, 3, 3] = 0.01, 0.06
+    assert compare(rounded, right).passed
+
+
 def test_the_percentage_is_rounded_down():
     assert compare(np.arange(10**5) == 7, np.zeros(10**5)).percent == 99.99
 
