@@ -24,7 +24,7 @@ from graph_examples.graph import Array
 from graph_examples.measure.phases import Phases, peak_rss_mb
 from graph_examples.measure.tables import printable
 from graph_examples.runtime import Session
-from graph_examples.support.notices import progress
+from graph_examples.support.notices import progress, warn
 from graph_examples.zoo import Network
 
 if TYPE_CHECKING:
@@ -104,6 +104,8 @@ def _carry_out(args: Namespace, plan: Plan, session: Session, phases: Phases) ->
     layers, passed = inspection.check_layers(args, plan.model, session, inputs, plan.other_side)
     drifts = _report_drifts(plan, session)
     fault = watch.fault or _narrowing_fault(plan)
+    if fault and fault.kind == "nan":
+        warn(f"The output holds NaN, from '{printable(fault.layer)}' on.")
     if fault:
         print(f"\n{printable(fault.message)}")
     passed &= (not match or bool(match["passed"])) and not fault
