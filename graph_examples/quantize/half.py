@@ -9,7 +9,7 @@ import numpy as np
 from graph_examples.graph import Graph, Node, ops
 from graph_examples.graph.passes import optimize
 from graph_examples.quantize.lowering import lower, pieces_by_layer
-from graph_examples.quantize.precision import named_nodes, with_movements
+from graph_examples.quantize.precision import float_region, named_nodes
 from graph_examples.quantize.retyping import ElementType, Retyper, require_float
 
 _HALF = ElementType(np.dtype(np.float16))
@@ -23,7 +23,7 @@ def to_half(graph: Graph, *, keep_float: Sequence[str] = ()) -> Graph:
     """
     require_float(graph)
     optimised = optimize(graph)  # First, so that batch norm is folded before the one rounding.
-    kept = with_movements(optimised, _named_layers(graph, optimised, keep_float))
+    kept = float_region(optimised, _named_layers(graph, optimised, keep_float))
     retyper = Retyper(optimised)
     for node in optimised.nodes:
         if node in kept or isinstance(node.op, ops.DetectionOutput | ops.Opaque | ops.Convert):

@@ -13,7 +13,7 @@ from graph_examples.quantize.ends import with_ends
 from graph_examples.quantize.equalization import apply_gains
 from graph_examples.quantize.lowering import has_integer_form, lower, rejoin
 from graph_examples.quantize.observation import Samples
-from graph_examples.quantize.precision import named_nodes, with_movements
+from graph_examples.quantize.precision import float_region, named_nodes, with_movements
 from graph_examples.quantize.ranges import only_selects, share_ranges, sharing_groups, step_of
 from graph_examples.quantize.retyping import ElementType, Retyper, require_float
 from graph_examples.quantize.weights import filter_scales, quantize_parameters
@@ -45,17 +45,17 @@ def to_int8(
     required = {n for n in graph.nodes if n.name in named or not has_integer_form(n.op)}
     flat = {node for node in graph.nodes if node.output in calibration.flat_scores}
     protected, mixed = protected_nodes(graph, calibration.mixed, calibration.gridded)
-    floats = with_movements(graph, required | flat | protected)
+    floats = float_region(graph, required | flat | protected)
     integers = [node for node in graph.nodes if node not in floats]
     dtype = np.dtype(np.int8 if signed else np.uint8)
     types = _element_types(graph, integers, calibration, dtype)
 
     coded_ends = ends is not None and np.dtype(ends).kind != "f"
-    unasked = with_movements(graph, required | flat)
     coded = set(graph.outputs) if coded_ends else set()
     if ends is None:
-        coded = {node.output for node in (floats - unasked) | (flat - required)} - mixed
-    _announce(graph, floats - unasked, calibration, mixed, coded_ends)
+        optional = floats - with_movements(graph, required | flat)
+        coded = {node.output for node in optional | (flat - required)} - mixed
+    _announce(graph, floats - float_region(graph, required | flat), calibration, mixed, coded_ends)
 
     retyper = Retyper(graph)
     for tensor in graph.inputs if coded_ends else ():
@@ -115,7 +115,7 @@ def _announce(
         warn(
             f"One 8-bit scale would wipe out part of '{cause.name}', so these layers stay in "
             f"float: {abridged([node.name for node in computing])}."
-            + (f" So does the output {abridged(outputs)}." if outputs else "")
+            + (f" Output in F32: {abridged(outputs)}." if outputs else "")
         )
     if coded_ends and wide_ends:
         warn(f"As 8-bit codes, {abridged(wide_ends)} loses its small values. Give --io-type=F32.")

@@ -37,14 +37,23 @@ def named_nodes(stored: Graph, lowered: Graph, names: Sequence[str]) -> set[Node
 
 
 def with_movements(graph: Graph, float_nodes: Collection[Node]) -> set[Node]:
+    """Add the nodes that only move what `float_nodes` have made."""
+    return _spread(graph, float_nodes, ())
+
+
+def float_region(graph: Graph, float_nodes: Collection[Node]) -> set[Node]:
     """Add the nodes that only move float values: from `float_nodes`, or from an input to them."""
-    nodes, consumers = set(float_nodes), graph.consumers()
+    consumers = graph.consumers()
     leading: set[Node] = set()
     for node in reversed(graph.nodes):
-        readers = consumers.get(node.output, ())
-        if isinstance(node.op, ops.Movement) and any(r in nodes or r in leading for r in readers):
+        wanted = any(r in float_nodes or r in leading for r in consumers.get(node.output, ()))
+        if wanted and isinstance(node.op, ops.Movement):
             leading.add(node)
-    made: set[Tensor] = set()
+    return _spread(graph, float_nodes, leading)
+
+
+def _spread(graph: Graph, float_nodes: Collection[Node], leading: Collection[Node]) -> set[Node]:
+    nodes, made = set(float_nodes), set[Tensor]()
     given = {*graph.inputs, *graph.constants()}
     for node in graph.nodes:
         at_hand = (t in made or (t in given and node in leading) for t in node.inputs)

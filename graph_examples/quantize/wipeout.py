@@ -68,7 +68,7 @@ def find_mixed(graph: Graph, seen: Statistics) -> list[Tensor]:
             if found and node not in head and isinstance(node.op, ops.Concat):
                 found = _quiet_part_matters(graph, spread(graph, [out], head), seen)
         elif isinstance(node.op, ops.Weighted):
-            found = out in ends and node not in logits and _has_quiet_filters(node, seen[out])
+            found = out in ends and node not in logits and _has_quiet_filters(node, seen)
         elif _function(node) in ("mul", "div"):
             factors = (np.abs(tensor.values()) for tensor in node.inputs if tensor.constant)
             found = node in head and any(quiet_group(values).any() for values in factors)
@@ -82,8 +82,12 @@ def find_mixed(graph: Graph, seen: Statistics) -> list[Tensor]:
 def find_gridded(graph: Graph, seen: Statistics) -> list[Tensor]:
     """Find where a head adds offsets to a grid. Sizes are small differences of the results."""
     head = head_nodes(graph)
+    adds = [n for n in graph.nodes if n in head and _adds_wide_constant(n, seen, _GRID_RATIO)]
+    # A grid repeats its coordinates, which a learnt constant does not.
     return [
-        n.output for n in graph.nodes if n in head and _adds_wide_constant(n, seen, _GRID_RATIO)
+        node.output
+        for node in adds
+        if any(t.constant and 2 * np.unique(t.values()).size <= t.size for t in node.inputs)
     ]
 
 
@@ -182,15 +186,15 @@ def _has_mixed_features(tensor: Tensor, seen: Statistics) -> bool:
     return rows >= 16 and bool(quiet_group(seen[tensor].peaks).any())
 
 
-def _has_quiet_filters(node: Node, seen: ChannelStatistics) -> bool:
-    """Test for channels that are quiet by design, and not just on these samples."""
-    quiet = quiet_group(seen.peaks)
+def _has_quiet_filters(node: Node, seen: Statistics) -> bool:
+    """Test for channels that are quiet by their weights, and not just on these samples."""
+    quiet = quiet_group(seen[node.output].peaks)
     if not quiet.any():
         return False
-    weights, bias = (np.abs(tensor.values()) for tensor in node.inputs[1:])
-    gains = weights.reshape(len(weights), -1).max(1)
-    small_weights = _HEAD_RATIO * gains < 4 * gains.max()
-    return bool((quiet & (small_weights | (2 * bias.max() > seen.peaks.max()))).any())
+    weights, bias = (tensor.values() for tensor in node.inputs[1:])
+    gains = np.linalg.norm(weights.reshape(len(weights), -1), axis=1)
+    reach = gains * seen[node.inputs[0]].peaks.mean() + np.abs(bias)
+    return bool((quiet & (_HEAD_RATIO / 2 * reach < reach.max())).any())
 
 
 def quiet_group(sizes: Array) -> Array:

@@ -140,6 +140,15 @@ def test_a_stored_8_bit_model_changes_only_its_ends(stored_ends, io_type, tmp_pa
         ge.load(path, keep_float="conv")
 
 
+def test_an_input_that_is_moved_to_a_float_layer_and_to_an_output_leaves_as_codes():
+    b = cases.Builder("float32")
+    moved = b.add(ops.Transpose((0, 2, 3, 1)), b.input(1, 5, 4, 4))
+    graph, feed = b.finish([moved, b.add(ops.Lrn(), moved)])
+    narrowed = to_int8(graph, [feed], signed=True)
+    assert [tensor.dtype.name for tensor in narrowed.outputs] == ["int8", "float32"]
+    assert errors(graph, narrowed, feed)[1] < 1e-6
+
+
 def test_half_can_give_float32():
     assert load("F16", io_type="F32").graph.outputs[0].dtype == np.float32
 

@@ -70,6 +70,7 @@ def test_a_detector_keeps_its_answers_here_and_in_its_exports(name, tmp_path):
     model = ge.load(tmp_path / "float.onnx", data_type="QASYMM8_SIGNED", preprocessing=pixels)
     (output,), x = model.graph.outputs, ge.preprocess(model, "cat.ppm")
     assert (output.name, output.dtype) == ("output0", output_type)
+    assert not any(node.output.quantization for node in model.graph.nodes if "Sub" in node.name)
     float_flops = sum(node.flops for node in model.graph.nodes if node.output.is_float)
     assert float_flops < 0.01 * model.graph.flops
     for suffix in ("onnx", "tflite"):
@@ -219,6 +220,14 @@ def test_a_quiet_branch_that_nothing_amplifies_stays_8_bit():
     graph, feed = b.finish(b.conv(b.add(ops.Concat(3), b.conv(x, 4), scaled(b, x, 1e-3)), 4))
     narrowed = to_int8(graph, [feed], signed=True)
     assert not float_layers(narrowed) and max(errors(graph, narrowed, feed)) < 0.03
+
+
+def test_a_logit_that_is_near_zero_by_chance_stays_8_bit():
+    b = cases.Builder("float32")
+    x = b.input(1, 8)
+    weights, bias = b.values((4, 8)), np.float32([3, -3, 3, 0.01])
+    graph, feed = b.finish(layer(b.graph, ops.Dense(), x, weights, bias - weights @ b.feed[0][0]))
+    assert to_int8(graph, [feed], signed=True).outputs[0].dtype == np.int8
 
 
 def test_only_the_output_that_would_be_wiped_out_changes_type():
