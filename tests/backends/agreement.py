@@ -16,6 +16,8 @@ from graph_examples.runtime import Session
 RELATIVE_ERROR = {"float32": 2e-5, "float16": 4e-3}
 # ONNX Runtime requantises in floats, so its codes may differ by a step at each layer.
 STEPS = {"cpu": 2}
+# Such as "device=llvmpipe,cl_tiles=valhall", to try `cl` on another driver and with other tiles.
+CL_OPTIONS = dict(pair.split("=") for pair in os.environ.get("TEST_CL", "").split(",") if pair)
 NO_OPENCL = "No OpenCL device works."
 
 
@@ -38,6 +40,7 @@ def assert_agrees_with_ref(graph, feed, target, **options):
     """Run twice, so that a kernel that leans on untouched memory is found out."""
     if target == "cl":
         require_opencl()
+        options = CL_OPTIONS | options
     expected = RefProgram(graph).run(feed)
     with Session(graph, target, Options(**{"threads": 2} | options), fallback=False) as session:
         session.run(*(np.flip(array) for array in feed))

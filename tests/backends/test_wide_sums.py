@@ -16,13 +16,16 @@ from graph_examples.graph.fixed_point import Rescale
 from graph_examples.graph.sum_bounds import needs_wide_sums
 from graph_examples.graph.type_rules import softmax_quantization
 from graph_examples.runtime import Session
+from tests.backends.agreement import require_opencl
 
-TARGETS = ["ref", "neon"]
+TARGETS = ["ref", "neon", "cl"]
 INT32_MAX = 2**31 - 1
 
 
 def check(graph, x, real, target):
     """The codes are within a step of the real values, and exactly those of `ref`."""
+    if target == "cl":
+        require_opencl()
     (out,) = graph.outputs
     with Session(graph, target, Options(threads=2), fallback=False) as session:
         (codes,) = session.run(x)

@@ -134,6 +134,10 @@ def test_absent_device_lists_those_present(wanted):
 @pytest.mark.parametrize(
     ("name", "family"),
     [
+        ("Mali-G51BIG", "bifrost"),
+        ("Mali-G51LIT", "bifrost"),
+        ("Mali-G52LIT r1p0", "bifrost"),
+        ("Mali-G510", "valhall"),
         ("Mali-T860", "midgard"),
         ("Mali-G52 r1 (Panfrost)", "bifrost"),
         ("Mali-G710", "valhall"),

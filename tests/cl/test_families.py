@@ -8,6 +8,8 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from graph_examples.backends.base import Options
 from graph_examples.backends.cl import device, tiles
@@ -23,10 +25,7 @@ GPUS = ["midgard", "bifrost", "valhall", "desktop"]
 
 # Floats that are rounded to half precision after each operation, overflow included.
 HALF_SHIM = """
-#define half4 float4
-#define half8 float8
-#define half16 float16
-#define load_halves(n, address) vload_half##n(0, address)
+#undef multiply_add_halves
 #define multiply_add_halves(n, a, b, sum) ({ \\
   float##n exact = (a) * (b) + (sum); \\
   float##n rounded = as_float##n((as_uint##n(exact) + 0x1000) & 0xffffe000); \\
@@ -34,12 +33,25 @@ HALF_SHIM = """
 """
 # Typed as the extensions declare them, so that a call of the wrong form does not compile.
 DOT = "a.s0 * b.s0 + a.s1 * b.s1 + a.s2 * b.s2 + a.s3 * b.s3"
+NO_DOTS = """
+#undef __opencl_c_integer_dot_product_input_4x8bit_packed
+#undef cl_arm_integer_dot_product_accumulate_int8
+#undef cl_arm_integer_dot_product_int8
+"""
+SHIM = "static __attribute__((overloadable))"
 DOT_SHIMS = {
     "plain": "",
     "arm": f"""
-static __attribute__((overloadable)) int shim_dot(char4 a, char4 b) {{ return {DOT}; }}
-static __attribute__((overloadable)) uint shim_dot(uchar4 a, uchar4 b) {{ return {DOT}; }}
+#define cl_arm_integer_dot_product_int8 1
+{SHIM} int shim_dot(char4 a, char4 b) {{ return {DOT}; }}
+{SHIM} uint shim_dot(uchar4 a, uchar4 b) {{ return {DOT}; }}
 #define arm_dot shim_dot
+""",
+    "arm_accumulating": f"""
+#define cl_arm_integer_dot_product_accumulate_int8 1
+{SHIM} int shim_dot(char4 a, char4 b, int sum) {{ return sum + {DOT}; }}
+{SHIM} uint shim_dot(uchar4 a, uchar4 b, uint sum) {{ return sum + {DOT}; }}
+#define arm_dot_acc shim_dot
 """,
     "khronos": f"""
 #define __opencl_c_integer_dot_product_input_4x8bit_packed 1
@@ -49,6 +61,13 @@ static uint shim_uu(uint x, uint y) {{ uchar4 a = as_uchar4(x), b = as_uchar4(y)
 #define dot_4x8packed_uu_uint shim_uu
 """,
 }
+DOTS = "add_dot_u?char"
+
+
+def pretend_dots(monkeypatch, shim="plain"):
+    monkeypatch.setattr(device, "detect_features", lambda info: Features(dot=True))
+    definition = NO_DOTS + DOT_SHIMS[shim] + prelude.DEFINITIONS[DOTS]
+    monkeypatch.setitem(prelude.DEFINITIONS, DOTS, definition)
 
 
 @pytest.fixture(autouse=True)
@@ -64,11 +83,12 @@ def largest_tiles(monkeypatch):
 def halves(opened, monkeypatch):
     monkeypatch.setattr(device, "detect_features", lambda info: Features(half=True))
     if "cl_khr_fp16" not in opened.info.extensions:
-        monkeypatch.setitem(prelude.DEFINITIONS, "load_halves", HALF_SHIM)
+        rounding = prelude.DEFINITIONS["load_halves"] + HALF_SHIM
+        monkeypatch.setitem(prelude.DEFINITIONS, "load_halves", rounding)
 
 
-def kernels_run(graph, feed, family):
-    with Session(graph, "cl", Options(cl_tiles=family), fallback=False) as session:
+def kernels_run(graph, feed, family, **options):
+    with Session(graph, "cl", Options(cl_tiles=family, **options), fallback=False) as session:
         return " ".join(row.kernel for row in session.profile(*feed))
 
 
@@ -78,7 +98,7 @@ def test_float_tiles(family):
     assert_agrees_with_ref(graph, feed, "cl", cl_tiles=family)
 
 
-@pytest.mark.parametrize("family", ["midgard", "bifrost"])
+@pytest.mark.parametrize("family", ["midgard", "valhall"])
 def test_half_arithmetic(family, halves):
     graph, feed = cases.build(graphs.PRODUCTS, "float16")
     assert_agrees_with_ref(graph, feed, "cl", cl_tiles=family)
@@ -110,13 +130,70 @@ def every_signedness(b):
 
 @pytest.mark.parametrize("shim", DOT_SHIMS)
 def test_dot_products(shim, monkeypatch):
-    features = Features(dot=True, arm_dot=shim == "arm")
-    monkeypatch.setattr(device, "detect_features", lambda info: features)
-    name = "dot_u?char"
-    monkeypatch.setitem(prelude.DEFINITIONS, name, DOT_SHIMS[shim] + prelude.DEFINITIONS[name])
+    pretend_dots(monkeypatch, shim)
     graph, feed = cases.build(every_signedness, "int8")
-    assert_agrees_with_ref(graph, feed, "cl", cl_tiles="midgard" if shim == "plain" else "valhall")
-    assert " dot" in kernels_run(graph, feed, "midgard" if shim == "plain" else "valhall")
+    assert_agrees_with_ref(graph, feed, "cl", cl_tiles="valhall")
+    assert " dot" in kernels_run(graph, feed, "valhall")
+
+
+def test_dot_products_of_staged_and_grouped_layers(monkeypatch):
+    pretend_dots(monkeypatch)
+    graph, feed = cases.build(graphs.together(graphs.UNALIGNED, graphs.GROUPED), "uint8")
+    assert_agrees_with_ref(graph, feed, "cl", cl_tiles="valhall")
+    kernels = kernels_run(graph, feed, "valhall")
+    assert "stage + gemm" in kernels and "sliding 4×4 dot" in kernels
+
+
+@pytest.mark.parametrize("rounding", ["single", "double"])
+def test_requantisation_is_exact_at_every_scale(rounding):
+    """Each filter has a factor from 2⁻³³ to 2²⁰, and a bias that puts its sums among the codes."""
+    rng, graph = np.random.default_rng(0), Graph()
+    factors = 2.0 ** np.concatenate([rng.uniform(-33, 20, 1000), np.arange(-32, 20)])
+    bias = np.clip(rng.uniform(-150, 150, len(factors)) / factors, -(2**31) + 200, 2**31 - 200)
+    ones = np.ones((len(factors), 1), np.int8)
+    x = graph.add_input("x", (256, 1), np.int8, Quantization.per_tensor(1.0))
+    parameters = Tensor.of("w", ones, Quantization(factors)), Tensor.of("b", bias.astype(np.int32))
+    op, unit = ops.Dense(rounding=rounding), Quantization.per_tensor(1.0)
+    graph.outputs = [graph.add(op, x, *parameters, quantization=unit)]
+    feed = [np.arange(-128, 128, dtype=np.int8).reshape(256, 1)]
+    assert_agrees_with_ref(graph, feed, "cl", cl_tiles="valhall")
+    assert "wide" not in kernels_run(graph, feed, "valhall")
+
+
+@st.composite
+def sliced_convolutions(draw):
+    """Inputs and outputs that start anywhere in wider tensors, so that no alignment is given."""
+    groups, inputs, filters = (
+        draw(st.sampled_from(sizes))
+        for sizes in ((1, 1, 2, 8), (1, 3, 4, 8, 16, 18), (1, 2, 4, 8, 12, 21))
+    )
+    kernel, stride, dilation = (draw(st.tuples(*[st.integers(1, n)] * 2)) for n in (3, 2, 2))
+    return graphs.sliced(
+        (1, 6, draw(st.integers(5, 11)), groups * inputs),
+        groups * filters,
+        kernel,
+        draw(st.sampled_from([0, 1, 2, 4, 8, 16])),
+        stride=stride,
+        dilation=dilation,
+        pads=draw(st.just((0,) * 4) | st.tuples(*[st.integers(0, 2)] * 4)),
+        groups=groups,
+    )
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("dtype", ["float32", "float16", "int8", "uint8"])
+@given(case=sliced_convolutions(), family=st.sampled_from(["valhall", "bifrost", "midgard"]))
+def test_any_convolution_with_mali_tiles(case, family, dtype):
+    with pytest.MonkeyPatch.context() as patch:
+        pretend_dots(patch)
+        patch.setattr(device, "detect_features", lambda info: Features(half=True, dot=True))
+        assert_agrees_with_ref(*cases.build(case, dtype), "cl", cl_tiles=family)
+
+
+def test_direct_method_has_no_winograd():
+    graph, feed = cases.build(cases.conv((1, 16, 16, 64), 64, (3, 3)), "float32")
+    assert "winograd" in kernels_run(graph, feed, "valhall")
+    assert "winograd" not in kernels_run(graph, feed, "valhall", convolution_method="direct")
 
 
 @pytest.mark.slow
@@ -130,15 +207,15 @@ UNDER_OCLGRIND = """
 import sys
 from dataclasses import replace
 from graph_examples.backends.cl import device, tiles
-from graph_examples.backends.cl.kernels.products import Features
+from pytest import MonkeyPatch
 from tests.backends import agreement, cases
-from tests.cl import graphs
+from tests.cl import graphs, test_families
 
 device.find_family = lambda *given: replace(tiles.find_family(*given), min_items=1)
-device.detect_features = lambda info: Features(dot=True)
+test_families.pretend_dots(MonkeyPatch())
 family, dtype = sys.argv[1:]
-case = graphs.together(graphs.CONVOLUTIONS, graphs.OTHERS) if family == "valhall" else None
-graph, feed = cases.build(case or graphs.CONVOLUTIONS, dtype)
+others = [graphs.UNALIGNED, graphs.OTHERS] if family == "valhall" else []
+graph, feed = cases.build(graphs.together(graphs.CONVOLUTIONS, *others), dtype)
 agreement.assert_agrees_with_ref(graph, feed, "cl", cl_tiles=family, device="oclgrind", threads=0)
 """
 
@@ -166,11 +243,11 @@ from tests.backends import cases
 from tests.cl import graphs
 
 opened = device.open_device(discovery.choose_device("oclgrind"), "valhall", use_cache=False)
-family, features = opened.family, Features(half=True, dot=True, arm_dot=True)
+family, features = opened.family, Features(half=True, dot=True)
 for dtype, call in (("float16", "load_halves("), ("uint8", "dot_uchar("), ("int8", "dot_char(")):
     graph, _ = cases.build(graphs.PRODUCTS, dtype)
     lowered = lowering.lower(graph, family, features, lambda x: plans.default_plan(x, family))
-    kernels = lowered.kernels
+    kernels = [kernel for kernel in lowered.kernels if kernel.label != "stage"]
     assert all(call in kernel.source for kernel in kernels)
     device.cl.Program(opened.context, program_source(kernels, features)).build(["-cl-std=CL1.2"])
 """

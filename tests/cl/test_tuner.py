@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from graph_examples.backends.base import Options
 from graph_examples.backends.cl import lowering, tuner, tuner_file
 from graph_examples.backends.cl.plans import Plan, default_plan, plans_by_method
-from graph_examples.backends.cl.tiles import Tile
+from graph_examples.backends.cl.tiles import Tile, find_family
 from graph_examples.graph import ops
 from graph_examples.graph.views import find_views
 from graph_examples.runtime import Session
@@ -31,27 +31,54 @@ def kernel_of(**options):
 
 
 @pytest.fixture
-def two_pixels_win(opened, monkeypatch):
+def four_pixels_win(opened, monkeypatch):
     """A clock by which the second choice of tile is the fastest."""
     monkeypatch.setattr(
         tuner,
         "layer_milliseconds",
-        lambda ready, feed: 2 - ("2×4" in ready.profile(feed)[1].kernel),
+        lambda ready, feed: 2 - ("4×4" in ready.profile(feed)[1].kernel),
     )
 
 
-def test_winner_is_kept_beside_other_devices_and_reused(tmp_path, two_pixels_win, monkeypatch):
+def test_winner_is_kept_beside_other_devices_and_reused(tmp_path, four_pixels_win, monkeypatch):
     path = tmp_path / "tuned.json"
     path.write_bytes(tuner_file.encode(SAMPLE))
-    assert kernel_of(tuner_file=path) == "gemm 1×4"
+    assert kernel_of(tuner_file=path) == "gemm 2×4"
     assert_agrees_with_ref(GRAPH, FEED, "cl", tuner_file=path, **TUNE)
     assert tuner_file.read(path).items() > SAMPLE.items()
     monkeypatch.setattr(tuner, "Trial", pytest.fail)
-    assert kernel_of(tuner_file=path) == kernel_of(tuner_file=path, tuner=True) == "gemm 2×4"
+    assert kernel_of(tuner_file=path) == kernel_of(tuner_file=path, tuner=True) == "gemm 4×4"
 
-    # An edited plan that the search would never have tried does not reach the generator.
-    path.write_text(path.read_text().replace('"gemm", 2, 1, 4', '"gemm", 9999, 1, 4'))
+    # An edited plan of no sound size does not reach the generator.
+    path.write_text(path.read_text().replace('"gemm", 4, 1, 4', '"gemm", 9999, 1, 4'))
+    assert kernel_of(tuner_file=path) == "gemm 2×4"
+
+
+def released_file(path, opened, key, plan):
+    """As the first release wrote it, with a tile that the search no longer tries."""
+    section = f"{opened.identity}, {opened.info.compute_units} units, bifrost"
+    path.write_text(json.dumps(HEADER | {"version": 1, "devices": {section: {key: plan}}}))
+    return path
+
+
+def test_released_winner_is_still_used(opened, tmp_path):
+    key = "float32 input 1x6x6x8 weights 8x1x1x8 stride 1x1 pads 0x0x0x0 dilation 1x1"
+    path = released_file(tmp_path / "old.json", opened, key, ["gemm", 1, 1, 4, 16, 16, 8])
     assert kernel_of(tuner_file=path) == "gemm 1×4"
+    assert_agrees_with_ref(GRAPH, FEED, "cl", tuner_file=path, cl_tiles="bifrost", threads=0)
+
+
+def test_direct_method_passes_over_a_winograd_winner(opened, tmp_path):
+    graph, _ = cases.build(cases.conv((1, 6, 6, 16), 16, (3, 3)), "float32")
+    layer = lowering.Layer.of(graph.nodes[0], find_views(graph))
+    key = "float32 input 1x6x6x16 weights 16x3x3x16 stride 1x1 pads 0x0x0x0 dilation 1x1"
+    path = released_file(tmp_path / "old.json", opened, key, ["winograd2", 2, 1, 4, 8, 4, 32])
+    bifrost = replace(opened, family=find_family("bifrost", opened.family))
+    methods = [
+        tuner.Tuner(bifrost, Options(tuner_file=path, convolution_method=method)).plan(layer).method
+        for method in ("auto", "direct")
+    ]
+    assert methods == ["winograd2", "gemm"]
 
 
 def test_faster_plan_with_wrong_results_loses(opened, monkeypatch, capsys):

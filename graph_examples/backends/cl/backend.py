@@ -4,7 +4,7 @@ from graph_examples.backends.base import Device, Options
 from graph_examples.backends.cl.device import open_device
 from graph_examples.backends.cl.discovery import DeviceInfo
 from graph_examples.backends.cl.kernels.filters import Layer
-from graph_examples.backends.cl.lowering import lower
+from graph_examples.backends.cl.lowering import lower, supports
 from graph_examples.backends.cl.probe import probe
 from graph_examples.backends.cl.program import ClProgram
 from graph_examples.backends.cl.tuner import Tuner
@@ -28,7 +28,7 @@ class ClBackend:
         self.device = Device(info.name, info.kind, threads, info.driver, self._open.features.half)
 
     def supports(self, node: Node) -> bool:
-        return not isinstance(node.op, ops.Opaque | ops.DetectionOutput)
+        return supports(node)
 
     def compile(self, graph: Graph) -> ClProgram:
         if self._tunes:

@@ -55,7 +55,6 @@ def detect_features(info: DeviceInfo) -> Features:
     return Features(
         half="cl_khr_fp16" in info.extensions and real_halves,
         dot=bool({_ARM_DOT, _KHRONOS_DOT} & info.extensions),
-        arm_dot=_ARM_DOT in info.extensions,
     )
 
 

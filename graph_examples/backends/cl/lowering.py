@@ -36,29 +36,68 @@ class Lowered:
         return [kernel for stage in self.stages for kernel in stage.kernels]
 
 
+@dataclass(frozen=True)
+class _Context:
+    views: dict[Tensor, View]
+    family: Family
+    features: Features
+    choose: Callable[[Layer], Plan]
+
+
+_Lowering = Callable[[Node, _Context], list[Kernel]]
+
+
+def _convolution(node: Node, context: _Context) -> list[Kernel]:
+    layer = Layer.of(node, context.views)
+    return kernels_for(layer, context.choose(layer), context.family, context.features)
+
+
+def _copies(node: Node, context: _Context) -> list[Kernel]:
+    return [copy(piece, context.family) for piece in copies_for(node, context.views)]
+
+
+def _one(generate: Callable[[Node, dict[Tensor, View], Family], Kernel]) -> _Lowering:
+    return lambda node, context: [generate(node, context.views, context.family)]
+
+
+LOWERINGS: dict[type[ops.Op], _Lowering] = {
+    **dict.fromkeys((ops.Conv, ops.Dense), _convolution),
+    **dict.fromkeys(
+        (
+            ops.Reshape,
+            ops.Transpose,
+            ops.Concat,
+            ops.Slice,
+            ops.Pad,
+            ops.ChannelShuffle,
+            ops.Upsample,
+        ),
+        _copies,
+    ),
+    **dict.fromkeys(
+        (ops.Activation, ops.Affine, ops.Convert, ops.Eltwise, ops.Yolo), _one(elementwise)
+    ),
+    ops.Pool: _one(pool),
+    ops.Softmax: _one(softmax),
+    ops.Lrn: _one(lrn),
+}
+
+
+def supports(node: Node) -> bool:
+    """A transposed convolution becomes ordinary ones first."""
+    return type(node.op) in LOWERINGS or isinstance(node.op, ops.ConvTranspose)
+
+
 def lower(
     graph: Graph, family: Family, features: Features, choose: Callable[[Layer], Plan]
 ) -> Lowered:
     expanded = expand_transposed(graph)
-    views = find_views(expanded)
+    context = _Context(find_views(expanded), family, features, choose)
     originals = {node.output: node for node in graph.nodes}
     stages, kernels = [], []
     for node in expanded.nodes:
-        match node.op:
-            case ops.Conv() | ops.Dense():
-                layer = Layer.of(node, views)
-                kernels += kernels_for(layer, choose(layer), family, features)
-            case ops.Movement():
-                kernels += [copy(piece, family) for piece in copies_for(node, views)]
-            case ops.Pool():
-                kernels.append(pool(node, views, family))
-            case ops.Softmax():
-                kernels.append(softmax(node, views, family))
-            case ops.Lrn():
-                kernels.append(lrn(node, views, family))
-            case _:
-                kernels.append(elementwise(node, views, family))
+        kernels += LOWERINGS[type(node.op)](node, context)
         if node.output in originals:
             stages.append(Stage(originals[node.output], kernels))
             kernels = []
-    return Lowered(graph, views, stages)
+    return Lowered(graph, context.views, stages)

@@ -6,8 +6,9 @@ from dataclasses import dataclass, replace
 from graph_examples.backends.cl.kernels.filters import Layer
 from graph_examples.backends.cl.kernels.gemm import gemm
 from graph_examples.backends.cl.kernels.products import Features
-from graph_examples.backends.cl.kernels.sliding import can_slide, sliding
+from graph_examples.backends.cl.kernels.sliding import can_slide, sliding, vectors_alive
 from graph_examples.backends.cl.kernels.source import Kernel
+from graph_examples.backends.cl.kernels.staging import stage, staged
 from graph_examples.backends.cl.kernels.vectors import Lanes
 from graph_examples.backends.cl.kernels.winograd import Winograd
 from graph_examples.backends.cl.tiles import Family, Tile
@@ -17,6 +18,7 @@ _WINOGRAD_OUTPUTS = {"winograd2": 2, "winograd4": 4}
 METHODS = ("gemm", "sliding", *_WINOGRAD_OUTPUTS)
 _FEW_INPUTS = 16
 _GPU_BAND = 4
+_MAX_BAND = 2**20
 # What a CPU core keeps in its second-level cache while the other operand streams past.
 _RESIDENT_BYTES = 128 * 1024
 # Two multiply-adds start in each cycle and take four, so fewer sums than this leave gaps.
@@ -32,12 +34,19 @@ class Plan:
     band: int  # Tiles of pixels that meet a set of filters in a row.
     group: int
 
+    @property
+    def is_winograd(self) -> bool:
+        return self.method in _WINOGRAD_OUTPUTS
+
 
 def kernels_for(layer: Layer, plan: Plan, family: Family, features: Features) -> list[Kernel]:
+    features = replace(features, dot=features.dot and family.dot_products)
     if plan.method == "sliding":
-        return [sliding(layer, plan.tile, plan.group, family)]
+        return [sliding(layer, plan.tile, plan.group, family, features)]
     if plan.method == "gemm":
-        return [gemm(layer, plan.tile, plan.band, plan.group, family, features)]
+        padded = staged(layer, family)
+        product = gemm(padded or layer, plan.tile, plan.band, plan.group, family, features)
+        return [stage(layer, padded, family), product] if padded else [product]
     winograd = Winograd(layer, _WINOGRAD_OUTPUTS[plan.method])
     middle = winograd.products()
     return [
@@ -47,28 +56,47 @@ def kernels_for(layer: Layer, plan: Plan, family: Family, features: Features) ->
     ]
 
 
-def default_plan(layer: Layer, family: Family) -> Plan:
-    return next(plans_by_method(layer, family))[0]
+def default_plan(layer: Layer, family: Family, winograd: bool = True) -> Plan:
+    plans = (plans[0] for plans in plans_by_method(layer, family))
+    return next(plan for plan in plans if winograd or not plan.is_winograd)
 
 
 def plans_by_method(layer: Layer, family: Family) -> Iterator[list[Plan]]:
     """Each method that can compute the layer, with its tiles. The likeliest come first."""
     slides = can_slide(layer, family.width)
     narrow = layer.op.groups > 1 and layer.group_filters <= family.width
-    shallow = layer.kernel[1] > 1 and layer.group_inputs < _FEW_INPUTS
+    shallow = layer.kernel[1] > 1 and layer.group_inputs < _few_inputs(layer, family)
     if slides and (narrow or shallow):
         yield _sliding_plans(layer, family)
     products = {"gemm": layer}
     for method, outputs in _WINOGRAD_OUTPUTS.items():
         winograd = Winograd(layer, outputs)
-        if outputs in family.winograd_outputs and winograd.applies:
+        if outputs in family.winograd_widths and winograd.applies(family):
             products[method] = winograd.products()
     for method in sorted(products, key=lambda method: _method_cost(products[method], family)):
         product = products[method]
-        tiles = sorted(family.gemm[layer.precision], key=lambda t: _tile_cost(product, t, family))
+        tiles = sorted(_gemm_tiles(product, family), key=lambda t: _tile_cost(product, t, family))
         yield [Plan(method, tile, _band(product, tile, family), family.group) for tile in tiles]
     if slides and layer.kernel[1] > 1 and not (narrow or shallow):
         yield _sliding_plans(layer, family)
+
+
+def _few_inputs(layer: Layer, family: Family) -> int:
+    """Below so many channels a layer slides. A GPU does better to stage RGB as four channels."""
+    return _FEW_INPUTS if family.serial or layer.op.groups > 1 else 3
+
+
+def _gemm_tiles(layer: Layer, family: Family) -> list[Tile]:
+    table = family.gemm if layer.is_pointwise else family.window_gemm or family.gemm
+    tiles = list(table[layer.precision])
+    if family.serial:
+        return tiles
+    if layer.pixels == 1:
+        return [tile for tile in tiles if tile.pixels == 1]
+    # A weight that serves one pixel, or a step that is cut short, costs more to load than to use.
+    tiles = [tile for tile in tiles if tile.pixels > 1]
+    channels = (staged(layer, family) or layer).group_inputs
+    return [tile for tile in tiles if channels % tile.depth == 0] or tiles
 
 
 def _sliding_plans(layer: Layer, family: Family) -> list[Plan]:
@@ -81,7 +109,12 @@ def _sliding_plans(layer: Layer, family: Family) -> list[Plan]:
         items = batch * rows * runs * ceil_div(filters, family.width)
         return max(items, family.min_items) * (pixels + 1)
 
-    tiles = (Tile(pixels, 1, family.width) for pixels in sorted(family.sliding_pixels, key=cost))
+    fitting = [
+        pixels
+        for pixels in family.sliding_pixels
+        if pixels == 1 or vectors_alive(layer, pixels, family.width) <= family.sliding_vectors
+    ]
+    tiles = (Tile(pixels, 1, family.width) for pixels in sorted(fitting, key=cost))
     return [Plan("sliding", tile, 1, family.group) for tile in tiles]
 
 
@@ -113,6 +146,21 @@ def _band(layer: Layer, tile: Tile, family: Family) -> int:
         return 1
     channels = layer.group_inputs if layer.group_steps else layer.x_shape[3]
     return max(_RESIDENT_BYTES // (tile.pixels * channels * layer.dtype.itemsize), 16)
+
+
+def is_sound(plan: Plan, layer: Layer, family: Family) -> bool:
+    """Whether a plan from a file, perhaps of another release's tiles, can compute the layer."""
+    tile, sizes = plan.tile, (1, 2, 4, 8, 16)
+    return (
+        plan.method in (plans[0].method for plans in plans_by_method(layer, family))
+        and (plan.method != "sliding" or tile.width == family.width)
+        and 1 <= tile.pixels <= 16
+        and 1 <= tile.vectors <= 8
+        and tile.width in sizes
+        and tile.depth in sizes
+        and 1 <= plan.band <= _MAX_BAND
+        and 1 <= plan.group <= 256
+    )
 
 
 def schedules(plan: Plan, family: Family) -> Iterator[Plan]:

@@ -1,12 +1,13 @@
 """How much of a layer one work-item computes, for each family of devices. Data only.
 
-The Mali rows follow the tiles that Compute Library and LiteRT use. None has been timed on a Mali
-by this project: the tuner does that on the user's own.
+Valhall's are the largest that Mesa's compiler keeps in 64 registers, and the smallest whose loop is
+still mostly multiplies. The older Malis' follow Compute Library and LiteRT. None has been timed on
+a Mali by this project: the tuner does that on the user's own.
 """
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 from graph_examples.support.errors import InputError
@@ -28,61 +29,85 @@ class Tile:
 class Family:
     name: str
     gemm: Mapping[Precision, tuple[Tile, ...]]  # The largest first.
+    # In place of those, where windows need registers for each pixel's pointers.
+    window_gemm: Mapping[Precision, tuple[Tile, ...]] | None = None
+    # An input is staged unless it can be loaded this many channels at a time.
+    least_depth: Mapping[Precision, int] = field(default_factory=lambda: _ANY_DEPTH)
+    neighbours: int = 1  # Work-items whose loads of weights share a cache line.
     width: int  # Channels in a vector, in every other kernel.
     sliding_pixels: tuple[int, ...]
-    winograd_width: int  # 36 vectors are alive in a transform.
-    winograd_outputs: tuple[int, ...] = (2, 4)
+    sliding_vectors: int = 1024  # The sums, taps and columns that a sliding tile may keep alive.
+    winograd_widths: Mapping[int, int]  # By a patch's side, which has (side + 2)² vectors alive.
     flops_per_byte: float  # What a byte from memory costs, to weigh Winograd's larger weights.
     group: int  # Work-items in a work-group.
     min_items: int  # Tiles shrink until a launch has this many work-items.
     serial: bool = False  # A work-item is a loop on a CPU core, not a lane of a warp.
+    widest_vector: int = 16  # In lanes. Mesa's Midgard compiler aborts on more than four.
+    scalar: bool = False  # Each lane of a vector takes instructions of its own.
+    dot_products: bool = True  # False where a driver could only emulate them.
 
 
 def _tiles(*rows: tuple[int, int, int, int]) -> tuple[Tile, ...]:
     return tuple(Tile(*row) for row in rows)
 
 
-_SMALL = ((2, 1, 4, 4), (1, 1, 4, 16))
+_ANY_DEPTH: Mapping[Precision, int] = {"f32": 1, "f16": 1, "int8": 1}
+_GPU_DEPTH: Mapping[Precision, int] = {"f32": 4, "f16": 8, "int8": 8}
+_ONE_PIXEL = (1, 1, 4, 16)
 _GPUS = (
     Family(
         name="midgard",
         gemm={
             "f32": _tiles((2, 1, 4, 4), (1, 1, 4, 4)),
-            "f16": _tiles((2, 1, 8, 8), (1, 1, 8, 8)),
-            "int8": _tiles((2, 1, 4, 8), (1, 1, 4, 8)),
+            "f16": _tiles((2, 1, 4, 4), (1, 1, 4, 4)),
+            "int8": _tiles((2, 1, 4, 4), (1, 1, 4, 4)),
         },
-        width=4, sliding_pixels=(2, 1), winograd_width=2, winograd_outputs=(2,),
-        flops_per_byte=6, group=32, min_items=1024,
+        least_depth={"f32": 4, "f16": 4, "int8": 4}, neighbours=4, width=4,
+        sliding_pixels=(2, 1), sliding_vectors=10, winograd_widths={2: 2},
+        flops_per_byte=6, group=32, min_items=1024, widest_vector=4, dot_products=False,
     ),
     Family(
         name="bifrost",
         gemm={
-            "f32": _tiles((2, 1, 4, 8), (1, 1, 4, 16)),
-            "f16": _tiles((4, 1, 4, 8), (2, 1, 4, 8), (1, 1, 4, 16)),
-            "int8": _tiles((4, 1, 4, 16), (2, 1, 4, 16), (1, 1, 4, 16)),
+            "f32": _tiles((4, 1, 4, 4), (2, 1, 4, 8), _ONE_PIXEL),
+            "f16": _tiles((4, 1, 4, 8), (2, 1, 4, 8), _ONE_PIXEL),
+            "int8": _tiles((4, 1, 4, 16), (2, 1, 4, 16), _ONE_PIXEL),
         },
-        width=4, sliding_pixels=(3, 2, 1), winograd_width=1,
-        flops_per_byte=10, group=32, min_items=1024,
+        window_gemm={
+            "f32": _tiles((2, 1, 4, 8), (2, 1, 4, 4), _ONE_PIXEL),
+            "f16": _tiles((3, 1, 4, 8), (2, 1, 4, 8), _ONE_PIXEL),
+            "int8": _tiles((3, 1, 4, 16), (2, 1, 4, 16), _ONE_PIXEL),
+        },
+        least_depth=_GPU_DEPTH, neighbours=4, width=4,
+        sliding_pixels=(3, 2, 1), sliding_vectors=10, winograd_widths={2: 2, 4: 1},
+        flops_per_byte=10, group=32, min_items=1024, scalar=True,
     ),
     Family(
         name="valhall",
         gemm={
-            "f32": _tiles((4, 1, 4, 4), *_SMALL),
-            "f16": _tiles((4, 1, 8, 8), (2, 1, 8, 8), (1, 1, 4, 16)),
-            "int8": _tiles((4, 1, 4, 16), (2, 1, 4, 16), (1, 1, 4, 16)),
+            "f32": _tiles((3, 2, 4, 4), (4, 1, 4, 4), _ONE_PIXEL),
+            "f16": _tiles((4, 1, 4, 16), _ONE_PIXEL),
+            "int8": _tiles((3, 2, 4, 16), (4, 2, 4, 8), (4, 1, 4, 16), _ONE_PIXEL),
         },
-        width=4, sliding_pixels=(4, 3, 2, 1), winograd_width=1,
-        flops_per_byte=16, group=64, min_items=2048,
+        window_gemm={
+            "f32": _tiles((4, 1, 4, 4), _ONE_PIXEL),
+            "f16": _tiles((3, 1, 4, 16), (3, 1, 4, 8), _ONE_PIXEL),
+            "int8": _tiles((3, 2, 4, 8), _ONE_PIXEL),
+        },
+        least_depth=_GPU_DEPTH, neighbours=4, width=4,
+        sliding_pixels=(4, 3, 2, 1), sliding_vectors=10, winograd_widths={2: 2, 4: 1},
+        flops_per_byte=16, group=64, min_items=2048, scalar=True,
     ),
     Family(
         name="desktop",
         gemm={
-            "f32": _tiles((4, 2, 4, 4), (4, 1, 4, 4), *_SMALL),
-            "f16": _tiles((4, 1, 8, 8), (2, 1, 8, 8), (1, 1, 4, 16)),
-            "int8": _tiles((4, 2, 4, 16), (4, 1, 4, 16), (1, 1, 4, 16)),
+            "f32": _tiles((4, 2, 4, 4), (4, 1, 4, 4), (2, 1, 4, 4), _ONE_PIXEL),
+            "f16": _tiles((4, 1, 8, 8), (2, 1, 8, 8), _ONE_PIXEL),
+            "int8": _tiles((4, 2, 4, 16), (4, 1, 4, 16), _ONE_PIXEL),
         },
-        width=4, sliding_pixels=(4, 2, 1), winograd_width=1,
-        flops_per_byte=20, group=64, min_items=16384,
+        least_depth=_GPU_DEPTH, neighbours=8, width=4,
+        sliding_pixels=(4, 2, 1), sliding_vectors=24, winograd_widths={2: 2, 4: 1},
+        flops_per_byte=20, group=64, min_items=16384, scalar=True,
     ),
 )  # fmt: skip
 
@@ -106,7 +131,7 @@ def cpu_family(width: int, registers: int) -> Family:
         },
         width=width,
         sliding_pixels=(8, 7, 10, 9, 6, 5, 4) if registers == 16 else (14, 16, 12, 10, 8, 7, 5),
-        winograd_width=width,
+        winograd_widths={2: width, 4: width},
         flops_per_byte=width,
         group=1,
         min_items=1,
@@ -120,7 +145,11 @@ _FORCED = {family.name: family for family in _GPUS} | {
     "avx512": cpu_family(16, 32),
 }
 FAMILY_NAMES = (*_FORCED, "cpu")
-_MALI_NAMES = {"midgard": r"mali-t\d", "bifrost": r"mali-g(31|51|52|71|72|76)\b", "valhall": "mali"}
+_MALI_NAMES = {
+    "midgard": r"mali[- ]?t\d",
+    "bifrost": r"mali[- ]?g(31|51|52|71|72|76)(?!\d)",  # Also G51BIG, G52LIT and G72AE.
+    "valhall": "mali",
+}
 
 
 def family_name(device_name: str, is_gpu: bool) -> str:

@@ -11,7 +11,13 @@ from graph_examples.backends.cl import tuner_file
 from graph_examples.backends.cl.device import OpenDevice
 from graph_examples.backends.cl.kernels.filters import Layer
 from graph_examples.backends.cl.lowering import lower
-from graph_examples.backends.cl.plans import Plan, default_plan, plans_by_method, schedules
+from graph_examples.backends.cl.plans import (
+    Plan,
+    default_plan,
+    is_sound,
+    plans_by_method,
+    schedules,
+)
 from graph_examples.backends.cl.program import ClProgram
 from graph_examples.graph import Array, Graph, Tensor
 from graph_examples.support import cache
@@ -33,6 +39,7 @@ class Tuner:
 
     def __init__(self, device: OpenDevice, options: Options) -> None:
         self._device, self._mode = device, options.tuner_mode
+        self._winograd = options.convolution_method != "direct"
         self._section = (
             f"{device.identity}, {device.info.compute_units} units, {device.family.name}"
         )
@@ -42,30 +49,44 @@ class Tuner:
         self._winners = self._load().get(self._section, {}) if self._path or options.tuner else {}
 
     def plan(self, layer: Layer) -> Plan:
-        return self._winner(layer) or default_plan(layer, self._device.family)
+        return self._winner(layer) or default_plan(layer, self._device.family, self._winograd)
 
     def tune(self, layers: Iterable[Layer]) -> None:
         """Each winner is saved at once, so an interrupted search goes on where it stopped."""
-        untuned = {_key(layer): layer for layer in layers if self._winner(layer) is None}
+        untuned = {self._key(layer): layer for layer in layers if self._winner(layer) is None}
         for key, layer in progress(untuned.items(), "Tuning OpenCL kernels"):
             self._winners[key] = self._search(layer)
             self._save()
 
     def _winner(self, layer: Layer) -> Plan | None:
-        """Only a plan that the search could have found is trusted to generate code."""
-        plan, family = self._winners.get(_key(layer)), self._device.family
-        if plan is None:
-            return None
-        starts = (start for plans in plans_by_method(layer, family) for start in plans)
-        return plan if any(plan in (s, *schedules(s, family)) for s in starts) else None
+        """Only a sound plan is trusted to generate code."""
+        plan = self._winners.get(self._key(layer))
+        return plan if plan and is_sound(plan, layer, self._device.family) else None
+
+    def _key(self, layer: Layer) -> str:
+        """Where Winograd has won, the best of the direct methods is kept beside it."""
+        key = _key(layer)
+        kept = self._winners.get(key)
+        if self._winograd or (kept and not kept.is_winograd):
+            return key
+        methods = plans_by_method(layer, self._device.family)
+        return f"{key} direct" if any(plans[0].is_winograd for plans in methods) else key
 
     def _search(self, layer: Layer) -> Plan:
         family, (methods, tiles) = self._device.family, _BREADTH[self._mode]
-        starts = [
-            p for plans in list(plans_by_method(layer, family))[:methods] for p in plans[:tiles]
+        allowed = [
+            plans
+            for plans in plans_by_method(layer, family)
+            if self._winograd or not plans[0].is_winograd
         ]
+        starts = [plan for plans in allowed[:methods] for plan in plans[:tiles]]
         trial = Trial(self._device, layer)
         best = trial.fastest(starts)
+        if not trial.has_run(best):
+            raise TargetError(
+                f"{self._device.info.name} runs none of the tuner's kernels for a layer. "
+                "Check the driver with `python -m graph_examples doctor`."
+            )
         others = starts if self._mode == "exhaustive" else [best]
         scheduled = [plan for start in others for plan in schedules(start, family)]
         if self._mode == "rapid":
@@ -118,6 +139,9 @@ class Trial:
             if self._times[plan] < _CLEAR_GAIN * self._times[best]:
                 best = plan
         return best
+
+    def has_run(self, plan: Plan) -> bool:
+        return math.isfinite(self._times[plan])
 
     def _time(self, plan: Plan) -> float:
         """Infinite for a plan that the device refuses or gets wrong."""

@@ -22,6 +22,8 @@ _FUNCTIONS: dict[ops.Function, tuple[str, ...]] = {
     "sqrt": ("sqrt(v)",),
     "exp": ("exp(v)",),
 }
+# The prelude's rescales take no higher exponent. The rest is a shift of the sums beforehand.
+_HIGHEST_EXPONENT = {"double": 0, "single": -2}
 
 
 def activate(activation: ops.Activation, width: int) -> list[str]:
@@ -29,17 +31,41 @@ def activate(activation: ops.Activation, width: int) -> list[str]:
     return [f"v = {step.format(**fields)};" for step in _FUNCTIONS[activation.function]]
 
 
-def rescaled(value: str, rescale: fixed_point.Rescale, width: int, factor: str = "") -> str:
-    """`Rescale.apply`. `factor` names a multiplier and an exponent that differ by channel."""
-    kind = f"int{suffix(width)}"
-    factor = factor or f"({kind})({rescale.multiplier[0]}), ({kind})({rescale.exponent[0]})"
-    return f"rescale_{rescale.rounding}{suffix(width)}({value}, {factor})"
+def rescaled(
+    value: str, rescale: fixed_point.Rescale, width: int, factor: tuple[str, str] | None = None
+) -> str:
+    """`Rescale.apply` in 32 bits, for results within ±2¹²; larger ones stay beyond that.
+
+    `factor` names a multiplier and an exponent that differ by channel.
+    """
+    n = suffix(width)
+    multiplier, exponent = factor or _constant_factor(rescale, width)
+    highest = _HIGHEST_EXPONENT[rescale.rounding]
+    if rescale.exponent.max() > highest:
+        value = f"raise{n}({value}, {exponent} - ({highest}))"
+        exponent = f"min({exponent}, (int{n})({highest}))"
+    return f"rescale_{rescale.rounding}{n}({value}, {multiplier}, {exponent})"
 
 
-def requantize(node: Node, width: int, factor: str = "") -> list[str]:
-    """From a node's int32 result to its output's codes."""
+def requantized(
+    node: Node, value: str, width: int, factor: tuple[str, str] | None = None, *, wide: bool = False
+) -> str:
+    """The output's codes for a node's integer result. A `wide` one is a single long."""
     low, high = fixed_point.code_range(node)
-    zero = node.output.zero_point
-    steps = rescaled("v", fixed_point.output_rescale(node), width, factor)
+    zero, kind = node.output.zero_point, f"int{suffix(width)}"
+    rescale = fixed_point.output_rescale(node, wide=wide)
+    if wide:
+        multiplier, exponent = factor or _constant_factor(rescale, width)
+        steps = f"wide_rescale_{rescale.rounding}({value}, {multiplier}, {exponent})"
+    else:
+        steps = rescaled(value, rescale, width, factor)
+    return f"min(max({steps}, ({kind})({low - zero})), ({kind})({high - zero})) + ({zero})"
+
+
+def requantize(node: Node, width: int, *, wide: bool = False) -> list[str]:
+    return [f"v = {requantized(node, 'v', width, wide=wide)};"]
+
+
+def _constant_factor(rescale: fixed_point.Rescale, width: int) -> tuple[str, str]:
     kind = f"int{suffix(width)}"
-    return [f"v = min(max({steps}, ({kind})({low - zero})), ({kind})({high - zero})) + ({zero});"]
+    return f"({kind})({rescale.multiplier[0]})", f"({kind})({rescale.exponent[0]})"

@@ -1,5 +1,6 @@
 """Kernels whose every result rests on one element of each input: arithmetic, and strided copies."""
 
+import math
 from collections.abc import Mapping, Sequence
 
 import numpy as np
@@ -7,9 +8,10 @@ import numpy as np
 from graph_examples.backends.cl.kernels import arithmetic
 from graph_examples.backends.cl.kernels.source import Kernel, kernel_over, table
 from graph_examples.backends.cl.kernels.vectors import (
+    Access,
     Lanes,
+    lanes_of,
     literal,
-    load,
     register_type,
     suffix,
 )
@@ -46,15 +48,16 @@ class _Sweep:
         self, label: str, zero_points: Sequence[int], steps: Sequence[str], **tables: View
     ) -> Kernel:
         """`steps` compute the variable `v`."""
-        width, (*sources, target) = self.lanes.width, self._walks
+        width, sources = self.lanes.width, self._walks[:-1]
         body = [f"const int c = {self.lanes.start('vector')};"]
         for n, (source, zero_point) in enumerate(zip(sources, zero_points, strict=True)):
             dtype, repeats = source.storage.dtype, self._axes[-1][1 + n] == 0
-            value = load(dtype, self._address(f"in{n}", n), 1 if repeats else width, zero_point)
+            address = self._address(f"in{n}", n)
+            value = self._access(n).load(address, 1 if repeats else width, zero_point)
             body.append(f"const {register_type(dtype, width)} x{n} = {value};")
         body += steps
         address = self._address("y", len(sources))
-        body += self.lanes.store(target.storage.dtype, "v", address, "vector")
+        body += self.lanes.store(self._access(len(sources)), "v", address, "vector")
         names = [*(f"in{n}" for n in range(len(sources))), "y"]
         views = {n: View(w.storage, w.offset, 0) for n, w in zip(names, self._walks, strict=True)}
         axes = {f"i{n}": axis[0] for n, axis in enumerate(self._axes[:-1])}
@@ -64,7 +67,12 @@ class _Sweep:
     def _address(self, pointer: str, walk: int) -> str:
         indices = [*(f"i{n}" for n in range(len(self._axes) - 1)), "c"]
         steps = zip(indices, (axis[1 + walk] for axis in self._axes), strict=True)
-        return " + ".join([pointer, *(f"{index} * {step}" for index, step in steps if step)])
+        offset = " + ".join(f"{index} * {step}" for index, step in steps if step)
+        return f"{pointer} + ({offset or 0})"
+
+    def _access(self, walk: int) -> Access:
+        path, steps = self._walks[walk], (axis[1 + walk] for axis in self._axes[:-1])
+        return Access(path.storage.dtype, math.gcd(path.offset, self.lanes.multiple, *steps))
 
 
 def copy(piece: Copy, family: Family) -> Kernel:
@@ -82,9 +90,7 @@ def elementwise(node: Node, views: Mapping[Tensor, View], family: Family) -> Ker
     op, out = node.op, node.output
     walks = [broadcast(tensor, views[tensor], out.shape) for tensor in (*node.inputs, out)]
     if isinstance(op, ops.Activation) and not out.is_float:
-        lookup = ["const int v = codes[x0 & 255];"]
-        codes = table(fixed_point.activation_table(node))
-        return _Sweep(out.shape, walks, 1, family).kernel("lookup", [0], lookup, codes=codes)
+        return _lookup(node, walks, family)
     if isinstance(op, ops.Yolo):
         flags = table(op.is_size(out.shape[-1]).astype(np.float32))
         walks.insert(1, broadcast(flags.storage, flags, out.shape))
@@ -93,6 +99,15 @@ def elementwise(node: Node, views: Mapping[Tensor, View], family: Family) -> Ker
     steps = [f"{register_type(out.dtype, sweep.lanes.width)} v = {first};", *rest]
     zero_points = [walk.storage.zero_point for walk in walks[:-1]]
     return sweep.kernel(op.kind, zero_points, steps)
+
+
+def _lookup(node: Node, walks: Sequence[Walk], family: Family) -> Kernel:
+    """An 8-bit activation. A CPU's compiler vectorises the plain loop best."""
+    sweep = _Sweep(node.output.shape, walks, 1 if family.serial else family.width, family)
+    width = sweep.lanes.width
+    found = ", ".join(f"codes[{lanes_of('x0', width, [i])} & 255]" for i in range(width))
+    steps = [f"const int{suffix(width)} v = (int{suffix(width)})({found});"]
+    return sweep.kernel("lookup", [0], steps, codes=table(fixed_point.activation_table(node)))
 
 
 def _steps(node: Node, width: int) -> list[str]:

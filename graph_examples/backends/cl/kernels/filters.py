@@ -1,15 +1,18 @@
 """What the convolution kernels share: a layer's geometry, its weights, and the last steps."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import product
 
 import numpy as np
 
 from graph_examples.backends.cl.kernels import arithmetic
-from graph_examples.backends.cl.kernels.source import block, table
-from graph_examples.backends.cl.kernels.vectors import DType, Lanes, load, load_raw, register_type
+from graph_examples.backends.cl.kernels.source import C_TYPES, block, table
+from graph_examples.backends.cl.kernels.vectors import Access, DType, Lanes, lanes_of, register_type
 from graph_examples.backends.cl.tiles import Precision
-from graph_examples.graph import Array, Constant, Node, Shape, Tensor, fixed_point, ops
+from graph_examples.graph import Constant, Node, Shape, Tensor, fixed_point, ops
+from graph_examples.graph.sum_bounds import needs_wide_sums
 from graph_examples.graph.views import View
 
 
@@ -71,6 +74,14 @@ class Layer:
         return self.weights.shape[0] // self.op.groups
 
     @property
+    def is_pointwise(self) -> bool:
+        return self.kernel == self.op.stride == (1, 1) and not any(self.op.pads)
+
+    @cached_property
+    def has_wide_sums(self) -> bool:
+        return self.node is not None and needs_wide_sums(self.node)
+
+    @property
     def zero_point(self) -> int:
         return self.node.inputs[0].zero_point if self.node else 0
 
@@ -81,27 +92,6 @@ class Layer:
     def blank(self, length: int) -> View:
         """What a tap reads in place of a pixel of the padding."""
         return table(np.full(length, self.zero_point, self.dtype))
-
-    def load_input(self, address: str, width: int = 1) -> str:
-        return load(self.dtype, address, width, self.zero_point)
-
-    def load_weights(self, address: str, width: int) -> str:
-        return load(self.weight_type, address, width, self.weights.zero_point)
-
-
-def pack(weights: Constant, lanes: Lanes, groups: int, dtype: DType, run: int = 1) -> Constant:
-    """Lay weights out as a tile reads them: group, tile, tap and channel, then filter.
-
-    `run` input channels stay together, for a dot product.
-    """
-    channels = lanes.channels()
-
-    def arrange(values: Array) -> Array:
-        filters = values.reshape(groups, lanes.length, -1, run)
-        return np.ascontiguousarray(filters[:, channels].swapaxes(2, 3), dtype)
-
-    size = groups * channels.size * int(np.prod(weights.shape[1:]))
-    return Constant.derive(f"{lanes}{groups},{run}", arrange, weights, shape=(size,), dtype=dtype)
 
 
 @dataclass(frozen=True)
@@ -125,7 +115,7 @@ class Finish:
         if node.output.is_float:
             gains = {"gain": table(self.gains)} if self.gains else {}
             return {"bias": table(bias.astype(np.float32)), **gains}
-        rescale = fixed_point.output_rescale(node)
+        rescale = fixed_point.output_rescale(node, wide=self.layer.has_wide_sums)
         factors = {"multiplier": rescale.multiplier, "exponent": rescale.exponent}
         return {"bias": table(bias)} | {
             name: table(np.broadcast_to(values, bias.shape)) for name, values in factors.items()
@@ -136,29 +126,58 @@ class Finish:
         residual = {"residual": self.layer.residual} if self.layer.residual else {}
         return {**self._by_channel, **residual, "y": self.layer.y}
 
-    def prepare(self, v: int, channel: str) -> list[str]:
-        """Load what vector `v` of the tile needs, given its first channel."""
+    def apply(self, sums: Sequence[str], v: int, by_lane: bool = False) -> list[str]:
+        """Declare `r<pixel>_<v>` as each pixel's sums with their bias, and as codes in 8 bits.
+
+        The kernel has declared `pixel` and `c<v>`, the tile's first pixel and the vector's channel.
+        `by_lane` requantises one channel of all pixels at a time. A scalar GPU then keeps the parts
+        of one multiplier alive, and not those of a whole vector.
+        """
+        layer, width, node = self.layer, self.lanes.width, self.layer.node
+        kind = "long" if layer.has_wide_sums else register_type(layer.dtype, width)
+        terms = (f" * gain{v}" if self.gains else "") + (f" + bias{v}" if node else "")
+        results = {f"r{p}_{v}": total for p, total in enumerate(sums)}
+        lines = self._load(v, "bias", "gain")
+        lines += [f"{kind} {name} = ({total}){terms};" for name, total in results.items()]
+        if node and layer.precision == "int8":
+            lines += self._load(v, "multiplier", "exponent")
+            parts = [[lane] for lane in range(width)] if by_lane else [list(range(width))]
+            for part, name in product(parts, results):
+                value, multiplier, exponent = (
+                    lanes_of(n, width, part) for n in (name, f"multiplier{v}", f"exponent{v}")
+                )
+                codes = arithmetic.requantized(
+                    node, value, len(part), (multiplier, exponent), wide=layer.has_wide_sums
+                )
+                lines.append(f"{value} = {codes};")
+        scalar = C_TYPES[layer.dtype.name]
+        lines.append(f"__global {scalar}* y{v} = y + (pixel * {layer.y.pitch} + c{v});")
+        if layer.residual:
+            start = f"residual + (pixel * {layer.residual.pitch} + c{v})"
+            lines.append(f"__global const {scalar}* residual{v} = {start};")
+        return lines
+
+    def store(self, p: int, v: int, pixels: int, vector: str) -> list[str]:
+        """Store result `p` so many `pixels` on. `vector` is the number of `v` among all `lanes`."""
+        layer, width = self.layer, self.lanes.width
+        lines = [f"{register_type(layer.dtype, width)} v = r{p}_{v};"]
+        if layer.residual:
+            access = self._access(layer.residual)
+            address = access.past(f"residual{v}", pixels * layer.residual.pitch)
+            lines.append(f"v += {access.load(address, width)};")
+        if layer.precision != "int8":
+            lines += arithmetic.activate(layer.op.activation, width)
+        access = self._access(layer.y)
+        address = access.past(f"y{v}", pixels * layer.y.pitch)
+        return block("", lines, self.lanes.store(access, "v", address, vector))
+
+    def _load(self, v: int, *names: str) -> list[str]:
         kind, width = register_type(self.layer.dtype, self.lanes.width), self.lanes.width
         return [
-            f"const int c{v} = {channel};",
-            *(
-                f"const {kind} {name}{v} = {load_raw(f'{name} + c{v}', width)};"
-                for name in self._by_channel
-            ),
+            f"const {kind} {name}{v} = {self._access(view).load_raw(f'{name} + c{v}', width)};"
+            for name, view in self._by_channel.items()
+            if name in names
         ]
 
-    def store(self, sums: str, v: int, pixel: str, vector: str) -> list[str]:
-        """`vector` is the number of vector `v` among all of `lanes`."""
-        layer, width = self.layer, self.lanes.width
-        lines = [f"{register_type(layer.dtype, width)} v = {sums};"]
-        if layer.node:
-            lines.append(f"v = v{f' * gain{v}' if self.gains else ''} + bias{v};")
-        if layer.residual:
-            address = f"residual + ({pixel}) * {layer.residual.pitch} + c{v}"
-            lines.append(f"v += {load(layer.dtype, address, width)};")
-        if layer.node and layer.precision == "int8":
-            lines += arithmetic.requantize(layer.node, width, f"multiplier{v}, exponent{v}")
-        else:
-            lines += arithmetic.activate(layer.op.activation, width)
-        address = f"y + ({pixel}) * {layer.y.pitch} + c{v}"
-        return block("", lines, self.lanes.store(layer.dtype, "v", address, vector))
+    def _access(self, view: View) -> Access:
+        return self.lanes.access(view, *(self.layer.group_steps or ())[1:])

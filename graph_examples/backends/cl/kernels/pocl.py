@@ -6,8 +6,6 @@ call spills the whole tile of sums. These macros compile to an instruction or tw
 
 import re
 
-from graph_examples.backends.cl.kernels.source import C_TYPES
-
 _CHOICE = "({{ __auto_type p = (a); __auto_type q = (b); p {} q ? p : q; }})"
 
 
@@ -21,9 +19,9 @@ def stand_ins(text: str) -> str:
     for kind in called(r"convert_([a-z]+\d{0,2})"):
         cast = f"__builtin_convertvector(v, {kind})" if kind[-1].isdigit() else f"(({kind})(v))"
         lines += _macro(f"convert_{kind}(v)", cast)
-    if "load_halves" not in text:  # Those go through vloadN, and the stand-ins know no halves.
-        lines += [line for n in called(r"v(?:load|store)(\d+)") for line in _access(n)]
-    if widths := called(r"v(?:load|store)_half(\d*)"):
+    lines += [line for width in called(r"rescale_[a-z]+(\d*)") for line in _high_product(width)]
+    vectors = re.findall(r"\b(?:load_as_floats|store_as_halves)\((\d+)", text)
+    if widths := sorted({*vectors, *called(r"v(?:load|store)_half(\d*)")}):
         halves = [line for width in widths for line in _half_access(width)]
         lines += ["#if defined(__F16C__) || defined(__aarch64__)", *halves, "#endif"]
     # PoCL makes three copies of each kernel. Out of line, the body is compiled only once.
@@ -31,8 +29,14 @@ def stand_ins(text: str) -> str:
     lines += [
         "#define WORK_ITEM static __attribute__((noinline))",
         "#define ITEM_RESTRICT restrict",
+        "#define OPAQUE_ZERO 0",
+        "#else",
+        "#define WORK_ITEM static inline",
+        "#define ITEM_RESTRICT",
+        "// Mesa unrolls any loop whose bounds it knows, whatever the pragma says.",
+        "#define OPAQUE_ZERO ((int)get_work_dim() - 1)",
+        "#endif",
     ]
-    lines += ["#else", "#define WORK_ITEM static inline", "#define ITEM_RESTRICT", "#endif"]
     return "\n".join(["#ifdef POCL_DEVICE_ADDRESS_BITS", *lines])
 
 
@@ -40,27 +44,12 @@ def _macro(head: str, body: str) -> list[str]:
     return [f"#undef {head.partition('(')[0]}", f"#define {head} {body}"]
 
 
-def _unaligned(kind: str, width: str) -> str:
-    vector = f"ext_vector_type({width}), " if width else ""
-    return f"typedef {kind} loose_{kind}{width} __attribute__(({vector}aligned(1)));"
+def _high_product(width: str) -> list[str]:
+    def converted(value: str, kind: str) -> str:
+        return f"__builtin_convertvector({value}, {kind}{width})" if width else f"({kind})({value})"
 
-
-def _access(width: str) -> list[str]:
-    lines, inline = [], "static inline __attribute__((overloadable))"
-    for kind in (kind for kind in C_TYPES.values() if kind != "half"):
-        vector = f"{kind}{width}"
-        lines += [
-            _unaligned(kind, width),
-            f"{inline} {vector} load{width}(__global const {kind}* p) "
-            f"{{ return *(__global const loose_{vector}*)p; }}",
-            f"{inline} void store{width}({vector} v, __global {kind}* p) "
-            f"{{ *(__global loose_{vector}*)p = v; }}",
-        ]
-    return [
-        *lines,
-        *_macro(f"vload{width}(zero, p)", f"load{width}(p)"),
-        *_macro(f"vstore{width}(v, zero, p)", f"store{width}(v, p)"),
-    ]
+    product = f"{converted('a', 'long')} * {converted('b', 'long')} >> 32"
+    return _macro(f"high_product{width}(a, b)", converted(product, "int"))
 
 
 def _half_access(width: str) -> list[str]:
@@ -73,7 +62,7 @@ def _half_access(width: str) -> list[str]:
     widened = f"__builtin_convertvector(*(__global const {kind}*)(p), float{width})"
     narrowed = f"*(__global {kind}*)(p) = __builtin_convertvector(v, {kind})"
     return [
-        _unaligned("half", width),
+        f"typedef half {kind} __attribute__((ext_vector_type({width}), aligned(2)));",
         *_macro(f"vload_half{width}(zero, p)", widened),
         *_macro(f"vstore_half{width}(v, zero, p)", narrowed),
     ]

@@ -3,10 +3,11 @@
 from collections.abc import Mapping
 
 from graph_examples.backends.cl.kernels import arithmetic
-from graph_examples.backends.cl.kernels.source import Kernel, kernel_over, loop
-from graph_examples.backends.cl.kernels.vectors import Lanes, load, register_type
+from graph_examples.backends.cl.kernels.source import C_TYPES, Kernel, kernel_over, loop
+from graph_examples.backends.cl.kernels.vectors import Lanes, register_type
 from graph_examples.backends.cl.tiles import Family
 from graph_examples.graph import Node, Tensor, ops
+from graph_examples.graph.sum_bounds import needs_wide_sums
 from graph_examples.graph.views import View
 
 
@@ -14,13 +15,18 @@ def pool(node: Node, views: Mapping[Tensor, View], family: Family) -> Kernel:
     op, x, out = node.op, node.inputs[0], node.output
     assert isinstance(op, ops.Pool)
     (batch, rows, columns, channels), (_, height, width, _) = out.shape, x.shape
-    lanes = Lanes.fit(channels, family.width)
-    kind = register_type(x.dtype, lanes.width)
-    address = f"x + ((image * {height} + iy) * {width} + ix) * {views[x].pitch} + c"
-    value = load(x.dtype, address, lanes.width, 0 if op.function == "max" else x.zero_point)
+    wide, pitch = needs_wide_sums(node), views[x].pitch
+    lanes = Lanes.fit(channels, 1 if wide else family.width)
+    kind = "long" if wide else register_type(x.dtype, lanes.width)
+    zero_point = 0 if op.function == "max" else x.zero_point
+    value = lanes.access(views[x]).load("a", lanes.width, zero_point)
     start, update = _reduction(op, x)
-    row = loop("ix", "x0", "x1", [f"const {kind} e = {value};", update])
-    target = f"y + ((image * {rows} + oy) * {columns} + ox) * {views[out].pitch} + c"
+    row = [
+        f"__global const {C_TYPES[x.dtype.name]}* a = "
+        f"x + (((image * {height} + iy) * {width} + x0) * {pitch} + c);",
+        *loop("ix", "x0", "x1", [f"const {kind} e = {value};", update, f"a += {pitch};"]),
+    ]
+    target = f"y + (((image * {rows} + oy) * {columns} + ox) * {views[out].pitch} + c)"
     body = [
         f"const int c = {lanes.start('vector')};",
         f"const int top = oy * {op.stride[0]} - {op.pads[0]};",
@@ -29,8 +35,8 @@ def pool(node: Node, views: Mapping[Tensor, View], family: Family) -> Kernel:
         f"const int x0 = max(left, 0), x1 = min(left + {op.kernel[1]}, {width});",
         f"{kind} v = {start};",
         *loop("iy", "y0", "y1", row),
-        *(_average(node, op, lanes.width) if op.function != "max" else []),
-        *lanes.store(out.dtype, "v", target, "vector"),
+        *(_average(node, op, lanes.width, wide) if op.function != "max" else []),
+        *lanes.store(lanes.access(views[out]), "v", target, "vector"),
     ]
     return kernel_over(
         f"pool {op.function}",
@@ -50,17 +56,17 @@ def _reduction(op: ops.Pool, x: Tensor) -> tuple[str, str]:
     return "INT_MIN", "v = max(v, e);"
 
 
-def _average(node: Node, op: ops.Pool, width: int) -> list[str]:
+def _average(node: Node, op: ops.Pool, width: int, wide: bool) -> list[str]:
     x, out = node.inputs[0], node.output
     if not out.is_float and x.quantization != out.quantization:
-        return arithmetic.requantize(node, width)
+        return arithmetic.requantize(node, width, wide=wide)
     count = "(y1 - y0) * (x1 - x0)"
     if not op.exclude_padding:
         count = " * ".join(
             f"min({op.kernel[i]}, {x.shape[1 + i] + op.pads[2 + i]} - {start})"
             for i, start in enumerate(("top", "left"))
         )
-    lines = [f"const int count = {count};"]
+    lines = [f"const {'long' if wide else 'int'} count = {count};"]
     if out.is_float:
         return [*lines, "v /= (float)count;", *(["v = sqrt(v);"] if op.function == "l2" else [])]
     return [

@@ -1,4 +1,7 @@
-"""Definitions that kernels share. A program gets only those that its kernels use."""
+"""Definitions that kernels share. A program gets only those that its kernels use.
+
+The text is the same for Arm's driver and for Mesa's: the preprocessor tells them apart.
+"""
 
 import re
 from collections.abc import Sequence
@@ -9,51 +12,106 @@ from graph_examples.backends.cl.kernels.source import Kernel
 
 # By the name whose use calls for them. `@` stands for the vector width.
 DEFINITIONS = {
+    "rescale_[a-z]+": """
+#ifndef high_product@
+#define high_product@ mul_hi
+#endif""",
+    # Past 16 bits, every sum but zero is beyond the codes anyway.
+    "raise": """
+static inline int@ raise@(int@ sums, int@ wanted) {
+  const int@ bits = min(max(wanted, (int@)0), (int@)16), limit = (int@)INT_MAX >> bits;
+  return min(max(sums, -limit - 1), limit) << bits;
+}""",
     "rescale_double": """
 static inline int@ rescale_double@(int@ sums, int@ multiplier, int@ exponent) {
-  const long@ raised = convert_long@(sums) << convert_long@(max(exponent, (int@)0));
-  const long@ saturated = min(max(raised, (long@)INT_MIN), (long@)INT_MAX);
-  const int@ high = convert_int@((saturated * convert_long@(multiplier) + 0x40000000L) >> 31);
-  const int@ sign = high >> 31;
-  const uint@ bits = as_uint@(max(-exponent, (int@)0));
-  const uint@ magnitude = (as_uint@((high ^ sign) - sign) + ((uint@)1 << bits >> 1)) >> bits;
-  return (as_int@(magnitude) ^ sign) - sign;
+  const uint@ low = as_uint@(sums) * as_uint@(multiplier);
+  const int@ high = high_product@(sums, multiplier) * 2 + as_int@(((low >> 30) + 1) >> 1);
+  const int@ mask = as_int@(((uint@)1 << as_uint@(-exponent)) - 1);
+  const int@ threshold = (mask >> 1) - (high >> 31);
+  return (high >> -exponent) - ((threshold - (high & mask)) >> 31);
 }""",
     "rescale_single": """
 static inline int@ rescale_single@(int@ sums, int@ multiplier, int@ exponent) {
-  const long@ bits = convert_long@(31 - exponent);
-  const long@ product = convert_long@(sums) * convert_long@(multiplier);
-  const long@ rounded = (product + ((long@)1 << (bits - 1))) >> bits;
-  return convert_int@(min(max(rounded, (long@)INT_MIN), (long@)INT_MAX));
+  return ((high_product@(sums, multiplier) >> (-2 - exponent)) + 1) >> 1;
+}""",
+    "wide_rescale_(?:single|double)": """
+static inline long wide_product(long sums, long multiplier, long nudge) {
+  return (sums >> 31) * multiplier + (((sums & INT_MAX) * multiplier + nudge) >> 31);
+}
+static inline long saturated(long sums) { return min(max(sums, (long)INT_MIN), (long)INT_MAX); }
+static inline int wide_rescale_double(long sums, int multiplier, int exponent) {
+  const long raised = exponent < 0 ? sums : saturated(saturated(sums) << exponent);
+  const long high = wide_product(raised, multiplier, 1L << 30), bits = max(-exponent, 0);
+  const long magnitude = ((high < 0 ? -high : high) + (1L << bits >> 1)) >> bits;
+  return saturated(high < 0 ? -magnitude : magnitude);
+}
+static inline int wide_rescale_single(long sums, int multiplier, int exponent) {
+  if (exponent >= 0)
+    return saturated((saturated(sums) * multiplier + (1L << (30 - exponent))) >> (31 - exponent));
+  return saturated((wide_product(sums, multiplier, 0) + (1L << -exponent >> 1)) >> -exponent);
 }""",
     "doubled_high": """
-static inline long doubled_high(long a, long b) { return (a * b + 0x40000000L) >> 31; }""",
-    "dot_u?char": """
-#if defined(HAS_ARM_DOT)
+static inline int doubled_high(int a, int b) {
+  return mul_hi(a, b) * 2 + (int)((((uint)a * (uint)b >> 30) + 1) >> 1);
+}""",
+    "add_dot_u?char": """
+#if defined(__opencl_c_integer_dot_product_input_4x8bit_packed)
+#define add_dot_char(sum, a, b) (sum + dot_4x8packed_ss_int(a, b))
+#define add_dot_uchar(sum, a, b) (sum + (int)dot_4x8packed_uu_uint(a, b))
+#elif defined(cl_arm_integer_dot_product_accumulate_int8)
+#pragma OPENCL EXTENSION cl_arm_integer_dot_product_accumulate_int8 : enable
+#define add_dot_char(sum, a, b) arm_dot_acc(as_char4(a), as_char4(b), sum)
+#define add_dot_uchar(sum, a, b) ((int)arm_dot_acc(as_uchar4(a), as_uchar4(b), (uint)sum))
+#elif defined(cl_arm_integer_dot_product_int8)
 #pragma OPENCL EXTENSION cl_arm_integer_dot_product_int8 : enable
-#define dot_char(a, b) arm_dot(a, b)
-#define dot_uchar(a, b) ((int)arm_dot(a, b))
-#elif defined(__opencl_c_integer_dot_product_input_4x8bit_packed)
-#define dot_char(a, b) dot_4x8packed_ss_int(as_uint(a), as_uint(b))
-#define dot_uchar(a, b) ((int)dot_4x8packed_uu_uint(as_uint(a), as_uint(b)))
+#define add_dot_char(sum, a, b) (sum + arm_dot(as_char4(a), as_char4(b)))
+#define add_dot_uchar(sum, a, b) (sum + (int)arm_dot(as_uchar4(a), as_uchar4(b)))
 #else
-#define dot_char(a, b) \\
-  ((a).s0 * (b).s0 + (a).s1 * (b).s1 + (a).s2 * (b).s2 + (a).s3 * (b).s3)
-#define dot_uchar dot_char
+#define dot_codes(a, b) (a.s0 * b.s0 + a.s1 * b.s1 + a.s2 * b.s2 + a.s3 * b.s3)
+#define add_dot_char(sum, a, b) (sum + dot_codes(as_char4(a), as_char4(b)))
+#define add_dot_uchar(sum, a, b) (sum + dot_codes(as_uchar4(a), as_uchar4(b)))
 #endif""",
     "load_halves": """
-#pragma OPENCL EXTENSION cl_khr_fp16 : enable
-#define load_halves(n, address) vload##n(0, address)
+#ifdef NATIVE_HALVES
+typedef half2 halves2; typedef half4 halves4; typedef half8 halves8; typedef half16 halves16;
+#define load_halves(n, type, address) (*(__global const type*)(address))
+#else
+typedef float2 halves2; typedef float4 halves4; typedef float8 halves8; typedef float16 halves16;
+#define load_halves(n, type, address) vload_half##n(0, address)
+#endif
 #define multiply_add_halves(n, a, b, sum) ((a) * (b) + (sum))""",
+    "(?:load_as_floats|store_as_halves)": """
+#ifdef NATIVE_HALVES
+#define load_as_floats(n, type, address) convert_float##n(*(__global const type*)(address))
+#define store_as_halves(n, type, v, address) (*(__global type*)(address) = convert_half##n(v))
+#else
+#define load_as_floats(n, type, address) vload_half##n(0, address)
+#define store_as_halves(n, type, v, address) vstore_half##n(v, 0, address)
+#endif""",
 }
+_NATIVE_HALVES = """#ifdef cl_khr_fp16
+#pragma OPENCL EXTENSION cl_khr_fp16 : enable
+#define NATIVE_HALVES
+#endif"""
 
 
 def program_source(kernels: Sequence[Kernel], features: Features) -> str:
+    """All that a driver needs to build these kernels."""
     text = "\n".join(kernel.source for kernel in kernels)
     used = [
         definition.replace("@", width)
         for name, definition in DEFINITIONS.items()
         for width in sorted(set(re.findall(rf"\b{name}(\d*)\(", text)))
     ]
-    text = "\n".join([*["#define HAS_ARM_DOT"] * features.arm_dot, *used, "", text])
+    halves = [_NATIVE_HALVES] if features.half and "half" in text else []
+    text = "\n".join([*halves, *_aligned_types(text), *used, "", text])
     return f"{stand_ins(text)}\n{text}"
+
+
+def _aligned_types(text: str) -> list[str]:
+    """Vectors that promise less alignment than their size, such as `float4_align8`."""
+    lines = []
+    for kind, alignment in sorted(set(re.findall(r"\b([a-z]+\d*)_align(\d+)\b", text))):
+        typedef = f"typedef {kind} {kind}_align{alignment} __attribute__((aligned({alignment})));"
+        lines += ["#ifdef NATIVE_HALVES", typedef, "#endif"] if "half" in kind else [typedef]
+    return lines

@@ -1,20 +1,35 @@
-"""The innermost step of a matrix product, in each kind of arithmetic.
+"""The innermost step of a convolution, in each kind of arithmetic.
 
-A step adds `depth` input channels to the sums `s<pixel>_<vector>`. It reads the inputs at
-`a<pixel> + k`, and the packed weights at `b`.
+A step adds `depth` input channels, at each of `taps` taps, to the sums `s<pixel>_<vector>`. The
+kernel loads the inputs with `load`. The step reads the packed weights at `b`, and moves `b` on.
 """
 
 import math
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import product
+from typing import ClassVar
 
 import numpy as np
 
-from graph_examples.backends.cl.kernels.filters import Finish, Layer, pack
+from graph_examples.backends.cl.kernels.filters import Finish, Layer
+from graph_examples.backends.cl.kernels.packing import Packing
 from graph_examples.backends.cl.kernels.source import C_TYPES
-from graph_examples.backends.cl.kernels.vectors import Lanes, lanes_of, load_raw, register_type
+from graph_examples.backends.cl.kernels.vectors import (
+    LOAD_BYTES,
+    Access,
+    DType,
+    Lanes,
+    lanes_of,
+    register_type,
+    suffix,
+)
+from graph_examples.backends.cl.tiles import Family
 from graph_examples.graph import Array, Constant
 from graph_examples.graph.fixed_point import recentring
+
+Inputs = Sequence[Sequence[str]]  # The variable that each pixel reads, for each tap.
 
 
 @dataclass(frozen=True)
@@ -23,7 +38,6 @@ class Features:
 
     half: bool = False
     dot: bool = False
-    arm_dot: bool = False  # Some compilers define its macro for devices that lack it.
 
 
 @dataclass(frozen=True)
@@ -32,47 +46,121 @@ class Plain:
 
     layer: Layer
     lanes: Lanes
+    groups: int  # How many times `lanes` repeats among the layer's filters.
     pixels: int
     depth: int
-    label = ""
+    taps: int
+    family: Family
+    label: ClassVar[str] = ""
+    run: ClassVar[int] = 1
+
+    @property
+    def rows(self) -> range:
+        return range(self.pixels)
+
+    @cached_property
+    def packing(self) -> Packing:
+        vector = self.lanes.width * self.run
+        widest = min(LOAD_BYTES // self._weight_type.itemsize, self.family.widest_vector)
+        piece = vector if self.family.serial else max(vector, math.gcd(widest, self._tap_length))
+        return Packing(
+            self.layer.weights.shape,
+            self.groups,
+            self.lanes,
+            self._weight_type,
+            piece,
+            self.family.neighbours,
+            self.run,
+        )
 
     def weights(self) -> Constant:
-        layer = self.layer
-        return pack(layer.weights.data, self.lanes, layer.op.groups, layer.weight_type)
+        """Packed. The taps of a step are neighbours in a row, and come before the next channels."""
+        filters, rows, _, channels = self.layer.weights.shape
+        weights = self._weight_values()
+        if self.taps > 1:
+            split = weights.reshape(filters, rows, self.taps, channels // self.depth, self.depth)
+            weights = split.transpose(0, 1, 3, 2, 4)
+        return self.packing.pack(weights)
 
     def finish(self) -> Finish:
         return Finish(self.layer, self.lanes)
 
     def begin(self) -> list[str]:
-        kind = register_type(self.layer.dtype, self.lanes.width)
-        return [f"{kind} s{p}_{v} = 0;" for p, v in self.cells()]
+        return [f"{self._sum_type} s{p}_{v} = 0;" for p, v in self._cells()]
 
-    def step(self) -> list[str]:
-        layer, width, depth = self.layer, self.lanes.width, self.depth
-        lines = [
-            f"const {register_type(layer.dtype, depth)} x{p} = "
-            f"{layer.load_input(f'a{p} + k', depth)};"
-            for p in range(self.pixels)
-        ]
-        for d in range(depth):
-            lines += [
-                f"const {register_type(layer.dtype, width)} w{d}_{v} = "
-                f"{layer.load_weights(self.weights_at(d, v), width)};"
-                for v in range(self.lanes.together)
-            ]
-            lines += [
-                f"s{p}_{v} += {lanes_of(f'x{p}', depth, [d])} * w{d}_{v};" for p, v in self.cells()
-            ]
-        return lines
+    def load(self, name: str, address: str) -> str:
+        """Declare `name` as `depth` input channels."""
+        value = self._input.load(address, self.depth, self.layer.zero_point)
+        return f"const {register_type(self.layer.dtype, self.depth)} {name} = {value};"
+
+    def step(self, inputs: Inputs) -> list[str]:
+        lines = []
+        for loads, xs, d, v, weights in self._weight_vectors(inputs):
+            lines += loads
+            lines += [self._multiply(p, v, x, d, weights) for p, x in enumerate(xs)]
+        return [*lines, f"b += {self.packing.distance(len(inputs) * self._tap_length)};"]
 
     def result(self, p: int, v: int) -> str:
         return f"s{p}_{v}"
 
-    def cells(self) -> list[tuple[int, int]]:
-        return list(product(range(self.pixels), range(self.lanes.together)))
+    @property
+    def _input(self) -> Access:
+        layer = self.layer
+        group_step = layer.group_steps[0] if layer.group_steps else layer.group_inputs
+        return Access.of(layer.x, self.depth, group_step)
 
-    def weights_at(self, d: int, v: int) -> str:
-        return f"b + {(d * self.lanes.together + v) * self.lanes.width}"
+    @property
+    def _sum_type(self) -> str:
+        return register_type(self.layer.dtype, self.lanes.width)
+
+    @property
+    def _weight_type(self) -> DType:
+        return self.layer.weight_type
+
+    @property
+    def _tap_length(self) -> int:
+        return self.depth * self.lanes.together * self.lanes.width
+
+    def _weight_values(self) -> Constant:
+        return self.layer.weights.data
+
+    def _cells(self) -> list[tuple[int, int]]:
+        return list(product(self.rows, range(self.lanes.together)))
+
+    def _weight_vectors(
+        self, inputs: Inputs
+    ) -> Iterator[tuple[list[str], Sequence[str], int, int, str]]:
+        """For each vector of the stream: any load that it needs, its inputs, d, v, and itself."""
+        width, piece = self.lanes.width, self.packing.piece // self.run
+        order = product(inputs, range(self.depth // self.run), range(self.lanes.together))
+        for index, (xs, d, v) in enumerate(order):
+            number, lane = divmod(index * width, piece)
+            address = self.packing.access.past(
+                "b", self.packing.distance(number * self.packing.piece)
+            )
+            loads = [] if lane else [self._load_weights(f"w{number}", address, piece)]
+            own = range(lane, lane + width)
+            yield loads, xs, d, v, lanes_of(f"w{number}", piece if piece > width else 1, own)
+
+    def _load_weights(self, name: str, address: str, count: int) -> str:
+        dtype = self._weight_type
+        kind = ("float" if dtype.kind == "f" else C_TYPES[dtype.name]) + suffix(count)
+        return f"const {kind} {name} = {self.packing.access.load_raw(address, count)};"
+
+    def _multiply(self, p: int, v: int, x: str, d: int, weights: str) -> str:
+        zero_point = self.layer.weights.zero_point
+        centred = self.packing.access.widen(weights, self.lanes.width, zero_point)
+        return f"s{p}_{v} += {lanes_of(x, self.depth, [d])} * {centred};"
+
+
+class Wide(Plain):
+    """Sums in 64 bits, one filter to a variable, since no GPU is good at vectors of those."""
+
+    label = " wide"
+
+    @property
+    def _sum_type(self) -> str:
+        return "long"
 
 
 class Halves(Plain):
@@ -84,42 +172,46 @@ class Halves(Plain):
 
     label = " half"
 
-    def _gains(self) -> Constant:
-        def gains(values: Array) -> Array:
-            largest = np.abs(values).reshape(len(values), -1).max(1).astype(np.float32)
-            return np.asarray(np.ldexp(2.0 * self.depth, np.frexp(largest)[1]))
-
-        weights = self.layer.weights.data
-        return Constant.derive(
-            f"gains{self.depth}", gains, weights, shape=weights.shape[:1], dtype=np.float32
-        )
-
-    def weights(self) -> Constant:
-        layer = self.layer
-        scaled = Constant.derive(
-            "divide", lambda w, g: w / g[:, None, None, None], layer.weights.data, self._gains()
-        )
-        return pack(scaled, self.lanes, layer.op.groups, layer.dtype)
-
     def finish(self) -> Finish:
         return Finish(self.layer, self.lanes, gains=self._gains())
 
-    def step(self) -> list[str]:
-        width, depth = self.lanes.width, self.depth
-        lines = [
-            f"const half{depth} x{p} = load_halves({depth}, a{p} + k);" for p in range(self.pixels)
+    def load(self, name: str, address: str) -> str:
+        return f"const halves{self.depth} {name} = {self._input.load_halves(address, self.depth)};"
+
+    def step(self, inputs: Inputs) -> list[str]:
+        width = self.lanes.width
+        return [
+            *(f"halves{width} h{p}_{v} = 0;" for p, v in self._cells()),
+            *super().step(inputs),
+            *(f"s{p}_{v} += convert_float{width}(h{p}_{v});" for p, v in self._cells()),
         ]
-        lines += [f"half{width} h{p}_{v} = 0;" for p, v in self.cells()]
-        for d in range(depth):
-            lines += [
-                f"const half{width} w{d}_{v} = load_halves({width}, {self.weights_at(d, v)});"
-                for v in range(self.lanes.together)
-            ]
-            lines += [
-                f"h{p}_{v} = multiply_add_halves({width}, x{p}.s{d:x}, w{d}_{v}, h{p}_{v});"
-                for p, v in self.cells()
-            ]
-        return lines + [f"s{p}_{v} += convert_float{width}(h{p}_{v});" for p, v in self.cells()]
+
+    def _gains(self) -> Constant:
+        terms = 1 << (self.depth * self.taps - 1).bit_length()
+
+        def gains(values: Array) -> Array:
+            largest = np.abs(values).reshape(len(values), -1).max(1).astype(np.float32)
+            return np.asarray(np.ldexp(2.0 * terms, np.frexp(largest)[1]))
+
+        weights = self.layer.weights.data
+        return Constant.derive(
+            f"gains{terms}", gains, weights, shape=weights.shape[:1], dtype=np.float32
+        )
+
+    def _weight_values(self) -> Constant:
+        return Constant.derive(
+            "divide",
+            lambda weights, gains: weights / gains[:, None, None, None],
+            self.layer.weights.data,
+            self._gains(),
+        )
+
+    def _load_weights(self, name: str, address: str, count: int) -> str:
+        return f"const halves{count} {name} = {self.packing.access.load_halves(address, count)};"
+
+    def _multiply(self, p: int, v: int, x: str, d: int, weights: str) -> str:
+        operands = f"{self.lanes.width}, {x}.s{d:x}, {weights}, h{p}_{v}"
+        return f"h{p}_{v} = multiply_add_halves({operands});"
 
 
 class Dots(Plain):
@@ -129,21 +221,7 @@ class Dots(Plain):
     """
 
     label = " dot"
-
-    @property
-    def _shift(self) -> int:
-        return recentring(self.layer.weights.dtype, self.layer.dtype)
-
-    @property
-    def _weight_zero(self) -> int:
-        return self.layer.weights.zero_point + self._shift
-
-    def weights(self) -> Constant:
-        layer, shift = self.layer, self._shift
-        moved = Constant.derive(
-            f"add{shift}", lambda w: w.astype(np.int16) + shift, layer.weights.data, dtype=np.int16
-        )
-        return pack(moved, self.lanes, layer.op.groups, layer.dtype, run=4)
+    run = 4
 
     def finish(self) -> Finish:
         layer = self.layer
@@ -159,49 +237,63 @@ class Dots(Plain):
         return Finish(layer, self.lanes, bias=bias)
 
     def begin(self) -> list[str]:
-        totals = [f"int total{p} = 0;" for p in range(self.pixels)]
+        totals = [f"int total{p} = 0;" for p in self.rows]
         return super().begin() + (totals if self._weight_zero else [])
 
-    def step(self) -> list[str]:
-        code, width, depth = C_TYPES[self.layer.dtype.name], self.lanes.width, self.depth
-        lines = [
-            f"const {code}{depth} x{p} = {load_raw(f'a{p} + k', depth)};"
-            for p in range(self.pixels)
-        ]
-        for d in range(depth // 4):
-            quads = [lanes_of(f"x{p}", depth, range(4 * d, 4 * d + 4)) for p in range(self.pixels)]
-            filters = []
-            for v in range(self.lanes.together):
-                loads, names = self._load_filters(d, v)
-                lines += loads
-                filters.append(names)
-            for p, v in self.cells():
-                dots = ", ".join(f"dot_{code}({quads[p]}, {name})" for name in filters[v])
-                lines.append(f"s{p}_{v} += ({register_type(self.layer.dtype, width)})({dots});")
-            if self._weight_zero:
-                lines += [f"total{p} += dot_{code}({x}, ({code}4)1);" for p, x in enumerate(quads)]
-        return lines
+    def load(self, name: str, address: str) -> str:
+        quads = self.depth // 4
+        return f"const uint{suffix(quads)} {name} = {self._input.load_quads(address, quads)};"
 
-    def _load_filters(self, d: int, v: int) -> tuple[list[str], list[str]]:
-        """Loads of up to 16 bytes, and the four weights of each of the vector's filters."""
-        code, size = C_TYPES[self.layer.dtype.name], 4 * self.lanes.width
-        piece, start = min(size, 16), (d * self.lanes.together + v) * size
-        loads, names = [], []
-        for at in range(start, start + size, piece):
-            loads.append(f"const {code}{piece} w{at} = {load_raw(f'b + {at}', piece)};")
-            names += [lanes_of(f"w{at}", piece, range(i, i + 4)) for i in range(0, piece, 4)]
-        return loads, names
+    def step(self, inputs: Inputs) -> list[str]:
+        totals = [
+            self._accumulate(f"total{p}", lanes_of(x, self.depth // 4, [d]), "0x01010101u")
+            for xs, d in product(inputs, range(self.depth // 4))
+            for p, x in enumerate(xs)
+        ]
+        return (totals if self._weight_zero else []) + super().step(inputs)
 
     def result(self, p: int, v: int) -> str:
         return f"s{p}_{v}" + (f" - ({self._weight_zero}) * total{p}" if self._weight_zero else "")
 
+    @property
+    def _weight_type(self) -> DType:
+        return self.layer.dtype
 
-def choose_products(
-    layer: Layer, lanes: Lanes, pixels: int, depth: int, features: Features
-) -> Plain:
-    depth = math.gcd(depth, layer.group_inputs)
+    @property
+    def _shift(self) -> int:
+        return recentring(self.layer.weights.dtype, self.layer.dtype)
+
+    @property
+    def _weight_zero(self) -> int:
+        return self.layer.weights.zero_point + self._shift
+
+    def _weight_values(self) -> Constant:
+        shift, weights = self._shift, self.layer.weights.data
+        return Constant.derive(
+            f"add{shift}", lambda w: w.astype(np.int16) + shift, weights, dtype=np.int16
+        )
+
+    def _load_weights(self, name: str, address: str, count: int) -> str:
+        quads = self.packing.access.load_quads(address, count)
+        return f"const uint{suffix(count)} {name} = {quads};"
+
+    def _multiply(self, p: int, v: int, x: str, d: int, weights: str) -> str:
+        width, quad = self.lanes.width, lanes_of(x, self.depth // 4, [d])
+        return " ".join(
+            self._accumulate(lanes_of(f"s{p}_{v}", width, [i]), quad, lanes_of(weights, width, [i]))
+            for i in range(width)
+        )
+
+    def _accumulate(self, total: str, first: str, second: str) -> str:
+        return f"{total} = add_dot_{C_TYPES[self.layer.dtype.name]}({total}, {first}, {second});"
+
+
+def choose_products(layer: Layer, lanes: Lanes, depth: int, features: Features) -> type[Plain]:
+    """The quickest arithmetic that is right for this layer on this device."""
+    if layer.has_wide_sums:
+        return Wide
     if layer.precision == "f16" and features.half and depth >= 4 and lanes.width > 1:
-        return Halves(layer, lanes, pixels, depth)
+        return Halves
     if layer.precision == "int8" and features.dot and depth >= 4:
-        return Dots(layer, lanes, pixels, depth)
-    return Plain(layer, lanes, pixels, depth)
+        return Dots
+    return Plain

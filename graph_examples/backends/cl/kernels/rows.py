@@ -4,12 +4,11 @@ from collections.abc import Mapping
 
 from graph_examples.backends.cl.kernels.source import C_TYPES, Kernel, kernel_over, loop, table
 from graph_examples.backends.cl.kernels.vectors import (
+    Access,
     Lanes,
     lanes_of,
     literal,
-    load,
     register_type,
-    store,
 )
 from graph_examples.backends.cl.tiles import Family
 from graph_examples.graph import Node, Tensor, fixed_softmax, ops
@@ -28,7 +27,7 @@ def softmax(node: Node, views: Mapping[Tensor, View], family: Family) -> Kernel:
     x, length = node.inputs[0], row_length(node.output)
     arguments = {"x": views[x], "y": views[node.output]}
     if x.is_float:
-        steps = _float_softmax(node, Lanes.fit(length, family.width))
+        steps = _float_softmax(node, views, Lanes.fit(length, family.width))
     else:
         steps = _fixed_softmax(node, length)
         arguments["exponentials"] = table(fixed_softmax.exponentials(node))
@@ -37,17 +36,18 @@ def softmax(node: Node, views: Mapping[Tensor, View], family: Family) -> Kernel:
     return kernel_over("softmax", axes, body, arguments, family, work=60 * length)
 
 
-def _float_softmax(node: Node, lanes: Lanes) -> list[str]:
+def _float_softmax(node: Node, views: Mapping[Tensor, View], lanes: Lanes) -> list[str]:
     assert isinstance(node.op, ops.Softmax)
     dtype, width, beta = node.output.dtype, lanes.width, literal(node.op.beta)
     kind = register_type(dtype, width)
-    value = load(dtype, f"a + {lanes.start('vector')}", width)
+    value = lanes.access(views[node.inputs[0]]).load(f"a + {lanes.start('vector')}", width)
     term = f"exp({beta} * ({value} - largest))"
     # The last vector's first lanes repeat the vector before it, and must not be counted twice.
     repeated = -lanes.length % width
     own = ", ".join("0.0f" if lane < repeated else "1.0f" for lane in range(width))
     add = f"totals += {term} * (vector == {lanes.tiles - 1} ? ({kind})({own}) : ({kind})1.0f);"
-    write = lanes.store(dtype, "v", f"out + {lanes.start('vector')}", "vector")
+    target = lanes.access(views[node.output])
+    write = lanes.store(target, "v", f"out + {lanes.start('vector')}", "vector")
     return [
         f"{kind} maxima = -INFINITY, totals = 0;",
         *loop("vector", 0, lanes.tiles, [f"maxima = fmax(maxima, {value});"]),
@@ -60,25 +60,26 @@ def _float_softmax(node: Node, lanes: Lanes) -> list[str]:
 
 
 def _fixed_softmax(node: Node, length: int) -> list[str]:
-    """Follows `fixed_softmax.normalise`."""
-    bits, term = fixed_softmax.SUM_INTEGER_BITS, "(long)exponentials[largest - a[c]]"
-    newton = "estimate += doubled_high(estimate, (1L << 29) - doubled_high(halved, estimate)) * 4;"
+    """Follows `fixed_softmax.normalise`, in 32 bits."""
+    bits, term = fixed_softmax.SUM_INTEGER_BITS, "exponentials[largest - a[c]]"
+    add = f"total = min(total + (((uint){term} + {1 << bits - 1}) >> {bits}), (uint)INT_MAX);"
+    newton = "estimate += doubled_high(estimate, (1 << 29) - doubled_high(halved, estimate)) * 4;"
+    out = node.output
     write = [
-        f"const long steps = (doubled_high(reciprocal, {term}) + (1L << shift >> 1)) >> shift;",
-        store(node.output.dtype, f"(int)min(steps, 255L) + ({node.output.zero_point})", "out + c"),
+        f"const int half_steps = doubled_high(reciprocal, {term}) >> min(shift - 1, 31);",
+        Access(out.dtype).store(f"min((half_steps + 1) >> 1, 255) + ({out.zero_point})", "out + c"),
     ]
     return [
         "int largest = INT_MIN;",
         *loop("c", 0, length, ["largest = max(largest, (int)a[c]);"]),
-        "long total = 0;",
-        *loop("c", 0, length, [f"total += ({term} + {1 << bits - 1}) >> {bits};"]),
-        "total = min(total, (long)INT_MAX);",
-        f"const int zeros = clz((int)total), shift = {bits + 23} - zeros;",
-        "const long halved = total << zeros >> 1;",
-        f"long estimate = {fixed_softmax.NEWTON_OFFSET}L"
-        f" + doubled_high(halved, {fixed_softmax.NEWTON_SLOPE}L);",
+        "uint total = 0;",
+        *loop("c", 0, length, [add]),
+        f"const int zeros = clz(total), shift = {bits + 23} - zeros;",
+        "const int halved = total << zeros >> 1;",
+        f"int estimate = {fixed_softmax.NEWTON_OFFSET}"
+        f" + doubled_high(halved, {fixed_softmax.NEWTON_SLOPE});",
         *[newton] * fixed_softmax.NEWTON_STEPS,
-        "const long reciprocal = min(estimate * 2, (long)INT_MAX);",
+        "const int reciprocal = estimate < 1 << 30 ? estimate * 2 : INT_MAX;",
         *loop("c", 0, length, write),
     ]
 
@@ -90,7 +91,7 @@ def lrn(node: Node, views: Mapping[Tensor, View], family: Family) -> Kernel:
     width, kind = lanes.width, register_type(x.dtype, lanes.width)
     gather = [
         f"const int at = c + i - {reach};",
-        f"const float e = (uint)at < {length} ? {load(x.dtype, 'a + at')} : 0.0f;",
+        f"const float e = (uint)at < {length} ? {Access(x.dtype).load('a + at')} : 0.0f;",
         "squares[i] = e * e;",
     ]
     window = ", ".join(f"squares[i + {lane}]" for lane in range(width))
@@ -105,8 +106,8 @@ def lrn(node: Node, views: Mapping[Tensor, View], family: Family) -> Kernel:
         f"{kind} sum = 0;",
         *loop("i", 0, 2 * reach + 1, [f"sum += ({kind})({window});"]),
         f"const {kind} base = {literal(op.kappa)} + {literal(op.alpha / op.size)} * sum;",
-        f"const {kind} v = {load(x.dtype, 'a + c', width)} * {factor};",
-        *lanes.store(x.dtype, "v", "out + c", "vector"),
+        f"const {kind} v = {lanes.access(views[x]).load('a + c', width)} * {factor};",
+        *lanes.store(lanes.access(views[node.output]), "v", "out + c", "vector"),
     ]
     axes = {"row": x.size // length, "vector": lanes.tiles}
     arguments = {"x": views[x], "y": views[node.output]}

@@ -5,7 +5,12 @@ every tap that meets it. Narrow groups lie side by side in the vector, and a swi
 lane its own group's input.
 """
 
-from graph_examples.backends.cl.kernels.filters import Finish, Layer, pack
+import math
+from collections.abc import Sequence
+
+from graph_examples.backends.cl.kernels.filters import Finish, Layer
+from graph_examples.backends.cl.kernels.packing import Packing
+from graph_examples.backends.cl.kernels.products import Features, Plain, choose_products
 from graph_examples.backends.cl.kernels.source import (
     C_TYPES,
     Kernel,
@@ -14,11 +19,13 @@ from graph_examples.backends.cl.kernels.source import (
     loop,
     table,
 )
-from graph_examples.backends.cl.kernels.vectors import Lanes, lanes_of, register_type
+from graph_examples.backends.cl.kernels.vectors import Access, Lanes, lanes_of, suffix
 from graph_examples.backends.cl.tiles import Family, Tile
+from graph_examples.graph import Constant
 from graph_examples.support.rounding import ceil_div
 
 _MAX_TAPS = 16  # A row of taps is unrolled.
+_EXACT_FLOAT_PRODUCTS = 2**24 // 255**2  # So many products of codes add up exactly in a float.
 
 
 def _groups_in_vector(layer: Layer, lanes: Lanes) -> int:
@@ -28,7 +35,7 @@ def _groups_in_vector(layer: Layer, lanes: Lanes) -> int:
 def can_slide(layer: Layer, width: int) -> bool:
     """Each vector must lie in one group, or hold whole groups whose inputs fit one load."""
     lanes = Lanes.fit(layer.y_shape[3], width)
-    if layer.kernel[1] > _MAX_TAPS or layer.group_steps:
+    if layer.kernel[1] > _MAX_TAPS or layer.group_steps or layer.has_wide_sums:
         return False
     if layer.op.groups == 1 or layer.group_filters % lanes.width == 0:
         return True
@@ -36,20 +43,36 @@ def can_slide(layer: Layer, width: int) -> bool:
     return lanes.width % layer.group_filters == 0 and inputs in (2, 4, 8, 16)
 
 
-def sliding(layer: Layer, tile: Tile, group: int, family: Family) -> Kernel:
+def vectors_alive(layer: Layer, pixels: int, width: int) -> float:
+    """How many vectors of `width` registers a GPU's tile keeps, for sums and operands."""
+    if _groups_in_vector(layer, Lanes.fit(layer.y_shape[3], width)) > 1:
+        return pixels + min(layer.kernel[1], _columns_at_a_tap(layer, pixels)) + 1
+    depth = math.gcd(layer.group_inputs, width)
+    registers = max(depth * layer.dtype.itemsize / 4, 1)
+    return pixels + len(_uses(layer, pixels)) * registers / width
+
+
+def sliding(layer: Layer, tile: Tile, group: int, family: Family, features: Features) -> Kernel:
     op, (batch, rows, columns, filters) = layer.op, layer.y_shape
     lanes, pixels = Lanes.fit(filters, tile.width), min(tile.pixels, columns)
-    finish = Finish(layer, lanes)
-    weights = pack(layer.weights.data, lanes, 1, layer.weight_type)
-    panel = weights.shape[0] // lanes.tiles
+    taps: _Lanewise | _Products
+    if family.serial or _groups_in_vector(layer, lanes) > 1:
+        taps = _Lanewise(layer, lanes, pixels, family)
+    else:
+        taps = _Products(layer, lanes, pixels, family, features)
+    packing, finish, weights = taps.packing, taps.finish, taps.weights
+    start = packing.stream_start(
+        f"(uint)vector / {packing.panel_tiles}", f"(uint)vector % {packing.panel_tiles}"
+    )
     row = [
         f"const int iy = oy * {op.stride[0]} - {op.pads[0]} + ky * {op.dilation[0]};",
-        f"if ((uint)iy >= {layer.x_shape[1]}) continue;",
-        f"__global const {C_TYPES[layer.dtype.name]}* a = x + channel + "
-        f"((image * {layer.x_shape[1]} + iy) * {layer.x_shape[2]} + left) * {layer.x.pitch};",
+        f"if ((uint)iy >= {layer.x_shape[1]}) continue;" if taps.skips_padding else "",
+        f"__global const {C_TYPES[layer.dtype.name]}* a = x + (channel + "
+        f"((image * {layer.x_shape[1]} + iy) * {layer.x_shape[2]} + left) * {layer.x.pitch});",
         f"__global const {C_TYPES[weights.dtype.name]}* b = "
-        f"w + vector * {panel} + ky * {panel // layer.kernel[0]};",
-        *_row_of_taps(layer, lanes, pixels),
+        f"w + (stream + ky * {packing.distance(packing.stream_length // layer.kernel[0])});",
+        *(_column(layer, pixels, c, taps.skips_padding) for c in _uses(layer, pixels)),
+        *taps.row(),
     ]
     body = [
         "// The last run of a row is moved back, and stores only the pixels that are its own.",
@@ -57,16 +80,18 @@ def sliding(layer: Layer, tile: Tile, group: int, family: Family) -> Kernel:
         f"const int left = ox * {op.stride[1]} - {op.pads[1]};",
         f"const int channel = (uint)({lanes.start('vector')}) / {layer.group_filters} "
         f"* {layer.group_inputs};",
-        *(f"{register_type(layer.dtype, lanes.width)} s{p} = 0;" for p in range(pixels)),
-        *loop("ky", 0, layer.kernel[0], row),
-        *finish.prepare(0, lanes.start("vector")),
+        f"const int stream = {start};",
+        *taps.begin(),
+        *loop("ky", 0, layer.kernel[0], filter(None, row)),
         f"const int pixel = (image * {rows} + oy) * {columns} + ox;",
+        f"const int c0 = {lanes.start('vector')};",
+        *finish.apply([taps.result(p) for p in range(pixels)], 0, family.scalar),
     ]
     for p in range(pixels):
-        store = finish.store(f"s{p}", 0, f"pixel + {p}", "vector")
+        store = finish.store(p, 0, p, "vector")
         body += block(f"if (ox == run * {pixels})", store) if p < -columns % pixels else store
     return kernel_over(
-        f"sliding {pixels}×{lanes.width}",
+        f"sliding {pixels}×{lanes.width}{taps.label}",
         {"image": batch, "oy": rows, "run": ceil_div(columns, pixels), "vector": lanes.tiles},
         body,
         {
@@ -76,58 +101,134 @@ def sliding(layer: Layer, tile: Tile, group: int, family: Family) -> Kernel:
             **finish.arguments,
         },
         family,
-        work=2 * pixels * panel,
+        work=2 * pixels * packing.stream_length,
         group=group,
     )
 
 
-def _row_of_taps(layer: Layer, lanes: Lanes, pixels: int) -> list[str]:
-    op, groups = layer.op, _groups_in_vector(layer, lanes)
+def _columns_at_a_tap(layer: Layer, pixels: int) -> int:
+    """From the first pixel's column to the last one's, all of which later taps may read again."""
+    return (pixels - 1) * layer.op.stride[1] + 1
+
+
+def _uses(layer: Layer, pixels: int) -> dict[int, list[tuple[int, int]]]:
+    """For each column of the input that a run reads, the pixels and taps that meet it."""
+    op = layer.op
     uses: dict[int, list[tuple[int, int]]] = {}
     for p in range(pixels):
         for kx in range(layer.kernel[1]):
             uses.setdefault(p * op.stride[1] + kx * op.dilation[1], []).append((p, kx))
-    uses = dict(sorted(uses.items()))
-    pointers = [_column(layer, pixels, column) for column in uses]
-    if groups == 1:
-        inputs = {column: layer.load_input(f"a{column} + k") for column in uses}
-        step = _multiply(layer, lanes, uses, inputs, 1)
-        return pointers + loop("k", 0, layer.group_inputs, step)
-    span = groups * layer.group_inputs
-    for k in range(layer.group_inputs):
-        own = [lane // layer.group_filters * layer.group_inputs + k for lane in range(lanes.width)]
-        inputs = {c: lanes_of(layer.load_input(f"a{c}", span), span, own) for c in uses}
-        step = _multiply(layer, lanes, uses, inputs, lanes.width)
-        pointers += block("", [f"const int k = {k};"], step)
-    return pointers
+    return dict(sorted(uses.items()))
 
 
-def _column(layer: Layer, pixels: int, column: int) -> str:
+def _column(layer: Layer, pixels: int, column: int, row_is_inside: bool) -> str:
     """Only a column that lies in the padding for the first or the last run needs a test."""
-    op, width = layer.op, layer.x_shape[2]
-    address = f"a + {column * layer.x.pitch}"
+    op, (_, height, width, _) = layer.op, layer.x_shape
     last_left = (layer.y_shape[2] - pixels) * op.stride[1] - op.pads[1]
+    tests = [] if row_is_inside else [f"((uint)iy < {height})"]
     if column < op.pads[1] or last_left + column >= width:
-        address = f"(uint)(left + {column}) < {width} ? {address} : blank"
-    return f"__global const {C_TYPES[layer.dtype.name]}* a{column} = {address};"
+        tests.append(f"((uint)(left + {column}) < {width})")
+    address = Access(layer.dtype).past("a", column * layer.x.pitch)
+    chosen = f"{' & '.join(tests)} ? {address} : blank" if tests else address
+    return f"__global const {C_TYPES[layer.dtype.name]}* a{column} = {chosen};"
 
 
-def _multiply(
-    layer: Layer,
-    lanes: Lanes,
-    uses: dict[int, list[tuple[int, int]]],
-    inputs: dict[int, str],
-    input_width: int,
-) -> list[str]:
-    """Add input channel `k` of each column to the pixels that use it, through their taps."""
-    lines = []
-    for kx in range(layer.kernel[1]):
-        tap = layer.load_weights(
-            f"b + ({kx * layer.group_inputs} + k) * {lanes.width}", lanes.width
-        )
-        lines.append(f"const {register_type(layer.dtype, lanes.width)} w{kx} = {tap};")
-    for column, pairs in uses.items():
-        kind = register_type(layer.dtype, input_width)
-        lines.append(f"const {kind} x{column} = {inputs[column]};")
-        lines += [f"s{p} += x{column} * w{kx};" for p, kx in pairs]
-    return lines
+class _Lanewise:
+    """Multiplies lane by lane, one input channel at a time."""
+
+    label, skips_padding = "", True
+
+    def __init__(self, layer: Layer, lanes: Lanes, pixels: int, family: Family) -> None:
+        self._layer, self._lanes, self._pixels = layer, lanes, pixels
+        neighbours = 1 if family.serial else lanes.tiles
+        shape = layer.weights.shape
+        self.packing = Packing(shape, 1, lanes, layer.weight_type, lanes.width, neighbours)
+        self.weights = self.packing.pack(layer.weights.data)
+        self.finish = Finish(layer, lanes)
+        # Whichever of a row's weights and a tap's columns are fewer stay in registers.
+        self._tap_by_tap = not family.serial and _columns_at_a_tap(layer, pixels) < shape[2]
+        # A Mali multiplies and adds floats in one instruction, and integers in two slower ones.
+        exact = not family.serial and math.prod(shape[1:]) <= _EXACT_FLOAT_PRODUCTS
+        self._codes_in_floats = layer.precision == "int8" and exact
+        self._scalar = "int" if layer.precision == "int8" and not exact else "float"
+
+    def begin(self) -> list[str]:
+        return [f"{self._scalar}{suffix(self._lanes.width)} s{p} = 0;" for p in range(self._pixels)]
+
+    def row(self) -> list[str]:
+        layer, width = self._layer, self._lanes.width
+        columns, groups = _uses(layer, self._pixels), _groups_in_vector(layer, self._lanes)
+        if groups == 1:
+            single = Access(layer.dtype)
+            inputs = [self._load(single, f"a{c} + k", 1, layer.zero_point) for c in columns]
+            return loop("k", 0, layer.group_inputs, self._multiply(inputs, 1))
+        span, lines = groups * layer.group_inputs, []
+        access = Access.of(layer.x, span, layer.x_shape[3])
+        loaded = [self._load(access, f"a{c}", span, layer.zero_point) for c in columns]
+        for k in range(layer.group_inputs):
+            own = [lane // layer.group_filters * layer.group_inputs + k for lane in range(width)]
+            step = self._multiply([lanes_of(value, span, own) for value in loaded], width)
+            lines += block("", [f"const int k = {k};"], step)
+        return lines
+
+    def result(self, p: int) -> str:
+        return f"convert_int{suffix(self._lanes.width)}(s{p})" if self._codes_in_floats else f"s{p}"
+
+    def _load(self, access: Access, address: str, width: int, zero_point: int) -> str:
+        if not self._codes_in_floats:
+            return access.load(address, width, zero_point)
+        codes = f"convert_float{suffix(width)}({access.load_raw(address, width)})"
+        return f"({codes} - ({zero_point}.0f))" if zero_point else codes
+
+    def _multiply(self, inputs: Sequence[str], input_width: int) -> list[str]:
+        """Add input channel `k` of each column to the pixels that use it, through their taps."""
+        layer, width, uses = self._layer, self._lanes.width, _uses(self._layer, self._pixels)
+        unloaded = {
+            f"x{column}": f"const {self._scalar}{suffix(input_width)} x{column} = {value};"
+            for column, value in zip(uses, inputs, strict=True)
+        }
+        for kx in range(layer.kernel[1]):
+            offset = f"({kx * layer.group_inputs} + k) * {self.packing.distance(width)}"
+            address = self.packing.access.past("b", offset)
+            tap = self._load(self.packing.access, address, width, layer.weights.zero_point)
+            unloaded[f"w{kx}"] = f"const {self._scalar}{suffix(width)} w{kx} = {tap};"
+        terms = [(kx, column, p) for column, pairs in uses.items() for p, kx in pairs]
+        lines = []
+        for kx, column, p in sorted(terms) if self._tap_by_tap else terms:
+            lines += [unloaded.pop(name) for name in (f"w{kx}", f"x{column}") if name in unloaded]
+            lines.append(f"s{p} += x{column} * w{kx};")
+        return lines
+
+
+class _Products:
+    """Holds a vector of channels from each column, and steps through the row as `gemm` does."""
+
+    def __init__(
+        self, layer: Layer, lanes: Lanes, pixels: int, family: Family, features: Features
+    ) -> None:
+        depth = math.gcd(layer.group_inputs, family.width)
+        arithmetic = choose_products(layer, lanes, depth, features)
+        self._products: Plain = arithmetic(layer, lanes, 1, pixels, depth, layer.kernel[1], family)
+        self.packing, self.label = self._products.packing, self._products.label
+        self.weights: Constant = self._products.weights()
+        self.finish = self._products.finish()
+        # Dot products take raw codes, so the padding's count too.
+        self.skips_padding = self._products.run == 1 or not any(layer.op.pads[::2])
+
+    def begin(self) -> list[str]:
+        return self._products.begin()
+
+    def row(self) -> list[str]:
+        products, layer = self._products, self._products.layer
+        (_, stride), (_, dilation) = layer.op.stride, layer.op.dilation
+        loads = [
+            products.load(f"x{c}", f"a{c} + k * {products.depth}")
+            for c in _uses(layer, products.pixels)
+        ]
+        inputs = [
+            [f"x{p * stride + kx * dilation}" for p in products.rows] for kx in range(products.taps)
+        ]
+        return loop("k", 0, layer.group_inputs // products.depth, loads, products.step(inputs))
+
+    def result(self, p: int) -> str:
+        return self._products.result(p, 0)

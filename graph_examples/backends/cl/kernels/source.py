@@ -57,10 +57,14 @@ def block(head: str, *parts: Iterable[str]) -> list[str]:
     return [f"{head} {{".lstrip(), *(f"  {line}" for part in parts for line in part), "}"]
 
 
-def loop(index: str, start: int | str, stop: int | str, *parts: Iterable[str]) -> list[str]:
-    """A loop that stays rolled: the generators unroll what pays, and the rest slows compiling."""
-    head = f"for (int {index} = {start}; {index} < {stop}; {index}++)"
-    return ["#pragma unroll 1", *block(head, *parts)]
+def loop(
+    index: str, start: int | str, stop: int | str, *parts: Iterable[str], unroll: int = 1
+) -> list[str]:
+    """A loop that stays rolled: the generators unroll what pays, and the rest spills registers."""
+    if (start, stop) == (0, 1):
+        return [*block("do", [f"const int {index} = 0;"], *parts), "while (0);"]
+    head = f"for (int {index} = {start or 'OPAQUE_ZERO'}; {index} < {stop}; {index}++)"
+    return [f"#pragma unroll {unroll}", *block(head, *parts)]
 
 
 def kernel_over(

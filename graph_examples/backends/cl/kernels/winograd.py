@@ -47,14 +47,14 @@ class Winograd:
     def patches(self) -> int:
         return int(np.prod(list(self.axes.values())))
 
-    @property
-    def applies(self) -> bool:
+    def applies(self, family: Family) -> bool:
         layer, op = self.layer, self.layer.op
         channels = layer.x_shape[3], layer.y_shape[3]
         return (
             (layer.kernel, op.stride, op.dilation, op.groups) == ((3, 3), (1, 1), (1, 1), 1)
             and layer.precision == "f32"
             and min(channels) >= 16
+            and channels[0] % family.least_depth["f32"] == 0
             and self.side**2 * self.patches * max(channels) <= _MAX_SCRATCH_FLOATS
         )
 
@@ -89,7 +89,7 @@ class Winograd:
     def transform_input(self, middle: Layer, family: Family) -> Kernel:
         layer, side, (_, height, width, channels) = self.layer, self.side, self.layer.x_shape
         assert middle.group_steps is not None
-        lanes = Lanes.fit(channels, family.winograd_width)
+        lanes = Lanes.fit(channels, family.winograd_widths[self.outputs])
         kind = register_type(layer.dtype, lanes.width)
         body = [
             f"const int c = {lanes.start('vector')};",
@@ -102,15 +102,17 @@ class Winograd:
 
         def pixel(i: int, j: int) -> str:
             inside = f"((uint)(top + {i}) < {height}) & ((uint)(left + {j}) < {width})"
-            address = f"{inside} ? a + {(i * width + j) * layer.x.pitch} : blank"
-            return layer.load_input(address, lanes.width)
+            access = lanes.access(layer.x)
+            address = access.past("a", (i * width + j) * layer.x.pitch)
+            return access.load(f"{inside} ? {address} : blank", lanes.width)
 
         grid = [[pixel(i, j) for j in range(side)] for i in range(side)]
         lines, results = _sandwich(self.matrices.inputs, grid, kind)
         body += lines
+        planes = lanes.access(middle.x, middle.group_steps[0])
         for point, result in enumerate(results.values()):
-            address = f"patch + {point * middle.group_steps[0]}"
-            store = lanes.store(layer.dtype, "v", address, "vector")
+            address = planes.past("patch", point * middle.group_steps[0])
+            store = lanes.store(planes, "v", address, "vector")
             body += block("", [f"const {kind} v = {result};"], store)
         arguments = {"x": layer.x, "blank": layer.blank(lanes.width), "y": middle.x}
         return self._kernel("winograd_in", lanes, body, arguments, family)
@@ -119,23 +121,28 @@ class Winograd:
         layer, side, (_, rows, columns, filters) = self.layer, self.side, self.layer.y_shape
         assert middle.group_steps is not None
         m, plane = self.outputs, middle.group_steps[1]
-        lanes = Lanes.fit(filters, family.winograd_width)
+        lanes = Lanes.fit(filters, family.winograd_widths[self.outputs])
         finish, kind = Finish(layer, lanes), register_type(layer.dtype, lanes.width)
+        planes = lanes.access(middle.y, plane)
         grid = [
-            [layer.load_input(f"a + {(i * side + j) * plane}", lanes.width) for j in range(side)]
+            [
+                planes.load(planes.past("a", (i * side + j) * plane), lanes.width)
+                for j in range(side)
+            ]
             for i in range(side)
         ]
         lines, results = _sandwich(self.matrices.outputs, grid, kind)
         body = [
-            *finish.prepare(0, lanes.start("vector")),
-            f"__global const float* a = x + {self._patch} * {filters} + c0;",
             f"const int pixel = (image * {rows} + row * {m}) * {columns} + column * {m};",
+            f"const int c0 = {lanes.start('vector')};",
+            f"__global const float* a = x + {self._patch} * {filters} + c0;",
             *lines,
+            *finish.apply(list(results.values()), 0),
         ]
-        for (i, j), result in results.items():
+        for p, (i, j) in enumerate(results):
             tests = [f"row * {m} + {i} < {rows}"] * (0 < rows % m <= i)
             tests += [f"column * {m} + {j} < {columns}"] * (0 < columns % m <= j)
-            store = finish.store(result, 0, f"pixel + {i * columns + j}", "vector")
+            store = finish.store(p, 0, i * columns + j, "vector")
             body += block(f"if ({' && '.join(tests)})", store) if tests else store
         arguments = {"x": middle.y, **finish.arguments}
         return self._kernel("winograd_out", lanes, body, arguments, family)
