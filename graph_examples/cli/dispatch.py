@@ -23,6 +23,7 @@ COMMANDS = {
     "golden": "Write inputs and expected outputs, to validate another machine with",
     "export": "Write a model as ONNX, TFLite, TOSA or an nnpackage",
     "quantize": "Calibrate a model, and write it in 8 bits",
+    "kernels": "Write the kernels that a named GPU or processor would be given",
     "download": "Save a network's weights, for a board that is offline",
 }
 _PROGRAM = "python -m graph_examples"
