@@ -23,9 +23,9 @@ import onnx
 
 from graph_examples.backends.base import Options
 from graph_examples.formats.onnx import read_onnx
-from graph_examples.formats.onnx.engine import Engine, EngineError
+from graph_examples.formats.onnx.engine import OrtError, OrtSession
 from graph_examples.formats.onnx.protos import numpy_type
-from graph_examples.formats.onnx.read.walk import CONVERTERS
+from graph_examples.formats.onnx.read.importer import CONVERTERS
 from graph_examples.graph import Array, ops
 from graph_examples.runtime import Session
 from graph_examples.support.errors import GraphExamplesError
@@ -74,8 +74,8 @@ def agree(actual: Sequence[Array], expected: Sequence[Array]) -> bool:
 
 def runtime_alone(model: onnx.ModelProto, feed: Sequence[Array]) -> list[Array] | None:
     try:
-        return Engine(model, {}).run(*feed)
-    except EngineError:
+        return OrtSession(model, {}).run(*feed)
+    except OrtError:
         return None
 
 

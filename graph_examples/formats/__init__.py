@@ -33,7 +33,7 @@ def is_model_path(text: FilePath) -> bool:
 def read_model(
     path: FilePath, input_shapes: Mapping[str | None, Sequence[int]] | None = None
 ) -> Graph:
-    """An ONNX or TFLite file, or an nnpackage. `input_shapes` replaces those of named inputs."""
+    """Read an ONNX or TFLite file, or an nnpackage. `input_shapes` resizes named inputs."""
     kind = identify(Path(path))
     if kind == "ONNX":
         from graph_examples.formats.onnx import read_onnx
@@ -47,7 +47,7 @@ def read_model(
 
 
 def read_goldens(path: FilePath) -> Goldens | None:
-    """The test case in an nnpackage's `metadata/tc`. Other models have none."""
+    """Read the test case in an nnpackage's `metadata/tc`. Other models have none."""
     return nnpackage.read_goldens(Path(path)) if identify(Path(path)) == "nnpackage" else None
 
 
@@ -60,7 +60,7 @@ def check_writable_format(path: FilePath) -> None:
 
 
 def write_model(graph: Graph, path: FilePath, goldens: MakeGoldens | None = None) -> None:
-    """The suffix chooses the format. An nnpackage stores what `goldens` makes for its model."""
+    """Write the format that the suffix names. An nnpackage stores what `goldens` makes."""
     check_writable_format(path)
     kind = SUFFIXES[Path(path).suffix.lower()]
     if kind == "ONNX":

@@ -22,7 +22,7 @@ def start(weight_bytes: int) -> flatbuffers.Builder:
 
 
 def data_vector(builder: flatbuffers.Builder, content: bytes) -> int:
-    """Aligned, so that a runtime can use the values where they lie."""
+    """Write bytes, aligned so that a runtime can use them where they lie."""
     builder.Prep(_DATA_ALIGNMENT, len(content))
     return int(builder.CreateByteVector(content))
 

@@ -33,7 +33,7 @@ def is_hdf5(path: str | os.PathLike[str]) -> bool:
 def encode_tensors(
     tensors: Sequence[Tensor], arrays: Sequence[Array], *, named: bool = True
 ) -> bytes:
-    """A file's content. ONE's golden files are `named`, and its dumps are not."""
+    """Return a file's content. ONE's golden files are `named`, and its dumps are not."""
     import h5py
 
     content = io.BytesIO()
@@ -61,7 +61,7 @@ def write_tensors(
 
 
 def read_tensors(path: str | os.PathLike[str], tensors: Sequence[Tensor]) -> list[Array]:
-    """One array for each of a model's inputs or outputs, in its shape and layout."""
+    """Read one array for each of a model's inputs or outputs, in its shape and layout."""
     try:
         with open(path, "rb") as file:
             return decode_tensors(file, tensors, os.fspath(path))
@@ -70,7 +70,7 @@ def read_tensors(path: str | os.PathLike[str], tensors: Sequence[Tensor]) -> lis
 
 
 def decode_tensors(source: BinaryIO, tensors: Sequence[Tensor], label: str) -> list[Array]:
-    """`read_tensors` for an open file, which errors call `label`."""
+    """Do as `read_tensors` does for an open file, which errors call `label`."""
     import h5py
 
     try:
@@ -94,7 +94,7 @@ def decode_tensors(source: BinaryIO, tensors: Sequence[Tensor], label: str) -> l
 
 
 def _member(group: Any, name: str, kind: type, label: str) -> Any:
-    """A member that lies in the file itself: links and outside storage could read any file."""
+    """Get a member that lies in the file itself, since links could lead to any file."""
     import h5py
 
     if isinstance(group.get(name, getlink=True), h5py.HardLink):

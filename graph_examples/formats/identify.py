@@ -37,7 +37,7 @@ _UNREADABLE = {
 
 
 def identify(path: Path) -> str:
-    """One of ONNX, TFLite and nnpackage."""
+    """Tell whether a path holds ONNX, TFLite or an nnpackage."""
     with reading(path):
         if path.is_dir():
             return "nnpackage"
@@ -48,7 +48,10 @@ def identify(path: Path) -> str:
 
 
 def identify_content(content: bytes, source: str, claimed: str | None) -> str:
-    """`claimed` is the format that the file's name or its package gives it, if any."""
+    """Tell a model's format from its first bytes.
+
+    `claimed` is the format that the file's name or its package gives it, if any.
+    """
     if not content:
         raise InputError(f"{source} is empty. Download or export the model again.")
     found = next((kind for at, mark, kind in _SIGNATURES if content.startswith(mark, at)), None)

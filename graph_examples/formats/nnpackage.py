@@ -37,7 +37,7 @@ MakeGoldens = Callable[[Graph], Goldens]
 def read_package(
     path: Path, input_shapes: Mapping[str | None, Sequence[int]] | None = None
 ) -> Graph:
-    """The package's first model, which is its default."""
+    """Read the package's first model, which is its default."""
     from graph_examples.formats.tflite.read import from_tflite
 
     with _opened(path) as fetch:
@@ -66,7 +66,7 @@ def read_goldens(path: Path) -> Goldens | None:
 
 
 def write_package(graph: Graph, path: Path, goldens: MakeGoldens | None) -> None:
-    """A zip if the name ends in `.zip`, and otherwise a folder."""
+    """Write a zip if the name ends in `.zip`, and otherwise a folder."""
     from graph_examples.formats.lowering import onert
     from graph_examples.formats.tflite.read import from_tflite
     from graph_examples.formats.tflite.write import to_tflite
@@ -94,7 +94,10 @@ def _write_zip(path: Path, files: Mapping[str, bytes]) -> None:
 
 
 def _write_folder(path: Path, files: Mapping[str, bytes]) -> None:
-    """The MANIFEST goes first and comes back last, so a half-written folder is no package."""
+    """Write a package as a folder.
+
+    The MANIFEST goes first and comes back last, so a half-written folder is no package.
+    """
     try:
         path.mkdir(exist_ok=True)
         for name in (MANIFEST, *GOLDEN_FILES):
@@ -133,7 +136,7 @@ def _default_model(path: Path, content: bytes | None) -> str:
 
 
 def _inner_path(path: Path, name: str) -> str:
-    """In one spelling, since Windows' tools write backslashes."""
+    """Normalise a path inside a package, since Windows' tools write backslashes."""
     parts = PurePosixPath(name.replace("\\", "/"))
     if parts.is_absolute() or ".." in parts.parts or not name.isprintable():
         raise InputError(f"{path} names {name!r}, which is no path inside the package. Remove it.")

@@ -17,7 +17,10 @@ Array = NDArray[Any]
 
 @dataclass(frozen=True, eq=False)
 class Constant:
-    """`digest` must change whenever what `load` returns does."""
+    """An array that is known by a digest, and computed on demand.
+
+    `digest` must change whenever what `load` returns does.
+    """
 
     shape: tuple[int, ...]
     dtype: np.dtype[Any]
@@ -40,7 +43,7 @@ class Constant:
         shape: tuple[int, ...] | None = None,
         dtype: DTypeLike | None = None,
     ) -> "Constant":
-        """`compute(*sources)`, by default of the first source's shape and type.
+        """Define a constant as `compute(*sources)`, by default shaped and typed like the first.
 
         `recipe` names the computation, with every parameter that is not among the sources.
         """

@@ -1,14 +1,13 @@
 """Nodes, and the graph that keeps them in running order."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from graph_examples.graph import ops
 from graph_examples.graph.tensor import Layout, Quantization, Shape, Tensor
-from graph_examples.graph.type_rules import check_types
 from graph_examples.support.digest import digest
 from graph_examples.support.errors import GraphError
 
@@ -29,17 +28,35 @@ class Node:
         return self.outputs[0]
 
     @property
+    def operands(self) -> dict[str, Tensor]:
+        """The inputs by their names. A repeated operand's entry is the first of its tensors."""
+        return {o.name: x for o, x in zip(self.op.operands, self.inputs, strict=False)}
+
+    def operand(self, name: str) -> Tensor:
+        """Return the input that the operator calls `name`."""
+        return self.operands[name]
+
+    @property
+    def residual(self) -> Tensor | None:
+        """The tensor that the layer adds before its activation, if it has fused one."""
+        return self.operands.get("residual")
+
+    def with_operands(self, **changes: Tensor | None) -> "Node":
+        """Return a copy with the named inputs replaced. None leaves an optional one out."""
+        operands = self.operands | changes
+        inputs = [operands.pop(operand.name, None) for operand in self.op.operands]
+        if operands:
+            raise GraphError(f"Operator {self.op.kind} has no operand '{min(operands)}'.")
+        return replace(self, inputs=(*filter(None, inputs), *self.inputs[len(inputs) :]))
+
+    @property
     def flops(self) -> int:
-        """Two for each multiply-add of the direct algorithm. Only weighted layers count."""
-        if not isinstance(self.op, ops.Weighted):
-            return 0
-        pixels = self.inputs[0] if isinstance(self.op, ops.ConvTranspose) else self.output
-        return 2 * pixels.size // pixels.shape[-1] * self.inputs[1].size
+        return self.op.flops(self)
 
 
 @dataclass(eq=False)
 class Graph:
-    """Nodes come after those they read from, and have names that are unique in the graph."""
+    """A model as nodes in running order, each with a name that is unique in the graph."""
 
     inputs: list[Tensor] = field(default_factory=list)
     nodes: list[Node] = field(default_factory=list)
@@ -72,13 +89,15 @@ class Graph:
         name = self.unique_name(name or op.kind)
         output_type = inputs[0].dtype if dtype is None else np.dtype(dtype)
         if output_type.kind != "f":
-            quantization = quantization or inputs[0].quantization
+            fixed = op.fixed_quantization(output_type)
+            quantization = quantization or fixed or inputs[0].quantization
         try:
+            op.operands_of(len(inputs))
             shape = op.shape(*(tensor.shape for tensor in inputs))
             if min(shape, default=1) < 1 or not all(tensor.size for tensor in inputs):
                 raise GraphError("a tensor would be empty")
             output = Tensor(name, shape, output_type, quantization, layout=layout)
-            check_types(op, inputs, output)
+            op.check_types(inputs, output)
         except (ValueError, IndexError) as error:
             given = ", ".join(f"{tensor.dtype} {tensor.shape}" for tensor in inputs)
             cause = error if isinstance(error, GraphError) else "their number or shapes are wrong"
@@ -103,14 +122,14 @@ class Graph:
         return name
 
     def with_nodes(self, nodes: Iterable[Node]) -> "Graph":
-        """A graph with the same inputs and outputs."""
+        """Return a graph with the same inputs and outputs."""
         return Graph(list(self.inputs), list(nodes), list(self.outputs))
 
     def producers(self) -> dict[Tensor, Node]:
         return {tensor: node for node in self.nodes for tensor in node.outputs}
 
     def consumers(self) -> dict[Tensor, list[Node]]:
-        """The readers of each tensor that has any, once for each time they read it."""
+        """Return the readers of each tensor that has any, once for each time they read it."""
         readers: dict[Tensor, list[Node]] = {}
         for node in self.nodes:
             for tensor in node.inputs:
@@ -126,7 +145,7 @@ class Graph:
         return sum(node.flops for node in self.nodes)
 
     def fingerprint(self) -> str:
-        """A digest of everything that decides the outputs, names apart."""
+        """Return a digest of everything that decides the outputs, names apart."""
         numbers: dict[Tensor, int] = {}
 
         def describe(tensors: Iterable[Tensor]) -> str:

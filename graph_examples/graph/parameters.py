@@ -42,7 +42,7 @@ class Parameter:
         return None
 
     def of(self, given: Values) -> Constant:
-        """This parameter, from values that were handed to the layer itself."""
+        """Make this parameter from values that were handed to the layer itself."""
         if isinstance(given, Accessor):
             filled = np.zeros(self.shape, self.dtype)
             given.access_tensor(filled)
@@ -57,11 +57,14 @@ class Parameter:
 
 class WeightSource(Protocol):
     def get(self, parameter: Parameter, graph: Graph) -> Constant:
-        """A constant of the parameter's shape and type. `graph` holds the layers so far."""
+        """Return a constant of the parameter's shape and type. `graph` holds the layers so far."""
 
 
 def _same_order(found: Shape, wanted: Shape) -> bool:
-    """Not every axis of one can be ignored: HWIO's (1, 1, 64, 64) is not OIHW's (64, 64, 1, 1)."""
+    """Whether two shapes hold the same elements in the same order.
+
+    Not every axis of one can be ignored: HWIO's (1, 1, 64, 64) is not OIHW's (64, 64, 1, 1).
+    """
     if found == wanted:
         return True
     if math.prod(found) != math.prod(wanted):

@@ -14,11 +14,16 @@ Shape = tuple[int, ...]
 Layout = Literal["NCHW", "NHWC"]
 TO_NHWC = (0, 2, 3, 1)
 TO_NCHW = (0, 3, 1, 2)
+FLOAT_TYPES = (np.dtype(np.float32), np.dtype(np.float16))
+CODE_TYPES = (np.dtype(np.int8), np.dtype(np.uint8))
 
 
 @dataclass(frozen=True)
 class Quantization:
-    """real = scale · (code − zero_point). Several scales are for weights, one an output channel."""
+    """What integer codes stand for: real = scale · (code − zero_point).
+
+    Only weights have several scales, one for each output channel.
+    """
 
     scales: tuple[float, ...]
     zero_point: int = 0
@@ -48,7 +53,7 @@ class Quantization:
 class Tensor:
     """An edge of a graph, compared by identity. Elements lie in row-major order of `shape`.
 
-    `layout` says how to read a rank-4 graph input or output. Between nodes, images are NHWC.
+    `layout` marks a graph input or output as an image. Between nodes, images are NHWC.
     """
 
     name: str
@@ -76,7 +81,7 @@ class Tensor:
     def of(
         name: str, values: Constant | Array, quantization: Quantization | None = None
     ) -> "Tensor":
-        """A constant tensor."""
+        """Make a constant tensor."""
         constant = values if isinstance(values, Constant) else Constant.of(values)
         return Tensor(name, constant.shape, constant.dtype, quantization, constant)
 
@@ -112,7 +117,7 @@ class Tensor:
         return self.data.load()
 
     def real(self, codes: Array) -> Array:
-        """What an array of this tensor's elements stands for."""
+        """Return what an array of this tensor's elements stands for."""
         if self.quantization is None:
             return codes
         return (codes.astype(np.float32) - self.zero_point) * np.float32(self.scale)

@@ -30,7 +30,7 @@ def row_length(tensor: Tensor) -> int:
 
 
 def find_views(graph: Graph) -> dict[Tensor, View]:
-    """A view for every tensor. Constants and graph inputs are their own storage, and are dense."""
+    """Find a view for every tensor. Constants and graph inputs are their own dense storage."""
     producers = graph.producers()
     views: dict[Tensor, View] = {}
 

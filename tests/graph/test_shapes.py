@@ -48,7 +48,7 @@ def test_output_shape(op, shapes, expected):
         (ops.Conv(), [IMAGE, (4, 11, 1, 8), (4,)], "larger than the padded input"),
         (ops.Conv(), [IMAGE, (4, 1, 1, 8), (5,)], "one value for each filter"),
         (ops.Conv(), [IMAGE, (4, 1, 1, 8), (4,), IMAGE], "residual"),
-        (ops.Conv(), [IMAGE], "number or shapes"),
+        (ops.Conv(), [IMAGE], "operands are x, weights, bias"),
         (ops.Conv(groups=3), [IMAGE, (4, 1, 1, 8), (4,)], "3 groups"),
         (ops.Conv(stride=(0, 1)), [IMAGE, (4, 1, 1, 8), (4,)], "must be positive"),
         (ops.Dense(), [(1, 9), (3, 8), (3,)], "do not fit"),

@@ -47,7 +47,7 @@ def test_known_disputes(build, size, target, tmp_path):
     model = s.model(build(s))
     graph = read(model, tmp_path)
     assert graph.outputs[0].shape[2:] == (size, size)
-    assert opaque_nodes(graph) in ([], ["Resize"])
+    assert not opaque_nodes(graph)
     relative = 4e-3 if build is shuffled_half else 1e-5
     assert_close(run(graph, s.feed, target), run_in_runtime(model, s.feed), relative)
 

@@ -153,6 +153,6 @@ def test_weights_past_the_limit_go_beside_the_file(tmp_path, monkeypatch):
 
 def test_old_opaque_node_whose_meaning_changed_is_refused(tmp_path):
     s = Sketch(opset=9)
-    y = s.Upsample(s.image(1, 2, 3, 3), np.float32([1, 1, 2, 2]), mode="linear")
+    y = s.Upsample(s.image(1, 2, 3, 3), np.float32([1, 1, 1.5, 2]))
     with pytest.raises(InputError, match="opset 9"):
         to_model(read(s.model(y), tmp_path))

@@ -107,3 +107,64 @@ def test_an_accessor_fills_weights_and_later_changes_to_an_array_do_not_count():
 def test_mistakes_are_explained(layers, message):
     with pytest.raises(ge.InputError, match=message):
         begin() << layers
+
+
+def softmax(x):
+    return np.exp(x) / np.exp(x).sum(-1, keepdims=True)
+
+
+@pytest.mark.parametrize(
+    ("layer", "expected"),
+    [
+        (L.SoftmaxLayer(), softmax(X)),
+        (L.FullyConnectedLayer(7, weights=DENSE[:, :5], bias=False), X @ DENSE[:, :5].T),
+        (L.ScaleLayer(np.arange(5.0), shift=False), X * np.arange(5)),
+        (L.PermuteLayer((0, 2, 1, 3)), X.transpose(0, 2, 1, 3)),
+        (L.SliceLayer(1, 3), X[:, 1:3]),
+        (L.PadLayer(((0, 0), (1, 0), (0, 2), (3, 0))), np.pad(X, ((0, 0), (1, 0), (0, 2), (3, 0)))),
+        (L.FlattenLayer(), X.reshape(2, 60)),
+        ([L.ReshapeLayer(X.shape), L.PoolingLayer("max")], X.max((2, 3), keepdims=True)),
+    ],
+    ids=lambda value: getattr(value, "kind", ""),
+)
+def test_a_plain_array_of_four_axes_is_no_image(layer, expected):
+    plain_input = Stream() << L.InputLayer(X.shape).plain()
+    assert plain_input.graph.inputs[0].layout is None
+    for stream in (plain_input, begin() << L.ReshapeLayer(X.shape).plain()):
+        actual = result(stream << layer)
+        assert actual.shape == expected.shape
+        np.testing.assert_allclose(actual, expected, rtol=1e-5, atol=1e-5)
+
+
+def test_heads_of_attention_need_only_their_own_transpose():
+    mask = np.float32(np.arange(5)).reshape(1, 1, 1, 5)
+    graph = Stream() << L.InputLayer((2, 4, 15))
+    graph << L.ReshapeLayer((2, 4, 3, 5)).plain() << L.PermuteLayer((0, 2, 1, 3))
+    graph << L.EltwiseLayer(graph, SubStream(graph) << L.ConstantLayer(mask.shape, mask).plain())
+    graph << L.SoftmaxLayer() << L.OutputLayer()
+    assert [node.op.kind for node in graph.graph.nodes].count("transpose") == 1
+    with ge.prepare(graph, "ref") as session:
+        (actual,) = session.run(X.reshape(2, 4, 15))
+    np.testing.assert_allclose(actual, softmax(X.transpose(0, 2, 1, 3) + mask), rtol=1e-5)
+
+
+def test_an_image_joined_with_a_plain_array_is_an_image():
+    graph = begin()
+    plain = SubStream(graph) << L.ReshapeLayer(X.shape).plain() << L.SoftmaxLayer()
+    graph << L.EltwiseLayer(plain, graph, "sub") << L.ConcatLayer(plain, graph, axis=2)
+    assert graph.is_image and not plain.is_image
+    expected = np.concatenate([softmax(X), softmax(X) - X], 2)
+    np.testing.assert_allclose(result(graph), expected, atol=1e-5)
+    with pytest.raises(ge.InputError, match="needs an NCHW input"):
+        plain << L.UpsampleLayer()
+
+
+def test_a_layer_of_your_own_that_returns_four_axes_gives_an_image():
+    class Fold(L.Layer):
+        kind = "fold"
+
+        def attach(self, stream, name):
+            return stream.reshape(stream.tail, X.shape, name)
+
+    graph = begin() << L.FlattenLayer() << Fold() << L.PoolingLayer("max")
+    np.testing.assert_array_equal(result(graph), X.max((2, 3), keepdims=True))

@@ -9,7 +9,7 @@ import numpy as np
 
 from graph_examples.backends.armnn import support
 from graph_examples.backends.armnn.library import import_pyarmnn, install_line
-from graph_examples.backends.armnn.network import Engine, Network
+from graph_examples.backends.armnn.network import ComputeDevice, LoadedNetwork
 from graph_examples.backends.base import Device, Options, Step
 from graph_examples.graph import Array, Graph, Node, ops
 from graph_examples.support.errors import TargetError
@@ -20,16 +20,16 @@ _BY_DEVICE = {"gpu": "GpuAcc", **{name.lower(): name for name in ENGINES}}
 
 
 class ArmnnProgram:
-    def __init__(self, engine: Engine, graph: Graph) -> None:
+    def __init__(self, engine: ComputeDevice, graph: Graph) -> None:
         self._engine = engine
         self._graph = graph
-        self._network = Network(engine, graph)
+        self._network = LoadedNetwork(engine, graph)
 
     def run(self, inputs: Sequence[Array]) -> list[Array]:
         return self._network.run(inputs)
 
     def profile(self, inputs: Sequence[Array]) -> list[Step]:
-        """One step: Arm NN's workloads do not correspond to our layers."""
+        """Time the run as one step, since Arm NN's workloads are not our layers."""
         start, nodes = time.perf_counter(), self._graph.nodes
         self.run(inputs)
         span = nodes[0].name if len(nodes) == 1 else f"{nodes[0].name} to {nodes[-1].name}"
@@ -38,7 +38,7 @@ class ArmnnProgram:
     def trace(self, inputs: Sequence[Array]) -> Iterator[tuple[str, Array]]:
         nodes = self._graph.nodes
         exposed = Graph(self._graph.inputs, nodes, [node.output for node in nodes])
-        with closing(Network(self._engine, exposed)) as network:
+        with closing(LoadedNetwork(self._engine, exposed)) as network:
             yield from zip((node.name for node in nodes), network.run(inputs), strict=True)
 
     def close(self) -> None:
@@ -46,7 +46,7 @@ class ArmnnProgram:
 
 
 class ArmnnBackend:
-    def __init__(self, engine: Engine) -> None:
+    def __init__(self, engine: ComputeDevice) -> None:
         self._engine = engine
         self._verdicts: dict[str, bool] = {}
         self.device = Device(
@@ -68,7 +68,7 @@ class ArmnnBackend:
 
 
 def open_backend(options: Options) -> ArmnnBackend:
-    """The best of Arm NN's backends that works, or the one that `options.device` names."""
+    """Open the best of Arm NN's backends that works, or the one that `options.device` names."""
     armnn = import_pyarmnn()
     runtime = armnn.IRuntime(armnn.CreationOptions())
     present = {str(backend) for backend in runtime.GetDeviceSpec().GetSupportedBackends()}
@@ -77,7 +77,7 @@ def open_backend(options: Options) -> ArmnnBackend:
         warn(f"Arm NN ignores --device={options.device}. Its backends are {', '.join(ENGINES)}.")
     wanted = [demanded] if demanded else ENGINES
     for name in wanted:
-        if name in present and _works(engine := Engine(armnn, runtime, name)):
+        if name in present and _works(engine := ComputeDevice(armnn, runtime, name)):
             backend = ArmnnBackend(engine)
             if name == "CpuAcc" and options.threads not in (0, backend.device.threads):
                 warn("Arm NN chooses its own number of threads. Limit its cores with taskset.")
@@ -88,10 +88,10 @@ def open_backend(options: Options) -> ArmnnBackend:
     )
 
 
-def _works(engine: Engine) -> bool:
+def _works(engine: ComputeDevice) -> bool:
     """GpuAcc can be installed and listed where no driver answers."""
     graph = Graph()
     graph.outputs = [graph.add(ops.RELU, graph.add_input("x", (1, 2)))]
-    with suppress(TargetError), closing(Network(engine, graph)) as network:
+    with suppress(TargetError), closing(LoadedNetwork(engine, graph)) as network:
         return bool(network.run([np.array([[-1, 1]], np.float32)])[0].tolist() == [[0, 1]])
     return False

@@ -20,7 +20,10 @@ def install_line() -> str:
 
 
 def import_pyarmnn() -> Any:
-    """Only that one package comes from Debian's folder, whose old NumPy must stay out of sight."""
+    """Import Arm NN's Python package.
+
+    Only that one package comes from Debian's folder, whose old NumPy must stay out of sight.
+    """
     if _MODULE in sys.modules:
         return sys.modules[_MODULE]
     spec = importlib.machinery.PathFinder.find_spec(_MODULE, [*sys.path, DEBIAN_PACKAGES])

@@ -10,16 +10,16 @@ from graph_examples.formats.lowering.rules import split_groups
 from graph_examples.formats.tflite.subgraph import Subgraph
 from graph_examples.formats.tflite.write.emit import emit
 from graph_examples.formats.tflite.write.encode import encode
-from graph_examples.formats.tflite.write.lower import lower
+from graph_examples.formats.tflite.write.lower import lower_for_tflite
 from graph_examples.graph import Array, Graph
 from graph_examples.support.errors import TargetError
 
 
 def translate(graph: Graph) -> Subgraph:
-    return emit(lower(graph, [split_groups]))
+    return emit(lower_for_tflite(graph, [split_groups]))
 
 
-class Engine:
+class ComputeDevice:
     """One of Arm NN's backends, such as CpuAcc, in a runtime."""
 
     def __init__(self, armnn: Any, runtime: Any, name: str) -> None:
@@ -28,7 +28,7 @@ class Engine:
         self.name = name
 
     def optimize(self, subgraph: Subgraph) -> tuple[Any, Any]:
-        """The parser and the optimised network. Raises TargetError if a layer is refused."""
+        """Return the parser and the optimised network, or raise TargetError."""
         armnn = self.armnn
         with self.reporting(), tempfile.NamedTemporaryFile(suffix=".tflite") as file:
             file.write(encode(subgraph))
@@ -53,8 +53,8 @@ class Engine:
             ) from error
 
 
-class Network:
-    def __init__(self, engine: Engine, graph: Graph) -> None:
+class LoadedNetwork:
+    def __init__(self, engine: ComputeDevice, graph: Graph) -> None:
         self._engine = engine
         self._shapes = [tensor.shape for tensor in graph.outputs]
         parser, optimized = engine.optimize(translate(graph))

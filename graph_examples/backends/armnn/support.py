@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from graph_examples.backends.armnn.network import Engine, translate
+from graph_examples.backends.armnn.network import ComputeDevice, translate
 from graph_examples.formats.tflite.subgraph import Operator
 from graph_examples.graph import Constant, Graph, Node, Tensor, ops
 from graph_examples.support.errors import InputError, TargetError
@@ -20,7 +20,7 @@ _PARSED = frozenset(
 
 
 def alone(node: Node) -> Graph:
-    """The layer as a graph. Its constants are zeros, since Arm NN looks only at their shapes."""
+    """Make a graph of one layer, with zeros for constants: Arm NN looks only at shapes."""
     hollow = {tensor: _zeros(tensor) if tensor.constant else tensor for tensor in node.inputs}
     inputs = [tensor for tensor in hollow if tensor.constant is None]
     return Graph(
@@ -28,18 +28,19 @@ def alone(node: Node) -> Graph:
     )
 
 
-def overflows(engine: Engine, node: Node) -> bool:
-    """Compute Library adds pairs of int8 products in 16 bits, so no weight may be −128."""
+def overflows(engine: ComputeDevice, node: Node) -> bool:
+    """Whether an int8 weight is −128, which overflows Compute Library's 16-bit pairs."""
     if engine.name == "CpuRef" or not isinstance(node.op, ops.Weighted):
         return False
     weights = node.inputs[1]
     return weights.dtype == np.int8 and bool(weights.values().min() == -128)
 
 
-def runs(engine: Engine, graph: Graph) -> bool:
+def runs(engine: ComputeDevice, graph: Graph) -> bool:
+    """Whether TFLite's table of writers covers a one-layer graph, and Arm NN takes the result."""
     (node,) = graph.nodes
     tensors = [node.output, *node.inputs]
-    if isinstance(node.op, ops.Opaque | ops.DetectionOutput) or not graph.inputs:
+    if not graph.inputs:
         return False
     if any(tensor.dtype == np.float16 for tensor in tensors):
         return False
@@ -59,7 +60,7 @@ def _parses(operator: Operator) -> bool:
 
 
 def _is_faulty(operator: Operator) -> bool:
-    """What Arm NN 20.08 accepts, and then gets wrong or aborts on."""
+    """Whether Arm NN 20.08 accepts an operator, and then gets it wrong or aborts."""
     name, (x, *others) = operator.name, operator.inputs
     per_channel = any(t.quantization and len(t.quantization.scales) > 1 for t in others)
     if name == "PAD":  # It pads with the code 0, not with the zero point.

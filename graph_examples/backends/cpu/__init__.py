@@ -4,16 +4,16 @@ from collections.abc import Callable, Iterator, Sequence
 from itertools import groupby
 
 from graph_examples.backends.base import Device, Options, Step
-from graph_examples.backends.cpu.stage import Stage
+from graph_examples.backends.cpu.segment import Segment
 from graph_examples.formats.onnx.engine import runtime
 from graph_examples.formats.onnx.write.opaque import opset_of
-from graph_examples.formats.onnx.write.translate import OLDEST_OPSET
+from graph_examples.formats.onnx.write.translate import OLDEST_OPSET, has_writer
 from graph_examples.graph import Array, Graph, Node, Tensor, ops
 from graph_examples.support import cpu
 
 
 def _split(graph: Graph) -> Iterator[Graph]:
-    """One graph, unless opaque nodes are of an opset too old to share a model with the rest."""
+    """Cut the graph around opaque nodes whose opset is too old to share a model with the rest."""
 
     def is_old(node: Node) -> bool:
         return isinstance(node.op, ops.Opaque) and opset_of(node.op) < OLDEST_OPSET
@@ -32,38 +32,38 @@ class CpuProgram:
     def __init__(self, graph: Graph, threads: int) -> None:
         self._graph = graph
         self._threads = threads
-        self._stages = [Stage(part, threads) for part in _split(graph)]
+        self._segments = [Segment(part, threads) for part in _split(graph)]
 
     def run(self, inputs: Sequence[Array]) -> list[Array]:
-        values = self._through(self._stages, inputs, Stage.run)
+        values = self._through(self._segments, inputs, Segment.run)
         return [values[tensor] for tensor in self._graph.outputs]
 
     def profile(self, inputs: Sequence[Array]) -> list[Step]:
         steps: list[Step] = []
-        self._through(self._stages, inputs, lambda stage, given: stage.profile(given, steps))
+        self._through(self._segments, inputs, lambda segment, given: segment.profile(given, steps))
         return steps
 
     def trace(self, inputs: Sequence[Array]) -> Iterator[tuple[str, Array]]:
-        """Making every layer an output keeps ONNX Runtime from fusing one with the next."""
+        """Run with every layer as an output, which keeps ONNX Runtime from fusing them."""
         nodes = self._graph.nodes
         exposed = Graph(self._graph.inputs, nodes, [node.output for node in nodes])
-        stages = [Stage(part, self._threads) for part in _split(exposed)]
-        values = self._through(stages, inputs, Stage.run)
+        segments = [Segment(part, self._threads) for part in _split(exposed)]
+        values = self._through(segments, inputs, Segment.run)
         return ((node.name, values[node.output]) for node in nodes)
 
     def close(self) -> None:
-        self._stages.clear()
+        self._segments.clear()
 
     def _through(
         self,
-        stages: list[Stage],
+        segments: list[Segment],
         inputs: Sequence[Array],
-        run: Callable[[Stage, list[Array]], list[Array]],
+        run: Callable[[Segment, list[Array]], list[Array]],
     ) -> dict[Tensor, Array]:
         values = dict(zip(self._graph.inputs, inputs, strict=True))
-        for stage in stages:
-            results = run(stage, [values[tensor] for tensor in stage.graph.inputs])
-            values.update(zip(stage.graph.outputs, results, strict=True))
+        for segment in segments:
+            results = run(segment, [values[tensor] for tensor in segment.graph.inputs])
+            values.update(zip(segment.graph.outputs, results, strict=True))
         return values
 
 
@@ -73,7 +73,7 @@ class CpuBackend:
         self.device = Device(cpu.cores()[0].model, "cpu", options.thread_count, driver)
 
     def supports(self, node: Node) -> bool:
-        return True
+        return has_writer(node)
 
     def compile(self, graph: Graph) -> CpuProgram:
         return CpuProgram(graph, self.device.threads)

@@ -1,33 +1,50 @@
 """The oracle: plain NumPy operators with float64 sums, one node at a time."""
 
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
 from graph_examples.backends.base import Device, Options, Step
 from graph_examples.backends.ref import floats, integers, movement
-from graph_examples.backends.ref.detection import detect
 from graph_examples.graph import Array, Graph, Node, Tensor, ops
+from graph_examples.graph.passes.decompose import decompose
+from graph_examples.support.errors import TargetError
 from graph_examples.support.limits import require_memory
 
 
-def evaluate(node: Node, inputs: Sequence[Array]) -> Array:
-    """One node's output, from the values of all its inputs."""
+def kernel_for(node: Node) -> Callable[..., Array] | None:
+    """Look up the function that computes a node, from its operator and its types."""
     if isinstance(node.op, ops.Movement):
-        result = movement.move(node, inputs)
-    elif isinstance(node.op, ops.DetectionOutput):
-        result = detect(node.op, *inputs)
-    elif node.inputs[0].is_float and node.output.is_float:
-        result = floats.compute(node, [array.astype(np.float64) for array in inputs])
-    else:
-        result = integers.compute(node, inputs)
-    with np.errstate(over="ignore"):
+        return movement.KERNELS.get(type(node.op))
+    return (floats.KERNELS if _in_floats(node) else integers.KERNELS).get(type(node.op))
+
+
+def has_kernel(node: Node) -> bool:
+    return kernel_for(node) is not None
+
+
+def _in_floats(node: Node) -> bool:
+    return all(tensor.is_float for tensor in (*node.inputs[:1], node.output))
+
+
+def evaluate(node: Node, inputs: Sequence[Array]) -> Array:
+    """Compute one node's output from the values of all its inputs."""
+    kernel = kernel_for(node)
+    if kernel is None:
+        raise TargetError(f"Target ref has no kernel for '{node.name}' ({node.op.kind}).")
+    if _in_floats(node) and not isinstance(node.op, ops.Movement | ops.DetectionOutput):
+        inputs = [array.astype(np.float64) for array in inputs]
+    with np.errstate(all="ignore"):
+        result = kernel(node, node.op, *inputs)
         return np.array(result, node.output.dtype, order="C").reshape(node.output.shape)
 
 
 class RefProgram:
+    """Runs a graph as it stands, but for decomposing the operators that have no kernel here."""
+
     def __init__(self, graph: Graph) -> None:
+        graph = decompose(graph, has_kernel)
         largest = max(
             (t.size for node in graph.nodes for t in node.inputs + node.outputs), default=0
         )
@@ -76,7 +93,7 @@ class RefBackend:
     device = Device("NumPy, float64 sums", "cpu", threads=1)
 
     def supports(self, node: Node) -> bool:
-        return not isinstance(node.op, ops.Opaque)
+        return has_kernel(node)
 
     def compile(self, graph: Graph) -> RefProgram:
         return RefProgram(graph)

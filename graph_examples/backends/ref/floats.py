@@ -1,11 +1,12 @@
 """Float operators, on float64 arrays."""
 
-from collections.abc import Sequence
+from collections.abc import Callable
 
 import numpy as np
 
 from graph_examples.backends.ref import windows
-from graph_examples.graph import Array, Node, Shape, ops
+from graph_examples.backends.ref.detection import detect
+from graph_examples.graph import Array, Node, ops
 from graph_examples.graph.functions import activate, logistic
 
 _ELTWISE = {
@@ -18,35 +19,21 @@ _ELTWISE = {
 }
 
 
-@np.errstate(all="ignore")
-def compute(node: Node, inputs: Sequence[Array]) -> Array:
-    op, x = node.op, inputs[0]
-    match op:
-        case ops.Conv() | ops.ConvTranspose() | ops.Dense():
-            return activate(
-                op.activation, sum(inputs[2:], windows.weighted_sums(node, x, inputs[1]))
-            )
-        case ops.Eltwise():
-            return activate(op.activation, _ELTWISE[op.function](x, inputs[1]))
-        case ops.Affine():
-            return activate(op.activation, x * inputs[1] + inputs[2])
-        case ops.Activation():
-            return activate(op, x)
-        case ops.Pool():
-            return _pool(op, x, node.output.shape)
-        case ops.Lrn():
-            return _lrn(op, x)
-        case ops.Softmax():
-            terms = np.exp(op.beta * (x - x.max(-1, keepdims=True)))
-            return np.asarray(terms / terms.sum(-1, keepdims=True))
-        case ops.Yolo():
-            return np.where(op.is_size(x.shape[-1]), x, logistic(x))
-        case ops.Convert():
-            return x
-    raise AssertionError(f"{op.kind} has no float form")
+def _weighted(node: Node, op: ops.Weighted, x: Array, weights: Array, *addends: Array) -> Array:
+    return activate(op.activation, sum(addends, windows.weighted_sums(node, x, weights)))
 
 
-def _pool(op: ops.Pool, x: Array, out: Shape) -> Array:
+def _eltwise(node: Node, op: ops.Eltwise, first: Array, second: Array) -> Array:
+    return activate(op.activation, _ELTWISE[op.function](first, second))
+
+
+def _softmax(node: Node, op: ops.Softmax, x: Array) -> Array:
+    terms = np.exp(op.beta * (x - x.max(-1, keepdims=True)))
+    return np.asarray(terms / terms.sum(-1, keepdims=True))
+
+
+def _pool(node: Node, op: ops.Pool, x: Array) -> Array:
+    out = node.output.shape
     if op.function == "max":
         return windows.window_maxima(op, x, out)
     counts = windows.window_counts(op, x.shape, out)
@@ -55,7 +42,24 @@ def _pool(op: ops.Pool, x: Array, out: Shape) -> Array:
     return np.asarray(windows.window_sums(op, x, out) / counts)
 
 
-def _lrn(op: ops.Lrn, x: Array) -> Array:
+def _lrn(node: Node, op: ops.Lrn, x: Array) -> Array:
     squares = np.pad(x * x, [(0, 0)] * (x.ndim - 1) + [(op.size // 2, op.size // 2)])
     sums = sum(squares[..., start : start + x.shape[-1]] for start in range(op.size))
     return np.asarray(x / (op.kappa + op.alpha / op.size * sums) ** op.beta)
+
+
+# Each takes the node, its operator, and an array for each operand.
+KERNELS: dict[type[ops.Op], Callable[..., Array]] = {
+    ops.Activation: lambda node, op, x: activate(op, x),
+    ops.Affine: lambda node, op, x, scale, shift: activate(op.activation, x * scale + shift),
+    ops.Conv: _weighted,
+    ops.ConvTranspose: _weighted,
+    ops.Convert: lambda node, op, x: x,
+    ops.Dense: _weighted,
+    ops.DetectionOutput: lambda node, op, *inputs: detect(op, *inputs),
+    ops.Eltwise: _eltwise,
+    ops.Lrn: _lrn,
+    ops.Pool: _pool,
+    ops.Softmax: _softmax,
+    ops.Yolo: lambda node, op, x: np.where(op.is_size(x.shape[-1]), x, logistic(x)),
+}

@@ -1,6 +1,6 @@
 """Operators that only move elements, of any type."""
 
-from collections.abc import Sequence
+from collections.abc import Callable
 
 import numpy as np
 
@@ -8,23 +8,43 @@ from graph_examples.graph import Array, Node, ops
 from graph_examples.graph.fixed_point import to_codes
 
 
-def move(node: Node, inputs: Sequence[Array]) -> Array:
-    op, x = node.op, inputs[0]
-    match op:
-        case ops.Reshape():
-            return x.reshape(op.to)
-        case ops.Transpose():
-            return x.transpose(op.order)
-        case ops.Concat():
-            return np.concatenate(inputs, op.axis)
-        case ops.Slice():
-            axes = zip(op.starts, op.sizes, op.steps, strict=True)
-            return x[tuple(slice(start, start + size * step, step) for start, size, step in axes)]
-        case ops.Pad():
-            filler = op.value if node.output.is_float else to_codes(op.value, node.output)
-            return np.pad(x, op.widths, constant_values=filler) if op.widths else x
-        case ops.ChannelShuffle():
-            return x.reshape(*x.shape[:-1], op.groups, -1).swapaxes(-1, -2).reshape(x.shape)
-        case ops.Upsample():
-            return x.repeat(op.factors[0], axis=1).repeat(op.factors[1], axis=2)
-    raise AssertionError(f"{op.kind} does more than move elements")
+def _slice(node: Node, op: ops.Slice, x: Array) -> Array:
+    axes = zip(op.starts, op.sizes, op.steps, strict=True)
+    return x[tuple(slice(start, start + size * step, step) for start, size, step in axes)]
+
+
+def _pad(node: Node, op: ops.Pad, x: Array) -> Array:
+    filler = op.value if node.output.is_float else to_codes(op.value, node.output)
+    return np.pad(x, op.widths, constant_values=filler) if op.widths else x
+
+
+def _channel_shuffle(node: Node, op: ops.ChannelShuffle, x: Array) -> Array:
+    return x.reshape(*x.shape[:-1], op.groups, -1).swapaxes(-1, -2).reshape(x.shape)
+
+
+def _concat(node: Node, op: ops.Concat, *parts: Array) -> Array:
+    return np.concatenate(parts, op.axis)
+
+
+def _reshape(node: Node, op: ops.Reshape, x: Array) -> Array:
+    return x.reshape(op.to)
+
+
+def _transpose(node: Node, op: ops.Transpose, x: Array) -> Array:
+    return x.transpose(op.order)
+
+
+def _upsample(node: Node, op: ops.Upsample, x: Array) -> Array:
+    return x.repeat(op.factors[0], axis=1).repeat(op.factors[1], axis=2)
+
+
+# Each takes the node, its operator, and an array for each operand.
+KERNELS: dict[type[ops.Op], Callable[..., Array]] = {
+    ops.ChannelShuffle: _channel_shuffle,
+    ops.Concat: _concat,
+    ops.Pad: _pad,
+    ops.Reshape: _reshape,
+    ops.Slice: _slice,
+    ops.Transpose: _transpose,
+    ops.Upsample: _upsample,
+}

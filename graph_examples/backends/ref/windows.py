@@ -24,7 +24,7 @@ def _taps(
 
 
 def weighted_sums(node: Node, x: Array, weights: Array) -> Array:
-    """A convolution, transposed convolution or dense layer, before its bias."""
+    """Compute a convolution, transposed convolution or dense layer, before its bias."""
     if isinstance(node.op, ops.Conv):
         return _convolve(node.op, x, weights, node.output.shape)
     if isinstance(node.op, ops.ConvTranspose):

@@ -11,7 +11,7 @@ from graph_examples.support.notices import warn
 
 
 def exportable(graph: Graph, format_name: str) -> Graph:
-    """The optimised graph, with NHWC images at its ends and without host-side detection."""
+    """Optimise a graph, give it NHWC images at its ends, and cut off host-side detection."""
     graph = drop_dead(graph)
     opaque = {node.op.description for node in graph.nodes if isinstance(node.op, ops.Opaque)}
     if opaque:

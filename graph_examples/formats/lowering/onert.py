@@ -3,14 +3,14 @@
 import math
 
 from graph_examples.formats.lowering import rules
-from graph_examples.formats.lowering.steps import Rule, Steps
 from graph_examples.graph import Node, Tensor, ops
+from graph_examples.graph.rewrite import Rule, Steps
 
 _MAX_SLICE_RANK = 4
 
 
 def _repeat_by_joining(steps: Steps, node: Node) -> Tensor | None:
-    """Its cpu backend has no nearest-neighbour resize."""
+    """Upsample by concatenating, since onert has no nearest-neighbour resize."""
     if not isinstance(node.op, ops.Upsample):
         return None
     x, (down, across) = node.inputs[0], node.op.factors
@@ -20,7 +20,7 @@ def _repeat_by_joining(steps: Steps, node: Node) -> Tensor | None:
 
 
 def _slice_by_axis(steps: Steps, node: Node) -> Tensor | None:
-    """It accepts a slice of five axes, and gets it wrong."""
+    """Slice one axis at a time, since onert gets a slice of five axes wrong."""
     op, x = node.op, node.inputs[0]
     if not isinstance(op, ops.Slice) or len(x.shape) <= _MAX_SLICE_RANK:
         return None

@@ -11,7 +11,7 @@ from graph_examples.graph import Constant, Graph, Node, Tensor, ops
 
 
 def recoded(tensor: Tensor, dtype: DTypeLike) -> Tensor:
-    """The same real numbers in int8 or uint8, whose codes are 128 apart."""
+    """Return the same real numbers in int8 or uint8, whose codes are 128 apart."""
     wanted = np.dtype(dtype)
     if tensor.quantization is None or tensor.dtype.itemsize != 1 or tensor.dtype == wanted:
         return tensor
@@ -40,14 +40,20 @@ def with_codes(graph: Graph, dtype: DTypeLike) -> Graph:
 
 
 def widened(graph: Graph) -> Graph:
-    """Compute in float32 what was float16, ends included. Constants keep their width."""
+    """Compute in float32 what was float16, ends included. Parameters keep their width."""
 
     @cache
     def wide(tensor: Tensor) -> Tensor:
-        narrow = tensor.dtype == np.float16 and tensor.constant is None
-        return replace(tensor, dtype=np.dtype(np.float32)) if narrow else tensor
+        if tensor.dtype != np.float16:
+            return tensor
+        constant = tensor.constant and tensor.constant.astype(np.float32)
+        return replace(tensor, dtype=np.dtype(np.float32), constant=constant)
 
-    nodes = [_retyped(node, wide) for node in graph.nodes]
+    def widen(node: Node) -> Node:
+        kept = {o.name: node.operand(o.name) for o in node.op.operands if o.parameter}
+        return _retyped(node, wide).with_operands(**kept)
+
+    nodes = [*map(widen, graph.nodes)]
     for place, node in enumerate(nodes):
         if isinstance(node.op, ops.Convert) and node.inputs[0].is_float and node.output.is_float:
             nodes[place] = replace(node, op=ops.Reshape(node.output.shape))

@@ -4,9 +4,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from graph_examples.formats.lowering.rules import through_floats
-from graph_examples.formats.lowering.steps import Steps
 from graph_examples.graph import Array, Node, Tensor, ops
+from graph_examples.graph.passes.unfuse import through_floats
+from graph_examples.graph.rewrite import Steps
 
 
 def margins(node: Node) -> list[ops.Pair]:
@@ -34,7 +34,10 @@ def rescales(node: Node) -> bool:
 
 
 def rescale_in_floats(steps: Steps, node: Node) -> Tensor | None:
-    """Only the mean of a whole image can change the quantisation in integers."""
+    """Take an average through floats if it changes the quantisation.
+
+    Only the mean of a whole image can change the quantisation in integers.
+    """
     if isinstance(node.op, ops.Pool) and node.op.kernel != node.inputs[0].shape[1:3]:
         return through_floats(steps, node) if rescales(node) else None
     return None
@@ -74,7 +77,10 @@ def _divisors(node: Node, op: ops.Pool) -> Array:
 
 
 def _repeat_edges(steps: Steps, x: Tensor, axis: int, widths: ops.Pair) -> Tensor:
-    """A window that meets the padding also meets the edge, so its copies change no maximum."""
+    """Pad an axis with copies of its edges.
+
+    A window that meets the padding also meets the edge, so its copies change no maximum.
+    """
     first, last = (
         [steps.cut(x, axis, edge, 1) for _ in range(width)]
         for edge, width in zip((0, x.shape[axis] - 1), widths, strict=True)

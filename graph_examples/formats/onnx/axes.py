@@ -27,19 +27,19 @@ def moved_last(order: Order, axis: int) -> Order:
 
 
 def significant(shape: Shape, order: Order) -> Order:
-    """What decides the order of the elements: axes of length 1 do not."""
+    """Return the axes that decide the order of the elements: those longer than 1."""
     return tuple(axis for axis in order if shape[axis] != 1)
 
 
 def broadcast(shape: Shape, order: Order) -> tuple[Order, Shape]:
-    """The order and shape in which an operand meets a result that lies in `order`."""
+    """Return the order and shape in which an operand meets a result that lies in `order`."""
     missing = len(order) - len(shape)
     own = tuple(axis - missing for axis in order if axis >= missing)
     return own, permute((1,) * missing + shape, order)
 
 
 def regroup(shape: Shape, order: Order, to: Shape) -> tuple[Order, Order]:
-    """Orders for the input and output of a reshape, as near to `order` as the reshape allows.
+    """Choose orders for a reshape's input and output, as near to `order` as it allows.
 
     The axes fall into groups that it splits or joins, and these may lie in any order.
     """

@@ -27,19 +27,25 @@ def subgraphs(node: onnx.NodeProto) -> Iterator[onnx.GraphProto]:
 
 
 def value_info(name: str, tensor: Tensor, *, open_shape: bool = False) -> onnx.ValueInfoProto:
-    """An open shape keeps its rank, unless it has no axes, which means that none is known."""
+    """Describe a tensor to ONNX.
+
+    An open shape keeps its rank, unless it has no axes, which means that none is known.
+    """
     shape = ([None] * len(tensor.shape) or None) if open_shape else tensor.shape
     element = onnx.helper.np_dtype_to_tensor_dtype(tensor.dtype)
     return onnx.helper.make_tensor_value_info(name, element, shape)
 
 
 def numpy_type(element: int) -> np.dtype[Any] | None:
-    """None for what a plain NumPy array cannot hold, such as strings, bfloat16 and 4-bit codes."""
+    """Return an element's NumPy type, or None for strings, bfloat16, 4-bit codes and so on."""
     return _PLAIN_TYPES.get(element)
 
 
 def declared_shape(value: onnx.TypeProto) -> list[int | str] | None:
-    """Each open axis is its name, which may be empty. None if even the rank is open."""
+    """Return a value's shape as the file gives it.
+
+    Each open axis is its name, which may be empty. None if even the rank is open.
+    """
     if not value.tensor_type.HasField("shape"):
         return None
     return [

@@ -99,7 +99,10 @@ KEEP_CODES = frozenset({
 
 @dataclass(frozen=True)
 class Operator:
-    """`name` and the keys of `options` are the schema's. None stands for an input left out."""
+    """One operator of a TFLite file.
+
+    `name` and the keys of `options` are the schema's. None stands for an input left out.
+    """
 
     name: str
     inputs: tuple[Any, ...]
@@ -116,9 +119,3 @@ class Subgraph:
     inputs: list[Tensor]
     operators: list[Operator]
     outputs: list[Tensor]
-
-
-def same_padding(size: int, reach: int, stride: int) -> ops.Pair:
-    """What SAME adds before and after an axis, for a window that spans `reach` elements."""
-    total = max((-(-size // stride) - 1) * stride + reach - size, 0)
-    return total // 2, total - total // 2

@@ -2,9 +2,9 @@
 
 from graph_examples.formats.lowering.ends import exportable
 from graph_examples.formats.tosa.emit import emit
-from graph_examples.formats.tosa.lower import lower
+from graph_examples.formats.tosa.lower import lower_for_tosa
 from graph_examples.graph import Graph
 
 
 def to_tosa(graph: Graph) -> bytes:
-    return emit(lower(exportable(graph, "TOSA")))
+    return emit(lower_for_tosa(exportable(graph, "TOSA")))

@@ -4,72 +4,75 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from graph_examples.formats.tosa.program import Program, type_of
-from graph_examples.formats.tosa.serializer import ROUNDINGS, Value
+from graph_examples.formats.tosa.builder import TosaBuilder, type_of
+from graph_examples.formats.tosa.serializer import ROUNDINGS, TosaValue
 from graph_examples.graph import Node, Tensor, fixed_point, fixed_softmax, ops
 from graph_examples.graph.fixed_point import Rescale
 
 _FAR_STEPS = 512  # Beyond every code, whatever the zero point.
 
 
-def compute(program: Program, node: Node, inputs: Sequence[Value]) -> Value:
+def compute(builder: TosaBuilder, node: Node, inputs: Sequence[TosaValue]) -> TosaValue:
     op, x, source, out = node.op, inputs[0], node.inputs[0], node.output
     match op:
         case ops.Convert() if source.is_float:
-            steps = program.multiply(program.cast(x, "FP32"), 1 / out.scale)
-            whole = program.cast(program.clamp(steps, -_FAR_STEPS, _FAR_STEPS), "INT32")
-            return _rescale(program, whole, Rescale.of(1), target=out)
+            steps = builder.multiply(builder.cast(x, "FP32"), 1 / out.scale)
+            whole = builder.cast(builder.clamp(steps, -_FAR_STEPS, _FAR_STEPS), "INT32")
+            return _rescale(builder, whole, Rescale.of(1), target=out)
         case ops.Convert() if out.is_float:
-            steps = program.cast(_centred(program, x, source), "FP32")
-            return program.cast(program.multiply(steps, source.scale), type_of(out))
+            steps = builder.cast(_centred(builder, x, source), "FP32")
+            return builder.cast(builder.multiply(steps, source.scale), type_of(out))
         case ops.Convert():
-            return _rescale(program, x, fixed_point.output_rescale(node), source, out)
+            return _rescale(builder, x, fixed_point.output_rescale(node), source, out)
         case ops.Eltwise("mul"):
-            first, second = map(_centred, [program] * 2, inputs, node.inputs)
-            return requantize(program, node, program.multiply(first, second))
+            first, second = map(_centred, [builder] * 2, inputs, node.inputs)
+            return requantize(builder, node, builder.multiply(first, second))
         case ops.Eltwise(function):
             headroom = Rescale.of(2**fixed_point.ADD_HEADROOM_BITS)
             operands = zip(inputs, node.inputs, fixed_point.operand_rescales(node), strict=True)
             first, second = (
-                _rescale(program, _rescale(program, value, headroom, tensor), rescale)
+                _rescale(builder, _rescale(builder, value, headroom, tensor), rescale)
                 for value, tensor, rescale in operands
             )
-            return requantize(program, node, program.binary(function.upper(), first, second))
+            return requantize(builder, node, builder.binary(function.upper(), first, second))
         case ops.Activation():
             from_lowest_code = np.roll(fixed_point.activation_table(node), 128)
-            return program.add("TABLE", [x, program.constant(from_lowest_code, "INT8")])
+            return builder.add("TABLE", [x, builder.constant(from_lowest_code, "INT8")])
         case ops.Pool():
-            rows = program.reduce("REDUCE_SUM", _centred(program, x, source), 1)
-            return requantize(program, node, program.reduce("REDUCE_SUM", rows, 2))
+            rows = builder.reduce("REDUCE_SUM", _centred(builder, x, source), 1)
+            return requantize(builder, node, builder.reduce("REDUCE_SUM", rows, 2))
         case ops.Softmax():
-            return _rescale(program, _softmax(program, node, x), Rescale.of(1), target=out)
+            return _rescale(builder, _softmax(builder, node, x), Rescale.of(1), target=out)
     raise AssertionError(f"{op.kind} has no integer form")
 
 
-def requantize(program: Program, node: Node, sums: Value) -> Value:
-    codes = _rescale(program, sums, fixed_point.output_rescale(node), target=node.output)
+def requantize(builder: TosaBuilder, node: Node, sums: TosaValue) -> TosaValue:
+    codes = _rescale(builder, sums, fixed_point.output_rescale(node), target=node.output)
     bounds = fixed_point.code_range(node)
-    return codes if bounds == (-128, 127) else program.clamp(codes, *bounds)
+    return codes if bounds == (-128, 127) else builder.clamp(codes, *bounds)
 
 
-def _centred(program: Program, x: Value, tensor: Tensor) -> Value:
-    return _rescale(program, x, Rescale.of(1), tensor)
+def _centred(builder: TosaBuilder, x: TosaValue, tensor: Tensor) -> TosaValue:
+    return _rescale(builder, x, Rescale.of(1), tensor)
 
 
 def _rescale(
-    program: Program,
-    x: Value,
+    builder: TosaBuilder,
+    x: TosaValue,
     rescale: Rescale,
     source: Tensor | None = None,
     target: Tensor | None = None,
-) -> Value:
-    """`source` and `target` are the 8-bit tensors at each end. None stands for plain int32."""
+) -> TosaValue:
+    """Add a RESCALE.
+
+    `source` and `target` are the 8-bit tensors at each end. None stands for plain int32.
+    """
     operands = [
         x,
-        program.constant(rescale.multiplier, "INT32"),
-        program.constant(31 - rescale.exponent, "INT8"),
+        builder.constant(rescale.multiplier, "INT32"),
+        builder.constant(31 - rescale.exponent, "INT8"),
         *(
-            program.constant([end.zero_point], "INT8") if end else program.constant([0], "INT32")
+            builder.constant([end.zero_point], "INT8") if end else builder.constant([0], "INT32")
             for end in (source, target)
         ),
     ]
@@ -78,28 +81,28 @@ def _rescale(
     unsigned = (end is not None and end.dtype.kind == "u" for end in (source, target))
     scale32, per_channel = True, len(rescale.multiplier) > 1
     dtype = "INT8" if target else "INT32"
-    return program.add("RESCALE", operands, scale32, rounding, per_channel, *unsigned, dtype=dtype)
+    return builder.add("RESCALE", operands, scale32, rounding, per_channel, *unsigned, dtype=dtype)
 
 
-def _softmax(program: Program, node: Node, x: Value) -> Value:
-    """`fixed_softmax.normalise`, step by step."""
-    binary, multiply = program.binary, program.multiply
+def _softmax(builder: TosaBuilder, node: Node, x: TosaValue) -> TosaValue:
+    """Follow `fixed_softmax.normalise`, step by step."""
+    binary, multiply = builder.binary, builder.multiply
 
-    def filled(value: int) -> Value:
-        return program.constant([value], "INT32")
+    def filled(value: int) -> TosaValue:
+        return builder.constant([value], "INT32")
 
-    def shift_right(value: Value, bits: Value | int, rounded: bool) -> Value:
+    def shift_right(value: TosaValue, bits: TosaValue | int, rounded: bool) -> TosaValue:
         return binary("ARITHMETIC_RIGHT_SHIFT", value, bits, rounded)
 
     last = len(x.shape) - 1
-    largest = program.cast(program.reduce("REDUCE_MAX", x, last), "INT32")
-    distances = program.reshape(binary("SUB", largest, program.cast(x, "INT32")), (1, x.size))
-    table = program.constant(fixed_softmax.exponentials(node).reshape(1, -1, 1), "INT32")
-    terms = program.add("GATHER", [table, distances], shape=(1, x.size, 1))
-    terms = program.reshape(terms, x.shape)
+    largest = builder.cast(builder.reduce("REDUCE_MAX", x, last), "INT32")
+    distances = builder.reshape(binary("SUB", largest, builder.cast(x, "INT32")), (1, x.size))
+    table = builder.constant(fixed_softmax.exponentials(node).reshape(1, -1, 1), "INT32")
+    terms = builder.add("GATHER", [table, distances], shape=(1, x.size, 1))
+    terms = builder.reshape(terms, x.shape)
     bits = fixed_softmax.SUM_INTEGER_BITS
-    total = program.reduce("REDUCE_SUM", shift_right(terms, bits, True), last)
-    leading_zeros = program.add("CLZ", [total])
+    total = builder.reduce("REDUCE_SUM", shift_right(terms, bits, True), last)
+    leading_zeros = builder.add("CLZ", [total])
     half = binary("LOGICAL_LEFT_SHIFT", total, binary("SUB", leading_zeros, 1))
     slope = multiply(half, fixed_softmax.NEWTON_SLOPE, 31)
     estimate = binary("ADD", slope, fixed_softmax.NEWTON_OFFSET)

@@ -6,19 +6,25 @@ import numpy as np
 
 from graph_examples.formats.lowering import rules, windows
 from graph_examples.formats.lowering.retype import with_codes
-from graph_examples.formats.lowering.steps import Steps, rewrite
+from graph_examples.formats.tosa.emit import has_writer
 from graph_examples.graph import Graph, Node, Tensor, ops
-from graph_examples.graph.passes.expand_transposed import expand_transposed
+from graph_examples.graph.passes.decompose import (
+    decomposing,
+)
+from graph_examples.graph.passes.unfuse import unfuse
+from graph_examples.graph.rewrite import Steps, rewrite
+from graph_examples.graph.verify import graph_pass
 
 MAX_TENSOR_LIST = 64  # The most inputs of a CONCAT at level 8K.
 
 
-def lower(graph: Graph) -> Graph:
-    return rewrite(
-        expand_transposed(with_codes(graph, np.int8)),
+@graph_pass
+def lower_for_tosa(graph: Graph) -> Graph:
+    lowered = rewrite(
+        with_codes(graph, np.int8),
         [
-            rules.unfuse(lambda activation: activation.bounds is not None),
-            rules.spell_layers,
+            unfuse(lambda activation: activation.bounds is not None),
+            decomposing(has_writer),
             rules.spell_activations(()),
             windows.rescale_in_floats,
             _pad_averages,
@@ -28,6 +34,7 @@ def lower(graph: Graph) -> Graph:
             _shorten_concats,
         ],
     )
+    return rules.require_writable(lowered, has_writer, "TOSA")
 
 
 def _pad_averages(steps: Steps, node: Node) -> Tensor | None:
@@ -35,7 +42,7 @@ def _pad_averages(steps: Steps, node: Node) -> Tensor | None:
 
 
 def _cut_unread_edges(steps: Steps, node: Node) -> Tensor | None:
-    """The last window must end exactly where the padded input does."""
+    """Trim the input or its padding, since the last window must end exactly where they do."""
     if not isinstance(node.op, ops.Conv | ops.Pool):
         return None
     x, *parameters = node.inputs
@@ -50,7 +57,7 @@ def _cut_unread_edges(steps: Steps, node: Node) -> Tensor | None:
 
 
 def _unstep_slices(steps: Steps, node: Node) -> Tensor | None:
-    """Along one axis: fold each step's elements into a row, and keep the first of each."""
+    """Restate a strided slice: fold each step's elements into a row, and keep the first."""
     op, x = node.op, node.inputs[0]
     if not isinstance(op, ops.Slice) or max(op.steps, default=1) == 1:
         return None

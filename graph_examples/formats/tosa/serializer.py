@@ -75,7 +75,7 @@ Field = bool | int | str | bytes | tuple[int, ...]
 
 
 def pack(values: ArrayLike, dtype: str) -> bytes:
-    """A constant's bytes: flat, row-major and little-endian."""
+    """Return a constant's bytes: flat, row-major and little-endian."""
     flat = np.asarray(values).reshape(-1)
     if dtype == "INT4":
         nibbles = np.pad(flat.astype(np.int8) & 0xF, (0, flat.size % 2)).astype(np.uint8)
@@ -91,7 +91,7 @@ def pack(values: ArrayLike, dtype: str) -> bytes:
 
 
 @dataclass(frozen=True)
-class Value:
+class TosaValue:
     """A tensor, or a shape if its type is SHAPE. Operators refer to it by name."""
 
     name: str
@@ -109,16 +109,16 @@ class Block:
 
     def __init__(self) -> None:
         self.scope = ""
-        self._values: dict[str, Value] = {}
-        self._operators: list[tuple[str, Sequence[Value], Value, Sequence[Field]]] = []
+        self._values: dict[str, TosaValue] = {}
+        self._operators: list[tuple[str, Sequence[TosaValue], TosaValue, Sequence[Field]]] = []
 
-    def declare(self, name: str, shape: Shape, dtype: str, data: bytes = b"") -> Value:
+    def declare(self, name: str, shape: Shape, dtype: str, data: bytes = b"") -> TosaValue:
         while name in self._values or not name:
             name += f"_{len(self._values)}"
-        self._values[name] = Value(name, tuple(shape), dtype, data)
+        self._values[name] = TosaValue(name, tuple(shape), dtype, data)
         return self._values[name]
 
-    def constant(self, values: ArrayLike, dtype: str) -> Value:
+    def constant(self, values: ArrayLike, dtype: str) -> TosaValue:
         value = self.declare(f"{self.scope}/const", np.shape(values), dtype, pack(values, dtype))
         self._operators.append(("CONST_SHAPE" if dtype == "SHAPE" else "CONST", (), value, ()))
         return value
@@ -126,13 +126,16 @@ class Block:
     def add(
         self,
         operator: str,
-        inputs: Sequence[Value],
+        inputs: Sequence[TosaValue],
         *attributes: Field,
         shape: Shape | None = None,
         dtype: str | None = None,
         name: str | None = None,
-    ) -> Value:
-        """`attributes` are in the schema's order. The output is by default like the first input."""
+    ) -> TosaValue:
+        """Add an operator, and return its output.
+
+        `attributes` are in the schema's order. The output is by default like the first input.
+        """
         output = self.declare(
             name or f"{self.scope}/{operator.lower()}",
             inputs[0].shape if shape is None else shape,
@@ -141,11 +144,11 @@ class Block:
         self._operators.append((operator, inputs, output, attributes))
         return output
 
-    def serialize(self, inputs: Sequence[Value], outputs: Sequence[Value]) -> bytes:
+    def serialize(self, inputs: Sequence[TosaValue], outputs: Sequence[TosaValue]) -> bytes:
         values = self._values.values()
         builder = flatbuffer.start(sum(len(value.data) for value in values))
 
-        def names(listed: Sequence[Value]) -> _Offset:
+        def names(listed: Sequence[TosaValue]) -> _Offset:
             return _vector(builder, [builder.CreateSharedString(value.name) for value in listed])
 
         tensors = [
@@ -182,7 +185,7 @@ def _vector(builder: Any, offsets: Sequence[int]) -> _Offset:
 
 
 def _table(builder: Any, *fields: Field | np.uint8) -> _Offset:
-    """Each field's Python type says how it is stored."""
+    """Write a table. Each field's Python type says how it is stored."""
     stored = [_written_ahead(builder, field) for field in fields]
     builder.StartObject(len(stored))
     for slot, field in enumerate(stored):

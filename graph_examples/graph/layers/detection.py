@@ -14,7 +14,7 @@ from graph_examples.graph.tensor import Tensor
 
 @dataclass(eq=False, repr=False)
 class YOLOLayer(Layer):
-    """The logistic function, on all but each box's width and height."""
+    """Applies the logistic function to all but each box's width and height."""
 
     kind: ClassVar[str] = "yolo"
     classes: int = 80
@@ -41,6 +41,7 @@ class PriorBoxLayer(Layer):
     offset: float = 0.5
 
     def attach(self, stream: Stream, name: str) -> Tensor:
+        stream.image(name)
         side = self.min_size
         squares = [side, math.sqrt(side * self.max_size)] if self.max_size else [side]
         roots = [math.sqrt(ratio) ** sign for ratio in self.aspect_ratios for sign in (1, -1)]
@@ -55,7 +56,7 @@ class PriorBoxLayer(Layer):
 
 @dataclass(eq=False, repr=False)
 class DetectionOutputLayer(Layer):
-    """From the tail's offsets to rows of image, label, score, xmin, ymin, xmax, ymax."""
+    """Turns the tail's offsets into rows of image, label, score, xmin, ymin, xmax, ymax."""
 
     kind: ClassVar[str] = "detection_output"
     scores: Stream

@@ -9,13 +9,13 @@ from numpy.typing import DTypeLike
 from accessors import Accessor
 from graph_examples.graph import ops
 from graph_examples.graph.parameters import Parameter, Values
-from graph_examples.graph.stream import Layer, Stream
+from graph_examples.graph.stream import Layer, ShapingLayer, Stream, Tail
 from graph_examples.graph.tensor import TO_NCHW, TO_NHWC, Layout, Quantization, Shape, Tensor
 
 
 @dataclass(eq=False, repr=False)
-class InputLayer(Layer):
-    """`shape` begins with the batch, and is NCHW for images. 8-bit codes need a `quantization`."""
+class InputLayer(ShapingLayer):
+    """Begins a stream. `shape` has the batch first, and 8-bit codes need a `quantization`."""
 
     kind: ClassVar[str] = "input"
     shape: Shape
@@ -24,17 +24,19 @@ class InputLayer(Layer):
     dtype: DTypeLike = np.float32
     quantization: Quantization | None = None
 
-    def attach(self, stream: Stream, name: str) -> Tensor:
-        graph, is_image = stream.graph, len(self.shape) == 4
+    def attach(self, stream: Stream, name: str) -> Tail:
+        graph, is_image = stream.graph, self.makes_image(self.shape)
         layout: Layout | None = "NCHW" if is_image else None
         x = graph.add_input(name, self.shape, self.dtype, self.quantization, layout)
         stream.input_accessors.append(self.accessor)
-        return graph.add(ops.Transpose(TO_NHWC), x, name=f"{name}/to_nhwc") if is_image else x
+        if is_image:
+            x = graph.add(ops.Transpose(TO_NHWC), x, name=f"{name}/to_nhwc")
+        return Tail(x, is_image)
 
 
 @dataclass(eq=False, repr=False)
-class ConstantLayer(Layer):
-    """Fixed values in place of the tail, usually to begin a branch."""
+class ConstantLayer(ShapingLayer):
+    """Puts fixed values in place of the tail, usually to begin a branch."""
 
     kind: ClassVar[str] = "constant"
     shape: Shape
@@ -43,12 +45,12 @@ class ConstantLayer(Layer):
     dtype: DTypeLike = np.float32
     quantization: Quantization | None = None
 
-    def attach(self, stream: Stream, name: str) -> Tensor:
+    def attach(self, stream: Stream, name: str) -> Tail:
         wanted = Parameter(name, "values", tuple(self.shape), np.dtype(self.dtype))
         values = stream.parameter(wanted, self.values)
-        if len(self.shape) == 4:
+        if is_image := self.makes_image(self.shape):
             values = values.transpose(*TO_NHWC)
-        return stream.constant(name, values, self.quantization)
+        return Tail(stream.constant(name, values, self.quantization), is_image)
 
 
 @dataclass(eq=False, repr=False)
@@ -60,7 +62,7 @@ class OutputLayer(Layer):
 
     def attach(self, stream: Stream, name: str) -> Tensor:
         output = stream.tail
-        if len(output.shape) == 4:
+        if stream.is_image:
             output = stream.graph.add(ops.Transpose(TO_NCHW), output, name=name, layout="NCHW")
         elif self.name:
             output = stream.graph.add(ops.Reshape(output.shape), output, name=name)

@@ -8,9 +8,8 @@ from numpy.typing import DTypeLike
 
 from graph_examples.graph import ops
 from graph_examples.graph.layers.window import Padding, Size, Window
-from graph_examples.graph.stream import Layer, Stream
+from graph_examples.graph.stream import Layer, Stream, Tail
 from graph_examples.graph.tensor import Quantization, Tensor
-from graph_examples.graph.type_rules import softmax_quantization
 from graph_examples.support.errors import GraphError
 
 _CLAMPS = ("bounded_relu", "lu_bounded_relu")  # Compute Library's names for "clamp".
@@ -31,7 +30,7 @@ def _check_choice(name: str, given: str, choices: tuple[str, ...]) -> None:
 
 @dataclass(eq=False, repr=False)
 class ActivationLayer(Layer):
-    """One of `ops.Function`, which gives the meaning of `a` and `b`."""
+    """Applies one of `ops.Function`, which gives the meaning of `a` and `b`."""
 
     kind: ClassVar[str] = "activation"
     function: str = "relu"
@@ -51,7 +50,7 @@ class ActivationLayer(Layer):
 
 @dataclass(eq=False, repr=False)
 class PoolingLayer(Layer):
-    """Without a kernel, it pools the whole image. `ceil` rounds the output's size up."""
+    """Pools each window, or without a kernel the whole image. `ceil` rounds the size up."""
 
     kind: ClassVar[str] = "pool"
     function: Literal["max", "avg", "l2"]
@@ -64,7 +63,7 @@ class PoolingLayer(Layer):
 
     def attach(self, stream: Stream, name: str) -> Tensor:
         _check_choice(name, self.function, ("max", "avg", "l2"))
-        x = stream.tail
+        x = stream.image(name)
         kernel = cast(ops.Pair, x.shape[1:3]) if self.kernel is None else self.kernel
         window = Window.over(x, name, kernel, self.stride, self.pad)
         op = ops.Pool(
@@ -95,15 +94,13 @@ class NormalizationLayer(Layer):
 
 @dataclass(eq=False, repr=False)
 class SoftmaxLayer(Layer):
-    """Over the channels of an image, and over the last axis of anything else."""
+    """Takes the softmax over the channels of an image, or the last axis of a plain array."""
 
     kind: ClassVar[str] = "softmax"
     beta: float = 1.0
 
     def attach(self, stream: Stream, name: str) -> Tensor:
-        x = stream.tail
-        quantization = None if x.is_float else softmax_quantization(x.dtype)
-        return stream.graph.add(ops.Softmax(self.beta), x, name=name, quantization=quantization)
+        return stream.graph.add(ops.Softmax(self.beta), stream.tail, name=name)
 
 
 @dataclass(eq=False, repr=False)
@@ -113,26 +110,26 @@ class EltwiseLayer(Layer):
     kind: ClassVar[str] = "eltwise"
     first: Stream
     second: Stream
-    function: Literal["add", "sub", "mul", "div", "max", "min"] = "add"
+    function: ops.Arithmetic = "add"
     quantization: Quantization | None = field(default=None, kw_only=True)
 
-    def attach(self, stream: Stream, name: str) -> Tensor:
-        _check_choice(name, self.function, ("add", "sub", "mul", "div", "max", "min"))
-        branches = self.first, self.second
-        has_image = any(len(branch.shape) == 4 for branch in branches)
+    def attach(self, stream: Stream, name: str) -> Tail:
+        _check_choice(name, self.function, get_args(ops.Arithmetic))
+        graph, ends = stream.graph, (self.first.end, self.second.end)
+        is_image = any(end.is_image for end in ends)
         operands = [
-            stream.reshape(b.tail, (1, 1, 1, *b.shape)[-4:], f"{name}/broadcast")
-            if has_image and len(b.shape) < 4 and b.tail.size > 1
-            else b.tail
-            for b in branches
+            end.reshaped(graph, (1, 1, 1, *end.shape)[-4:], f"{name}/broadcast", is_image=True)
+            if is_image and not end.is_image and end.tensor.size > 1
+            else end
+            for end in ends
         ]
-        op = ops.Eltwise(self.function)
-        return stream.graph.add(op, *operands, name=name, quantization=self.quantization)
+        op, inputs = ops.Eltwise(self.function), (end.tensor for end in operands)
+        return Tail(graph.add(op, *inputs, name=name, quantization=self.quantization), is_image)
 
 
 @dataclass(eq=False, repr=False)
 class QuantizationLayer(Layer):
-    """To 8-bit codes, from floats or from other codes."""
+    """Converts to 8-bit codes, from floats or from other codes."""
 
     kind: ClassVar[str] = "quantize"
     quantization: Quantization
@@ -146,6 +143,8 @@ class QuantizationLayer(Layer):
 
 @dataclass(eq=False, repr=False)
 class DequantizationLayer(Layer):
+    """Converts to float32."""
+
     kind: ClassVar[str] = "dequantize"
 
     def attach(self, stream: Stream, name: str) -> Tensor:

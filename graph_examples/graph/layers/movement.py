@@ -1,4 +1,4 @@
-"""Layers that only move elements. Their axes count as in NCHW."""
+"""Layers that only move elements. An image's axes count as in NCHW."""
 
 import math
 from dataclasses import dataclass
@@ -9,27 +9,28 @@ import numpy as np
 from graph_examples.graph import ops
 from graph_examples.graph.constant import Constant
 from graph_examples.graph.layers.window import Size, pair
-from graph_examples.graph.stream import Layer, Stream, SubStream
+from graph_examples.graph.stream import Layer, ShapingLayer, Stream, SubStream, Tail
 from graph_examples.graph.tensor import TO_NCHW, TO_NHWC, Shape, Tensor
 from graph_examples.support.errors import GraphError
 
 Item = TypeVar("Item")
 
 
-def _in_graph_order(per_axis: tuple[Item, ...]) -> tuple[Item, ...]:
-    return tuple(per_axis[axis] for axis in TO_NHWC) if len(per_axis) == 4 else tuple(per_axis)
+def _in_graph_order(x: Tail, per_axis: tuple[Item, ...]) -> tuple[Item, ...]:
+    fits = x.is_image and len(per_axis) == len(TO_NHWC)
+    return tuple(per_axis[axis] for axis in TO_NHWC) if fits else tuple(per_axis)
 
 
-def _graph_axis(x: Tensor, axis: int, name: str) -> int:
+def _graph_axis(x: Tail, axis: int, name: str) -> int:
     rank = len(x.shape)
     if not -rank <= axis < rank:
         raise GraphError(f"Layer '{name}' names axis {axis}, but its input has {rank} axes.")
-    return TO_NCHW[axis] if rank == 4 else axis % rank
+    return TO_NCHW[axis] if x.is_image else axis % rank
 
 
 @dataclass(eq=False, repr=False)
 class FlattenLayer(Layer):
-    """To (batch, everything else), in CHW order."""
+    """Flattens to (batch, everything else), in CHW order."""
 
     kind: ClassVar[str] = "flatten"
 
@@ -39,28 +40,30 @@ class FlattenLayer(Layer):
 
 
 @dataclass(eq=False, repr=False)
-class ReshapeLayer(Layer):
-    """`shape` includes the batch. One size may be -1, for whatever remains."""
+class ReshapeLayer(ShapingLayer):
+    """Reshapes to `shape`, which includes the batch. One size may be -1, for whatever remains."""
 
     kind: ClassVar[str] = "reshape"
     shape: Shape
 
-    def attach(self, stream: Stream, name: str) -> Tensor:
+    def attach(self, stream: Stream, name: str) -> Tail:
         rest = stream.tail.size // max(-math.prod(self.shape), 1)
         shape = tuple(rest if size == -1 else size for size in self.shape)
-        return stream.reshape(stream.tail, shape, name)
+        return stream.end.reshaped(stream.graph, shape, name, is_image=self.makes_image(shape))
 
 
 @dataclass(eq=False, repr=False)
 class PermuteLayer(Layer):
-    """As `numpy.transpose`."""
+    """Reorders the axes, as `numpy.transpose` does."""
 
     kind: ClassVar[str] = "permute"
     order: tuple[int, ...]
 
     def attach(self, stream: Stream, name: str) -> Tensor:
-        order = tuple(_graph_axis(stream.tail, axis, name) for axis in self.order)
-        return stream.graph.add(ops.Transpose(_in_graph_order(order)), stream.tail, name=name)
+        order = tuple(_graph_axis(stream.end, axis, name) for axis in self.order)
+        return stream.graph.add(
+            ops.Transpose(_in_graph_order(stream.end, order)), stream.tail, name=name
+        )
 
 
 class ConcatLayer(Layer):
@@ -72,25 +75,32 @@ class ConcatLayer(Layer):
         super().__init__(name=name)
         self.branches, self.axis = branches, axis
 
-    def attach(self, stream: Stream, name: str) -> Tensor:
-        parts = [branch.tail for branch in self.branches]
-        if not parts:
+    def attach(self, stream: Stream, name: str) -> Tail:
+        if not self.branches:
             raise GraphError(f"Layer '{name}' needs at least one branch.")
-        op = ops.Concat(_graph_axis(parts[0], self.axis, name))
+        is_image = any(branch.is_image for branch in self.branches)
+        ends = [
+            b.end.reshaped(stream.graph, b.shape, f"{name}/image", is_image=True)
+            if is_image and not b.is_image and len(b.shape) == len(TO_NHWC)
+            else b.end
+            for b in self.branches
+        ]
+        parts = [end.tensor for end in ends]
+        op = ops.Concat(_graph_axis(ends[0], self.axis, name))
         if not all(part.constant and part.is_float for part in parts):
-            return stream.graph.add(op, *parts, name=name)
+            return Tail(stream.graph.add(op, *parts, name=name), is_image)
         joined = Constant.derive(
             repr(op),
             lambda *values: np.concatenate(values, op.axis),
             *(part.data for part in parts),
             shape=op.shape(*(part.shape for part in parts)),
         )
-        return stream.constant(name, joined)
+        return Tail(stream.constant(name, joined), is_image)
 
 
 @dataclass(eq=False, repr=False)
 class SliceLayer(Layer):
-    """Elements `start` to `stop` of one axis, counted as Python does."""
+    """Takes elements `start` to `stop` of one axis, counted as Python does."""
 
     kind: ClassVar[str] = "slice"
     start: int
@@ -99,7 +109,7 @@ class SliceLayer(Layer):
 
     def attach(self, stream: Stream, name: str) -> Tensor:
         x = stream.tail
-        axis = _graph_axis(x, self.axis, name)
+        axis = _graph_axis(stream.end, self.axis, name)
         kept = range(x.shape[axis])[self.start : self.stop]
         starts, sizes = [0] * len(x.shape), list(x.shape)
         starts[axis], sizes[axis] = kept.start, len(kept)
@@ -107,8 +117,8 @@ class SliceLayer(Layer):
 
 
 def split(stream: Stream, parts: int, *, axis: int = 1, name: str | None = None) -> list[SubStream]:
-    """One branch for each of `parts` equal slices of the stream's tail."""
-    length = stream.tail.shape[_graph_axis(stream.tail, axis, name or "split")]
+    """Make one branch for each of `parts` equal slices of the stream's tail."""
+    length = stream.tail.shape[_graph_axis(stream.end, axis, name or "split")]
     if parts < 1 or length % parts:
         raise GraphError(f"An axis of {length} cannot be split into {parts} equal parts.")
     size = length // parts
@@ -120,19 +130,21 @@ def split(stream: Stream, parts: int, *, axis: int = 1, name: str | None = None)
 
 @dataclass(eq=False, repr=False)
 class PadLayer(Layer):
-    """`widths` holds the number of elements before and after, for each axis."""
+    """Pads with `value`. `widths` holds the number of elements before and after each axis."""
 
     kind: ClassVar[str] = "pad"
     widths: tuple[ops.Pair, ...]
     value: float = 0.0
 
     def attach(self, stream: Stream, name: str) -> Tensor:
-        op = ops.Pad(_in_graph_order(tuple(map(pair, self.widths))), self.value)
+        op = ops.Pad(_in_graph_order(stream.end, tuple(map(pair, self.widths))), self.value)
         return stream.graph.add(op, stream.tail, name=name)
 
 
 @dataclass(eq=False, repr=False)
 class ChannelShuffleLayer(Layer):
+    """Interleaves `groups` groups of channels."""
+
     kind: ClassVar[str] = "channel_shuffle"
     groups: int
 
@@ -142,10 +154,10 @@ class ChannelShuffleLayer(Layer):
 
 @dataclass(eq=False, repr=False)
 class UpsampleLayer(Layer):
-    """Nearest-neighbour enlargement by whole factors."""
+    """Enlarges an image by whole factors, repeating each pixel."""
 
     kind: ClassVar[str] = "upsample"
     factor: Size = 2
 
     def attach(self, stream: Stream, name: str) -> Tensor:
-        return stream.graph.add(ops.Upsample(pair(self.factor)), stream.tail, name=name)
+        return stream.graph.add(ops.Upsample(pair(self.factor)), stream.image(name), name=name)

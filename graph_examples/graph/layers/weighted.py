@@ -23,7 +23,7 @@ def _filled(size: int, value: float, dtype: np.dtype[np.generic] = FLOAT) -> Con
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class _WeightedLayer(Layer):
-    """After 8-bit codes, weights are codes of the same type, and the bias is int32."""
+    """A layer with weights and a bias. After 8-bit codes, they are such codes and int32."""
 
     weights: Values | None = None
     bias: Values | bool = True
@@ -65,7 +65,10 @@ class _WeightedLayer(Layer):
 
 @dataclass(eq=False, repr=False)
 class ConvolutionLayer(_WeightedLayer):
-    """Weights are OIHW. A pad is one number, rows and columns, or top, left, bottom, right."""
+    """Convolves with OIHW weights.
+
+    A pad is one number, rows and columns, or top, left, bottom, right.
+    """
 
     kind: ClassVar[str] = "conv"
     filters: int
@@ -77,13 +80,18 @@ class ConvolutionLayer(_WeightedLayer):
     groups: int = 1
 
     def attach(self, stream: Stream, name: str) -> Tensor:
-        window = Window.over(stream.tail, name, self.kernel, self.stride, self.pad, self.dilation)
+        window = Window.over(
+            stream.image(name), name, self.kernel, self.stride, self.pad, self.dilation
+        )
         return self._convolve(stream, name, self.filters, self.groups, window, self.dilation)
 
 
 @dataclass(eq=False, repr=False)
 class DepthwiseConvolutionLayer(_WeightedLayer):
-    """Weights are (channels · multiplier, height, width), with or without PyTorch's axis of one."""
+    """Convolves each channel by itself.
+
+    Weights are (channels · multiplier, height, width), with or without PyTorch's axis of one.
+    """
 
     kind: ClassVar[str] = "depthwise"
     kernel: Size
@@ -94,7 +102,9 @@ class DepthwiseConvolutionLayer(_WeightedLayer):
     multiplier: int = 1
 
     def attach(self, stream: Stream, name: str) -> Tensor:
-        window = Window.over(stream.tail, name, self.kernel, self.stride, self.pad, self.dilation)
+        window = Window.over(
+            stream.image(name), name, self.kernel, self.stride, self.pad, self.dilation
+        )
         groups = stream.tail.shape[-1]
         return self._convolve(stream, name, groups * self.multiplier, groups, window, self.dilation)
 
@@ -111,7 +121,7 @@ class DeconvolutionLayer(_WeightedLayer):
     pad: int | ops.Pair | ops.Pads = 0
 
     def attach(self, stream: Stream, name: str) -> Tensor:
-        x = stream.tail
+        x = stream.image(name)
         window = Window.over(x, name, self.kernel, self.stride, self.pad)
         shape = self.filters, x.shape[-1], *window.kernel
         weights = self._weights(stream, name, shape, math.prod(window.stride))
@@ -121,14 +131,14 @@ class DeconvolutionLayer(_WeightedLayer):
 
 @dataclass(eq=False, repr=False)
 class FullyConnectedLayer(_WeightedLayer):
-    """Weights are outputs × inputs. An image is first flattened, in CHW order."""
+    """Multiplies the last axis by outputs × inputs weights. An image is first flattened as CHW."""
 
     kind: ClassVar[str] = "dense"
     outputs: int
 
     def attach(self, stream: Stream, name: str) -> Tensor:
         x = stream.tail
-        if len(x.shape) == 4:
+        if stream.is_image:
             x = stream.reshape(x, (x.shape[0], x.size // x.shape[0]), f"{name}/flatten")
         weights = self._weights(stream, name, (self.outputs, x.shape[-1]))
         return self._add(stream, name, ops.Dense(), x, weights)
@@ -151,7 +161,7 @@ def _affine(stream: Stream, name: str, scale: Constant, shift: Constant) -> Tens
 
 @dataclass(eq=False, repr=False)
 class BatchNormalizationLayer(Layer):
-    """gamma · (x − mean) / √(variance + epsilon) + beta. False leaves a parameter out."""
+    """Computes gamma · (x − mean) / √(variance + epsilon) + beta. False leaves a parameter out."""
 
     kind: ClassVar[str] = "batch_norm"
     epsilon: float = 1e-3
@@ -181,7 +191,7 @@ class BatchNormalizationLayer(Layer):
 
 @dataclass(eq=False, repr=False)
 class ScaleLayer(Layer):
-    """x · scale + shift, with one value of each for every channel."""
+    """Computes x · scale + shift, with one value of each for every channel."""
 
     kind: ClassVar[str] = "scale"
     scale: Values | bool = True

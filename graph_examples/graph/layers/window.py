@@ -25,18 +25,16 @@ class Window:
     def over(
         x: Tensor, name: str, kernel: Size, stride: Size, pad: Padding, dilation: Size = 1
     ) -> "Window":
-        """The pad "same" is TensorFlow's: the size is divided by the stride and rounded up."""
-        if len(x.shape) != 4:
-            raise GraphError(f"Layer '{name}' needs an NCHW input, not one of shape {x.shape}.")
+        """Spell out a window over an image. The pad "same" is TensorFlow's."""
         kernel, stride, dilation = pair(kernel), pair(stride), pair(dilation)
         if min(*kernel, *stride) < 1:
             raise GraphError(f"The kernel and stride of layer '{name}' must be positive.")
         if pad == "same":
-            rows, columns = (
-                max((kernel[i] - 1) * dilation[i] - (x.shape[1 + i] - 1) % stride[i], 0)
+            (top, bottom), (left, right) = (
+                ops.same_padding(x.shape[1 + i], (kernel[i] - 1) * dilation[i] + 1, stride[i])
                 for i in (0, 1)
             )
-            pad = rows // 2, columns // 2, rows - rows // 2, columns - columns // 2
+            pad = top, left, bottom, right
         pads = (pad,) if isinstance(pad, int) else pad
         if isinstance(pads, str) or len(pads) not in (1, 2, 4):
             raise GraphError(f"The pad of layer '{name}' must be 1, 2 or 4 numbers, or \"same\".")

@@ -1,6 +1,7 @@
 """Rewrites that keep a graph's results. Each returns a new graph with the same ends."""
 
 from graph_examples.graph.graph import Graph
+from graph_examples.graph.passes.decompose import Supports, decompose
 from graph_examples.graph.passes.drop_dead import drop_dead
 from graph_examples.graph.passes.fold_affine import fold_affine
 from graph_examples.graph.passes.fold_padding import fold_padding
@@ -10,9 +11,16 @@ from graph_examples.graph.passes.simplify_layout import simplify_layout
 from graph_examples.graph.passes.subsample_early import subsample_early
 
 
-def optimize(graph: Graph, *, residuals: bool = True) -> Graph:
-    """Run every pass. `residuals=False` keeps adds apart, for formats that cannot fuse them."""
-    graph = fold_affine(fold_padding(simplify_layout(drop_dead(graph))))
+def optimize(graph: Graph, *, residuals: bool = True, supports: Supports | None = None) -> Graph:
+    """Run every pass.
+
+    Operators that are not primitive are decomposed first, unless the target `supports` them.
+    `residuals=False` keeps adds apart, for formats that cannot fuse them.
+    """
+    graph = decompose(
+        drop_dead(graph), lambda node: node.op.primitive or bool(supports and supports(node))
+    )
+    graph = fold_affine(fold_padding(simplify_layout(graph)))
     if residuals:
         graph = subsample_early(fuse_activation(fuse_residual(graph)))
     return drop_dead(fuse_activation(graph))

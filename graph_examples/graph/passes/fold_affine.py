@@ -7,19 +7,21 @@ import numpy as np
 from graph_examples.graph import ops
 from graph_examples.graph.constant import Array, Constant
 from graph_examples.graph.graph import Graph, Node
-from graph_examples.graph.passes.merging import merge_pairs
+from graph_examples.graph.rewrite import Steps, merging, rewrite
 from graph_examples.graph.tensor import Tensor
+from graph_examples.graph.verify import graph_pass
 
 
+@graph_pass
 def fold_affine(graph: Graph) -> Graph:
-    return merge_pairs(graph.with_nodes(map(_as_affine, graph.nodes)), _fold)
+    return rewrite(graph, [_as_affine, merging(_fold)])
 
 
-def _as_affine(node: Node) -> Node:
-    """Restate a multiply or add by one constant for each channel; leave other nodes alone."""
+def _as_affine(steps: Steps, node: Node) -> Node | None:
+    """Restate a multiply or add by one constant for each channel."""
     op, out = node.op, node.output
     if not out.is_float or not out.shape:
-        return node
+        return None
 
     def filled(value: float) -> Constant:
         return Constant.of(np.full(out.shape[-1], value, np.float32))
@@ -30,7 +32,7 @@ def _as_affine(node: Node) -> Node:
         x, operand = sorted(node.inputs, key=lambda tensor: tensor.constant is not None)
         per_channel = operand.size == (operand.shape or (1,))[-1]
         if operand.constant is None or not per_channel or x.shape != out.shape:
-            return node
+            return None
         spread = Constant.derive(
             "spread",
             lambda values: np.broadcast_to(values.reshape(-1), out.shape[-1:]),
@@ -40,7 +42,7 @@ def _as_affine(node: Node) -> Node:
         scale, shift = (spread, filled(0)) if op.function == "mul" else (filled(1), spread)
         activation = op.activation
     else:
-        return node
+        return None
     parameters = Tensor.of(f"{node.name}/scale", scale), Tensor.of(f"{node.name}/shift", shift)
     return replace(node, op=ops.Affine(activation), inputs=(x, *parameters))
 
@@ -48,7 +50,7 @@ def _as_affine(node: Node) -> Node:
 def _fold(layer: Node, affine: Node) -> Node | None:
     if not isinstance(affine.op, ops.Affine) or not isinstance(layer.op, ops.Weighted | ops.Affine):
         return None
-    if layer.op.activation != ops.IDENTITY or len(layer.inputs) > 3:
+    if layer.op.activation != ops.IDENTITY or layer.residual:
         return None
     x, weights, bias = layer.inputs
     scale, shift = (tensor.data for tensor in affine.inputs[1:])

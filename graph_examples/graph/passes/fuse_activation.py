@@ -1,14 +1,16 @@
-"""Moves an activation into the store of the layer before it."""
+"""Moves an activation into the epilogue of the layer before it."""
 
 from dataclasses import replace
 
 from graph_examples.graph import ops
 from graph_examples.graph.graph import Graph, Node
-from graph_examples.graph.passes.merging import merge_pairs
+from graph_examples.graph.rewrite import merging, rewrite
+from graph_examples.graph.verify import graph_pass
 
 
+@graph_pass
 def fuse_activation(graph: Graph) -> Graph:
-    return merge_pairs(graph, _fuse)
+    return rewrite(graph, [merging(_fuse)])
 
 
 def _fuse(layer: Node, after: Node) -> Node | None:

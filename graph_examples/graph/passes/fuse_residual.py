@@ -1,14 +1,16 @@
-"""Moves a residual add into the store of the convolution that makes one of its operands."""
+"""Moves a residual add into the epilogue of the convolution that makes one of its operands."""
 
 from dataclasses import replace
 
 from graph_examples.graph import ops
 from graph_examples.graph.graph import Graph, Node
-from graph_examples.graph.passes.merging import merge_pairs
+from graph_examples.graph.rewrite import merging, rewrite
+from graph_examples.graph.verify import graph_pass
 
 
+@graph_pass
 def fuse_residual(graph: Graph) -> Graph:
-    return merge_pairs(graph, _fuse)
+    return rewrite(graph, [merging(_fuse)])
 
 
 def _fuse(conv: Node, add: Node) -> Node | None:
@@ -17,7 +19,7 @@ def _fuse(conv: Node, add: Node) -> Node | None:
     if not isinstance(conv.op, ops.Conv) or conv.op.activation != ops.IDENTITY:
         return None
     (other,) = (tensor for tensor in add.inputs if tensor is not conv.output)
-    if len(conv.inputs) > 3 or not other.is_float or other.shape != conv.output.shape:
+    if conv.residual or not other.is_float or other.shape != conv.output.shape:
         return None
     fused = replace(conv.op, activation=add.op.activation)
-    return replace(conv, op=fused, inputs=(*conv.inputs, other))
+    return replace(conv, op=fused).with_operands(residual=other)

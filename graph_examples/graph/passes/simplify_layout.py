@@ -5,15 +5,23 @@ from dataclasses import replace
 from graph_examples.graph import ops
 from graph_examples.graph.graph import Graph, Node
 from graph_examples.graph.passes.drop_dead import drop_dead
-from graph_examples.graph.passes.merging import merge_pairs
+from graph_examples.graph.rewrite import Rewriter, Steps, merging, rewrite
 from graph_examples.graph.tensor import Tensor
+from graph_examples.graph.verify import graph_pass
 
 
+@graph_pass
 def simplify_layout(graph: Graph) -> Graph:
-    graph = merge_pairs(graph, _merge_transposes)
-    graph = graph.with_nodes(map(_as_reshape, graph.nodes))
-    graph = _absorb_into_dense(merge_pairs(graph, _merge_reshapes))
-    return drop_dead(_bypass_idle_reshapes(graph))
+    graph = rewrite(graph, [merging(_merge_transposes)])
+    graph = rewrite(graph, [_as_reshape, merging(_merge_reshapes), _absorb_into_dense])
+    outputs = set(graph.outputs)
+
+    def skip_idle_reshape(steps: Steps, node: Node) -> Tensor | None:
+        """Skip a reshape to the same shape, which would stand in the way of fusing."""
+        idle = isinstance(node.op, ops.Reshape) and node.inputs[0].shape == node.output.shape
+        return node.inputs[0] if idle and node.output not in outputs else None
+
+    return drop_dead(rewrite(graph, [skip_idle_reshape]))
 
 
 def _merge_transposes(first: Node, second: Node) -> Node | None:
@@ -22,12 +30,12 @@ def _merge_transposes(first: Node, second: Node) -> Node | None:
     return replace(first, op=ops.Transpose(tuple(first.op.order[i] for i in second.op.order)))
 
 
-def _as_reshape(node: Node) -> Node:
+def _as_reshape(steps: Steps, node: Node) -> Node | None:
     if isinstance(node.op, ops.Transpose):
         moved = [axis for axis in node.op.order if node.inputs[0].shape[axis] > 1]
         if moved == sorted(moved):
             return replace(node, op=ops.Reshape(node.output.shape))
-    return node
+    return None
 
 
 def _merge_reshapes(first: Node, second: Node) -> Node | None:
@@ -36,38 +44,22 @@ def _merge_reshapes(first: Node, second: Node) -> Node | None:
     return None
 
 
-def _bypass_idle_reshapes(graph: Graph) -> Graph:
-    """Let readers skip a reshape to the same shape, which would stand in the way of fusing."""
-    same: dict[Tensor, Tensor] = {}
-    nodes = []
-    for node in graph.nodes:
-        inputs = tuple(same.get(tensor, tensor) for tensor in node.inputs)
-        if isinstance(node.op, ops.Reshape) and inputs[0].shape == node.output.shape:
-            same[node.output] = inputs[0]
-        nodes.append(replace(node, inputs=inputs))
-    return graph.with_nodes(nodes)
-
-
-def _absorb_into_dense(graph: Graph) -> Graph:
+def _absorb_into_dense(steps: Rewriter, dense: Node) -> Node | None:
     """For transpose, flatten, dense: reorder the weights' columns once, not the data each run."""
-    producers, consumers = graph.producers(), graph.consumers()
-    changed: dict[Node, Node] = {}
-    for dense in graph.nodes:
-        flatten = producers.get(dense.inputs[0]) if isinstance(dense.op, ops.Dense) else None
-        if flatten is None or not isinstance(flatten.op, ops.Reshape):
-            continue
-        transpose = producers.get(flatten.inputs[0])
-        if transpose is None or not isinstance(transpose.op, ops.Transpose):
-            continue
-        order, (batch, *axes) = transpose.op.order, transpose.output.shape
-        private = consumers[flatten.output] == [dense] and flatten.output not in graph.outputs
-        if not private or order[0] != 0 or flatten.output.shape[:-1] != (batch,):
-            continue
-        x, weights, bias = dense.inputs
-        undo = (order.index(axis) for axis in range(len(order)))
-        columns = weights.data.reshape(weights.shape[0], *axes).transpose(*undo)
-        reordered = Tensor.of(weights.name, columns.reshape(*weights.shape), weights.quantization)
-        flat = replace(x)  # Its elements are now in another order, so it is another tensor.
-        changed[flatten] = replace(flatten, inputs=transpose.inputs, outputs=(flat,))
-        changed[dense] = replace(dense, inputs=(flat, reordered, bias))
-    return graph.with_nodes(changed.get(node, node) for node in graph.nodes)
+    if not isinstance(dense.op, ops.Dense):
+        return None
+    flatten = next((n for n in steps.feeders(dense) if isinstance(n.op, ops.Reshape)), None)
+    transpose = flatten and steps.producer(flatten.operand("x"))
+    if flatten is None or transpose is None or not isinstance(transpose.op, ops.Transpose):
+        return None
+    order, (batch, *axes) = transpose.op.order, transpose.output.shape
+    if order[0] != 0 or flatten.output.shape[:-1] != (batch,):
+        return None
+    weights = dense.operand("weights")
+    undo = (order.index(axis) for axis in range(len(order)))
+    columns = weights.data.reshape(weights.shape[0], *axes).transpose(*undo)
+    reordered = Tensor.of(weights.name, columns.reshape(*weights.shape), weights.quantization)
+    flat = replace(flatten.output)  # Its elements are in another order, so it is another tensor.
+    steps.absorb(flatten)
+    steps.insert(replace(flatten, inputs=transpose.inputs, outputs=(flat,)))
+    return dense.with_operands(x=flat, weights=reordered)

@@ -8,57 +8,59 @@ from dataclasses import replace
 
 from graph_examples.graph import ops
 from graph_examples.graph.graph import Graph, Node
-from graph_examples.graph.tensor import Tensor
+from graph_examples.graph.rewrite import Rule, Steps, rewrite
+from graph_examples.graph.verify import graph_pass
 
 
+@graph_pass
 def subsample_early(graph: Graph) -> Graph:
-    while (rewritten := _hoist_one(graph)) is not None:
-        graph = rewritten
-    return graph
+    while strides := _wanted_strides(graph):
+        graph = rewrite(graph, [_hoisting(graph, strides)])
+    return graph.with_nodes(graph.nodes)
 
 
 def _sampling(node: Node) -> ops.Pair | None:
-    """The stride of a node that looks at single pixels of its first input."""
+    """Return the stride of a node that looks at single pixels of its input."""
     op = node.op
     if not isinstance(op, ops.Conv | ops.Pool) or any(op.pads):
         return None
-    kernel = op.kernel if isinstance(op, ops.Pool) else node.inputs[1].shape[1:3]
+    kernel = op.kernel if isinstance(op, ops.Pool) else node.operand("weights").shape[1:3]
     return op.stride if kernel == (1, 1) else None
 
 
-def _hoist_one(graph: Graph) -> Graph | None:
+def _wanted_strides(graph: Graph) -> dict[str, ops.Pair]:
+    """Find the convolutions whose readers all sample with one stride, by their names."""
+    consumers, wanted = graph.consumers(), {}
+    for conv in graph.nodes:
+        if isinstance(conv.op, ops.Conv) and conv.output not in graph.outputs:
+            readers = consumers.get(conv.output, [])
+            strides = {_sampling(reader) for reader in readers}
+            stride = strides.pop() if len(strides) == 1 else None
+            if stride and stride != (1, 1) and all(r.residual is not conv.output for r in readers):
+                wanted[conv.name] = stride
+    return wanted
+
+
+def _hoisting(graph: Graph, strides: dict[str, ops.Pair]) -> Rule:
+    """Make the rule that gives those convolutions their strides, and takes them from readers."""
     consumers = graph.consumers()
-    for conv in reversed(graph.nodes):
-        if not isinstance(conv.op, ops.Conv) or conv.output in graph.outputs:
-            continue
-        readers = consumers.get(conv.output, [])
-        strides = {None if conv.output in r.inputs[1:] else _sampling(r) for r in readers}
-        stride = strides.pop() if len(strides) == 1 else None
-        if stride is not None and stride != (1, 1):
-            return _hoist(graph, conv, readers, stride)
-    return None
+    hoisted = [node for node in graph.nodes if node.name in strides]
+    readers = {reader.name for conv in hoisted for reader in consumers[conv.output]}
 
+    def rule(steps: Steps, node: Node) -> Node | None:
+        if not isinstance(node.op, ops.Conv | ops.Pool):
+            return None
+        if node.name in readers:
+            readers.remove(node.name)
+            return replace(node, op=replace(node.op, stride=(1, 1)))
+        if (stride := strides.pop(node.name, None)) is None:
+            return None
+        sample = ops.Pool("max", (1, 1), stride)
+        if node.residual:
+            node = node.with_operands(residual=steps(sample, node.residual, label="shortcut"))
+        assert isinstance(node.op, ops.Conv)
+        longer = (node.op.stride[0] * stride[0], node.op.stride[1] * stride[1])
+        small = replace(node.output, shape=sample.shape(node.output.shape))
+        return replace(node, op=replace(node.op, stride=longer), outputs=(small,))
 
-def _hoist(graph: Graph, conv: Node, readers: list[Node], stride: ops.Pair) -> Graph:
-    assert isinstance(conv.op, ops.Conv)
-    rewritten = graph.with_nodes(graph.nodes)
-    rewritten.nodes.clear()
-    small: Tensor = replace(conv.output, shape=(*readers[0].output.shape[:3], conv.output.shape[3]))
-    for node in graph.nodes:
-        if node is conv:
-            residual = [
-                rewritten.add(ops.Pool("max", (1, 1), stride), tensor, name=f"{conv.name}/shortcut")
-                for tensor in conv.inputs[3:]
-            ]
-            longer = (conv.op.stride[0] * stride[0], conv.op.stride[1] * stride[1])
-            inputs = (*conv.inputs[:3], *residual)
-            node = replace(
-                conv, op=replace(conv.op, stride=longer), inputs=inputs, outputs=(small,)
-            )
-        elif node in readers:
-            assert isinstance(node.op, ops.Conv | ops.Pool)
-            node = replace(
-                node, op=replace(node.op, stride=(1, 1)), inputs=(small, *node.inputs[1:])
-            )
-        rewritten.nodes.append(node)
-    return rewritten
+    return rule

@@ -4,10 +4,10 @@ import os
 from dataclasses import replace
 from pathlib import Path
 
+from graph_examples.formats.onnx.read.importer import Importer, RunsWhole
 from graph_examples.formats.onnx.read.inputs import InputShapes, RequestError, model_inputs
 from graph_examples.formats.onnx.read.qdq import fuse_qdq
 from graph_examples.formats.onnx.read.source import Source, load
-from graph_examples.formats.onnx.read.walk import RunsWhole, Walk
 from graph_examples.formats.onnx.read.whole import whole_model
 from graph_examples.graph import Graph, Layout, Tensor, ops
 from graph_examples.graph.tensor import TO_NHWC
@@ -17,7 +17,7 @@ from graph_examples.support.notices import warn
 
 
 def read_onnx(path: str | os.PathLike[str], input_shapes: InputShapes | None = None) -> Graph:
-    """Inputs and outputs keep the file's names and order of axes.
+    """Read an ONNX file. Inputs and outputs keep its names and order of axes.
 
     `input_shapes` fixes open axes by the input's name, or by None for the only input with any.
     """
@@ -38,16 +38,16 @@ def read_onnx(path: str | os.PathLike[str], input_shapes: InputShapes | None = N
 
 
 def _by_layers(source: Source, inputs: list[Tensor]) -> Graph:
-    walk = Walk(source, inputs)
+    walk = Importer(source, inputs)
     walk.run()
     names = [value.name for value in source.model.graph.output]
-    results = [walk.builder.values[name] for name in names]
-    walk.builder.graph.outputs = [walk.builder.arranged(held) for held in results]
-    graph = fuse_qdq(walk.builder.graph, walk.builder.codes)
+    results = [walk.state.values[name] for name in names]
+    walk.state.graph.outputs = [walk.state.arranged(permuted) for permuted in results]
+    graph = fuse_qdq(walk.state.graph, walk.state.codes)
     usual: Layout = next((tensor.layout for tensor in inputs if tensor.layout), "NCHW")
     layouts: list[Layout | None] = [
-        None if len(held.order) != 4 else "NCHW" if held.order == TO_NHWC else usual
-        for held in results
+        None if len(permuted.order) != 4 else "NCHW" if permuted.order == TO_NHWC else usual
+        for permuted in results
     ]
     return _with_named_outputs(graph, names, layouts)
 

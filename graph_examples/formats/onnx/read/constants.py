@@ -2,73 +2,77 @@
 
 import numpy as np
 
-from graph_examples.formats.onnx.read.call import Call, Codes, Converter, Held, need
+from graph_examples.formats.onnx.read.reader import Codes, Converter, NodeReader, Permuted, need
 from graph_examples.formats.onnx.read.source import constant_of
 from graph_examples.graph import Array, Constant, Quantization, Tensor, ops
 from graph_examples.graph.type_rules import CODE_TYPES
 
 
-def _known(call: Call, values: Constant | Array) -> Held:
-    return Held.plain(Tensor.of(call.node.output[0], values))
+def _known(reader: NodeReader, values: Constant | Array) -> Permuted:
+    return Permuted.plain(Tensor.of(reader.node.output[0], values))
 
 
-def _constant(call: Call) -> Held:
-    value = call.attribute("value")
+def _constant(reader: NodeReader) -> Permuted:
+    value = reader.attribute("value")
     need(value is not None)
-    return _known(call, constant_of(value).data)
+    return _known(reader, constant_of(value).data)
 
 
-def _constant_of_shape(call: Call) -> Held:
-    value, shape = call.attribute("value"), call.results[0].shape
+def _constant_of_shape(reader: NodeReader) -> Permuted:
+    value, shape = reader.attribute("value"), reader.results[0].shape
     filler = Constant.of(np.zeros(1, np.float32)) if value is None else constant_of(value).data
     need(np.prod(filler.shape) == 1)
-    return _known(call, Constant.derive("fill", lambda v: np.full(shape, v), filler, shape=shape))
+    return _known(reader, Constant.derive("fill", lambda v: np.full(shape, v), filler, shape=shape))
 
 
-def _shape(call: Call) -> Held:
-    axes = slice(call.attribute("start"), call.attribute("end"))
-    return _known(call, np.array(call.held().shape[axes], np.int64))
+def _shape(reader: NodeReader) -> Permuted:
+    axes = slice(reader.attribute("start"), reader.attribute("end"))
+    return _known(reader, np.array(reader.permuted().shape[axes], np.int64))
 
 
-def _size(call: Call) -> Held:
-    return _known(call, np.array(call.held().tensor.size, np.int64))
+def _size(reader: NodeReader) -> Permuted:
+    return _known(reader, np.array(reader.permuted().tensor.size, np.int64))
 
 
-def _grid(call: Call) -> tuple[Array, Array]:
-    """The scales and zero points of a QuantizeLinear or DequantizeLinear."""
-    need(not call.attribute("block_size", 0) and not call.attribute("precision", 0))
-    call.settled("output_dtype", "saturate")
-    scales = call.values(1).reshape(-1)
-    zero_points = call.values(2).reshape(-1) if call.has(2) else np.zeros(scales.shape, int)
+def _grid(reader: NodeReader) -> tuple[Array, Array]:
+    """Read the scales and zero points of a QuantizeLinear or DequantizeLinear."""
+    need(not reader.attribute("block_size", 0) and not reader.attribute("precision", 0))
+    reader.settled("output_dtype", "saturate")
+    scales = reader.values(1).reshape(-1)
+    zero_points = reader.values(2).reshape(-1) if reader.has(2) else np.zeros(scales.shape, int)
     need(scales.dtype == np.float32 and scales.shape == zero_points.shape and scales.size)
     return scales, zero_points
 
 
-def _one_scale(call: Call) -> Quantization:
-    scales, zero_points = _grid(call)
+def _one_scale(reader: NodeReader) -> Quantization:
+    scales, zero_points = _grid(reader)
     need(scales.size == 1)
-    call.settled("axis")
+    reader.settled("axis")
     return Quantization.per_tensor(scales[0], zero_points[0])
 
 
-def _quantize(call: Call) -> Held:
-    held = call.real()
-    need(held.tensor.dtype == np.float32)
-    typed = {"dtype": call.results[0].dtype, "quantization": _one_scale(call)}
-    return Held(call.add(ops.Convert("even"), held.tensor, **typed), held.order)
+def _quantize(reader: NodeReader) -> Permuted:
+    permuted = reader.real()
+    need(permuted.tensor.dtype == np.float32)
+    typed = {"dtype": reader.results[0].dtype, "quantization": _one_scale(reader)}
+    return Permuted(reader.add(ops.Convert("even"), permuted.tensor, **typed), permuted.order)
 
 
-def _dequantize(call: Call) -> Held:
-    held = call.held()
-    if held.tensor.constant:
-        return _dequantize_constant(call)
-    need(held.tensor.quantization == _one_scale(call))
-    return Held(call.add(ops.Convert(), held.tensor, dtype=np.float32), held.order)
+def _dequantize(reader: NodeReader) -> Permuted:
+    permuted = reader.permuted()
+    if permuted.tensor.constant:
+        return _dequantize_constant(reader)
+    need(permuted.tensor.quantization == _one_scale(reader))
+    return Permuted(reader.add(ops.Convert(), permuted.tensor, dtype=np.float32), permuted.order)
 
 
-def _dequantize_constant(call: Call) -> Held:
-    """Float values, made only if asked for, and a note of the codes for an integer layer."""
-    codes, (scales, zero_points), axis = call.constant(0), _grid(call), call.attribute("axis", 1)
+def _dequantize_constant(reader: NodeReader) -> Permuted:
+    """Dequantise a constant on demand, and note its codes for an integer layer."""
+    codes, (scales, zero_points), axis = (
+        reader.constant(0),
+        _grid(reader),
+        reader.attribute("axis", 1),
+    )
     spread = [1] * len(codes.shape)
     if scales.size > 1:
         need(-len(spread) <= axis < len(spread) and codes.shape[axis] == scales.size)
@@ -78,13 +82,15 @@ def _dequantize_constant(call: Call) -> Held:
         return np.asarray((values.astype(np.int32) - zeros).astype(np.float32) * factors)
 
     grid = (Constant.of(array.reshape(spread)) for array in (scales, zero_points))
-    held = _known(call, Constant.derive("dequantize", dequantize, codes, *grid, dtype=np.float32))
+    permuted = _known(
+        reader, Constant.derive("dequantize", dequantize, codes, *grid, dtype=np.float32)
+    )
     usable = np.all(np.isfinite(scales) & (scales > 0) & (zero_points == zero_points[0]))
     if usable and codes.dtype in CODE_TYPES:
-        tensor = Tensor.of(held.tensor.name, codes, Quantization(tuple(scales), zero_points[0]))
+        tensor = Tensor.of(permuted.tensor.name, codes, Quantization(tuple(scales), zero_points[0]))
         along = axis % len(spread) if scales.size > 1 else None
-        call.builder.codes[held.tensor] = Codes(tensor, along)
-    return held
+        reader.state.codes[permuted.tensor] = Codes(tensor, along)
+    return permuted
 
 
 # These give constants without a run of ONNX Runtime.

@@ -2,107 +2,118 @@
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Literal
 
 import numpy as np
 
 from graph_examples.formats.onnx.axes import Order, broadcast, natural
 from graph_examples.formats.onnx.read import patterns
-from graph_examples.formats.onnx.read.call import Call, Converter, Held, need
+from graph_examples.formats.onnx.read.reader import Converter, NodeReader, Permuted, need
 from graph_examples.graph import Tensor, ops
 
 _LARGEST = float(np.finfo(np.float32).max)
 
 
-def common_order(operands: Sequence[Held], rank: int) -> Order:
-    """That of the largest operand; among equals, one that a convolution has left channels-last."""
-    whole = [held for held in operands if len(held.order) == rank and not held.tensor.constant]
+def common_order(operands: Sequence[Permuted], rank: int) -> Order:
+    """Choose the order of the largest operand; among equals, one that is channels-last."""
+    whole = [
+        permuted
+        for permuted in operands
+        if len(permuted.order) == rank and not permuted.tensor.constant
+    ]
     if not whole:
         return natural(rank)
-    return max(whole, key=lambda held: (held.tensor.size, held.order != natural(rank))).order
+    return max(
+        whole, key=lambda permuted: (permuted.tensor.size, permuted.order != natural(rank))
+    ).order
 
 
-def _apply(call: Call, held: Held, *functions: ops.Activation) -> Held:
-    x = held.tensor
+def _apply(reader: NodeReader, permuted: Permuted, *functions: ops.Op) -> Permuted:
+    x = permuted.tensor
     for function in functions:
-        x = call.add(function, x)
-    return Held(x, held.order)
+        x = reader.add(function, x)
+    return Permuted(x, permuted.order)
 
 
-def _activation(describe: Callable[[Call], ops.Activation]) -> Converter:
-    return lambda call: _apply(call, call.real(), describe(call))
+def _activation(describe: Callable[[NodeReader], ops.Activation]) -> Converter:
+    return lambda reader: _apply(reader, reader.real(), describe(reader))
 
 
 def _fixed(function: ops.Function, a: float = 0.0, b: float = 0.0) -> Converter:
-    return _activation(lambda call: ops.Activation(function, a, b))
+    return _activation(lambda reader: ops.Activation(function, a, b))
 
 
 def _with_alpha(function: ops.Function, default: float) -> Converter:
-    return _activation(lambda call: ops.Activation(function, call.attribute("alpha", default)))
+    return _activation(lambda reader: ops.Activation(function, reader.attribute("alpha", default)))
 
 
-def _clip(call: Call) -> ops.Activation:
-    low, high = call.setting("min", 1, -_LARGEST), call.setting("max", 2, _LARGEST)
+def _clip(reader: NodeReader) -> ops.Activation:
+    low, high = reader.setting("min", 1, -_LARGEST), reader.setting("max", 2, _LARGEST)
     need(np.size(low) == np.size(high) == 1)
     low, high = (float(np.clip(np.ravel(bound)[0], -_LARGEST, _LARGEST)) for bound in (low, high))
     need(low <= high)
     return ops.RELU if (low, high) == (0, _LARGEST) else ops.Activation("clamp", high, low)
 
 
-def _gelu(call: Call) -> ops.Activation:
-    need(call.attribute("approximate", "none") == "none")
-    return ops.Activation("gelu")
+def _gelu(reader: NodeReader) -> Permuted:
+    forms = {"none": ops.Activation("gelu"), "tanh": ops.TanhGelu()}
+    approximation = reader.attribute("approximate", "none")
+    need(approximation in forms)
+    return _apply(reader, reader.real(), forms[approximation])
 
 
-def _pow(call: Call) -> ops.Activation:
-    need(math.prod(call.constant(1).shape) == 1 and call.values(1).item() == 2)
-    return ops.Activation("square")
+def _pow(reader: NodeReader) -> Permuted:
+    need(math.prod(reader.constant(1).shape) == 1)
+    power = reader.values(1).item()
+    need(power in (2, 3))
+    x = reader.real()
+    square = _apply(reader, x, ops.Activation("square"))
+    if power == 2:
+        return square
+    return Permuted(reader.add(ops.Eltwise("mul"), square.tensor, x.tensor), x.order)
 
 
-def _hard_sigmoid(call: Call) -> Held:
-    line = ops.Activation("linear", call.attribute("alpha", 0.2), call.attribute("beta", 0.5))
-    return _apply(call, call.real(), line, ops.Activation("clamp", 1.0, 0.0))
+def _hard_sigmoid(reader: NodeReader) -> Permuted:
+    line = ops.Activation("linear", reader.attribute("alpha", 0.2), reader.attribute("beta", 0.5))
+    return _apply(reader, reader.real(), line, ops.Activation("clamp", 1.0, 0.0))
 
 
-def _spread(call: Call, held: Held, order: Order) -> Tensor:
-    own, shape = broadcast(held.shape, order)
-    return call.builder.moved(call.builder.arranged(held, own), ops.Reshape(shape))
+def _spread(reader: NodeReader, permuted: Permuted, order: Order) -> Tensor:
+    own, shape = broadcast(permuted.shape, order)
+    return reader.state.moved(reader.state.arranged(permuted, own), ops.Reshape(shape))
 
 
-def _prelu(call: Call) -> Held:
-    x, slope = call.real(0), call.real(1)
+def _prelu(reader: NodeReader) -> Permuted:
+    x, slope = reader.real(0), reader.real(1)
     if slope.tensor.constant and slope.tensor.size == 1:
-        return _apply(call, x, ops.Activation("leaky_relu", call.values(1).item()))
+        return _apply(reader, x, ops.Activation("leaky_relu", reader.values(1).item()))
     need(len(slope.order) <= len(x.order))
-    if call.builder.opset < 7:  # Before broadcasting, there was one slope for each channel.
+    if reader.state.opset < 7:  # Before broadcasting, there was one slope for each channel.
         need(slope.shape == x.shape[1:2])
-        slope = call.reshaped(slope, slope.shape + (1,) * (len(x.shape) - 2))
-    negative = call.add(ops.Activation("clamp", 0.0, -_LARGEST), x.tensor)
-    scaled = call.add(ops.Eltwise("mul"), negative, _spread(call, slope, x.order))
-    return Held(call.add(ops.Eltwise("add"), call.add(ops.RELU, x.tensor), scaled), x.order)
+        slope = reader.reshaped(slope, slope.shape + (1,) * (len(x.shape) - 2))
+    return Permuted(reader.add(ops.PRelu(), x.tensor, _spread(reader, slope, x.order)), x.order)
 
 
-def _arithmetic(function: Literal["add", "sub", "mul", "div", "max", "min"]) -> Converter:
-    def convert(call: Call) -> Held:
-        operands = [call.real(index) for index in range(len(call.node.input))]
-        if function == "mul" and (found := patterns.spelt_out_activation(call)):
-            return _apply(call, *found)
-        order = common_order(operands, len(call.results[0].shape))
-        y, *others = (_spread(call, held, order) for held in operands)
+def _arithmetic(function: ops.Arithmetic) -> Converter:
+    def convert(reader: NodeReader) -> Permuted:
+        operands = [reader.real(index) for index in range(len(reader.node.input))]
+        if function == "mul" and (found := patterns.spelt_out_activation(reader)):
+            return _apply(reader, *found)
+        order = common_order(operands, len(reader.results[0].shape))
+        y, *others = (_spread(reader, permuted, order) for permuted in operands)
         for other in others:
-            y = call.add(ops.Eltwise(function), y, other)
-        return Held(y, order)
+            y = reader.add(ops.Eltwise(function), y, other)
+        return Permuted(y, order)
 
     return convert
 
 
-def _cast(call: Call) -> Held:
-    call.settled("to", "saturate", "round_mode")
-    held, dtype = call.held(), call.results[0].dtype
-    if held.tensor.dtype == dtype:
-        return held
+def _cast(reader: NodeReader) -> Permuted:
+    reader.settled("to", "saturate", "round_mode")
+    permuted, dtype = reader.permuted(), reader.results[0].dtype
+    if permuted.tensor.dtype == dtype:
+        return permuted
     need(dtype.kind == "f")
-    return Held(call.add(ops.Convert(), call.real().tensor, dtype=dtype), held.order)
+    return Permuted(reader.add(ops.Convert(), reader.real().tensor, dtype=dtype), permuted.order)
 
 
 CONVERTERS: dict[str, Converter] = {
@@ -113,7 +124,7 @@ CONVERTERS: dict[str, Converter] = {
     "Div": _arithmetic("div"),
     "Elu": _with_alpha("elu", 1.0),
     "Exp": _fixed("exp"),
-    "Gelu": _activation(_gelu),
+    "Gelu": _gelu,
     "HardSigmoid": _hard_sigmoid,
     "HardSwish": _fixed("hard_swish"),
     "LeakyRelu": _with_alpha("leaky_relu", 0.01),
@@ -121,7 +132,7 @@ CONVERTERS: dict[str, Converter] = {
     "Min": _arithmetic("min"),
     "Mul": _arithmetic("mul"),
     "Neg": _fixed("linear", -1.0),
-    "Pow": _activation(_pow),
+    "Pow": _pow,
     "PRelu": _prelu,
     "Relu": _fixed("relu"),
     "Sigmoid": _fixed("logistic"),

@@ -52,7 +52,10 @@ def model_inputs(source: Source, given: InputShapes) -> list[Tensor]:
 def _fix_shapes(
     declared: Mapping[str, list[int | str] | None], given: InputShapes
 ) -> dict[str, Shape]:
-    """Axes of one name take one size, and an open first axis that nothing settles is 1."""
+    """Give every input a fixed shape.
+
+    Axes of one name take one size, and an open first axis that nothing settles is 1.
+    """
     shapes: dict[str, Shape] = {}
     sizes: dict[int | str, int] = {}
     for key, shape in given.items():
@@ -115,7 +118,7 @@ def _layout(graph: onnx.GraphProto, name: str, shape: Shape) -> Layout | None:
 
 
 def _quantization(source: Source, name: str) -> Quantization | None:
-    """That of the DequantizeLinear which the input reaches first, if it has one scale."""
+    """Find the quantisation of the first DequantizeLinear that an input reaches."""
     for node in source.model.graph.node:
         if node.input[:1] != [name] or not node.output:
             continue

@@ -1,13 +1,16 @@
 """Converters for nodes that only move elements."""
 
+from typing import get_args
+
 import numpy as np
 
 from graph_examples.formats.onnx.axes import natural, permute
-from graph_examples.formats.onnx.read.call import Call, Converter, Held, need
 from graph_examples.formats.onnx.read.elementwise import common_order
+from graph_examples.formats.onnx.read.reader import Converter, NodeReader, Permuted, need
 from graph_examples.graph import Shape, ops
 from graph_examples.graph.tensor import TO_NHWC
 
+_MAX_SIDE = 8192  # Of a bilinear resize, whose decomposition grows with it.
 # The ways of placing and rounding coordinates that come to repeating each pixel.
 _REPEATING = {
     ("asymmetric", "floor"),
@@ -16,138 +19,175 @@ _REPEATING = {
 }  # fmt: skip
 
 
-def _transposed(held: Held, order: tuple[int, ...]) -> Held:
-    need(sorted(order) == sorted(held.order))
-    return Held(held.tensor, tuple(map(order.index, held.order)))
+def _transposed(permuted: Permuted, order: tuple[int, ...]) -> Permuted:
+    need(sorted(order) == sorted(permuted.order))
+    return Permuted(permuted.tensor, tuple(map(order.index, permuted.order)))
 
 
-def _transpose(call: Call) -> Held:
-    held = call.held()
-    need(held.tensor.constant or held.tensor.quantization or held.tensor.dtype.char in "ef")
-    return _transposed(held, tuple(call.attribute("perm", natural(len(held.order))[::-1])))
+def _transpose(reader: NodeReader) -> Permuted:
+    permuted = reader.permuted()
+    need(
+        permuted.tensor.constant
+        or permuted.tensor.quantization
+        or permuted.tensor.dtype.char in "ef"
+    )
+    return _transposed(
+        permuted, tuple(reader.attribute("perm", natural(len(permuted.order))[::-1]))
+    )
 
 
-def _reshape(call: Call) -> Held:
-    call.settled("allowzero", "axis", "axes")
-    return call.reshaped(call.held(), call.results[0].shape)
+def _reshape(reader: NodeReader) -> Permuted:
+    reader.settled("allowzero", "axis", "axes")
+    return reader.reshaped(reader.permuted(), reader.results[0].shape)
 
 
-def _dropout(call: Call) -> Held:
-    need(call.attribute("is_test", call.builder.opset > 6))
-    need(not (call.has(2) and call.values(2).any()))
-    call.settled("ratio", "seed")
-    return call.held()
+def _dropout(reader: NodeReader) -> Permuted:
+    need(reader.attribute("is_test", reader.state.opset > 6))
+    need(not (reader.has(2) and reader.values(2).any()))
+    reader.settled("ratio", "seed")
+    return reader.permuted()
 
 
-def _axis(call: Call, default: int = 0) -> int:
-    axis, rank = int(call.attribute("axis", default)), len(call.held().order)
+def _axis(reader: NodeReader, default: int = 0) -> int:
+    axis, rank = int(reader.attribute("axis", default)), len(reader.permuted().order)
     need(-rank <= axis < rank)
     return axis % rank
 
 
-def _concat(call: Call) -> Held:
-    parts = [call.real(index) for index in range(len(call.node.input))]
+def _concat(reader: NodeReader) -> Permuted:
+    parts = [reader.real(index) for index in range(len(reader.node.input))]
     need(len({len(part.order) for part in parts}) == 1)
     order = common_order(parts, len(parts[0].order))
-    op = ops.Concat(order.index(_axis(call, 1)))
-    return Held(call.add(op, *(call.builder.arranged(part, order) for part in parts)), order)
+    op = ops.Concat(order.index(_axis(reader, 1)))
+    return Permuted(reader.add(op, *(reader.state.arranged(part, order) for part in parts)), order)
 
 
-def _cut(call: Call, starts: dict[int, int], sizes: Shape, steps: dict[int, int]) -> Held:
-    held = call.real()
+def _cut(
+    reader: NodeReader, starts: dict[int, int], sizes: Shape, steps: dict[int, int]
+) -> Permuted:
+    permuted = reader.real()
     op = ops.Slice(
-        tuple(starts.get(axis, 0) for axis in held.order),
-        permute(sizes, held.order),
-        tuple(steps.get(axis, 1) for axis in held.order),
+        tuple(starts.get(axis, 0) for axis in permuted.order),
+        permute(sizes, permuted.order),
+        tuple(steps.get(axis, 1) for axis in permuted.order),
     )
-    return Held(call.add(op, held.tensor), held.order)
+    return Permuted(reader.add(op, permuted.tensor), permuted.order)
 
 
-def _slice(call: Call) -> Held:
-    shape, starts = call.held().shape, call.setting("starts", 1)
-    call.settled("ends")
-    axes = [axis % len(shape) for axis in call.setting("axes", 3, range(len(starts)))]
-    steps = call.setting("steps", 4, [1] * len(axes))
+def _slice(reader: NodeReader) -> Permuted:
+    shape, starts = reader.permuted().shape, reader.setting("starts", 1)
+    reader.settled("ends")
+    axes = [axis % len(shape) for axis in reader.setting("axes", 3, range(len(starts)))]
+    steps = reader.setting("steps", 4, [1] * len(axes))
     firsts = {
         axis: max(start + shape[axis], 0) if start < 0 else start
         for axis, start in zip(axes, starts, strict=True)
     }
-    return _cut(call, firsts, call.results[0].shape, dict(zip(axes, steps, strict=True)))
+    return _cut(reader, firsts, reader.results[0].shape, dict(zip(axes, steps, strict=True)))
 
 
-def _split(call: Call) -> list[Held]:
-    call.settled("split", "num_outputs")
-    axis, start, parts = _axis(call), 0, []
-    need(len(call.results) == len(call.node.output))
-    for result in call.results:
-        parts.append(_cut(call, {axis: start}, result.shape, {}))
+def _split(reader: NodeReader) -> list[Permuted]:
+    reader.settled("split", "num_outputs")
+    axis, start, parts = _axis(reader), 0, []
+    need(len(reader.results) == len(reader.node.output))
+    for result in reader.results:
+        parts.append(_cut(reader, {axis: start}, result.shape, {}))
         start += result.shape[axis]
     return parts
 
 
-def _gather(call: Call) -> Held:
-    axis, shape, index = _axis(call), call.held().shape, call.values(1)
+def _gather(reader: NodeReader) -> Permuted:
+    axis, shape, index = _axis(reader), reader.permuted().shape, reader.values(1)
     need(index.size == 1 and -shape[axis] <= index.item() < shape[axis])
-    row = _cut(call, {axis: index.item() % shape[axis]}, (*shape[:axis], 1, *shape[axis + 1 :]), {})
-    return call.reshaped(row, call.results[0].shape)
+    row = _cut(
+        reader, {axis: index.item() % shape[axis]}, (*shape[:axis], 1, *shape[axis + 1 :]), {}
+    )
+    return reader.reshaped(row, reader.results[0].shape)
 
 
-def _pad(call: Call) -> Held:
-    held, pads = call.real(), call.setting("pads", 1, ())
-    filler = np.ravel(call.setting("value", 2, 0.0))
-    axes = [axis % len(held.order) for axis in call.setting("axes", 3, range(len(held.order)))]
-    need(call.attribute("mode", "constant") == "constant" and len(pads) == 2 * len(axes))
+def _pad(reader: NodeReader) -> Permuted:
+    permuted, pads = reader.real(), reader.setting("pads", 1, ())
+    filler = np.ravel(reader.setting("value", 2, 0.0))
+    axes = [
+        axis % len(permuted.order) for axis in reader.setting("axes", 3, range(len(permuted.order)))
+    ]
+    need(reader.attribute("mode", "constant") == "constant" and len(pads) == 2 * len(axes))
     need(filler.size == 1 and np.isfinite(filler[0]))
     widths = {axis: (pads[index], pads[len(axes) + index]) for index, axis in enumerate(axes)}
-    op = ops.Pad(tuple(widths.get(axis, (0, 0)) for axis in held.order), float(filler[0]))
-    return Held(call.add(op, held.tensor), held.order)
+    op = ops.Pad(tuple(widths.get(axis, (0, 0)) for axis in permuted.order), float(filler[0]))
+    return Permuted(reader.add(op, permuted.tensor), permuted.order)
 
 
-def _resize(call: Call) -> Held:
-    shape, result = call.held().shape, call.results[0].shape
-    need(len(shape) == 4 and all(shape) and call.attribute("mode", "nearest") == "nearest")
+def _resize(reader: NodeReader) -> Permuted:
+    mode = reader.attribute("mode", "nearest")
+    need(
+        len(reader.permuted().shape) == 4
+        and all(reader.permuted().shape)
+        and mode in ("nearest", "linear")
+    )
+    return _repeat(reader) if mode == "nearest" else _bilinear(reader)
+
+
+def _bilinear(reader: NodeReader) -> Permuted:
+    shape, result, is_old = (
+        reader.permuted().shape,
+        reader.results[0].shape,
+        reader.state.opset < 11,
+    )
+    coordinates = reader.attribute(
+        "coordinate_transformation_mode", "asymmetric" if is_old else "half_pixel"
+    )
+    need(coordinates in get_args(ops.Coordinates) and max(*shape[2:], *result[2:]) <= _MAX_SIDE)
+    need(reader.attribute("keep_aspect_ratio_policy", "stretch") == "stretch")
+    need(not reader.attribute("antialias", 0) and not reader.attribute("exclude_outside", 0))
+    reader.settled("cubic_coeff_a", "extrapolation_value", "nearest_mode")
+    scales = np.divide(result, shape, dtype=np.float32)
+    axes = list(reader.attribute("axes", range(4)))
+    if given := reader.setting("scales", 1 if is_old else 2):
+        scales[axes] = given
+    need(scales[0] == scales[1] == 1)
+    if result == shape:  # ONNX Runtime then copies, whatever the scales.
+        return reader.real()
+    op = ops.Resize((result[2], result[3]), "linear", coordinates, (*scales[2:].tolist(),))
+    return Permuted(reader.add(op, reader.operand(0, TO_NHWC)), TO_NHWC)
+
+
+def _repeat(reader: NodeReader) -> Permuted:
+    shape, result = reader.permuted().shape, reader.results[0].shape
     factors = tuple(new // old for new, old in zip(result, shape, strict=True))
-    if call.builder.opset < 11:
-        scales = call.setting("scales", 1)
+    if reader.state.opset < 11:
+        scales = reader.setting("scales", 1)
     else:
-        placing = call.attribute("coordinate_transformation_mode", "half_pixel")
-        need((placing, call.attribute("nearest_mode", "round_prefer_floor")) in _REPEATING)
-        need(call.attribute("keep_aspect_ratio_policy", "stretch") == "stretch")
-        need(not call.attribute("antialias", 0))
-        call.settled("cubic_coeff_a", "exclude_outside", "extrapolation_value", "axes")
-        scales = call.setting("scales", 2)
+        placing = reader.attribute("coordinate_transformation_mode", "half_pixel")
+        need((placing, reader.attribute("nearest_mode", "round_prefer_floor")) in _REPEATING)
+        need(reader.attribute("keep_aspect_ratio_policy", "stretch") == "stretch")
+        need(not reader.attribute("antialias", 0))
+        reader.settled("cubic_coeff_a", "exclude_outside", "extrapolation_value", "axes")
+        scales = reader.setting("scales", 2)
     need(all(scale % 1 == 0 for scale in scales or ()))
     order = TO_NHWC if factors[1] == 1 else natural(4)
     op = ops.Upsample((factors[order[1]], factors[order[2]]))
-    return Held(call.add(op, call.operand(0, order)), order)
+    return Permuted(reader.add(op, reader.operand(0, order)), order)
 
 
-def _shuffle(call: Call, split: Shape, order: tuple[int, ...]) -> Held:
-    return call.reshaped(
-        _transposed(call.reshaped(call.real(), split), order), call.results[0].shape
-    )
+def _depth_to_space(reader: NodeReader) -> Permuted:
+    mode = reader.attribute("mode", "DCR")
+    need(mode in ("DCR", "CRD") and len(reader.permuted().order) == 4)
+    op = ops.DepthToSpace(reader.attribute("blocksize"), channel_major=mode == "CRD")
+    return Permuted(reader.add(op, reader.operand(0, TO_NHWC)), TO_NHWC)
 
 
-def _depth_to_space(call: Call) -> Held:
-    (batch, _, height, width), block = call.held().shape, call.attribute("blocksize")
-    channels, mode = call.results[0].shape[1], call.attribute("mode", "DCR")
-    if mode == "CRD":
-        return _shuffle(call, (batch, channels, block, block, height, width), (0, 1, 4, 2, 5, 3))
-    need(mode == "DCR")
-    return _shuffle(call, (batch, block, block, channels, height, width), (0, 3, 4, 1, 5, 2))
-
-
-def _space_to_depth(call: Call) -> Held:
-    (batch, _, height, width), block = call.results[0].shape, call.attribute("blocksize")
-    split = batch, call.held().shape[1], height, block, width, block
-    return _shuffle(call, split, (0, 3, 5, 1, 2, 4))
+def _space_to_depth(reader: NodeReader) -> Permuted:
+    need(len(reader.permuted().order) == 4)
+    op = ops.SpaceToDepth(reader.attribute("blocksize"))
+    return Permuted(reader.add(op, reader.operand(0, TO_NHWC)), TO_NHWC)
 
 
 # These move constants too, without loading them.
 VIEWS: dict[str, Converter] = {
     "Dropout": _dropout,
     "Flatten": _reshape,
-    "Identity": Call.held,
+    "Identity": NodeReader.permuted,
     "Reshape": _reshape,
     "Squeeze": _reshape,
     "Transpose": _transpose,

@@ -6,7 +6,7 @@ from typing import TypeAlias
 
 import onnx
 
-from graph_examples.formats.onnx.read.call import Builder, Call, Held
+from graph_examples.formats.onnx.read.reader import ImportState, NodeReader, Permuted
 from graph_examples.graph import ops
 
 # A number is a constant, "x" is the input, and a tuple is an operator with its operands.
@@ -22,30 +22,30 @@ _PATTERNS: dict[Pattern, ops.Activation] = {
 }
 
 
-def spelt_out_activation(call: Call) -> tuple[Held, ops.Activation] | None:
-    """The input and the function, if this node ends one of the patterns."""
+def spelt_out_activation(reader: NodeReader) -> tuple[Permuted, ops.Activation] | None:
+    """Return the input and the function, if this node ends one of the patterns."""
     for pattern, activation in _PATTERNS.items():
-        for names in _matches(call.builder, pattern, call.node.output[0]):
-            held = call.builder.values.get(min(names))
-            if len(names) == 1 and held and held.shape == call.results[0].shape:
-                return held, activation
+        for names in _matches(reader.state, pattern, reader.node.output[0]):
+            permuted = reader.state.values.get(min(names))
+            if len(names) == 1 and permuted and permuted.shape == reader.results[0].shape:
+                return permuted, activation
     return None
 
 
-def _matches(builder: Builder, pattern: Pattern, name: str) -> Iterator[set[str]]:
+def _matches(state: ImportState, pattern: Pattern, name: str) -> Iterator[set[str]]:
     """For each way in which the value fits the pattern, the values that stand for x."""
     if isinstance(pattern, str):
         yield {name}
     elif not isinstance(pattern, tuple):
-        tensor = builder.values[name].tensor if name in builder.values else None
+        tensor = state.values[name].tensor if name in state.values else None
         is_number = tensor and tensor.constant and tensor.size == 1
         if tensor and is_number and math.isclose(tensor.values().item(), pattern, rel_tol=1e-6):
             yield set()
-    elif (node := builder.producers.get(name)) and _is(node, pattern):
+    elif (node := state.producers.get(name)) and _is(node, pattern):
         orders = [node.input, node.input[::-1]] if node.op_type in ("Add", "Mul") else [node.input]
         for first, *rest in orders:
-            for found in _matches(builder, pattern[1], first):
-                more = _matches(builder, pattern[2], rest[0]) if rest else [set[str]()]
+            for found in _matches(state, pattern[1], first):
+                more = _matches(state, pattern[2], rest[0]) if rest else [set[str]()]
                 yield from (found | names for names in more)
 
 

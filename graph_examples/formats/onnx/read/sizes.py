@@ -8,53 +8,53 @@ from collections.abc import Callable
 import numpy as np
 import onnx
 
-from graph_examples.formats.onnx.read.call import Call, Declined
+from graph_examples.formats.onnx.read.reader import Declined, NodeReader
 
 _SAME = ("SAME_UPPER", "SAME_LOWER")
 
 
-def is_disputed(call: Call) -> bool:
+def is_disputed(reader: NodeReader) -> bool:
     """Whether the size of this node's output has to come from a run."""
-    check = _CHECKS.get(call.node.op_type)
+    check = _CHECKS.get(reader.node.op_type)
     try:
-        return check is not None and check(call)
+        return check is not None and check(reader)
     except (Declined, ValueError, TypeError, IndexError):
         return False  # A node of a form that we do not expect is for ONNX Runtime to judge.
 
 
-def _resize(call: Call) -> bool:
-    """One multiplies in float64 and the other in float32: 10 × 0.7 is 6 or 7."""
-    if call.attribute("keep_aspect_ratio_policy", "stretch") != "stretch":
+def _resize(reader: NodeReader) -> bool:
+    """Whether float32 and float64 give different sizes: 10 × 0.7 is 7 or 6."""
+    if reader.attribute("keep_aspect_ratio_policy", "stretch") != "stretch":
         return True
-    scales = np.float32(call.setting("scales", 1 if call.builder.opset < 11 else 2, ()))
+    scales = np.float32(reader.setting("scales", 1 if reader.state.opset < 11 else 2, ()))
     if not scales.size:
         return False
-    shape = call.held().shape
-    sizes = np.array([shape[axis] for axis in call.attribute("axes", range(len(shape)))])
+    shape = reader.permuted().shape
+    sizes = np.array([shape[axis] for axis in reader.attribute("axes", range(len(shape)))])
     narrow = (sizes.astype(np.float32) * scales).astype(np.int64)
-    results = [call.results[0].shape[a] for a in call.attribute("axes", range(len(shape)))]
+    results = [reader.results[0].shape[a] for a in reader.attribute("axes", range(len(shape)))]
     return bool((narrow != results).any())
 
 
-def _conv_transpose(call: Call) -> bool:
-    if call.attribute("output_shape"):
+def _conv_transpose(reader: NodeReader) -> bool:
+    if reader.attribute("output_shape"):
         return True
-    if call.attribute("auto_pad") not in _SAME:
+    if reader.attribute("auto_pad") not in _SAME:
         return False
-    kernel = call.held(1).shape[2:]
-    leaves_gaps = np.any(np.greater(call.attribute("strides", 1), kernel))
-    return bool(leaves_gaps) or any(call.attribute("output_padding", ()))
+    kernel = reader.permuted(1).shape[2:]
+    leaves_gaps = np.any(np.greater(reader.attribute("strides", 1), kernel))
+    return bool(leaves_gaps) or any(reader.attribute("output_padding", ()))
 
 
-def _pool(call: Call) -> bool:
-    """The simple cases are a window that fits, with either explicit padding or plain SAME."""
-    dilated = max(call.attribute("dilations", [1])) > 1
-    automatic = call.attribute("auto_pad", "NOTSET") != "NOTSET"
-    overhangs = np.any(np.greater(call.attribute("kernel_shape"), call.held().shape[2:]))
-    return bool(overhangs or (automatic and (dilated or call.attribute("ceil_mode", 0))))
+def _pool(reader: NodeReader) -> bool:
+    """Whether the window overhangs the input, or automatic padding meets another option."""
+    dilated = max(reader.attribute("dilations", [1])) > 1
+    automatic = reader.attribute("auto_pad", "NOTSET") != "NOTSET"
+    overhangs = np.any(np.greater(reader.attribute("kernel_shape"), reader.permuted().shape[2:]))
+    return bool(overhangs or (automatic and (dilated or reader.attribute("ceil_mode", 0))))
 
 
-_CHECKS: dict[str, Callable[[Call], bool]] = {
+_CHECKS: dict[str, Callable[[NodeReader], bool]] = {
     "AveragePool": _pool,
     "ConvTranspose": _conv_transpose,
     "LpPool": _pool,

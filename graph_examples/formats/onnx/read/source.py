@@ -25,7 +25,10 @@ MAX_FILE_BYTES = 2**31 - 1  # Where protocol buffers end.
 
 @dataclass(frozen=True)
 class Source:
-    """`model` keeps only those initializers that NumPy cannot hold; the rest are `constants`."""
+    """A loaded ONNX file.
+
+    `model` keeps only those initializers that NumPy cannot hold; the rest are `constants`.
+    """
 
     model: onnx.ModelProto
     constants: dict[str, Tensor]
@@ -127,7 +130,7 @@ class _ExternalData:
         self._taken = self._embedded = 0
 
     def take(self, tensor: onnx.TensorProto) -> memoryview | None:
-        """The bytes of a tensor that lie outside the model; it then no longer points at them."""
+        """Return a tensor's bytes if they lie outside the model, and unlink it from them."""
         if tensor.data_location != onnx.TensorProto.EXTERNAL:
             return None
         entries = {entry.key: entry.value for entry in tensor.external_data}

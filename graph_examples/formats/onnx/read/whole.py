@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import onnx
 
-from graph_examples.formats.onnx.engine import Engine, EngineError
+from graph_examples.formats.onnx.engine import OrtError, OrtSession
 from graph_examples.formats.onnx.protos import declared_shape, value_info
 from graph_examples.formats.onnx.read.inputs import RequestError, element_type
 from graph_examples.formats.onnx.read.source import Source
@@ -14,7 +14,10 @@ from graph_examples.graph import Graph, Tensor, ops
 
 
 def whole_model(source: Source, inputs: Sequence[Tensor], name: str) -> Graph:
-    """An output axis that depends on the data is declared as 1, whatever a run then gives."""
+    """Wrap a model as one opaque node.
+
+    An output axis that depends on the data is declared as 1, whatever a run then gives.
+    """
     model = onnx.ModelProto()
     model.CopyFrom(source.model)
     operands = [*inputs, *source.constants.values()]
@@ -33,8 +36,8 @@ def whole_model(source: Source, inputs: Sequence[Tensor], name: str) -> Graph:
     outputs = [Tensor(value.name, (), element_type(value)) for value in declared]
     translation = translate(graph_with(outputs))
     try:
-        inferred = Engine(translation.model, translation.weights).output_shapes
-    except EngineError as error:
+        inferred = OrtSession(translation.model, translation.weights).output_shapes
+    except OrtError as error:
         raise RequestError(
             f"is refused by ONNX Runtime: {error}. "
             "Check any --input-shape; or else export it again, or upgrade onnxruntime."

@@ -8,7 +8,7 @@ import numpy as np
 import onnx
 
 from graph_examples.formats.onnx.engine import byte_count, placeholder
-from graph_examples.formats.onnx.write.translate import translate
+from graph_examples.formats.onnx.write.translate import has_writer, translate
 from graph_examples.graph import Graph, Tensor, ops
 from graph_examples.graph.passes import optimize
 from graph_examples.support.files import atomic_write, write_bytes
@@ -19,8 +19,8 @@ _PAGE_BYTES = 4096
 
 
 def write_onnx(graph: Graph, path: str | os.PathLike[str]) -> None:
-    """Past 2 GiB, the weights go beside the file, in one of the same name with `.data` added."""
-    graph = optimize(graph, residuals=False)
+    """Write an ONNX file. Past 2 GiB, the weights go beside it, with `.data` added to its name."""
+    graph = optimize(graph, residuals=False, supports=has_writer)
     translation = translate(graph, unsigned_weights=_shared_weights(graph))
     model, weights = translation.model, translation.weights
     size = model.ByteSize() + sum(map(byte_count, weights.values()))
@@ -41,7 +41,7 @@ def write_onnx(graph: Graph, path: str | os.PathLike[str]) -> None:
 
 
 def _shared_weights(graph: Graph) -> set[Tensor]:
-    """ONNX Runtime's remedy for saturation fails on int8 weights that several layers read."""
-    weights = [node.inputs[1] for node in graph.nodes if isinstance(node.op, ops.Weighted)]
+    """Find weights that several layers read: ONNX Runtime cannot keep those from saturating."""
+    weights = [node.operand("weights") for node in graph.nodes if isinstance(node.op, ops.Weighted)]
     readers = Counter(tensor.data.digest for tensor in weights)
     return {tensor for tensor in weights if readers[tensor.data.digest] > 1}

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from graph_examples.formats.onnx.axes import Order
-from graph_examples.formats.onnx.write.draft import Draft
+from graph_examples.formats.onnx.write.builder import OnnxBuilder
 from graph_examples.graph import Node, Shape, ops
 from graph_examples.graph.fixed_point import code_range
 
@@ -21,46 +21,48 @@ _PLAIN = {
 }
 
 
-def activate(draft: Draft, op: ops.Activation, x: str, dtype: DTypeLike) -> str:
+def activate(builder: OnnxBuilder, op: ops.Activation, x: str, dtype: DTypeLike) -> str:
     def number(value: float) -> str:
-        return draft.literal(value, dtype)
+        return builder.literal(value, dtype)
 
     def times(name: str, factor: float) -> str:
-        return name if factor == 1 else draft.emit("Mul", name, number(factor))
+        return name if factor == 1 else builder.emit("Mul", name, number(factor))
 
     match op.function:
         case "identity":
             return x
         case "clamp":
-            return draft.emit("Clip", x, number(op.b), number(op.a))
+            return builder.emit("Clip", x, number(op.b), number(op.a))
         case "leaky_relu":
-            return draft.emit("LeakyRelu", x, alpha=float(op.a))
+            return builder.emit("LeakyRelu", x, alpha=float(op.a))
         case "elu":
-            return draft.emit("Elu", x, alpha=float(op.a))
+            return builder.emit("Elu", x, alpha=float(op.a))
         case "linear":
-            return draft.emit("Add", times(x, op.a), number(op.b))
+            return builder.emit("Add", times(x, op.a), number(op.b))
         case "tanh":
-            return times(draft.emit("Tanh", times(x, op.b)), op.a)
+            return times(builder.emit("Tanh", times(x, op.b)), op.a)
         case "swish":
-            return draft.emit("Mul", x, draft.emit("Sigmoid", times(x, op.a)))
+            return builder.emit("Mul", x, builder.emit("Sigmoid", times(x, op.a)))
         case "gelu":
-            erf = draft.emit("Erf", draft.emit("Div", x, number(math.sqrt(2))))
-            return times(draft.emit("Mul", x, draft.emit("Add", erf, number(1))), 0.5)
+            erf = builder.emit("Erf", builder.emit("Div", x, number(math.sqrt(2))))
+            return times(builder.emit("Mul", x, builder.emit("Add", erf, number(1))), 0.5)
         case "square":
-            return draft.emit("Mul", x, x)
-    return draft.emit(_PLAIN[op.function], x)
+            return builder.emit("Mul", x, x)
+    return builder.emit(_PLAIN[op.function], x)
 
 
-def finish(draft: Draft, node: Node, y: str, order: Order, shape: Shape | None = None) -> None:
+def epilogue(
+    builder: OnnxBuilder, node: Node, y: str, order: Order, shape: Shape | None = None
+) -> None:
     """Apply the activation that a layer has fused, and record its output."""
     assert isinstance(node.op, ops.FusesActivation)
     out = node.output
     if out.is_float:
-        draft.define(out, activate(draft, node.op.activation, y, out.dtype), order, shape)
+        builder.define(out, activate(builder, node.op.activation, y, out.dtype), order, shape)
         return
     # Quantise first: a clamp before the Q would keep runtimes from using an integer kernel.
-    draft.define(out, y, order, shape)
+    builder.define(out, y, order, shape)
     codes = np.iinfo(out.dtype)
     if code_range(node) != (codes.min, codes.max):
-        clamped = activate(draft, node.op.activation, draft.real(out, order, shape), np.float32)
-        draft.define(out, clamped, order, shape)
+        clamped = activate(builder, node.op.activation, builder.real(out, order, shape), np.float32)
+        builder.define(out, clamped, order, shape)

@@ -4,66 +4,70 @@ import numpy as np
 import onnx
 
 from graph_examples.formats.onnx.axes import natural
-from graph_examples.formats.onnx.write.draft import Draft
+from graph_examples.formats.onnx.write.builder import OnnxBuilder
 from graph_examples.graph import Node, Shape, Tensor, ops
 
 _FLOAT = onnx.TensorProto.FLOAT
 
 
-def detection_output(draft: Draft, node: Node, op: ops.DetectionOutput) -> None:
-    emit, literal = draft.emit, draft.literal
+def detection_output(builder: OnnxBuilder, node: Node, op: ops.DetectionOutput) -> None:
+    emit, literal = builder.emit, builder.literal
     offsets, scores, priors = node.inputs
     batch, count = offsets.shape[0], offsets.shape[1] // 4
     boxes = _decode(
-        draft, _single(draft, offsets, (batch, count, 4)), _single(draft, priors, (2, count, 4))
+        builder,
+        _single(builder, offsets, (batch, count, 4)),
+        _single(builder, priors, (2, count, 4)),
     )
-    by_class = emit("Transpose", _single(draft, scores, (batch, count, op.classes)), perm=(0, 2, 1))
-    survivors = _suppress(draft, op, boxes, by_class, (batch, op.classes, count))
+    by_class = emit(
+        "Transpose", _single(builder, scores, (batch, count, op.classes)), perm=(0, 2, 1)
+    )
+    survivors = _suppress(builder, op, boxes, by_class, (batch, op.classes, count))
 
     rows = min(op.keep_top_k, op.classes * count)
-    score, place = _top(draft, draft.reshape(survivors, (batch, -1)), rows)
+    score, place = _top(builder, builder.reshape(survivors, (batch, -1)), rows)
     found = emit("Greater", score, literal(-np.inf, np.float32))
     label = emit("Cast", emit("Div", place, literal(count)), to=_FLOAT)
-    box = draft.reshape(emit("Mod", place, literal(count)), (batch, rows, 1))
+    box = builder.reshape(emit("Mod", place, literal(count)), (batch, rows, 1))
     table = emit(
         "Concat",
         literal(np.repeat(np.arange(batch), rows).reshape(batch, rows, 1), np.float32),
-        *(draft.reshape(column, (batch, rows, 1)) for column in (label, score)),
+        *(builder.reshape(column, (batch, rows, 1)) for column in (label, score)),
         emit("GatherND", boxes, box, batch_dims=1),
         axis=2,
     )
-    table = emit("Where", draft.reshape(found, (batch, rows, 1)), table, literal(0, np.float32))
+    table = emit("Where", builder.reshape(found, (batch, rows, 1)), table, literal(0, np.float32))
     # TopK keeps the order of ties, so scores still fall within each label.
     key = emit("Where", found, emit("Neg", label), literal(-np.inf, np.float32))
-    by_label = draft.reshape(_top(draft, key, rows)[1], (batch, rows, 1))
+    by_label = builder.reshape(_top(builder, key, rows)[1], (batch, rows, 1))
     table = emit("GatherND", table, by_label, batch_dims=1)
     if rows < op.keep_top_k:
         table = emit("Pad", table, literal([0, 0, 0, 0, op.keep_top_k - rows, 0]))
     if node.output.dtype != np.float32:
         table = emit("Cast", table, to=onnx.helper.np_dtype_to_tensor_dtype(node.output.dtype))
-    draft.define(node.output, table, natural(3))
+    builder.define(node.output, table, natural(3))
 
 
-def _single(draft: Draft, tensor: Tensor, shape: Shape) -> str:
-    name = draft.real(tensor, shape=shape)
-    return name if tensor.dtype == np.float32 else draft.emit("Cast", name, to=_FLOAT)
+def _single(builder: OnnxBuilder, tensor: Tensor, shape: Shape) -> str:
+    name = builder.real(tensor, shape=shape)
+    return name if tensor.dtype == np.float32 else builder.emit("Cast", name, to=_FLOAT)
 
 
-def _top(draft: Draft, x: str, count: int) -> tuple[str, str]:
-    """The largest values along the last axis, and their places."""
-    values = draft.emit("TopK", x, draft.literal([count]))
-    places = draft.unique(f"{values}/places")
-    draft.nodes[-1].output.append(places)
+def _top(builder: OnnxBuilder, x: str, count: int) -> tuple[str, str]:
+    """Find the largest values along the last axis, and their places."""
+    values = builder.emit("TopK", x, builder.literal([count]))
+    places = builder.unique(f"{values}/places")
+    builder.nodes[-1].output.append(places)
     return values, places
 
 
-def _decode(draft: Draft, offsets: str, priors: str) -> str:
-    emit, half = draft.emit, draft.literal(0.5, np.float32)
+def _decode(builder: OnnxBuilder, offsets: str, priors: str) -> str:
+    emit, half = builder.emit, builder.literal(0.5, np.float32)
 
     def halves(x: str) -> list[str]:
-        return [emit("Gather", x, draft.literal(pair), axis=-1) for pair in ((0, 1), (2, 3))]
+        return [emit("Gather", x, builder.literal(pair), axis=-1) for pair in ((0, 1), (2, 3))]
 
-    corners, variances = (emit("Gather", priors, draft.literal(row)) for row in (0, 1))
+    corners, variances = (emit("Gather", priors, builder.literal(row)) for row in (0, 1))
     (low, high), (shift, growth) = halves(corners), halves(emit("Mul", offsets, variances))
     size = emit("Sub", high, low)
     centre = emit("Add", emit("Mul", emit("Add", low, high), half), emit("Mul", shift, size))
@@ -71,13 +75,15 @@ def _decode(draft: Draft, offsets: str, priors: str) -> str:
     return emit("Concat", emit("Sub", centre, reach), emit("Add", centre, reach), axis=2)
 
 
-def _suppress(draft: Draft, op: ops.DetectionOutput, boxes: str, scores: str, shape: Shape) -> str:
-    """`scores`, with −∞ for every box that is dropped."""
-    emit, literal = draft.emit, draft.literal
+def _suppress(
+    builder: OnnxBuilder, op: ops.DetectionOutput, boxes: str, scores: str, shape: Shape
+) -> str:
+    """Return `scores`, with −∞ for every box that is dropped."""
+    emit, literal = builder.emit, builder.literal
     nothing = emit("Expand", literal(-np.inf, np.float32), literal(shape))
     is_background = np.arange(op.classes)[:, None] == op.background
     scores = emit("Where", literal(is_background, bool), nothing, scores)
-    best, places = _top(draft, scores, min(op.top_k, shape[2]))
+    best, places = _top(builder, scores, min(op.top_k, shape[2]))
     candidates = emit("ScatterElements", nothing, places, best, axis=2)
     thresholds = (literal([value], np.float32) for value in (op.nms, op.confidence))
     kept = emit("NonMaxSuppression", boxes, candidates, literal([op.top_k]), *thresholds)

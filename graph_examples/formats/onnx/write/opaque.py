@@ -7,7 +7,7 @@ import onnx.version_converter
 
 from graph_examples.formats.onnx.axes import natural
 from graph_examples.formats.onnx.protos import default_opset, fixed_shape, subgraphs
-from graph_examples.formats.onnx.write.draft import Draft, Form
+from graph_examples.formats.onnx.write.builder import OnnxBuilder, OnnxValue
 from graph_examples.graph import Node, ops
 from graph_examples.support.errors import InputError
 
@@ -19,28 +19,28 @@ def opset_of(op: ops.Opaque) -> int:
     return default_opset(onnx.load_model_from_string(op.model)) or 0
 
 
-def opaque(draft: Draft, node: Node, op: ops.Opaque) -> None:
-    model = _converted(onnx.load_model_from_string(op.model), node, draft.opsets[""])
+def opaque(builder: OnnxBuilder, node: Node, op: ops.Opaque) -> None:
+    model = _converted(onnx.load_model_from_string(op.model), node, builder.opsets[""])
     graph = model.graph
     names = {"": ""}
     for value, tensor in zip(graph.input, node.inputs, strict=True):
-        names[value.name] = draft.raw(tensor)
+        names[value.name] = builder.raw(tensor)
 
     def rename(name: str) -> str:
         if name not in names:
-            names[name] = draft.unique(f"{draft.layer}/{name}")
+            names[name] = builder.unique(f"{builder.layer}/{name}")
         return names[name]
 
-    _rename_all(graph, rename, lambda op_type: draft.unique(f"{draft.layer}/{op_type}"))
-    draft.nodes += graph.node
-    draft.embedded.graph.initializer.extend(graph.initializer)
-    draft.embedded.graph.sparse_initializer.extend(graph.sparse_initializer)
-    draft.embedded.functions.extend(model.functions)
-    draft.opsets = {entry.domain: entry.version for entry in model.opset_import} | draft.opsets
+    _rename_all(graph, rename, lambda op_type: builder.unique(f"{builder.layer}/{op_type}"))
+    builder.nodes += graph.node
+    builder.embedded.graph.initializer.extend(graph.initializer)
+    builder.embedded.graph.sparse_initializer.extend(graph.sparse_initializer)
+    builder.embedded.functions.extend(model.functions)
+    builder.opsets = {entry.domain: entry.version for entry in model.opset_import} | builder.opsets
     for value, tensor in zip(graph.output, node.outputs, strict=True):
-        draft.forms[tensor] = Form(value.name, natural(len(tensor.shape)), tensor.shape)
+        builder.forms[tensor] = OnnxValue(value.name, natural(len(tensor.shape)), tensor.shape)
         if fixed_shape(value.type) is None:
-            draft.open_shapes.add(tensor)
+            builder.open_shapes.add(tensor)
 
 
 def _converted(model: onnx.ModelProto, node: Node, opset: int) -> onnx.ModelProto:

@@ -6,17 +6,21 @@ from typing import Any
 
 import onnx
 
+from graph_examples.formats.lowering.rules import require_writable
 from graph_examples.formats.onnx.axes import natural
 from graph_examples.formats.onnx.engine import byte_count
 from graph_examples.formats.onnx.protos import subgraphs, value_info
 from graph_examples.formats.onnx.write import detection, layers, movement, opaque
-from graph_examples.formats.onnx.write.draft import Draft, Form
+from graph_examples.formats.onnx.write.builder import OnnxBuilder, OnnxValue
 from graph_examples.graph import Constant, Graph, Node, Tensor, ops
+from graph_examples.graph.passes.decompose import (
+    decompose,
+)
 
 USUAL_OPSET = 17
 OLDEST_OPSET = 14  # What the lowerings write means the same in this and every later opset.
 _LARGE_BYTES = 1024  # Shapes and scales stay in the model, where shape inference can read them.
-_LOWERINGS: dict[type[ops.Op], Callable[[Draft, Node, Any], None]] = {
+_LOWERINGS: dict[type[ops.Op], Callable[[OnnxBuilder, Node, Any], None]] = {
     ops.Activation: layers.activation,
     ops.Affine: layers.affine,
     ops.ChannelShuffle: movement.channel_shuffle,
@@ -32,6 +36,7 @@ _LOWERINGS: dict[type[ops.Op], Callable[[Draft, Node, Any], None]] = {
     ops.Pad: movement.pad,
     ops.Pool: layers.pool,
     ops.Reshape: movement.reshape,
+    ops.Resize: layers.resize,
     ops.Slice: movement.slice_,
     ops.Softmax: layers.softmax,
     ops.Transpose: movement.transpose,
@@ -48,8 +53,15 @@ class Translation:
     weights: dict[str, Constant]
 
 
+def has_writer(node: Node) -> bool:
+    """Whether the node has an ONNX form of its own."""
+    if isinstance(node.op, ops.Resize):
+        return layers.is_plain_resize(node, node.op)
+    return type(node.op) in _LOWERINGS
+
+
 def choose_opset(graph: Graph) -> int:
-    """That of the opaque nodes, which are best left as they are, if the other nodes allow it."""
+    """Choose the opset of the opaque nodes, so that they stay as they are, if the rest allow."""
     opsets = [opaque.opset_of(n.op) for n in graph.nodes if isinstance(n.op, ops.Opaque)]
     newest = max(opsets, default=0)
     usable = newest >= OLDEST_OPSET or (newest and len(opsets) == len(graph.nodes))
@@ -57,30 +69,31 @@ def choose_opset(graph: Graph) -> int:
 
 
 def translate(graph: Graph, *, unsigned_weights: Container[Tensor] = ()) -> Translation:
-    """`unsigned_weights` are written as uint8 if they are int8."""
-    draft = Draft(graph, choose_opset(graph), unsigned_weights)
-    inputs = [value_info(draft.unique(tensor.name), tensor) for tensor in graph.inputs]
-    output_names = [draft.unique(tensor.name) for tensor in graph.outputs]
+    """Translate a graph. `unsigned_weights` are written as uint8 if they are int8."""
+    graph = require_writable(decompose(graph, has_writer), has_writer, "ONNX")
+    builder = OnnxBuilder(graph, choose_opset(graph), unsigned_weights)
+    inputs = [value_info(builder.unique(tensor.name), tensor) for tensor in graph.inputs]
+    output_names = [builder.unique(tensor.name) for tensor in graph.outputs]
     for value, tensor in zip(inputs, graph.inputs, strict=True):
-        draft.forms[tensor] = Form(value.name, natural(len(tensor.shape)), tensor.shape)
+        builder.forms[tensor] = OnnxValue(value.name, natural(len(tensor.shape)), tensor.shape)
     for node in graph.nodes:
-        draft.layer = node.name
-        _LOWERINGS[type(node.op)](draft, node, node.op)
-    _name_outputs(draft, graph, output_names)
+        builder.layer = node.name
+        _LOWERINGS[type(node.op)](builder, node, node.op)
+    _name_outputs(builder, graph, output_names)
 
-    opsets = [onnx.helper.make_opsetid(*entry) for entry in draft.opsets.items()]
-    model = draft.embedded
+    opsets = [onnx.helper.make_opsetid(*entry) for entry in builder.opsets.items()]
+    model = builder.embedded
     model.producer_name, model.graph.name = "graph_examples", "main"
     model.ir_version = max(8, onnx.helper.find_min_ir_version_for(opsets, ignore_unknown=True))
     model.opset_import.extend(opsets)
-    model.graph.node.extend(draft.nodes)
+    model.graph.node.extend(builder.nodes)
     model.graph.input.extend(inputs)
     model.graph.output.extend(
-        value_info(name, tensor, open_shape=tensor in draft.open_shapes)
+        value_info(name, tensor, open_shape=tensor in builder.open_shapes)
         for name, tensor in zip(output_names, graph.outputs, strict=True)
     )
     weights = {}
-    for name, constant in draft.constants.items():
+    for name, constant in builder.constants.items():
         if byte_count(constant) >= _LARGE_BYTES:
             weights[name] = constant
         else:
@@ -88,16 +101,16 @@ def translate(graph: Graph, *, unsigned_weights: Container[Tensor] = ()) -> Tran
     return Translation(model, weights)
 
 
-def _name_outputs(draft: Draft, graph: Graph, names: list[str]) -> None:
+def _name_outputs(builder: OnnxBuilder, graph: Graph, names: list[str]) -> None:
     """Give the values that leave the graph their tensors' names."""
-    draft.layer = "output"
-    values = [draft.raw(tensor) for tensor in graph.outputs]
-    nested = any(any(subgraphs(node)) for node in draft.nodes)
-    free = set() if nested else {name for node in draft.nodes for name in node.output}
+    builder.layer = "output"
+    values = [builder.raw(tensor) for tensor in graph.outputs]
+    nested = any(any(subgraphs(node)) for node in builder.nodes)
+    free = set() if nested else {name for node in builder.nodes for name in node.output}
     renamed = {}
     for value, name in zip(values, names, strict=True):
-        renamed[value if value in free else draft.emit("Identity", value)] = name
+        renamed[value if value in free else builder.emit("Identity", value)] = name
         free.discard(value)
-    for node in draft.nodes:
+    for node in builder.nodes:
         node.input[:] = [renamed.get(name, name) for name in node.input]
         node.output[:] = [renamed.get(name, name) for name in node.output]

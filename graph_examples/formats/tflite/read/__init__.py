@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from graph_examples.formats.tflite.read import elementwise, host, movement, windows
-from graph_examples.formats.tflite.read.layer import Layer
+from graph_examples.formats.tflite.read.reader import OperatorReader
 from graph_examples.formats.tflite.read.records import decode
 from graph_examples.formats.tflite.subgraph import KEEP_CODES, Operator, Subgraph
 from graph_examples.graph import Graph, Layout, Shape, Tensor, ops
@@ -19,7 +19,7 @@ _CHANGE_TYPE = {"CAST", "DEQUANTIZE", "QUANTIZE", "SHAPE", *host.TRANSLATIONS}
 def from_tflite(
     content: bytes, source: str, input_shapes: Mapping[str | None, Sequence[int]] | None = None
 ) -> Graph:
-    """`source` names the file in errors. Shapes are inferred again, from the inputs'."""
+    """Read a model, and infer its shapes again from its inputs'. `source` names it in errors."""
     try:
         subgraph = decode(content, TRANSLATIONS)
         graph = _Translator(subgraph).graph({})
@@ -74,7 +74,10 @@ class _Translator:
         # The converter joins the names of the layers that it has fused.
         name = next((tensor.name.split(";")[0] for tensor in operator.outputs), operator.name)
         try:
-            layer, first = Layer(self._graph, name, operator, inputs), len(self._graph.nodes)
+            layer, first = (
+                OperatorReader(self._graph, name, operator, inputs),
+                len(self._graph.nodes),
+            )
             if operator.name in KEEP_CODES:
                 layer.inputs = [x and layer.relabelled(x, layer.out) for x in inputs]
             results = TRANSLATIONS[operator.name](layer)
@@ -88,7 +91,9 @@ class _Translator:
                 f"Operator {operator.name} at '{name}' cannot run: {cause.rstrip('.')}."
             ) from error
 
-    def _finish(self, layer: Layer, declared: Tensor, result: Tensor, first: int) -> Tensor:
+    def _finish(
+        self, layer: OperatorReader, declared: Tensor, result: Tensor, first: int
+    ) -> Tensor:
         """Give a result the type and the name that the file declares."""
         operator = layer.operator
         if operator.name not in _CHANGE_TYPE and all(
@@ -100,6 +105,12 @@ class _Translator:
         if (result.dtype, result.quantization) != (declared.dtype, declared.quantization):
             result = layer.like(declared, ops.Convert(), result)
         nodes, is_output = self._graph.nodes, declared in self._subgraph.outputs
+        if (
+            is_output
+            and result.constant is None
+            and all(n.output is not result for n in nodes[first:])
+        ):
+            result = layer(ops.Reshape(result.shape), result)  # An output has a tensor of its own.
         for place in range(first, len(nodes)):
             if nodes[place].outputs == (result,):
                 name = self._graph.unique_name(declared.name if is_output else layer.name)

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 from numpy.typing import ArrayLike
 
-from graph_examples.formats.tflite.read.layer import Layer, Translation, axis_of
+from graph_examples.formats.tflite.read.reader import OperatorReader, Translation, axis_of
 from graph_examples.graph import Shape, Tensor, ops
 from graph_examples.support.errors import GraphError
 
@@ -60,13 +60,16 @@ _RANK = """
 
 
 def _opaque(
-    layer: Layer,
+    layer: OperatorReader,
     body: str,
     inputs: Sequence[Tensor],
     shapes: Sequence[Shape],
     constants: Mapping[str, ArrayLike],
 ) -> list[Tensor]:
-    """`body` is ONNX's text form. It reads in0, in1… and writes out0, out1…"""
+    """Add a node that `cpu` runs.
+
+    `body` is ONNX's text form. It reads in0, in1… and writes out0, out1…
+    """
     from onnx import helper, numpy_helper, parser
 
     outputs = [
@@ -94,7 +97,7 @@ def _opaque(
     return outputs
 
 
-def _arg_max(layer: Layer) -> list[Tensor]:
+def _arg_max(layer: OperatorReader) -> list[Tensor]:
     x = layer.real(layer.x)
     axis = axis_of(layer.integers(1)[0], len(x.shape))
     onnx_type = {"int32": 6, "int64": 7}[layer.out.dtype.name]
@@ -102,14 +105,14 @@ def _arg_max(layer: Layer) -> list[Tensor]:
     return _opaque(layer, body, [x], [x.shape[:axis] + x.shape[axis + 1 :]], {})
 
 
-def _log(layer: Layer) -> list[Tensor]:
+def _log(layer: OperatorReader) -> list[Tensor]:
     if not layer.out.is_float:
         raise GraphError("it computes in floats")
     return _opaque(layer, "out0 = Log(in0)", [layer.x], [layer.x.shape], {})
 
 
-def _detect(layer: Layer) -> list[Tensor]:
-    """Boxes as ymin, xmin, ymax, xmax; their classes; their scores, falling; and how many."""
+def _detect(layer: OperatorReader) -> list[Tensor]:
+    """Detect, giving boxes as ymin, xmin, ymax, xmax, classes, falling scores and a count."""
     options, (offsets, scores, anchors) = layer.options, map(layer.real, layer.inputs)
     (count, _), most, classes = anchors.shape, options["max_detections"], options["num_classes"]
     if (offsets.shape, scores.shape[:-1], anchors.shape[1]) != ((1, count, 4), (1, count), 4):

@@ -6,33 +6,33 @@ from types import EllipsisType
 
 import numpy as np
 
-from graph_examples.formats.tflite.read.layer import Layer, Translation, axis_of
+from graph_examples.formats.tflite.read.reader import OperatorReader, Translation, axis_of
 from graph_examples.graph import Tensor, ops
 from graph_examples.support.errors import GraphError
 
 MAX_MIRRORED_PAD = 256
 
 
-def _reshape(layer: Layer) -> Tensor:
+def _reshape(layer: OperatorReader) -> Tensor:
     given = layer.optional(1)
     shape = layer.integers(1) if given and len(given.shape) == 1 else layer.options["NewShape"]
-    return layer.reshaped(layer.x, shape)
+    return layer.reshape(layer.x, shape)
 
 
-def _squeeze(layer: Layer) -> Tensor:
+def _squeeze(layer: OperatorReader) -> Tensor:
     shape = layer.x.shape
     axes = {axis_of(axis, len(shape)) for axis in layer.options["SqueezeDims"]}
     kept = [n for axis, n in enumerate(shape) if (axis not in axes if axes else n != 1)]
-    return layer.reshaped(layer.x, kept)
+    return layer.reshape(layer.x, kept)
 
 
-def _with_axis(layer: Layer, x: Tensor, axis: int) -> Tensor:
+def _with_axis(layer: OperatorReader, x: Tensor, axis: int) -> Tensor:
     axis = axis_of(axis, len(x.shape) + 1)
-    return layer.reshaped(x, [*x.shape[:axis], 1, *x.shape[axis:]])
+    return layer.reshape(x, [*x.shape[:axis], 1, *x.shape[axis:]])
 
 
-def _rescaled(layer: Layer, x: Tensor) -> Tensor:
-    """A part in the output's quantisation. LiteRT rescales it in float32, not in fixed point."""
+def _rescaled(layer: OperatorReader, x: Tensor) -> Tensor:
+    """Give a part the output's quantisation, in LiteRT's float32 and not in fixed point."""
     out = layer.out
     if not x.quantization or x.quantization == out.quantization:
         return x
@@ -47,18 +47,20 @@ def _rescaled(layer: Layer, x: Tensor) -> Tensor:
     return layer.like(out, ops.Activation("linear", 1.0, 0.0, points), x)
 
 
-def _join(layer: Layer, parts: list[Tensor]) -> Tensor:
+def _join(layer: OperatorReader, parts: list[Tensor]) -> Tensor:
     parts = [_rescaled(layer, x) for x in parts]
     axis = axis_of(layer.options["Axis"], len(parts[0].shape))
     return layer.activated(layer(ops.Concat(axis), *parts))
 
 
-def _pack(layer: Layer) -> Tensor:
+def _pack(layer: OperatorReader) -> Tensor:
     return _join(layer, [_with_axis(layer, x, layer.options["Axis"]) for x in layer.inputs])
 
 
-def _parts(layer: Layer, x: Tensor, axis: int, sizes: list[int] | None = None) -> list[Tensor]:
-    """One for each output: equal, or of `sizes`, of which one may be −1."""
+def _parts(
+    layer: OperatorReader, x: Tensor, axis: int, sizes: list[int] | None = None
+) -> list[Tensor]:
+    """Cut `x` into a part for each output: equal, or of `sizes`, of which one may be −1."""
     axis, count = axis_of(axis, len(x.shape)), len(layer.operator.outputs)
     given = sizes or [x.shape[axis] // count] * count
     sizes = [x.shape[axis] - sum(given) - 1 if size == -1 else size for size in given]
@@ -68,21 +70,21 @@ def _parts(layer: Layer, x: Tensor, axis: int, sizes: list[int] | None = None) -
     return [layer.cut(x, axis, end - size, size) for end, size in zip(ends, sizes, strict=True)]
 
 
-def _unpack(layer: Layer) -> list[Tensor]:
+def _unpack(layer: OperatorReader) -> list[Tensor]:
     shape = list(layer.x.shape)
     del shape[layer.options["Axis"]]
-    return [layer.reshaped(part, shape) for part in _parts(layer, layer.x, layer.options["Axis"])]
+    return [layer.reshape(part, shape) for part in _parts(layer, layer.x, layer.options["Axis"])]
 
 
-def _slice(layer: Layer) -> Tensor:
+def _slice(layer: OperatorReader) -> Tensor:
     starts = layer.integers(1)
     axes = zip(layer.x.shape, starts, layer.integers(2), strict=True)
     sizes = tuple(length - start if size == -1 else size for length, start, size in axes)
     return layer(ops.Slice(tuple(starts), sizes), layer.x)
 
 
-def _strided_slice(layer: Layer) -> Tensor:
-    """Restated as a NumPy index, whose rules it shares."""
+def _strided_slice(layer: OperatorReader) -> Tensor:
+    """Translate a strided slice as a NumPy index, whose rules it shares."""
     index: list[slice | int | EllipsisType | None] = []
     for place, (begin, end, step) in enumerate(zip(*map(layer.integers, (1, 2, 3)), strict=True)):
         masks = {name for name, mask in layer.options.items() if mask >> place & 1}
@@ -105,16 +107,16 @@ def _strided_slice(layer: Layer) -> Tensor:
         for size, part in zip(x.shape, axes, strict=True)
     ]
     starts, sizes, steps = zip(*((r.start, len(r), r.step) for r in picked), strict=True)
-    return layer.reshaped(layer(ops.Slice(starts, sizes, steps), x), shape)
+    return layer.reshape(layer(ops.Slice(starts, sizes, steps), x), shape)
 
 
-def _pad(layer: Layer) -> Tensor:
+def _pad(layer: OperatorReader) -> Tensor:
     filler = layer.optional(2)
     value = float(filler.real(filler.values()).item()) if filler else 0.0
     return layer(ops.Pad(layer.pairs(1), value), layer.x)
 
 
-def _mirror_pad(layer: Layer) -> Tensor:
+def _mirror_pad(layer: OperatorReader) -> Tensor:
     if layer.options["Mode"] not in (0, 1):
         raise GraphError("its mode is neither REFLECT nor SYMMETRIC")
     x, skipped = layer.x, int(layer.options["Mode"] == 0)  # REFLECT does not repeat the edge.
@@ -128,39 +130,27 @@ def _mirror_pad(layer: Layer) -> Tensor:
     return x
 
 
-def _shuffled(layer: Layer, x: Tensor, split: list[int], order: tuple[int, ...]) -> Tensor:
-    return layer(ops.Transpose(order), layer.reshaped(x, split))
+def _shuffled(layer: OperatorReader, x: Tensor, split: list[int], order: tuple[int, ...]) -> Tensor:
+    return layer(ops.Transpose(order), layer.reshape(x, split))
 
 
-def _depth_to_space(layer: Layer) -> Tensor:
-    (batch, height, width, _), block = layer.x.shape, layer.options["BlockSize"]
-    y = _shuffled(layer, layer.x, [batch * height, width, block, -1], (0, 2, 1, 3))
-    return layer.reshaped(y, [batch, height * block, width * block, -1])
-
-
-def _space_to_depth(layer: Layer) -> Tensor:
-    (batch, height, width, channels), block = layer.x.shape, layer.options["BlockSize"]
-    y = _shuffled(layer, layer.x, [-1, block, width // block, block * channels], (0, 2, 1, 3))
-    return layer.reshaped(y, [batch, height // block, width // block, block * block * channels])
-
-
-def _space_to_batch(layer: Layer) -> Tensor:
+def _space_to_batch(layer: OperatorReader) -> Tensor:
     x = layer(ops.Pad(((0, 0), *layer.pairs(2), (0, 0))), layer.x)
     for axis, block in reversed(list(enumerate(layer.integers(1), 1))):
         shape = list(x.shape)
         shape[0], shape[axis] = shape[0] * block, shape[axis] // block
         x = _shuffled(layer, x, [-1, block, math.prod(shape[axis + 1 :])], (1, 0, 2))
-        x = layer.reshaped(x, shape)
+        x = layer.reshape(x, shape)
     return x
 
 
-def _batch_to_space(layer: Layer) -> Tensor:
+def _batch_to_space(layer: OperatorReader) -> Tensor:
     x, blocks = layer.x, zip(layer.integers(1), layer.pairs(2), strict=True)
     for axis, (block, (before, after)) in enumerate(blocks, 1):
         shape = list(x.shape)
         shape[0], shape[axis] = shape[0] // block, shape[axis] * block
         x = _shuffled(layer, x, [block, -1, math.prod(shape[axis + 1 :])], (1, 0, 2))
-        x = layer.cut(layer.reshaped(x, shape), axis, before, shape[axis] - before - after)
+        x = layer.cut(layer.reshape(x, shape), axis, before, shape[axis] - before - after)
     return x
 
 
@@ -183,8 +173,8 @@ TRANSLATIONS: dict[str, Translation] = {
     "PAD": _pad,
     "PADV2": _pad,
     "MIRROR_PAD": _mirror_pad,
-    "DEPTH_TO_SPACE": _depth_to_space,
-    "SPACE_TO_DEPTH": _space_to_depth,
+    "DEPTH_TO_SPACE": lambda layer: layer(ops.DepthToSpace(layer.options["BlockSize"]), layer.x),
+    "SPACE_TO_DEPTH": lambda layer: layer(ops.SpaceToDepth(layer.options["BlockSize"]), layer.x),
     "SPACE_TO_BATCH_ND": _space_to_batch,
     "BATCH_TO_SPACE_ND": _batch_to_space,
 }

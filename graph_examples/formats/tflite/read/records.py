@@ -59,7 +59,7 @@ class _Scales:
 
 
 def decode(content: bytes, supported: Collection[str]) -> Subgraph:
-    """The main subgraph, if all its operators are among the `supported`."""
+    """Decode the main subgraph, if all its operators are among the `supported`."""
     try:
         return _Decoder(content).subgraph(supported)
     except InputError:
@@ -146,7 +146,7 @@ class _Decoder:
         return replace(operator, inputs=tuple(operands))
 
     def _operand(self, operator: Operator, index: int) -> Tensor | None:
-        """An operator's input. Quantised constants that it reads as floats become floats."""
+        """Return an operator's input. Quantised constants that it reads as floats become floats."""
         tensor: Tensor | None = operator.inputs[index]
         if tensor is None or tensor.constant is None or tensor not in self._scales:
             return tensor
@@ -244,7 +244,7 @@ def _scales(table: Any, name: str, weight_shape: tuple[int, ...]) -> _Scales | N
 
 
 def _quantization(stored: _Scales | None) -> Quantization:
-    """That of an 8-bit tensor. Numbers without a scale stand for themselves."""
+    """Make an 8-bit tensor's quantisation. Numbers without a scale stand for themselves."""
     if stored is None:
         return Quantization((1.0,))
     scales = stored.scales
@@ -254,7 +254,7 @@ def _quantization(stored: _Scales | None) -> Quantization:
 
 
 def _options(operator: Any, name: str) -> dict[str, Any]:
-    """Every field of the operator's options, with the schema's defaults if it has none."""
+    """Read every field of the operator's options, with the schema's defaults if it has none."""
     if name.startswith("custom "):
         return _custom_options(bytes(_numbers(operator, "CustomOptions", _MAX_OPTION_BYTES)))
     kind = OPTION_TABLES.get(name)
@@ -289,7 +289,7 @@ def _values(kind: str, content: bytes, position: int) -> dict[str, Any]:
 
 
 def _custom_options(content: bytes) -> dict[str, Any]:
-    """The numbers in a flexbuffer map."""
+    """Read the numbers in a flexbuffer map."""
     stored = flexbuffers.GetRoot(content).AsMap
     if len(stored) > len(content):
         raise InputError(_DAMAGED)

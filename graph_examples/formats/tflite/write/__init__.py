@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 
 from graph_examples.formats.lowering.ends import exportable
-from graph_examples.formats.lowering.steps import Rule
 from graph_examples.formats.tflite.write.emit import emit
 from graph_examples.formats.tflite.write.encode import encode
-from graph_examples.formats.tflite.write.lower import lower
+from graph_examples.formats.tflite.write.lower import lower_for_tflite
 from graph_examples.graph import Graph
+from graph_examples.graph.rewrite import Rule
 
 
 def to_tflite(graph: Graph, extra_rules: Sequence[Rule] = ()) -> bytes:
-    return encode(emit(lower(exportable(graph, "TFLite"), extra_rules)))
+    return encode(emit(lower_for_tflite(exportable(graph, "TFLite"), extra_rules)))

@@ -1,24 +1,25 @@
 """The nodes of a lowered graph as TFLite operators."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from graph_examples.formats.lowering import windows
 from graph_examples.formats.lowering.rules import is_depthwise
 from graph_examples.formats.lowering.windows import rescales
 from graph_examples.formats.tflite.subgraph import (
     ACTIVATIONS,
     ELTWISE,
     FUSED_ACTIVATIONS,
+    SAME,
+    VALID,
     Operator,
     Subgraph,
 )
-from graph_examples.formats.tflite.write.lower import padding
 from graph_examples.graph import Graph, Node, Quantization, Tensor, ops
 from graph_examples.graph.fixed_point import to_codes
-from graph_examples.support.errors import InputError
 
 _BY_FUNCTION = {op.function: name for name, op in ACTIVATIONS.items() if op.bounds is None}
 _BY_BOUNDS = {ops.RELU.bounds: "RELU", ops.RELU6.bounds: "RELU6"}
@@ -27,9 +28,26 @@ _BY_BOUNDS = {ops.RELU.bounds: "RELU", ops.RELU6.bounds: "RELU6"}
 def emit(graph: Graph) -> Subgraph:
     emitter = _Emitter()
     for node in graph.nodes:
-        emitter.add(node)
+        _WRITERS[type(node.op)](emitter, node, node.op)
     outputs = [emitter.copied(t) if t.constant else t for t in graph.outputs]
     return Subgraph(graph.inputs, emitter.operators, outputs)
+
+
+def has_writer(node: Node) -> bool:
+    """Whether TFLite has an operator for the node, once it is unfused and padded."""
+    is_l2 = isinstance(node.op, ops.Pool) and node.op.function == "l2"
+    return type(node.op) in _WRITERS and not is_l2
+
+
+def padding(node: Node) -> int | None:
+    """TFLite's name for a convolution's or pool's padding, if it has one."""
+    assert isinstance(node.op, ops.Conv | ops.Pool)
+    if not windows.is_padded(node):
+        return VALID
+    sizes = zip(node.inputs[0].shape[1:3], node.output.shape[1:3], node.op.stride, strict=True)
+    covers = all(out == -(-size // stride) for size, out, stride in sizes)
+    centred = all(before == max(before + after, 0) // 2 for before, after in windows.margins(node))
+    return SAME if covers and centred and not windows.averages_padding(node) else None
 
 
 def _integers(values: Any) -> Tensor:
@@ -62,40 +80,37 @@ class _Emitter:
         return self.reshape(constant, replace(self._wide(constant), constant=None))
 
     def _wide(self, tensor: Tensor) -> Tensor:
-        """TFLite stores float16 weights, but computes in float32."""
+        """Widen float16 weights, which TFLite stores but cannot compute with."""
         if tensor.dtype == np.float16 and tensor not in self._widened:
             wide = self._widened[tensor] = Tensor(tensor.name, tensor.shape, np.dtype(np.float32))
             self.operators.append(Operator("DEQUANTIZE", (tensor,), (wide,)))
         return self._widened.get(tensor, tensor)
 
-    def add(self, node: Node) -> None:
-        op, x, out = node.op, node.inputs[0], node.output
-        match op:
-            case ops.Conv() | ops.Dense():
-                self._weighted(node, op)
-            case ops.Pool() if rescales(node):
-                self.put("MEAN", [x, _integers([1, 2])], out, KeepDims=True)
-            case ops.Pool(function, (height, width)):
-                name = "MAX_POOL_2D" if function == "max" else "AVERAGE_POOL_2D"
-                window = {"FilterHeight": height, "FilterWidth": width, **_strides(op)}
-                self.put(name, [x], out, Padding=padding(node), **window)
-            case ops.Eltwise(function, activation):
-                fused = FUSED_ACTIVATIONS.index(activation)
-                operands = [_with_rank(tensor, len(out.shape)) for tensor in node.inputs]
-                self.put(ELTWISE[function], operands, out, FusedActivationFunction=fused)
-            case ops.Activation():
-                self._activation(op, x, out)
-            case ops.Softmax(beta):
-                self.put("SOFTMAX", [x], out, Beta=beta)
-            case ops.Lrn(size, alpha, beta, kappa):
-                terms = {"Radius": size // 2, "Alpha": alpha / size, "Beta": beta, "Bias": kappa}
-                self.put("LOCAL_RESPONSE_NORMALIZATION", [x], out, **terms)
-            case ops.Convert():
-                self.put("DEQUANTIZE" if out.is_float else "QUANTIZE", [x], out)
-            case _:
-                self._movement(node)
+    def pool(self, node: Node, op: ops.Pool) -> None:
+        if rescales(node):
+            self.put("MEAN", [*node.inputs, _integers([1, 2])], node.output, KeepDims=True)
+            return
+        name = "MAX_POOL_2D" if op.function == "max" else "AVERAGE_POOL_2D"
+        window = {"FilterHeight": op.kernel[0], "FilterWidth": op.kernel[1], **_strides(op)}
+        self.put(name, node.inputs, node.output, Padding=padding(node), **window)
 
-    def _weighted(self, node: Node, op: ops.Conv | ops.Dense) -> None:
+    def eltwise(self, node: Node, op: ops.Eltwise) -> None:
+        fused = FUSED_ACTIVATIONS.index(op.activation)
+        operands = [_with_rank(tensor, len(node.output.shape)) for tensor in node.inputs]
+        self.put(ELTWISE[op.function], operands, node.output, FusedActivationFunction=fused)
+
+    def softmax(self, node: Node, op: ops.Softmax) -> None:
+        self.put("SOFTMAX", node.inputs, node.output, Beta=op.beta)
+
+    def lrn(self, node: Node, op: ops.Lrn) -> None:
+        terms = {"Alpha": op.alpha / op.size, "Beta": op.beta, "Bias": op.kappa}
+        name = "LOCAL_RESPONSE_NORMALIZATION"
+        self.put(name, node.inputs, node.output, Radius=op.size // 2, **terms)
+
+    def convert(self, node: Node, op: ops.Convert) -> None:
+        self.put("DEQUANTIZE" if node.output.is_float else "QUANTIZE", node.inputs, node.output)
+
+    def weighted(self, node: Node, op: ops.Conv | ops.Dense) -> None:
         (x, weights, bias), out = node.inputs, node.output
         options = {"FusedActivationFunction": FUSED_ACTIVATIONS.index(op.activation)}
         if weights.quantization:
@@ -118,7 +133,9 @@ class _Emitter:
             weights = Tensor.of(weights.name, turned, weights.quantization)
         self.put(name, [x, weights, bias], out, Padding=padding(node), **_strides(op), **options)
 
-    def _activation(self, op: ops.Activation, x: Tensor, out: Tensor) -> None:
+    def activation(self, node: Node, op: ops.Activation) -> None:
+        (x,), out = node.inputs, node.output
+
         def step(name: str, *inputs: Tensor) -> Tensor:
             return self.put(name, inputs, replace(out))
 
@@ -141,38 +158,54 @@ class _Emitter:
         else:
             self.put(_BY_FUNCTION[op.function], [x], out)
 
-    def _movement(self, node: Node) -> None:
-        x, out = node.inputs[0], node.output
-        match node.op:
-            case ops.Reshape():
-                self.reshape(x, out)
-            case ops.Transpose(order):
-                self.put("TRANSPOSE", [x, _integers(order)], out)
-            case ops.Concat(axis):
-                self.put("CONCATENATION", node.inputs, out, Axis=axis)
-            case ops.Slice(starts, sizes, steps) if max(steps, default=1) == 1:
-                self.put("SLICE", [x, _integers(starts), _integers(sizes)], out)
-            case ops.Slice(starts, sizes, steps):
-                ends = np.add(starts, np.subtract(sizes, 1) * steps) + 1
-                self.put("STRIDED_SLICE", [x, *map(_integers, (starts, ends, steps))], out)
-            case ops.Pad(widths, 0):
-                self.put("PAD", [x, _integers(widths)], out)
-            case ops.Pad(widths, value):
-                self.put("PADV2", [x, _integers(widths), _filler(value, out)], out)
-            case ops.Upsample():
-                # Sampling at pixel centres keeps a float scale factor from rounding to a neighbour.
-                size = _integers(out.shape[1:3])
-                centred = any(factor & factor - 1 for factor in node.op.factors)
-                self.put("RESIZE_NEAREST_NEIGHBOR", [x, size], out, HalfPixelCenters=centred)
-            case _:
-                raise InputError(
-                    f"Layer '{node.name}' ({node.op.kind}) cannot be written as TFLite. "
-                    "Export the model as ONNX instead."
-                )
+    def transpose(self, node: Node, op: ops.Transpose) -> None:
+        self.put("TRANSPOSE", [*node.inputs, _integers(op.order)], node.output)
+
+    def concat(self, node: Node, op: ops.Concat) -> None:
+        self.put("CONCATENATION", node.inputs, node.output, Axis=op.axis)
+
+    def slice(self, node: Node, op: ops.Slice) -> None:
+        (x,), out = node.inputs, node.output
+        if max(op.steps, default=1) == 1:
+            self.put("SLICE", [x, _integers(op.starts), _integers(op.sizes)], out)
+            return
+        ends = np.add(op.starts, np.subtract(op.sizes, 1) * op.steps) + 1
+        self.put("STRIDED_SLICE", [x, *map(_integers, (op.starts, ends, op.steps))], out)
+
+    def pad(self, node: Node, op: ops.Pad) -> None:
+        (x,), out = node.inputs, node.output
+        if op.value == 0:
+            self.put("PAD", [x, _integers(op.widths)], out)
+        else:
+            self.put("PADV2", [x, _integers(op.widths), _filler(op.value, out)], out)
+
+    def upsample(self, node: Node, op: ops.Upsample) -> None:
+        # Sampling at pixel centres keeps a float scale factor from rounding to a neighbour.
+        operands = [*node.inputs, _integers(node.output.shape[1:3])]
+        centred = any(factor & factor - 1 for factor in op.factors)
+        self.put("RESIZE_NEAREST_NEIGHBOR", operands, node.output, HalfPixelCenters=centred)
+
+
+_WRITERS: dict[type[ops.Op], Callable[[_Emitter, Node, Any], object]] = {
+    ops.Activation: _Emitter.activation,
+    ops.Concat: _Emitter.concat,
+    ops.Conv: _Emitter.weighted,
+    ops.Convert: _Emitter.convert,
+    ops.Dense: _Emitter.weighted,
+    ops.Eltwise: _Emitter.eltwise,
+    ops.Lrn: _Emitter.lrn,
+    ops.Pad: _Emitter.pad,
+    ops.Pool: _Emitter.pool,
+    ops.Reshape: lambda emitter, node, op: emitter.reshape(node.inputs[0], node.output),
+    ops.Slice: _Emitter.slice,
+    ops.Softmax: _Emitter.softmax,
+    ops.Transpose: _Emitter.transpose,
+    ops.Upsample: _Emitter.upsample,
+}
 
 
 def _with_rank(tensor: Tensor, rank: int) -> Tensor:
-    """Some runtimes broadcast only between equal ranks."""
+    """Give a constant leading axes, since some runtimes broadcast only between equal ranks."""
     if tensor.constant is None or len(tensor.shape) == rank:
         return tensor
     shape = (1,) * (rank - len(tensor.shape)) + tensor.shape

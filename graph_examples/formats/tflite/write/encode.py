@@ -68,7 +68,7 @@ def encode(subgraph: Subgraph) -> bytes:
 
 
 def _unique_names(tensors: list[Tensor]) -> dict[Tensor, str]:
-    """Arm NN finds tensors by name. Those that come first keep theirs."""
+    """Give each tensor a name of its own, as Arm NN needs. The first keep theirs."""
     names: dict[Tensor, str] = {}
     taken = {""}
     for tensor in dict.fromkeys(tensors):

@@ -7,18 +7,24 @@ import numpy as np
 from graph_examples.formats.lowering import rules, windows
 from graph_examples.formats.lowering.ends import tidy
 from graph_examples.formats.lowering.retype import recoded, widened, with_codes
-from graph_examples.formats.lowering.steps import Rule, Steps, rewrite
-from graph_examples.formats.tflite.subgraph import SAME, VALID
+from graph_examples.formats.tflite.write.emit import has_writer, padding
 from graph_examples.graph import Graph, Node, Tensor, ops
-from graph_examples.graph.passes.expand_transposed import expand_transposed
+from graph_examples.graph.passes.decompose import (
+    decompose,
+    decomposing,
+)
+from graph_examples.graph.passes.unfuse import through_floats, unfuse
+from graph_examples.graph.rewrite import Rule, Steps, rewrite
+from graph_examples.graph.verify import graph_pass
 from graph_examples.support.errors import InputError
 
 _FUSED = (ops.RELU, ops.RELU6)  # Those that every runtime takes.
 
 
-def lower(graph: Graph, extra_rules: Sequence[Rule]) -> Graph:
-    """`extra_rules` are for a runtime that lacks some of TFLite's operators."""
-    graph = expand_transposed(_with_kernel_codes(tidy(widened(graph))))
+@graph_pass
+def lower_for_tflite(graph: Graph, extra_rules: Sequence[Rule]) -> Graph:
+    """Apply TFLite's rules, and `extra_rules` for a runtime that lacks some of its operators."""
+    graph = decompose(_with_kernel_codes(tidy(widened(graph))), has_writer)
     rectified = {node.output for node in graph.nodes if _rectifies(node.op)}
 
     def pad_apart(steps: Steps, node: Node) -> Tensor | None:
@@ -26,12 +32,12 @@ def lower(graph: Graph, extra_rules: Sequence[Rule]) -> Graph:
             return None
         return windows.pad_apart(steps, node, never_negative=node.inputs[0] in rectified)
 
-    return rewrite(
+    lowered = rewrite(
         graph,
         [
-            rules.unfuse(_FUSED.__contains__),
+            unfuse(_FUSED.__contains__),
             _unfuse_extremes,
-            rules.spell_layers,
+            decomposing(has_writer),
             rules.spell_activations(("leaky_relu", "hard_swish")),
             _spell_integer_activations,
             windows.rescale_in_floats,
@@ -39,17 +45,7 @@ def lower(graph: Graph, extra_rules: Sequence[Rule]) -> Graph:
             *extra_rules,
         ],
     )
-
-
-def padding(node: Node) -> int | None:
-    """TFLite's name for a convolution's or pool's padding, if it has one."""
-    assert isinstance(node.op, ops.Conv | ops.Pool)
-    if not windows.is_padded(node):
-        return VALID
-    sizes = zip(node.inputs[0].shape[1:3], node.output.shape[1:3], node.op.stride, strict=True)
-    covers = all(out == -(-size // stride) for size, out, stride in sizes)
-    centred = all(before == max(before + after, 0) // 2 for before, after in windows.margins(node))
-    return SAME if covers and centred and not windows.averages_padding(node) else None
+    return rules.require_writable(lowered, has_writer, "TFLite")
 
 
 def _rectifies(op: ops.Op) -> bool:
@@ -58,7 +54,7 @@ def _rectifies(op: ops.Op) -> bool:
 
 
 def _with_kernel_codes(graph: Graph) -> Graph:
-    """TFLite has int8 layers with symmetric weights, and uint8 layers with one weight scale."""
+    """Choose int8, whose weights must be symmetric, or uint8, whose weights have one scale."""
     layers = [n for n in graph.nodes if isinstance(n.op, ops.Weighted) and not n.output.is_float]
 
     def fits(weights: Tensor, dtype: np.dtype[np.generic]) -> bool:
@@ -66,7 +62,7 @@ def _with_kernel_codes(graph: Graph) -> Graph:
             return recoded(weights, np.int8).zero_point == 0
         return weights.quantization is not None and len(weights.quantization.scales) == 1
 
-    pairs = [(node.inputs[1], node.output.dtype) for node in layers]
+    pairs = [(node.operand("weights"), node.output.dtype) for node in layers]
     if all(weights.dtype == dtype and fits(weights, dtype) for weights, dtype in pairs):
         return graph
     for dtype in (pairs[0][1], np.dtype(np.int8), np.dtype(np.uint8)):
@@ -95,7 +91,7 @@ def _spell_integer_activations(steps: Steps, node: Node) -> Tensor | None:
         if op.points and x.dtype == np.uint8:  # A concatenation of one part, which rescales it.
             return None
         if op.bounds is None:
-            return rules.through_floats(steps, node)
+            return through_floats(steps, node)
         if x.quantization != out.quantization:
             return steps(op, steps.like(out, ops.Convert(), x))
     return None

@@ -14,7 +14,7 @@ from graph_examples.graph import Constant, Graph, Shape, Tensor
 
 
 @dataclass(frozen=True)
-class Form:
+class OnnxValue:
     """An ONNX value of `shape`, with the elements of `tensor.transpose(order)` in their order."""
 
     name: str
@@ -23,8 +23,10 @@ class Form:
     shifted: bool = False  # It holds int8 codes as uint8, 128 higher.
 
 
-class Draft:
-    """8-bit tensors are held as codes, and each layer stands between a DQ and a Q.
+class OnnxBuilder:
+    """Collects the nodes of an ONNX graph, and the value that stands for each of our tensors.
+
+    8-bit tensors are held as codes, and each layer stands between a DQ and a Q.
 
     Codes between layers are always uint8: on x86-64, ONNX Runtime leaves a layer in float if its
     int8 input or output has several readers.
@@ -36,7 +38,7 @@ class Draft:
         self.nodes: list[onnx.NodeProto] = []
         self.constants: dict[str, Constant] = {}
         self.embedded = onnx.ModelProto()  # Initializers and functions of opaque nodes.
-        self.forms: dict[Tensor, Form] = {}
+        self.forms: dict[Tensor, OnnxValue] = {}
         self.open_shapes: set[Tensor] = set()  # Those that depend on the data.
         self.layer = ""
         self.producers = graph.producers()
@@ -62,7 +64,7 @@ class Draft:
         return name
 
     def constant(self, constant: Constant, name: str) -> str:
-        """An initializer, written once however many nodes read it."""
+        """Add an initializer, once however many nodes read it."""
         if constant.digest not in self._constant_names:
             self._constant_names[constant.digest] = self.unique(name)
             self.constants[self._constant_names[constant.digest]] = constant
@@ -76,18 +78,18 @@ class Draft:
         return self._once("Reshape", name, self.literal(shape))
 
     def order(self, tensor: Tensor) -> Order:
-        """The order of axes in which a tensor can be had for nothing."""
+        """Return the order of axes in which a tensor can be had for nothing."""
         return natural(len(tensor.shape)) if tensor.constant else self.forms[tensor].order
 
     def arranged(
         self, tensor: Tensor, order: Order | None = None, shape: Shape | None = None
-    ) -> Form:
-        """`tensor.transpose(order).reshape(shape)`, in the type that it is held in."""
+    ) -> OnnxValue:
+        """Give `tensor.transpose(order).reshape(shape)`, in the type that it is held in."""
         order = natural(len(tensor.shape)) if order is None else order
         shape = permute(tensor.shape, order) if shape is None else shape
         if tensor.constant:
             constant = tensor.constant.transpose(*order).reshape(*shape)
-            return Form(self.constant(constant, tensor.name), order, shape)
+            return OnnxValue(self.constant(constant, tensor.name), order, shape)
         form = self.forms[tensor]
         name, held = form.name, form.shape
         if significant(tensor.shape, order) != significant(tensor.shape, form.order):
@@ -96,15 +98,15 @@ class Draft:
             name = self._once("Transpose", name, perm=tuple(map(form.order.index, order)))
             held = permute(tensor.shape, order)
         name = name if held == shape else self.reshape(name, shape)
-        return Form(name, order, shape, form.shifted)
+        return OnnxValue(name, order, shape, form.shifted)
 
     def raw(self, tensor: Tensor) -> str:
-        """The tensor in its own order and type."""
+        """Give the tensor in its own order and type."""
         form = self.arranged(tensor)
         return self._quantize(self.real(tensor), tensor) if form.shifted else form.name
 
     def real(self, tensor: Tensor, order: Order | None = None, shape: Shape | None = None) -> str:
-        """As `arranged`, but dequantised."""
+        """Give the tensor as `arranged` does, but dequantised."""
         unsigned = recoded(tensor, np.uint8)
         form = self.arranged(unsigned if tensor.constant else tensor, order, shape)
         if tensor.quantization is None:
@@ -120,7 +122,7 @@ class Draft:
         unsigned = recoded(tensor, np.uint8)
         name = self._quantize(real, unsigned) if tensor.quantization else real
         shape = permute(tensor.shape, order) if shape is None else shape
-        self.forms[tensor] = Form(name, order, shape, shifted=unsigned is not tensor)
+        self.forms[tensor] = OnnxValue(name, order, shape, shifted=unsigned is not tensor)
 
     def parameter(self, tensor: Tensor, axis: int = 0) -> str:
         """Dequantised weights or bias, with one scale or one for each index along `axis`."""

@@ -21,15 +21,15 @@ def need(condition: object) -> None:
 
 
 @dataclass(frozen=True)
-class Held:
+class Permuted:
     """An ONNX value, of which `tensor` is the transpose by `order`."""
 
     tensor: Tensor
     order: Order
 
     @staticmethod
-    def plain(tensor: Tensor) -> "Held":
-        return Held(tensor, natural(len(tensor.shape)))
+    def plain(tensor: Tensor) -> "Permuted":
+        return Permuted(tensor, natural(len(tensor.shape)))
 
     @property
     def shape(self) -> Shape:
@@ -45,19 +45,19 @@ class Codes:
 
 
 @dataclass
-class Builder:
+class ImportState:
     graph: Graph
     opset: int
-    values: dict[str, Held] = field(default_factory=dict)
+    values: dict[str, Permuted] = field(default_factory=dict)
     producers: dict[str, onnx.NodeProto] = field(default_factory=dict)
     codes: dict[Tensor, Codes] = field(default_factory=dict)
     _arranged: dict[tuple[Tensor, Order], Tensor] = field(default_factory=dict)
 
-    def arranged(self, held: Held, order: Order | None = None) -> Tensor:
-        """The value transposed by `order`, which by default is the file's own."""
-        order = natural(len(held.order)) if order is None else order
-        x, steps = held.tensor, tuple(map(held.order.index, order))
-        if order == held.order:
+    def arranged(self, permuted: Permuted, order: Order | None = None) -> Tensor:
+        """Return the value transposed by `order`, which by default is the file's own."""
+        order = natural(len(permuted.order)) if order is None else order
+        x, steps = permuted.tensor, tuple(map(permuted.order.index, order))
+        if order == permuted.order:
             return x
         if (x, steps) not in self._arranged:
             self._arranged[x, steps] = self.moved(x, ops.Transpose(steps))
@@ -83,11 +83,11 @@ class Builder:
         return result
 
 
-class Call:
-    """A node whose attributes are ticked off as they are read, so that none is overlooked."""
+class NodeReader:
+    """Reads one node, and ticks off each attribute so that none is overlooked."""
 
-    def __init__(self, builder: Builder, node: onnx.NodeProto, results: Sequence[Tensor]) -> None:
-        self.builder = builder
+    def __init__(self, state: ImportState, node: onnx.NodeProto, results: Sequence[Tensor]) -> None:
+        self.state = state
         self.node = node
         self.name = node.name or node.output[0]
         self.results = results  # With the types and shapes that the standard gives them.
@@ -107,38 +107,40 @@ class Call:
     def has(self, index: int) -> bool:
         return any(self.node.input[index : index + 1])
 
-    def held(self, index: int = 0) -> Held:
-        need(self.has(index) and self.node.input[index] in self.builder.values)
-        return self.builder.values[self.node.input[index]]
+    def permuted(self, index: int = 0) -> Permuted:
+        need(self.has(index) and self.node.input[index] in self.state.values)
+        return self.state.values[self.node.input[index]]
 
-    def real(self, index: int = 0) -> Held:
-        """An input for arithmetic. ONNX computes on integers as they are, and we do not."""
-        need(self.held(index).tensor.is_float)
-        return self.held(index)
+    def real(self, index: int = 0) -> Permuted:
+        """Return an input for arithmetic. ONNX computes on integers as they are, and we do not."""
+        need(self.permuted(index).tensor.is_float)
+        return self.permuted(index)
 
     def operand(self, index: int, order: Order | None = None) -> Tensor:
-        return self.builder.arranged(self.real(index), order)
+        return self.state.arranged(self.real(index), order)
 
     def constant(self, index: int) -> Constant:
-        need(self.held(index).tensor.constant)
-        return self.builder.arranged(self.held(index)).data
+        need(self.permuted(index).tensor.constant)
+        return self.state.arranged(self.permuted(index)).data
 
     def values(self, index: int) -> Array:
         return self.constant(index).load()
 
     def setting(self, name: str, index: int, default: Any = None) -> Any:
-        """What old opsets give as an attribute, and new ones as a constant input."""
+        """Read what old opsets give as an attribute, and new ones as a constant input."""
         return self.values(index).tolist() if self.has(index) else self.attribute(name, default)
 
     def add(self, op: ops.Op, *inputs: Tensor, **typed: Any) -> Tensor:
-        return self.builder.graph.add(op, *inputs, name=self.name, **typed)
+        return self.state.graph.add(op, *inputs, name=self.name, **typed)
 
-    def reshaped(self, held: Held, to: Shape) -> Held:
-        need(0 < held.tensor.size == math.prod(to))
-        plain = natural(len(held.order)), natural(len(to))
-        before, after = plain if held.tensor.constant else regroup(held.shape, held.order, to)
-        x = self.builder.arranged(held, before)
-        return Held(self.builder.moved(x, ops.Reshape(permute(to, after)), self.name), after)
+    def reshaped(self, permuted: Permuted, to: Shape) -> Permuted:
+        need(0 < permuted.tensor.size == math.prod(to))
+        plain = natural(len(permuted.order)), natural(len(to))
+        before, after = (
+            plain if permuted.tensor.constant else regroup(permuted.shape, permuted.order, to)
+        )
+        x = self.state.arranged(permuted, before)
+        return Permuted(self.state.moved(x, ops.Reshape(permute(to, after)), self.name), after)
 
 
-Converter = Callable[[Call], Held | list[Held]]
+Converter = Callable[[NodeReader], Permuted | list[Permuted]]

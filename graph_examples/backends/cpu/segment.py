@@ -6,7 +6,8 @@ from contextlib import contextmanager
 from dataclasses import replace
 
 from graph_examples.backends.base import Step
-from graph_examples.formats.onnx.engine import Engine, EngineError, saturates
+from graph_examples.backends.cpu.tuned_session import TunedSession
+from graph_examples.formats.onnx.engine import OrtError, saturates
 from graph_examples.formats.onnx.protos import fixed_shape
 from graph_examples.formats.onnx.write.translate import translate
 from graph_examples.graph import Array, Graph
@@ -17,7 +18,7 @@ from graph_examples.support.limits import require_memory
 _TAG = re.compile(r"<layer (\d+)>")
 
 
-class Stage:
+class Segment:
     def __init__(self, graph: Graph, threads: int) -> None:
         self.graph = graph
         busiest = max(sum(t.nbytes for t in n.inputs + n.outputs) for n in graph.nodes)
@@ -25,14 +26,12 @@ class Stage:
         with self._explained("load"):
             unsigned = set(graph.constants() if saturates() else ())
             translation = translate(_tagged(graph), unsigned_weights=unsigned)
-            self._engine = Engine(
-                translation.model, translation.weights, threads=threads, optimize=True
-            )
+            self._session = TunedSession(translation.model, translation.weights, threads)
         self._fixed = [fixed_shape(v.type) is not None for v in translation.model.graph.output]
 
     def run(self, inputs: Sequence[Array]) -> list[Array]:
         with self._explained("run"):
-            outputs = self._engine.run(*inputs)
+            outputs = self._session.run(*inputs)
         for tensor, array, fixed in zip(self.graph.outputs, outputs, self._fixed, strict=True):
             if fixed and array.shape != tensor.shape:
                 raise TargetError(
@@ -45,7 +44,7 @@ class Stage:
         """Run, and append a step for each kernel, and one for each layer that needed none."""
         outputs = self.run(inputs)
         with self._explained("profile"):
-            events = self._engine.profile(*inputs)
+            events = self._session.profile(*inputs)
         timed: list[tuple[int | None, str, float]] = []
         busy_until = 0
         for event in events:
@@ -66,7 +65,7 @@ class Stage:
     def _explained(self, action: str) -> Iterator[None]:
         try:
             yield
-        except EngineError as error:
+        except OrtError as error:
             cause = _TAG.sub(lambda tag: self.graph.nodes[int(tag[1])].name, str(error))
             raise TargetError(
                 f"ONNX Runtime cannot {action} the model: {cause}. "

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 import onnx
 
-from graph_examples.formats.onnx.engine import Engine, EngineError
+from graph_examples.formats.onnx.engine import OrtError, OrtSession
 from graph_examples.formats.onnx.protos import (
     DEFAULT_DOMAINS,
     default_opset,
@@ -16,7 +16,13 @@ from graph_examples.formats.onnx.protos import (
     value_info,
 )
 from graph_examples.formats.onnx.read import constants, elementwise, layers, movement, sizes
-from graph_examples.formats.onnx.read.call import Builder, Call, Converter, Declined, Held
+from graph_examples.formats.onnx.read.reader import (
+    Converter,
+    Declined,
+    ImportState,
+    NodeReader,
+    Permuted,
+)
 from graph_examples.formats.onnx.read.source import Source
 from graph_examples.graph import Array, Graph, Tensor, ops
 from graph_examples.support.errors import GraphError
@@ -39,17 +45,17 @@ class RunsWhole(Exception):
     """The model has no fixed shape for some tensor. The message says why."""
 
 
-class Walk:
+class Importer:
     def __init__(self, source: Source, inputs: Sequence[Tensor]) -> None:
         self._model = source.model
         self._exotic = {tensor.name: tensor for tensor in source.model.graph.initializer}
         self._constant_bytes = 0
-        self.builder = Builder(Graph(list(inputs)), default_opset(source.model) or 0)
+        self.state = ImportState(Graph(list(inputs)), default_opset(source.model) or 0)
         for name, tensor in (*source.constants.items(), *((t.name, t) for t in inputs)):
-            self.builder.values[name] = Held.plain(tensor)
+            self.state.values[name] = Permuted.plain(tensor)
 
     def run(self) -> None:
-        if not 0 < self.builder.opset <= onnx.defs.onnx_opset_version():
+        if not 0 < self.state.opset <= onnx.defs.onnx_opset_version():
             raise RunsWhole("is of an opset that the onnx package does not know")
         if any(n.op_type == "Split" and "" in n.output for n in self._model.graph.node):
             raise GraphError("A Split has an output without a name.")  # ONNX Runtime would crash.
@@ -66,19 +72,19 @@ class Walk:
         self._require_known([value.name for value in self._model.graph.output])
 
     def _take(self, node: onnx.NodeProto, wanted: set[str]) -> None:
-        values = self.builder.values
+        values = self.state.values
         if node.op_type == "Dropout" and not wanted.intersection(node.output[1:]):
             node = _without_mask(node)
         self._require_known([name for name in node.input if name and name not in self._exotic])
         results = self._infer(node)
-        disputed = sizes.is_disputed(Call(self.builder, node, results))
+        disputed = sizes.is_disputed(NodeReader(self.state, node, results))
         if disputed:
             results = self._measured(node, results)
         if any(result.name in values for result in results):
             raise GraphError(f"Two nodes write '{results[0].name}'.")
-        self.builder.producers[results[0].name] = node
+        self.state.producers[results[0].name] = node
         operands = [values.get(name) for name in node.input if name]
-        known = all(held and held.tensor.constant for held in operands)
+        known = all(permuted and permuted.tensor.constant for permuted in operands)
         made = None
         if node.domain in DEFAULT_DOMAINS:
             made = self._convert(node, results, _WITHOUT_A_RUN if known else CONVERTERS)
@@ -93,23 +99,23 @@ class Walk:
 
     def _require_known(self, names: list[str]) -> None:
         for name in names:
-            if name not in self.builder.values:
+            if name not in self.state.values:
                 raise RunsWhole(f"reads '{name}' before any node has made it as a plain tensor")
 
     def _infer(self, node: onnx.NodeProto) -> list[Tensor]:
-        """The outputs as the standard defines them. This checks the node's form too."""
+        """Infer the outputs as the standard defines them. This checks the node's form too."""
         types, data = {}, {}
         for name in filter(None, node.input):
             if exotic := self._exotic.get(name):
                 types[name] = onnx.helper.make_tensor_type_proto(exotic.data_type, exotic.dims)
                 continue
-            held = self.builder.values[name]
-            types[name] = value_info(name, Tensor(name, held.shape, held.tensor.dtype)).type
-            if held.tensor.constant and held.tensor.size <= _SHAPE_ELEMENTS:
-                data[name] = onnx.numpy_helper.from_array(self.builder.arranged(held).values())
+            permuted = self.state.values[name]
+            types[name] = value_info(name, Tensor(name, permuted.shape, permuted.tensor.dtype)).type
+            if permuted.tensor.constant and permuted.tensor.size <= _SHAPE_ELEMENTS:
+                data[name] = onnx.numpy_helper.from_array(self.state.arranged(permuted).values())
         domain = "" if node.domain in DEFAULT_DOMAINS else node.domain
         opsets = {entry.domain: entry.version for entry in self._model.opset_import}
-        opset = opsets.get(domain, 0) if domain else self.builder.opset
+        opset = opsets.get(domain, 0) if domain else self.state.opset
         if node.op_type in ("MaxPool", "AveragePool", "LpPool") and opset > 1:
             opset = max(opset, 22)  # Older rules keep a last window that every runtime drops.
         try:
@@ -132,34 +138,34 @@ class Walk:
 
     def _convert(
         self, node: onnx.NodeProto, results: list[Tensor], converters: dict[str, Converter]
-    ) -> list[Held] | None:
-        """Our nodes for it, if they heed every attribute and give the standard's shapes."""
+    ) -> list[Permuted] | None:
+        """Add our nodes for it, if they heed every attribute and give the standard's shapes."""
         if node.op_type not in converters:
             return None
-        call = Call(self.builder, node, results)
+        reader = NodeReader(self.state, node, results)
         try:
-            made = converters[node.op_type](call)
+            made = converters[node.op_type](reader)
         except (Declined, ValueError, TypeError, IndexError, ArithmeticError):
             return None  # A node of a form that we do not expect is for ONNX Runtime to judge.
         made = made if isinstance(made, list) else [made]
-        kinds = [(held.shape, held.tensor.dtype) for held in made]
-        return None if call.unread or kinds != [(t.shape, t.dtype) for t in results] else made
+        kinds = [(permuted.shape, permuted.tensor.dtype) for permuted in made]
+        return None if reader.unread or kinds != [(t.shape, t.dtype) for t in results] else made
 
-    def _leave(self, node: onnx.NodeProto, results: list[Tensor], disputed: bool) -> list[Held]:
+    def _leave(self, node: onnx.NodeProto, results: list[Tensor], disputed: bool) -> list[Permuted]:
         """Hand the node to ONNX Runtime in every run."""
         model, names = self._alone(node, results)
         model = sizes.with_sizes_stated(model) if disputed else model
         op = ops.Opaque(node.op_type, model.SerializeToString())
-        inputs = [self.builder.arranged(self.builder.values[name]) for name in names]
-        self.builder.graph.add_opaque(op, inputs, results, node.name or results[0].name)
-        return [Held.plain(tensor) for tensor in results]
+        inputs = [self.state.arranged(self.state.values[name]) for name in names]
+        self.state.graph.add_opaque(op, inputs, results, node.name or results[0].name)
+        return [Permuted.plain(tensor) for tensor in results]
 
-    def _fold(self, node: onnx.NodeProto, results: list[Tensor]) -> list[Held]:
+    def _fold(self, node: onnx.NodeProto, results: list[Tensor]) -> list[Permuted]:
         arrays = self._run_once(node, results, "a constant that cannot be folded")
-        return [Held.plain(Tensor.of(t.name, a)) for t, a in zip(results, arrays, strict=True)]
+        return [Permuted.plain(Tensor.of(t.name, a)) for t, a in zip(results, arrays, strict=True)]
 
     def _measured(self, node: onnx.NodeProto, results: list[Tensor]) -> list[Tensor]:
-        """The outputs with the sizes that ONNX Runtime gives them."""
+        """Return the outputs with the sizes that ONNX Runtime gives them."""
         arrays = self._run_once(node, results, "a node whose size cannot be worked out")
         return [replace(t, shape=array.shape) for t, array in zip(results, arrays, strict=True)]
 
@@ -170,26 +176,29 @@ class Walk:
         for value in model.graph.output:
             value.type.tensor_type.ClearField("shape")
         arrays = [
-            np.asarray(self.builder.arranged(held).values(), order="C")
-            if held.tensor.constant
-            else np.zeros(held.shape, held.tensor.dtype)
-            for held in (self.builder.values[name] for name in names)
+            np.asarray(self.state.arranged(permuted).values(), order="C")
+            if permuted.tensor.constant
+            else np.zeros(permuted.shape, permuted.tensor.dtype)
+            for permuted in (self.state.values[name] for name in names)
         ]
         try:
-            return Engine(model, {}).run(*arrays)
-        except EngineError as error:
+            return OrtSession(model, {}).run(*arrays)
+        except OrtError as error:
             raise RunsWhole(f"has {what} ({node.op_type})") from error
 
     def _alone(
         self, node: onnx.NodeProto, results: list[Tensor]
     ) -> tuple[onnx.ModelProto, list[str]]:
-        """The node as a model, and the names of that model's inputs."""
+        """Return the node as a model, and the names of that model's inputs."""
         names = dict.fromkeys(filter(None, node.input))
-        inputs = {name: self.builder.values[name] for name in names if name not in self._exotic}
+        inputs = {name: self.state.values[name] for name in names if name not in self._exotic}
         graph = onnx.helper.make_graph(
             [node],
             node.op_type,
-            [value_info(n, Tensor(n, held.shape, held.tensor.dtype)) for n, held in inputs.items()],
+            [
+                value_info(n, Tensor(n, permuted.shape, permuted.tensor.dtype))
+                for n, permuted in inputs.items()
+            ],
             [value_info(tensor.name, tensor) for tensor in results],
             [self._exotic[name] for name in names if name in self._exotic],
         )

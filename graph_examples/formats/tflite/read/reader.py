@@ -7,17 +7,20 @@ from typing import Any
 
 import numpy as np
 
-from graph_examples.formats.lowering.steps import Steps
 from graph_examples.formats.tflite.subgraph import FUSED_ACTIVATIONS, Operator
-from graph_examples.graph import Array, Constant, Graph, Shape, Tensor, ops
+from graph_examples.graph import Array, Constant, Graph, Tensor, ops
+from graph_examples.graph.rewrite import Steps
 from graph_examples.support.errors import GraphError
 
 _MAX_SHAPE_VALUES = 4096
 _ARITHMETIC = {"add": np.add, "sub": np.subtract, "mul": np.multiply}
 
 
-class Layer(Steps):
-    """`inputs` are tensors of the graph. `out` is the file's record of the first output."""
+class OperatorReader(Steps):
+    """Translates one operator of the file into steps of our graph.
+
+    `inputs` are tensors of the graph. `out` is the file's record of the first output.
+    """
 
     def __init__(self, graph: Graph, name: str, operator: Operator, inputs: Sequence[Any]) -> None:
         super().__init__(graph, name)
@@ -26,8 +29,8 @@ class Layer(Steps):
         self.inputs = inputs
         self.out = operator.outputs[0]
 
-    def __call__(self, op: ops.Op, *inputs: Tensor, **typed: Any) -> Tensor:
-        """Rearranged weights and arithmetic on shapes become constants, not nodes."""
+    def __call__(self, op: ops.Op, *inputs: Tensor, label: str = "", **typed: Any) -> Tensor:
+        """Add a step. Rearranged weights and arithmetic on shapes become constants instead."""
         x = inputs[0]
         if x.constant and isinstance(op, ops.Reshape):
             return Tensor.of(x.name, x.constant.reshape(*op.shape(x.shape)), x.quantization)
@@ -35,7 +38,7 @@ class Layer(Steps):
             return Tensor.of(self.name, _evaluate(op, inputs))
         if x.constant and isinstance(op, ops.Transpose) and op.shape(x.shape):
             return Tensor.of(x.name, x.constant.transpose(*op.order), x.quantization)
-        return super().__call__(op, *inputs, **typed)
+        return super().__call__(op, *inputs, label=label, **typed)
 
     def real(self, x: Tensor) -> Tensor:
         if x.constant is None or x.quantization is None:
@@ -44,7 +47,7 @@ class Layer(Steps):
         return Tensor.of(x.name, values)
 
     def relabelled(self, x: Tensor, like: Tensor) -> Tensor:
-        """The same codes, with the quantisation of `like`."""
+        """Return the same codes, with the quantisation of `like`."""
         if not x.quantization or x.dtype != like.dtype or x.quantization == like.quantization:
             return x
         if x.constant:
@@ -61,7 +64,7 @@ class Layer(Steps):
         return self.inputs[index] if index < len(self.inputs) else None
 
     def integers(self, index: int) -> list[int]:
-        """The values of an input that gives sizes, axes or positions."""
+        """Read the values of an input that gives sizes, axes or positions."""
         tensor = self.inputs[index]
         if tensor.constant is None or not _holds_sizes(tensor):
             raise GraphError(f"input {index} must be a few constant integers")
@@ -71,14 +74,8 @@ class Layer(Steps):
         values = self.integers(index)
         return tuple(zip(values[::2], values[1::2], strict=True))
 
-    def reshaped(self, x: Tensor, shape: Sequence[int]) -> Tensor:
-        """One size may be −1, for what the others leave."""
-        known = max(-math.prod(shape), 1)
-        to: Shape = tuple(x.size // known if size == -1 else size for size in shape)
-        return self(ops.Reshape(to), x)
-
     def result(self, op: ops.Op, *inputs: Tensor) -> Tensor:
-        """A step with the output's quantisation, and then the operator's fused activation."""
+        """Add a step with the output's quantisation, and then the operator's fused activation."""
         fused = self.fused
         if isinstance(op, ops.FusesActivation) and fused.bounds:
             return self.like(self.out, replace(op, activation=fused), *inputs)
@@ -98,7 +95,7 @@ class Layer(Steps):
         return activation
 
 
-Translation = Callable[[Layer], Tensor | list[Tensor]]
+Translation = Callable[[OperatorReader], Tensor | list[Tensor]]
 
 
 def axis_of(axis: int, rank: int) -> int:

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from graph_examples.formats.tosa.serializer import PROPAGATE_NAN, TYPES, Block, Value, pack
+from graph_examples.formats.tosa.serializer import PROPAGATE_NAN, TYPES, Block, TosaValue, pack
 from graph_examples.graph import Shape, Tensor
 
 _TYPE_NAMES = {
@@ -16,49 +16,54 @@ _TYPE_NAMES = {
 
 
 def type_of(tensor: Tensor) -> str:
-    """TOSA's integers have no sign: only RESCALE is told that a tensor is unsigned."""
+    """Name a tensor's type.
+
+    TOSA's integers have no sign: only RESCALE is told that a tensor is unsigned.
+    """
     return _TYPE_NAMES[tensor.dtype.name]
 
 
-def accumulator(x: Value) -> int:
+def accumulator(x: TosaValue) -> int:
     return TYPES["INT32" if x.dtype == "INT8" else "FP32"]
 
 
-class Program(Block):
-    def with_shapes(self, operator: str, x: Value, *operands: Shape, shape: Shape) -> Value:
+class TosaBuilder(Block):
+    def with_shapes(self, operator: str, x: TosaValue, *operands: Shape, shape: Shape) -> TosaValue:
         shapes = [self.constant(operand, "SHAPE") for operand in operands]
         return self.add(operator, [x, *shapes], shape=shape)
 
-    def reshape(self, x: Value, shape: Shape) -> Value:
+    def reshape(self, x: TosaValue, shape: Shape) -> TosaValue:
         return x if x.shape == shape else self.with_shapes("RESHAPE", x, shape, shape=shape)
 
-    def binary(self, operator: str, x: Value, y: Value | ArrayLike, *attributes: bool) -> Value:
+    def binary(
+        self, operator: str, x: TosaValue, y: TosaValue | ArrayLike, *attributes: bool
+    ) -> TosaValue:
         """Broadcasts as NumPy does. TOSA needs equal ranks for that."""
         operands, shape = self._broadcast(x, y)
         nan_mode = [PROPAGATE_NAN] if operator in ("MAXIMUM", "MINIMUM") else []
         return self.add(operator, operands, *attributes, *nan_mode, shape=shape)
 
-    def multiply(self, x: Value, y: Value | ArrayLike, shift: int = 0) -> Value:
-        """Integer products are shifted right, with ties rounded up."""
+    def multiply(self, x: TosaValue, y: TosaValue | ArrayLike, shift: int = 0) -> TosaValue:
+        """Multiply. Integer products are shifted right, with ties rounded up."""
         operands, shape = self._broadcast(x, y)
         return self.add("MUL", [*operands, self.constant([shift], "INT8")], shape=shape)
 
-    def reduce(self, operator: str, x: Value, axis: int) -> Value:
+    def reduce(self, operator: str, x: TosaValue, axis: int) -> TosaValue:
         nan_mode = [PROPAGATE_NAN] if operator == "REDUCE_MAX" else []
         shape = (*x.shape[:axis], 1, *x.shape[axis + 1 :])
         return self.add(operator, [x], axis, *nan_mode, shape=shape)
 
-    def clamp(self, x: Value, low: float, high: float) -> Value:
+    def clamp(self, x: TosaValue, low: float, high: float) -> TosaValue:
         return self.add("CLAMP", [x], pack(low, x.dtype), pack(high, x.dtype), PROPAGATE_NAN)
 
-    def cast(self, x: Value, dtype: str) -> Value:
+    def cast(self, x: TosaValue, dtype: str) -> TosaValue:
         return x if x.dtype == dtype else self.add("CAST", [x], dtype=dtype)
 
     def convolve(
         self,
-        x: Value,
-        weights: Value,
-        bias: Value,
+        x: TosaValue,
+        weights: TosaValue,
+        bias: TosaValue,
         *,
         operator: str = "CONV2D",
         shape: Shape | None = None,
@@ -66,14 +71,14 @@ class Program(Block):
         stride: Shape = (1, 1),
         dilation: Shape = (1, 1),
         zero_points: Shape = (0, 0),
-    ) -> Value:
-        """`pads` are top, bottom, left, right. The output has the bias's type."""
+    ) -> TosaValue:
+        """Convolve into the bias's type. `pads` are top, bottom, left, right."""
         operands = [x, weights, bias, *(self.constant([zero], x.dtype) for zero in zero_points)]
         attributes = (pads, stride, dilation, False, accumulator(x))
         return self.add(operator, operands, *attributes, shape=shape, dtype=bias.dtype)
 
-    def _broadcast(self, x: Value, y: Value | ArrayLike) -> tuple[list[Value], Shape]:
-        if not isinstance(y, Value):
+    def _broadcast(self, x: TosaValue, y: TosaValue | ArrayLike) -> tuple[list[TosaValue], Shape]:
+        if not isinstance(y, TosaValue):
             y = self.constant(np.full((1,) * len(x.shape), y), x.dtype)
         shape = np.broadcast_shapes(x.shape, y.shape)
         return [

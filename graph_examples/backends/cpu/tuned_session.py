@@ -1,0 +1,99 @@
+"""An ONNX Runtime session that is set up for speed, and can be profiled and interrupted."""
+
+import json
+import tempfile
+import threading
+import time
+from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import onnx
+
+from graph_examples.formats.onnx.engine import (
+    FATAL_ONLY,
+    OrtError,
+    OrtSession,
+    explained,
+    runtime,
+    saturates,
+)
+from graph_examples.graph import Array, Constant
+from graph_examples.support.notices import warn
+
+_SLOW_SECONDS = 0.25
+
+
+class TunedSession(OrtSession):
+    def __init__(
+        self, model: onnx.ModelProto, weights: Mapping[str, Constant], threads: int
+    ) -> None:
+        self._threads = threads
+        self._optimize = self._slow = True
+        self._unsaturated = saturates()
+        super().__init__(model, weights)
+
+    def run(self, *inputs: Array) -> list[Array]:
+        return self._run(self._session, inputs)
+
+    def profile(self, *inputs: Array) -> list[dict[str, Any]]:
+        """Return the events of one warm run, in order, from a session opened for that."""
+        with tempfile.TemporaryDirectory() as folder:
+            options = self._options()
+            options.enable_profiling, options.profile_file_prefix = True, f"{folder}/profile"
+            session = self._load(options)
+            for _ in range(2):
+                self._run(session, inputs)
+            events = json.loads(Path(session.end_profiling()).read_bytes(), strict=False)
+        start = max(event["ts"] for event in events if event["name"] == "model_run")
+        return sorted((e for e in events if e["ts"] >= start), key=lambda e: (e["ts"], -e["dur"]))
+
+    def _open(self) -> Any:
+        """Open the session, giving up settings in turn: the optimiser fails on some models."""
+        with suppress(OrtError):
+            return super()._open()
+        if self._unsaturated:  # This one fails on layers that share a zero point.
+            self._unsaturated = False
+            with suppress(OrtError):
+                session = super()._open()
+                warn("ONNX Runtime's int8 sums may saturate in this model, as the CPU has no VNNI.")
+                return session
+        self._optimize = False
+        session = super()._open()
+        warn("ONNX Runtime's optimiser fails on this model, so cpu runs it slowly, as it stands.")
+        return session
+
+    def _options(self) -> Any:
+        options = super()._options()
+        options.intra_op_num_threads = self._threads
+        if self._optimize:
+            options.graph_optimization_level = runtime().GraphOptimizationLevel.ORT_ENABLE_ALL
+        # Another target may want the cores straight after a run.
+        options.add_session_config_entry("session.force_spinning_stop", "1")
+        options.add_session_config_entry("session.x64quantprecision", str(int(self._unsaturated)))
+        # By default it would round float activations to 8 bits where only weights are quantised.
+        options.add_session_config_entry("session.qdq_matmulnbits_accuracy_level", "1")
+        return options
+
+    def _run(self, session: Any, inputs: Sequence[Array]) -> list[Array]:
+        options = runtime().RunOptions()
+        options.log_severity_level = FATAL_ONLY
+        call = partial(
+            session.run, None, dict(zip(self._input_names, inputs, strict=True)), options
+        )
+        start = time.perf_counter()
+        with explained():
+            if self._slow and threading.current_thread() is threading.main_thread():
+                # Python sees Ctrl-C only between native calls, so wait while another thread calls.
+                with ThreadPoolExecutor(1) as worker:
+                    try:
+                        outputs = worker.submit(call).result()
+                    finally:
+                        options.terminate = True
+            else:
+                outputs = call()
+        self._slow = time.perf_counter() - start > _SLOW_SECONDS
+        return list(outputs)

@@ -1,0 +1,190 @@
+"""Convolutions and dense layers. Images are NHWC, and filters OHWI."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, ClassVar, Literal
+
+import numpy as np
+
+from graph_examples.graph.constant import Array, Constant
+from graph_examples.graph.ops.base import Op, Operand, Operands, Pads, Pair, require
+from graph_examples.graph.ops.elementwise import IDENTITY, Activation, check_integer_epilogue
+from graph_examples.graph.ops.movement import Reshape, Slice, Transpose
+from graph_examples.graph.tensor import CODE_TYPES, Shape, Tensor
+from graph_examples.support.rounding import ceil_div
+
+if TYPE_CHECKING:
+    from graph_examples.graph.graph import Node
+    from graph_examples.graph.rewrite import Steps
+
+Rounding = Literal["double", "single"]
+
+
+@dataclass(frozen=True)
+class _WeightedOp(Op):
+    """Sums products with constant weights, adds a bias, and applies an activation.
+
+    The integer form takes 8-bit weights of either sign, and an int32 bias whose scale is the
+    input's times the weights'.
+    """
+
+    operands: ClassVar[Operands] = (
+        Operand("x"),
+        Operand("weights", parameter=True),
+        Operand("bias", parameter=True),
+    )
+
+    @property
+    def has_integer_form(self) -> bool:
+        return True
+
+    def check_integer(self, inputs: Sequence[Tensor], output: Tensor) -> None:
+        assert isinstance(self, Weighted)
+        check_integer_epilogue(self.activation)
+        _, weights, bias, *residual = inputs
+        scales = len(weights.quantization.scales) if weights.quantization else 0
+        require(
+            weights.dtype in CODE_TYPES and scales in (1, weights.shape[0]),
+            "it needs 8-bit weights with one scale, or one for each filter",
+        )
+        require(bias.dtype == np.int32, "it needs an int32 bias")
+        require(not residual, "an integer layer cannot fuse a residual")
+
+    def flops(self, node: Node) -> int:
+        return 2 * math.prod(node.output.shape[:-1]) * node.operand("weights").size
+
+
+@dataclass(frozen=True)
+class Conv(_WeightedOp):
+    """Computes activation(x ∗ weights + bias + residual).
+
+    A depthwise convolution has one group for each input channel.
+    """
+
+    kind: ClassVar[str] = "conv"
+    primitive: ClassVar[bool] = True
+    operands: ClassVar[Operands] = (*_WeightedOp.operands, Operand("residual", optional=True))
+    stride: Pair = (1, 1)
+    pads: Pads = (0, 0, 0, 0)
+    dilation: Pair = (1, 1)
+    groups: int = 1
+    activation: Activation = IDENTITY
+    rounding: Rounding = "double"
+
+    def shape(self, *inputs: Shape) -> Shape:
+        x, weights, bias, *residual = inputs
+        _check_filter(x, weights, bias, self.groups)
+        require(min(*self.stride, *self.dilation) > 0, "stride and dilation must be positive")
+        require(min(self.pads) >= 0, "pads cannot be negative")
+        reach = [(weights[1 + i] - 1) * self.dilation[i] + 1 for i in (0, 1)]
+        room = [x[1 + i] + self.pads[i] + self.pads[2 + i] - reach[i] for i in (0, 1)]
+        require(min(room) >= 0, "the kernel is larger than the padded input")
+        result = (x[0], room[0] // self.stride[0] + 1, room[1] // self.stride[1] + 1, weights[0])
+        require(residual in ([], [result]), f"the residual must have shape {result}")
+        return result
+
+
+@dataclass(frozen=True)
+class ConvTranspose(_WeightedOp):
+    """Adds each pixel's multiple of the kernel to the output, and cuts `pads` off the result.
+
+    A negative trailing pad extends the output.
+    """
+
+    kind: ClassVar[str] = "conv_transpose"
+    primitive: ClassVar[bool] = True
+    stride: Pair = (1, 1)
+    pads: Pads = (0, 0, 0, 0)
+    activation: Activation = IDENTITY
+    rounding: Rounding = "double"
+
+    def shape(self, *inputs: Shape) -> Shape:
+        x, weights, bias = inputs
+        _check_filter(x, weights, bias, 1)
+        require(min(self.stride) > 0, "the stride must be positive")
+        require(min(self.pads[:2]) >= 0, "leading pads cannot be negative")
+        height, width = (
+            (x[1 + i] - 1) * self.stride[i] + weights[1 + i] - self.pads[i] - self.pads[2 + i]
+            for i in (0, 1)
+        )
+        return x[0], height, width, weights[0]
+
+    def flops(self, node: Node) -> int:
+        return 2 * math.prod(node.operand("x").shape[:-1]) * node.operand("weights").size
+
+    def decompose(self, steps: Steps, node: Node) -> Tensor:
+        """Convolve with a set of filters for each phase of the stride, and shuffle the pixels.
+
+        No multiply is spent on inserted zeros, and integer results stay exact.
+        """
+        x, weights, bias = node.inputs
+        batch, height, width, filters = node.output.shape
+        (down, across), (top, left) = self.stride, self.pads[:2]
+        rows, columns = ceil_div(top + height, down), ceil_div(left + width, across)
+        phased = _phase_filters(weights, self.stride)
+        pads = (
+            phased.shape[1] - 1,
+            phased.shape[2] - 1,
+            max(rows - x.shape[1], 0),
+            max(columns - x.shape[2], 0),
+        )
+        biases = Constant.derive(
+            "tile", lambda values: np.tile(values, down * across), bias.data, shape=phased.shape[:1]
+        )
+        conv = Conv(pads=pads, activation=self.activation, rounding=self.rounding)
+        operands = x, phased, Tensor.of(bias.name, biases)
+        y = steps(conv, *operands, label="phases", quantization=node.output.quantization)
+        rows, columns = y.shape[1:3]
+        y = steps(Reshape((batch * rows, columns, down, across * filters)), y)
+        y = steps(Transpose((0, 2, 1, 3)), y)
+        y = steps(Reshape((batch, rows * down, columns * across, filters)), y)
+        return steps(Slice((0, top, left, 0), node.output.shape), y)
+
+
+@dataclass(frozen=True)
+class Dense(_WeightedOp):
+    """Multiplies the last axis by a matrix of outputs × inputs, and adds a bias."""
+
+    kind: ClassVar[str] = "dense"
+    primitive: ClassVar[bool] = True
+    activation: Activation = IDENTITY
+    rounding: Rounding = "single"
+
+    def shape(self, *inputs: Shape) -> Shape:
+        x, weights, bias = inputs
+        require(len(weights) == 2 and x[-1:] == weights[1:], "the weights do not fit the input")
+        require(bias == weights[:1], "the bias needs one value for each output")
+        return *x[:-1], weights[0]
+
+
+Weighted = Conv | ConvTranspose | Dense
+
+
+def _check_filter(x: Shape, weights: Shape, bias: Shape, groups: int) -> None:
+    require(len(x) == len(weights) == 4, "input and weights must have four axes")
+    require(groups > 0 and weights[0] % groups == 0, f"filters must divide into {groups} groups")
+    require(x[3] == weights[3] * groups, f"the weights expect {weights[3] * groups} channels")
+    require(bias == weights[:1], "the bias needs one value for each filter")
+
+
+def _phase_filters(weights: Tensor, stride: Pair) -> Tensor:
+    filters, height, width, channels = weights.shape
+    down, across = stride
+    rows, columns = ceil_div(height, down), ceil_div(width, across)
+
+    def split(values: Array) -> Array:
+        margins = ((0, 0), (0, rows * down - height), (0, columns * across - width), (0, 0))
+        whole = np.pad(values, margins, constant_values=weights.zero_point)
+        taps = whole.reshape(filters, rows, down, columns, across, channels)
+        return taps[:, ::-1, :, ::-1].transpose(2, 4, 0, 1, 3, 5)
+
+    shape = (down * across * filters, rows, columns, channels)
+    recipe = f"phases{stride}{weights.zero_point}"
+    quantization = weights.quantization
+    if quantization and len(quantization.scales) > 1:
+        quantization = replace(quantization, scales=quantization.scales * (down * across))
+    phased = Constant.derive(recipe, split, weights.data, shape=shape)
+    return Tensor.of(weights.name, phased, quantization)

@@ -1,0 +1,42 @@
+"""Replaces the nodes that a target or a format lacks with their decompositions."""
+
+from collections.abc import Callable
+
+from graph_examples.graph import ops
+from graph_examples.graph.graph import Graph, Node
+from graph_examples.graph.rewrite import Rule, Steps, rewrite
+from graph_examples.graph.tensor import Tensor
+from graph_examples.graph.verify import graph_pass
+
+Supports = Callable[[Node], bool]
+
+
+@graph_pass
+def decompose(graph: Graph, supports: Supports) -> Graph:
+    """Decompose every node that `supports` refuses, and then any such piece of one.
+
+    A node with no decomposition stays, for the caller to hand on or refuse. The last piece of a
+    node keeps its name and output.
+    """
+    if all(map(supports, graph.nodes)):
+        return graph.with_nodes(graph.nodes)
+    return rewrite(graph, [decomposing(supports)])
+
+
+def decomposing(supports: Supports) -> Rule:
+    """Make `decompose` a rule, for use among other rules."""
+
+    def rule(steps: Steps, node: Node) -> Tensor | None:
+        return None if supports(node) else node.op.decompose(steps, node)
+
+    return rule
+
+
+def describe_unsupported(graph: Graph, supports: Supports) -> str:
+    """Name each operator that `supports` refuses, with one layer of it. Empty if there is none."""
+    layers: dict[str, str] = {}
+    for node in graph.nodes:
+        if not supports(node):
+            kind = node.op.description if isinstance(node.op, ops.Opaque) else node.op.kind
+            layers.setdefault(kind, node.name)
+    return ", ".join(f"{kind} (layer '{layers[kind]}')" for kind in sorted(layers))
