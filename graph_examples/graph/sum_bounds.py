@@ -29,7 +29,7 @@ def needs_wide_sums(node: Node) -> bool:
     if isinstance(op, ops.Pool):  # A code is at most 255, and rounding adds half the count.
         return op.function != "max" and 256 * math.prod(op.kernel) > _INT32_MAX
     if isinstance(op, ops.Softmax):
-        return math.prod(node.inputs[0].shape[-1:]) >= 2**SUM_INTEGER_BITS
+        return math.prod(node.inputs[0].shape[-1:]) >= 1 << SUM_INTEGER_BITS
     x, weights, bias = node.inputs[:3]
     reaches = repr((_reach(x), _reach(weights)))
     key = digest(source_digest(), reaches, weights.data.digest, bias.data.digest)

@@ -8,13 +8,13 @@ from graph_examples.backends.base import Device, Options
 from graph_examples.backends.neon import operators
 from graph_examples.backends.neon.machine import detect
 from graph_examples.backends.neon.program import NeonProgram
-from graph_examples.backends.neon.settings import Settings
+from graph_examples.backends.neon.settings import CompileSettings
 from graph_examples.graph import Graph, Node
 from graph_examples.support import cpu
 
 
 class NeonBackend:
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: CompileSettings) -> None:
         self._settings = settings
         name = f"{cpu.big_cores()[0].model} ({settings.machine.title})"
         self.device = Device(name, "cpu", settings.threads, native_half=settings.machine.half)
@@ -28,4 +28,6 @@ class NeonBackend:
 
 def open_backend(options: Options) -> NeonBackend:
     machine, threads = detect(options.isa), options.thread_count
-    return NeonBackend(Settings(machine, threads, options.fast_math, options.convolution_method))
+    return NeonBackend(
+        CompileSettings(machine, threads, options.fast_math, options.convolution_method)
+    )

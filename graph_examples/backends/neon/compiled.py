@@ -118,7 +118,7 @@ class CompiledModel:
         fields.update(
             machine=Machine(**fields["machine"]),
             modules=[bytes(blob) for blob in blobs],
-            table=CallTable(**fields["table"], **tables),
+            table=CallTable(fields["table"]["most_arguments"], **tables),
             nodes=[CompiledNode(**node) for node in fields["nodes"]],
             inputs=[TensorPlace(**place) for place in fields["inputs"]],
             outputs=[TensorPlace(**place) for place in fields["outputs"]],

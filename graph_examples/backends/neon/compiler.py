@@ -12,14 +12,14 @@ from graph_examples.backends.neon.planning import plan_graph
 from graph_examples.backends.neon.planning.encode import encode
 from graph_examples.backends.neon.planning.plan import GraphPlan
 from graph_examples.backends.neon.routines import Routine
-from graph_examples.backends.neon.settings import Settings
+from graph_examples.backends.neon.settings import CompileSettings
 from graph_examples.graph import Graph
 from graph_examples.support.digest import digest
 from graph_examples.support.limits import require_memory
 from graph_examples.support.notices import progress
 
 
-def compile_graph(graph: Graph, settings: Settings, *, as_ir: bool = False) -> CompiledModel:
+def compile_graph(graph: Graph, settings: CompileSettings, *, as_ir: bool = False) -> CompiledModel:
     """Compile an optimised graph. Code stays IR if asked, or if it is for another architecture."""
     return compile_plan(plan_graph(operators.rewrite(graph), settings), as_ir=as_ir)
 

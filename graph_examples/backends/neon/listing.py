@@ -8,7 +8,7 @@ from graph_examples.backends.neon.compiler import routine_name, routine_source
 from graph_examples.backends.neon.machine import MACHINE_NAMES, Machine
 from graph_examples.backends.neon.planning import plan_graph
 from graph_examples.backends.neon.planning.encode import encode
-from graph_examples.backends.neon.settings import Settings
+from graph_examples.backends.neon.settings import CompileSettings
 from graph_examples.graph import Graph
 from graph_examples.support.notices import progress
 
@@ -33,7 +33,7 @@ def assemblies(graph: Graph, machine_name: str, options: Options) -> dict[str, s
 
     A named machine is planned for four threads, unless the options give a number.
     """
-    settings = Settings.of(machine_name, options)
+    settings = CompileSettings.of(machine_name, options)
     routines = encode(plan_graph(operators.rewrite(graph), settings)).routines
     return {
         routine_name(routine): listing(routine_source(routine, settings.machine), settings.machine)

@@ -25,18 +25,18 @@ class PlannerEntry:
     functions: Collection[str] | None = None
 
 
-_COPIES = PlannerEntry("elementwise:CopyLayer")
+_COPIES = PlannerEntry("elementwise:CopyPlan")
 LOWERINGS: dict[type[ops.Op], PlannerEntry] = {
     ops.Conv: PlannerEntry("convolution:lower"),
-    ops.Dense: PlannerEntry("gemm:GemmLayer"),
-    ops.Pool: PlannerEntry("pooling:PoolLayer", ("max", "avg", "l2")),
+    ops.Dense: PlannerEntry("gemm:GemmPlan"),
+    ops.Pool: PlannerEntry("pooling:PoolPlan", ("max", "avg", "l2")),
     ops.Activation: PlannerEntry("formulas:activation", ACTIVATIONS),
     ops.Eltwise: PlannerEntry("formulas:eltwise", ("add", "sub", "mul", "div", "max", "min")),
     ops.Affine: PlannerEntry("formulas:affine"),
     ops.Yolo: PlannerEntry("formulas:yolo"),
     ops.Convert: PlannerEntry("formulas:convert"),
-    ops.Softmax: PlannerEntry("normalization:SoftmaxLayer"),
-    ops.Lrn: PlannerEntry("normalization:LrnLayer"),
+    ops.Softmax: PlannerEntry("normalization:SoftmaxPlan"),
+    ops.Lrn: PlannerEntry("normalization:LrnPlan"),
     ops.Reshape: _COPIES,
     ops.Transpose: _COPIES,
     ops.Concat: _COPIES,

@@ -8,12 +8,12 @@ from graph_examples.backends.base import Step
 from graph_examples.backends.neon import operators
 from graph_examples.backends.neon.compiled import CompiledModel
 from graph_examples.backends.neon.loader import LoadedModel
-from graph_examples.backends.neon.settings import Settings
+from graph_examples.backends.neon.settings import CompileSettings
 from graph_examples.graph import Array, Graph
 from graph_examples.support.digest import digest, source_digest
 
 
-def _compiled(graph: Graph, settings: Settings) -> CompiledModel:
+def _compiled(graph: Graph, settings: CompileSettings) -> CompiledModel:
     key = digest(graph.fingerprint(), repr(settings), source_digest())
     if (model := CompiledModel.cached(key)) is None:
         from graph_examples.backends.neon.compiler import compile_graph
@@ -24,7 +24,7 @@ def _compiled(graph: Graph, settings: Settings) -> CompiledModel:
 
 
 class NeonProgram:
-    def __init__(self, graph: Graph, settings: Settings) -> None:
+    def __init__(self, graph: Graph, settings: CompileSettings) -> None:
         self._graph, self._settings = operators.rewrite(graph), settings
         self._model = _compiled(self._graph, settings)
         self._loaded = LoadedModel(self._model)

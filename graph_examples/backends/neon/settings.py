@@ -9,7 +9,7 @@ _BOARD_THREADS = 4  # Most boards have this many big cores.
 
 
 @dataclass(frozen=True)
-class Settings:
+class CompileSettings:
     machine: Machine
     threads: int
     fast_math: bool = False
@@ -18,10 +18,10 @@ class Settings:
     keeps_rows: bool = False
 
     @staticmethod
-    def of(machine_name: str, options: Options) -> "Settings":
+    def of(machine_name: str, options: Options) -> "CompileSettings":
         """The settings for this machine or a named one."""
         if machine_name == HOST:
             machine, threads = detect(options.isa), options.thread_count
         else:
             machine, threads = named_machine(machine_name), options.threads or _BOARD_THREADS
-        return Settings(machine, threads, options.fast_math, options.convolution_method)
+        return CompileSettings(machine, threads, options.fast_math, options.convolution_method)

@@ -3,21 +3,21 @@
 from graph_examples.backends.neon.operators import lowering_of
 from graph_examples.backends.neon.planning import rows
 from graph_examples.backends.neon.planning.plan import GraphPlan, LayerPlan
-from graph_examples.backends.neon.planning.rows import RowLayer
+from graph_examples.backends.neon.planning.rows import RowPlan
 from graph_examples.backends.neon.planning.strassen import strassen_offers
 from graph_examples.backends.neon.planning.winograd import winograd_offers
-from graph_examples.backends.neon.settings import Settings
+from graph_examples.backends.neon.settings import CompileSettings
 from graph_examples.graph import Graph, Node
 
 # Transformed weights are larger. All that they add may come to this share of the network's own.
 _GROWTH_SHARE, _GROWTH_ALLOWANCE = 0.8, 64 * 2**20
 
 
-def plan_graph(graph: Graph, settings: Settings) -> GraphPlan:
+def plan_graph(graph: Graph, settings: CompileSettings) -> GraphPlan:
     """Plan a graph that `operators.rewrite` has given."""
     plan = GraphPlan(graph, settings)
     consumers = graph.consumers()
-    chain: list[RowLayer] = []
+    chain: list[RowPlan] = []
 
     def flush() -> None:
         if len(chain) > 1:
@@ -27,7 +27,7 @@ def plan_graph(graph: Graph, settings: Settings) -> GraphPlan:
         chain.clear()
 
     for node, layer in _choose_layers(plan).items():
-        if isinstance(layer, RowLayer) and layer.can_chain:
+        if isinstance(layer, RowPlan) and layer.can_chain:
             x = node.inputs[0]
             private = len(consumers[x]) == 1 and x not in graph.outputs
             if not (chain and private and rows.extends(plan, chain, layer)):

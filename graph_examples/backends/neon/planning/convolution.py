@@ -1,9 +1,9 @@
 """Chooses between the two ways to run a convolution that multiply every weight as it is."""
 
 from graph_examples.backends.common.window import ConvGeometry
-from graph_examples.backends.neon.planning.gemm import GemmLayer
+from graph_examples.backends.neon.planning.gemm import GemmPlan
 from graph_examples.backends.neon.planning.plan import GraphPlan, LayerPlan
-from graph_examples.backends.neon.planning.sliding import SlidingLayer, sliding_microkernel
+from graph_examples.backends.neon.planning.sliding import SlidingPlan, sliding_microkernel
 from graph_examples.graph import Node
 
 _WIDEST_GROUP = 32
@@ -14,8 +14,8 @@ _WIDEST_KERNEL = 96
 
 def lower(plan: GraphPlan, node: Node) -> LayerPlan:
     if _suits_sliding(node, plan.machine.lanes) and (kernel := sliding_microkernel(plan, node)):
-        return SlidingLayer(plan, node, kernel)
-    return GemmLayer(plan, node)
+        return SlidingPlan(plan, node, kernel)
+    return GemmPlan(plan, node)
 
 
 def _suits_sliding(node: Node, lanes: int) -> bool:

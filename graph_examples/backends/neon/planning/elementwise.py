@@ -30,7 +30,7 @@ class _Strided:
     strides: tuple[int, ...]  # In elements.
 
 
-class CopyLayer(LayerPlan):
+class CopyPlan(LayerPlan):
     """Runs an operator that only moves elements, unless views have done it."""
 
     def schedule(self) -> None:
@@ -49,7 +49,7 @@ class CopyLayer(LayerPlan):
         plan.add(node, "copy" if steps else "view", *steps)
 
 
-class FormulaLayer(LayerPlan):
+class FormulaPlan(LayerPlan):
     """Applies a formula to the node's inputs, broadcast to its output.
 
     `by_channel` is one more input, and `table` is for a formula that looks values up.

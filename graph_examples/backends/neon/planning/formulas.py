@@ -5,7 +5,7 @@ import numpy as np
 from graph_examples.backends.common.epilogue import Requantization
 from graph_examples.backends.neon.codegen.integers import Factor
 from graph_examples.backends.neon.codegen.vectors import Element
-from graph_examples.backends.neon.planning.elementwise import FormulaLayer
+from graph_examples.backends.neon.planning.elementwise import FormulaPlan
 from graph_examples.backends.neon.planning.plan import GraphPlan
 from graph_examples.backends.neon.routines.elementwise import Formula
 from graph_examples.backends.neon.routines.float_math import FloatFormula
@@ -18,32 +18,32 @@ from graph_examples.backends.neon.routines.integer_math import (
 from graph_examples.graph import Node, fixed_point, ops
 
 
-def activation(plan: GraphPlan, node: Node) -> FormulaLayer:
+def activation(plan: GraphPlan, node: Node) -> FormulaPlan:
     assert isinstance(node.op, ops.Activation)
     if node.output.is_float:
-        return FormulaLayer(plan, node, FloatFormula("same", node.op))
-    return FormulaLayer(plan, node, LookupFormula(), table=fixed_point.activation_table(node))
+        return FormulaPlan(plan, node, FloatFormula("same", node.op))
+    return FormulaPlan(plan, node, LookupFormula(), table=fixed_point.activation_table(node))
 
 
-def eltwise(plan: GraphPlan, node: Node) -> FormulaLayer:
+def eltwise(plan: GraphPlan, node: Node) -> FormulaPlan:
     assert isinstance(node.op, ops.Eltwise)
     if node.output.is_float:
-        return FormulaLayer(plan, node, FloatFormula(node.op.function, node.op.activation))
-    return FormulaLayer(plan, node, _integer_formula(node, node.op.function))
+        return FormulaPlan(plan, node, FloatFormula(node.op.function, node.op.activation))
+    return FormulaPlan(plan, node, _integer_formula(node, node.op.function))
 
 
-def affine(plan: GraphPlan, node: Node) -> FormulaLayer:
+def affine(plan: GraphPlan, node: Node) -> FormulaPlan:
     assert isinstance(node.op, ops.Affine)
-    return FormulaLayer(plan, node, FloatFormula("affine", node.op.activation))
+    return FormulaPlan(plan, node, FloatFormula("affine", node.op.activation))
 
 
-def yolo(plan: GraphPlan, node: Node) -> FormulaLayer:
+def yolo(plan: GraphPlan, node: Node) -> FormulaPlan:
     assert isinstance(node.op, ops.Yolo)
     is_size = node.op.is_size(node.output.shape[-1]).astype(np.float32)
-    return FormulaLayer(plan, node, FloatFormula("logistic unless"), by_channel=is_size)
+    return FormulaPlan(plan, node, FloatFormula("logistic unless"), by_channel=is_size)
 
 
-def convert(plan: GraphPlan, node: Node) -> FormulaLayer:
+def convert(plan: GraphPlan, node: Node) -> FormulaPlan:
     assert isinstance(node.op, ops.Convert)
     x, out = node.inputs[0], node.output
     formula: Formula
@@ -53,7 +53,7 @@ def convert(plan: GraphPlan, node: Node) -> FormulaLayer:
         formula = QuantizeFormula(out.scale, Element.of(out), node.op.ties)
     else:
         formula = _integer_formula(node, "same")
-    return FormulaLayer(plan, node, formula)
+    return FormulaPlan(plan, node, formula)
 
 
 def _integer_formula(node: Node, function: str) -> IntegerFormula:

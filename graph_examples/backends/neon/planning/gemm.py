@@ -10,7 +10,7 @@ from graph_examples.backends.common.zero_points import centred_weights
 from graph_examples.backends.neon.codegen.vectors import LINE_BYTES, Element
 from graph_examples.backends.neon.planning.matrix import MatrixProduct
 from graph_examples.backends.neon.planning.plan import GraphPlan, Scratch
-from graph_examples.backends.neon.planning.rows import RowLayer, RowWorker
+from graph_examples.backends.neon.planning.rows import RowPlan, RowWorker
 from graph_examples.backends.neon.planning.tasks import (
     Address,
     ArenaBuffer,
@@ -21,14 +21,14 @@ from graph_examples.backends.neon.planning.tasks import (
     call,
     split,
 )
-from graph_examples.backends.neon.planning.weighted import WeightedLayer
+from graph_examples.backends.neon.planning.weighted import WeightedPlan
 from graph_examples.graph import Array, Constant, Node, ops
 from graph_examples.support.rounding import ceil_div, round_up
 
-_LEAST_CHUNK_BLOCKS = 8  # So that cutting a batch into chunks leaves its blocks nearly full.
+_LEAST_CHUNK_BLOCKS = 32  # So that cutting a batch into chunks leaves its blocks nearly full.
 
 
-class GemmLayer(WeightedLayer, RowLayer):
+class GemmPlan(WeightedPlan, RowPlan):
     """Small weights meet a few rows at a time. Large ones stream past all the rows that fit L2."""
 
     def __init__(self, plan: GraphPlan, node: Node) -> None:

@@ -34,10 +34,10 @@ def encode_loops(calls: Sequence[EncodedCall]) -> list[int]:
 
 
 def _best_loop(calls: Sequence[EncodedCall], start: int) -> tuple[int, int]:
-    """The body's length and the iterations of the loop at `start` that saves the most calls."""
+    """The body's length and the iterations of the loop at `start` that saves many calls."""
     left, best, saved = len(calls) - start, (1, 1), 0
     for length in range(1, min(_LONGEST_BODY, left // _FEWEST_ITERATIONS) + 1):
-        if left - length <= saved:
+        if saved > left // 2:  # Good enough, and each further try may read all the calls.
             break
         iterations = (_even_run(calls, start, length) - start) // length
         if iterations >= _FEWEST_ITERATIONS and length * (iterations - 1) > saved:

@@ -13,7 +13,7 @@ from graph_examples.graph.views import row_length
 _Rows = tuple[int, Element, int, int]  # The fields of a `RowRoutine`.
 
 
-class NormalizationLayer(LayerPlan):
+class NormalizationPlan(LayerPlan):
     @abstractmethod
     def routine(self, rows: _Rows) -> tuple[Routine, Address]:
         """The routine, and its table."""
@@ -31,7 +31,7 @@ class NormalizationLayer(LayerPlan):
         plan.add(node, node.op.kind, one_task_each(x.size // length, wanted, task))
 
 
-class SoftmaxLayer(NormalizationLayer):
+class SoftmaxPlan(NormalizationPlan):
     def routine(self, rows: _Rows) -> tuple[Routine, Address]:
         plan, node = self.plan, self.node
         assert isinstance(node.op, ops.Softmax)
@@ -42,7 +42,7 @@ class SoftmaxLayer(NormalizationLayer):
         return IntegerSoftmax(*rows, node.output.zero_point), exponentials
 
 
-class LrnLayer(NormalizationLayer):
+class LrnPlan(NormalizationPlan):
     def routine(self, rows: _Rows) -> tuple[Routine, Address]:
         plan, op = self.plan, self.node.op
         assert isinstance(op, ops.Lrn)

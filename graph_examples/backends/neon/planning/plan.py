@@ -8,7 +8,7 @@ from graph_examples.backends.common.weights import WeightBlob
 from graph_examples.backends.neon.codegen.vectors import LINE_BYTES
 from graph_examples.backends.neon.layout import Region
 from graph_examples.backends.neon.planning.tasks import Address, ArenaBuffer, Chunks, TaskGroup
-from graph_examples.backends.neon.settings import Settings
+from graph_examples.backends.neon.settings import CompileSettings
 from graph_examples.graph import Constant, Graph, Node, Tensor, ops
 from graph_examples.graph.views import View, find_views, row_length
 from graph_examples.support.rounding import ceil_div, round_up
@@ -68,7 +68,7 @@ class LayerPlan(ABC):
 class GraphPlan:
     """Steps that run one after another. All the tasks of a step may run at once."""
 
-    def __init__(self, graph: Graph, settings: Settings) -> None:
+    def __init__(self, graph: Graph, settings: CompileSettings) -> None:
         self.graph, self.settings, self.machine = graph, settings, settings.machine
         self.views = find_views(graph)
         self.steps: list[list[TaskGroup]] = []

@@ -5,7 +5,7 @@ from graph_examples.backends.common.window import axes_of
 from graph_examples.backends.neon.codegen.integers import Factor
 from graph_examples.backends.neon.codegen.vectors import Element
 from graph_examples.backends.neon.planning.plan import GraphPlan, Scratch
-from graph_examples.backends.neon.planning.rows import RowLayer, RowWorker
+from graph_examples.backends.neon.planning.rows import RowPlan, RowWorker
 from graph_examples.backends.neon.planning.tasks import Address, Task, call
 from graph_examples.backends.neon.routines.float_math import FloatReduction
 from graph_examples.backends.neon.routines.integer_math import LargestCode, MeanCode
@@ -14,7 +14,7 @@ from graph_examples.graph import Node, fixed_point, ops
 from graph_examples.graph.sum_bounds import needs_wide_sums
 
 
-class PoolLayer(RowLayer):
+class PoolPlan(RowPlan):
     def __init__(self, plan: GraphPlan, node: Node) -> None:
         super().__init__(plan, node)
         op, x, out = node.op, node.inputs[0], node.output

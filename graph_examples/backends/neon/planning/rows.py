@@ -18,7 +18,7 @@ from graph_examples.graph import Tensor
 RowWorker = Callable[[int, list[Address], Address], Task]
 
 
-class RowLayer(LayerPlan):
+class RowPlan(LayerPlan):
     """A layer that can make one row of its output at a time."""
 
     down: WindowAxis
@@ -55,11 +55,11 @@ def _row_address(plan: GraphPlan, tensor: Tensor, row: int) -> Address:
     return plan.address(tensor) + row * _row_bytes(plan, tensor)
 
 
-def _ring_bytes(reader: RowLayer) -> int:
+def _ring_bytes(reader: RowPlan) -> int:
     return reader.down.reach * _row_bytes(reader.plan, reader.node.inputs[0])
 
 
-def extends(plan: GraphPlan, chain: Sequence[RowLayer], layer: RowLayer) -> bool:
+def extends(plan: GraphPlan, chain: Sequence[RowPlan], layer: RowPlan) -> bool:
     """Whether fusing `layer`, the only reader of the chain's output, keeps a large tensor close."""
     passed, machine, threads = chain[-1].node.output, plan.machine, plan.settings.threads
     if layer.node.inputs[0] is not passed or plan.views[passed].storage is not passed:
@@ -76,7 +76,7 @@ def extends(plan: GraphPlan, chain: Sequence[RowLayer], layer: RowLayer) -> bool
     )
 
 
-def schedule_chain(plan: GraphPlan, chain: Sequence[RowLayer]) -> None:
+def schedule_chain(plan: GraphPlan, chain: Sequence[RowPlan]) -> None:
     """Add one step that runs all the layers."""
     scratch, last = Scratch(plan), chain[-1]
     workers = [layer.row_worker(scratch) for layer in chain]

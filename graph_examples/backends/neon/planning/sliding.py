@@ -12,9 +12,9 @@ from graph_examples.backends.neon.codegen.vectors import Element
 from graph_examples.backends.neon.microkernels import candidates
 from graph_examples.backends.neon.microkernels.record import SlidingMicrokernel
 from graph_examples.backends.neon.planning.plan import GraphPlan, Scratch
-from graph_examples.backends.neon.planning.rows import RowLayer, RowWorker
+from graph_examples.backends.neon.planning.rows import RowPlan, RowWorker
 from graph_examples.backends.neon.planning.tasks import Address, Task, call, split
-from graph_examples.backends.neon.planning.weighted import WeightedLayer, epilogue_emitter
+from graph_examples.backends.neon.planning.weighted import WeightedPlan, epilogue_emitter
 from graph_examples.backends.neon.routines.sliding import Grouping, SlidingConv
 from graph_examples.graph import Array, Constant, Node
 from graph_examples.support.rounding import ceil_div
@@ -33,7 +33,7 @@ def sliding_microkernel(plan: GraphPlan, node: Node) -> SlidingMicrokernel | Non
     return max(usable, key=lambda kernel: kernel.sums.lanes, default=None)
 
 
-class SlidingLayer(WeightedLayer, RowLayer):
+class SlidingPlan(WeightedPlan, RowPlan):
     def __init__(self, plan: GraphPlan, node: Node, kernel: SlidingMicrokernel) -> None:
         super().__init__(plan, node)
         conv, machine, x = self.conv, plan.machine, node.inputs[0]

@@ -11,7 +11,7 @@ from graph_examples.backends.neon.planning.plan import GraphPlan
 from graph_examples.backends.neon.planning.tasks import Address, RoutineCall, call
 from graph_examples.backends.neon.planning.transformed import (
     Planes,
-    TransformedLayer,
+    TransformedPlan,
     may_transform,
 )
 from graph_examples.backends.neon.routines.strassen import WEIGHT_SUMS, InputSums, OutputSums
@@ -21,7 +21,7 @@ from graph_examples.support.rounding import ceil_div
 _LEAST_VECTORS = 32  # Of channels and of filters. Below it the sums cost as much as they save.
 
 
-def strassen_offers(plan: GraphPlan, node: Node) -> list[TransformedLayer]:
+def strassen_offers(plan: GraphPlan, node: Node) -> list[TransformedPlan]:
     if not plan.settings.fast_math or not may_transform(plan, node):
         return []
     if not isinstance(node.op, ops.Conv) or any(node.op.pads):
@@ -29,10 +29,10 @@ def strassen_offers(plan: GraphPlan, node: Node) -> list[TransformedLayer]:
     filters, height, width, channels = node.inputs[1].shape
     lanes = plan.machine.lanes
     halves = all(n % (2 * lanes) == 0 and n >= _LEAST_VECTORS * lanes for n in (filters, channels))
-    return [_StrassenLayer(plan, node)] if halves and height == width == 1 else []
+    return [_StrassenPlan(plan, node)] if halves and height == width == 1 else []
 
 
-class _StrassenLayer(TransformedLayer):
+class _StrassenPlan(TransformedPlan):
     def __init__(self, plan: GraphPlan, node: Node) -> None:
         _, height, width, filters = node.output.shape
         super().__init__(

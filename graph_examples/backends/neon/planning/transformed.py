@@ -23,7 +23,7 @@ from graph_examples.backends.neon.planning.tasks import (
     TaskGroup,
     split,
 )
-from graph_examples.backends.neon.planning.weighted import WeightedLayer
+from graph_examples.backends.neon.planning.weighted import WeightedPlan
 from graph_examples.backends.neon.routines.float_math import FloatEpilogue
 from graph_examples.graph import Array, Constant, Node, ops
 from graph_examples.support.rounding import ceil_div, round_up
@@ -55,7 +55,7 @@ class Planes:
         return Planes(self.address + row * self.pitch, self.plane, self.pitch)
 
 
-class TransformedLayer(WeightedLayer):
+class TransformedPlan(WeightedPlan):
     def __init__(
         self,
         plan: GraphPlan,

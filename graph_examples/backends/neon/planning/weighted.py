@@ -19,7 +19,7 @@ def epilogue_emitter(plan: GraphPlan, epilogue: Epilogue, output: Tensor) -> Epi
     return FloatEpilogue(*layout, epilogue.activation)
 
 
-class WeightedLayer(LayerPlan):
+class WeightedPlan(LayerPlan):
     """A convolution or a dense layer."""
 
     def __init__(self, plan: GraphPlan, node: Node) -> None:

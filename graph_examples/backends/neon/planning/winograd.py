@@ -10,7 +10,7 @@ from graph_examples.backends.neon.planning.plan import GraphPlan
 from graph_examples.backends.neon.planning.tasks import Address, RoutineCall, call
 from graph_examples.backends.neon.planning.transformed import (
     Planes,
-    TransformedLayer,
+    TransformedPlan,
     may_transform,
 )
 from graph_examples.backends.neon.routines.winograd import InputTransform, OutputTransform, matrices
@@ -20,17 +20,17 @@ from graph_examples.support.rounding import ceil_div
 _LEAST_CHANNELS = 8
 
 
-def winograd_offers(plan: GraphPlan, node: Node) -> list[TransformedLayer]:
+def winograd_offers(plan: GraphPlan, node: Node) -> list[TransformedPlan]:
     """Offer a layer for each output tile that the node may use. The largest loses a digit."""
     if not may_transform(plan, node) or node.inputs[0].shape[3] < _LEAST_CHANNELS:
         return []
     if any((axis.kernel, axis.stride, axis.dilation) != (3, 1, 1) for axis in axes_of(node)):
         return []
     sizes = (2, 4, 6) if plan.settings.fast_math else (2, 4)
-    return [_WinogradLayer(plan, node, size) for size in sizes]
+    return [_WinogradPlan(plan, node, size) for size in sizes]
 
 
-class _WinogradLayer(TransformedLayer):
+class _WinogradPlan(TransformedPlan):
     def __init__(self, plan: GraphPlan, node: Node, size: int) -> None:
         self.size = size
         _, height, width, self.filters = node.output.shape
