@@ -11,7 +11,7 @@ from graph_examples.graph.type_rules import softmax_quantization
 from graph_examples.quantize.calibration import Calibration, calibrate
 from graph_examples.quantize.ends import with_ends
 from graph_examples.quantize.equalization import apply_gains
-from graph_examples.quantize.lowering import has_integer_form, lower, rejoin
+from graph_examples.quantize.lowering import lower, rejoin
 from graph_examples.quantize.observation import Samples
 from graph_examples.quantize.precision import float_region, named_nodes, with_movements
 from graph_examples.quantize.ranges import only_selects, share_ranges, sharing_groups, step_of
@@ -42,7 +42,7 @@ def to_int8(
     named = {node.name for node in named_nodes(graph, lowered, keep_float)}
     calibration = calibrate(lowered, samples)
     graph = apply_gains(lowered, calibration.gains)
-    required = {n for n in graph.nodes if n.name in named or not has_integer_form(n.op)}
+    required = {n for n in graph.nodes if n.name in named or not n.op.has_integer_form}
     flat = {node for node in graph.nodes if node.output in calibration.flat_scores}
     protected, mixed = protected_nodes(graph, calibration.mixed, calibration.gridded)
     floats = float_region(graph, required | flat | protected)

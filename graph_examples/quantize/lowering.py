@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from graph_examples.graph import Graph, Node, Tensor, ops
 from graph_examples.graph.passes import optimize
-from graph_examples.quantize.retyping import emptied
+from graph_examples.graph.rewrite import Steps, rewrite
 
 
 def lower(graph: Graph) -> Graph:
@@ -12,14 +12,7 @@ def lower(graph: Graph) -> Graph:
 
     The last piece of a layer keeps its name and output, so a name means the same in every type.
     """
-    optimised = optimize(graph)
-    lowered = emptied(optimised)
-    for node in optimised.nodes:
-        if isinstance(node.op, ops.FusesActivation):
-            _take_apart(lowered, node, node.op)
-        else:
-            lowered.nodes.append(node)
-    return lowered
+    return rewrite(optimize(graph), [_affine_as_convolution, _unfuse])
 
 
 def pieces_by_layer(lowered: Graph) -> dict[str, list[Node]]:
@@ -50,34 +43,37 @@ def _is_piece(node: Node, layer: str) -> bool:
     return node.name.rstrip("_0123456789") == f"{layer}/{node.op.kind}"
 
 
-def has_integer_form(op: ops.Op) -> bool:
-    if isinstance(op, ops.Eltwise | ops.Pool):
-        return op.function in (
-            ("max", "avg") if isinstance(op, ops.Pool) else ("add", "sub", "mul")
-        )
-    return isinstance(op, ops.Weighted | ops.Activation | ops.Softmax | ops.Movement)
+def _affine_as_convolution(steps: Steps, node: Node) -> Tensor | None:
+    """Restate a scale and shift for each channel as a depthwise 1 × 1 convolution."""
+    if not isinstance(node.op, ops.Affine):
+        return None
+    x, scale, shift = node.inputs
+    channels, (clamp, function) = x.shape[-1], _split_activation(node.op)
+    if len(x.shape) != 4:
+        x = steps.reshape(x, (1, 1, -1, channels))
+    filters = Tensor.of(scale.name, scale.data.reshape(channels, 1, 1, 1))
+    y = steps(ops.Conv(groups=channels, activation=clamp), x, filters, shift)
+    y = steps.reshape(y, node.output.shape)
+    return steps(function, y) if function else y
 
 
-def _take_apart(graph: Graph, node: Node, op: ops.FusesActivation) -> None:
-    def add(piece: ops.Op, *inputs: Tensor) -> Tensor:
-        return graph.add(piece, *inputs, name=f"{node.name}/{piece.kind}")
-
-    clamp = op.activation if op.activation.bounds else ops.IDENTITY
-    if isinstance(op, ops.Affine):
-        x, scale, shift = node.inputs
-        channels = x.shape[-1]
-        if len(x.shape) != 4:
-            x = add(ops.Reshape((1, 1, x.size // channels, channels)), x)
-        filters = Tensor.of(scale.name, scale.data.reshape(channels, 1, 1, 1))
-        y = add(ops.Conv(groups=channels, activation=clamp), x, filters, shift)
-        if y.shape != node.output.shape:
-            y = add(ops.Reshape(node.output.shape), y)
-    elif len(node.inputs) == 4:
-        y = add(replace(op, activation=ops.IDENTITY), *node.inputs[:3])
-        y = add(ops.Eltwise("add", clamp), y, node.inputs[3])
+def _unfuse(steps: Steps, node: Node) -> Tensor | None:
+    """Take a residual, and any activation but a clamp, out of the layer that fused them."""
+    op = node.op
+    if not isinstance(op, ops.FusesActivation):
+        return None
+    clamp, function = _split_activation(op)
+    if len(node.inputs) == 4:
+        *operands, residual = node.inputs
+        y = steps(replace(op, activation=ops.IDENTITY), *operands)
+        y = steps(ops.Eltwise("add", clamp), y, residual)
+    elif function:
+        y = steps(replace(op, activation=clamp), *node.inputs)
     else:
-        y = add(replace(op, activation=clamp), *node.inputs)
-    if clamp != op.activation:
-        add(op.activation, y)
-    last = graph.nodes.pop()
-    graph.nodes.append(replace(node, op=last.op, inputs=last.inputs))
+        return None
+    return steps(function, y) if function else y
+
+
+def _split_activation(op: ops.FusesActivation) -> tuple[ops.Activation, ops.Activation | None]:
+    """Give the clamp that an integer layer can fuse, and the function that must follow it."""
+    return (op.activation, None) if op.activation.bounds else (ops.IDENTITY, op.activation)

@@ -13,7 +13,8 @@ _FUNCTIONS = ("add", "sub", "mul", "div", "logistic", "swish", "tanh", "square",
 def named_nodes(stored: Graph, lowered: Graph, names: Sequence[str]) -> set[Node]:
     """Find the nodes of `lowered` that these layer names, patterns or operator kinds stand for.
 
-    A layer's name stands for all its pieces, and so does the name of a layer fused into it.
+    A layer's name stands for all the steps that it became, and so does the name of a layer that
+    was fused into it.
     """
     if not names:
         return set()
@@ -26,9 +27,12 @@ def named_nodes(stored: Graph, lowered: Graph, names: Sequence[str]) -> set[Node
             wanted = {name}
         elif kind in ops.KINDS or kind in _FUNCTIONS:
             wanted = {n for n in layers if n in originals and _is_of_kind(originals[n], kind)}
+            wanted |= {n.name for n in stored.nodes if n.op.kind == kind and not n.op.primitive}
             chosen.update(node for node in lowered.nodes if _is_of_kind(node, kind))
         elif not (wanted := {other for other in known if fnmatchcase(other, name)}):
             raise _unknown(name, known, stored)
+        steps = tuple(f"{layer}/" for layer in wanted)
+        wanted |= {other for other in known if other not in originals and other.startswith(steps)}
         chosen.update(node for node in lowered.nodes if node.name in wanted)
         for layer, pieces in layers.items():
             if layer in wanted or any(wanted.intersection(piece.fused) for piece in pieces):

@@ -69,7 +69,7 @@ def test_a_wide_concat_does_not_coarsen_what_other_layers_read():
 
 def test_empty_operands_of_opaque_layers_are_not_calibrated(tmp_path):
     s, nothing = Sketch(opset=11), np.zeros(0, np.float32)
-    y = s.Resize(s.image(1, 2, 3, 3), nothing, np.float32([1, 1, 2, 2]), mode="linear")
+    y = s.Resize(s.image(1, 2, 3, 3), nothing, np.float32([1, 1, 2, 2]), mode="cubic")
     model = s.model(y)
     narrowed = to_int8(read(model, tmp_path), [s.feed], signed=True)
     assert_close(run(narrowed, s.feed), run_in_runtime(model, s.feed), relative=0.03)

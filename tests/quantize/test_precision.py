@@ -149,6 +149,17 @@ def test_an_input_that_is_moved_to_a_float_layer_and_to_an_output_leaves_as_code
     assert errors(graph, narrowed, feed)[1] < 1e-6
 
 
+@pytest.mark.parametrize("name", ["slopes", "prelu"])
+def test_a_decomposed_layer_stays_float_whole(name):
+    b = cases.Builder("float32")
+    x = b.conv(b.input(1, 4, 4, 5), 5)
+    y = b.add(ops.PRelu(), x, b.constant(5), name="slopes")
+    graph, feed = b.finish(b.conv(b.add(ops.Pool("max", (2, 2)), y), 3))
+    narrowed = to_int8(graph, [feed], signed=True, keep_float=[name])
+    steps = [n for n in narrowed.nodes if n.name.startswith("slopes") and n.op.kind != "convert"]
+    assert len(steps) > 1 and all(node.output.is_float for node in steps)
+
+
 def test_half_can_give_float32():
     assert load("F16", io_type="F32").graph.outputs[0].dtype == np.float32
 
