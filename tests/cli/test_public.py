@@ -81,6 +81,8 @@ FLAGS = {
     "list": "",
     "export": f"{MODEL} output",
     "quantize": f"{MODEL} output",
+    "kernels": f"""{MODEL} output machine gpu target threads device cl-tiles fast-math
+        convolution-method""",
     "download": "output weights",
 }
 
