@@ -47,8 +47,7 @@ class Epilogue:
     @staticmethod
     def of(node: Node) -> "Epilogue":
         assert isinstance(node.op, ops.Weighted)
-        _, _, bias, *rest = node.inputs
-        residual = rest[0] if rest else None
+        bias, residual = node.operand("bias"), node.residual
         if node.output.is_float:
             return Epilogue({"bias": bias.data.astype(np.float32)}, residual, node.op.activation)
         requantization = Requantization.of(node)
