@@ -100,8 +100,10 @@ def test_a_format_refuses_an_unknown_operator_by_name(suffix, tmp_path):
     assert not list(tmp_path.iterdir())
 
 
-@pytest.mark.parametrize("target", ["ref", "cpu"])
+@pytest.mark.parametrize("target", ["ref", "cpu", "neon", "cl"])
 def test_a_target_refuses_an_unknown_operator_by_name(target):
+    if target == "cl":
+        require_opencl()
     with pytest.raises(TargetError, match="unheard"):
         Session(graph_of(Unheard()), target)
 

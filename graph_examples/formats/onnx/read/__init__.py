@@ -10,8 +10,7 @@ from graph_examples.formats.onnx.read.qdq import fuse_qdq
 from graph_examples.formats.onnx.read.source import Source, load
 from graph_examples.formats.onnx.read.whole import whole_model
 from graph_examples.graph import Graph, Layout, Tensor, ops
-from graph_examples.graph.tensor import TO_NHWC
-from graph_examples.graph.type_rules import FLOAT_TYPES
+from graph_examples.graph.tensor import FLOAT_TYPES, TO_NHWC
 from graph_examples.support.errors import GraphError, InputError
 from graph_examples.support.notices import warn
 

@@ -5,7 +5,7 @@ import numpy as np
 from graph_examples.formats.onnx.read.reader import Codes, Converter, NodeReader, Permuted, need
 from graph_examples.formats.onnx.read.source import constant_of
 from graph_examples.graph import Array, Constant, Quantization, Tensor, ops
-from graph_examples.graph.type_rules import CODE_TYPES
+from graph_examples.graph.tensor import CODE_TYPES
 
 
 def _known(reader: NodeReader, values: Constant | Array) -> Permuted:

@@ -9,8 +9,7 @@ import onnx
 from graph_examples.formats.onnx.protos import declared_shape, numpy_type
 from graph_examples.formats.onnx.read.source import Source
 from graph_examples.graph import Layout, Quantization, Shape, Tensor
-from graph_examples.graph.tensor import TO_NCHW
-from graph_examples.graph.type_rules import CODE_TYPES
+from graph_examples.graph.tensor import CODE_TYPES, TO_NCHW
 from graph_examples.support.errors import InputError
 
 InputShapes = Mapping[str | None, Sequence[int]]

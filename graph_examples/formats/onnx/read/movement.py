@@ -146,6 +146,8 @@ def _bilinear(reader: NodeReader) -> Permuted:
     if given := reader.setting("scales", 1 if is_old else 2):
         scales[axes] = given
     need(scales[0] == scales[1] == 1)
+    # The standard aligns the corners of a fractional size, and ONNX Runtime those of the real one.
+    need(coordinates != "align_corners" or np.allclose(scales * shape, result, rtol=1e-6, atol=0))
     if result == shape:  # ONNX Runtime then copies, whatever the scales.
         return reader.real()
     op = ops.Resize((result[2], result[3]), "linear", coordinates, (*scales[2:].tolist(),))
