@@ -48,7 +48,7 @@ def opencl_listing(graph: Graph, gpu: str | None, options: Options) -> Listing:
 
 def _parts(graph: Graph, supports: Callable[[Node], bool]) -> tuple[list[Graph], list[str]]:
     """The parts that a session would give the target, and the names of the other layers."""
-    graph = optimize(graph)
+    graph = optimize(graph, supports=supports)
     places = {node: "here" if supports(node) else "elsewhere" for node in graph.nodes}
     parts = [part for place, part in partition(graph, places) if place == "here"]
     return parts, [node.name for node, place in places.items() if place != "here"]

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from itertools import groupby
 
 from graph_examples.graph import Graph, Node, ops
+from graph_examples.graph.passes.decompose import Supports
 from graph_examples.runtime.targets import Targets
 from graph_examples.support.errors import InputError, TargetError
 
@@ -18,6 +19,16 @@ class Placement:
     warnings: list[str]
 
 
+def runs_whole(target: str, pinned: Mapping[str, str], targets: Targets) -> Supports:
+    """Make the test of whether a node's own target runs it with no need to decompose it."""
+
+    def supports(node: Node) -> bool:
+        pin = _pin(node, pinned)
+        return targets[targets.start(pin) if pin else target].supports(node)
+
+    return supports
+
+
 def place(graph: Graph, target: str, pinned: Mapping[str, str], targets: Targets) -> Placement:
     """`pinned` maps layer names or operator kinds to targets; a name wins over a kind."""
     _check_pins(graph, pinned)
@@ -25,7 +36,7 @@ def place(graph: Graph, target: str, pinned: Mapping[str, str], targets: Targets
     moved: dict[tuple[str, str], list[Node]] = {}
     fallen, warnings = [], []
     for node in graph.nodes:
-        pin = next((pinned[key] for key in _keys(node) if key in pinned), None)
+        pin = _pin(node, pinned)
         wanted = targets.start(pin) if pin else target
         if isinstance(node.op, ops.DetectionOutput):
             placed[node] = "ref"
@@ -47,6 +58,10 @@ def place(graph: Graph, target: str, pinned: Mapping[str, str], targets: Targets
             f"{lacks}, so {used} takes over there. Choose target {used} to save the transfers."
         )
     return Placement(placed, fallen, warnings)
+
+
+def _pin(node: Node, pinned: Mapping[str, str]) -> str | None:
+    return next((pinned[key] for key in _keys(node) if key in pinned), None)
 
 
 def _keys(node: Node) -> tuple[str, ...]:

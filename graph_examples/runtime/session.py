@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike
 from graph_examples.backends.base import Device, Options, Program, Step
 from graph_examples.graph import Array, Graph, Node, Tensor
 from graph_examples.graph.passes import optimize
-from graph_examples.runtime.partition import Placement, partition, place
+from graph_examples.runtime.partition import Placement, partition, place, runs_whole
 from graph_examples.runtime.targets import Targets
 from graph_examples.support.errors import InputError, TargetError
 from graph_examples.support.notices import warn
@@ -35,7 +35,7 @@ class LayerTime:
 class Session:
     """Compiles `graph` for `target`. Threads may share a session: their calls take turns.
 
-    `graph` is then the optimised graph, and `target` and `device` say what really runs it.
+    `graph` is then optimised for that target, and `target` and `device` say what really runs it.
     `devices` has the device of each target that runs a part, and `passed_over` those that failed.
     """
 
@@ -49,12 +49,13 @@ class Session:
         op_targets: Mapping[str, str] | None = None,
     ) -> None:
         targets = Targets(options or Options(), fallback)
-        self.graph = optimize(graph)
+        pinned = op_targets or {}
         self.target_requested = target
         parts = None
         while parts is None:  # Each failure takes a device or a target out of the running.
             self.target = targets.start(target)
-            placement = place(self.graph, self.target, op_targets or {}, targets)
+            self.graph = optimize(graph, supports=runs_whole(self.target, pinned, targets))
+            placement = place(self.graph, self.target, pinned, targets)
             parts = _compile(self.graph, placement, targets)
         self._parts = parts
         for warning in placement.warnings:

@@ -1,6 +1,7 @@
 """Rewrites that keep a graph's results. Each returns a new graph with the same ends."""
 
 from graph_examples.graph.graph import Graph
+from graph_examples.graph.passes.align_names import align_names
 from graph_examples.graph.passes.decompose import Supports, decompose
 from graph_examples.graph.passes.drop_dead import drop_dead
 from graph_examples.graph.passes.fold_affine import fold_affine
@@ -14,12 +15,19 @@ from graph_examples.graph.passes.subsample_early import subsample_early
 def optimize(graph: Graph, *, residuals: bool = True, supports: Supports | None = None) -> Graph:
     """Run every pass.
 
-    Operators that are not primitive are decomposed first, unless the target `supports` them.
+    Operators that are not primitive are decomposed first, unless the target `supports` them. A
+    layer's name then stands for the same tensor on every target, so that runs can be compared.
     `residuals=False` keeps adds apart, for formats that cannot fuse them.
     """
-    graph = decompose(
-        drop_dead(graph), lambda node: node.op.primitive or bool(supports and supports(node))
-    )
+    graph = drop_dead(graph)
+    pieces = decompose(graph, lambda node: node.op.primitive or bool(supports and supports(node)))
+    optimised = _simplify(pieces, residuals)
+    if supports is None or pieces.nodes == graph.nodes:
+        return optimised
+    return align_names(optimised, _simplify(graph, residuals), graph)
+
+
+def _simplify(graph: Graph, residuals: bool) -> Graph:
     graph = fold_affine(fold_padding(simplify_layout(graph)))
     if residuals:
         graph = subsample_early(fuse_activation(fuse_residual(graph)))
