@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from graph_examples.backends.base import Options
 from graph_examples.backends.cl import lowering, tuner, tuner_file
-from graph_examples.backends.cl.plans import Plan, default_plan, plans_by_method
+from graph_examples.backends.cl.plans import ConvPlan, default_plan, plans_by_method
 from graph_examples.backends.cl.tiles import Tile, find_family
 from graph_examples.graph import ops
 from graph_examples.graph.views import find_views
@@ -20,9 +20,9 @@ from tests.backends import cases
 from tests.backends.agreement import assert_agrees_with_ref
 
 GRAPH, FEED = cases.build(cases.conv((1, 6, 6, 8), 8), "float32")
-LAYER = lowering.Layer.of(GRAPH.nodes[0], find_views(GRAPH))
+LAYER = lowering.Convolution.place(GRAPH.nodes[0], find_views(GRAPH))
 TUNE = {"tuner": True, "tuner_mode": "rapid", "cl_tiles": "bifrost", "threads": 0}
-SAMPLE = {"a device": {"a layer": Plan("gemm", Tile(4, 1, 4, 4), 4, 64)}}
+SAMPLE = {"a device": {"a layer": ConvPlan("gemm", Tile(4, 1, 4, 4), 4, 64)}}
 
 
 def kernel_of(**options):
@@ -70,7 +70,7 @@ def test_released_winner_is_still_used(opened, tmp_path):
 
 def test_direct_method_passes_over_a_winograd_winner(opened, tmp_path):
     graph, _ = cases.build(cases.conv((1, 6, 6, 16), 16, (3, 3)), "float32")
-    layer = lowering.Layer.of(graph.nodes[0], find_views(graph))
+    layer = lowering.Convolution.place(graph.nodes[0], find_views(graph))
     key = "float32 input 1x6x6x16 weights 16x3x3x16 stride 1x1 pads 0x0x0x0 dilation 1x1"
     path = released_file(tmp_path / "old.json", opened, key, ["winograd2", 2, 1, 4, 8, 4, 32])
     bifrost = replace(opened, family=find_family("bifrost", opened.family))
@@ -86,7 +86,9 @@ def test_faster_plan_with_wrong_results_loses(opened, monkeypatch, capsys):
     wrong, honest = replace(right, group=right.group + 1), lowering.kernels_for
 
     def faulty(layer, plan, *rest):
-        negated = replace(layer, op=ops.Conv(activation=ops.Activation("linear", -1.0)))
+        negated = replace(
+            layer, epilogue=replace(layer.epilogue, activation=ops.Activation("linear", -1.0))
+        )
         return honest(negated if plan == wrong else layer, plan, *rest)
 
     clock = iter(range(1000, 0, -1))
@@ -99,7 +101,7 @@ def test_faster_plan_with_wrong_results_loses(opened, monkeypatch, capsys):
 @pytest.mark.slow
 def test_every_method_agrees(opened, capsys):
     graph, _ = cases.build(cases.conv((2, 7, 6, 17), 18, (3, 3), pads=(1, 0, 2, 1)), "float32")
-    layer = lowering.Layer.of(graph.nodes[0], find_views(graph))
+    layer = lowering.Convolution.place(graph.nodes[0], find_views(graph))
     plans = [plans[0] for plans in plans_by_method(layer, opened.family)]
     assert {"gemm", "sliding", "winograd2"} <= {plan.method for plan in plans}
     assert tuner.Trial(opened, layer).fastest(plans) in plans

@@ -3,7 +3,7 @@
 from graph_examples.backends.base import Device, Options
 from graph_examples.backends.cl.device import open_device
 from graph_examples.backends.cl.discovery import DeviceInfo
-from graph_examples.backends.cl.kernels.filters import Layer
+from graph_examples.backends.cl.kernels.convolution import Convolution
 from graph_examples.backends.cl.lowering import lower, supports
 from graph_examples.backends.cl.probe import probe
 from graph_examples.backends.cl.program import ClProgram
@@ -36,6 +36,6 @@ class ClBackend:
             expanded = expand_transposed(graph)
             views = find_views(expanded)
             weighted = (node for node in expanded.nodes if isinstance(node.op, ops.Weighted))
-            self._tuner.tune(Layer.of(node, views) for node in weighted)
+            self._tuner.tune(Convolution.place(node, views) for node in weighted)
         lowered = lower(graph, self._open.family, self._open.features, self._tuner.plan)
         return ClProgram(self._open, lowered)

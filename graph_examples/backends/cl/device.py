@@ -8,7 +8,7 @@ import pyopencl as cl
 
 from graph_examples.backends.cl.discovery import DeviceInfo
 from graph_examples.backends.cl.faults import reporting
-from graph_examples.backends.cl.kernels.products import Features
+from graph_examples.backends.cl.kernels.microkernels import Features
 from graph_examples.backends.cl.tiles import Family, cpu_family, family_name, find_family
 from graph_examples.support import cpu
 

@@ -4,10 +4,10 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from graph_examples.backends.base import Options
-from graph_examples.backends.cl.kernels.filters import Layer
-from graph_examples.backends.cl.kernels.products import Features
+from graph_examples.backends.cl.kernels.convolution import Convolution
+from graph_examples.backends.cl.kernels.microkernels import Features
 from graph_examples.backends.cl.lowering import Lowered, lower
-from graph_examples.backends.cl.plans import Plan, default_plan
+from graph_examples.backends.cl.plans import ConvPlan, default_plan
 from graph_examples.backends.cl.tiles import Family, cpu_family, family_name, find_family
 from graph_examples.graph import Graph
 from graph_examples.support.errors import InputError
@@ -30,7 +30,7 @@ class Recipient:
     name: str
     family: Family
     features: Features
-    plan: Callable[[Layer], Plan]
+    plan: Callable[[Convolution], ConvPlan]
 
     def lower(self, graph: Graph) -> Lowered:
         return lower(graph, self.family, self.features, self.plan)

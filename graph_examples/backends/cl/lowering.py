@@ -3,13 +3,13 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from graph_examples.backends.cl.kernels.convolution import Convolution
 from graph_examples.backends.cl.kernels.elementwise import copy, elementwise
-from graph_examples.backends.cl.kernels.filters import Layer
+from graph_examples.backends.cl.kernels.microkernels import Features
 from graph_examples.backends.cl.kernels.pool import pool
-from graph_examples.backends.cl.kernels.products import Features
 from graph_examples.backends.cl.kernels.rows import lrn, softmax
 from graph_examples.backends.cl.kernels.source import Kernel
-from graph_examples.backends.cl.plans import Plan, kernels_for
+from graph_examples.backends.cl.plans import ConvPlan, kernels_for
 from graph_examples.backends.cl.tiles import Family
 from graph_examples.backends.copies import copies_for
 from graph_examples.graph import Graph, Node, Tensor, ops
@@ -18,7 +18,7 @@ from graph_examples.graph.views import View, find_views
 
 
 @dataclass(frozen=True)
-class Stage:
+class LoweredNode:
     """One node of the graph. It has no kernels if views have done its work."""
 
     node: Node
@@ -29,7 +29,7 @@ class Stage:
 class Lowered:
     graph: Graph
     views: dict[Tensor, View]
-    stages: list[Stage]
+    stages: list[LoweredNode]
 
     @property
     def kernels(self) -> list[Kernel]:
@@ -41,14 +41,14 @@ class _Context:
     views: dict[Tensor, View]
     family: Family
     features: Features
-    choose: Callable[[Layer], Plan]
+    choose: Callable[[Convolution], ConvPlan]
 
 
 _Lowering = Callable[[Node, _Context], list[Kernel]]
 
 
 def _convolution(node: Node, context: _Context) -> list[Kernel]:
-    layer = Layer.of(node, context.views)
+    layer = Convolution.place(node, context.views)
     return kernels_for(layer, context.choose(layer), context.family, context.features)
 
 
@@ -89,7 +89,7 @@ def supports(node: Node) -> bool:
 
 
 def lower(
-    graph: Graph, family: Family, features: Features, choose: Callable[[Layer], Plan]
+    graph: Graph, family: Family, features: Features, choose: Callable[[Convolution], ConvPlan]
 ) -> Lowered:
     expanded = expand_transposed(graph)
     context = _Context(find_views(expanded), family, features, choose)
@@ -98,6 +98,6 @@ def lower(
     for node in expanded.nodes:
         kernels += LOWERINGS[type(node.op)](node, context)
         if node.output in originals:
-            stages.append(Stage(originals[node.output], kernels))
+            stages.append(LoweredNode(originals[node.output], kernels))
             kernels = []
     return Lowered(graph, context.views, stages)

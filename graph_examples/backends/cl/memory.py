@@ -4,7 +4,6 @@ import math
 import mmap
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from itertools import accumulate
 from typing import Any, cast
 
 import numpy as np
@@ -13,18 +12,16 @@ import pyopencl as cl
 from graph_examples.backends.cl.device import OpenDevice
 from graph_examples.backends.cl.faults import device_error
 from graph_examples.backends.cl.lowering import Lowered
+from graph_examples.backends.common.weights import WeightBlob
 from graph_examples.graph import Array, Constant, Tensor
 from graph_examples.graph.arena import Arena, plan_arena
 from graph_examples.graph.views import row_length
-from graph_examples.support import cache
-from graph_examples.support.digest import digest, source_digest
 from graph_examples.support.errors import DeviceLimitError
 from graph_examples.support.limits import megabytes, require_memory
-from graph_examples.support.rounding import round_up
 
 _CACHE_KIND = "cl-weights"
 _ALIGNMENT = 256
-SPARE_BYTES = 64  # After every buffer, since a vector load may reach past a tensor's end.
+SPARE_BYTES = 64  # After every buffer, since a compiler may widen a load at a tensor's end.
 _CURE = "Use a smaller batch, image or data type, or another target."
 
 
@@ -35,7 +32,7 @@ class Memory:
     """
 
     def __init__(self, device: OpenDevice, lowered: Lowered) -> None:
-        """Plan, and refuse what cannot fit. `allocate` then takes the memory."""
+        """ConvPlan, and refuse what cannot fit. `allocate` then takes the memory."""
         self._device, self._views = device, lowered.views
         self._places: dict[Tensor, tuple[Any, int]] = {}
         touched = [
@@ -153,35 +150,23 @@ def _upload(device: OpenDevice, constants: Sequence[Constant]) -> Iterator[Any]:
     """A buffer for each constant. A CPU reads the packed block in place, and a GPU gets copies."""
     if not constants:
         return
-    sizes = [math.prod(constant.shape) * constant.dtype.itemsize for constant in constants]
-    rooms = (round_up(size + SPARE_BYTES, _ALIGNMENT) for size in sizes)
-    *starts, total = accumulate(rooms, initial=0)
-    block = _packed(constants, starts, total, device.use_cache)
+    blob = WeightBlob(_ALIGNMENT, SPARE_BYTES)
+    starts = [blob.place(constant) for constant in constants]
+    block = blob.contents(_allocate, _CACHE_KIND if device.use_cache else None)
     copies = device.info.kind == "gpu"
     source = cl.mem_flags.COPY_HOST_PTR if copies else cl.mem_flags.USE_HOST_PTR
-    for start, size in zip(starts, sizes, strict=True):
-        content = np.frombuffer(block, np.uint8, size + SPARE_BYTES, start)
+    for start, constant in zip(starts, constants, strict=True):
+        end = start + math.prod(constant.shape) * constant.dtype.itemsize
+        content = block[start : end + SPARE_BYTES]
         yield cl.Buffer(device.context, cl.mem_flags.READ_ONLY | source, hostbuf=content)
         if copies:
             # A board's GPU takes its copy from the same RAM, which may not hold the weights twice.
-            copied = (start + size) // mmap.PAGESIZE * mmap.PAGESIZE
-            block.madvise(mmap.MADV_DONTNEED, 0, copied)
+            mapping = cast(mmap.mmap, cast(memoryview, block.base).obj)
+            mapping.madvise(mmap.MADV_DONTNEED, 0, end // mmap.PAGESIZE * mmap.PAGESIZE)
 
 
-def _packed(
-    constants: Sequence[Constant], starts: Sequence[int], total: int, use_cache: bool
-) -> mmap.mmap:
-    """One block of all the constants. A warm start maps it, and never loads the originals."""
-    # Any of the package's code may have had a hand in a constant's values.
-    key = digest(source_digest(), *(c.digest for c in constants))
-    if use_cache and (entry := cache.load(_CACHE_KIND, key)) is not None:
-        return cast(mmap.mmap, entry.obj)
-    block = mmap.mmap(-1, total, mmap.MAP_PRIVATE)
+def _allocate(size: int) -> Array:
+    mapping = mmap.mmap(-1, size, mmap.MAP_PRIVATE)
     with suppress(OSError):  # As NumPy asks for its large arrays. Not every kernel has them.
-        block.madvise(mmap.MADV_HUGEPAGE)
-    for constant, start in zip(constants, starts, strict=True):
-        place = np.frombuffer(block, constant.dtype, math.prod(constant.shape), start)
-        place[:] = constant.load().reshape(-1)
-    if use_cache:
-        cache.store(_CACHE_KIND, key, memoryview(block))
-    return block
+        mapping.madvise(mmap.MADV_HUGEPAGE)
+    return np.frombuffer(memoryview(mapping), np.uint8)

@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-from graph_examples.backends.cl.kernels.filters import Layer
+from graph_examples.backends.cl.kernels.convolution import Convolution
 from graph_examples.backends.cl.kernels.gemm import gemm
-from graph_examples.backends.cl.kernels.products import Features
+from graph_examples.backends.cl.kernels.microkernels import Features
 from graph_examples.backends.cl.kernels.sliding import can_slide, sliding, vectors_alive
 from graph_examples.backends.cl.kernels.source import Kernel
 from graph_examples.backends.cl.kernels.staging import stage, staged
@@ -28,7 +28,7 @@ _TRANSFORM_FLOPS = 50
 
 
 @dataclass(frozen=True)
-class Plan:
+class ConvPlan:
     method: str
     tile: Tile
     band: int  # Tiles of pixels that meet a set of filters in a row.
@@ -39,7 +39,9 @@ class Plan:
         return self.method in _WINOGRAD_OUTPUTS
 
 
-def kernels_for(layer: Layer, plan: Plan, family: Family, features: Features) -> list[Kernel]:
+def kernels_for(
+    layer: Convolution, plan: ConvPlan, family: Family, features: Features
+) -> list[Kernel]:
     features = replace(features, dot=features.dot and family.dot_products)
     if plan.method == "sliding":
         return [sliding(layer, plan.tile, plan.group, family, features)]
@@ -56,15 +58,15 @@ def kernels_for(layer: Layer, plan: Plan, family: Family, features: Features) ->
     ]
 
 
-def default_plan(layer: Layer, family: Family, winograd: bool = True) -> Plan:
+def default_plan(layer: Convolution, family: Family, winograd: bool = True) -> ConvPlan:
     plans = (plans[0] for plans in plans_by_method(layer, family))
     return next(plan for plan in plans if winograd or not plan.is_winograd)
 
 
-def plans_by_method(layer: Layer, family: Family) -> Iterator[list[Plan]]:
+def plans_by_method(layer: Convolution, family: Family) -> Iterator[list[ConvPlan]]:
     """Each method that can compute the layer, with its tiles. The likeliest come first."""
     slides = can_slide(layer, family.width)
-    narrow = layer.op.groups > 1 and layer.group_filters <= family.width
+    narrow = layer.groups > 1 and layer.group_filters <= family.width
     shallow = layer.kernel[1] > 1 and layer.group_inputs < _few_inputs(layer, family)
     if slides and (narrow or shallow):
         yield _sliding_plans(layer, family)
@@ -76,17 +78,17 @@ def plans_by_method(layer: Layer, family: Family) -> Iterator[list[Plan]]:
     for method in sorted(products, key=lambda method: _method_cost(products[method], family)):
         product = products[method]
         tiles = sorted(_gemm_tiles(product, family), key=lambda t: _tile_cost(product, t, family))
-        yield [Plan(method, tile, _band(product, tile, family), family.group) for tile in tiles]
+        yield [ConvPlan(method, tile, _band(product, tile, family), family.group) for tile in tiles]
     if slides and layer.kernel[1] > 1 and not (narrow or shallow):
         yield _sliding_plans(layer, family)
 
 
-def _few_inputs(layer: Layer, family: Family) -> int:
+def _few_inputs(layer: Convolution, family: Family) -> int:
     """Below so many channels a layer slides. A GPU does better to stage RGB as four channels."""
-    return _FEW_INPUTS if family.serial or layer.op.groups > 1 else 3
+    return _FEW_INPUTS if family.serial or layer.groups > 1 else 3
 
 
-def _gemm_tiles(layer: Layer, family: Family) -> list[Tile]:
+def _gemm_tiles(layer: Convolution, family: Family) -> list[Tile]:
     table = family.gemm if layer.is_pointwise else family.window_gemm or family.gemm
     tiles = list(table[layer.precision])
     if family.serial:
@@ -99,7 +101,7 @@ def _gemm_tiles(layer: Layer, family: Family) -> list[Tile]:
     return [tile for tile in tiles if channels % tile.depth == 0] or tiles
 
 
-def _sliding_plans(layer: Layer, family: Family) -> list[Plan]:
+def _sliding_plans(layer: Convolution, family: Family) -> list[ConvPlan]:
     batch, rows, columns, filters = layer.y_shape
 
     def cost(pixels: int) -> float:
@@ -115,10 +117,10 @@ def _sliding_plans(layer: Layer, family: Family) -> list[Plan]:
         if pixels == 1 or vectors_alive(layer, pixels, family.width) <= family.sliding_vectors
     ]
     tiles = (Tile(pixels, 1, family.width) for pixels in sorted(fitting, key=cost))
-    return [Plan("sliding", tile, 1, family.group) for tile in tiles]
+    return [ConvPlan("sliding", tile, 1, family.group) for tile in tiles]
 
 
-def _method_cost(product: Layer, family: Family) -> float:
+def _method_cost(product: Convolution, family: Family) -> float:
     """In flops. Winograd trades multiplies for transforms and for larger weights."""
     weights = product.weights
     cost = 2 * product.pixels * weights.size + family.flops_per_byte * weights.nbytes
@@ -127,11 +129,11 @@ def _method_cost(product: Layer, family: Family) -> float:
     return cost
 
 
-def _tile_cost(layer: Layer, tile: Tile, family: Family) -> float:
+def _tile_cost(layer: Convolution, tile: Tile, family: Family) -> float:
     """The time of one input channel in all tiles, those that overhang or stand idle included."""
     lanes = Lanes.fit(layer.group_filters, tile.width, tile.vectors)
     pixels = min(tile.pixels, layer.pixels)
-    items = layer.op.groups * lanes.tiles * ceil_div(layer.pixels, pixels)
+    items = layer.groups * lanes.tiles * ceil_div(layer.pixels, pixels)
     sums, loads = pixels * lanes.together, pixels + lanes.together
     if family.serial:
         return items * (max(sums, loads, _SUMS_IN_FLIGHT) + 0.2 * loads + 0.3 * lanes.together)
@@ -139,16 +141,16 @@ def _tile_cost(layer: Layer, tile: Tile, family: Family) -> float:
     return max(items, family.min_items) * (pixels * filters + 2 * (pixels + filters))
 
 
-def _band(layer: Layer, tile: Tile, family: Family) -> int:
+def _band(layer: Convolution, tile: Tile, family: Family) -> int:
     if not family.serial:
         return _GPU_BAND
-    if layer.weights.nbytes // (layer.op.groups if layer.group_steps else 1) <= _RESIDENT_BYTES:
+    if layer.weights.nbytes // (layer.groups if layer.group_steps else 1) <= _RESIDENT_BYTES:
         return 1
     channels = layer.group_inputs if layer.group_steps else layer.x_shape[3]
     return max(_RESIDENT_BYTES // (tile.pixels * channels * layer.dtype.itemsize), 16)
 
 
-def is_sound(plan: Plan, layer: Layer, family: Family) -> bool:
+def is_sound(plan: ConvPlan, layer: Convolution, family: Family) -> bool:
     """Whether a plan from a file, perhaps of another release's tiles, can compute the layer."""
     tile, sizes = plan.tile, (1, 2, 4, 8, 16)
     return (
@@ -163,7 +165,7 @@ def is_sound(plan: Plan, layer: Layer, family: Family) -> bool:
     )
 
 
-def schedules(plan: Plan, family: Family) -> Iterator[Plan]:
+def schedules(plan: ConvPlan, family: Family) -> Iterator[ConvPlan]:
     """The same tile in other work-groups and orders."""
     for group in (4, 16) if family.serial else (4, 8, 16, 32, 64, 128, 256):
         yield replace(plan, group=group)

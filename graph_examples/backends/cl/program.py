@@ -14,7 +14,7 @@ from graph_examples.backends.cl import compiler
 from graph_examples.backends.cl.device import OpenDevice
 from graph_examples.backends.cl.faults import reporting
 from graph_examples.backends.cl.kernels.source import Kernel
-from graph_examples.backends.cl.lowering import Lowered, Stage
+from graph_examples.backends.cl.lowering import Lowered, LoweredNode
 from graph_examples.backends.cl.memory import Memory
 from graph_examples.graph import Array
 from graph_examples.support.rounding import ceil_div, round_up
@@ -188,5 +188,5 @@ def _sliced(launch: _Launch, most_work: int) -> Iterator[_Launch]:
         yield _Launch(launch.handle, (count * group,), launch.group, offset, work)
 
 
-def _label(stage: Stage) -> str:
+def _label(stage: LoweredNode) -> str:
     return " + ".join(dict.fromkeys(kernel.label for kernel in stage.kernels)) or "view"

@@ -9,17 +9,17 @@ import numpy as np
 from graph_examples.backends.base import Options
 from graph_examples.backends.cl import tuner_file
 from graph_examples.backends.cl.device import OpenDevice
-from graph_examples.backends.cl.kernels.filters import Layer
+from graph_examples.backends.cl.kernels.convolution import Convolution
 from graph_examples.backends.cl.lowering import lower
 from graph_examples.backends.cl.plans import (
-    Plan,
+    ConvPlan,
     default_plan,
     is_sound,
     plans_by_method,
     schedules,
 )
 from graph_examples.backends.cl.program import ClProgram
-from graph_examples.graph import Array, Graph, Tensor
+from graph_examples.graph import Array, Graph, Tensor, ops
 from graph_examples.support import cache
 from graph_examples.support.digest import digest
 from graph_examples.support.errors import InputError, TargetError
@@ -48,22 +48,22 @@ class Tuner:
             warn(f"There is no tuner file {self._path}. Add --enable-tuner to make it.")
         self._winners = self._load().get(self._section, {}) if self._path or options.tuner else {}
 
-    def plan(self, layer: Layer) -> Plan:
+    def plan(self, layer: Convolution) -> ConvPlan:
         return self._winner(layer) or default_plan(layer, self._device.family, self._winograd)
 
-    def tune(self, layers: Iterable[Layer]) -> None:
+    def tune(self, layers: Iterable[Convolution]) -> None:
         """Each winner is saved at once, so an interrupted search goes on where it stopped."""
         untuned = {self._key(layer): layer for layer in layers if self._winner(layer) is None}
         for key, layer in progress(untuned.items(), "Tuning OpenCL kernels"):
             self._winners[key] = self._search(layer)
             self._save()
 
-    def _winner(self, layer: Layer) -> Plan | None:
+    def _winner(self, layer: Convolution) -> ConvPlan | None:
         """Only a sound plan is trusted to generate code."""
         plan = self._winners.get(self._key(layer))
         return plan if plan and is_sound(plan, layer, self._device.family) else None
 
-    def _key(self, layer: Layer) -> str:
+    def _key(self, layer: Convolution) -> str:
         """Where Winograd has won, the best of the direct methods is kept beside it."""
         key = _key(layer)
         kept = self._winners.get(key)
@@ -72,7 +72,7 @@ class Tuner:
         methods = plans_by_method(layer, self._device.family)
         return f"{key} direct" if any(plans[0].is_winograd for plans in methods) else key
 
-    def _search(self, layer: Layer) -> Plan:
+    def _search(self, layer: Convolution) -> ConvPlan:
         family, (methods, tiles) = self._device.family, _BREADTH[self._mode]
         allowed = [
             plans
@@ -121,7 +121,7 @@ class Tuner:
 class Trial:
     """One layer on seeded inputs. The first plan that runs sets the results for the others."""
 
-    def __init__(self, device: OpenDevice, layer: Layer) -> None:
+    def __init__(self, device: OpenDevice, layer: Convolution) -> None:
         assert layer.node is not None
         self._device = replace(device, use_cache=False)
         self._tolerance = _TOLERANCE[layer.precision]
@@ -129,9 +129,9 @@ class Trial:
         self._graph = Graph(inputs, [layer.node], [layer.node.output])
         self._feed = [_seeded(tensor) for tensor in inputs]
         self._expected: Array | None = None
-        self._times: dict[Plan, float] = {}
+        self._times: dict[ConvPlan, float] = {}
 
-    def fastest(self, plans: Sequence[Plan]) -> Plan:
+    def fastest(self, plans: Sequence[ConvPlan]) -> ConvPlan:
         best = plans[0]
         for plan in plans:
             if plan not in self._times:
@@ -140,10 +140,10 @@ class Trial:
                 best = plan
         return best
 
-    def has_run(self, plan: Plan) -> bool:
+    def has_run(self, plan: ConvPlan) -> bool:
         return math.isfinite(self._times[plan])
 
-    def _time(self, plan: Plan) -> float:
+    def _time(self, plan: ConvPlan) -> float:
         """Infinite for a plan that the device refuses or gets wrong."""
         device = self._device
         lowered = lower(self._graph, device.family, device.features, lambda _: plan)
@@ -174,10 +174,13 @@ def _seeded(tensor: Tensor) -> Array:
     return rng.integers(0, 256, tensor.shape, np.uint8).view(tensor.dtype)
 
 
-def _key(layer: Layer) -> str:
-    op = layer.op
+def _key(layer: Convolution) -> str:
+    """Name a layer in the tuner file. A dense layer is one row of pixels there."""
+    op, shape = layer.node and layer.node.op, layer.x_shape
+    if not isinstance(op, ops.Conv):
+        op, shape = ops.Conv(), (1, 1, layer.batch, layer.group_inputs)
     facts = {
-        "input": layer.x_shape,
+        "input": shape,
         "weights": layer.weights.shape,
         "stride": op.stride,
         "pads": op.pads,

@@ -4,14 +4,14 @@ import json
 from dataclasses import astuple
 from pathlib import Path
 
-from graph_examples.backends.cl.plans import METHODS, Plan
+from graph_examples.backends.cl.plans import METHODS, ConvPlan
 from graph_examples.backends.cl.tiles import Tile
 from graph_examples.support.errors import InputError
 
 FORMAT, VERSION = "graph_examples OpenCL tuner", 1
 MAX_BYTES = 16 * 2**20
 
-Winners = dict[str, dict[str, Plan]]
+Winners = dict[str, dict[str, ConvPlan]]
 
 
 class ForeignFileError(InputError):
@@ -67,8 +67,8 @@ def encode(winners: Winners) -> bytes:
     return json.dumps(document, sort_keys=True).replace("], ", "],\n").encode() + b"\n"
 
 
-def _plan(method: str, *numbers: int) -> Plan:
+def _plan(method: str, *numbers: int) -> ConvPlan:
     if method not in METHODS or any(type(number) is not int for number in numbers):
         raise ValueError(method)
     pixels, vectors, width, depth, band, group = numbers
-    return Plan(method, Tile(pixels, vectors, width, depth), band, group)
+    return ConvPlan(method, Tile(pixels, vectors, width, depth), band, group)

@@ -1,6 +1,7 @@
 """Activation functions and requantisation, as statements that change the variable `v`."""
 
 from graph_examples.backends.cl.kernels.vectors import literal, suffix
+from graph_examples.backends.common.epilogue import Requantization
 from graph_examples.graph import Node, fixed_point, ops
 
 # Comparisons, unlike fmax and fmin, let a NaN through as `ref` does.
@@ -47,23 +48,21 @@ def rescaled(
     return f"rescale_{rescale.rounding}{n}({value}, {multiplier}, {exponent})"
 
 
-def requantized(
-    node: Node, value: str, width: int, factor: tuple[str, str] | None = None, *, wide: bool = False
-) -> str:
-    """The output's codes for a node's integer result. A `wide` one is a single long."""
-    low, high = fixed_point.code_range(node)
-    zero, kind = node.output.zero_point, f"int{suffix(width)}"
-    rescale = fixed_point.output_rescale(node, wide=wide)
-    if wide:
+def requantized(node: Node, value: str, width: int, factor: tuple[str, str] | None = None) -> str:
+    """Give an expression for the output's codes. A wide result is a single long."""
+    step, kind = Requantization.of(node), f"int{suffix(width)}"
+    rescale = fixed_point.output_rescale(node, wide=step.wide)
+    if step.wide:
         multiplier, exponent = factor or _constant_factor(rescale, width)
-        steps = f"wide_rescale_{rescale.rounding}({value}, {multiplier}, {exponent})"
+        steps = f"wide_rescale_{step.rounding}({value}, {multiplier}, {exponent})"
     else:
         steps = rescaled(value, rescale, width, factor)
-    return f"min(max({steps}, ({kind})({low - zero})), ({kind})({high - zero})) + ({zero})"
+    low, high = (f"({kind})({code - step.zero_point})" for code in (step.low, step.high))
+    return f"min(max({steps}, {low}), {high}) + ({step.zero_point})"
 
 
-def requantize(node: Node, width: int, *, wide: bool = False) -> list[str]:
-    return [f"v = {requantized(node, 'v', width, wide=wide)};"]
+def requantize(node: Node, width: int) -> list[str]:
+    return [f"v = {requantized(node, 'v', width)};"]
 
 
 def _constant_factor(rescale: fixed_point.Rescale, width: int) -> tuple[str, str]:

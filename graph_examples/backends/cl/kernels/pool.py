@@ -59,7 +59,7 @@ def _reduction(op: ops.Pool, x: Tensor) -> tuple[str, str]:
 def _average(node: Node, op: ops.Pool, width: int, wide: bool) -> list[str]:
     x, out = node.inputs[0], node.output
     if not out.is_float and x.quantization != out.quantization:
-        return arithmetic.requantize(node, width, wide=wide)
+        return arithmetic.requantize(node, width)
     count = "(y1 - y0) * (x1 - x0)"
     if not op.exclude_padding:
         count = " * ".join(

@@ -8,9 +8,13 @@ lane its own group's input.
 import math
 from collections.abc import Sequence
 
-from graph_examples.backends.cl.kernels.filters import Finish, Layer
-from graph_examples.backends.cl.kernels.packing import Packing
-from graph_examples.backends.cl.kernels.products import Features, Plain, choose_products
+from graph_examples.backends.cl.kernels.convolution import Convolution, borders
+from graph_examples.backends.cl.kernels.epilogue import EpilogueEmitter
+from graph_examples.backends.cl.kernels.microkernels import (
+    Features,
+    Microkernel,
+    choose_microkernel,
+)
 from graph_examples.backends.cl.kernels.source import (
     C_TYPES,
     Kernel,
@@ -20,6 +24,7 @@ from graph_examples.backends.cl.kernels.source import (
     table,
 )
 from graph_examples.backends.cl.kernels.vectors import Access, Lanes, lanes_of, suffix
+from graph_examples.backends.cl.kernels.weight_layout import WeightLayout
 from graph_examples.backends.cl.tiles import Family, Tile
 from graph_examples.graph import Constant
 from graph_examples.support.rounding import ceil_div
@@ -28,22 +33,22 @@ _MAX_TAPS = 16  # A row of taps is unrolled.
 _EXACT_FLOAT_PRODUCTS = 2**24 // 255**2  # So many products of codes add up exactly in a float.
 
 
-def _groups_in_vector(layer: Layer, lanes: Lanes) -> int:
+def _groups_in_vector(layer: Convolution, lanes: Lanes) -> int:
     return max(lanes.width // layer.group_filters, 1)
 
 
-def can_slide(layer: Layer, width: int) -> bool:
+def can_slide(layer: Convolution, width: int) -> bool:
     """Each vector must lie in one group, or hold whole groups whose inputs fit one load."""
     lanes = Lanes.fit(layer.y_shape[3], width)
     if layer.kernel[1] > _MAX_TAPS or layer.group_steps or layer.has_wide_sums:
         return False
-    if layer.op.groups == 1 or layer.group_filters % lanes.width == 0:
+    if layer.groups == 1 or layer.group_filters % lanes.width == 0:
         return True
     inputs = _groups_in_vector(layer, lanes) * layer.group_inputs
     return lanes.width % layer.group_filters == 0 and inputs in (2, 4, 8, 16)
 
 
-def vectors_alive(layer: Layer, pixels: int, width: int) -> float:
+def vectors_alive(layer: Convolution, pixels: int, width: int) -> float:
     """How many vectors of `width` registers a GPU's tile keeps, for sums and operands."""
     if _groups_in_vector(layer, Lanes.fit(layer.y_shape[3], width)) > 1:
         return pixels + min(layer.kernel[1], _columns_at_a_tap(layer, pixels)) + 1
@@ -52,32 +57,34 @@ def vectors_alive(layer: Layer, pixels: int, width: int) -> float:
     return pixels + len(_uses(layer, pixels)) * registers / width
 
 
-def sliding(layer: Layer, tile: Tile, group: int, family: Family, features: Features) -> Kernel:
-    op, (batch, rows, columns, filters) = layer.op, layer.y_shape
+def sliding(
+    layer: Convolution, tile: Tile, group: int, family: Family, features: Features
+) -> Kernel:
+    batch, rows, columns, filters = layer.y_shape
     lanes, pixels = Lanes.fit(filters, tile.width), min(tile.pixels, columns)
-    taps: _Lanewise | _Products
+    taps: _LanewiseRow | _VectorRow
     if family.serial or _groups_in_vector(layer, lanes) > 1:
-        taps = _Lanewise(layer, lanes, pixels, family)
+        taps = _LanewiseRow(layer, lanes, pixels, family)
     else:
-        taps = _Products(layer, lanes, pixels, family, features)
-    packing, finish, weights = taps.packing, taps.finish, taps.weights
-    start = packing.stream_start(
-        f"(uint)vector / {packing.panel_tiles}", f"(uint)vector % {packing.panel_tiles}"
+        taps = _VectorRow(layer, lanes, pixels, family, features)
+    layout, epilogue, weights = taps.layout, taps.epilogue, taps.weights
+    start = layout.stream_start(
+        f"(uint)vector / {layout.panel_tiles}", f"(uint)vector % {layout.panel_tiles}"
     )
     row = [
-        f"const int iy = oy * {op.stride[0]} - {op.pads[0]} + ky * {op.dilation[0]};",
+        f"const int iy = oy * {layer.down.stride} - {layer.down.pad} + ky * {layer.down.dilation};",
         f"if ((uint)iy >= {layer.x_shape[1]}) continue;" if taps.skips_padding else "",
         f"__global const {C_TYPES[layer.dtype.name]}* a = x + (channel + "
         f"((image * {layer.x_shape[1]} + iy) * {layer.x_shape[2]} + left) * {layer.x.pitch});",
         f"__global const {C_TYPES[weights.dtype.name]}* b = "
-        f"w + (stream + ky * {packing.distance(packing.stream_length // layer.kernel[0])});",
+        f"w + (stream + ky * {layout.distance(layout.stream_length // layer.kernel[0])});",
         *(_column(layer, pixels, c, taps.skips_padding) for c in _uses(layer, pixels)),
         *taps.row(),
     ]
     body = [
         "// The last run of a row is moved back, and stores only the pixels that are its own.",
         f"const int ox = min(run * {pixels}, {columns - pixels});",
-        f"const int left = ox * {op.stride[1]} - {op.pads[1]};",
+        f"const int left = ox * {layer.across.stride} - {layer.across.pad};",
         f"const int channel = (uint)({lanes.start('vector')}) / {layer.group_filters} "
         f"* {layer.group_inputs};",
         f"const int stream = {start};",
@@ -85,10 +92,10 @@ def sliding(layer: Layer, tile: Tile, group: int, family: Family, features: Feat
         *loop("ky", 0, layer.kernel[0], filter(None, row)),
         f"const int pixel = (image * {rows} + oy) * {columns} + ox;",
         f"const int c0 = {lanes.start('vector')};",
-        *finish.apply([taps.result(p) for p in range(pixels)], 0, family.scalar),
+        *epilogue.apply([taps.result(p) for p in range(pixels)], 0, family.scalar),
     ]
     for p in range(pixels):
-        store = finish.store(p, 0, p, "vector")
+        store = epilogue.store(p, 0, p, "vector")
         body += block(f"if (ox == run * {pixels})", store) if p < -columns % pixels else store
     return kernel_over(
         f"sliding {pixels}×{lanes.width}{taps.label}",
@@ -98,53 +105,54 @@ def sliding(layer: Layer, tile: Tile, group: int, family: Family, features: Feat
             "x": layer.x,
             "w": table(weights),
             "blank": layer.blank(max(layer.group_inputs, 16)),
-            **finish.arguments,
+            **epilogue.arguments,
         },
         family,
-        work=2 * pixels * packing.stream_length,
+        work=2 * pixels * layout.stream_length,
         group=group,
     )
 
 
-def _columns_at_a_tap(layer: Layer, pixels: int) -> int:
+def _columns_at_a_tap(layer: Convolution, pixels: int) -> int:
     """From the first pixel's column to the last one's, all of which later taps may read again."""
-    return (pixels - 1) * layer.op.stride[1] + 1
+    return (pixels - 1) * layer.across.stride + 1
 
 
-def _uses(layer: Layer, pixels: int) -> dict[int, list[tuple[int, int]]]:
+def _uses(layer: Convolution, pixels: int) -> dict[int, list[tuple[int, int]]]:
     """For each column of the input that a run reads, the pixels and taps that meet it."""
-    op = layer.op
     uses: dict[int, list[tuple[int, int]]] = {}
     for p in range(pixels):
         for kx in range(layer.kernel[1]):
-            uses.setdefault(p * op.stride[1] + kx * op.dilation[1], []).append((p, kx))
+            uses.setdefault(p * layer.across.stride + kx * layer.across.dilation, []).append(
+                (p, kx)
+            )
     return dict(sorted(uses.items()))
 
 
-def _column(layer: Layer, pixels: int, column: int, row_is_inside: bool) -> str:
+def _column(layer: Convolution, pixels: int, column: int, row_is_inside: bool) -> str:
     """Only a column that lies in the padding for the first or the last run needs a test."""
-    op, (_, height, width, _) = layer.op, layer.x_shape
-    last_left = (layer.y_shape[2] - pixels) * op.stride[1] - op.pads[1]
+    (_, height, width, _) = layer.x_shape
+    last_left = (layer.y_shape[2] - pixels) * layer.across.stride - layer.across.pad
     tests = [] if row_is_inside else [f"((uint)iy < {height})"]
-    if column < op.pads[1] or last_left + column >= width:
+    if column < layer.across.pad or last_left + column >= width:
         tests.append(f"((uint)(left + {column}) < {width})")
     address = Access(layer.dtype).past("a", column * layer.x.pitch)
     chosen = f"{' & '.join(tests)} ? {address} : blank" if tests else address
     return f"__global const {C_TYPES[layer.dtype.name]}* a{column} = {chosen};"
 
 
-class _Lanewise:
+class _LanewiseRow:
     """Multiplies lane by lane, one input channel at a time."""
 
     label, skips_padding = "", True
 
-    def __init__(self, layer: Layer, lanes: Lanes, pixels: int, family: Family) -> None:
+    def __init__(self, layer: Convolution, lanes: Lanes, pixels: int, family: Family) -> None:
         self._layer, self._lanes, self._pixels = layer, lanes, pixels
         neighbours = 1 if family.serial else lanes.tiles
         shape = layer.weights.shape
-        self.packing = Packing(shape, 1, lanes, layer.weight_type, lanes.width, neighbours)
-        self.weights = self.packing.pack(layer.weights.data)
-        self.finish = Finish(layer, lanes)
+        self.layout = WeightLayout(shape, 1, lanes, layer.weight_type, lanes.width, neighbours)
+        self.weights = self.layout.pack(layer.weights.data)
+        self.epilogue = EpilogueEmitter(layer, lanes)
         # Whichever of a row's weights and a tap's columns are fewer stay in registers.
         self._tap_by_tap = not family.serial and _columns_at_a_tap(layer, pixels) < shape[2]
         # A Mali multiplies and adds floats in one instruction, and integers in two slower ones.
@@ -188,9 +196,9 @@ class _Lanewise:
             for column, value in zip(uses, inputs, strict=True)
         }
         for kx in range(layer.kernel[1]):
-            offset = f"({kx * layer.group_inputs} + k) * {self.packing.distance(width)}"
-            address = self.packing.access.past("b", offset)
-            tap = self._load(self.packing.access, address, width, layer.weights.zero_point)
+            offset = f"({kx * layer.group_inputs} + k) * {self.layout.distance(width)}"
+            address = self.layout.access.past("b", offset)
+            tap = self._load(self.layout.access, address, width, layer.weights.zero_point)
             unloaded[f"w{kx}"] = f"const {self._scalar}{suffix(width)} w{kx} = {tap};"
         terms = [(kx, column, p) for column, pairs in uses.items() for p, kx in pairs]
         lines = []
@@ -200,35 +208,40 @@ class _Lanewise:
         return lines
 
 
-class _Products:
+class _VectorRow:
     """Holds a vector of channels from each column, and steps through the row as `gemm` does."""
 
     def __init__(
-        self, layer: Layer, lanes: Lanes, pixels: int, family: Family, features: Features
+        self, layer: Convolution, lanes: Lanes, pixels: int, family: Family, features: Features
     ) -> None:
         depth = math.gcd(layer.group_inputs, family.width)
-        arithmetic = choose_products(layer, lanes, depth, features)
-        self._products: Plain = arithmetic(layer, lanes, 1, pixels, depth, layer.kernel[1], family)
-        self.packing, self.label = self._products.packing, self._products.label
-        self.weights: Constant = self._products.weights()
-        self.finish = self._products.finish()
+        arithmetic = choose_microkernel(layer, lanes, depth, features)
+        self._microkernel: Microkernel = arithmetic(
+            layer, lanes, 1, pixels, depth, layer.kernel[1], family
+        )
+        self.layout, self.label = self._microkernel.layout, self._microkernel.label
+        self.weights: Constant = self._microkernel.weights()
+        self.epilogue = self._microkernel.epilogue()
         # Dot products take raw codes, so the padding's count too.
-        self.skips_padding = self._products.run == 1 or not any(layer.op.pads[::2])
+        self.skips_padding = self._microkernel.run == 1 or not any(borders(layer.down))
 
     def begin(self) -> list[str]:
-        return self._products.begin()
+        return self._microkernel.begin()
 
     def row(self) -> list[str]:
-        products, layer = self._products, self._products.layer
-        (_, stride), (_, dilation) = layer.op.stride, layer.op.dilation
+        microkernel, layer = self._microkernel, self._microkernel.layer
+        stride, dilation = layer.across.stride, layer.across.dilation
         loads = [
-            products.load(f"x{c}", f"a{c} + k * {products.depth}")
-            for c in _uses(layer, products.pixels)
+            microkernel.load(f"x{c}", f"a{c} + k * {microkernel.depth}")
+            for c in _uses(layer, microkernel.pixels)
         ]
         inputs = [
-            [f"x{p * stride + kx * dilation}" for p in products.rows] for kx in range(products.taps)
+            [f"x{p * stride + kx * dilation}" for p in microkernel.rows]
+            for kx in range(microkernel.taps)
         ]
-        return loop("k", 0, layer.group_inputs // products.depth, loads, products.step(inputs))
+        return loop(
+            "k", 0, layer.group_inputs // microkernel.depth, loads, microkernel.step(inputs)
+        )
 
     def result(self, p: int) -> str:
-        return self._products.result(p, 0)
+        return self._microkernel.result(p, 0)

@@ -6,12 +6,15 @@ from itertools import product
 
 import numpy as np
 
-from graph_examples.backends.cl.kernels.filters import Finish, Layer
+from graph_examples.backends.cl.kernels.convolution import Convolution
+from graph_examples.backends.cl.kernels.epilogue import EpilogueEmitter
 from graph_examples.backends.cl.kernels.source import Kernel, block, kernel_over, scratch
 from graph_examples.backends.cl.kernels.vectors import Lanes, literal, register_type
 from graph_examples.backends.cl.tiles import Family
+from graph_examples.backends.common.epilogue import Epilogue
+from graph_examples.backends.common.window import ONE_PIXEL
 from graph_examples.backends.winograd import Matrices, toom_cook
-from graph_examples.graph import Array, Constant, Tensor, ops
+from graph_examples.graph import Array, Constant, Tensor
 from graph_examples.graph.views import View
 from graph_examples.support.rounding import ceil_div
 
@@ -26,7 +29,7 @@ _MAX_SCRATCH_FLOATS = 2**26
 class Winograd:
     """Computes `layer` in square patches of `outputs` pixels a side."""
 
-    layer: Layer
+    layer: Convolution
     outputs: int
 
     @property
@@ -48,17 +51,18 @@ class Winograd:
         return int(np.prod(list(self.axes.values())))
 
     def applies(self, family: Family) -> bool:
-        layer, op = self.layer, self.layer.op
+        layer = self.layer
         channels = layer.x_shape[3], layer.y_shape[3]
         return (
-            (layer.kernel, op.stride, op.dilation, op.groups) == ((3, 3), (1, 1), (1, 1), 1)
+            all((a.kernel, a.stride, a.dilation) == (3, 1, 1) for a in (layer.down, layer.across))
+            and layer.groups == 1
             and layer.precision == "f32"
             and min(channels) >= 16
             and channels[0] % family.least_depth["f32"] == 0
             and self.side**2 * self.patches * max(channels) <= _MAX_SCRATCH_FLOATS
         )
 
-    def products(self) -> Layer:
+    def products(self) -> Convolution:
         """The middle step: a pointwise convolution of the patches, with a group for each point."""
         layer, points = self.layer, self.side**2
         filters, _, _, channels = layer.weights.shape
@@ -76,25 +80,29 @@ class Winograd:
             dtype=np.float32,
         )
         planes = self.patches * channels + _PLANE_GAP, self.patches * filters + _PLANE_GAP
-        return Layer(
-            ops.Conv(groups=points),
-            (1, 1, self.patches, points * channels),
-            (1, 1, self.patches, points * filters),
-            Tensor.of("weights", weights),
-            View(scratch(points * planes[0]), 0, channels),
-            View(scratch(points * planes[1]), 0, filters),
+        return Convolution(
+            batch=self.patches,
+            down=ONE_PIXEL,
+            across=ONE_PIXEL,
+            groups=points,
+            group_inputs=channels,
+            group_filters=filters,
+            weights=Tensor.of("weights", weights),
+            x=View(scratch(points * planes[0]), 0, channels),
+            y=View(scratch(points * planes[1]), 0, filters),
+            epilogue=Epilogue({}),
             group_steps=planes,
         )
 
-    def transform_input(self, middle: Layer, family: Family) -> Kernel:
+    def transform_input(self, middle: Convolution, family: Family) -> Kernel:
         layer, side, (_, height, width, channels) = self.layer, self.side, self.layer.x_shape
         assert middle.group_steps is not None
         lanes = Lanes.fit(channels, family.winograd_widths[self.outputs])
         kind = register_type(layer.dtype, lanes.width)
         body = [
             f"const int c = {lanes.start('vector')};",
-            f"const int top = row * {self.outputs} - {layer.op.pads[0]};",
-            f"const int left = column * {self.outputs} - {layer.op.pads[1]};",
+            f"const int top = row * {self.outputs} - {layer.down.pad};",
+            f"const int left = column * {self.outputs} - {layer.across.pad};",
             f"__global const float* a = "
             f"x + ((image * {height} + top) * {width} + left) * {layer.x.pitch} + c;",
             f"__global float* patch = y + {self._patch} * {channels} + c;",
@@ -117,12 +125,12 @@ class Winograd:
         arguments = {"x": layer.x, "blank": layer.blank(lanes.width), "y": middle.x}
         return self._kernel("winograd_in", lanes, body, arguments, family)
 
-    def transform_output(self, middle: Layer, family: Family) -> Kernel:
+    def transform_output(self, middle: Convolution, family: Family) -> Kernel:
         layer, side, (_, rows, columns, filters) = self.layer, self.side, self.layer.y_shape
         assert middle.group_steps is not None
         m, plane = self.outputs, middle.group_steps[1]
         lanes = Lanes.fit(filters, family.winograd_widths[self.outputs])
-        finish, kind = Finish(layer, lanes), register_type(layer.dtype, lanes.width)
+        epilogue, kind = EpilogueEmitter(layer, lanes), register_type(layer.dtype, lanes.width)
         planes = lanes.access(middle.y, plane)
         grid = [
             [
@@ -137,14 +145,14 @@ class Winograd:
             f"const int c0 = {lanes.start('vector')};",
             f"__global const float* a = x + {self._patch} * {filters} + c0;",
             *lines,
-            *finish.apply(list(results.values()), 0),
+            *epilogue.apply(list(results.values()), 0),
         ]
         for p, (i, j) in enumerate(results):
             tests = [f"row * {m} + {i} < {rows}"] * (0 < rows % m <= i)
             tests += [f"column * {m} + {j} < {columns}"] * (0 < columns % m <= j)
-            store = finish.store(p, 0, i * columns + j, "vector")
+            store = epilogue.store(p, 0, i * columns + j, "vector")
             body += block(f"if ({' && '.join(tests)})", store) if tests else store
-        arguments = {"x": middle.y, **finish.arguments}
+        arguments = {"x": middle.y, **epilogue.arguments}
         return self._kernel("winograd_out", lanes, body, arguments, family)
 
     @property

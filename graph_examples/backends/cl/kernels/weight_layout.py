@@ -11,7 +11,7 @@ from graph_examples.support.rounding import ceil_div
 
 
 @dataclass(frozen=True)
-class Packing:
+class WeightLayout:
     """Each tile of filters reads its weights as one stream, `piece` elements at a load.
 
     The stream holds taps and input channels in the weights' own order, and within each of those

@@ -1,4 +1,4 @@
-"""The innermost step of a convolution, in each kind of arithmetic.
+"""The microkernels: the innermost step of a convolution, in each kind of arithmetic.
 
 A step adds `depth` input channels, at each of `taps` taps, to the sums `s<pixel>_<vector>`. The
 kernel loads the inputs with `load`. The step reads the packed weights at `b`, and moves `b` on.
@@ -13,8 +13,8 @@ from typing import ClassVar
 
 import numpy as np
 
-from graph_examples.backends.cl.kernels.filters import Finish, Layer
-from graph_examples.backends.cl.kernels.packing import Packing
+from graph_examples.backends.cl.kernels.convolution import Convolution
+from graph_examples.backends.cl.kernels.epilogue import EpilogueEmitter
 from graph_examples.backends.cl.kernels.source import C_TYPES
 from graph_examples.backends.cl.kernels.vectors import (
     LOAD_BYTES,
@@ -25,9 +25,10 @@ from graph_examples.backends.cl.kernels.vectors import (
     register_type,
     suffix,
 )
+from graph_examples.backends.cl.kernels.weight_layout import WeightLayout
 from graph_examples.backends.cl.tiles import Family
+from graph_examples.backends.common.zero_points import ZeroPoints, centred_weights
 from graph_examples.graph import Array, Constant
-from graph_examples.graph.fixed_point import recentring
 
 Inputs = Sequence[Sequence[str]]  # The variable that each pixel reads, for each tap.
 
@@ -41,10 +42,10 @@ class Features:
 
 
 @dataclass(frozen=True)
-class Plain:
-    """Floats, or centred codes in ints."""
+class Microkernel:
+    """Multiplies floats, or centred codes as ints. The other kinds of arithmetic derive from it."""
 
-    layer: Layer
+    layer: Convolution
     lanes: Lanes
     groups: int  # How many times `lanes` repeats among the layer's filters.
     pixels: int
@@ -59,11 +60,11 @@ class Plain:
         return range(self.pixels)
 
     @cached_property
-    def packing(self) -> Packing:
+    def layout(self) -> WeightLayout:
         vector = self.lanes.width * self.run
         widest = min(LOAD_BYTES // self._weight_type.itemsize, self.family.widest_vector)
         piece = vector if self.family.serial else max(vector, math.gcd(widest, self._tap_length))
-        return Packing(
+        return WeightLayout(
             self.layer.weights.shape,
             self.groups,
             self.lanes,
@@ -80,10 +81,10 @@ class Plain:
         if self.taps > 1:
             split = weights.reshape(filters, rows, self.taps, channels // self.depth, self.depth)
             weights = split.transpose(0, 1, 3, 2, 4)
-        return self.packing.pack(weights)
+        return self.layout.pack(weights)
 
-    def finish(self) -> Finish:
-        return Finish(self.layer, self.lanes)
+    def epilogue(self) -> EpilogueEmitter:
+        return EpilogueEmitter(self.layer, self.lanes)
 
     def begin(self) -> list[str]:
         return [f"{self._sum_type} s{p}_{v} = 0;" for p, v in self._cells()]
@@ -98,7 +99,7 @@ class Plain:
         for loads, xs, d, v, weights in self._weight_vectors(inputs):
             lines += loads
             lines += [self._multiply(p, v, x, d, weights) for p, x in enumerate(xs)]
-        return [*lines, f"b += {self.packing.distance(len(inputs) * self._tap_length)};"]
+        return [*lines, f"b += {self.layout.distance(len(inputs) * self._tap_length)};"]
 
     def result(self, p: int, v: int) -> str:
         return f"s{p}_{v}"
@@ -131,13 +132,11 @@ class Plain:
         self, inputs: Inputs
     ) -> Iterator[tuple[list[str], Sequence[str], int, int, str]]:
         """For each vector of the stream: any load that it needs, its inputs, d, v, and itself."""
-        width, piece = self.lanes.width, self.packing.piece // self.run
+        width, piece = self.lanes.width, self.layout.piece // self.run
         order = product(inputs, range(self.depth // self.run), range(self.lanes.together))
         for index, (xs, d, v) in enumerate(order):
             number, lane = divmod(index * width, piece)
-            address = self.packing.access.past(
-                "b", self.packing.distance(number * self.packing.piece)
-            )
+            address = self.layout.access.past("b", self.layout.distance(number * self.layout.piece))
             loads = [] if lane else [self._load_weights(f"w{number}", address, piece)]
             own = range(lane, lane + width)
             yield loads, xs, d, v, lanes_of(f"w{number}", piece if piece > width else 1, own)
@@ -145,15 +144,15 @@ class Plain:
     def _load_weights(self, name: str, address: str, count: int) -> str:
         dtype = self._weight_type
         kind = ("float" if dtype.kind == "f" else C_TYPES[dtype.name]) + suffix(count)
-        return f"const {kind} {name} = {self.packing.access.load_raw(address, count)};"
+        return f"const {kind} {name} = {self.layout.access.load_raw(address, count)};"
 
     def _multiply(self, p: int, v: int, x: str, d: int, weights: str) -> str:
         zero_point = self.layer.weights.zero_point
-        centred = self.packing.access.widen(weights, self.lanes.width, zero_point)
+        centred = self.layout.access.widen(weights, self.lanes.width, zero_point)
         return f"s{p}_{v} += {lanes_of(x, self.depth, [d])} * {centred};"
 
 
-class Wide(Plain):
+class WideMicrokernel(Microkernel):
     """Sums in 64 bits, one filter to a variable, since no GPU is good at vectors of those."""
 
     label = " wide"
@@ -163,7 +162,7 @@ class Wide(Plain):
         return "long"
 
 
-class Halves(Plain):
+class HalfMicrokernel(Microkernel):
     """Multiplies and adds one step's products in half precision, and the steps in float.
 
     Each filter is scaled by a power of two until a step's weights total at most ½ in magnitude.
@@ -172,8 +171,8 @@ class Halves(Plain):
 
     label = " half"
 
-    def finish(self) -> Finish:
-        return Finish(self.layer, self.lanes, gains=self._gains())
+    def epilogue(self) -> EpilogueEmitter:
+        return EpilogueEmitter(self.layer, self.lanes, gains=self._gains())
 
     def load(self, name: str, address: str) -> str:
         return f"const halves{self.depth} {name} = {self._input.load_halves(address, self.depth)};"
@@ -207,34 +206,27 @@ class Halves(Plain):
         )
 
     def _load_weights(self, name: str, address: str, count: int) -> str:
-        return f"const halves{count} {name} = {self.packing.access.load_halves(address, count)};"
+        return f"const halves{count} {name} = {self.layout.access.load_halves(address, count)};"
 
     def _multiply(self, p: int, v: int, x: str, d: int, weights: str) -> str:
         operands = f"{self.lanes.width}, {x}.s{d:x}, {weights}, h{p}_{v}"
         return f"h{p}_{v} = multiply_add_halves({operands});"
 
 
-class Dots(Plain):
-    """Four-way dot products of raw codes: Σ(x − zx)(w − zw) = Σxw − zw·Σx − zx·Σ(w − zw).
+class DotMicrokernel(Microkernel):
+    """Takes four-way dot products of raw codes, and makes up for the zero points outside.
 
-    The last term joins the bias. The weights move to the input's signedness, as `dot` requires.
+    The weights move to the input's signedness, as the instruction requires.
     """
 
     label = " dot"
     run = 4
 
-    def finish(self) -> Finish:
-        layer = self.layer
-        assert layer.node is not None
-
-        def correct(bias: Array, weights: Array) -> Array:
-            rows = weights.reshape(len(weights), -1)
-            centred = rows.sum(1, dtype=np.int64) - rows.shape[1] * layer.weights.zero_point
-            return np.asarray(bias - layer.zero_point * centred).astype(np.int32)
-
-        recipe = f"correct{layer.zero_point},{layer.weights.zero_point}"
-        bias = Constant.derive(recipe, correct, layer.node.inputs[2].data, layer.weights.data)
-        return Finish(layer, self.lanes, bias=bias)
+    def epilogue(self) -> EpilogueEmitter:
+        layer, zeros = self.layer, self._zero_points
+        parts = layer.epilogue.parameters["bias"], centred_weights(layer.weights)
+        bias = Constant.derive(f"fold {zeros}", zeros.folded_bias, *parts)
+        return EpilogueEmitter(layer, self.lanes, bias=bias)
 
     def begin(self) -> list[str]:
         totals = [f"int total{p} = 0;" for p in self.rows]
@@ -260,21 +252,20 @@ class Dots(Plain):
         return self.layer.dtype
 
     @property
-    def _shift(self) -> int:
-        return recentring(self.layer.weights.dtype, self.layer.dtype)
+    def _zero_points(self) -> ZeroPoints:
+        layer = self.layer
+        return ZeroPoints.of(layer, layer.weights, layer.dtype, layer.dtype)
 
     @property
     def _weight_zero(self) -> int:
-        return self.layer.weights.zero_point + self._shift
+        return self._zero_points.weights
 
     def _weight_values(self) -> Constant:
-        shift, weights = self._shift, self.layer.weights.data
-        return Constant.derive(
-            f"add{shift}", lambda w: w.astype(np.int16) + shift, weights, dtype=np.int16
-        )
+        zeros, centred = self._zero_points, centred_weights(self.layer.weights)
+        return Constant.derive(f"codes {zeros}", zeros.weight_codes, centred)
 
     def _load_weights(self, name: str, address: str, count: int) -> str:
-        quads = self.packing.access.load_quads(address, count)
+        quads = self.layout.access.load_quads(address, count)
         return f"const uint{suffix(count)} {name} = {quads};"
 
     def _multiply(self, p: int, v: int, x: str, d: int, weights: str) -> str:
@@ -288,12 +279,14 @@ class Dots(Plain):
         return f"{total} = add_dot_{C_TYPES[self.layer.dtype.name]}({total}, {first}, {second});"
 
 
-def choose_products(layer: Layer, lanes: Lanes, depth: int, features: Features) -> type[Plain]:
+def choose_microkernel(
+    layer: Convolution, lanes: Lanes, depth: int, features: Features
+) -> type[Microkernel]:
     """The quickest arithmetic that is right for this layer on this device."""
     if layer.has_wide_sums:
-        return Wide
+        return WideMicrokernel
     if layer.precision == "f16" and features.half and depth >= 4 and lanes.width > 1:
-        return Halves
+        return HalfMicrokernel
     if layer.precision == "int8" and features.dot and depth >= 4:
-        return Dots
-    return Plain
+        return DotMicrokernel
+    return Microkernel

@@ -1,0 +1,90 @@
+"""Emits a convolution's epilogue: bias, residual, activation or requantisation, and the store."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import product
+
+from graph_examples.backends.cl.kernels import arithmetic
+from graph_examples.backends.cl.kernels.convolution import Convolution
+from graph_examples.backends.cl.kernels.source import C_TYPES, block, table
+from graph_examples.backends.cl.kernels.vectors import Access, Lanes, lanes_of, register_type
+from graph_examples.graph import Constant
+from graph_examples.graph.views import View
+
+
+@dataclass(frozen=True)
+class EpilogueEmitter:
+    """Takes vectors of sums to memory.
+
+    A kernel that changed its weights gives the `bias` and the `gains` that make up for it.
+    """
+
+    layer: Convolution
+    lanes: Lanes
+    bias: Constant | None = None
+    gains: Constant | None = None
+
+    @cached_property
+    def _by_channel(self) -> dict[str, View]:
+        given = {"bias": self.bias, "gain": self.gains}
+        parameters = self.layer.epilogue.parameters | {n: c for n, c in given.items() if c}
+        return {name: table(values) for name, values in parameters.items()}
+
+    @property
+    def arguments(self) -> dict[str, View]:
+        residual = {"residual": self.layer.residual} if self.layer.residual else {}
+        return {**self._by_channel, **residual, "y": self.layer.y}
+
+    def apply(self, sums: Sequence[str], v: int, by_lane: bool = False) -> list[str]:
+        """Declare `r<pixel>_<v>` as each pixel's sums with their bias, and as codes in 8 bits.
+
+        The kernel has declared `pixel` and `c<v>`, the tile's first pixel and the vector's channel.
+        `by_lane` requantises one channel of all pixels at a time. A scalar GPU then keeps the parts
+        of one multiplier alive, and not those of a whole vector.
+        """
+        layer, width, node = self.layer, self.lanes.width, self.layer.node
+        kind = "long" if layer.has_wide_sums else register_type(layer.dtype, width)
+        terms = (f" * gain{v}" if self.gains else "") + (f" + bias{v}" if node else "")
+        results = {f"r{p}_{v}": total for p, total in enumerate(sums)}
+        lines = self._load(v, "bias", "gain")
+        lines += [f"{kind} {name} = ({total}){terms};" for name, total in results.items()]
+        if node and layer.precision == "int8":
+            lines += self._load(v, "multiplier", "exponent")
+            size = 1 if by_lane else width
+            codes = arithmetic.requantized(node, "{0}", size, ("{1}", "{2}"))
+            for first, name in product(range(0, width, size), results):
+                own = range(first, first + size)
+                parts = [lanes_of(n, width, own) for n in (name, f"multiplier{v}", f"exponent{v}")]
+                lines.append(f"{parts[0]} = {codes.format(*parts)};")
+        scalar = C_TYPES[layer.dtype.name]
+        lines.append(f"__global {scalar}* y{v} = y + (pixel * {layer.y.pitch} + c{v});")
+        if layer.residual:
+            start = f"residual + (pixel * {layer.residual.pitch} + c{v})"
+            lines.append(f"__global const {scalar}* residual{v} = {start};")
+        return lines
+
+    def store(self, p: int, v: int, pixels: int, vector: str) -> list[str]:
+        """Store result `p` so many `pixels` on. `vector` is the number of `v` among all `lanes`."""
+        layer, width = self.layer, self.lanes.width
+        lines = [f"{register_type(layer.dtype, width)} v = r{p}_{v};"]
+        if layer.residual:
+            access = self._access(layer.residual)
+            address = access.past(f"residual{v}", pixels * layer.residual.pitch)
+            lines.append(f"v += {access.load(address, width)};")
+        if layer.precision != "int8":
+            lines += arithmetic.activate(layer.epilogue.activation, width)
+        access = self._access(layer.y)
+        address = access.past(f"y{v}", pixels * layer.y.pitch)
+        return block("", lines, self.lanes.store(access, "v", address, vector))
+
+    def _load(self, v: int, *names: str) -> list[str]:
+        kind, width = register_type(self.layer.dtype, self.lanes.width), self.lanes.width
+        return [
+            f"const {kind} {name}{v} = {self._access(view).load_raw(f'{name} + c{v}', width)};"
+            for name, view in self._by_channel.items()
+            if name in names
+        ]
+
+    def _access(self, view: View) -> Access:
+        return self.lanes.access(view, *(self.layer.group_steps or ())[1:])
