@@ -38,7 +38,7 @@ def pretend(monkeypatch):
     def install(machine):
         compile_for_host, host, runs_here = jit.object_code, detect(), Machine.runs_here
 
-        def object_code(source, _):
+        def object_code(source, _, *emit):
             for name, (_, _, terms, _, _) in PORTABLE.items():
                 if name in source:
                     kept = [
@@ -48,7 +48,7 @@ def pretend(monkeypatch):
                     ]
                     source = "\n".join(kept).replace(name, f"portable_{terms}")
                     source += "\n" + portable_definition(name)
-            return compile_for_host(source, host)
+            return compile_for_host(source, host, *emit)
 
         monkeypatch.setattr(neon, "detect", lambda isa: machine)
         if machine.lanes != host.lanes:  # LLVM cannot split an operand of inline assembly.

@@ -1,9 +1,10 @@
 """Compiles a graph for any machine: plans it, generates its routines and packs its weights."""
 
-from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 from graph_examples.backends.neon import jit, operators
 from graph_examples.backends.neon.codegen.function import Function, module_text
+from graph_examples.backends.neon.compile_pool import CompilePool, Emit
 from graph_examples.backends.neon.compiled import WEIGHTS_CACHE, CompiledModel
 from graph_examples.backends.neon.driver import driver_source
 from graph_examples.backends.neon.machine import Machine
@@ -30,18 +31,15 @@ def compile_plan(plan: GraphPlan, *, as_ir: bool = False) -> CompiledModel:
     tensors = 0 if as_ir else encoded.arena_bytes
     require_memory("This network", weights=plan.weights.size, tensors=tensors)
 
-    def module(routine: Routine | None) -> bytes:
+    def module(routine: Routine | None, emit: Emit) -> bytes:
         source = routine_source(routine, machine) if routine else driver_source(machine)
-        return source.encode() if as_ir else jit.object_code(source, machine)
+        return source.encode() if as_ir else jit.object_code(source, machine, emit)
 
     # LLVM and NumPy both let go of the interpreter, so the weights are packed during the compile.
-    compiler = ThreadPoolExecutor(max_workers=1)
-    try:
-        jobs = [compiler.submit(module, routine) for routine in (None, *encoded.routines)]
+    with CompilePool(len(encoded.routines)) as pool:
+        jobs = [pool.submit(partial(module, routine)) for routine in (None, *encoded.routines)]
         weights = plan.weights.contents(allocate, WEIGHTS_CACHE)
         modules = [job.result() for job in progress(jobs, "Compiling")]
-    finally:
-        compiler.shutdown(cancel_futures=True)
     return CompiledModel(
         machine=machine,
         threads=plan.settings.threads,

@@ -1,10 +1,12 @@
 """LLVM: turns IR into machine code for any machine, and loads code for this one."""
 
-from functools import cache
+from collections.abc import Callable
 from typing import Any
 
 import llvmlite.binding as llvm
 
+from graph_examples.backends.neon import llvm_driver
+from graph_examples.backends.neon.llvm_driver import Target
 from graph_examples.backends.neon.machine import Machine
 from graph_examples.support import cache as disk_cache
 from graph_examples.support import cpu
@@ -14,7 +16,7 @@ from graph_examples.support.errors import TargetError
 _ARM_FEATURES = {"dot": "+dotprod", "half": "+fullfp16", "i8mm": "+i8mm"}
 
 
-def llvm_target(machine: Machine) -> tuple[str, str, str]:
+def llvm_target(machine: Machine) -> Target:
     """LLVM's triple, processor and features."""
     if machine.is_arm:
         features = ["+neon", *(_ARM_FEATURES[name] for name in sorted(machine.extensions))]
@@ -31,38 +33,21 @@ def llvm_target(machine: Machine) -> tuple[str, str, str]:
     return "x86_64-unknown-linux-gnu", processor, dot * machine.dot
 
 
-@cache
-def _initialise() -> None:
-    llvm.initialize_all_targets()
-    llvm.initialize_all_asmprinters()
-    llvm.initialize_native_asmparser()
-
-
-def _target_machine(triple: str, processor: str = "", features: str = "") -> Any:
-    _initialise()
+def _checked_target(machine: Machine) -> Target:
+    target = llvm_target(machine)
+    llvm_driver.initialise()
     try:
-        target = llvm.Target.from_triple(triple)
+        llvm.Target.from_triple(target[0])
     except RuntimeError as error:
         raise TargetError(
-            f"This llvmlite was built without LLVM's backend for {triple.split('-')[0]}. Install "
-            "the usual one: pip install --force-reinstall --only-binary=llvmlite llvmlite"
+            f"This llvmlite was built without LLVM's backend for {target[0].split('-')[0]}. "
+            "Install the usual one: pip install --force-reinstall --only-binary=llvmlite llvmlite"
         ) from error
-    return target.create_target_machine(
-        cpu=processor, features=features, opt=2, reloc="pic", codemodel="small"
-    )
+    return target
 
 
 def _optimised(source: str, machine: Machine) -> tuple[Any, Any]:
-    target = _target_machine(*llvm_target(machine))
-    module = llvm.parse_assembly(source, llvm.create_context())
-    module.triple, module.data_layout = target.triple, str(target.target_data)
-    module.verify()
-    # The generators unroll and vectorise by themselves: LLVM need only lift variables to registers.
-    passes = llvm.create_new_module_pass_manager()
-    passes.add_sroa_pass()
-    passes.add_simplify_cfg_pass()
-    passes.run(module, llvm.create_pass_builder(target, llvm.create_pipeline_tuning_options()))
-    return module, target
+    return llvm_driver.optimise(source, _checked_target(machine))
 
 
 def assembly(source: str, machine: Machine) -> str:
@@ -71,13 +56,15 @@ def assembly(source: str, machine: Machine) -> str:
     return str(target.emit_assembly(module))
 
 
-def object_code(source: str, machine: Machine) -> bytes:
-    """Compile, or find what the same source and features gave before."""
-    key = digest(source, *llvm_target(machine))
+def object_code(
+    source: str, machine: Machine, emit: Callable[[str, Target], bytes] = llvm_driver.emit_object
+) -> bytes:
+    """Compile for this architecture, or find what the same source and features gave before."""
+    target = llvm_target(machine)
+    key = digest(source, *target)
     if (cached := disk_cache.load("neon-code", key)) is not None:
         return bytes(cached)
-    module, target = _optimised(source, machine)
-    code = bytes(target.emit_object(module))
+    code = emit(source, target)
     disk_cache.store("neon-code", key, code)
     return code
 
@@ -87,7 +74,7 @@ class LoadedCode:
 
     def __init__(self, objects: list[bytes]) -> None:
         triple = f"{'aarch64' if cpu.is_arm() else 'x86_64'}-unknown-linux-gnu"
-        target = _target_machine(triple)
+        target = llvm_driver.target_machine(triple)
         self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), target)
         for code in objects:
             self._engine.add_object_file(llvm.ObjectFileRef.from_data(code))
