@@ -1,6 +1,9 @@
 """The microkernels that multiply and sum in half precision."""
 
+from dataclasses import replace
+
 from graph_examples.backends.neon.codegen.values import Type
+from graph_examples.backends.neon.codegen.vectors import Element
 from graph_examples.backends.neon.microkernels.arm_loop import BY_LANE_LIMITS, ByLaneLoop
 from graph_examples.backends.neon.microkernels.broadcast import BroadcastStep, StepCost
 from graph_examples.backends.neon.microkernels.float32 import fused_multiply_add
@@ -11,8 +14,20 @@ from graph_examples.backends.neon.microkernels.record import (
     SlidingMicrokernel,
 )
 
-# A half-precision sum is moved to float32 after this many terms, before it can overflow or drift.
-_MOST_TERMS = 64
+# A sum's rounding error grows with its length, so a longer one is cut into blocks.
+_MOST_TERMS = 128
+_LARGEST_WINDOW = 144  # 3 × 3 × 16. A sliding tile has no blocks.
+
+
+def in_float32(kernel: SlidingMicrokernel) -> SlidingMicrokernel:
+    """A half microkernel's twin, which reads the same weights but cannot overflow."""
+    return replace(
+        kernel,
+        sums=Type("float", kernel.sums.lanes),
+        prepare_inputs=Element.widen,
+        multiply_add=lambda sums, inputs, weights: inputs.multiply_add(weights.to("float"), sums),
+    )
+
 
 MICROKERNELS: list[Microkernel] = [
     GemmMicrokernel(
@@ -35,7 +50,7 @@ MICROKERNELS: list[Microkernel] = [
         needs=("half",),
         serves=("float16",),
         sums=Type("half", 8),
-        most_terms=_MOST_TERMS,
+        most_terms=_LARGEST_WINDOW,
         weight="float16",
         by_lane=True,
         prepare_inputs=lambda element, stored: stored,

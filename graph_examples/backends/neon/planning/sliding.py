@@ -23,14 +23,15 @@ _NARROWEST_TILE, _WIDEST_TILE = 4, 14
 
 
 def sliding_microkernel(plan: GraphPlan, node: Node) -> SlidingMicrokernel | None:
-    """The microkernel with the most lanes whose sums can hold a whole window, if any can."""
+    """The microkernel with the most lanes whose sums can hold a whole window, if one suits."""
     total = epilogue_emitter(plan, Epilogue.of(node), node.output).total_element
-    usable = (
-        kernel
-        for kernel in candidates(SlidingMicrokernel, plan.machine, node.inputs[0].dtype.name)
-        if kernel.sums.element == total or ConvGeometry.of(node).depth <= kernel.most_terms
-    )
-    return max(usable, key=lambda kernel: kernel.sums.lanes, default=None)
+    conv = ConvGeometry.of(node)
+    kernels = candidates(SlidingMicrokernel, plan.machine, node.inputs[0].dtype.name)
+    usable = (k for k in kernels if k.sums.element == total or conv.depth <= k.most_terms)
+    best = max(usable, key=lambda kernel: kernel.sums.lanes, default=None)
+    lanes = max(kernel.sums.lanes for kernel in kernels)
+    # A matrix product can cut a sum into blocks, and so keeps all the lanes.
+    return None if best and best.sums.lanes < lanes <= conv.group_filters else best
 
 
 class SlidingPlan(WeightedPlan, RowPlan):

@@ -12,10 +12,15 @@ from graph_examples.backends.neon.codegen.vectors import Element
 from graph_examples.backends.neon.routines.epilogue import EpilogueEmitter
 from graph_examples.graph import ops
 
+# These only choose among values, so half gives what float32 would, even after an overflow.
+_CLAMPS = ("identity", "relu", "clamp")
+# These round once or twice more in half, and overflow only where their result does.
+_SOUND_IN_HALF = (*_CLAMPS, "abs", "square", "sqrt", "leaky_relu", "hard_swish")
+
 
 @dataclass(frozen=True)
 class FloatEpilogue(EpilogueEmitter):
-    """Adds the residual and applies the activation, in float32."""
+    """Adds the residual and applies the activation: in half if the totals are and that is sound."""
 
     activation: ops.Activation = ops.IDENTITY
 
@@ -31,8 +36,11 @@ class FloatEpilogue(EpilogueEmitter):
         count: int,
         parameters: tuple[Value, ...] = (),
     ) -> None:
-        if self.residual_pitch is not None:
-            totals = totals + self.element.read(residual, count, totals.type.lanes)
+        has_residual = self.residual_pitch is not None
+        if self.activation.function not in (_CLAMPS if has_residual else _SOUND_IN_HALF):
+            totals = totals.to("float")
+        if has_residual:
+            totals += self.element.load(residual, count, totals.type.lanes).to(totals.type.element)
         self.element.write(output, floats.activate(self.activation, totals), count)
 
 

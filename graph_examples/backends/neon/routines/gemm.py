@@ -1,5 +1,6 @@
 """Matrix multiplication in register tiles: the core of dense, pointwise and Winograd layers."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from graph_examples.backends.neon.codegen.function import Function, Variable
@@ -7,9 +8,11 @@ from graph_examples.backends.neon.codegen.values import I32, Type, Value
 from graph_examples.backends.neon.codegen.vectors import LINE_BYTES, pieces
 from graph_examples.backends.neon.microkernels.record import GemmMicrokernel, LoopOperands, Sums
 from graph_examples.backends.neon.routines.epilogue import EpilogueEmitter
+from graph_examples.backends.neon.routines.overflow import OverflowWatch, add_in_float32
 from graph_examples.support.rounding import ceil_div
 
 _LEAST_PREFETCH_BYTES = 2048
+_MOST_HALF_BLOCKS = 64  # A total of more would drift in half precision.
 
 
 @dataclass(frozen=True)
@@ -19,6 +22,8 @@ class Gemm:
     The rows are covered by `tile_counts` tiles of each of `heights`. A panel is its parameters and
     then `steps` rows of vectors. It is taken `block` steps at a time, which stay in L1 while every
     tile passes by; meanwhile the next block is prefetched, and totals wait in `partial`.
+
+    If a sum in half precision overflows, the whole call is done again in float32.
     """
 
     arguments = (
@@ -37,7 +42,10 @@ class Gemm:
     prefetch_lines: int = 1
 
     def emit(self, f: Function) -> None:
-        _GemmEmitter(self, f).panels()
+        emitter = _GemmEmitter(self, f)
+        emitter.panels()
+        for _ in emitter.watch.overflowed():
+            emitter.panels_in_float32()
 
 
 class _GemmEmitter:
@@ -48,19 +56,33 @@ class _GemmEmitter:
         self.step_bytes = self.vectors * self.kernel.right_bytes
         self.blocks = ceil_div(gemm.steps, gemm.block)
         self.total = Type(gemm.epilogue.total_element, f.machine.lanes)
+        if self.kernel.sums.element == "half" and self.blocks <= _MOST_HALF_BLOCKS:
+            self.total = self.kernel.sums
+        self.watch = OverflowWatch(f, self.kernel.sums, self.total)
+        self.head = gemm.epilogue.parameter_bytes(self.padded_columns) * gemm.has_parameters
         self.total_size = self.total.bits // 8
         self.prefetch = f.variable(f.arguments)
         self.prefetch_stride = f.integer("prefetch_stride")
 
+    def each_panel(self) -> Iterator[tuple[Value, Value]]:
+        """Where each panel starts, and how far into a row of the output its columns do."""
+        gemm, f = self.gemm, self.f
+        for panel in f.loop(f.integer("panels")):
+            parameters = f.pointer("right") + panel * (self.head + gemm.steps * self.step_bytes)
+            yield parameters, panel * (gemm.columns * gemm.epilogue.element.size)
+
+    def places(self, row: Value, column: Value) -> tuple[Value, Value]:
+        """Where a tile lies in the output and in the residual."""
+        f, epilogue = self.f, self.gemm.epilogue
+        output = f.pointer("output") + (row * epilogue.pitch + column)
+        return output, f.pointer("residual") + (row * (epilogue.residual_pitch or 0) + column)
+
     def panels(self) -> None:
         gemm, f = self.gemm, self.f
-        head = gemm.epilogue.parameter_bytes(self.padded_columns) * gemm.has_parameters
         distance = max(gemm.block * self.step_bytes, _LEAST_PREFETCH_BYTES)
-        for panel in f.loop(f.integer("panels")):
-            parameters = f.pointer("right") + panel * (head + gemm.steps * self.step_bytes)
-            column = panel * (gemm.columns * gemm.epilogue.element.size)
+        for parameters, column in self.each_panel():
             for block in f.loop(self.blocks):
-                right = parameters + head + block * (gemm.block * self.step_bytes)
+                right = parameters + self.head + block * (gemm.block * self.step_bytes)
                 self.prefetch.set(right + distance)
                 row = f.variable(0)
                 for index, height in enumerate(gemm.heights):
@@ -68,16 +90,30 @@ class _GemmEmitter:
                         self.tile(height, row.get(), column, block, parameters, right)
                         row.add(height)
 
+    def panels_in_float32(self) -> None:
+        gemm, f, floats = self.gemm, self.f, Type("float", self.total.lanes)
+        counts = (f.integer("tile_counts", i) * height for i, height in enumerate(gemm.heights))
+        rows, columns = sum(counts, f.index(0)), range(0, self.padded_columns, floats.lanes)
+        for parameters, column in self.each_panel():
+            for row in f.loop(rows):
+                left = f.pointer("left") + row * gemm.pitch
+                sums = [f.variable(f.constant(floats, 0)) for _ in columns]
+                add_in_float32(sums, left, parameters + self.head, gemm.steps, self.step_bytes)
+                if gemm.has_parameters:
+                    for start, total in zip(columns, sums, strict=True):
+                        total.add(f.load(parameters + 4 * start, floats))
+                totals = [total.get() for total in sums]
+                self.finish([totals], left, parameters, *self.places(row, column))
+
     def tile(
         self, height: int, row: Value, column: Value, block: Value, parameters: Value, right: Value
     ) -> None:
-        gemm, f, kernel, epilogue = self.gemm, self.f, self.kernel, self.gemm.epilogue
+        gemm, f, kernel = self.gemm, self.f, self.kernel
         single = self.blocks == 1
         is_first, is_last = single or block.equals(0), single or block.equals(self.blocks - 1)
         rows = f.pointer("left") + row * gemm.pitch
         partial = f.pointer("partial") + row * (self.total_size * self.padded_columns)
-        output = f.pointer("output") + (row * epilogue.pitch + column)
-        residual = f.pointer("residual") + (row * (epilogue.residual_pitch or 0) + column)
+        output, residual = self.places(row, column)
 
         iterations: Value | int = gemm.steps // kernel.unroll
         if not single:
@@ -85,8 +121,10 @@ class _GemmEmitter:
         for last in f.either(is_last):
             if last:
                 self.prefetch_output(height, output, residual)
-        # Sums that are narrower than the totals start afresh in each block.
-        narrow = kernel.sums != self.total
+        # Sums that are narrower than the epilogue's totals start afresh in each block.
+        narrow = kernel.sums.element != (
+            self.total.element if single else gemm.epilogue.total_element
+        )
         sums = self.zeros(height) if narrow else self.earlier(height, is_first, parameters, partial)
         left = rows + block * (gemm.block * kernel.left_bytes)
         if gemm.steps >= kernel.unroll:
@@ -99,13 +137,15 @@ class _GemmEmitter:
             done = f.index(iterations) * kernel.unroll
             for extra in range(gemm.steps % kernel.unroll * last):
                 totals = self.step(totals, left, right, done + extra)
-            if narrow:
-                totals = self.widen(totals, self.earlier(height, is_first, parameters, partial))
-            if last:
-                self.finish(totals, rows, parameters, output, residual)
-            else:
-                for index, vector in enumerate(vector for line in totals for vector in line):
-                    f.store(partial + index * self.total_size * self.total.lanes, vector)
+            for first in f.either(narrow and (single if last else is_first)):
+                whole = self.add_earlier(totals, first, parameters, partial) if narrow else totals
+                vectors = [vector for line in whole for vector in line]
+                if last:
+                    self.finish(whole, rows, parameters, output, residual)
+                    self.watch.note(vectors)
+                else:
+                    for index, vector in enumerate(vectors):
+                        f.store(partial + index * self.total_size * self.total.lanes, vector)
 
     def zeros(self, height: int) -> list[list[Variable]]:
         zero = self.f.constant(self.kernel.sums, 0)
@@ -119,31 +159,39 @@ class _GemmEmitter:
         columns = range(0, self.padded_columns, total.lanes)
         sums = [[f.variable(f.constant(total, 0)) for _ in columns] for _ in range(height)]
         for first in f.either(is_first):
-            stored = Type(self.gemm.epilogue.bias_element, total.lanes) if first else total
-            size = stored.bits // 8
-            for row, line in enumerate(sums):
-                source = parameters if first else partial + size * self.padded_columns * row
-                for column, vector in zip(columns, line, strict=True):
-                    if self.gemm.has_parameters or not first:
-                        vector.set(f.load(source + size * column, stored).to(total.element))
+            if self.gemm.has_parameters or not first:
+                for row, line in enumerate(sums):
+                    for column, vector in zip(columns, line, strict=True):
+                        vector.set(self.load_earlier(first, parameters, partial, row, column))
         return sums
+
+    def load_earlier(
+        self, first: bool, parameters: Value, partial: Value, row: int, column: int
+    ) -> Value:
+        total = self.total
+        stored = Type(self.gemm.epilogue.bias_element, total.lanes) if first else total
+        source, index = (
+            (parameters, column) if first else (partial, row * self.padded_columns + column)
+        )
+        return self.f.load(source + index * stored.bits // 8, stored).to(total.element)
 
     def step(self, sums: Sums, left: Value, right: Value, index: Value) -> Sums:
         left, right = left + index * self.kernel.left_bytes, right + index * self.step_bytes
         return self.kernel.step(self.kernel, sums, left, self.gemm.pitch, right)
 
-    def widen(self, sums: Sums, earlier: list[list[Variable]]) -> Sums:
-        """Add a block's narrow sums to the totals before it."""
+    def add_earlier(self, sums: Sums, first: bool, parameters: Value, partial: Value) -> Sums:
+        """Add a block's narrow sums to the bias, or to the totals of the blocks before it."""
         lanes, element = self.total.lanes, self.total.element
-        parts = [range(start, start + lanes) for start in range(0, self.kernel.columns, lanes)]
-        places = [(vector, part) for vector in range(self.vectors) for part in parts]
-        return [
-            [
-                total.get() + line[vector].shuffle(part).to(element)
-                for total, (vector, part) in zip(totals, places, strict=True)
-            ]
-            for line, totals in zip(sums, earlier, strict=True)
-        ]
+
+        def total(row: int, column: int) -> Value:
+            vector, start = divmod(column, self.kernel.columns)
+            own = sums[row][vector].shuffle(range(start, start + lanes)).to(element)
+            if first and not self.gemm.has_parameters:
+                return own
+            return self.load_earlier(first, parameters, partial, row, column) + own
+
+        columns = range(0, self.padded_columns, lanes)
+        return [[total(row, column) for column in columns] for row in range(len(sums))]
 
     def prefetch_output(self, height: int, output: Value, residual: Value) -> None:
         """Prefetch a tile's rows, which lie too far apart for the hardware to foresee them."""

@@ -4,15 +4,17 @@ A tile is a run of pixels for one vector of filters. Each input is loaded once a
 across the kernel, so even a single vector of filters keeps the multipliers busy.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import accumulate, groupby
 
 from graph_examples.backends.common.window import WindowAxis
 from graph_examples.backends.neon.codegen.function import Function, Variable
 from graph_examples.backends.neon.codegen.values import Type, Value
 from graph_examples.backends.neon.codegen.vectors import Element, pieces, spans
+from graph_examples.backends.neon.microkernels.half import in_float32
 from graph_examples.backends.neon.microkernels.record import SlidingMicrokernel
 from graph_examples.backends.neon.routines.epilogue import EpilogueEmitter
+from graph_examples.backends.neon.routines.overflow import OverflowWatch
 from graph_examples.support.rounding import ceil_div
 
 
@@ -42,6 +44,7 @@ class SlidingConv:
     """Convolves one output row, from the input `rows` that `taps` rows of the kernel meet.
 
     For each vector of filters the weights hold its parameters, then [down][channel][across].
+    If a sum in half precision overflows, the row is done again in float32.
     """
 
     arguments = ("weights", "output", "residual", "first_tap", "taps", "rows")
@@ -64,7 +67,10 @@ class SlidingConv:
         return self.epilogue.parameter_bytes(self.grouping.lanes) + taps * one
 
     def emit(self, f: Function) -> None:
-        _SlidingEmitter(self, f).row()
+        emitter = _SlidingEmitter(self, f)
+        emitter.row()
+        for _ in emitter.watch.overflowed():
+            replace(self, microkernel=in_float32(self.microkernel), tile=1).emit(f)
 
 
 # A tile's multiplies, each as the input column, the output pixel and the tap.
@@ -77,6 +83,10 @@ class _SlidingEmitter:
         self.kernel, self.lanes = conv.microkernel, conv.grouping.lanes
         self.weight = Element(self.kernel.weight)
         self.taps_bytes = conv.across.kernel * self.lanes * self.weight.size
+        self.watch = OverflowWatch(f, self.kernel.sums)
+        # Floats go to the epilogue as they are. Narrow integers are widened, and then get the bias.
+        sums = self.kernel.sums
+        self.widens = not sums.is_float and sums.element != conv.epilogue.total_element
 
     def row(self) -> None:
         outputs = self.conv.across.outputs
@@ -104,6 +114,7 @@ class _SlidingEmitter:
             source = x * (conv.across.stride * conv.pitch) + channel * conv.element.size
             sums = self.accumulate(weights.get(), source, width, uses, count)
             self.finish(sums, weights.get(), x, first_filter, count)
+            self.watch.note([total.get() for total in sums])
             weights.add(conv.vector_bytes)
 
         if grouping.packed:
@@ -119,8 +130,9 @@ class _SlidingEmitter:
     ) -> list[Variable]:
         f, conv, grouping = self.f, self.conv, self.grouping
         bias = f.load(parameters, Type(conv.epilogue.bias_element, self.lanes))
-        widens = self.kernel.sums.element != conv.epilogue.total_element
-        start = f.constant(self.kernel.sums, 0) if widens else bias
+        start = (
+            f.constant(self.kernel.sums, 0) if self.widens else bias.to(self.kernel.sums.element)
+        )
         sums = [f.variable(start) for _ in range(width)]
         skipped = f.integer("first_tap") * (grouping.inputs * self.taps_bytes)
         weights = parameters + conv.epilogue.parameter_bytes(self.lanes) + skipped
@@ -184,7 +196,8 @@ class _SlidingEmitter:
     def finish(
         self, sums: list[Variable], parameters: Value, x: Value, first_filter: Value, count: int
     ) -> None:
-        f, epilogue, lanes = self.f, self.conv.epilogue, self.f.machine.lanes
+        f, epilogue = self.f, self.conv.epilogue
+        lanes = self.lanes if self.kernel.sums.is_float else f.machine.lanes
         size, residual_pitch = epilogue.element.size, epilogue.residual_pitch or 0
         target = f.pointer("output") + (x * epilogue.pitch + first_filter * size)
         residual = f.pointer("residual") + (x * residual_pitch + first_filter * size)
@@ -192,7 +205,7 @@ class _SlidingEmitter:
             loaded = epilogue.load_parameters(parameters + 4 * start, self.lanes)
             for pixel, variable in enumerate(sums):
                 total = variable.get().shuffle(range(start, start + lanes))
-                if self.kernel.sums.element != epilogue.total_element:
+                if self.widens:
                     total = total.to(epilogue.total_element)
                     bias = f.load(parameters + 4 * start, Type(epilogue.bias_element, lanes))
                     total = total + bias.to(epilogue.total_element)

@@ -1,0 +1,124 @@
+"""Arithmetic in half precision, as on a Cortex-A76. x86 runs the same IR, less the assembly."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from graph_examples.backends.base import Options
+from graph_examples.backends.neon import microkernels
+from graph_examples.backends.neon.codegen.values import Value
+from graph_examples.backends.neon.machine import NEON, detect
+from graph_examples.backends.neon.microkernels.broadcast import unrolled_loop
+from graph_examples.backends.neon.microkernels.record import GemmMicrokernel
+from graph_examples.graph import Graph, Tensor, ops
+from graph_examples.runtime import Session
+from graph_examples.support import cpu
+from tests.backends import cases
+from tests.backends.agreement import assert_agrees_with_ref
+
+
+def multiply_add(value, factor, addend):
+    """x86 would call a library for this in half precision."""
+    wide = (value.like(each).to("float") for each in (factor, addend))
+    return value.to("float").intrinsic("fma", *wide).to(value.type.element)
+
+
+def for_x86(kernel):
+    loop = {"inner_loop": unrolled_loop} if isinstance(kernel, GemmMicrokernel) else {}
+    return replace(kernel, isa="avx2", needs=(), **loop)
+
+
+ARM_KERNELS = [k for k in microkernels.MICROKERNELS if k.isa == "neon" and "float16" in k.serves]
+PORTED_KERNELS = list(map(for_x86, ARM_KERNELS))
+
+
+@pytest.fixture(autouse=True)
+def half_arithmetic(pretend, monkeypatch):
+    if not cpu.is_arm():
+        monkeypatch.setattr(microkernels, "MICROKERNELS", PORTED_KERNELS)
+        monkeypatch.setattr(Value, "multiply_add", multiply_add)
+        pretend(replace(NEON, isa="avx2", half=True, registers=16))
+    elif not detect().half:
+        pytest.skip("needs half-precision arithmetic")
+
+
+def kernels(graph, feed, **options):
+    with Session(graph, "neon", Options(**{"threads": 2} | options)) as session:
+        return " ".join(row.kernel for row in session.profile(*feed))
+
+
+def layer(op, shape, weights, bias=0):
+    graph = Graph()
+    bias = Tensor.of("b", np.full(len(weights), bias, np.float16))
+    x = graph.add_input("x", shape, np.float16)
+    graph.outputs = [graph.add(op, x, Tensor.of("w", weights.astype(np.float16)), bias)]
+    return graph
+
+
+def cancelling(filters, *shape, sign=1):
+    """Weights whose first third takes a sum past 65504, and whose second third brings it back."""
+    third = np.prod(shape) // 3
+    taps = np.repeat([8 * sign, -8 * sign, 1 / third], third)
+    return (np.linspace(0.5, 1, filters)[:, None] * taps).reshape(filters, *shape)
+
+
+@pytest.mark.parametrize("sign", [1, -1])  # A ReLU would hide the second.
+@pytest.mark.parametrize(
+    ("kernel", "shape", "weights", "groups"),
+    [
+        ("gemm f16", (1, 3, 5, 48), (27, 1, 1, 48), 1),
+        ("gemm f16", (1, 1, 3, 768), (9, 1, 1, 768), 1),
+        ("gemm f16", (1, 1, 1, 9216), (9, 1, 1, 9216), 1),
+        ("sliding", (1, 4, 6, 11), (11, 3, 3, 1), 11),
+        ("sliding", (1, 4, 4, 8), (8, 3, 3, 4), 2),
+    ],
+)
+def test_a_sum_may_pass_the_largest_half_if_its_result_fits(kernel, shape, weights, groups, sign):
+    op = ops.Conv(groups=groups, activation=ops.RELU)
+    graph = layer(op, shape, cancelling(*weights, sign=sign), bias=512)
+    feed = [np.full(shape, 2**13, np.float16)]
+    assert kernel in kernels(graph, feed)
+    assert_agrees_with_ref(graph, feed, "neon")
+
+
+def test_an_overflow_in_any_one_sum_is_noticed():
+    pixels, filters = 7, 19
+    for column in range(0, filters, 6):
+        weights = np.full((filters, 1, 1, 3), 0.25)
+        weights[column] = cancelling(1, 1, 1, 3, sign=-1)
+        graph = layer(ops.Conv(activation=ops.RELU), (1, 1, pixels, 3), weights)
+        with Session(graph, "neon", Options(threads=1)) as session:
+            for pixel in np.eye(pixels, dtype=np.float16):
+                x = np.broadcast_to(pixel[:, None] * 2**15, (1, 1, pixels, 3))
+                expected = x.astype(np.float64) @ weights[:, 0, 0].T
+                np.testing.assert_array_equal(session.run(x)[0], expected)
+
+
+def test_a_residual_may_pass_the_largest_half_before_a_leaky_relu():
+    graph = Graph()
+    x = graph.add_input("x", (1, 1, 2, 8), np.float16)
+    weights = Tensor.of("w", np.eye(8, dtype=np.float16).reshape(8, 1, 1, 8))
+    y = graph.add(ops.Conv(), x, weights, Tensor.of("b", np.zeros(8, np.float16)))
+    graph.outputs = [graph.add(ops.Eltwise("add", ops.Activation("leaky_relu", 0.1)), y, x)]
+    assert_agrees_with_ref(graph, [np.full(x.shape, -50000, np.float16)], "neon")
+
+
+@pytest.mark.parametrize("depth", [4096, 60000])
+def test_a_long_sum_does_not_stall(depth):
+    """In one half-precision sum, ones would stop counting at 2048."""
+    graph = layer(ops.Dense(), (1, depth), np.ones((8, depth)))
+    assert_agrees_with_ref(graph, [np.ones((1, depth), np.float16)], "neon")
+
+
+CASES = {
+    "blocks": cases.conv((1, 3, 3, 300), 27, activation=ops.Activation("hard_swish")),
+    "swish": cases.conv((1, 2, 3, 20), 11, activation=ops.Activation("swish", 1.0)),
+    "depthwise": cases.conv((1, 4, 5, 11), 11, (3, 3), pads=cases.SAME, groups=11),
+    "wide_groups": cases.conv((1, 3, 3, 64), 32, (3, 3), pads=cases.SAME, groups=2),
+}
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_layer(name):
+    assert_agrees_with_ref(*cases.build(CASES[name], "float16"), "neon")
