@@ -56,11 +56,15 @@ class Node:
 
 @dataclass(eq=False)
 class Graph:
-    """A model as nodes in running order, each with a name that is unique in the graph."""
+    """A model as nodes in running order, each with a name that is unique in the graph.
+
+    A reader may name in `float_tail` the last layers that stay float when the model is quantised.
+    """
 
     inputs: list[Tensor] = field(default_factory=list)
     nodes: list[Node] = field(default_factory=list)
     outputs: list[Tensor] = field(default_factory=list)
+    float_tail: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         self._names = {node.name for node in self.nodes}
@@ -123,7 +127,7 @@ class Graph:
 
     def with_nodes(self, nodes: Iterable[Node]) -> "Graph":
         """Return a graph with the same inputs and outputs."""
-        return Graph(list(self.inputs), list(nodes), list(self.outputs))
+        return Graph(list(self.inputs), list(nodes), list(self.outputs), self.float_tail)
 
     def producers(self) -> dict[Tensor, Node]:
         return {tensor: node for node in self.nodes for tensor in node.outputs}

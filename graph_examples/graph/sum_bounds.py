@@ -30,7 +30,7 @@ def needs_wide_sums(node: Node) -> bool:
         return op.function != "max" and 256 * math.prod(op.kernel) > _INT32_MAX
     if isinstance(op, ops.Softmax):
         return math.prod(node.inputs[0].shape[-1:]) >= 1 << SUM_INTEGER_BITS
-    x, weights, bias = node.inputs[:3]
+    x, weights, bias = map(node.operand, ("x", "weights", "bias"))
     reaches = repr((_reach(x), _reach(weights)))
     key = digest(source_digest(), reaches, weights.data.digest, bias.data.digest)
     if (known := cache.load(_CACHE_KIND, key)) is not None:

@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from graph_examples.graph import Array, Quantization, Tensor
 from graph_examples.graph.fixed_point import to_codes
-from graph_examples.graph.type_rules import CODE_TYPES
+from graph_examples.graph.tensor import CODE_TYPES
 from graph_examples.support.errors import InputError
 
 

@@ -8,18 +8,21 @@ import numpy as np
 from graph_examples.graph import Graph, Node, Quantization, Tensor, ops
 from graph_examples.graph.fixed_point import recentring
 from graph_examples.graph.passes.drop_dead import drop_dead
+from graph_examples.graph.rewrite import Steps, rewrite
+from graph_examples.graph.verify import graph_pass
 from graph_examples.support.errors import InputError
 
 
+@graph_pass
 def with_ends(graph: Graph, dtype: np.dtype[Any]) -> Graph:
     """Give the graph inputs and outputs of `dtype`, under their old names.
 
     An 8-bit end takes the scale of the codes next to it. Ends that hold plain integers stay.
     """
     graph = graph.with_nodes(graph.nodes)
-    for place, old in enumerate(graph.inputs):
+    for old in graph.inputs:
         if _must_change(old, dtype):
-            graph.inputs[place] = _new_input(graph, old, dtype)
+            graph = _with_new_input(graph, old, dtype)
     for place, old in enumerate(graph.outputs):
         if _must_change(old, dtype):
             graph.outputs[place] = _new_output(graph, old, dtype)
@@ -30,24 +33,25 @@ def _must_change(end: Tensor, dtype: np.dtype[Any]) -> bool:
     return end.dtype != dtype and (end.is_float or end.quantization is not None)
 
 
-def _new_input(graph: Graph, old: Tensor, dtype: np.dtype[Any]) -> Tensor:
+def _with_new_input(graph: Graph, old: Tensor, dtype: np.dtype[Any]) -> Graph:
     readers = graph.consumers().get(old, [])
     quantizers = [n for n in readers if isinstance(n.op, ops.Convert) and n.output.quantization]
     new = _retyped(old, dtype, [old, *(node.output for node in quantizers)])
     inner = replace(old, name=graph.unique_name(f"{old.name}/{old.dtype}"))
-    standing_in = {old: inner}
-    for node in quantizers:
-        if (node.output.dtype, node.output.quantization) == (new.dtype, new.quantization):
-            graph.nodes.remove(node)
-            standing_in[node.output] = new
-        elif new.quantization:
-            graph.nodes[graph.nodes.index(node)] = replace(node, inputs=(new,))
-    graph.nodes[:] = [
-        Node(inner.name, ops.Convert(), (new,), (inner,)),
-        *(replace(n, inputs=tuple(standing_in.get(t, t) for t in n.inputs)) for n in graph.nodes),
-    ]
-    graph.outputs[:] = [standing_in.get(tensor, tensor) for tensor in graph.outputs]
-    return new
+    front = Node(inner.name, ops.Convert(), (new,), (old,))
+    bypassed = {node.name for node in quantizers if new.quantization}
+
+    def rule(steps: Steps, node: Node) -> Tensor | Node | None:
+        if node is front:
+            return replace(front, outputs=(inner,))
+        if node.name not in bypassed:
+            return None
+        bypassed.remove(node.name)
+        same = (node.output.dtype, node.output.quantization) == (new.dtype, new.quantization)
+        return new if same else node.with_operands(x=new)
+
+    inputs = [new if tensor is old else tensor for tensor in graph.inputs]
+    return rewrite(Graph(inputs, [front, *graph.nodes], graph.outputs), [rule])
 
 
 def _new_output(graph: Graph, old: Tensor, dtype: np.dtype[Any]) -> Tensor:

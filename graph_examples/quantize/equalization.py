@@ -10,6 +10,7 @@ from dataclasses import replace
 import numpy as np
 
 from graph_examples.graph import Array, Constant, Graph, Node, Tensor, ops
+from graph_examples.graph.verify import graph_pass
 from graph_examples.quantize.groups import connected
 from graph_examples.quantize.observation import ChannelStatistics, coverage
 
@@ -40,6 +41,7 @@ def choose_gains(graph: Graph, observed: Mapping[Tensor, ChannelStatistics]) -> 
     return gains
 
 
+@graph_pass
 def apply_gains(graph: Graph, gains: Mapping[Tensor, Array]) -> Graph:
     """Rescale the weights so that the tensors between layers hold their values times `gains`."""
 

@@ -1,13 +1,14 @@
 """Converts a float32 graph to half precision."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from graph_examples.graph import Graph, Node, ops
 from graph_examples.graph.passes import optimize
+from graph_examples.graph.verify import graph_pass
 from graph_examples.quantize.lowering import lower, pieces_by_layer
 from graph_examples.quantize.precision import float_region, named_nodes
 from graph_examples.quantize.retyping import ElementType, Retyper, require_float
@@ -23,15 +24,21 @@ def to_half(graph: Graph, *, keep_float: Sequence[str] = ()) -> Graph:
     """
     require_float(graph)
     optimised = optimize(graph)  # First, so that batch norm is folded before the one rounding.
-    kept = float_region(optimised, _named_layers(graph, optimised, keep_float))
-    retyper = Retyper(optimised)
-    for node in optimised.nodes:
+    return halve(optimised, float_region(optimised, _named_layers(graph, optimised, keep_float)))
+
+
+@graph_pass
+def halve(graph: Graph, kept: Container[Node]) -> Graph:
+    """Make every layer float16, but those that are `kept` and those whose types are fixed."""
+    retyper = Retyper(graph)
+
+    def retype(node: Node) -> Node:
         if node in kept or isinstance(node.op, ops.DetectionOutput | ops.Opaque | ops.Convert):
-            retyper.keep(node)
-        else:
-            inputs = [retyper.read(tensor, _HALF) for tensor in node.inputs]
-            retyper.add(_with_filler_in_range(node), inputs, _HALF)
-    return retyper.finish({})
+            return retyper.kept(node)
+        inputs = [retyper.read(tensor, _HALF) for tensor in node.inputs]
+        return retyper.typed(_with_filler_in_range(node), inputs, _HALF)
+
+    return retyper.apply(retype)
 
 
 def _named_layers(stored: Graph, optimised: Graph, names: Sequence[str]) -> list[Node]:

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from graph_examples.graph import Graph, Node, Quantization, Tensor, ops
-from graph_examples.graph.type_rules import softmax_quantization
+from graph_examples.graph.verify import graph_pass
 from graph_examples.quantize.calibration import Calibration, calibrate
 from graph_examples.quantize.ends import with_ends
 from graph_examples.quantize.equalization import apply_gains
@@ -34,12 +34,13 @@ def to_int8(
 
     Each sample holds one array for each of the graph's inputs. `keep_float` names the layers and
     operator kinds that stay float32. `ends` is the type of all inputs and outputs. Without it,
-    inputs keep their types, and outputs are 8-bit unless a float layer must make them or one
-    scale would wipe them out.
+    inputs keep their types, and outputs are 8-bit unless a float layer makes them, such as one of
+    the graph's `float_tail`, or one scale would wipe them out.
     """
     require_float(graph)
     lowered = lower(graph)
-    named = {node.name for node in named_nodes(graph, lowered, keep_float)}
+    tail = graph.float_tail if ends is None else ()
+    named = {node.name for node in named_nodes(graph, lowered, [*keep_float, *tail])}
     calibration = calibrate(lowered, samples)
     graph = apply_gains(lowered, calibration.gains)
     required = {n for n in graph.nodes if n.name in named or not n.op.has_integer_form}
@@ -57,16 +58,8 @@ def to_int8(
         coded = {node.output for node in optional | (flat - required)} - mixed
     _announce(graph, floats - float_region(graph, required | flat), calibration, mixed, coded_ends)
 
-    retyper = Retyper(graph)
-    for tensor in graph.inputs if coded_ends else ():
-        if tensor in types:
-            retyper.read(tensor, types[tensor])
-    for node in graph.nodes:
-        if node in floats:
-            retyper.keep(node)
-        else:
-            _add_integer_node(retyper, node, types, calibration)
-    narrowed = retyper.finish({tensor: types[tensor] for tensor in coded & set(types)})
+    converted = {*coded, *(graph.inputs if coded_ends else ())}
+    narrowed = quantize_layers(graph, floats, types, calibration, converted)
     if ends is not None:
         narrowed = with_ends(narrowed, np.dtype(ends))
     return rejoin(narrowed) if named or protected else narrowed
@@ -80,21 +73,43 @@ def equalized(graph: Graph, samples: Samples) -> tuple[Graph, Calibration]:
     return apply_gains(lowered, calibration.gains), calibration
 
 
-def _add_integer_node(
+@graph_pass
+def quantize_layers(
+    graph: Graph,
+    floats: Collection[Node],
+    types: dict[Tensor, ElementType],
+    calibration: Calibration,
+    coded_ends: Collection[Tensor],
+) -> Graph:
+    """Give all layers but `floats` their integer forms, and each of `coded_ends` a conversion."""
+    retyper = Retyper(graph)
+    ends = {tensor: types[tensor] for tensor in coded_ends if tensor in types}
+
+    def retype(node: Node) -> Node:
+        if node is graph.nodes[0]:  # An input that only float layers read needs a scale too.
+            for tensor in filter(ends.__contains__, graph.inputs):
+                retyper.read(tensor, ends[tensor])
+        if node in floats:
+            return retyper.kept(node)
+        return _integer_node(retyper, node, types, calibration)
+
+    return retyper.apply(retype, ends)
+
+
+def _integer_node(
     retyper: Retyper, node: Node, types: dict[Tensor, ElementType], calibration: Calibration
-) -> None:
+) -> Node:
     out, result = node.output, types[node.output]
     if isinstance(node.op, ops.Weighted):
-        x = retyper.read(node.inputs[0], types[node.inputs[0]])
+        x = retyper.read(node.operand("x"), types[node.operand("x")])
         peaks, biases = calibration.filter_peaks[out], calibration.bias_sizes[out]
         scales = filter_scales(peaks, biases, x.scale, result.of(out).scale)
         inputs = [x, *quantize_parameters(node, x.scale, scales, calibration.input_means[out])]
-    elif isinstance(node.op, ops.Concat):
+    elif node.op.selects:
         inputs = [retyper.read(tensor, result) for tensor in node.inputs]
     else:
         inputs = [retyper.read(tensor, types[tensor]) for tensor in node.inputs]
-    is_softmax = isinstance(node.op, ops.Softmax)
-    retyper.add(node, inputs, _score_type(result.dtype) if is_softmax else result)
+    return retyper.typed(node, inputs, _fixed_type(node, result.dtype) or result)
 
 
 def _announce(
@@ -130,16 +145,16 @@ def _element_types(
         step = step_of(real_range)
         zero_point = np.iinfo(dtype).min + min(round(-real_range[0] / step), 255)
         types[tensor] = ElementType(dtype, Quantization.per_tensor(step, zero_point))
-    # Scores keep the softmax's own steps, unless they are mixed with other values.
-    scores = {node.output for node in nodes if isinstance(node.op, ops.Softmax)}
-    moved = {n.output for n in nodes if only_selects(n)}
+    # A fixed quantisation, such as a softmax's, holds unless its values are mixed with others.
+    fixed = {node.output: kind for node in nodes if (kind := _fixed_type(node, dtype))}
+    moved = {node.output for node in nodes if only_selects(node)}
     for group in sharing_groups(nodes):
-        if scores.issuperset(set(group) - moved):
-            scores.update(group)
-        else:
-            scores.difference_update(group)
-    return types | dict.fromkeys(scores, _score_type(dtype))
+        sources = {fixed.pop(tensor, None) for tensor in group if tensor not in moved}
+        if len(sources) == 1 and (kind := sources.pop()):
+            fixed.update(dict.fromkeys(group, kind))
+    return types | fixed
 
 
-def _score_type(dtype: np.dtype[Any]) -> ElementType:
-    return ElementType(dtype, softmax_quantization(dtype))
+def _fixed_type(node: Node, dtype: np.dtype[Any]) -> ElementType | None:
+    quantization = node.op.fixed_quantization(dtype)
+    return quantization and ElementType(dtype, quantization)

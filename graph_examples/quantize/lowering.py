@@ -4,15 +4,18 @@ from dataclasses import replace
 
 from graph_examples.graph import Graph, Node, Tensor, ops
 from graph_examples.graph.passes import optimize
+from graph_examples.graph.passes.unfuse import unfuse
 from graph_examples.graph.rewrite import Steps, rewrite
+from graph_examples.graph.verify import graph_pass
 
 
+@graph_pass
 def lower(graph: Graph) -> Graph:
     """Optimise, then take apart what integers cannot fuse.
 
     The last piece of a layer keeps its name and output, so a name means the same in every type.
     """
-    return rewrite(optimize(graph), [_affine_as_convolution, _unfuse])
+    return rewrite(optimize(graph), [_affine_as_convolution, unfuse(_is_clamp)])
 
 
 def pieces_by_layer(lowered: Graph) -> dict[str, list[Node]]:
@@ -26,6 +29,7 @@ def pieces_by_layer(lowered: Graph) -> dict[str, list[Node]]:
     return layers
 
 
+@graph_pass
 def rejoin(narrowed: Graph) -> Graph:
     """Fuse again the pieces of the layers that stayed float, under each layer's own name."""
 
@@ -48,32 +52,15 @@ def _affine_as_convolution(steps: Steps, node: Node) -> Tensor | None:
     if not isinstance(node.op, ops.Affine):
         return None
     x, scale, shift = node.inputs
-    channels, (clamp, function) = x.shape[-1], _split_activation(node.op)
+    channels, activation = x.shape[-1], node.op.activation
+    clamp = activation if _is_clamp(activation) else ops.IDENTITY
     if len(x.shape) != 4:
         x = steps.reshape(x, (1, 1, -1, channels))
     filters = Tensor.of(scale.name, scale.data.reshape(channels, 1, 1, 1))
     y = steps(ops.Conv(groups=channels, activation=clamp), x, filters, shift)
     y = steps.reshape(y, node.output.shape)
-    return steps(function, y) if function else y
+    return y if clamp == activation else steps(activation, y)
 
 
-def _unfuse(steps: Steps, node: Node) -> Tensor | None:
-    """Take a residual, and any activation but a clamp, out of the layer that fused them."""
-    op = node.op
-    if not isinstance(op, ops.FusesActivation):
-        return None
-    clamp, function = _split_activation(op)
-    if len(node.inputs) == 4:
-        *operands, residual = node.inputs
-        y = steps(replace(op, activation=ops.IDENTITY), *operands)
-        y = steps(ops.Eltwise("add", clamp), y, residual)
-    elif function:
-        y = steps(replace(op, activation=clamp), *node.inputs)
-    else:
-        return None
-    return steps(function, y) if function else y
-
-
-def _split_activation(op: ops.FusesActivation) -> tuple[ops.Activation, ops.Activation | None]:
-    """Give the clamp that an integer layer can fuse, and the function that must follow it."""
-    return (op.activation, None) if op.activation.bounds else (ops.IDENTITY, op.activation)
+def _is_clamp(activation: ops.Activation) -> bool:
+    return activation.bounds is not None

@@ -34,7 +34,7 @@ def shares_quantization(node: Node) -> bool:
     if isinstance(node.op, ops.Pool):
         is_global = node.op.kernel == node.inputs[0].shape[1:3] and not any(node.op.pads)
         return node.op.function != "avg" or not is_global or node.op.ceil
-    return isinstance(node.op, ops.Movement)
+    return node.op.selects
 
 
 def sharing_groups(nodes: list[Node]) -> list[list[Tensor]]:

@@ -1,6 +1,6 @@
 """Rebuilds a graph node by node in other element types, converting wherever two types meet."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -8,7 +8,7 @@ import numpy as np
 
 from graph_examples.graph import Array, Constant, Graph, Node, Quantization, Tensor, ops
 from graph_examples.graph.fixed_point import to_codes
-from graph_examples.graph.type_rules import check_types
+from graph_examples.graph.rewrite import Rewriter
 from graph_examples.support.errors import InputError
 
 
@@ -35,22 +35,40 @@ def require_float(graph: Graph) -> None:
         )
 
 
-def emptied(graph: Graph) -> Graph:
-    """Make a graph with the same ends and no nodes, in which the old names are still taken."""
-    result = graph.with_nodes(graph.nodes)
-    result.nodes.clear()
-    return result
-
-
 class Retyper:
-    """Builds a graph in other types. Callers name the old graph's tensors, and get the new."""
+    """Rewrites a graph in other types. Callers name the old graph's tensors, and get the new."""
 
     def __init__(self, old: Graph) -> None:
-        self._graph = emptied(old)
+        self._old = old
+        self._steps = Rewriter(old)
         # Each old tensor as it is made, and then as each conversion of it.
         self._forms = {tensor: [tensor] for tensor in (*old.inputs, *old.constants())}
 
+    def apply(
+        self, retype: Callable[[Node], Node], ends: Mapping[Tensor, ElementType] | None = None
+    ) -> Graph:
+        """Put in each node's place what `retype` makes of it, with `typed` or `kept`.
+
+        Outputs that are left float are converted to their types in `ends`, if they have one.
+        """
+        waiting = {node.name: node for node in self._old.nodes}
+
+        def rule(steps: Rewriter, node: Node) -> Node | None:
+            old = waiting.pop(node.name, None)
+            return old and retype(old)
+
+        graph = self._steps.apply([rule])
+        made = dict(zip(self._old.outputs, graph.outputs, strict=True))
+        for old, new in made.items():
+            if ends and old in ends and new.is_float:
+                made[old] = ends[old].of(old)  # It keeps the output's name.
+                name = graph.unique_name(f"{old.name}/{made[old].dtype}")
+                graph.nodes.append(Node(name, ops.Convert(), (new,), (made[old],)))
+        graph.outputs = [made[old] for old in self._old.outputs]
+        return graph
+
     def read(self, old: Tensor, wanted: ElementType) -> Tensor:
+        """Return a tensor in the wanted type. Its readers share one conversion."""
         forms = self._forms[old]
         for form in forms:
             if (form.dtype, form.quantization) == wanted:
@@ -58,33 +76,22 @@ class Retyper:
         if old.constant:
             forms.append(wanted.of(old, _converted(old.constant, wanted.of(old))))
         else:
-            name = self._graph.unique_name(f"{old.name}/{wanted.dtype}")
+            name = self._steps.graph.unique_name(f"{old.name}/{wanted.dtype}")
             forms.append(replace(wanted.of(old), name=name))
-            self._graph.nodes.append(Node(name, ops.Convert(), (forms[0],), (forms[-1],)))
+            self._steps.insert(Node(name, ops.Convert(), (forms[0],), (forms[-1],)))
         return forms[-1]
 
-    def add(self, node: Node, inputs: Sequence[Tensor], result: ElementType) -> None:
+    def typed(self, node: Node, inputs: Sequence[Tensor], result: ElementType) -> Node:
+        """Return the node with these inputs, and an output of the type `result`."""
         output = result.of(node.output)
-        check_types(node.op, inputs, output)
-        self._graph.nodes.append(replace(node, inputs=tuple(inputs), outputs=(output,)))
         self._forms[node.output] = [output]
+        return replace(node, inputs=tuple(inputs), outputs=(output,))
 
-    def keep(self, node: Node) -> None:
-        """Let a node run in the types that it had."""
+    def kept(self, node: Node) -> Node:
+        """Return the node in the types that it had."""
         inputs = tuple(self.read(tensor, ElementType(tensor.dtype)) for tensor in node.inputs)
-        self._graph.nodes.append(replace(node, inputs=inputs))
         self._forms.update((tensor, [tensor]) for tensor in node.outputs)
-
-    def finish(self, converted: Mapping[Tensor, ElementType]) -> Graph:
-        """Return the graph. Float outputs in `converted` get that type, and others keep theirs."""
-        ends = {old: self._forms[old][0] for old in self._graph.outputs}
-        for old, made in ends.items():
-            if old in converted and made.is_float:
-                ends[old] = converted[old].of(old)  # It keeps the output's name.
-                name = self._graph.unique_name(f"{old.name}/{ends[old].dtype}")
-                self._graph.nodes.append(Node(name, ops.Convert(), (made,), (ends[old],)))
-        self._graph.outputs = [ends[old] for old in self._graph.outputs]
-        return self._graph
+        return replace(node, inputs=inputs)
 
 
 def _converted(constant: Constant, wanted: Tensor) -> Constant:

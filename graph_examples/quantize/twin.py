@@ -7,8 +7,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from graph_examples.backends import ref
-from graph_examples.graph import Array, Graph, Tensor, ops
+from graph_examples.graph import Array, Graph, Node, Tensor, ops
 from graph_examples.graph.passes import optimize
+from graph_examples.graph.verify import graph_pass
 from graph_examples.quantize.int8 import equalized
 from graph_examples.quantize.observation import Samples
 from graph_examples.quantize.retyping import ElementType, Retyper
@@ -33,14 +34,21 @@ def widened(graph: Graph) -> Graph:
     """A graph that is stored in F16, computing in F32. Any other comes back as it is."""
     if not any(node.output.dtype == np.float16 for node in graph.nodes):
         return graph
-    retyper = Retyper(graph := optimize(graph))
-    for node in graph.nodes:
+    return widen(optimize(graph))
+
+
+@graph_pass
+def widen(graph: Graph) -> Graph:
+    """Make every float16 layer of ours float32."""
+    retyper = Retyper(graph)
+
+    def retype(node: Node) -> Node:
         if isinstance(node.op, ops.Opaque) or node.output.dtype != np.float16:
-            retyper.keep(node)
-        else:
-            inputs = [retyper.read(t, _FLOAT if t.is_float else _type_of(t)) for t in node.inputs]
-            retyper.add(node, inputs, _FLOAT)
-    return retyper.finish({})
+            return retyper.kept(node)
+        inputs = [retyper.read(t, _FLOAT if t.is_float else _type_of(t)) for t in node.inputs]
+        return retyper.typed(node, inputs, _FLOAT)
+
+    return retyper.apply(retype)
 
 
 def float_twin(graph: Graph, narrowed: Graph, calibration: Samples) -> Graph:

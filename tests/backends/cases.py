@@ -5,7 +5,6 @@ import typing
 import numpy as np
 
 from graph_examples.graph import Graph, Quantization, Tensor, ops
-from graph_examples.graph.type_rules import softmax_quantization
 
 
 class Builder:
@@ -152,7 +151,7 @@ def activations(b):
 
 def softmax(*shape):
     def build(b):
-        quantization = softmax_quantization(b.dtype) if b.integer else None
+        quantization = ops.Softmax().fixed_quantization(b.dtype) if b.integer else None
         return b.add(ops.Softmax(1.5), b.input(*shape), quantization=quantization)
 
     return build

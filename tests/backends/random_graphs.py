@@ -6,7 +6,6 @@ from contextlib import suppress
 import numpy as np
 
 from graph_examples.graph import Tensor, ops
-from graph_examples.graph.type_rules import softmax_quantization
 from graph_examples.support.errors import GraphError
 from tests.backends.cases import Builder
 
@@ -145,7 +144,7 @@ class RandomGraph(Builder):
 
     def normalise(self, x):
         op = self.pick(ops.Softmax(0.5), ops.Lrn(3, 0.3), ops.Yolo(2))
-        quantization = softmax_quantization(self.dtype) if self.integer else None
+        quantization = ops.Softmax().fixed_quantization(self.dtype) if self.integer else None
         return self.add(op, x, quantization=quantization)
 
     def concat(self, x):

@@ -14,7 +14,6 @@ from graph_examples.backends.ref import RefProgram
 from graph_examples.graph import Constant, Graph, Quantization, Tensor, ops
 from graph_examples.graph.fixed_point import Rescale
 from graph_examples.graph.sum_bounds import needs_wide_sums
-from graph_examples.graph.type_rules import softmax_quantization
 from graph_examples.runtime import Session
 from tests.backends.agreement import require_opencl
 
@@ -121,7 +120,7 @@ def test_a_transposed_convolution(target):
 def test_a_softmax_of_many_equal_scores(target):
     graph, x, codes = start((3, 8200), "uint8", scale=0.1)
     codes[:2], codes[1, :3] = 100, 255
-    quantization = softmax_quantization(x.dtype)
+    quantization = ops.Softmax().fixed_quantization(x.dtype)
     graph.outputs = [graph.add(ops.Softmax(), x, quantization=quantization)]
     terms = np.exp(centred(x, codes) * x.scale)
     check(graph, codes, terms / terms.sum(axis=1, keepdims=True), target)

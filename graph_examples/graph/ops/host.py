@@ -3,13 +3,10 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, ClassVar
+from typing import ClassVar
 
 from graph_examples.graph.ops.base import Op, Operand, Operands, require
 from graph_examples.graph.tensor import Shape
-
-if TYPE_CHECKING:
-    pass
 
 
 @dataclass(frozen=True)

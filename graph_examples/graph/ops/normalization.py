@@ -4,15 +4,12 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 
 from graph_examples.graph.ops.base import Op, require
 from graph_examples.graph.tensor import Quantization, Shape
-
-if TYPE_CHECKING:
-    pass
 
 
 @dataclass(frozen=True)

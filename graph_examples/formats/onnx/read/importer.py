@@ -16,6 +16,7 @@ from graph_examples.formats.onnx.protos import (
     value_info,
 )
 from graph_examples.formats.onnx.read import constants, elementwise, layers, movement, sizes
+from graph_examples.formats.onnx.read.float_tail import gives_float
 from graph_examples.formats.onnx.read.reader import (
     Converter,
     Declined,
@@ -50,6 +51,7 @@ class Importer:
         self._model = source.model
         self._exotic = {tensor.name: tensor for tensor in source.model.graph.initializer}
         self._constant_bytes = 0
+        self.float_results: set[Tensor] = set()  # As `float_tail` takes them.
         self.state = ImportState(Graph(list(inputs)), default_opset(source.model) or 0)
         for name, tensor in (*source.constants.items(), *((t.name, t) for t in inputs)):
             self.state.values[name] = Permuted.plain(tensor)
@@ -85,7 +87,7 @@ class Importer:
         self.state.producers[results[0].name] = node
         operands = [values.get(name) for name in node.input if name]
         known = all(permuted and permuted.tensor.constant for permuted in operands)
-        made = None
+        made, layers_before = None, len(self.state.graph.nodes)
         if node.domain in DEFAULT_DOMAINS:
             made = self._convert(node, results, _WITHOUT_A_RUN if known else CONVERTERS)
         if made is None:
@@ -93,6 +95,8 @@ class Importer:
                 made = self._fold(node, results)
             else:
                 made = self._leave(node, results, disputed)
+        elif gives_float(node, added := self.state.graph.nodes[layers_before:]):
+            self.float_results.update(layer.output for layer in added)
         values.update(zip((result.name for result in results), made, strict=True))
         if node.op_type == "ConstantOfShape":
             self._count(results)
