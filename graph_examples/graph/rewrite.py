@@ -151,7 +151,7 @@ class Rewriter(Steps):
 Rule = Callable[[Rewriter, Node], Tensor | Node | None]
 
 
-def rewrite(graph: Graph, rules: Sequence[Rule]) -> Graph:
+def rewrite(graph: Graph, rules: Sequence[Rule], *, if_any: type[ops.Op] = ops.Op) -> Graph:
     """Offer each node in turn to the rules, and then offer them whatever takes its place.
 
     A rule may add steps. It returns one of these:
@@ -162,19 +162,23 @@ def rewrite(graph: Graph, rules: Sequence[Rule]) -> Graph:
       of the graph is copied.
     - A node to stand after the steps. If it has other output tensors, of another type for example,
       then later nodes and the graph's outputs take those.
+
+    A graph with no operator of the type `if_any` is only copied, which keeps start-up quick.
     """
+    if not any(isinstance(node.op, if_any) for node in graph.nodes):
+        return graph.with_nodes(graph.nodes)
     return Rewriter(graph).apply(rules)
 
 
-def merging(merge: Callable[[Node, Node], Node | None]) -> Rule:
-    """Make a rule that offers `merge` each node after each of its feeders.
+def merging(merge: Callable[[Node, Node], Node | None], later: type[ops.Op] = ops.Op) -> Rule:
+    """Make a rule that offers `merge` each node of the type `later`, after each of its feeders.
 
     `merge` returns one of the two, changed to do the work of both, or None. The result takes the
     later one's place and outputs, and lists the other among its `fused` layers.
     """
 
     def rule(steps: Rewriter, node: Node) -> Node | None:
-        for feeder in steps.feeders(node):
+        for feeder in steps.feeders(node) if isinstance(node.op, later) else ():
             if merged := merge(feeder, node):
                 steps.absorb(feeder)
                 absorbed = node if merged.name == feeder.name else feeder

@@ -14,7 +14,7 @@ from graph_examples.graph.verify import graph_pass
 
 @graph_pass
 def fold_affine(graph: Graph) -> Graph:
-    return rewrite(graph, [_as_affine, merging(_fold)])
+    return rewrite(graph, [_as_affine, merging(_fold, ops.Affine)])
 
 
 def _as_affine(steps: Steps, node: Node) -> Node | None:

@@ -10,7 +10,7 @@ from graph_examples.graph.verify import graph_pass
 
 @graph_pass
 def fold_padding(graph: Graph) -> Graph:
-    return rewrite(graph, [merging(_fold)])
+    return rewrite(graph, [merging(_fold, ops.Conv)], if_any=ops.Pad)
 
 
 def _fold(pad: Node, conv: Node) -> Node | None:

@@ -10,7 +10,7 @@ from graph_examples.graph.verify import graph_pass
 
 @graph_pass
 def fuse_activation(graph: Graph) -> Graph:
-    return rewrite(graph, [merging(_fuse)])
+    return rewrite(graph, [merging(_fuse, ops.Activation)], if_any=ops.Activation)
 
 
 def _fuse(layer: Node, after: Node) -> Node | None:

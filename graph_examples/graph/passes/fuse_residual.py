@@ -10,7 +10,7 @@ from graph_examples.graph.verify import graph_pass
 
 @graph_pass
 def fuse_residual(graph: Graph) -> Graph:
-    return rewrite(graph, [merging(_fuse)])
+    return rewrite(graph, [merging(_fuse, ops.Eltwise)], if_any=ops.Eltwise)
 
 
 def _fuse(conv: Node, add: Node) -> Node | None:

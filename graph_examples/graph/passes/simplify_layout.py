@@ -12,8 +12,8 @@ from graph_examples.graph.verify import graph_pass
 
 @graph_pass
 def simplify_layout(graph: Graph) -> Graph:
-    graph = rewrite(graph, [merging(_merge_transposes)])
-    graph = rewrite(graph, [_as_reshape, merging(_merge_reshapes), _absorb_into_dense])
+    graph = rewrite(graph, [merging(_merge_transposes, ops.Transpose)], if_any=ops.Transpose)
+    graph = rewrite(graph, [_as_reshape, merging(_merge_reshapes, ops.Reshape), _absorb_into_dense])
     outputs = set(graph.outputs)
 
     def skip_idle_reshape(steps: Steps, node: Node) -> Tensor | None:
@@ -21,7 +21,7 @@ def simplify_layout(graph: Graph) -> Graph:
         idle = isinstance(node.op, ops.Reshape) and node.inputs[0].shape == node.output.shape
         return node.inputs[0] if idle and node.output not in outputs else None
 
-    return drop_dead(rewrite(graph, [skip_idle_reshape]))
+    return drop_dead(rewrite(graph, [skip_idle_reshape], if_any=ops.Reshape))
 
 
 def _merge_transposes(first: Node, second: Node) -> Node | None:
