@@ -15,7 +15,7 @@ from graph_examples.formats import hdf5
 from graph_examples.formats.identify import check_size, identify_content, read_whole, reading
 from graph_examples.graph import Array, Graph
 from graph_examples.support.errors import InputError
-from graph_examples.support.files import atomic_write, write_bytes
+from graph_examples.support.files import atomic_write, is_read_only, write_bytes
 from graph_examples.support.limits import MAX_ARCHIVE_BYTES, MAX_MODEL_BYTES, megabytes
 
 MANIFEST = "metadata/MANIFEST"
@@ -96,20 +96,30 @@ def _write_zip(path: Path, files: Mapping[str, bytes]) -> None:
 def _write_folder(path: Path, files: Mapping[str, bytes]) -> None:
     """Write a package as a folder.
 
-    The MANIFEST goes first and comes back last, so a half-written folder is no package.
+    The old MANIFEST is removed first and the new one comes last, so a half-written folder is no
+    package. Files keep their modes.
     """
+    manifest = path / MANIFEST
+    if protected := [name for name in (*files, *GOLDEN_FILES) if is_read_only(path / name)]:
+        raise InputError(
+            f"{path / protected[0]} is read-only. Choose another name, or make it writable."
+        )
     try:
         path.mkdir(exist_ok=True)
-        for name in (MANIFEST, *GOLDEN_FILES):
-            (path / name).unlink(missing_ok=True)
         for name in files:
             (path / name).parent.mkdir(parents=True, exist_ok=True)
+        with atomic_write(manifest) as file:
+            manifest.resolve().unlink(missing_ok=True)
+            for name in set(GOLDEN_FILES).difference(files):
+                (path / name).unlink(missing_ok=True)
+            for name, content in files.items():
+                if name != MANIFEST:
+                    write_bytes(path / name, content)
+            file.write(files[MANIFEST])
     except OSError as error:
         raise InputError(
             f"Cannot write the folder {path}: {error.strerror}. Choose another name or place."
         ) from error
-    for name, content in files.items():
-        write_bytes(path / name, content)
 
 
 def _default_model(path: Path, content: bytes | None) -> str:

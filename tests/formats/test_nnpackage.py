@@ -144,3 +144,17 @@ def test_expansion_is_limited(package, monkeypatch):
     monkeypatch.setattr(nnpackage, "MAX_ARCHIVE_BYTES", 10**6)
     with pytest.raises(InputError, match="unpacks to over 1 MB"):
         read_model(zipped(package))
+
+
+def test_writing_over_a_folder_keeps_its_modes_and_heeds_them(tmp_path):
+    graph, path = cases.build(cases.dense((1, 4), 2), "float32")[0], tmp_path / "net.nnpkg"
+    nnpackage.write_package(graph, path, goldens_of)
+    files = [file for file in path.rglob("*") if file.is_file()]
+    for file in files:
+        file.chmod(0o600)
+    nnpackage.write_package(graph, path, goldens_of)
+    assert [file.stat().st_mode & 0o777 for file in files] == [0o600] * 4
+    (path / "model.tflite").chmod(0o400)
+    with pytest.raises(InputError, match="read-only"):
+        nnpackage.write_package(graph, path, None)
+    assert all(file.exists() for file in files)
