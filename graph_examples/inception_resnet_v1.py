@@ -6,16 +6,20 @@ from graph_examples.zoo.families.inception import (
     COLUMN,
     MAXIMUM,
     ROW,
-    Conv,
+    ConvStep,
     dense_head,
     halve,
     slim_resnet,
 )
 from graph_examples.zoo.variants import ZERO_TO_ONE
 
-BLOCK_35 = [Conv(32)], [Conv(32), Conv(32, 3)], [Conv(32), Conv(32, 3), Conv(32, 3)]
-BLOCK_17 = [Conv(128)], [Conv(128), Conv(128, ROW), Conv(128, COLUMN)]
-BLOCK_8 = [Conv(192)], [Conv(192), Conv(192, (1, 3)), Conv(192, (3, 1))]
+BLOCK_35 = (
+    [ConvStep(32)],
+    [ConvStep(32), ConvStep(32, 3)],
+    [ConvStep(32), ConvStep(32, 3), ConvStep(32, 3)],
+)
+BLOCK_17 = [ConvStep(128)], [ConvStep(128), ConvStep(128, ROW), ConvStep(128, COLUMN)]
+BLOCK_8 = [ConvStep(192)], [ConvStep(192), ConvStep(192, (1, 3)), ConvStep(192, (3, 1))]
 
 
 def build(graph: Stream) -> None:
@@ -24,14 +28,16 @@ def build(graph: Stream) -> None:
     net.step(("Conv2d_4b_3x3", ""), halve(256))
     for n in range(1, 6):
         net.residual((f"Repeat/block35_{n}", ""), 0.17, *BLOCK_35)
-    net.mixed(("Mixed_6a", ""), [halve(384)], [Conv(192), Conv(192, 3), halve(256)], [MAXIMUM])
+    net.mixed(
+        ("Mixed_6a", ""), [halve(384)], [ConvStep(192), ConvStep(192, 3), halve(256)], [MAXIMUM]
+    )
     for n in range(1, 11):
         net.residual((f"Repeat_1/block17_{n}", ""), 0.1, *BLOCK_17)
     net.mixed(
         ("Mixed_7a", ""),
-        [Conv(256), halve(384)],
-        [Conv(256), halve(256)],
-        [Conv(256), Conv(256, 3), halve(256)],
+        [ConvStep(256), halve(384)],
+        [ConvStep(256), halve(256)],
+        [ConvStep(256), ConvStep(256, 3), halve(256)],
         [MAXIMUM],
     )
     for n in range(1, 6):

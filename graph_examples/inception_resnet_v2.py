@@ -8,7 +8,7 @@ from graph_examples.zoo.families.inception import (
     MAXIMUM,
     ROW,
     TIMM_UNIT,
-    Conv,
+    ConvStep,
     Inception,
     dense_head,
     halve,
@@ -16,9 +16,13 @@ from graph_examples.zoo.families.inception import (
 )
 from graph_examples.zoo.variants import ZERO_TO_ONE, Shapes, centred
 
-BLOCK_35 = [Conv(32)], [Conv(32), Conv(32, 3)], [Conv(32), Conv(48, 3), Conv(64, 3)]
-BLOCK_17 = [Conv(192)], [Conv(128), Conv(160, ROW), Conv(192, COLUMN)]
-BLOCK_8 = [Conv(192)], [Conv(192), Conv(224, (1, 3)), Conv(256, (3, 1))]
+BLOCK_35 = (
+    [ConvStep(32)],
+    [ConvStep(32), ConvStep(32, 3)],
+    [ConvStep(32), ConvStep(48, 3), ConvStep(64, 3)],
+)
+BLOCK_17 = [ConvStep(192)], [ConvStep(128), ConvStep(160, ROW), ConvStep(192, COLUMN)]
+BLOCK_8 = [ConvStep(192)], [ConvStep(192), ConvStep(224, (1, 3)), ConvStep(256, (3, 1))]
 
 
 def features(net: Inception) -> None:
@@ -26,29 +30,32 @@ def features(net: Inception) -> None:
     net.step(("MaxPool_5a_3x3", "maxpool_5a"), MAXIMUM)
     net.mixed(
         ("Mixed_5b", "mixed_5b"),
-        [Conv(96)],
-        [Conv(48), Conv(64, 5)],
-        [Conv(64), Conv(96, 3), Conv(96, 3)],
-        [AVERAGE, Conv(64)],
+        [ConvStep(96)],
+        [ConvStep(48), ConvStep(64, 5)],
+        [ConvStep(64), ConvStep(96, 3), ConvStep(96, 3)],
+        [AVERAGE, ConvStep(64)],
     )
     for n in range(10):
         net.residual((f"Repeat/block35_{n + 1}", f"repeat.{n}"), 0.17, *BLOCK_35)
     net.mixed(
-        ("Mixed_6a", "mixed_6a"), [halve(384)], [Conv(256), Conv(256, 3), halve(384)], [MAXIMUM]
+        ("Mixed_6a", "mixed_6a"),
+        [halve(384)],
+        [ConvStep(256), ConvStep(256, 3), halve(384)],
+        [MAXIMUM],
     )
     for n in range(20):
         net.residual((f"Repeat_1/block17_{n + 1}", f"repeat_1.{n}"), 0.1, *BLOCK_17)
     net.mixed(
         ("Mixed_7a", "mixed_7a"),
-        [Conv(256), halve(384)],
-        [Conv(256), halve(288)],
-        [Conv(256), Conv(288, 3), halve(320)],
+        [ConvStep(256), halve(384)],
+        [ConvStep(256), halve(288)],
+        [ConvStep(256), ConvStep(288, 3), halve(320)],
         [MAXIMUM],
     )
     for n in range(9):
         net.residual((f"Repeat_2/block8_{n + 1}", f"repeat_2.{n}"), 0.2, *BLOCK_8)
     net.residual(("Block8", "block8"), None, *BLOCK_8)
-    net.step(("Conv2d_7b_1x1", "conv2d_7b"), Conv(1536))
+    net.step(("Conv2d_7b_1x1", "conv2d_7b"), ConvStep(1536))
 
 
 def build(graph: Stream) -> None:

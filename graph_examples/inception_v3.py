@@ -13,7 +13,7 @@ from graph_examples.zoo.families.inception import (
     ROW,
     SLIM_UNIT,
     TIMM_UNIT,
-    Conv,
+    ConvStep,
     Fork,
     Inception,
     Step,
@@ -48,33 +48,39 @@ def features(net: Inception) -> None:
     for name, pooled in (("5b", 32), ("5c", 64), ("5d", 64)):
         mixed(
             name,
-            [Conv(64)],
-            [Conv(48), Conv(64, 5)],
-            [Conv(64), Conv(96, 3), Conv(96, 3)],
-            [AVERAGE, Conv(pooled)],
+            [ConvStep(64)],
+            [ConvStep(48), ConvStep(64, 5)],
+            [ConvStep(64), ConvStep(96, 3), ConvStep(96, 3)],
+            [AVERAGE, ConvStep(pooled)],
         )
-    mixed("6a", [halve(384)], [Conv(64), Conv(96, 3), halve(96)], [MAXIMUM])
+    mixed("6a", [halve(384)], [ConvStep(64), ConvStep(96, 3), halve(96)], [MAXIMUM])
     for name, n in (("6b", 128), ("6c", 160), ("6d", 160), ("6e", 192)):
         mixed(
             name,
-            [Conv(192)],
-            [Conv(n), Conv(n, ROW), Conv(192, COLUMN)],
-            [Conv(n), Conv(n, COLUMN), Conv(n, ROW), Conv(n, COLUMN), Conv(192, ROW)],
-            [AVERAGE, Conv(192)],
+            [ConvStep(192)],
+            [ConvStep(n), ConvStep(n, ROW), ConvStep(192, COLUMN)],
+            [
+                ConvStep(n),
+                ConvStep(n, COLUMN),
+                ConvStep(n, ROW),
+                ConvStep(n, COLUMN),
+                ConvStep(192, ROW),
+            ],
+            [AVERAGE, ConvStep(192)],
         )
     mixed(
         "7a",
-        [Conv(192), halve(320)],
-        [Conv(192), Conv(192, ROW), Conv(192, COLUMN), halve(192)],
+        [ConvStep(192), halve(320)],
+        [ConvStep(192), ConvStep(192, ROW), ConvStep(192, COLUMN), halve(192)],
         [MAXIMUM],
     )
     for name in ("7b", "7c"):
         mixed(
             name,
-            [Conv(320)],
-            [Conv(384), Fork(384)],
-            [Conv(448), Conv(384, 3), Fork(384)],
-            [AVERAGE, Conv(192)],
+            [ConvStep(320)],
+            [ConvStep(384), Fork(384)],
+            [ConvStep(448), ConvStep(384, 3), Fork(384)],
+            [AVERAGE, ConvStep(192)],
         )
 
 

@@ -12,7 +12,7 @@ from graph_examples.zoo.families.inception import (
     ROW,
     SLIM_UNIT,
     TIMM_UNIT,
-    Conv,
+    ConvStep,
     Fork,
     Inception,
     Step,
@@ -33,42 +33,52 @@ def features(net: Inception) -> None:
         net.mixed((f"Mixed_{name}", next(modules)), *branches)
 
     net.step(("Conv2d_1a_3x3", next(modules)), halve(32))
-    net.step(("Conv2d_2a_3x3", next(modules)), Conv(32, 3, padded=False))
-    net.step(("Conv2d_2b_3x3", next(modules)), Conv(64, 3))
+    net.step(("Conv2d_2a_3x3", next(modules)), ConvStep(32, 3, padded=False))
+    net.step(("Conv2d_2b_3x3", next(modules)), ConvStep(64, 3))
     mixed("3a", [MAXIMUM], [halve(96)])
-    shrink = Conv(96, 3, padded=False)
-    mixed("4a", [Conv(64), shrink], [Conv(64), Conv(64, ROW), Conv(64, COLUMN), shrink])
+    shrink = ConvStep(96, 3, padded=False)
+    mixed(
+        "4a",
+        [ConvStep(64), shrink],
+        [ConvStep(64), ConvStep(64, ROW), ConvStep(64, COLUMN), shrink],
+    )
     mixed("5a", [halve(192)], [MAXIMUM])
     for letter in "bcde":
         mixed(
             f"5{letter}",
-            [Conv(96)],
-            [Conv(64), Conv(96, 3)],
-            [Conv(64), Conv(96, 3), Conv(96, 3)],
-            [AVERAGE, Conv(96)],
+            [ConvStep(96)],
+            [ConvStep(64), ConvStep(96, 3)],
+            [ConvStep(64), ConvStep(96, 3), ConvStep(96, 3)],
+            [AVERAGE, ConvStep(96)],
         )
-    mixed("6a", [halve(384)], [Conv(192), Conv(224, 3), halve(256)], [MAXIMUM])
+    mixed("6a", [halve(384)], [ConvStep(192), ConvStep(224, 3), halve(256)], [MAXIMUM])
     for letter in "bcdefgh":
         mixed(
             f"6{letter}",
-            [Conv(384)],
-            [Conv(192), Conv(224, ROW), Conv(256, COLUMN)],
-            [Conv(192), Conv(192, COLUMN), Conv(224, ROW), Conv(224, COLUMN), Conv(256, ROW)],
-            [AVERAGE, Conv(128)],
+            [ConvStep(384)],
+            [ConvStep(192), ConvStep(224, ROW), ConvStep(256, COLUMN)],
+            [
+                ConvStep(192),
+                ConvStep(192, COLUMN),
+                ConvStep(224, ROW),
+                ConvStep(224, COLUMN),
+                ConvStep(256, ROW),
+            ],
+            [AVERAGE, ConvStep(128)],
         )
     mixed(
         "7a",
-        [Conv(192), halve(192)],
-        [Conv(256), Conv(256, ROW), Conv(320, COLUMN), halve(320)],
+        [ConvStep(192), halve(192)],
+        [ConvStep(256), ConvStep(256, ROW), ConvStep(320, COLUMN), halve(320)],
         [MAXIMUM],
     )
     for letter in "bcd":
         mixed(
             f"7{letter}",
-            [Conv(256)],
-            [Conv(384), Fork(256)],
-            [Conv(384), Conv(448, (3, 1)), Conv(512, (1, 3)), Fork(256)],
-            [AVERAGE, Conv(256)],
+            [ConvStep(256)],
+            [ConvStep(384), Fork(256)],
+            [ConvStep(384), ConvStep(448, (3, 1)), ConvStep(512, (1, 3)), Fork(256)],
+            [AVERAGE, ConvStep(256)],
         )
 
 

@@ -200,7 +200,7 @@ class Network:
         published = self._published()
         stream = self._begin((request.batches or 1, 3, *settings.size), source)
         published.build(stream, shapes)
-        if len(stream.shape) == 4:
+        if stream.is_image:
             stream << PoolingLayer("avg", name="global_pool")
         classes, *_ = shapes.get(f"{published.classifier}.weight") or (1000,)
         stream << FullyConnectedLayer(classes, name=published.classifier)

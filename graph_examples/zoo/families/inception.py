@@ -23,7 +23,7 @@ Names = tuple[str, str]  # Compute Library's and timm's.
 
 
 @dataclass(frozen=True)
-class Conv:
+class ConvStep:
     """A branch's convolution, which keeps the image's size unless it is not `padded`."""
 
     filters: int
@@ -47,15 +47,15 @@ class PoolStep:
     ceil: bool = False
 
 
-Step = Conv | Fork | PoolStep
+Step = ConvStep | Fork | PoolStep
 AVERAGE, MAXIMUM = PoolStep(average=True), PoolStep(average=False)
 ROW, COLUMN = (1, 7), (7, 1)
 TIMM_UNIT = Unit(conv="{}.conv", norm="{}.bn", activation="{}.act", epsilon=1e-3)
 SLIM_UNIT = Unit(epsilon=1e-3, gamma=False)
 
 
-def halve(filters: int) -> Conv:
-    return Conv(filters, 3, stride=2, padded=False)
+def halve(filters: int) -> ConvStep:
+    return ConvStep(filters, 3, stride=2, padded=False)
 
 
 def renamer(patterns: Mapping[str, str]) -> Callable[[str], str]:
@@ -77,18 +77,18 @@ class Inception:
     rename: Callable[[str], str] = field(default=str)
     exclude_padding: bool = True
 
-    def step(self, names: Names, step: Conv | PoolStep) -> None:
+    def step(self, names: Names, step: ConvStep | PoolStep) -> None:
         self.graph << self._layers(names[self.timm], step)
 
     def stem(self, timm_name: Callable[[str], str]) -> None:
         """Add all that inception_v3 and the Inception-ResNets do before they part."""
-        steps: dict[str, Conv | PoolStep] = {
+        steps: dict[str, ConvStep | PoolStep] = {
             "Conv2d_1a_3x3": halve(32),
-            "Conv2d_2a_3x3": Conv(32, 3, padded=False),
-            "Conv2d_2b_3x3": Conv(64, 3),
+            "Conv2d_2a_3x3": ConvStep(32, 3, padded=False),
+            "Conv2d_2b_3x3": ConvStep(64, 3),
             "MaxPool_3a_3x3": PoolStep(average=False, ceil=True),
-            "Conv2d_3b_1x1": Conv(80),
-            "Conv2d_4a_3x3": Conv(192, 3, padded=False),
+            "Conv2d_3b_1x1": ConvStep(80),
+            "Conv2d_4a_3x3": ConvStep(192, 3, padded=False),
         }
         for name, step in steps.items():
             self.step((name, timm_name(name)), step)
@@ -117,7 +117,7 @@ class Inception:
                 if isinstance(step, Fork):
                     # Both sides go straight into the module's result, with no concat of their own.
                     for side, kernel in enumerate(((1, 3), (3, 1))):
-                        conv = Conv(step.filters, kernel)
+                        conv = ConvStep(step.filters, kernel)
                         layers = self._layers(name(module, number, steps, index, conv, side), conv)
                         ends.append(SubStream(branch) << layers)
                 else:
@@ -132,7 +132,7 @@ class Inception:
         branch: int,
         steps: Sequence[Step],
         index: int,
-        step: Conv | PoolStep,
+        step: ConvStep | PoolStep,
         side: int,
     ) -> str:
         if isinstance(step, PoolStep):
@@ -148,16 +148,16 @@ class Inception:
         branch: int,
         steps: Sequence[Step],
         index: int,
-        step: Conv | PoolStep,
+        step: ConvStep | PoolStep,
         side: int,
     ) -> str:
         if isinstance(steps[-1], Fork):
             return f"{module}.branch{branch}_{index}{'ab'[side] if index == len(steps) - 1 else ''}"
         return f"{module}.branch{branch}" + (f".{index}" if len(steps) > 1 else "")
 
-    def _layers(self, name: str, step: Conv | PoolStep) -> list[Layer]:
+    def _layers(self, name: str, step: ConvStep | PoolStep) -> list[Layer]:
         name = self.rename(name)
-        if isinstance(step, Conv):
+        if isinstance(step, ConvStep):
             pad = None if step.padded else 0
             return self.unit(name, step.filters, step.kernel, stride=step.stride, pad=pad)
         if step.average:
