@@ -7,6 +7,8 @@ import numpy as np
 import pytest
 
 import graph_examples as ge
+from graph_examples.backends import open_backend, ref
+from graph_examples.backends.base import Options
 from graph_examples.backends.ref import RefProgram
 from graph_examples.formats import write_model
 from graph_examples.formats.tflite.write import to_tflite
@@ -15,15 +17,17 @@ from graph_examples.graph import Graph, Tensor, layers, ops
 from graph_examples.graph.passes.decompose import decompose
 from graph_examples.graph.rewrite import rewrite
 from graph_examples.graph.verify import graph_pass
+from graph_examples.quantize import to_int8
 from graph_examples.runtime import Session
 from graph_examples.support.errors import GraphError, InputError, TargetError
 from tests.backends import cases
 from tests.backends.agreement import require_opencl
-from tests.formats.oracles import run_litert, run_tosa
+from tests.formats.oracles import run_litert, run_onert, run_tosa
 from tests.onnx_format.models import run_in_runtime, to_model
 
 X = np.random.default_rng(0).uniform(-3, 3, (1, 200)).astype(np.float32)
 MISH = X * np.tanh(np.log1p(np.exp(X)))
+TARGETS = ["ref", "cpu", "neon", "cl", "armnn"]
 ALLOWED = {"F32": 1e-5, "F16": 1e-2, "QASYMM8_SIGNED": 0.05}
 
 
@@ -40,6 +44,24 @@ class Mish(ops.Op):
 @dataclass(frozen=True)
 class Unheard(ops.Op):
     kind: ClassVar[str] = "unheard"
+
+
+@dataclass(frozen=True)
+class Mirror(ops.Movement):
+    """Reverses the last axis. It takes codes, and has no decomposition."""
+
+    kind: ClassVar[str] = "mirror"
+    primitive: ClassVar[bool] = True
+
+
+def require(target):
+    if target == "cl":
+        require_opencl()
+    elif target == "armnn":
+        try:
+            open_backend(target, Options())
+        except TargetError as error:
+            pytest.skip(str(error))
 
 
 def graph_of(*operators):
@@ -70,20 +92,31 @@ def mish(request, tmp_path_factory):
     return graph, [X.astype(graph.inputs[0].dtype)], ALLOWED[request.param]
 
 
-@pytest.mark.parametrize("target", ["ref", "cpu", "neon", "cl"])
+@pytest.mark.parametrize("target", TARGETS)
 def test_a_decomposed_operator_runs_on_every_target(mish, target):
-    if target == "cl":
-        require_opencl()
+    require(target)
     graph, feed, allowed = mish
-    with Session(graph, target, fallback=False) as session:
+    # Arm NN has no logarithm, so one of the pieces falls back there.
+    with Session(graph, target, fallback=target == "armnn") as session:
         np.testing.assert_allclose(session.run(*feed)[0], MISH, atol=allowed)
+        assert session.target == target or graph.outputs[0].dtype == np.float16
 
 
-def test_a_decomposed_operator_exports(mish):
+def test_a_decomposed_operator_exports(mish, tmp_path):
     graph, feed, allowed = mish
     np.testing.assert_allclose(run_in_runtime(to_model(graph), feed)[0], MISH, atol=allowed)
     np.testing.assert_allclose(run_litert(to_tflite(graph), [X])[0], MISH, atol=allowed)
     assert to_tosa(graph)[4:8] == b"TOSA"
+    write_model(graph, tmp_path / "mish.nnpkg")
+    packaged = (tmp_path / "mish.nnpkg/model.tflite").read_bytes()
+    np.testing.assert_allclose(run_litert(packaged, [X])[0], MISH, atol=allowed)
+
+
+@pytest.mark.slow
+def test_a_decomposed_operator_runs_in_onert(mish, tmp_path):
+    graph, _, allowed = mish
+    write_model(graph, tmp_path / "mish.nnpkg")
+    np.testing.assert_allclose(run_onert(tmp_path / "mish.nnpkg", [X])[0], MISH, atol=allowed)
 
 
 @pytest.mark.slow
@@ -93,19 +126,46 @@ def test_a_decomposed_operator_runs_in_tosa(mish, tmp_path):
     np.testing.assert_allclose(raw.view(graph.outputs[0].dtype), MISH, atol=allowed)
 
 
+@pytest.fixture(params=["float32", "int8"])
+def mirrored(request):
+    """An operator that no table has, after one that all have."""
+    graph = graph_of(ops.RELU, Mirror())
+    if request.param == "float32":
+        return graph
+    with pytest.MonkeyPatch.context() as patch:  # Calibration has to run it.
+        give_to_ref(patch)
+        narrowed = to_int8(graph, [[X]], signed=True, ends="float32")
+    assert [n.output.dtype for n in narrowed.nodes if n.op == Mirror()] == [np.int8]
+    return narrowed
+
+
+def give_to_ref(monkeypatch):
+    monkeypatch.setitem(ref.movement.KERNELS, Mirror, lambda node, op, x: x[..., ::-1])
+
+
 @pytest.mark.parametrize("suffix", ["onnx", "tflite", "tosa", "nnpkg"])
-def test_a_format_refuses_an_unknown_operator_by_name(suffix, tmp_path):
-    with pytest.raises(InputError, match="no operator for unheard"):
-        write_model(graph_of(Unheard()), tmp_path / f"model.{suffix}")
+def test_a_format_refuses_an_unknown_operator_by_name(mirrored, suffix, tmp_path):
+    with pytest.raises(InputError, match="no operator for mirror"):
+        write_model(mirrored, tmp_path / f"model.{suffix}")
     assert not list(tmp_path.iterdir())
 
 
-@pytest.mark.parametrize("target", ["ref", "cpu", "neon", "cl"])
-def test_a_target_refuses_an_unknown_operator_by_name(target):
-    if target == "cl":
-        require_opencl()
-    with pytest.raises(TargetError, match="unheard"):
-        Session(graph_of(Unheard()), target)
+@pytest.mark.parametrize("target", TARGETS)
+def test_a_target_refuses_an_unknown_operator_by_name(mirrored, target):
+    require(target)
+    with pytest.raises(TargetError, match="No target can run 'mirror'"):
+        Session(mirrored, target)
+
+
+@pytest.mark.parametrize("target", TARGETS[1:])
+def test_an_operator_that_only_ref_has_falls_back_by_name(mirrored, target, monkeypatch):
+    require(target)
+    give_to_ref(monkeypatch)
+    with Session(mirrored, target) as session:
+        assert session.fallback_nodes == ["mirror"]
+        np.testing.assert_allclose(session.run(X)[0], X.clip(0)[:, ::-1], atol=0.05)
+    with pytest.raises(TargetError, match=f"{target} has no kernel for 'mirror'"):
+        Session(mirrored, target, fallback=False)
 
 
 def test_only_what_is_unsupported_is_decomposed_and_it_keeps_its_name():
