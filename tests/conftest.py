@@ -1,4 +1,6 @@
 import os
+import platform
+from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -16,13 +18,44 @@ settings.register_profile("thorough", settings.get_profile("quick"), max_example
 settings.load_profile(os.environ.get("HYPOTHESIS_PROFILE", "quick"))
 
 
-def pytest_terminal_summary(terminalreporter):
-    """Say once why the tests that need OpenCL were skipped, which -q would hide."""
-    from tests.backends.agreement import NO_OPENCL
+def pytest_configure(config):
+    config.addinivalue_line("markers", "x86: runs x86 code, so other processors deselect it")
 
-    reasons = [report.longrepr[2] for report in terminalreporter.stats.get("skipped", ())]
-    if ours := [reason.removeprefix("Skipped: ") for reason in reasons if NO_OPENCL in reason]:
-        terminalreporter.write_line(f"{len(ours)} test(s) skipped. {ours[0]}", yellow=True)
+
+@pytest.hookimpl(tryfirst=True)  # Before -m reads the markers.
+def pytest_collection_modifyitems(config, items):
+    for item in items:
+        if {"shared", "downloads"}.intersection(item.fixturenames):
+            item.add_marker(pytest.mark.slow)
+    if platform.machine() != "x86_64":
+        config.hook.pytest_deselected(items=[i for i in items if i.get_closest_marker("x86")])
+        items[:] = [item for item in items if not item.get_closest_marker("x86")]
+
+
+def skip_reasons(config):
+    """How many tests were skipped for each reason. xdist's workers leave this to their parent."""
+    reporter = config.pluginmanager.get_plugin("terminalreporter")
+    skipped = reporter.stats.get("skipped", ()) if reporter else ()
+    return Counter(report.longrepr[2].removeprefix("Skipped: ") for report in skipped)
+
+
+def forbidden_skips(config):
+    return skip_reasons(config).total() if os.environ.get("CI_FORBIDS_SKIPS") == "1" else 0
+
+
+def pytest_sessionfinish(session):
+    if session.exitstatus == pytest.ExitCode.OK and forbidden_skips(session.config):
+        session.exitstatus = pytest.ExitCode.TESTS_FAILED
+
+
+def pytest_terminal_summary(terminalreporter, config):
+    """Say which outside programs are missing, which -q would hide."""
+    for reason, count in skip_reasons(config).most_common():
+        terminalreporter.write_line(f"{count} skipped: {reason}", yellow=True)
+    if count := forbidden_skips(config):
+        terminalreporter.write_line(
+            f"FAILED: CI_FORBIDS_SKIPS=1, and {count} were skipped.", red=True
+        )
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -38,8 +71,13 @@ def private_cache(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def shared():
-    """The folder of large cases and public models, which a plain clone does not have."""
+    """The folder of large cases and public models, which a plain clone lacks. It implies `slow`."""
     folder = os.environ.get("GRAPH_EXAMPLES_SHARED")
     if not folder:
         pytest.skip("GRAPH_EXAMPLES_SHARED is not set")
     return Path(folder)
+
+
+@pytest.fixture(scope="session")
+def downloads():
+    """Asked for by a test that fetches a checkpoint from the hub. It implies `slow`."""

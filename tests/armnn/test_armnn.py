@@ -11,10 +11,12 @@ from graph_examples.backends.armnn import library
 from graph_examples.backends.base import Options
 from graph_examples.backends.ref import RefProgram
 from graph_examples.formats import read_model
+from graph_examples.formats.tflite.read import from_tflite
 from graph_examples.runtime import Session
 from graph_examples.support.errors import TargetError
 from tests.formats import graphs
-from tests.formats.oracles import assert_close, random_feed
+from tests.formats.oracles import assert_close, random_feed, run_litert
+from tests.formats.small_models import small_model
 
 FALL_BACK = {"activations", "conversions", "pad", "l2_pool", "lrn", "lrn_any_power"}
 FLOAT_CASES = [name for name in graphs.ALL if name not in FALL_BACK]
@@ -71,6 +73,14 @@ def test_trace_and_profile(backend):
     assert list(traced) == list(expected)
     assert_close(traced.values(), expected.values(), relative=1e-4)
     assert backend.device.name == f"Arm NN {row.kernel}"
+
+
+def test_small_network(backend):
+    content = small_model("separable", "float32")
+    graph = from_tflite(content, "small")
+    feed = random_feed(graph)
+    with Session(graph, "armnn", fallback=False) as session:
+        assert_close(session.run(*feed), run_litert(content, feed), relative=1e-4)
 
 
 def test_public_network(backend, shared):

@@ -103,7 +103,7 @@ def test_private_folder_holds_libmali_and_the_registered_drivers(tmp_path):
         assert settings == {}
 
 
-@pytest.mark.skipif(not OCLGRIND_ICD.exists(), reason="oclgrind plays the unregistered driver")
+@pytest.mark.skipif(not OCLGRIND_ICD.exists(), reason="oclgrind is not installed")
 def test_loader_finds_an_unregistered_library(tmp_path):
     (tmp_path / "libmali.so").symlink_to(OCLGRIND_ICD)
     script = "from graph_examples.backends.cl.discovery import *; print(list_devices())"

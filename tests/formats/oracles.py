@@ -11,6 +11,8 @@ from ai_edge_litert import interpreter as litert
 from graph_examples.backends.ref import RefProgram
 from graph_examples.formats import Goldens
 
+PACKAGES = {"TOSA": "tosa-tools", "ONERT": "onert"}
+
 
 def run_litert(content, feed, reference=True):
     kernels = litert.OpResolverType[
@@ -28,7 +30,7 @@ def run_outside(tool, *arguments):
     """TOSA and ONERT each live in a virtual environment of their own, which a variable names."""
     variable = f"GRAPH_EXAMPLES_{tool}_PYTHON"
     if not os.environ.get(variable):
-        pytest.skip(f"{variable} is not set")
+        pytest.skip(f"{PACKAGES[tool]} is not set up: {variable} must name its Python")
     done = subprocess.run(
         [os.environ[variable], "-I", *map(str, arguments)],
         capture_output=True,

@@ -16,6 +16,7 @@ from graph_examples.support.errors import InputError
 from tests.backends.agreement import require_opencl
 from tests.formats import graphs, operators
 from tests.formats.oracles import assert_close, random_feed, run_litert
+from tests.formats.small_models import BODIES, small_model
 
 PUBLIC_MODELS = [
     "hello_world_float",
@@ -40,18 +41,32 @@ def test_operator(name, dtype):
         assert_close(actual, run_litert(content, feed), steps=int(name in operators.WITHIN_A_STEP))
 
 
-@pytest.mark.parametrize("target", ["ref", "neon", pytest.param("cl", marks=pytest.mark.slow)])
-@pytest.mark.parametrize("name", PUBLIC_MODELS)
-def test_public_model(name, target, shared):
+def assert_model_agrees(path, target):
+    """An 8-bit model must give LiteRT's codes exactly."""
     if target == "cl":
         require_opencl()
-    path = shared / "models" / f"{name}.tflite"
     with Session(read_model(path), target, Options(threads=2), fallback=False) as session:
         for seed in range(5):
             feed = random_feed(session.graph, seed)
             (expected,), (actual,) = run_litert(path.read_bytes(), feed), session.run(*feed)
             tolerance = 1e-4 if expected.dtype.kind == "f" else 0
             np.testing.assert_allclose(actual, expected, rtol=0, atol=tolerance, strict=True)
+    return expected
+
+
+@pytest.mark.parametrize("target", ["ref", "neon", pytest.param("cl", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("dtype", ["float32", "int8"])
+@pytest.mark.parametrize("name", BODIES)
+def test_small_model(name, dtype, target, tmp_path):
+    (tmp_path / "small.tflite").write_bytes(small_model(name, dtype))
+    scores = assert_model_agrees(tmp_path / "small.tflite", target)
+    assert scores.dtype == dtype and len(np.unique(scores)) > 3
+
+
+@pytest.mark.parametrize("target", ["ref", "neon", "cl"])
+@pytest.mark.parametrize("name", PUBLIC_MODELS)
+def test_public_model(name, target, shared):
+    assert_model_agrees(shared / "models" / f"{name}.tflite", target)
 
 
 def test_dynamic_range_weights_become_floats():

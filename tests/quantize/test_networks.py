@@ -11,7 +11,7 @@ pytestmark = pytest.mark.slow
 
 @pytest.mark.parametrize("data_type", ["F16", "QASYMM8", "QASYMM8_SIGNED"])
 @pytest.mark.parametrize("name", ["resnet18", "resnet50"])
-def test_the_cat_keeps_its_name(name, data_type):
+def test_the_cat_keeps_its_name(name, data_type, downloads):
     model = graph_examples.load(name, weights="pretrained", data_type=data_type)
     with graph_examples.prepare(model, fallback=False) as session:
         (scores,) = session.run(graph_examples.preprocess(model, "cat.ppm"))

@@ -112,9 +112,8 @@ def test_the_defaults_are_timms(case):
     )
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("name", ["resnet18", "resnet50"])
-def test_the_published_checkpoint_sees_an_egyptian_cat(name):
+def test_the_published_checkpoint_sees_an_egyptian_cat(name, downloads):
     model = ge.load(name, weights="pretrained")
     scores = classify_cat(model, "neon")
     assert model.labels[scores.argmax()] == "Egyptian cat"
