@@ -11,6 +11,7 @@ from graph_examples.backends.neon.codegen.values import Value
 from graph_examples.backends.neon.machine import NEON, detect
 from graph_examples.backends.neon.microkernels.broadcast import unrolled_loop
 from graph_examples.backends.neon.microkernels.record import GemmMicrokernel
+from graph_examples.backends.ref import RefProgram
 from graph_examples.graph import Graph, Tensor, ops
 from graph_examples.runtime import Session
 from graph_examples.support import cpu
@@ -122,3 +123,51 @@ CASES = {
 @pytest.mark.parametrize("name", CASES)
 def test_layer(name):
     assert_agrees_with_ref(*cases.build(CASES[name], "float16"), "neon")
+
+
+def winograd_layer(channels, side=9, filters=35, **attributes):
+    return cases.conv((2, side, side + 1, channels), filters, (3, 3), **attributes)
+
+
+@pytest.mark.parametrize("channels", [35, 260])
+def test_winograd_keeps_the_accuracy_of_half(channels):
+    graph, feed = cases.build(winograd_layer(channels, pads=(1, 0, 2, 1)), "float16")
+    assert "winograd 2x2 + gemm f16" in kernels(graph, feed)
+    assert_agrees_with_ref(graph, feed, "neon")
+
+
+def test_fast_math_allows_a_larger_winograd_tile():
+    graph, feed = cases.build(winograd_layer(64, side=15, pads=cases.SAME), "float16")
+    assert "winograd 4x4 + gemm f16" in kernels(graph, feed, fast_math=True)
+    with Session(graph, "neon", Options(fast_math=True)) as session:
+        (actual,), (expected,) = session.run(*feed), RefProgram(graph).run(feed)
+    np.testing.assert_allclose(actual, expected, atol=0.01 * float(np.abs(expected).max()))
+
+
+@pytest.mark.parametrize(
+    ("stage", "pixels", "weights"),
+    [("input transform", 40000, 1e-3), ("products", 2000, 1), ("weight transform", 1e-4, 50000)],
+)
+def test_any_stage_of_winograd_may_overflow_if_the_result_fits(stage, pixels, weights):
+    """Two channels with opposite weights are loud in one corner, and only nearly cancel."""
+    b = cases.Builder("float16")
+    x, residual = b.input(2, 9, 10, 35), b.input(2, 9, 10, 35)
+    taps, bias = b.parameters(35, 3, 3, 35)
+    loud = taps.values().copy()
+    loud[..., 0], loud[..., 34] = -2 * min(weights, 30000), 2 * min(weights, 30000)
+    y = b.add(ops.Conv(pads=cases.SAME), x, Tensor.of("w", loud), bias)
+    graph, feed = b.finish(b.add(ops.Eltwise("add", ops.RELU), y, residual))
+    feed[0][..., [0, 34]] = 0
+    feed[0][1, 4:, 5:, 0], feed[0][1, 4:, 5:, 34] = pixels, 1.1 * pixels
+    assert "winograd" in kernels(graph, feed)
+    assert_agrees_with_ref(graph, feed, "neon")
+
+
+@pytest.mark.parametrize("function", ["max", "avg"])
+def test_a_pool_of_large_values(function):
+    pool = cases.unary(ops.Pool(function, (3, 3), pads=cases.SAME), 1, 5, 4, 75)
+    graph, feed = cases.build(pool, "float16")
+    feed[0][0, 3:, :, 73] = 60000
+    with Session(graph, "neon") as session:
+        (actual,), (expected,) = session.run(*feed), RefProgram(graph).run(feed)
+    np.testing.assert_allclose(actual, expected, rtol=2e-3, atol=2e-3)

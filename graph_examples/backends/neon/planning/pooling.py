@@ -13,6 +13,8 @@ from graph_examples.backends.neon.routines.pooling import PoolRow, Reduction
 from graph_examples.graph import Node, fixed_point, ops
 from graph_examples.graph.sum_bounds import needs_wide_sums
 
+_LARGEST_HALF_MEAN = 16  # The sum of more pixels would lose a digit in half precision.
+
 
 class PoolPlan(RowPlan):
     def __init__(self, plan: GraphPlan, node: Node) -> None:
@@ -24,14 +26,19 @@ class PoolPlan(RowPlan):
         self.cycles = out.size * (op.kernel[0] * op.kernel[1] + 2) / plan.machine.lanes
         self._heights = op.counts(0, self.down.size, self.down.outputs)
         padded = -op.pads[1], across.size + op.pads[3]
+        reduction, after_overflow = _reduction(node, op), None
+        if plan.machine.half and x.dtype == "float16" and _suits_half(op):
+            after_overflow = reduction if op.function == "avg" else None
+            reduction = FloatReduction(op.function, in_half=True)
         self._routine = PoolRow(
-            _reduction(node, op),
+            reduction,
             across,
             (0, across.size) if op.exclude_padding else padded,
             x.shape[3],
             Element.of(x),
             plan.pitch(x),
             plan.pitch(out),
+            after_overflow,
         )
 
     def schedule(self) -> None:
@@ -56,6 +63,11 @@ class PoolPlan(RowPlan):
             rows=sources,
         )
         return [pool]
+
+
+def _suits_half(op: ops.Pool) -> bool:
+    is_small = op.kernel[0] * op.kernel[1] <= _LARGEST_HALF_MEAN
+    return op.function == "max" or (op.function == "avg" and is_small)
 
 
 def _reduction(node: Node, op: ops.Pool) -> Reduction:

@@ -6,13 +6,14 @@ reaches another pixel. That is why it needs fast math.
 
 import numpy as np
 
-from graph_examples.backends.neon.codegen.vectors import Element
+from graph_examples.backends.neon.codegen.vectors import FLOAT32, Element
 from graph_examples.backends.neon.planning.plan import GraphPlan
 from graph_examples.backends.neon.planning.tasks import Address, RoutineCall, call
 from graph_examples.backends.neon.planning.transformed import (
     Planes,
     TransformedPlan,
     may_transform,
+    plane_element,
 )
 from graph_examples.backends.neon.routines.strassen import WEIGHT_SUMS, InputSums, OutputSums
 from graph_examples.graph import Array, Node, ops
@@ -24,7 +25,11 @@ _LEAST_VECTORS = 32  # Of channels and of filters. Below it the sums cost as muc
 def strassen_offers(plan: GraphPlan, node: Node) -> list[TransformedPlan]:
     if not plan.settings.fast_math or not may_transform(plan, node):
         return []
-    if not isinstance(node.op, ops.Conv) or any(node.op.pads):
+    if (
+        not isinstance(node.op, ops.Conv)
+        or any(node.op.pads)
+        or plane_element(plan, node) != FLOAT32
+    ):
         return []
     filters, height, width, channels = node.inputs[1].shape
     lanes = plan.machine.lanes

@@ -8,9 +8,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
-import numpy as np
-
-from graph_examples.backends.neon.codegen.vectors import FLOAT32, LINE_BYTES
+from graph_examples.backends.neon.codegen.vectors import FLOAT32, LINE_BYTES, Element
 from graph_examples.backends.neon.planning.matrix import MatrixProduct
 from graph_examples.backends.neon.planning.plan import GraphPlan, Scratch, spread_pitch
 from graph_examples.backends.neon.planning.tasks import (
@@ -35,12 +33,14 @@ _LEAST_BLOCKS_PER_THREAD = 3
 
 
 def may_transform(plan: GraphPlan, node: Node) -> bool:
-    """Whether a node may be transformed. That works in float32, so narrower arithmetic stays."""
     if plan.settings.convolution_method == "direct" or not isinstance(node.op, ops.Conv):
         return False
-    x = node.inputs[0]
-    in_float32 = x.dtype == np.float32 or (x.is_float and not plan.machine.half)
-    return node.op.groups == 1 and in_float32
+    return node.op.groups == 1 and node.inputs[0].is_float
+
+
+def plane_element(plan: GraphPlan, node: Node) -> Element:
+    """The type that a node is transformed and multiplied in."""
+    return Element.of(node.inputs[0]) if plan.machine.half else FLOAT32
 
 
 @dataclass(frozen=True)
@@ -72,17 +72,19 @@ class TransformedPlan(WeightedPlan):
         self.axes, self.points = (self.conv.down, self.conv.across), points
         self._name, self._image_tiles = name, image_tiles
         self.tiles = self.conv.batch * image_tiles
-        self._pitches = [spread_pitch(4 * round_up(n, machine.lanes)) for n in (depth, filters)]
+        self.element = element = plane_element(plan, node)
+        lanes = machine.vector_bytes // element.size
+        self._pitches = [spread_pitch(element.size * round_up(n, lanes)) for n in (depth, filters)]
         self.product = MatrixProduct.plan(
             machine,
-            (self.tiles, depth, round_up(filters, machine.lanes)),
-            FLOAT32,
-            FLOAT32,
-            FloatEpilogue(self._pitches[1]),
+            (self.tiles, depth, round_up(filters, lanes)),
+            element,
+            element,
+            FloatEpilogue(self._pitches[1], element),
             pitch=self._pitches[0],
             has_parameters=False,
         )
-        self.kernel = f"{name} + gemm {self.product.tile}"
+        self.kernel = f"{name} + gemm {self.product.microkernel.name} {self.product.tile}"
         self.weights_bytes = points * self.product.packed_bytes
         vectors = self.tiles * points * sum(self._pitches) / machine.vector_bytes
         products = points * self.product.cycles(self.tiles)
@@ -179,9 +181,10 @@ class TransformedPlan(WeightedPlan):
 
     @cached_property
     def _weights(self) -> Address:
-        recipe, shape = f"{self._name} {self.product.recipe}", (self.weights_bytes // 4,)
+        recipe, element = f"{self._name} {self.product.recipe}", self.element
+        shape = (self.points * self.product.packed_bytes // element.size,)
         source = self.node.inputs[1].data
-        packed = Constant.derive(recipe, self.pack, source, shape=shape, dtype=np.float32)
+        packed = Constant.derive(recipe, self.pack, source, shape=shape, dtype=element.dtype)
         return self.plan.constant(packed)
 
 

@@ -7,27 +7,36 @@ import numpy as np
 from graph_examples.backends.common.window import axes_of
 from graph_examples.backends.neon.codegen.vectors import Element
 from graph_examples.backends.neon.planning.plan import GraphPlan
-from graph_examples.backends.neon.planning.tasks import Address, RoutineCall, call
+from graph_examples.backends.neon.planning.tasks import NOWHERE, Address, RoutineCall, call
 from graph_examples.backends.neon.planning.transformed import (
     Planes,
     TransformedPlan,
     may_transform,
+    plane_element,
 )
-from graph_examples.backends.neon.routines.winograd import InputTransform, OutputTransform, matrices
+from graph_examples.backends.neon.routines.winograd import (
+    DirectTile,
+    InputTransform,
+    OutputTransform,
+    matrices,
+)
 from graph_examples.graph import Array, Constant, Node
 from graph_examples.support.rounding import ceil_div
 
 _LEAST_CHANNELS = 8
+# The sides of output tiles, by the planes' type. The last loses a digit, and so needs fast math.
+_SIZES = {"float32": (2, 4, 6), "float16": (2, 4)}
 
 
 def winograd_offers(plan: GraphPlan, node: Node) -> list[TransformedPlan]:
-    """Offer a layer for each output tile that the node may use. The largest loses a digit."""
+    """Offer a layer for each output tile that the node may use."""
     if not may_transform(plan, node) or node.inputs[0].shape[3] < _LEAST_CHANNELS:
         return []
     if any((axis.kernel, axis.stride, axis.dilation) != (3, 1, 1) for axis in axes_of(node)):
         return []
-    sizes = (2, 4, 6) if plan.settings.fast_math else (2, 4)
-    return [_WinogradPlan(plan, node, size) for size in sizes]
+    sizes = _SIZES[plane_element(plan, node).dtype]
+    allowed = sizes if plan.settings.fast_math else sizes[:-1]
+    return [_WinogradPlan(plan, node, size) for size in allowed]
 
 
 class _WinogradPlan(TransformedPlan):
@@ -43,10 +52,15 @@ class _WinogradPlan(TransformedPlan):
             depth=node.inputs[0].shape[3],
             filters=self.filters,
         )
+        self._direct = None
+        if self.element.dtype == "float16":
+            x = node.inputs[0]
+            self._direct = DirectTile(x.shape[3], plan.pitch(x), 2 * self.product.columns)
+            self.weights_bytes += 9 * x.shape[3] * self._direct.taps_pitch
 
     def transform_input(self, tiles: range, planes: Planes) -> RoutineCall:
         plan, x = self.plan, self.node.inputs[0]
-        shape = self.size, *self.axes, x.shape[3], planes.plane, planes.pitch
+        shape = self.size, *self.axes, x.shape[3], self.element, planes.plane, planes.pitch
         return call(
             InputTransform(*shape, Element.of(x), plan.pitch(x)),
             self.node,
@@ -58,9 +72,9 @@ class _WinogradPlan(TransformedPlan):
         )
 
     def transform_output(self, tiles: range, planes: Planes, spare: Address) -> RoutineCall:
-        shape = self.size, *self.axes, self.filters, planes.plane, planes.pitch
+        shape = self.size, *self.axes, self.filters, self.element, planes.plane, planes.pitch
         return call(
-            OutputTransform(*shape, self.emitter),
+            OutputTransform(*shape, self.emitter, self._direct),
             self.node,
             planes=planes.address,
             first=tiles.start,
@@ -69,6 +83,8 @@ class _WinogradPlan(TransformedPlan):
             residual=self.residual_at(0),
             bias=self.bias,
             spare=spare,
+            input=self.plan.address(self.node.inputs[0]) if self._direct else NOWHERE,
+            taps=self._taps if self._direct else NOWHERE,
         )
 
     def pack(self, weights: Array) -> Array:
@@ -76,8 +92,23 @@ class _WinogradPlan(TransformedPlan):
         taps = np.zeros((9, product.columns, product.depth), np.float32)
         taps[:, : len(weights)] = weights.reshape(len(weights), 9, -1).swapaxes(0, 1)
         # Packing only reorders, so the nine taps are packed and then combined.
-        packed = product.pack(taps).view(np.float32)
-        return np.asarray(np.kron(side, side).astype(np.float32) @ packed)
+        packed = product.pack(taps).view(self.element.dtype).astype(np.float32, copy=False)
+        combined = np.kron(side, side).astype(np.float32) @ packed
+        with np.errstate(over="ignore"):  # The output transform notices.
+            return np.asarray(combined, self.element.dtype)
+
+    @cached_property
+    def _taps(self) -> Address:
+        """The weights as `DirectTile` reads them."""
+        weights, columns = self.node.inputs[1], self.product.columns
+
+        def by_tap(values: Array) -> Array:
+            return np.pad(values.reshape(self.filters, -1).T, ((0, 0), (0, columns - self.filters)))
+
+        shape = weights.size // self.filters, columns
+        return self.plan.constant(
+            Constant.derive(f"by tap {columns}", by_tap, weights.data, shape=shape)
+        )
 
     @cached_property
     def _zeros(self) -> Address:

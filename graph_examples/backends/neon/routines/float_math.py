@@ -71,16 +71,20 @@ class FloatFormula:
 
 @dataclass(frozen=True)
 class FloatReduction:
-    """Takes a window's maximum, mean or root mean square, in float32."""
+    """Takes a window's maximum, mean or root mean square."""
 
     function: str
+    in_half: bool = False
 
     def start(self, f: Function, element: Element) -> Value:
         nothing = -math.inf if self.function == "max" else 0
-        return f.constant(Type("float", f.machine.lanes), nothing)
+        lanes = f.machine.lanes
+        return f.constant(
+            Type("half", 2 * lanes) if self.in_half else Type("float", lanes), nothing
+        )
 
     def include(self, total: Value, stored: Value, element: Element) -> Value:
-        value = element.widen(stored)
+        value = stored.to(total.type.element)
         if self.function == "max":
             return floats.larger(total, value)
         return value.multiply_add(value, total) if self.function == "l2" else total + value
@@ -88,5 +92,5 @@ class FloatReduction:
     def result(self, total: Value, divisor: Value, element: Element) -> Value:
         if self.function == "max":
             return total
-        mean = total * (1 / divisor.to("float").splat(total.type.lanes))
+        mean = total * (1 / divisor.to("float")).to(total.type.element).splat(total.type.lanes)
         return mean.intrinsic("sqrt") if self.function == "l2" else mean

@@ -1,13 +1,14 @@
 """Pooling along one output row."""
 
 from collections.abc import Hashable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Protocol
 
 from graph_examples.backends.common.window import WindowAxis
 from graph_examples.backends.neon.codegen.function import Function
 from graph_examples.backends.neon.codegen.values import Value
 from graph_examples.backends.neon.codegen.vectors import Element, pieces, spans
+from graph_examples.backends.neon.routines.overflow import OverflowWatch
 
 _VECTORS_AT_ONCE = 8
 
@@ -28,6 +29,7 @@ class PoolRow:
     """Reduces the windows of one output row, over the `row_count` input `rows` that they meet.
 
     A mean divides by `height` times the window's columns from `counted[0]` up to `counted[1]`.
+    If a total in half precision overflows, the row is done again by `after_overflow`.
     """
 
     arguments = ("output", "height", "row_count", "rows")
@@ -39,11 +41,13 @@ class PoolRow:
     element: Element
     pitch: int
     output_pitch: int
+    after_overflow: Reduction | None = None
 
     def emit(self, f: Function) -> None:
         across, reduction, element = self.across, self.reduction, self.element
         nothing, size = reduction.start(f, element), element.size
         lanes = nothing.type.lanes
+        watch = OverflowWatch(f, nothing.type)
         for x in f.loop(across.outputs):
             left = x * across.stride - across.pad
             right = left + across.kernel
@@ -63,3 +67,8 @@ class PoolRow:
                 for total, (offset, count) in zip(totals, parts, strict=True):
                     result = reduction.result(total.get(), divisor, element)
                     element.write(target + offset * size, result, count)
+                if self.after_overflow:
+                    watch.note([total.get() for total in totals])
+        if self.after_overflow:
+            for _ in watch.overflowed():
+                replace(self, reduction=self.after_overflow, after_overflow=None).emit(f)

@@ -8,14 +8,16 @@ import numpy as np
 from graph_examples.backends.common.window import WindowAxis
 from graph_examples.backends.neon.codegen.function import Function
 from graph_examples.backends.neon.codegen.values import POINTER, Type, Value
-from graph_examples.backends.neon.codegen.vectors import Element, spans
+from graph_examples.backends.neon.codegen.vectors import Element, pieces, spans
 from graph_examples.backends.neon.routines.epilogue import EpilogueEmitter
+from graph_examples.backends.neon.routines.overflow import OverflowWatch, add_in_float32
 from graph_examples.backends.winograd import Matrices, toom_cook
 from graph_examples.graph import Array
 from graph_examples.support.rounding import ceil_div
 
 # By the side of an output tile. Points near 1 keep rounding errors small.
 _POINTS = {2: (1.0,), 4: (0.75, 1.5), 6: (1.0, 2.0, 0.5)}
+_DIRECT_LANES, _DIRECT_FILTERS = 8, 32
 
 
 def matrices(size: int) -> Matrices:
@@ -70,8 +72,13 @@ class _Transform:
     down: WindowAxis
     across: WindowAxis
     channels: int
+    plane_element: Element
     plane: int
     row_pitch: int
+
+    def vector(self, f: Function) -> Type:
+        """What the transform computes in, and the planes hold."""
+        return Type.of(self.plane_element.dtype, f.machine.vector_bytes // self.plane_element.size)
 
     def tiles(self, f: Function) -> Iterator[tuple[Value, Value, Value, Value]]:
         """Each tile's row in the first plane, its image, and its first output pixel's y and x."""
@@ -125,19 +132,21 @@ class InputTransform(_Transform):
     pitch: int
 
     def emit(self, f: Function) -> None:
-        side, lanes = self.size + 2, f.machine.lanes
+        side, vector = self.size + 2, self.vector(f)
         for row, image, y, x in self.tiles(f):
             top, left = y - self.down.pad, x - self.across.pad
             patch = _Patch(image, top, left, side, self.down.size, self.across.size)
             for inside in f.either(patch.is_inside()):
                 source = f.pointer("input")
                 pixel = patch.pixels(source, self.pitch, None if inside else f.pointer("zeros"))
-                for start, count in spans(f, self.channels, lanes):
-                    offset, target = start * self.element.size, row + start * 4
+                for start, count in spans(f, self.channels, vector.lanes):
+                    offset = start * self.element.size
+                    target = row + start * self.plane_element.size
                     lines = []
                     for i in range(side):
                         places = (pixel(i, j) + offset for j in range(side))
-                        values = [self.element.read(place, count, lanes) for place in places]
+                        stored = (self.element.load(place, count, vector.lanes) for place in places)
+                        values = [value.to(vector.element) for value in stored]
                         lines.append(_transform_inputs(self.size, values))
                     for j in range(side):
                         for i, value in enumerate(
@@ -147,16 +156,31 @@ class InputTransform(_Transform):
 
 
 @dataclass(frozen=True)
-class OutputTransform(_Transform):
-    """Makes `count` tiles of the output, from number `first`. What overhangs goes to `spare`."""
+class DirectTile:
+    """The half-precision operands of a plain convolution: the input's pixels, and HWIO weights."""
 
-    arguments = ("planes", "first", "count", "output", "residual", "bias", "spare")
+    channels: int
+    pitch: int
+    taps_pitch: int
+
+
+@dataclass(frozen=True)
+class OutputTransform(_Transform):
+    """Makes `count` tiles of the output, from number `first`. What overhangs goes to `spare`.
+
+    In half precision, an overflow in any stage shows here. That tile is then made again in float32,
+    straight from the `input` and the `taps`.
+    """
+
+    arguments = ("planes", "first", "count", "output", "residual", "bias", "spare", "input", "taps")
 
     epilogue: EpilogueEmitter
+    direct: DirectTile | None
 
     def emit(self, f: Function) -> None:
-        epilogue = self.epilogue
+        epilogue, vector = self.epilogue, self.vector(f)
         for row, image, y, x in self.tiles(f):
+            watch = OverflowWatch(f, vector)
             patch = _Patch(image, y, x, self.size, self.down.outputs, self.across.outputs)
             exact = self.down.outputs % self.size == self.across.outputs % self.size == 0
             for inside in f.either(exact or patch.is_inside()):
@@ -166,14 +190,19 @@ class OutputTransform(_Transform):
                     residual = patch.pixels(
                         f.pointer("residual"), epilogue.residual_pitch, stand_in
                     )
-                for start, count in spans(f, self.channels, f.machine.lanes):
-                    self._vector(row, start, count, target, residual)
+                for start, count in spans(f, self.channels, vector.lanes):
+                    watch.note(self._vector(row, start, count, target, residual))
+            for _ in watch.overflowed():
+                for down in f.loop((y + self.size).at_most(self.down.outputs), y):
+                    for across in f.loop((x + self.size).at_most(self.across.outputs), x):
+                        self._direct_pixel(image, down, across)
 
     def _vector(
         self, row: Value, start: Value, count: int, target: _Pixels, residual: _Pixels
-    ) -> None:
+    ) -> list[Value]:
+        """Finish one vector of a tile's filters, and return its totals."""
         f, side = row.function, self.size + 2
-        vector, source = Type("float", f.machine.lanes), row + start * 4
+        vector, source = self.vector(f), row + start * self.plane_element.size
         columns = [
             _transform_products(
                 self.size,
@@ -181,12 +210,37 @@ class OutputTransform(_Transform):
             )
             for j in range(side)
         ]
-        bias = f.load(f.pointer("bias") + start * 4, vector)
-        offset = start * self.epilogue.element.size
+        bias = f.load(f.pointer("bias") + start * 4, Type("float", vector.lanes)).to(vector.element)
+        offset, totals = start * self.epilogue.element.size, []
         for y in range(self.size):
             for x, value in enumerate(
                 _transform_products(self.size, [column[y] for column in columns])
             ):
                 place = target(y, x) + offset
                 addend = place if residual is target else residual(y, x) + offset
-                self.epilogue.finish(value + bias, place, addend, count)
+                totals.append(value + bias)
+                self.epilogue.finish(totals[-1], place, addend, count)
+        return totals
+
+    def _direct_pixel(self, image: Value, y: Value, x: Value) -> None:
+        f, down, across, epilogue = image.function, self.down, self.across, self.epilogue
+        direct, floats = self.direct, Type("float", _DIRECT_LANES)
+        assert direct
+        top, left = y - down.pad, x - across.pad
+        pixel = (image * down.outputs + y) * across.outputs + x
+        for start, span in spans(f, self.channels, _DIRECT_FILTERS):
+            parts = [(start + offset, count) for offset, count in pieces(span, floats.lanes)]
+            sums = [f.variable(f.load(f.pointer("bias") + first * 4, floats)) for first, _ in parts]
+            for row in f.loop((top + 3).at_most(down.size), top.at_least(0)):
+                for column in f.loop((left + 3).at_most(across.size), left.at_least(0)):
+                    number = (image * down.size + row) * across.size + column
+                    term = ((row - top) * 3 + (column - left)) * direct.channels
+                    inputs = f.pointer("input") + number * direct.pitch
+                    weights = f.pointer("taps") + (term * direct.taps_pitch + start * 2)
+                    add_in_float32(sums, inputs, weights, direct.channels, direct.taps_pitch)
+            for total, (first, count) in zip(sums, parts, strict=True):
+                output = f.pointer("output") + (pixel * epilogue.pitch + first * 2)
+                residual = f.pointer("residual") + (
+                    pixel * (epilogue.residual_pitch or 0) + first * 2
+                )
+                epilogue.finish(total.get(), output, residual, count)
