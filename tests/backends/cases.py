@@ -189,6 +189,20 @@ def conv_then_pool(b):
     return b.add(ops.Pool("max", (2, 2), (2, 2)), y)
 
 
+def factors_of_all_sizes(b):
+    """Powers of two make ties of every few sums. Larger factors take another path."""
+    x, results = b.input(1, 9, 8, 1), []
+    for exponents in ([-1.5, -2, -3, -4, -5, -20, -31, -32, -40], [1, 0, -1, -2, -3]):
+        scales = Quantization(tuple(2.0**exponent for exponent in exponents))
+        weights = Tensor.of("w", np.ones((len(exponents), 1, 1, 1), np.int8), scales)
+        bias = Tensor.of("b", b.rng.integers(-99, 99, len(exponents)).astype(np.int32))
+        for rounding in typing.get_args(ops.Rounding):
+            op = ops.Conv(rounding=rounding)
+            middle = Quantization.per_tensor(x.scale, np.iinfo(b.dtype).min + 120)
+            results.append(b.add(op, x, weights, bias, quantization=middle))
+    return results
+
+
 ANY_TYPE = {
     "pointwise": conv((2, 9, 11, 40), 52, activation=ops.RELU),
     "pointwise_strided": conv((1, 9, 10, 16), 32, stride=(2, 2)),
@@ -229,6 +243,18 @@ ANY_TYPE = {
     "pad": unary(ops.Pad(((0, 0), (1, 2), (0, 1), (3, 0)), 0.5), 1, 4, 5, 6),
     "channel_shuffle": unary(ops.ChannelShuffle(4), 1, 5, 5, 28),
     "upsample": unary(ops.Upsample((2, 3)), 2, 3, 4, 10),
+}
+INTEGER_ONLY = {
+    "groups_of_2": conv((1, 5, 19, 20), 20, (3, 3), pads=SAME, groups=10),
+    "groups_of_3_to_12": conv((1, 5, 6, 9), 36, (2, 3), pads=(0, 2, 1, 0), groups=3),
+    "groups_of_32": conv((1, 4, 9, 64), 64, (3, 3), pads=SAME, groups=2, rounding="single"),
+    "depthwise_dilated": conv(
+        (1, 9, 21, 24), 24, (3, 3), pads=(2,) * 4, dilation=(2, 2), groups=24
+    ),
+    "depthwise_7x7": conv((1, 8, 9, 70), 70, (7, 7), pads=(3,) * 4, groups=70),
+    "depth_multiplier_2": conv((1, 6, 7, 9), 18, (3, 3), pads=SAME, groups=9),
+    "pointwise_odd_rows": conv((1, 7, 7, 27), 47, rounding="single", activation=ops.RELU6),
+    "factors_of_all_sizes": factors_of_all_sizes,
 }
 FLOAT_ONLY = {
     "conv_leaky": conv((1, 8, 8, 8), 20, (3, 3), activation=ops.Activation("leaky_relu", 0.1)),

@@ -30,6 +30,13 @@ def test_float_operator(name, dtype, target):
     assert_agrees_with_ref(*cases.build(cases.FLOAT_ONLY[name], dtype), target)
 
 
+@pytest.mark.parametrize("target", ["neon", "cl"])
+@pytest.mark.parametrize("dtype", INTEGERS)
+@pytest.mark.parametrize("name", cases.INTEGER_ONLY)
+def test_integer_operator(name, dtype, target):
+    assert_agrees_with_ref(*cases.build(cases.INTEGER_ONLY[name], dtype), target)
+
+
 ODD = {
     "huge_stride": cases.conv((1, 5, 5, 8), 8, (3, 3), stride=(10**5, 10**5)),
     "windows_of_padding": cases.conv((1, 3, 3, 8), 8, (3, 3), pads=(5, 16, 7, 18), groups=8),

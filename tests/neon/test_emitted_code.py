@@ -16,7 +16,7 @@ from graph_examples.backends.neon.settings import CompileSettings
 from graph_examples.support.errors import InputError, TargetError
 from tests.backends import cases
 
-MULTIPLY = re.compile(r"\s*(fmla|sdot|smlal2?|(\{vex\}\s+)?vpdpbusd|vfmadd\w+|vpmaddwd)\s")
+MULTIPLY = re.compile(r"\s*(fmla|sdot|smmla|smlal2?|(\{vex\}\s+)?vpdpbusd|vfmadd\w+|vpmaddwd)\s")
 STACK = re.compile(r"\[sp\b|\(%rsp\)")
 VECTOR = re.compile(r"\b([qvd]\d+|[xyz]mm\d+)\b")
 

@@ -7,7 +7,6 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from graph_examples.backends.common.epilogue import Epilogue
 from graph_examples.backends.neon.codegen.vectors import LINE_BYTES, Element
 from graph_examples.backends.neon.compiler import compile_plan
 from graph_examples.backends.neon.loader import LoadedModel
@@ -22,7 +21,7 @@ from graph_examples.backends.neon.planning.tasks import (
     call,
     split,
 )
-from graph_examples.backends.neon.planning.weighted import epilogue_emitter
+from graph_examples.backends.neon.planning.weighted import epilogue_emitter, epilogue_of
 from graph_examples.backends.neon.settings import CompileSettings
 from graph_examples.backends.ref import RefProgram
 from graph_examples.graph import Graph, ops
@@ -41,7 +40,7 @@ def check(machine, dtype, shape, transposed):
     node = replace(dense.nodes[0], inputs=(x, matrix))
 
     plan = GraphPlan(Graph([x, matrix], [node], dense.outputs), CompileSettings(machine, threads=2))
-    epilogue, element = Epilogue.of(dense.nodes[0]), Element.of(matrix)
+    epilogue, element = epilogue_of(dense.nodes[0]), Element.of(matrix)
     emitter = epilogue_emitter(plan, epilogue, node.output)
     product = MatrixProduct.plan(
         machine, shape, Element.of(x), element, emitter, pitch=plan.pitch(x)

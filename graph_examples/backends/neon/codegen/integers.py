@@ -1,33 +1,48 @@
 """Fixed-point rescaling on vectors, bit for bit as `graph.fixed_point` defines it."""
 
+import operator
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import reduce
+
+import numpy as np
 
 from graph_examples.backends.common.epilogue import Requantization
-from graph_examples.backends.neon.codegen.values import Type, Value
+from graph_examples.backends.neon.codegen.values import I64, Type, Value
 from graph_examples.graph import fixed_point, ops
 
 _INT32_MAX = 2**31 - 1
 
 
+def _neon(name: str, x: Value, other: Value) -> Value:
+    return x.function.call(x.type, f"llvm.aarch64.neon.{name}.{x.type.suffix}", x, other)
+
+
+def _odd_down(x: Value) -> Value:
+    return x.shuffle([lane | 1 for lane in range(x.type.lanes)])
+
+
+def _even_products(a: Value, b: Value) -> Value:
+    """The 64-bit products of the even lanes, which is all that x86 can multiply at once."""
+    first, second = (value.bits_as("i64") << 32 >> 32 for value in (a, b))
+    return first * second
+
+
 def high_product(x: Value, multiplier: Value) -> Value:
     """(x · multiplier + 2³⁰) >> 31."""
-    f, lanes = x.function, x.type.lanes
-    if f.machine.is_arm:
-        return f.call(x.type, f"llvm.aarch64.neon.sqrdmulh.{x.type.suffix}", x, multiplier)
-
-    def even_products(a: Value, b: Value) -> Value:
-        first, second = (value.bits_as("i64") << 32 >> 32 for value in (a, b))
-        return first * second + 2**30
-
-    odd_down = [lane | 1 for lane in range(lanes)]
-    even = even_products(x, multiplier).shift_unsigned(31)
-    odd = even_products(x.shuffle(odd_down), multiplier.shuffle(odd_down)) << 1
+    if x.function.machine.is_arm:
+        return _neon("sqrdmulh", x, multiplier)
+    lanes = x.type.lanes
+    even = (_even_products(x, multiplier) + 2**30).shift_unsigned(31)
+    odd = (_even_products(_odd_down(x), _odd_down(multiplier)) + 2**30) << 1
     interleaved = [lane + lanes * (lane % 2) for lane in range(lanes)]
     return even.bits_as("i32").shuffle(interleaved, odd.bits_as("i32"))
 
 
 def shift_away(x: Value, bits: Value) -> Value:
     """Divide by 2^bits, with ties away from zero."""
+    if x.function.machine.is_arm and x.type.bits == 32:
+        return _neon("srshl", x + ((x & -bits) >> 31), -bits)
     sign = x >> x.type.bits - 1
     return (_shift_up(abs(x), bits) ^ sign) - sign
 
@@ -39,7 +54,7 @@ def _shift_up(magnitude: Value, bits: Value) -> Value:
 def _rescale_wide(sums: Value, multiplier: Value, exponent: Value, rounding: ops.Rounding) -> Value:
     """`Rescale.apply` on 64-bit lanes."""
 
-    def saturate(x: Value) -> Value:
+    def within(x: Value) -> Value:
         return x.at_most(_INT32_MAX).at_least(-1 - _INT32_MAX)
 
     def product(x: Value, nudge: int) -> Value:
@@ -47,9 +62,9 @@ def _rescale_wide(sums: Value, multiplier: Value, exponent: Value, rounding: ops
 
     left, right, one = exponent.at_least(0), (-exponent).at_least(0), sums.like(1)
     if rounding == "single":
-        enlarged = (saturate(sums) * multiplier + (one << 30 - left)) >> 31 - left
+        enlarged = (within(sums) * multiplier + (one << 30 - left)) >> 31 - left
         return (exponent < 0).choose((product(sums, 0) + (one << right >> 1)) >> right, enlarged)
-    raised = (exponent < 0).choose(sums, saturate(saturate(sums) << left))
+    raised = (exponent < 0).choose(sums, within(within(sums) << left))
     return shift_away(product(raised, 2**30), right)
 
 
@@ -101,3 +116,85 @@ def _round_twice(how: Requantization, sums: Value, multiplier: Value, exponent: 
     if how.low >= how.zero_point:  # Negative results all clamp, however they round.
         return _shift_up(product.at_least(0), -exponent)
     return shift_away(product, -exponent)
+
+
+@dataclass(frozen=True)
+class Shrinking:
+    """Rescales 32-bit sums by factors below ½, as nearly all layers do, in a few instructions.
+
+    Both roundings are then a product and a shift that rounds ties up. Rounding twice sends negative
+    ties down instead, which matters only if `keeps_negatives` says that they do not all clamp.
+    """
+
+    rounding: ops.Rounding
+    keeps_negatives: bool
+
+    def prepare(self, multiplier: Value, exponent: Value) -> tuple[Value, ...]:
+        """Make what `apply` needs, once for all the sums of a vector of filters."""
+        if multiplier.function.machine.is_arm:
+            return multiplier, exponent
+
+        def nudge(bits: Value) -> Value:
+            shift = bits.bits_as("i64") & 63
+            return (shift.like(2**30) << shift) + 2**30 * (self.rounding == "double")
+
+        bits = -exponent
+        return multiplier, _odd_down(multiplier), nudge(bits), nudge(_odd_down(bits)), bits - 1
+
+    def apply(self, sums: Value, prepared: Sequence[Value]) -> Value:
+        lowers_ties = self.rounding == "double" and self.keeps_negatives
+        if sums.function.machine.is_arm:
+            multiplier, exponent = prepared
+            product = _neon(
+                "sqrdmulh" if self.rounding == "double" else "sqdmulh", sums, multiplier
+            )
+            return _neon("srshl", product + (product >> 31) if lowers_ties else product, exponent)
+
+        def nudged(x: Value, multiplier: Value, nudge: Value) -> Value:
+            total = _even_products(x, multiplier) + nudge
+            return (total - (x.bits_as("i64") & 2**31) if lowers_ties else total).bits_as("i32")
+
+        even_multiplier, odd_multiplier, even_nudge, odd_nudge, bits = prepared
+        even = nudged(sums, even_multiplier, even_nudge)
+        odd = nudged(_odd_down(sums), odd_multiplier, odd_nudge)
+        lanes = sums.type.lanes
+        return even.shuffle([(lane | 1) + lanes * (lane % 2) for lane in range(lanes)], odd) >> bits
+
+
+def saturate(x: Value, dtype: str) -> Value:
+    """Narrow signed lanes to a type, and give those beyond its range its nearest value."""
+    limits = np.iinfo(dtype)
+    return x.at_least(limits.min).at_most(limits.max).to(Type.of(dtype).element)
+
+
+def join(parts: Sequence[Value], lanes: int) -> Value:
+    """Put one or two equal vectors end to end. Lanes beyond them hold anything."""
+    first, *rest = parts
+    unused = Value(first.function, first.type, "poison")
+    return first.shuffle(range(lanes), rest[0] if rest else unused)
+
+
+def interleave_bytes(rows: Sequence[Value]) -> list[Value]:
+    """Make registers of 32-bit lanes, each of which holds one byte of up to four rows in turn.
+
+    Where there is no row, a lane holds anything.
+    """
+    machine, count = rows[0].function.machine, rows[0].type.lanes
+    if machine.is_arm:
+
+        def zipped(first: Value, second: Value) -> Value:
+            return first.shuffle([i // 2 + i % 2 * count for i in range(2 * count)], second)
+
+        a, b, c, d = (rows[min(index, len(rows) - 1)] for index in range(4))
+        words = zipped(zipped(a, b).bits_as("i16"), zipped(c, d).bits_as("i16")).bits_as("i32")
+    else:
+        wide = [row.to("i32", unsigned=True) << 8 * index for index, row in enumerate(rows)]
+        words = reduce(operator.or_, wide)
+    return [words.shuffle(range(at, at + machine.lanes)) for at in range(0, count, machine.lanes)]
+
+
+def load_in_halves(address: Value, vector: Type) -> Value:
+    """Load 128 bits as in-order cores can beside a multiply: half through a general register."""
+    f = address.function
+    high = f.compute(I64, f'call i64 asm sideeffect "", "=r,0"({f.load(address + 8, I64)})')
+    return join([f.load(address, Type("i64", 1))], 2).with_lane(1, high).bits_as(vector.element)

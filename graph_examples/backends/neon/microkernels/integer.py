@@ -4,6 +4,7 @@ import numpy as np
 
 from graph_examples.backends.neon.codegen.values import Type, Value
 from graph_examples.backends.neon.machine import AVX2, AVX512, Machine
+from graph_examples.backends.neon.microkernels import smmla
 from graph_examples.backends.neon.microkernels.arm_loop import BY_LANE_LIMITS, ByLaneLoop
 from graph_examples.backends.neon.microkernels.broadcast import (
     BroadcastStep,
@@ -12,6 +13,7 @@ from graph_examples.backends.neon.microkernels.broadcast import (
     unrolled_loop,
 )
 from graph_examples.backends.neon.microkernels.record import (
+    DotMicrokernel,
     GemmMicrokernel,
     Microkernel,
     Packing,
@@ -56,6 +58,19 @@ def _pmaddwd(sums: Value, inputs: Value, weights: Value) -> Value:
 
 _ARM: list[Microkernel] = [
     GemmMicrokernel(
+        name="mmla",
+        isa="neon",
+        needs=("dot", "i8mm"),
+        serves=_CODES,
+        sums=Type("i32", 4),
+        left=Packing("int8", run=8),
+        right=Packing("int8", run=8),
+        limits=smmla.LIMITS,
+        step_cycles=smmla.step_cycles,
+        step=smmla.step,
+        inner_loop=smmla.inner_loop,
+    ),
+    GemmMicrokernel(
         name="dot",
         isa="neon",
         needs=("dot",),
@@ -83,6 +98,16 @@ _ARM: list[Microkernel] = [
             "smlal {sums}.4s, {weights}.4h, {row}.h[{even}]",
             "smlal2 {sums}.4s, {weights}.8h, {row}.h[{odd}]",
         ),
+    ),
+    DotMicrokernel(
+        name="dot",
+        isa="neon",
+        needs=("dot",),
+        serves=_CODES,
+        sums=Type("i32", 4),
+        inputs="int8",
+        mixed_vectors=2,
+        multiply_add=_sdot,
     ),
     SlidingMicrokernel(
         name="i16",
@@ -127,6 +152,16 @@ def _x86(machine: Machine) -> list[Microkernel]:
             step_cycles=StepCost(),
             step=BroadcastStep(_pmaddwd),
             inner_loop=unrolled_loop,
+        ),
+        DotMicrokernel(
+            name="dot",
+            isa=machine.isa,
+            needs=("dot",),
+            serves=_CODES,
+            sums=sums,
+            inputs="uint8",
+            mixed_vectors=1,
+            multiply_add=_vpdpbusd,
         ),
         SlidingMicrokernel(
             name="i16",

@@ -131,3 +131,12 @@ class SlidingMicrokernel(Microkernel):
     # Turns inputs, as they are stored, into what `multiply_add` takes.
     prepare_inputs: Callable[[Element, Value], Value] = Element.widen
     multiply_add: MultiplyAdd
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class DotMicrokernel(Microkernel):
+    """Adds four products of 8-bit codes and int8 weights to each lane, for `DotConv`."""
+
+    inputs: str  # The type of the codes.
+    mixed_vectors: int  # The most vectors of filters in a block that holds several groups.
+    multiply_add: MultiplyAdd

@@ -1,6 +1,7 @@
-"""Chooses between the two ways to run a convolution that multiply every weight as it is."""
+"""Chooses between the ways to run a convolution that multiply every weight as it is."""
 
 from graph_examples.backends.common.window import ConvGeometry
+from graph_examples.backends.neon.planning.dot_conv import dot_conv_plan
 from graph_examples.backends.neon.planning.gemm import GemmPlan
 from graph_examples.backends.neon.planning.plan import GraphPlan, LayerPlan
 from graph_examples.backends.neon.planning.sliding import SlidingPlan, sliding_microkernel
@@ -13,8 +14,11 @@ _WIDEST_KERNEL = 96
 
 
 def lower(plan: GraphPlan, node: Node) -> LayerPlan:
-    if _suits_sliding(node, plan.machine.lanes) and (kernel := sliding_microkernel(plan, node)):
-        return SlidingPlan(plan, node, kernel)
+    if _suits_sliding(node, plan.machine.lanes):
+        if by_dot_products := dot_conv_plan(plan, node):
+            return by_dot_products
+        if kernel := sliding_microkernel(plan, node):
+            return SlidingPlan(plan, node, kernel)
     return GemmPlan(plan, node)
 
 

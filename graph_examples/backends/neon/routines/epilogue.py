@@ -1,10 +1,11 @@
 """What a weighted routine needs of the epilogue that takes its vectors of sums to memory."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from graph_examples.backends.neon.codegen.values import Value
-from graph_examples.backends.neon.codegen.vectors import FLOAT32, Element
+from graph_examples.backends.neon.codegen.vectors import FLOAT32, Element, pieces
 
 
 @dataclass(frozen=True)
@@ -49,3 +50,17 @@ class EpilogueEmitter(ABC):
         parameters: tuple[Value, ...] = (),
     ) -> None:
         """Store the results of the first `count` lanes at `output`."""
+
+    def finish_row(
+        self,
+        totals: Sequence[Value],
+        output: Value,
+        residual: Value,
+        count: int,
+        parameters: Sequence[tuple[Value, ...]],
+    ) -> None:
+        """Finish `count` neighbouring filters of one pixel, which fill any number of vectors."""
+        parts = pieces(count, totals[0].type.lanes)
+        for (start, valid), total, loaded in zip(parts, totals, parameters, strict=False):
+            offset = start * self.element.size
+            self.finish(total, output + offset, residual + offset, valid, loaded)

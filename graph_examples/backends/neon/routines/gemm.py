@@ -212,15 +212,9 @@ class _GemmEmitter:
             for start, _ in columns
         ]
         for row, line in enumerate(totals):
-            for (start, count), total, loaded in zip(columns, line, by_vector, strict=False):
-                if gemm.row_correction:
-                    end = rows + (row * gemm.pitch + gemm.steps * self.kernel.left_bytes)
-                    total = total + self.f.load(end, I32).splat(lanes)
-                offset = start * epilogue.element.size
-                epilogue.finish(
-                    total,
-                    output + (row * epilogue.pitch + offset),
-                    residual + (row * (epilogue.residual_pitch or 0) + offset),
-                    count,
-                    loaded,
-                )
+            if gemm.row_correction:
+                end = rows + (row * gemm.pitch + gemm.steps * self.kernel.left_bytes)
+                correction = self.f.load(end, I32).splat(lanes)
+                line = [total + correction for total in line]
+            places = output + row * epilogue.pitch, residual + row * (epilogue.residual_pitch or 0)
+            epilogue.finish_row(line, *places, gemm.columns, by_vector)

@@ -8,16 +8,23 @@ import numpy as np
 
 from graph_examples.backends.common.epilogue import Requantization
 from graph_examples.backends.neon.codegen.function import Function
-from graph_examples.backends.neon.codegen.integers import Factor, requantize
+from graph_examples.backends.neon.codegen.integers import (
+    Factor,
+    Shrinking,
+    join,
+    requantize,
+    saturate,
+)
 from graph_examples.backends.neon.codegen.values import Type, Value
-from graph_examples.backends.neon.codegen.vectors import Element
+from graph_examples.backends.neon.codegen.vectors import Element, pieces
 from graph_examples.backends.neon.routines.epilogue import EpilogueEmitter
 from graph_examples.graph.fixed_point import ADD_HEADROOM_BITS
+from graph_examples.support.rounding import ceil_div
 
 
 @dataclass(frozen=True, kw_only=True)
 class IntegerEpilogue(EpilogueEmitter):
-    """Requantises. The rows of multipliers and of exponents follow the bias."""
+    """Requantises by any factors. The rows of multipliers and of exponents follow the bias."""
 
     requantization: Requantization
 
@@ -47,6 +54,70 @@ class IntegerEpilogue(EpilogueEmitter):
         parameters: tuple[Value, ...] = (),
     ) -> None:
         self.element.write(output, requantize(self.requantization, totals, *parameters), count)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ShrinkingEpilogue(EpilogueEmitter):
+    """Requantises by factors below ½. Its code holds no number of a layer's, so layers share it.
+
+    After the bias come rows of multipliers, of exponents, and of the zero point in 16-bit lanes.
+    If it `clamps` to less than the type's range, rows of the lowest and highest code follow.
+    """
+
+    shrinking: Shrinking
+    clamps: bool
+
+    @property
+    def bias_element(self) -> str:
+        return "i32"
+
+    @property
+    def parameter_rows(self) -> int:
+        return 4 + 2 * self.clamps
+
+    def load_parameters(self, bias: Value, columns: int) -> tuple[Value, ...]:
+        f = bias.function
+        vector = Type("i32", f.machine.lanes)
+        rows = [f.load(bias + 4 * columns * row, vector) for row in range(1, self.parameter_rows)]
+        return *rows[2:], *self.shrinking.prepare(*rows[:2])
+
+    def finish(
+        self,
+        totals: Value,
+        output: Value,
+        residual: Value,
+        count: int,
+        parameters: tuple[Value, ...] = (),
+    ) -> None:
+        self.finish_row([totals], output, residual, count, [parameters])
+
+    def finish_row(
+        self,
+        totals: Sequence[Value],
+        output: Value,
+        residual: Value,
+        count: int,
+        parameters: Sequence[tuple[Value, ...]],
+    ) -> None:
+        machine, common = output.function.machine, self.parameter_rows - 3
+        zero_point, *bounds = parameters[0][:common]
+        # Arm narrows into half a register at a time. x86 narrows a vector as it stores it.
+        together = 4 if machine.is_arm else 1
+        for start, valid in pieces(count, together * machine.lanes):
+            own = range(start // machine.lanes, ceil_div(start + valid, machine.lanes))
+            steps = [self.shrinking.apply(totals[i], parameters[i][common:]) for i in own]
+            codes = self._codes(steps, zero_point)
+            for bound, choice in zip(bounds, ("max", "min"), strict=False):
+                sign = "u" if self.element.dtype == "uint8" else "s"
+                codes = codes.intrinsic(sign + choice, bound.bits_as("i8").resize(codes.type.lanes))
+            self.element.write(output + start, codes, valid)
+
+    def _codes(self, steps: list[Value], zero_point: Value) -> Value:
+        if not zero_point.function.machine.is_arm:
+            return saturate(steps[0] + (zero_point >> 16), self.element.dtype)
+        halves = [saturate(join(steps[i : i + 2], 8), "int16") for i in range(0, len(steps), 2)]
+        moved = [half.intrinsic("sadd.sat", zero_point.bits_as("i16")) for half in halves]
+        return join([saturate(half, self.element.dtype) for half in moved], 8 * len(moved))
 
 
 _ARITHMETIC: dict[str, Callable[..., Value]] = {
