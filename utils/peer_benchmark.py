@@ -1,4 +1,4 @@
-"""Times our targets beside ONNX Runtime and OpenVINO, and prints Markdown tables.
+"""Times our targets beside ONNX Runtime, OpenVINO, LiteRT and ncnn, and prints Markdown tables.
 
 Every runner gets the same graph, seeded weights, input and threads, in a process of its own. They
 take turns for several rounds while the others are stopped, and a wrong output gets no time.
@@ -7,7 +7,6 @@ take turns for several rounds while the others are stopped, and a wrong output g
 import argparse
 import sys
 from collections.abc import Sequence
-from importlib.util import find_spec
 
 from graph_examples import zoo
 from graph_examples.measure import machine
@@ -15,8 +14,15 @@ from graph_examples.measure.tolerance import BENCHMARK_ERROR
 from graph_examples.support.errors import GraphExamplesError
 from graph_examples.support.notices import warn
 from utils.peer_goals import MODES, Goal, Settings, print_table
+from utils.peer_models import PeerError, package_version
 from utils.peer_race import RunnerError
 from utils.peer_runners import OURS, PEERS
+
+# The peers that the product does not depend on: their packages, and the modes that run them.
+_OPTIONAL = {
+    "openvino": (["openvino"], {"peers", "one-thread", "int8"}),
+    "ncnn": (["ncnn", "pnnx"], {"peers", "one-thread"}),
+}
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -33,8 +39,13 @@ def main(argv: Sequence[str] | None = None) -> int:
             parser.error(f"There is no '{min(unknown)}'. Choose from {', '.join(known)}.")
     if min(args.threads, args.rounds, args.batch) < 1:
         parser.error("--threads, --rounds and --batch must be at least 1.")
-    if "openvino" in args.runners and not find_spec("openvino"):
-        parser.error("OpenVINO is missing. Install the dev extra, or leave it out of --runners.")
+    for runner, (packages, needed_by) in _OPTIONAL.items():
+        if runner in args.runners and needed_by.intersection(modes):
+            try:
+                for package in packages:
+                    package_version(package)
+            except PeerError as error:
+                parser.error(f"{error}, or leave {runner} out of --runners.")
     settings = Settings(
         args.networks, args.runners, args.threads, args.rounds, args.seconds, args.type, args.batch
     )
@@ -76,7 +87,7 @@ def _parser() -> argparse.ArgumentParser:
         type=str.upper,
         choices=BENCHMARK_ERROR,
         default="F32",
-        help="ours; peers stay F32",
+        help="ours; peers stay F32, but ncnn takes F16",
     )
     add("--batch", type=int, default=1, help="for the peers mode (%(default)s)")
     return parser

@@ -17,7 +17,10 @@ from utils.peer_runners import OURS, PEERS, Contender, load_model
 
 HEADLINE = "resnext50"
 FIVE = (HEADLINE, "resnet50", "mobilenet_v2", "squeezenet_v1_1", "vgg16")
-INT8_NETWORKS = ("resnet50", "mobilenet", HEADLINE)
+INT8_NETWORKS = ("resnet50", "mobilenet", "mobilenet_v2", HEADLINE)
+# The forms of each peer's 8-bit model. ncnn is not here, since its wheels have no quantiser.
+INT8_FORMS = {"onnxruntime": ("QDQ", "QOperator"), "openvino": ("QDQ",), "litert": (None,)}
+_F32_FIELD = {"onnxruntime", "openvino"}  # A float target counts only if these take part.
 
 
 @dataclass(frozen=True)
@@ -72,13 +75,15 @@ def peers(settings: Settings) -> Iterator[Goal]:
     base = Contender("neon", settings.threads, batch=settings.batch)
     ours = {r: replace(base, runner=r, data_type=settings.data_type) for r in settings.ours()}
     theirs = {runner: replace(base, runner=runner) for runner in settings.peers()}
+    if "ncnn" in theirs and settings.data_type == "F16":
+        theirs["ncnn"] = replace(theirs["ncnn"], data_type="F16")
     races = _races(settings, FIVE, [*ours.values(), *theirs.values()])
     # The targets are set for F32 at batch 1, and those on a mean for all five networks.
     standard = (settings.data_type, settings.batch) == ("F32", 1)
     whole = standard and set(races) == set(FIVE)
     if "neon" in ours and theirs:
         ratios = _ratios(races, ours["neon"], theirs.values())
-        what, both = f"against {_rivals(theirs)}", len(theirs) == len(PEERS)
+        what, both = f"against {_rivals(theirs)}", _F32_FIELD.issubset(theirs)
         if HEADLINE in ratios:
             limit = 0.9 if standard and both else None
             yield Goal(f"`neon`, ResNeXt50, {what}", ratios[HEADLINE], limit)
@@ -162,19 +167,27 @@ def memory(settings: Settings) -> Iterator[Goal]:
 
 
 def int8(settings: Settings) -> Iterator[Goal]:
-    """8-bit against our F32, and against the faster form of ONNX Runtime's 8-bit."""
+    """8-bit against our F32, and against the fastest of LiteRT, OpenVINO and ONNX Runtime."""
     data_type: DataType = "QASYMM8" if settings.data_type == "QASYMM8" else "QASYMM8_SIGNED"
     f32, ours = Contender("neon", settings.threads), Contender("neon", settings.threads, data_type)
-    theirs = [replace(ours, runner="onnxruntime", form=form) for form in ("QDQ", "QOperator")]
+    field = [runner for runner in INT8_FORMS if runner in settings.runners] or list(INT8_FORMS)
+    theirs = [
+        Contender(runner, settings.threads, "QASYMM8_SIGNED", form=form)
+        for runner in field
+        for form in INT8_FORMS[runner]
+    ]
+    has_dot = bool(cpu.features() & {"avx512_vnni", "avx_vnni", "asimddp"})
+    instruction = "sdot" if cpu.is_arm() else "VNNI"
+    print(f"This processor has {instruction if has_dot else f'no {instruction}'}.")
     races = _races(settings, INT8_NETWORKS, [f32, ours, *theirs])
     to_f32, to_peer = _ratios(races, ours, [f32]), _ratios(races, ours, theirs)
-    has_dot = bool(cpu.features() & {"avx512_vnni", "avx_vnni", "asimddp"})
-    limits = (1 / 1.8, 1.0) if has_dot else (1.25, None)
-    processor = f"{'with' if has_dot else 'without'} {'sdot' if cpu.is_arm() else 'VNNI'}"
+    processor = f"{'with' if has_dot else 'without'} {instruction}"
+    peer = 0.9 if has_dot and len(field) == len(INT8_FORMS) else None
     for name in races:
-        own, peer = limits if name == "resnet50" else (None, None)
+        own = (1 / 1.8 if has_dot else 1.25) if name == "resnet50" else None
         yield Goal(f"`neon` int8, {name}, against our F32, {processor}", to_f32[name], own)
-        yield Goal(f"`neon` int8, {name}, against ONNX Runtime's int8", to_peer[name], peer)
+        what = f"against {_rivals(field)} in int8, {processor}"
+        yield Goal(f"`neon` int8, {name}, {what}", to_peer[name], peer)
 
 
 MODES: dict[str, Callable[[Settings], Iterator[Goal]]] = {
@@ -236,5 +249,6 @@ def _mean(ratios: dict[str, float]) -> float:
     return math.exp(statistics.fmean(map(math.log, ratios.values())))
 
 
-def _rivals(theirs: dict[str, Contender]) -> str:
-    return "the faster peer" if len(theirs) > 1 else next(iter(theirs))
+def _rivals(runners: Iterable[str]) -> str:
+    *others, last = runners
+    return f"the fastest of {', '.join(others)} and {last}" if others else last

@@ -4,10 +4,10 @@ import io
 import shutil
 import subprocess
 import tempfile
+from collections.abc import Sequence
 from contextlib import redirect_stderr
 from functools import cache
-from importlib.metadata import version
-from importlib.util import find_spec
+from importlib.metadata import PackageNotFoundError, distribution, version
 from pathlib import Path
 
 import graph_examples
@@ -16,6 +16,16 @@ from graph_examples.support import cache as disk_cache
 from graph_examples.support.digest import digest
 from graph_examples.support.errors import GraphExamplesError
 from graph_examples.zoo.model import DataType, Model
+
+# pnnx's wheel asks for PyTorch, which its program does not need for an ONNX file.
+_INSTALL_FLAGS = {"pnnx": "--no-deps "}
+_MULTIPLYING_KINDS = {
+    "BATCH_MATMUL",
+    "CONV_2D",
+    "DEPTHWISE_CONV_2D",
+    "FULLY_CONNECTED",
+    "TRANSPOSE_CONV",
+}
 
 
 class PeerError(GraphExamplesError):
@@ -36,9 +46,12 @@ def load_seeded(source: str, data_type: DataType | None, io_type: str | None = N
 
 
 def exported(source: str, suffix: str, data_type: DataType, io_type: str | None = None) -> Path:
-    """Export a network or a model file, unless that is done or it is such a file already."""
+    """Export a network or a model file, unless that is done.
+
+    A TFLite file of the right type serves as it is. An ONNX file may be too new for pnnx.
+    """
     given = Path(source)
-    if given.is_file() and given.suffix == suffix:
+    if given.is_file() and given.suffix == suffix == ".tflite":
         stored = load_seeded(source, None).data_type
         if stored in (data_type, "F16") and not io_type:
             return given
@@ -52,22 +65,34 @@ def exported(source: str, suffix: str, data_type: DataType, io_type: str | None 
 
 def ncnn_files(onnx_file: Path) -> tuple[Path, Path]:
     """Convert with pnnx. The weights stay F32, and ncnn narrows them itself for F16."""
-    found = find_spec("pnnx")  # Importing it would need PyTorch, which its program does not.
-    if not found or not found.origin:
-        raise PeerError("pnnx is missing. Install it: pip install --no-deps pnnx")
-    key = digest(file_digest(onnx_file), version("pnnx"))
+    key = digest(file_digest(onnx_file), package_version("pnnx"))
+    program = distribution("pnnx").locate_file("pnnx/pnnx")
     folder = disk_cache.private_folder("peer-models")
     structure, weights = folder / f"{key}.param", folder / f"{key}.bin"
     if not (structure.exists() and weights.exists()):
         with tempfile.TemporaryDirectory(dir=kept_folder()) as scratch:
             shutil.copyfile(onnx_file, Path(scratch, "model.onnx"))
-            command = [str(Path(found.origin).with_name("pnnx")), "model.onnx", "fp16=0"]
+            command = [str(program), "model.onnx", "fp16=0"]
             done = subprocess.run(command, cwd=scratch, capture_output=True, text=True)
             if done.returncode or not Path(scratch, "model.ncnn.param").exists():
                 raise PeerError(f"pnnx cannot convert {onnx_file}: {done.stderr[-300:].strip()}")
             shutil.move(Path(scratch, "model.ncnn.bin"), weights)
             shutil.move(Path(scratch, "model.ncnn.param"), structure)
     return structure, weights
+
+
+def package_version(package: str) -> str:
+    try:
+        return version(package)
+    except PackageNotFoundError:
+        cure = f"pip install {_INSTALL_FLAGS.get(package, '')}{package}"
+        raise PeerError(f"{package} is missing. Install it: {cure}") from None
+
+
+def require_xnnpack(kinds_outside: Sequence[str]) -> None:
+    """Refuse to count LiteRT at less than its best."""
+    if slow := _MULTIPLYING_KINDS.intersection(kinds_outside):
+        raise PeerError(f"XNNPACK left {min(slow)} to LiteRT's slower kernels.")
 
 
 def file_digest(file: Path) -> str:

@@ -17,7 +17,7 @@ from accessors import compare
 from graph_examples.formats.onnx import write_onnx
 from graph_examples.graph import Array, Graph
 from graph_examples.measure.tolerance import BENCHMARK_ERROR, output_error
-from utils.peer_runners import Contender, load_model, serve
+from utils.peer_runners import ONNX_READERS, Contender, load_model, serve
 
 
 class RunnerError(Exception):
@@ -92,7 +92,7 @@ def race(network: str, contenders: Sequence[Contender], rounds: int, seconds: fl
     results = {contender: Result() for contender in contenders}
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-        batches = {1} | {c.batch for c in contenders if c.runner in ("onnxruntime", "openvino")}
+        batches = {1} | {c.batch for c in contenders if c.runner in ONNX_READERS}
         for batch in batches:
             write_onnx(load_model(network, batch).graph, folder / f"{batch}.onnx")
         workers = {
@@ -117,6 +117,9 @@ def race(network: str, contenders: Sequence[Contender], rounds: int, seconds: fl
 
 def _check(graph: Graph, contender: Contender, output: Array, expected: Array) -> float:
     expected = np.resize(expected, (len(output), *expected.shape[1:]))
+    if output.size != expected.size:
+        raise RunnerError(f"wrong output (shape {output.shape})")
+    output = output.reshape(expected.shape)  # ncnn keeps no axis of length 1.
     if contender.data_type == "F32":
         error = output_error(graph, [output], [expected])
     else:  # Small probabilities underflow in narrow types, so their logarithms say nothing.

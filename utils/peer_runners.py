@@ -17,14 +17,18 @@ import numpy as np
 from graph_examples import api
 from graph_examples.formats.onnx.engine import runtime, saturates
 from graph_examples.graph import Array
+from graph_examples.graph.tensor import TO_NHWC
 from graph_examples.support import cpu
 from graph_examples.zoo.feeding import random_inputs
 from graph_examples.zoo.model import DataType, Model
+from utils.peer_engines import LiteRt, Ncnn
+from utils.peer_models import ncnn_files, package_version, require_xnnpack
 from utils.peer_quantizer import quantize_file
 
 OURS = ("neon", "cl")
-PEERS = ("onnxruntime", "openvino")
-# Both peers report to their makers on import unless these are set first.
+PEERS = ("onnxruntime", "openvino", "litert", "ncnn")
+ONNX_READERS = ("onnxruntime", "openvino", "ncnn")
+# ONNX Runtime and OpenVINO report to their makers on import unless these are set first.
 NO_TELEMETRY = {"ORT_DISABLE_TELEMETRY": "1", "OPENVINO_TELEMETRY_OPTOUT": "1"}
 _PR_SET_PDEATHSIG = 1
 _CALIBRATION_SAMPLES = 2
@@ -43,7 +47,8 @@ class Contender:
 
     @property
     def label(self) -> str:
-        data_type = "int8" if self.form else None if self.data_type == "F32" else self.data_type
+        is_int8 = self.runner in PEERS and self.data_type.startswith("Q")
+        data_type = "int8" if is_int8 else None if self.data_type == "F32" else self.data_type
         batch = f"batch {self.batch}" if self.batch > 1 else None
         return " ".join(filter(None, (self.runner, self.isa, data_type, self.form, batch)))
 
@@ -62,15 +67,22 @@ def serve(pipe: Connection, network: str, contender: Contender, onnx_file: Path)
     if contender.threads <= len(big):
         os.sched_setaffinity(0, {core.index for core in big})
     model = load_model(network, contender.batch)
-    if contender.runner in OURS:
-        run, description = _start_ours(model, contender)
-    elif contender.runner == "openvino":
-        run, description = _start_openvino(onnx_file, contender)
-    else:
-        file = _quantise(model, onnx_file, contender.form) if contender.form else onnx_file
-        run, description = _start_onnxruntime(file, contender)
     # One input over again, so that a batch is checked against the output of batch 1.
     image = np.resize(random_inputs(load_model(network))[0], model.graph.inputs[0].shape)
+    if contender.runner in OURS:
+        run, description = _start_ours(model, contender)
+    elif contender.runner == "litert":
+        run, description = _start_litert(model, onnx_file.parent, contender)
+        if model.graph.inputs[0].layout == "NCHW":  # Its file takes NHWC, at no cost to it.
+            image = np.ascontiguousarray(image.transpose(TO_NHWC))
+    else:
+        start = {
+            "onnxruntime": _start_onnxruntime,
+            "openvino": _start_openvino,
+            "ncnn": _start_ncnn,
+        }
+        file = _quantise(model, onnx_file, contender) if contender.form else onnx_file
+        run, description = start[contender.runner](file, contender)
     run(image)
     pipe.send((description, np.array(run(image))))
     while True:
@@ -92,8 +104,7 @@ def import_openvino() -> Any:
 
 
 def _start_ours(model: Model, contender: Contender) -> tuple[Run, str]:
-    samples = _calibration(model) if contender.data_type.startswith("Q") else []
-    model = api.convert(model, contender.data_type, samples)
+    model = _converted(model, contender.data_type)
     options: dict[str, Any] = {"threads": contender.threads, "isa": contender.isa}
     session = api.prepare(model, contender.runner, fallback=False, **options)
     output = session.graph.outputs[0]
@@ -118,22 +129,66 @@ def _start_openvino(file: Path, contender: Contender) -> tuple[Run, str]:
         "INFERENCE_PRECISION_HINT": "f32",
         "INFERENCE_NUM_THREADS": contender.threads,
     }
-    request = openvino.Core().compile_model(file, "CPU", settings).create_infer_request()
+    compiled = openvino.Core().compile_model(file, "CPU", settings)
+    request = compiled.create_infer_request()
 
     def run(image: Array) -> Array:
         output: Array = request.infer([image], share_inputs=True, share_outputs=True)[0]
         return output
 
-    return run, openvino.__version__.split("-")[0]
+    description = openvino.__version__.split("-")[0]
+    if contender.form:
+        layers = (op.get_rt_info() for op in compiled.get_runtime_model().get_ops())
+        types = [
+            layer["runtimePrecision"].astype(str)
+            for layer in layers
+            if layer["layerType"].astype(str) in ("Convolution", "FullyConnected")
+        ]
+        narrow = sum(name in ("u8", "i8") for name in types)
+        description += f", {narrow} of {len(types)} convolutions and dense layers in 8 bits"
+    return run, description
+
+
+def _start_litert(model: Model, folder: Path, contender: Contender) -> tuple[Run, str]:
+    """It reads our export, so in int8 it has our per-channel weights, scales and ends."""
+    model, file = _converted(model, contender.data_type), folder / f"{contender.label}.tflite"
+    api.export(model, file)
+    engine, output = LiteRt(str(file), contender.threads), model.graph.outputs[0]
+    outside = engine.outside_xnnpack()
+    require_xnnpack(outside)
+    run = _engine_run(engine)
+    share = f"all but {', '.join(outside)}" if outside else "all"
+    description = f"{package_version('ai-edge-litert')}, {share} on XNNPACK"
+    return lambda image: output.real(run(image)), description
+
+
+def _start_ncnn(file: Path, contender: Contender) -> tuple[Run, str]:
+    structure, weights = map(str, ncnn_files(file))
+    engine = Ncnn(structure, weights, contender.threads, half=contender.data_type == "F16")
+    return _engine_run(engine), package_version("ncnn")
+
+
+def _engine_run(engine: LiteRt | Ncnn) -> Run:
+    def run(image: Array) -> Array:
+        engine.feed([image])
+        engine.run()
+        return engine.outputs()[0]
+
+    return run
+
+
+def _converted(model: Model, data_type: DataType) -> Model:
+    return api.convert(model, data_type, _calibration(model) if data_type.startswith("Q") else [])
 
 
 def _calibration(model: Model) -> list[list[Array]]:
     return [random_inputs(model, seed) for seed in range(1, 1 + _CALIBRATION_SAMPLES)]
 
 
-def _quantise(model: Model, file: Path, form: str) -> Path:
-    """With the types that ONNX Runtime's fastest kernels take here."""
-    result, images = file.with_suffix(f".{form}.onnx"), (image for (image,) in _calibration(model))
-    # 7-bit weights keep its kernels from saturating, at the same speed.
+def _quantise(model: Model, file: Path, contender: Contender) -> Path:
+    """Quantise to the types that ONNX Runtime's and OpenVINO's fastest kernels take here."""
+    form, images = str(contender.form), (image for (image,) in _calibration(model))
+    result = file.with_suffix(f".{contender.runner}.{form}.onnx")
+    # 7-bit weights keep their kernels from saturating, at the same speed.
     quantize_file(file, result, images, form=form, signed=cpu.is_arm(), reduce_range=saturates())
     return result

@@ -92,7 +92,8 @@ class Executable:
     functions: dict[str, range]  # The addresses that each takes up.
 
     def code_at(self, address: int, size: int) -> bytes:
-        return self.content[address - _CODE_ADDRESS :][:size]
+        offset = address - _CODE_ADDRESS
+        return self.content[offset : offset + size]
 
     def without_multiply_adds(self) -> bytes:
         """The program with a `nop` for each, as if it multiplied by zero.

@@ -22,6 +22,7 @@ from utils.arm_cycles.tracing import Block, trace
 class OurRun:
     blocks: list[Block]  # A block's span is its step.
     functions: dict[str, range]
+    routines: list[str]  # The other functions are the driver's.
     step_layers: list[str]  # For each step, its layers and their methods.
     outputs: list[Array] | None  # None if the multiplies were skipped.
 
@@ -44,7 +45,8 @@ def run_ours(
         ran = trace(["qemu-aarch64", "-cpu", core.qemu_cpu, program_file, memory_file])
         outputs = memory.outputs() if multiply else None
     blocks = [replace(block, code=program.code_at(block.address, len(block.code))) for block in ran]
-    return OurRun(blocks, program.functions, _step_layers(operators.rewrite(graph), model), outputs)
+    layers = _step_layers(operators.rewrite(graph), model)
+    return OurRun(blocks, program.functions, model.routines, layers, outputs)
 
 
 def _step_layers(graph: Graph, model: CompiledModel) -> list[str]:
@@ -52,5 +54,5 @@ def _step_layers(graph: Graph, model: CompiledModel) -> list[str]:
     for node, compiled in zip(graph.nodes, model.nodes, strict=False):
         shapes = ("×".join(map(str, tensor.shape[1:])) for tensor in (node.inputs[0], node.output))
         for step in range(compiled.first_step, compiled.end_step):
-            layers[step].append(f"{node.name[-32:]} {' → '.join(shapes)} [{compiled.kernel}]")
+            layers[step].append(f"{node.name} {' → '.join(shapes)} [{compiled.kernel}]")
     return [" + ".join(names) or "copies" for names in layers]

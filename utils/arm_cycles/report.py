@@ -3,16 +3,45 @@
 from bisect import bisect_right
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
 
+from graph_examples.measure.tables import printable
+from graph_examples.support.files import write_bytes
+from utils.arm_cycles.ours import OurRun
 from utils.arm_cycles.pricing import Estimate, disassemble
 from utils.arm_cycles.tracing import INSTRUCTION_BYTES, Block
 
 Namer = Callable[[Block], str]
 
 
+def write_ours(stem: Path, run: OurRun, estimate: Estimate) -> None:
+    """Write STEM.md, with totals by routine and by layer, and STEM.s, with the hot blocks."""
+    routine = function_namer(run.functions)
+
+    def kind(block: Block) -> str:
+        name = routine(block)
+        return name.rpartition("_")[0] if name in run.routines else "driver"
+
+    tables = [
+        totals(estimate, "Kind of routine", kind),
+        totals(estimate, "Layers", lambda block: run.step_layers[block.span]),
+        totals(estimate, "Routine", routine),
+    ]
+    _write(Path(f"{stem}.md"), "\n".join(tables))
+    _write(Path(f"{stem}.s"), hot_blocks(estimate, routine))
+
+
+def write_peer(stem: Path, estimate: Estimate) -> None:
+    _write(Path(f"{stem}.s"), hot_blocks(estimate))
+
+
 def markdown(headers: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
-    lines = headers, ["---"] * len(headers), *rows
-    return "".join(f"| {' | '.join(line)} |\n" for line in lines)
+    return "".join(map(markdown_line, (headers, ["---"] * len(headers), *rows)))
+
+
+def markdown_line(cells: Sequence[str]) -> str:
+    return "| " + " | ".join(printable(cell).replace("|", "\\|") for cell in cells) + " |\n"
 
 
 def millions(count: float) -> str:
@@ -61,3 +90,9 @@ def hot_blocks(estimate: Estimate, name_of: Namer | None = None) -> str:
             head += f" in {name_of(max(copies[code], key=lambda block: block.count))}"
         parts.append(f"{head}\n{assembly}")
     return "\n".join(parts)
+
+
+def _write(file: Path, text: str) -> None:
+    with suppress(OSError):  # The write then fails, and says why.
+        file.parent.mkdir(parents=True, exist_ok=True)
+    write_bytes(file, text.encode())

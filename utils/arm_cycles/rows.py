@@ -7,6 +7,7 @@ from graph_examples.zoo.model import DataType
 
 @dataclass(frozen=True)
 class Row:
+    name: str
     core: str
     data_type: DataType
     peers: tuple[str, ...]
@@ -20,14 +21,16 @@ class Row:
 
 
 _INT8_LIMITS = {"resnext50": 0.9, "mobilenet_v2": 0.9}
+_FAST_F16_LIMITS = {"resnet50": 1.0, "mobilenet_v2": 0.95}
+_F16_LIMITS = {"resnet50": 1.1, "mobilenet_v2": 1.1}
+_F32_LIMITS = {"resnet50": 1.06, "mobilenet_v2": 0.97}
 ROWS = {
-    "a76-int8": Row("cortex-a76", "QASYMM8_SIGNED", ("litert",), _INT8_LIMITS),
-    "n2-int8": Row("neoverse-n2", "QASYMM8_SIGNED", ("litert",), _INT8_LIMITS),
-    "a76-f16-fast": Row(
-        "cortex-a76", "F16", ("ncnn",), {"resnet50": 1.0, "mobilenet_v2": 0.95}, fast_math=True
-    ),
-    "a76-f16": Row("cortex-a76", "F16", ("ncnn",), {"resnet50": 1.1, "mobilenet_v2": 1.1}),
-    "a76-f32": Row(
-        "cortex-a76", "F32", ("litert", "ncnn"), {"resnet50": 1.06, "mobilenet_v2": 0.97}
-    ),
+    row.name: row
+    for row in (
+        Row("a76-int8", "cortex-a76", "QASYMM8_SIGNED", ("litert",), _INT8_LIMITS),
+        Row("n2-int8", "neoverse-n2", "QASYMM8_SIGNED", ("litert",), _INT8_LIMITS),
+        Row("a76-f16-fast", "cortex-a76", "F16", ("ncnn",), _FAST_F16_LIMITS, fast_math=True),
+        Row("a76-f16", "cortex-a76", "F16", ("ncnn",), _F16_LIMITS),
+        Row("a76-f32", "cortex-a76", "F32", ("litert", "ncnn"), _F32_LIMITS),
+    )
 }

@@ -11,6 +11,8 @@ from utils.peer_race import Race, Result
 from utils.peer_runners import Contender
 
 QUICK = ["--rounds=2", "--seconds=0", "--threads=1"]
+FIELD = "the fastest of onnxruntime, openvino, litert and ncnn"
+TIMES = {"neon": 8, "cl": 20, "onnxruntime": 20, "openvino": 10, "litert": 14, "ncnn": 12}
 needs_openvino = pytest.mark.skipif(not find_spec("openvino"), reason="OpenVINO is not installed")
 
 
@@ -25,21 +27,22 @@ def scripted(monkeypatch, times):
         return Race(network, {1: 10**9}, results)
 
     monkeypatch.setattr(peer_goals, "race", race)
+    monkeypatch.setattr("utils.peer_benchmark.package_version", lambda name: "1")
     monkeypatch.setattr(peer_goals, "fma_peak_gflops", lambda threads: 200.0)
 
 
 @pytest.mark.parametrize(
     ("change", "status", "line"),
     [
-        ({}, 0, "geometric mean of 5, against the faster peer | ≤ 0.90× | 0.80× | met"),
+        ({}, 0, "geometric mean of 5, against " + FIELD + " | ≤ 0.90× | 0.80× | met"),
         ({("vgg16", "neon"): 12}, 1, "the worst of them (vgg16) | ≤ 1.10× | 1.20× | not met"),
         ({"cl": 30}, 1, "`cl`, ResNeXt50, against ONNX Runtime | ≤ 1.25× | 1.50× | not met"),
-        ({("vgg16", "openvino"): None}, 1, "faster peer | ≤ 0.90× | failed | not met"),
+        ({("vgg16", "openvino"): None}, 1, "and ncnn | ≤ 0.90× | failed | not met"),
     ],
 )
-def test_targets_are_judged_against_the_faster_peer(monkeypatch, capsys, change, status, line):
-    scripted(monkeypatch, {"neon": 8, "cl": 20, "onnxruntime": 20, "openvino": 10} | change)
-    monkeypatch.setattr("utils.peer_benchmark.find_spec", lambda name: True)
+def test_targets_are_judged_against_the_fastest_peer(monkeypatch, capsys, change, status, line):
+    scripted(monkeypatch, TIMES | change)
+
     assert main([]) == status
     printed = capsys.readouterr().out
     assert line in printed
