@@ -203,6 +203,24 @@ def factors_of_all_sizes(b):
     return results
 
 
+def silu(b, x):
+    gate = b.add(ops.Activation("logistic"), x, quantization=b.quantization(1 / 128))
+    return b.add(ops.Eltwise("mul"), x, gate)
+
+
+def activations_and_adds_after_layers(b):
+    """After each kind of layer, into a concat, and with a tensor between that is needed too."""
+    x = b.input(2, 9, 10, 24)
+    y = b.add(ops.Eltwise("add"), x, silu(b, b.conv(x, 24, (3, 3), pads=SAME)))
+    y = b.add(ops.Activation("hard_swish"), b.conv(y, 24, (3, 3), pads=SAME, groups=24))
+    y = b.add(ops.Eltwise("sub", ops.RELU), b.conv(y, 24, groups=2), x)
+    part = b.add(ops.Activation("swish", 1.0), b.conv(y, 75), quantization=y.quantization)
+    needed = b.conv(b.add(ops.Concat(3), y, part), 19)
+    scaled = b.add(ops.Eltwise("mul"), silu(b, needed), b.constant(1))
+    flat = b.add(ops.Dense(), needed, *b.parameters(150, 19))
+    return scaled, b.add(ops.Activation("tanh"), flat)
+
+
 ANY_TYPE = {
     "pointwise": conv((2, 9, 11, 40), 52, activation=ops.RELU),
     "pointwise_strided": conv((1, 9, 10, 16), 32, stride=(2, 2)),
@@ -255,6 +273,7 @@ INTEGER_ONLY = {
     "depth_multiplier_2": conv((1, 6, 7, 9), 18, (3, 3), pads=SAME, groups=9),
     "pointwise_odd_rows": conv((1, 7, 7, 27), 47, rounding="single", activation=ops.RELU6),
     "factors_of_all_sizes": factors_of_all_sizes,
+    "activations_and_adds_after_layers": activations_and_adds_after_layers,
 }
 FLOAT_ONLY = {
     "conv_leaky": conv((1, 8, 8, 8), 20, (3, 3), activation=ops.Activation("leaky_relu", 0.1)),

@@ -3,9 +3,16 @@
 import re
 from dataclasses import replace
 
+import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
+from graph_examples.backends.base import Options
 from graph_examples.backends.neon.machine import AVX512, detect
+from graph_examples.backends.ref import RefProgram
+from graph_examples.graph import Quantization, ops
+from graph_examples.runtime import Session
 from graph_examples.support import cpu
 from tests.backends import cases
 from tests.backends.agreement import assert_agrees_with_ref
@@ -45,3 +52,53 @@ def test_i8mm_multiplies_matrices_and_does_not_spill():
 def test_an_in_order_core_loads_64_bits_at_a_time_beside_dot_products():
     (loop,) = multiply_loops(emitted(CASES["groups_of_16"], "int8", "cortex-a55"))
     assert not re.search(r"\bld\w+\s+q", "\n".join(loop))
+
+
+def followed_block(b):
+    x = b.input(2, 30, 16, 8)
+    y = cases.silu(b, b.conv(x, 48))
+    y = cases.silu(b, b.conv(y, 48, (3, 3), pads=cases.SAME, groups=48))
+    return b.add(ops.Eltwise("add"), b.conv(y, 8), x)
+
+
+@pytest.mark.parametrize("l2_bytes", [1024, 16 * 1024], ids=["by_panels", "through_rings"])
+def test_followers_take_no_step_and_can_be_traced(l2_bytes, pretend):
+    pretend(replace(detect(), l2_bytes=l2_bytes))
+    graph, feed = cases.build(followed_block, "int8")
+    with Session(graph, "neon", Options(threads=2)) as session:
+        kernels = [row.kernel for row in session.profile(*feed) if row.kind != "transfer"]
+        traced, expected = session.trace(*feed), dict(RefProgram(session.graph).trace(feed))
+    assert kernels[1:3] == kernels[4:6] == ["folded into a table", "table, fused"]
+    assert kernels[7] == "linear sum, fused"
+    assert kernels[3].endswith("fused") == (l2_bytes > 1024)
+    np.testing.assert_equal(traced, expected)
+
+
+@pytest.mark.skipif(cpu.is_arm(), reason="x86 code")
+def test_followers_in_avx2():
+    graph, feed = cases.build(cases.activations_and_adds_after_layers, "uint8")
+    assert_agrees_with_ref(graph, feed, "neon", isa="avx2")
+
+
+@given(
+    dtype=st.sampled_from(["int8", "uint8"]),
+    function=st.sampled_from(["add", "sub"]),
+    activation=st.sampled_from([ops.IDENTITY, ops.RELU6]),
+    scale=st.floats(0.002, 0.5),
+    seed=st.integers(0, 2**16),
+)
+def test_a_sum_is_right_for_every_pair_of_codes(dtype, function, activation, scale, seed):
+    b = cases.Builder(dtype, seed)
+    op, x, y = ops.Eltwise(function, activation), b.input(256, 256), b.input(256, 256)
+    graph, _ = b.finish(b.add(op, x, y, quantization=b.quantization(scale)))
+    assert_agrees_with_ref(graph, list(np.indices(x.shape).astype(dtype)), "neon")
+
+
+def test_a_sum_full_of_ties_keeps_its_roundings():
+    b = cases.Builder("int8")
+    x = b.input(256, 256)
+    halving = Quantization.per_tensor(2 * x.scale, 0)
+    graph, _ = b.finish(
+        b.add(ops.Eltwise("sub"), x, b.input(256, 256, like=x), quantization=halving)
+    )
+    assert_agrees_with_ref(graph, list(np.indices(x.shape).astype("int8")), "neon")

@@ -2,9 +2,11 @@
 
 from graph_examples.backends.neon.operators import lowering_of
 from graph_examples.backends.neon.planning import rows
+from graph_examples.backends.neon.planning.code_maps import CodeFusion, CodeMapPlan
 from graph_examples.backends.neon.planning.plan import GraphPlan, LayerPlan
 from graph_examples.backends.neon.planning.rows import RowPlan
 from graph_examples.backends.neon.planning.strassen import strassen_offers
+from graph_examples.backends.neon.planning.weighted import WeightedPlan
 from graph_examples.backends.neon.planning.winograd import winograd_offers
 from graph_examples.backends.neon.settings import CompileSettings
 from graph_examples.graph import Graph, Node
@@ -16,7 +18,7 @@ _GROWTH_SHARE, _GROWTH_ALLOWANCE = 0.8, 64 * 2**20
 def plan_graph(graph: Graph, settings: CompileSettings) -> GraphPlan:
     """Plan a graph that `operators.rewrite` has given."""
     plan = GraphPlan(graph, settings)
-    consumers = graph.consumers()
+    consumers, fusion = graph.consumers(), CodeFusion(plan)
     chain: list[RowPlan] = []
 
     def flush() -> None:
@@ -26,7 +28,7 @@ def plan_graph(graph: Graph, settings: CompileSettings) -> GraphPlan:
             chain[0].schedule()
         chain.clear()
 
-    for node, layer in _choose_layers(plan).items():
+    for node, layer in _choose_layers(plan, fusion).items():
         if isinstance(layer, RowPlan) and layer.can_chain:
             x = node.inputs[0]
             private = len(consumers[x]) == 1 and x not in graph.outputs
@@ -37,15 +39,27 @@ def plan_graph(graph: Graph, settings: CompileSettings) -> GraphPlan:
             flush()
             layer.schedule()
     flush()
+    fusion.record()
     return plan
 
 
-def _choose_layers(plan: GraphPlan) -> dict[Node, LayerPlan]:
+def _lower(plan: GraphPlan, node: Node, fusion: CodeFusion) -> LayerPlan:
+    if node in fusion.maps:
+        return CodeMapPlan(plan, fusion.maps[node])
+    layer = lowering_of(node)(plan, node)
+    if node in fusion.followers:
+        assert isinstance(layer, WeightedPlan)
+        layer.followers = fusion.followers[node]
+    return layer
+
+
+def _choose_layers(plan: GraphPlan, fusion: CodeFusion) -> dict[Node, LayerPlan]:
     """Lower each node, and take the transforms that save the most for the weights that they add."""
-    layers = {node: lowering_of(node)(plan, node) for node in plan.graph.nodes}
+    nodes = [node for node in plan.graph.nodes if node not in fusion.absorbed]
+    layers = {node: _lower(plan, node, fusion) for node in nodes}
     offers = [
         offer
-        for node in plan.graph.nodes
+        for node in nodes
         for offer in winograd_offers(plan, node) + strassen_offers(plan, node)
     ]
 

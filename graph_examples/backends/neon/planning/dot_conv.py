@@ -99,7 +99,7 @@ class DotConvPlan(WeightedPlan, RowPlan):
         return [range(part.start * unit, min(part.stop * unit, self.filters)) for part in parts]
 
     def _worker(self, filters: range) -> RowWorker:
-        layout = self.routine.layout
+        layout, width = self.routine.layout, self.conv.across.outputs
         routine = replace(self.routine, rest=len(filters) % layout.width)
         channel = filters.start // layout.filters * layout.inputs
         weights = self._weights + filters.start // layout.width * routine.block_bytes
@@ -116,7 +116,8 @@ class DotConvPlan(WeightedPlan, RowPlan):
                 blocks=len(filters) // layout.width,
                 rows=[real.get(tap, self._padding) + channel for tap in taps],
             )
-            return [convolve]
+            pixels = range(row * width, (row + 1) * width)
+            return [convolve, *self.follow(pixels, filters, target + filters.start)]
 
         return work
 

@@ -10,7 +10,6 @@ from graph_examples.backends.copies import Walk, broadcast, copies_for, merge_ax
 from graph_examples.backends.neon.codegen.vectors import Element
 from graph_examples.backends.neon.planning.plan import GraphPlan, LayerPlan
 from graph_examples.backends.neon.planning.tasks import (
-    NOWHERE,
     Address,
     Task,
     TaskGroup,
@@ -50,10 +49,7 @@ class CopyPlan(LayerPlan):
 
 
 class FormulaPlan(LayerPlan):
-    """Applies a formula to the node's inputs, broadcast to its output.
-
-    `by_channel` is one more input, and `table` is for a formula that looks values up.
-    """
+    """Applies a formula to the node's inputs, broadcast to its output. `by_channel` is one more."""
 
     def __init__(
         self,
@@ -62,18 +58,16 @@ class FormulaPlan(LayerPlan):
         formula: Formula,
         *,
         by_channel: Array | None = None,
-        table: Array | None = None,
     ) -> None:
         super().__init__(plan, node)
-        self._formula, self._by_channel, self._table = formula, by_channel, table
+        self._formula, self._by_channel = formula, by_channel
 
     def schedule(self) -> None:
         plan, node, shape = self.plan, self.node, self.node.output.shape
         operands = [_broadcast(plan, tensor, shape) for tensor in (node.output, *node.inputs)]
         if self._by_channel is not None:
             operands.append(_constant(plan, self._by_channel, (0,) * (len(shape) - 1) + (1,)))
-        table = NOWHERE if self._table is None else plan.constant(Constant.of(self._table))
-        plan.add(node, "elementwise", _step(plan, node, self._formula, shape, operands, table))
+        plan.add(node, "elementwise", _step(plan, node, self._formula, shape, operands))
 
 
 def _constant(plan: GraphPlan, values: Array, strides: tuple[int, ...]) -> _Strided:
@@ -91,7 +85,6 @@ def _step(
     formula: Formula,
     shape: Shape,
     operands: Sequence[_Strided],
-    table: Address = NOWHERE,
 ) -> list[TaskGroup]:
     """Share the outermost axis among tasks. The first operand is the output."""
     shape, merged = merge_axes(shape, *(operand.strides for operand in operands))
@@ -111,7 +104,7 @@ def _step(
             name: operand.address + part.start * own[0]
             for name, operand, own in zip(routine.operands, operands, strides, strict=True)
         }
-        return [call(routine, node, **starts, table=table, length=len(part))] if part else []
+        return [call(routine, node, **starts, length=len(part))] if part else []
 
     rows = shape[0]
     if not rest:

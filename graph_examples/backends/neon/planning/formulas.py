@@ -12,17 +12,15 @@ from graph_examples.backends.neon.routines.float_math import FloatFormula
 from graph_examples.backends.neon.routines.integer_math import (
     DequantizeFormula,
     IntegerFormula,
-    LookupFormula,
     QuantizeFormula,
 )
 from graph_examples.graph import Node, fixed_point, ops
 
 
 def activation(plan: GraphPlan, node: Node) -> FormulaPlan:
+    """Plan one in floats. `code_maps` has made a table of each integer one."""
     assert isinstance(node.op, ops.Activation)
-    if node.output.is_float:
-        return FormulaPlan(plan, node, FloatFormula("same", node.op))
-    return FormulaPlan(plan, node, LookupFormula(), table=fixed_point.activation_table(node))
+    return FormulaPlan(plan, node, FloatFormula("same", node.op))
 
 
 def eltwise(plan: GraphPlan, node: Node) -> FormulaPlan:
@@ -49,10 +47,8 @@ def convert(plan: GraphPlan, node: Node) -> FormulaPlan:
     formula: Formula
     if out.is_float:
         formula = FloatFormula("same") if x.is_float else DequantizeFormula(x.scale)
-    elif x.is_float:
+    else:  # From floats, since codes to codes is a table.
         formula = QuantizeFormula(out.scale, Element.of(out), node.op.ties)
-    else:
-        formula = _integer_formula(node, "same")
     return FormulaPlan(plan, node, formula)
 
 

@@ -15,7 +15,6 @@ from graph_examples.backends.neon.planning.tasks import (
     Address,
     ArenaBuffer,
     Chunks,
-    RoutineCall,
     Task,
     TaskGroup,
     call,
@@ -180,9 +179,12 @@ class GemmPlan(WeightedPlan, RowPlan):
         left: Address,
         target: Address,
         partial: Address,
-    ) -> Iterator[RoutineCall]:
-        offset = group * self.product.columns * self.emitter.element.size
-        return self.product.calls(
+    ) -> Task:
+        columns, width = self.product.columns, self.product.tile.columns
+        offset = group * columns * self.emitter.element.size
+        filters = range(group * columns, (group + 1) * columns)
+        filters = filters[panels.start * width : panels.stop * width]
+        products = self.product.calls(
             self.node,
             len(pixels),
             panels,
@@ -192,6 +194,7 @@ class GemmPlan(WeightedPlan, RowPlan):
             residual=self.residual_at(pixels.start) + offset,
             partial=partial,
         )
+        return [*products, *self.follow(pixels, filters, target + filters.start)]
 
     @cached_property
     def _weights(self) -> Address:

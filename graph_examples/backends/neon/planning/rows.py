@@ -61,8 +61,10 @@ def _ring_bytes(reader: RowPlan) -> int:
 
 def extends(plan: GraphPlan, chain: Sequence[RowPlan], layer: RowPlan) -> bool:
     """Whether fusing `layer`, the only reader of the chain's output, keeps a large tensor close."""
-    passed, machine, threads = chain[-1].node.output, plan.machine, plan.settings.threads
-    if layer.node.inputs[0] is not passed or plan.views[passed].storage is not passed:
+    passed, machine, threads = layer.node.inputs[0], plan.machine, plan.settings.threads
+    # A layer with followers writes to the storage of the last one's output.
+    made = plan.views[chain[-1].node.output]
+    if made is not plan.views[passed] or made.storage is not passed:
         return False
     layers = [*chain, layer]
     held = sum(each.weights_bytes for each in layers) + sum(map(_ring_bytes, layers[1:]))

@@ -98,6 +98,7 @@ class SlidingPlan(WeightedPlan, RowPlan):
         channel, offset = (
             groups.start * count * size for count in (self.grouping.inputs, self.grouping.filters)
         )
+        filters = range(groups.start * self.grouping.filters, groups.stop * self.grouping.filters)
 
         def work(row: int, sources: list[Address], target: Address) -> Task:
             taps = self.down.taps(row % self.down.outputs)
@@ -111,7 +112,8 @@ class SlidingPlan(WeightedPlan, RowPlan):
                 taps=len(taps),
                 rows=[source + channel for source in sources],
             )
-            return [convolve]
+            pixels = range(row * width, (row + 1) * width)
+            return [convolve, *self.follow(pixels, filters, target + offset)]
 
         return work
 

@@ -1,5 +1,6 @@
 """What the planners of weighted layers share: the layer's epilogue, placed in the plan's memory."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -8,8 +9,9 @@ from graph_examples.backends.common.epilogue import Epilogue
 from graph_examples.backends.common.window import ConvGeometry
 from graph_examples.backends.neon.codegen.integers import Shrinking
 from graph_examples.backends.neon.codegen.vectors import Element
+from graph_examples.backends.neon.planning.code_maps import CodeMap
 from graph_examples.backends.neon.planning.plan import GraphPlan, LayerPlan
-from graph_examples.backends.neon.planning.tasks import NOWHERE, Address
+from graph_examples.backends.neon.planning.tasks import NOWHERE, Address, Task
 from graph_examples.backends.neon.routines.epilogue import EpilogueEmitter
 from graph_examples.backends.neon.routines.float_math import FloatEpilogue
 from graph_examples.backends.neon.routines.integer_math import IntegerEpilogue, ShrinkingEpilogue
@@ -54,6 +56,8 @@ def epilogue_emitter(plan: GraphPlan, epilogue: Epilogue, output: Tensor) -> Epi
 class WeightedPlan(LayerPlan):
     """A convolution or a dense layer."""
 
+    followers: Sequence[CodeMap] = ()
+
     def __init__(self, plan: GraphPlan, node: Node) -> None:
         super().__init__(plan, node)
         self.conv, self.epilogue = ConvGeometry.of(node), epilogue_of(node)
@@ -62,3 +66,7 @@ class WeightedPlan(LayerPlan):
     def residual_at(self, pixel: int) -> Address:
         plan, residual = self.plan, self.epilogue.residual
         return plan.address(residual) + pixel * plan.pitch(residual) if residual else NOWHERE
+
+    def follow(self, pixels: range, filters: range, block: Address) -> Task:
+        """The followers' calls for a block of the output, which lies at `block`."""
+        return [each.call(self.plan, pixels, filters, block) for each in self.followers]

@@ -25,7 +25,7 @@ class Elementwise:
     """Applies a formula along an outermost axis of `length`, and the other axes in `shape`.
 
     `elements` and `strides` start with the output's, which is contiguous along the last axis unless
-    that has length 1. Only a formula that looks values up reads `table`.
+    that has length 1.
     """
 
     formula: Formula
@@ -39,7 +39,7 @@ class Elementwise:
 
     @property
     def arguments(self) -> tuple[str, ...]:
-        return *self.operands, "table", "length"
+        return *self.operands, "length"
 
     def emit(self, f: Function) -> None:
         self._nest(f, 0, [f.pointer(name) for name in self.operands])

@@ -121,7 +121,6 @@ class ShrinkingEpilogue(EpilogueEmitter):
 
 
 _ARITHMETIC: dict[str, Callable[..., Value]] = {
-    "same": lambda x: x,
     "add": operator.add,
     "sub": operator.sub,
     "mul": operator.mul,
@@ -143,19 +142,6 @@ class IntegerFormula:
             values[index] = factor.shrink(values[index] << ADD_HEADROOM_BITS)
         result = _ARITHMETIC[self.function](*values)
         return requantize(self.requantization, result, *self.factor.vectors(result))
-
-
-@dataclass(frozen=True)
-class LookupFormula:
-    """Replaces each code by its entry in the routine's table."""
-
-    def apply(self, f: Function, inputs: Sequence[Value], elements: Sequence[Element]) -> Value:
-        (codes,) = inputs
-        result, table = codes, f.pointer("table")
-        for lane in range(codes.type.lanes):
-            entry = table + codes.lane(lane).to("i64", unsigned=True)
-            result = result.with_lane(lane, f.load(entry, Type("i8")))
-        return result
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,175 @@
+"""Plans 8-bit activations and residual adds, as followers of the layer before them if it can.
+
+A follower rewrites each block of that layer's output in place, in the task that has just made it,
+so the tensor between them is never whole in memory. Nodes that depend on one tensor alone, such as
+a logistic and a multiply that spell SiLU, fold into one table.
+"""
+
+from collections import Counter
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from graph_examples.backends.neon.planning import code_functions
+from graph_examples.backends.neon.planning.plan import GraphPlan, LayerPlan, NodeRecord
+from graph_examples.backends.neon.planning.tasks import (
+    Address,
+    RoutineCall,
+    Task,
+    call,
+    one_task_each,
+)
+from graph_examples.backends.neon.routines.map_codes import LinearSum, Lookup, MapCodes
+from graph_examples.graph import Array, Constant, Graph, Node, Tensor, ops
+from graph_examples.graph.views import row_length
+
+
+@dataclass(frozen=True, eq=False)
+class CodeMap:
+    """A node's output as a table of one tensor, or as a linear sum of two."""
+
+    node: Node
+    inputs: tuple[Tensor, ...]
+    values: Array
+
+    @property
+    def is_table(self) -> bool:
+        return len(self.inputs) == 1
+
+    @property
+    def kernel(self) -> str:
+        return "table" if self.is_table else "linear sum"
+
+    def call(
+        self, plan: GraphPlan, rows: range, columns: range, in_place: Address | None = None
+    ) -> RoutineCall:
+        """Map a block of the output. A follower is told where its first row and column lie."""
+        out = self.node.output
+        tensors = out, self.inputs[0], self.inputs[-1]
+        pitches = [plan.pitch(tensor) for tensor in tensors]
+        target, first, second = (
+            in_place
+            if in_place and plan.views[tensor] is plan.views[out]
+            else plan.address(tensor) + (rows.start * pitch + columns.start)
+            for tensor, pitch in zip(tensors, pitches, strict=True)
+        )
+        height, width = len(rows), len(columns)
+        if set(pitches) == {width}:
+            height, width = 1, height * width
+        dtypes = tuple(tensor.dtype.name for tensor in (*self.inputs, out))
+        return call(
+            MapCodes(Lookup() if self.is_table else LinearSum(dtypes)),
+            self.node,
+            target=target,
+            first=first,
+            second=second,
+            constants=plan.constant(self._constant),
+            rows=height,
+            width=width,
+            pitches=pitches,
+        )
+
+    @cached_property
+    def _constant(self) -> Constant:
+        return Constant.of(self.values)
+
+
+class CodeMapPlan(LayerPlan):
+    """Runs a map that follows no layer, as a step of its own."""
+
+    def __init__(self, plan: GraphPlan, code_map: CodeMap) -> None:
+        super().__init__(plan, code_map.node)
+        self._map = code_map
+
+    def schedule(self) -> None:
+        plan, out = self.plan, self.node.output
+        width = row_length(out)
+
+        def task(rows: range) -> Task:
+            return [self._map.call(plan, rows, range(width))]
+
+        step = one_task_each(out.size // width, plan.task_count(out.size), task)
+        plan.add(self.node, self._map.kernel, step)
+
+
+class CodeFusion:
+    """Finds a graph's maps and followers, and makes a layer write where its last follower does.
+
+    A plan that keeps every tensor for a trace has the same maps, but none folds or follows.
+    """
+
+    def __init__(self, plan: GraphPlan) -> None:
+        self._plan, graph = plan, plan.graph
+        self.maps = _find_maps(graph)
+        self.followers: dict[Node, list[CodeMap]] = {}
+        self._folded: list[Node] = []
+        if not plan.settings.keeps_rows:
+            self._attach(self._fold(graph))
+        self.absorbed = {*self._folded, *(m.node for ms in self.followers.values() for m in ms)}
+
+    def _fold(self, graph: Graph) -> Counter[Tensor]:
+        """Drop the tables that only later tables read, and count each tensor's other readers."""
+        readers = Counter(graph.outputs)
+        for node in reversed(graph.nodes):
+            if node in self.maps and not readers[node.output]:
+                self._folded.append(node)
+            else:
+                readers.update(self.maps[node].inputs if node in self.maps else node.inputs)
+        return readers
+
+    def _attach(self, readers: Counter[Tensor]) -> None:
+        """Let each map follow the node just before it, if it alone reads that node's output."""
+        views, folded = self._plan.views, set(self._folded)
+        leader: Node | None = None
+        made: list[Tensor] = []
+        for node in (node for node in self._plan.graph.nodes if node not in folded):
+            own = self.maps.get(node)
+            if leader and own and made[-1] in own.inputs and readers[made[-1]] == 1:
+                self.followers.setdefault(leader, []).append(own)
+                views.update(dict.fromkeys(made, views[node.output]))
+                made.append(node.output)
+            else:
+                leader = node if isinstance(node.op, ops.Conv | ops.Dense) else None
+                made = [node.output]
+
+    def record(self) -> None:
+        """Once all else is scheduled, say how the absorbed nodes run. Keep the graph's order."""
+        plan, records = self._plan, self._plan.records
+        for leader, followers in self.followers.items():
+            whole, last = records[leader], followers[-1]
+            records[leader] = replace(whole, in_arena=False)
+            for each in followers:
+                kept = whole.in_arena and each is last
+                records[each.node] = replace(whole, kernel=f"{each.kernel}, fused", in_arena=kept)
+        for node in self._folded:
+            records[node] = NodeRecord("folded into a table", 0, 0, in_arena=False)
+        plan.records = {node: records[node] for node in plan.graph.nodes}
+
+
+def _find_maps(graph: Graph) -> dict[Node, CodeMap]:
+    maps: dict[Node, CodeMap] = {}
+    tables: dict[Tensor, CodeMap] = {}
+    for node in filter(code_functions.is_code_function, graph.nodes):
+        if table := _as_table(node, tables):
+            maps[node] = tables[node.output] = table
+        elif _adds_like_shapes(node) and (values := code_functions.linear_sum(node)) is not None:
+            maps[node] = CodeMap(node, node.inputs, values)
+    return maps
+
+
+def _as_table(node: Node, tables: dict[Tensor, CodeMap]) -> CodeMap | None:
+    """The node as a table, if its inputs are one tensor, tables of it, or single constants."""
+    roots, codes = set(), []
+    for x in node.inputs:
+        if x.constant and x.size == 1 and len(node.inputs) > 1:
+            codes.append(x.values().reshape(1))
+        else:
+            roots.add(tables[x].inputs[0] if x in tables else x)
+            codes.append(tables[x].values if x in tables else code_functions.all_codes(x))
+    if len(roots) != 1 or (root := roots.pop()).shape != node.output.shape:
+        return None
+    return CodeMap(node, (root,), code_functions.results(node, codes))
+
+
+def _adds_like_shapes(node: Node) -> bool:
+    adds = isinstance(node.op, ops.Eltwise) and node.op.function != "mul"
+    return adds and all(x.shape == node.output.shape for x in node.inputs)
