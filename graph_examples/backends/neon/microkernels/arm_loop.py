@@ -4,8 +4,9 @@ Each row keeps a few operands in a register, and by-element multiplies take one 
 time. Weights alternate between two sets of registers. Every load is placed between multiplies, as
 soon as its register is free, so that an in-order core never waits for one.
 
-On those cores a 128-bit load cannot issue beside a multiply, but a 64-bit one can. So rows are
-loaded 8 bytes at a time there, and on the A53 weights are put together from two halves.
+On the A53 and A55 a 128-bit load holds the multiplies up. So rows are loaded 8 bytes at a time, and
+weights are put together from a vector load, an integer load and an insert. The A55 issues each of
+those beside a multiply. The A53 does so only for the integer load, but pairs the other two.
 """
 
 from dataclasses import dataclass
@@ -23,8 +24,8 @@ from graph_examples.backends.neon.microkernels.record import (
 BY_LANE_LIMITS = TileLimits(9, 8, lambda rows, vectors: rows * vectors + rows + 2 * vectors)
 _ROWS = tuple(f"x{index}" for index in range(1, 10))
 _PREFETCH, _PREFETCH_STRIDE, _WEIGHTS, _INDEX = "x10", "x11", "x12", "x13"
-_SPARE_REGISTERS = ("x14", "x15", "x16", "x17")
-_LOAD_LATENCY = 3
+_SPARE_REGISTERS = ("x14", "x15")
+_LEAST_SPLIT_MULTIPLIES = 3  # For each vector of weights. Fewer could not hide its three parts.
 
 
 class ByLaneLoop:
@@ -58,6 +59,14 @@ class _Slots:
         self._slots[slot].append(instruction)
         return slot
 
+    def spread(self, groups: list[list[str]], first: int, last: int) -> None:
+        """Put groups of instructions evenly over the range, in order, in free slots if they can."""
+        slots = range(first, last + 1)
+        free = [slot for slot in slots if len(self._slots[slot]) == 1]
+        chosen = free if len(free) >= len(groups) else slots
+        for index, group in enumerate(groups):
+            self._slots[chosen[index * len(chosen) // len(groups)]] += group
+
     def lines(self) -> list[str]:
         return [line for slot in self._slots for line in slot]
 
@@ -73,13 +82,17 @@ class _Schedule:
     machine: Machine
 
     @property
+    def _loads_halves(self) -> bool:
+        """The later in-order cores, which have i8mm, load 128 bits as readily as 64."""
+        return self.machine.in_order and not self.machine.i8mm
+
+    @property
     def _row_bytes(self) -> int:
-        return 8 if self.machine.in_order else 16
+        return 8 if self._loads_halves else 16
 
     @property
     def _splits_weights(self) -> bool:
-        has_slots = self.rows * len(self.forms) > 4
-        return self.machine.in_order and not self.machine.dot and has_slots
+        return self._loads_halves and self.rows * len(self.forms) >= _LEAST_SPLIT_MULTIPLIES
 
     def emit(self, loop: LoopOperands, rows: list[Value]) -> None:
         f = loop.left.function
@@ -157,16 +170,31 @@ class _Schedule:
                 slots.place(load, last_use, last_use)
 
     def _place_weight_loads(self, slots: _Slots) -> None:
-        spares = cycle(_SPARE_REGISTERS)
+        """Load each step's weights during the step before."""
         for step in range(self.steps):
             first, last = step * self._per_step, (step + 1) * self._per_step - 1
-            for vector in range(self.vectors):
-                register = self._weight_register(step + 1, vector)
-                offset = 16 * ((step + 1) * self.vectors + vector)
-                if not self._splits_weights:
-                    slots.place(f"ldr q{register}, [{_WEIGHTS}, #{offset}]", first, last)
-                    continue
-                spare = next(spares)
-                high = slots.place(f"ldr {spare}, [{_WEIGHTS}, #{offset + 8}]", first, last)
-                low = slots.place(f"ldr d{register}, [{_WEIGHTS}, #{offset}]", first, last)
-                slots.place(f"ins v{register}.d[1], {spare}", max(high, low) + _LOAD_LATENCY, last)
+            loads = [
+                (self._weight_register(step + 1, v), 16 * ((step + 1) * self.vectors + v))
+                for v in range(self.vectors)
+            ]
+            if self._splits_weights:
+                slots.spread(_split_loads(loads, pairs=not self.machine.dot), first, last)
+                continue
+            for register, offset in loads:
+                slots.place(f"ldr q{register}, [{_WEIGHTS}, #{offset}]", first, last)
+
+
+def _split_loads(loads: list[tuple[int, int]], *, pairs: bool) -> list[list[str]]:
+    """Load registers from offsets in halves, as groups that each follow a multiply of their own.
+
+    An insert comes after the next register's loads, by when its own have arrived. With `pairs` it
+    shares the cycle that a vector load takes from the multiplies anyway.
+    """
+    groups: list[list[str]] = []
+    insert: list[str] = []
+    for (register, offset), spare in zip(loads, cycle(_SPARE_REGISTERS)):
+        low = f"ldr d{register}, [{_WEIGHTS}, #{offset}]"
+        groups.append([f"ldr {spare}, [{_WEIGHTS}, #{offset + 8}]"])
+        groups += [[low, *insert]] if pairs else [[low], insert]
+        insert = [f"ins v{register}.d[1], {spare}"]
+    return [*groups, [], insert]
