@@ -171,3 +171,34 @@ def test_a_pool_of_large_values(function):
     with Session(graph, "neon") as session:
         (actual,), (expected,) = session.run(*feed), RefProgram(graph).run(feed)
     np.testing.assert_allclose(actual, expected, rtol=2e-3, atol=2e-3)
+
+
+@pytest.mark.parametrize("function", ["logistic", "swish", "hard_swish", "leaky_relu"])
+def test_an_activation_of_every_half(function):
+    x = np.arange(2**16, dtype=np.uint16).view(np.float16)
+    x = x[~np.isinf(x)]
+    activation = ops.Activation(function, 0.1 if function == "leaky_relu" else 1.0)
+    graph, _ = cases.build(cases.unary(activation, len(x)), "float16")
+    with Session(graph, "neon") as session, np.errstate(all="ignore"):
+        (actual,), (expected,) = session.run(x), RefProgram(graph).run([x])
+    near_zero = 1e-3 if function == "hard_swish" else 1e-6  # Its slope cancels its offset at −3.
+    np.testing.assert_allclose(actual, expected, rtol=2e-3, atol=near_zero)
+
+
+@pytest.mark.parametrize("function", ["add", "sub", "mul", "div", "max"])
+def test_arithmetic_in_half_is_exact(function):
+    def build(b):
+        return b.add(ops.Eltwise(function, ops.RELU6), b.input(3, 21), b.input(3, 1))
+
+    graph, feed = cases.build(build, "float16")
+    with Session(graph, "neon") as session:
+        np.testing.assert_array_equal(session.run(*feed), RefProgram(graph).run(feed))
+
+
+@pytest.mark.parametrize("name", ["depthwise", "pointwise", "max_pool", "eltwise", "conv_3x3"])
+def test_a_nan_spoils_what_it_meets_and_no_more(name):
+    graph, feed = cases.build(cases.ANY_TYPE[name], "float16")
+    feed[0].flat[feed[0].size // 3] = np.nan
+    with Session(graph, "neon") as session:
+        for ours, theirs in zip(session.run(*feed), RefProgram(graph).run(feed), strict=True):
+            np.testing.assert_array_equal(np.isnan(ours), np.isnan(theirs))

@@ -11,6 +11,8 @@ _LN2_LOW = math.log(2) - _LN2_HIGH
 # Abramowitz and Stegun, 7.1.26.
 _ERFC_SCALE = 0.3275911
 _ERFC_TERMS = (0.0, 0.254829592, -0.284496736, 1.421413741, -1.453152027, 1.061405429)
+_HALF_LOGISTIC_REACH = 17.5  # Beyond it the result rounds to 0 or 1.
+_HALF_LOGISTIC_SCALE = 13
 
 
 def _polynomial(x: Value, coefficients: Sequence[float]) -> Value:
@@ -46,7 +48,21 @@ def log(x: Value) -> Value:
 
 
 def logistic(x: Value) -> Value:
-    return 1 / (exp(-x) + 1)
+    return _half_logistic(x) if x.type.element == "half" else 1 / (exp(-x) + 1)
+
+
+def _half_logistic(x: Value) -> Value:
+    """Works from exp(−|x|), scaled up so that it is a normal half for as long as it counts."""
+    size = abs(x).at_most(_HALF_LOGISTIC_REACH)
+    # Halves near 1536 are whole numbers, so the last five bits become a power's exponent field.
+    offset = 1536 + 15 + _HALF_LOGISTIC_SCALE
+    rounded = size.multiply_add(-1 / math.log(2), offset)
+    power = rounded - offset
+    rest = power.multiply_add(_LN2_LOW, power.multiply_add(_LN2_HIGH, size))
+    factor = (rounded.bits_as("i16") << 10).bits_as("half")
+    small = _polynomial(rest, [(-1) ** n / math.factorial(n) for n in range(5)]) * factor
+    one = 2**_HALF_LOGISTIC_SCALE
+    return (x >= 0).choose(x.like(one), small) / (small + one)
 
 
 def _tanh(x: Value) -> Value:

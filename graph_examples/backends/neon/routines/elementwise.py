@@ -41,6 +41,10 @@ class Elementwise:
     def arguments(self) -> tuple[str, ...]:
         return *self.operands, "length"
 
+    @property
+    def _is_half(self) -> bool:
+        return {each.dtype for each in self.elements} in ({"float16"}, {"float16", "float32"})
+
     def emit(self, f: Function) -> None:
         self._nest(f, 0, [f.pointer(name) for name in self.operands])
 
@@ -55,6 +59,8 @@ class Elementwise:
         lanes = f.machine.lanes
         if isinstance(self.formula, CopyFormula) and self.strides[1][-1] == self.elements[0].size:
             lanes = f.machine.vector_bytes // self.elements[0].size
+        elif f.machine.half and self._is_half:
+            lanes *= 2
         for start, count in spans(f, self.shape[-1], lanes):
             target, *sources = moved(start)
             operands = zip(sources, self.elements[1:], self.strides[1:], strict=True)

@@ -14,8 +14,14 @@ from graph_examples.graph import ops
 
 # These only choose among values, so half gives what float32 would, even after an overflow.
 _CLAMPS = ("identity", "relu", "clamp")
-# These round once or twice more in half, and overflow only where their result does.
-_SOUND_IN_HALF = (*_CLAMPS, "abs", "square", "sqrt", "leaky_relu", "hard_swish")
+# These round a few times more in half, and overflow only where their result does.
+_ROUNDING = ("abs", "square", "sqrt", "leaky_relu", "hard_swish", "logistic", "swish")
+
+
+def _suits_half(activation: ops.Activation, *, after_arithmetic: bool) -> bool:
+    """Whether an activation may work in half. Arithmetic before it could have overflowed."""
+    function = activation.function
+    return function in _CLAMPS or (function in _ROUNDING and not after_arithmetic)
 
 
 @dataclass(frozen=True)
@@ -37,7 +43,7 @@ class FloatEpilogue(EpilogueEmitter):
         parameters: tuple[Value, ...] = (),
     ) -> None:
         has_residual = self.residual_pitch is not None
-        if self.activation.function not in (_CLAMPS if has_residual else _SOUND_IN_HALF):
+        if not _suits_half(self.activation, after_arithmetic=has_residual):
             totals = totals.to("float")
         if has_residual:
             totals += self.element.load(residual, count, totals.type.lanes).to(totals.type.element)
@@ -59,14 +65,19 @@ _ARITHMETIC: dict[str, Callable[..., Value]] = {
 
 @dataclass(frozen=True)
 class FloatFormula:
-    """Combines its inputs and applies an activation, in float32."""
+    """Combines its inputs and applies an activation: in half where that is quick and sound."""
 
     function: str
     activation: ops.Activation = ops.IDENTITY
 
     def apply(self, f: Function, inputs: Sequence[Value], elements: Sequence[Element]) -> Value:
-        result = _ARITHMETIC[self.function](*map(Element.widen, elements, inputs))
-        return floats.activate(self.activation, result)
+        in_half = (
+            f.machine.half
+            and all(each.dtype == "float16" for each in elements)
+            and _suits_half(self.activation, after_arithmetic=self.function != "same")
+        )
+        operands = inputs if in_half else map(Element.widen, elements, inputs)
+        return floats.activate(self.activation, _ARITHMETIC[self.function](*operands))
 
 
 @dataclass(frozen=True)
