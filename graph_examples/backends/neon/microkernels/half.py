@@ -15,8 +15,8 @@ from graph_examples.backends.neon.microkernels.record import (
 )
 
 # A sum's rounding error grows with its length, so a longer one is cut into blocks.
-_MOST_TERMS = 128
-_LARGEST_WINDOW = 144  # 3 × 3 × 16. A sliding tile has no blocks.
+_MOST_TERMS = 64
+_LARGEST_WINDOW = 72  # 3 × 3 × 8. A sliding tile has no blocks.
 
 
 def in_float32(kernel: SlidingMicrokernel) -> SlidingMicrokernel:

@@ -84,9 +84,8 @@ class _SlidingEmitter:
         self.weight = Element(self.kernel.weight)
         self.taps_bytes = conv.across.kernel * self.lanes * self.weight.size
         self.watch = OverflowWatch(f, self.kernel.sums)
-        # Floats go to the epilogue as they are. Narrow integers are widened, and then get the bias.
-        sums = self.kernel.sums
-        self.widens = not sums.is_float and sums.element != conv.epilogue.total_element
+        # Narrow sums get the bias last. It could overflow an integer, or take a half's digits.
+        self.narrow = self.kernel.sums.element != conv.epilogue.total_element
 
     def row(self) -> None:
         outputs = self.conv.across.outputs
@@ -113,8 +112,7 @@ class _SlidingEmitter:
         def vector(channel: Value, first_filter: Value, count: int) -> None:
             source = x * (conv.across.stride * conv.pitch) + channel * conv.element.size
             sums = self.accumulate(weights.get(), source, width, uses, count)
-            self.finish(sums, weights.get(), x, first_filter, count)
-            self.watch.note([total.get() for total in sums])
+            self.watch.note(self.finish(sums, weights.get(), x, first_filter, count))
             weights.add(conv.vector_bytes)
 
         if grouping.packed:
@@ -130,9 +128,7 @@ class _SlidingEmitter:
     ) -> list[Variable]:
         f, conv, grouping = self.f, self.conv, self.grouping
         bias = f.load(parameters, Type(conv.epilogue.bias_element, self.lanes))
-        start = (
-            f.constant(self.kernel.sums, 0) if self.widens else bias.to(self.kernel.sums.element)
-        )
+        start = f.constant(self.kernel.sums, 0) if self.narrow else bias
         sums = [f.variable(start) for _ in range(width)]
         skipped = f.integer("first_tap") * (grouping.inputs * self.taps_bytes)
         weights = parameters + conv.epilogue.parameter_bytes(self.lanes) + skipped
@@ -195,9 +191,11 @@ class _SlidingEmitter:
 
     def finish(
         self, sums: list[Variable], parameters: Value, x: Value, first_filter: Value, count: int
-    ) -> None:
-        f, epilogue = self.f, self.conv.epilogue
-        lanes = self.lanes if self.kernel.sums.is_float else f.machine.lanes
+    ) -> list[Value]:
+        """Store a tile, and return its totals. Floats reach the epilogue in their own type."""
+        f, epilogue, own = self.f, self.conv.epilogue, self.kernel.sums
+        wanted = own if own.is_float else Type(epilogue.total_element, f.machine.lanes)
+        lanes, totals = wanted.lanes, []
         size, residual_pitch = epilogue.element.size, epilogue.residual_pitch or 0
         target = f.pointer("output") + (x * epilogue.pitch + first_filter * size)
         residual = f.pointer("residual") + (x * residual_pitch + first_filter * size)
@@ -205,10 +203,10 @@ class _SlidingEmitter:
             loaded = epilogue.load_parameters(parameters + 4 * start, self.lanes)
             for pixel, variable in enumerate(sums):
                 total = variable.get().shuffle(range(start, start + lanes))
-                if self.widens:
-                    total = total.to(epilogue.total_element)
+                if self.narrow:
                     bias = f.load(parameters + 4 * start, Type(epilogue.bias_element, lanes))
-                    total = total + bias.to(epilogue.total_element)
+                    total = total.to(wanted.element) + bias.to(wanted.element)
+                totals.append(total)
                 epilogue.finish(
                     total,
                     target + (pixel * epilogue.pitch + start * size),
@@ -216,3 +214,4 @@ class _SlidingEmitter:
                     valid,
                     loaded,
                 )
+        return totals
