@@ -2,6 +2,7 @@ import math
 import subprocess
 import sys
 from importlib.util import find_spec
+from types import SimpleNamespace
 
 import pytest
 
@@ -110,3 +111,35 @@ def test_openvino_is_imported_with_its_telemetry_off(tmp_path):
     )
     assert (done.returncode, done.stdout) == (0, b"False\n")
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(
+    ("features", "runners", "status", "lines"),
+    [
+        (
+            {"avx_vnni"},
+            [],
+            1,
+            ["has VNNI", "and litert in int8, with VNNI | ≤ 0.90× | 2.00× | not"],
+        ),
+        (set(), [], 0, ["has no VNNI", "and litert in int8, without VNNI |  | 2.00× |  |"]),
+        ({"avx_vnni"}, ["--runners=openvino"], 0, ["openvino in int8, with VNNI |  | 0.80× |  |"]),
+    ],
+)
+def test_int8_is_held_to_the_fastest_of_three(
+    monkeypatch, capsys, features, runners, status, lines
+):
+    scripted(monkeypatch, TIMES | {"litert": 4})
+    processor = SimpleNamespace(features=lambda: features, is_arm=lambda: False)
+    monkeypatch.setattr(peer_goals, "cpu", processor)
+    assert main(["int8", "--networks=mobilenet", *runners]) == status
+    printed = capsys.readouterr().out
+    assert all(line in printed for line in lines)
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not find_spec("pnnx"), reason="pnnx is not installed")
+def test_litert_and_ncnn_give_onnx_runtimes_answer_in_a_batch():
+    contenders = [Contender(runner, 1, batch=2) for runner in ("litert", "ncnn")]
+    results = peer_race.race("lenet", contenders, 1, 0).results.values()
+    assert [(result.failure, len(result.rounds)) for result in results] == [(None, 1)] * 2

@@ -21,7 +21,7 @@ from graph_examples.support.notices import progress
 from utils.arm_cycles import tools
 
 MEMORY_ADDRESS = 1 << 32  # Where the program maps its memory. The thread's own words come first.
-_CODE_ADDRESS = 1 << 22
+CODE_ADDRESS = 1 << 22
 _CONSTANTS_SECTION = re.compile(r"^\s*\.section\s+\.rodata.*$", re.MULTILINE)
 _NOP = 0xD503201F
 # The mask and the value that pick out each multiply that adds to a vector.
@@ -92,7 +92,7 @@ class Executable:
     functions: dict[str, range]  # The addresses that each takes up.
 
     def code_at(self, address: int, size: int) -> bytes:
-        offset = address - _CODE_ADDRESS
+        offset = address - CODE_ADDRESS
         return self.content[offset : offset + size]
 
     def without_multiply_adds(self) -> bytes:
@@ -102,7 +102,7 @@ class Executable:
         """
         content = bytearray(self.content)
         for addresses in self.functions.values():
-            offset = addresses.start - _CODE_ADDRESS
+            offset = addresses.start - CODE_ADDRESS
             words = np.frombuffer(content, "<u4", len(addresses) // 4, offset)
             for mask, value in _MULTIPLY_ADDS.values():
                 words[words & mask == value] = _NOP
@@ -125,7 +125,7 @@ def link(model: CompiledModel, folder: Path) -> Executable:
         file.write_bytes(code)
     program = folder / "linked"
     # In one segment, an address less the base is an offset in the file.
-    layout = f"--image-base={_CODE_ADDRESS:#x}", "--no-rosegment", "--no-relax", "--threads=1"
+    layout = f"--image-base={CODE_ADDRESS:#x}", "--no-rosegment", "--no-relax", "--threads=1"
     tools.run("ld.lld-22", *layout, "-o", program, *files)
     symbols = tools.run("llvm-nm-22", "--portability", "--extern-only", program)
     functions = {
