@@ -76,13 +76,13 @@ def serve(pipe: Connection, network: str, contender: Contender, onnx_file: Path)
         if model.graph.inputs[0].layout == "NCHW":  # Its file takes NHWC, at no cost to it.
             image = np.ascontiguousarray(image.transpose(TO_NHWC))
     else:
-        start = {
+        starters = {
             "onnxruntime": _start_onnxruntime,
             "openvino": _start_openvino,
             "ncnn": _start_ncnn,
         }
         file = _quantise(model, onnx_file, contender) if contender.form else onnx_file
-        run, description = start[contender.runner](file, contender)
+        run, description = starters[contender.runner](file, contender)
     run(image)
     pipe.send((description, np.array(run(image))))
     while True:
