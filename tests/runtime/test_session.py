@@ -12,6 +12,8 @@ import pytest
 
 from graph_examples.backends.base import Options
 from graph_examples.backends.ref import RefProgram
+from graph_examples.formats.tflite.write import to_tflite
+from graph_examples.formats.tosa import to_tosa
 from graph_examples.graph import Graph, ops
 from graph_examples.runtime import Session
 from graph_examples.support import limits
@@ -143,3 +145,12 @@ def test_a_network_beyond_memory_is_refused_with_the_sizes(name, monkeypatch):
     graph.outputs = [graph.add(ops.RELU, graph.add_input("x", (8, 512, 512, 16)))]
     with pytest.raises(GraphExamplesError, match=r"needs .* MB .* but 50 MB"):
         Session(graph, name, fallback=False)
+
+
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+def test_a_filler_beyond_half_precision_is_infinite_with_no_warning(target):
+    graph, feed = cases.build(cases.unary(ops.Pad(((0, 0), (1, 0)), -1e9), 1, 2), "float16")
+    assert to_tosa(graph) and to_tflite(graph)
+    for each in (target, "cpu", "ref"):
+        with Session(graph, each, fallback=False) as session:
+            assert session.run(*feed)[0].tolist() == [[-np.inf, *feed[0][0]]]

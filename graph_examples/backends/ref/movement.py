@@ -14,7 +14,7 @@ def _slice(node: Node, op: ops.Slice, x: Array) -> Array:
 
 
 def _pad(node: Node, op: ops.Pad, x: Array) -> Array:
-    filler = op.value if node.output.is_float else to_codes(op.value, node.output)
+    filler = op.rounded(x.dtype) if node.output.is_float else to_codes(op.value, node.output)
     return np.pad(x, op.widths, constant_values=filler) if op.widths else x
 
 

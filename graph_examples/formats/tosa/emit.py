@@ -105,7 +105,8 @@ def _slice(builder: TosaBuilder, node: Node, op: ops.Slice, x: TosaValue) -> Tos
 
 def _pad(builder: TosaBuilder, node: Node, op: ops.Pad, x: TosaValue) -> TosaValue:
     out = node.output
-    filler = builder.constant([op.value] if out.is_float else to_codes([op.value], out), x.dtype)
+    value = [op.rounded(out.dtype)] if out.is_float else to_codes([op.value], out)
+    filler = builder.constant(value, x.dtype)
     amounts = builder.constant([width for pair in op.widths for width in pair], "SHAPE")
     return builder.add("PAD", [x, amounts, filler], shape=out.shape)
 

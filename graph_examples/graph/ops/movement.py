@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import numpy as np
 
 from graph_examples.graph.ops.base import Op, Operand, Operands, Pair, require
 from graph_examples.graph.tensor import Shape, Tensor
@@ -106,6 +108,11 @@ class Pad(Movement):
         (x,) = inputs
         require(all(min(pair) >= 0 for pair in self.widths), "pads cannot be negative")
         return tuple(size + sum(pair) for size, pair in zip(x, self.widths, strict=True))
+
+    def rounded(self, dtype: np.dtype[Any]) -> float:
+        """Return `value` as a float type holds it. Beyond the type's range, that is infinite."""
+        with np.errstate(over="ignore"):
+            return float(np.array(self.value, dtype))
 
 
 @dataclass(frozen=True)

@@ -59,7 +59,9 @@ def pad(builder: OnnxBuilder, node: Node, op: ops.Pad) -> None:
     (x,) = node.inputs
     order = builder.order(x)
     widths = builder.literal(np.transpose(permute(op.widths, order)).reshape(-1))
-    filler = np.asarray(op.value, x.dtype) if x.is_float else x.real(to_codes(op.value, x))
+    filler = (
+        np.asarray(op.rounded(x.dtype), x.dtype) if x.is_float else x.real(to_codes(op.value, x))
+    )
     y = builder.emit("Pad", builder.real(x, order), widths, builder.literal(filler, filler.dtype))
     builder.define(node.output, y, order)
 
