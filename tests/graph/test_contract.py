@@ -1,6 +1,8 @@
 """An operator that is defined once runs everywhere, and a broken pass is named."""
 
+import re
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import ClassVar
 
 import numpy as np
@@ -166,6 +168,14 @@ def test_an_operator_that_only_ref_has_falls_back_by_name(mirrored, target, monk
         np.testing.assert_allclose(session.run(X)[0], X.clip(0)[:, ::-1], atol=0.05)
     with pytest.raises(TargetError, match=f"{target} has no kernel for 'mirror'"):
         Session(mirrored, target, fallback=False)
+
+
+def test_the_example_in_the_manual_runs(tmp_path, monkeypatch):
+    page = Path(__file__).parents[2] / "docs/extending.md"
+    (example,) = re.findall(r"^```py\n(.*?)^```$", page.read_text(), re.MULTILINE | re.DOTALL)
+    monkeypatch.chdir(tmp_path)
+    exec(example, {"ge": ge, "layers": layers, "ops": ops})
+    assert {path.suffix for path in tmp_path.iterdir()} == {".onnx", ".tflite", ".tosa", ".nnpkg"}
 
 
 def test_only_what_is_unsupported_is_decomposed_and_it_keeps_its_name():
