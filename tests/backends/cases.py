@@ -208,6 +208,14 @@ def silu(b, x):
     return b.add(ops.Eltwise("mul"), x, gate)
 
 
+def silu_in_floats(b):
+    y = b.conv(b.input(1, 5, 6, 7), 40)
+    real = b.add(ops.Convert(), y, dtype=np.float32)
+    gate = b.add(ops.Activation("logistic"), real, quantization=None)
+    product = b.add(ops.Eltwise("mul"), real, gate, quantization=None)
+    return b.add(ops.Convert(), product, dtype=b.dtype, quantization=b.quantization())
+
+
 def activations_and_adds_after_layers(b):
     """After each kind of layer, into a concat, and with a tensor between that is needed too."""
     x = b.input(2, 9, 10, 24)
@@ -273,6 +281,7 @@ INTEGER_ONLY = {
     "depth_multiplier_2": conv((1, 6, 7, 9), 18, (3, 3), pads=SAME, groups=9),
     "pointwise_odd_rows": conv((1, 7, 7, 27), 47, rounding="single", activation=ops.RELU6),
     "factors_of_all_sizes": factors_of_all_sizes,
+    "silu_in_floats": silu_in_floats,
     "activations_and_adds_after_layers": activations_and_adds_after_layers,
 }
 FLOAT_ONLY = {

@@ -10,6 +10,9 @@ from hypothesis import strategies as st
 
 from graph_examples.backends.base import Options
 from graph_examples.backends.neon.machine import AVX512, detect
+from graph_examples.backends.neon.planning import plan_graph
+from graph_examples.backends.neon.planning.encode import encode
+from graph_examples.backends.neon.settings import CompileSettings
 from graph_examples.backends.ref import RefProgram
 from graph_examples.graph import Quantization, ops
 from graph_examples.runtime import Session
@@ -102,3 +105,21 @@ def test_a_sum_full_of_ties_keeps_its_roundings():
         b.add(ops.Eltwise("sub"), x, b.input(256, 256, like=x), quantization=halving)
     )
     assert_agrees_with_ref(graph, list(np.indices(x.shape).astype("int8")), "neon")
+
+
+def test_floats_between_codes_fold_into_a_table():
+    graph, feed = cases.build(cases.silu_in_floats, "int8")
+    with Session(graph, "neon") as session:
+        kernels = [row.kernel for row in session.profile(*feed) if row.kind != "transfer"]
+        assert list(session.trace(*feed)) == [node.name for node in session.graph.nodes]
+    assert kernels[1:] == [*["folded into a table"] * 3, "table, fused"]
+
+
+def test_layers_of_many_shapes_and_scales_share_their_routines():
+    def routines(depths):
+        b = cases.Builder("int8")
+        layers = [b.conv(b.input(1, 8, 9, depth), 32, rounding="single") for depth in depths]
+        graph, _ = b.finish([cases.silu(b, layer) for layer in layers])
+        return encode(plan_graph(graph, CompileSettings.of("cortex-a76", Options()))).routines
+
+    assert routines([64, 80, 96]) == routines([64])

@@ -1,14 +1,10 @@
 """Fixed-point rescaling on vectors, bit for bit as `graph.fixed_point` defines it."""
 
-import operator
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import reduce
-
-import numpy as np
 
 from graph_examples.backends.common.epilogue import Requantization
-from graph_examples.backends.neon.codegen.values import I64, Type, Value
+from graph_examples.backends.neon.codegen.values import Type, Value
 from graph_examples.graph import fixed_point, ops
 
 _INT32_MAX = 2**31 - 1
@@ -159,42 +155,3 @@ class Shrinking:
         odd = nudged(_odd_down(sums), odd_multiplier, odd_nudge)
         lanes = sums.type.lanes
         return even.shuffle([(lane | 1) + lanes * (lane % 2) for lane in range(lanes)], odd) >> bits
-
-
-def saturate(x: Value, dtype: str) -> Value:
-    """Narrow signed lanes to a type, and give those beyond its range its nearest value."""
-    limits = np.iinfo(dtype)
-    return x.at_least(limits.min).at_most(limits.max).to(Type.of(dtype).element)
-
-
-def join(parts: Sequence[Value], lanes: int) -> Value:
-    """Put one or two equal vectors end to end. Lanes beyond them hold anything."""
-    first, *rest = parts
-    unused = Value(first.function, first.type, "poison")
-    return first.shuffle(range(lanes), rest[0] if rest else unused)
-
-
-def interleave_bytes(rows: Sequence[Value]) -> list[Value]:
-    """Make registers of 32-bit lanes, each of which holds one byte of up to four rows in turn.
-
-    Where there is no row, a lane holds anything.
-    """
-    machine, count = rows[0].function.machine, rows[0].type.lanes
-    if machine.is_arm:
-
-        def zipped(first: Value, second: Value) -> Value:
-            return first.shuffle([i // 2 + i % 2 * count for i in range(2 * count)], second)
-
-        a, b, c, d = (rows[min(index, len(rows) - 1)] for index in range(4))
-        words = zipped(zipped(a, b).bits_as("i16"), zipped(c, d).bits_as("i16")).bits_as("i32")
-    else:
-        wide = [row.to("i32", unsigned=True) << 8 * index for index, row in enumerate(rows)]
-        words = reduce(operator.or_, wide)
-    return [words.shuffle(range(at, at + machine.lanes)) for at in range(0, count, machine.lanes)]
-
-
-def load_in_halves(address: Value, vector: Type) -> Value:
-    """Load 128 bits as in-order cores can beside a multiply: half through a general register."""
-    f = address.function
-    high = f.compute(I64, f'call i64 asm sideeffect "", "=r,0"({f.load(address + 8, I64)})')
-    return join([f.load(address, Type("i64", 1))], 2).with_lane(1, high).bits_as(vector.element)

@@ -100,6 +100,8 @@ class Value:
     def __mul__(self, other: "Operand") -> "Value":
         return self._binary("mul", "fmul", other)
 
+    __radd__, __rmul__ = __add__, __mul__
+
     def __truediv__(self, other: "Operand") -> "Value":
         return self._binary("sdiv", "fdiv", other)
 

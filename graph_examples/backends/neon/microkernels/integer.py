@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from graph_examples.backends.neon.codegen.codes import dot_product
 from graph_examples.backends.neon.codegen.values import Type, Value
 from graph_examples.backends.neon.machine import AVX2, AVX512, Machine
 from graph_examples.backends.neon.microkernels import smmla
@@ -22,19 +23,6 @@ from graph_examples.backends.neon.microkernels.record import (
 from graph_examples.graph.sum_bounds import MAX_INT32_PRODUCTS
 
 _CODES = ("int8", "uint8")
-
-
-def _dot(intrinsic: str, sums: Value, inputs: Value, weights: Value) -> Value:
-    operands = sums, inputs.bits_as("i8"), weights.bits_as("i8")
-    return sums.function.call(sums.type, f"llvm.{intrinsic}", *operands).pinned()
-
-
-def _sdot(sums: Value, inputs: Value, weights: Value) -> Value:
-    return _dot("aarch64.neon.sdot.v4i32.v16i8", sums, inputs, weights)
-
-
-def _vpdpbusd(sums: Value, inputs: Value, weights: Value) -> Value:
-    return _dot(f"x86.avx512.vpdpbusd.{32 * sums.type.lanes}", sums, inputs, weights)
 
 
 def _smlal(sums: Value, inputs: Value, weights: Value) -> Value:
@@ -80,7 +68,7 @@ _ARM: list[Microkernel] = [
         right=Packing("int8", run=4),
         limits=BY_LANE_LIMITS,
         step_cycles=StepCost(steps_per_row_load=4),
-        step=BroadcastStep(_sdot),
+        step=BroadcastStep(dot_product),
         inner_loop=ByLaneLoop("sdot {sums}.4s, {weights}.16b, {row}.4b[{lane}]"),
     ),
     GemmMicrokernel(
@@ -107,7 +95,7 @@ _ARM: list[Microkernel] = [
         sums=Type("i32", 4),
         inputs="int8",
         mixed_vectors=2,
-        multiply_add=_sdot,
+        multiply_add=dot_product,
     ),
     SlidingMicrokernel(
         name="i16",
@@ -137,7 +125,7 @@ def _x86(machine: Machine) -> list[Microkernel]:
             right=Packing("int8", run=4),
             limits=broadcast_limits(machine),
             step_cycles=StepCost(),
-            step=BroadcastStep(_vpdpbusd),
+            step=BroadcastStep(dot_product),
             inner_loop=unrolled_loop,
         ),
         GemmMicrokernel(
@@ -161,7 +149,7 @@ def _x86(machine: Machine) -> list[Microkernel]:
             sums=sums,
             inputs="uint8",
             mixed_vectors=1,
-            multiply_add=_vpdpbusd,
+            multiply_add=dot_product,
         ),
         SlidingMicrokernel(
             name="i16",

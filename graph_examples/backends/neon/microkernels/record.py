@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -13,6 +14,7 @@ from graph_examples.graph import Array
 
 ROW_BYTES = 16  # What one iteration of an inner loop takes of each row: a register on Arm.
 Sums = list[list[Value]]  # By row of a tile, and then by vector of columns.
+Pitch = Any  # A number, or a `Value` in a routine that takes it as an argument.
 MultiplyAdd = Callable[[Value, Value, Value], Value]  # Takes sums, inputs and weights.
 
 
@@ -65,7 +67,7 @@ class LoopOperands:
 
     sums: list[list[Variable]]
     left: Value  # The first row.
-    pitch: int
+    pitch: Pitch
     right: Value
     iterations: Value | int  # May be zero.
     prefetch: Variable
@@ -87,7 +89,7 @@ class GemmMicrokernel(Microkernel):
     # The cost of a step, for a tile of so many rows and vectors.
     step_cycles: Callable[[Machine, int, int], float]
     # Emits one step, from the sums, the first row, the rows' pitch and the panel's vectors.
-    step: Callable[["GemmMicrokernel", Sums, Value, int, Value], Sums]
+    step: Callable[["GemmMicrokernel", Sums, Value, Pitch, Value], Sums]
     inner_loop: Callable[["GemmMicrokernel", LoopOperands], None]
 
     @property

@@ -7,7 +7,9 @@ import numpy as np
 
 from graph_examples.backends.neon.routines.map_codes import LEAST_SHIFT
 from graph_examples.graph import Array, Node, Tensor, fixed_point, ops
+from graph_examples.graph.functions import activate
 
+_ARITHMETIC = {"add": np.add, "sub": np.subtract, "mul": np.multiply}
 _NUDGES = sorted(product(range(-4, 5), repeat=2), key=lambda pair: abs(pair[0]) + abs(pair[1]))
 
 
@@ -16,17 +18,32 @@ def all_codes(tensor: Tensor) -> Array:
     return np.arange(256, dtype=np.uint8).view(tensor.dtype)
 
 
-def is_code_function(node: Node) -> bool:
+def is_elementwise(node: Node) -> bool:
     """Whether `results` knows the node."""
-    op, tensors = node.op, (*node.inputs, *node.outputs)
-    if not isinstance(op, ops.Activation | ops.Convert | ops.Eltwise):
-        return False
-    known = not isinstance(op, ops.Eltwise) or op.function in ("add", "sub", "mul")
-    return known and all(tensor.dtype in (np.int8, np.uint8) for tensor in tensors)
+    op = node.op
+    if isinstance(op, ops.Eltwise):
+        return op.function in _ARITHMETIC
+    return isinstance(op, ops.Activation | ops.Convert)
 
 
-def results(node: Node, codes: Sequence[Array]) -> Array:
-    """What a node makes of some codes for each of its inputs."""
+def results(node: Node, values: Sequence[Array]) -> Array:
+    """What a node makes of some elements of each input. Floats are rounded once, as on `ref`."""
+    op, x, out = node.op, node.inputs[0], node.output
+    if not x.is_float and not out.is_float:
+        return _integer_results(node, values)
+    if isinstance(op, ops.Convert) and not out.is_float:
+        return fixed_point.to_codes(values[0], out, op.ties)
+    with np.errstate(all="ignore"):
+        pairs = zip(node.inputs, values, strict=True)
+        real, *others = (tensor.real(each).astype(np.float64) for tensor, each in pairs)
+        if isinstance(op, ops.Eltwise):
+            real = activate(op.activation, _ARITHMETIC[op.function](real, *others))
+        elif isinstance(op, ops.Activation):
+            real = activate(op, real)
+        return np.asarray(real, out.dtype)
+
+
+def _integer_results(node: Node, codes: Sequence[Array]) -> Array:
     op = node.op
     if isinstance(op, ops.Activation):
         return np.asarray(fixed_point.activation_table(node)[codes[0].view(np.uint8)])
@@ -38,7 +55,7 @@ def results(node: Node, codes: Sequence[Array]) -> Array:
     else:
         pairs = zip(fixed_point.operand_rescales(node), centred, strict=True)
         a, b = (rescale.apply(each << fixed_point.ADD_HEADROOM_BITS) for rescale, each in pairs)
-        combined = a + b if op.function == "add" else a - b
+        combined = _ARITHMETIC[op.function](a, b)
     steps = fixed_point.output_rescale(node).apply(combined) + node.output.zero_point
     return np.asarray(np.clip(steps, *fixed_point.code_range(node)), node.output.dtype)
 

@@ -2,7 +2,7 @@
 
 A follower rewrites each block of that layer's output in place, in the task that has just made it,
 so the tensor between them is never whole in memory. Nodes that depend on one tensor alone, such as
-a logistic and a multiply that spell SiLU, fold into one table.
+a logistic and a multiply that spell SiLU, fold into one table, even by way of floats.
 """
 
 from collections import Counter
@@ -20,6 +20,7 @@ from graph_examples.backends.neon.planning.tasks import (
 )
 from graph_examples.backends.neon.routines.map_codes import LinearSum, Lookup, MapCodes
 from graph_examples.graph import Array, Constant, Graph, Node, Tensor, ops
+from graph_examples.graph.tensor import CODE_TYPES
 from graph_examples.graph.views import row_length
 
 
@@ -99,7 +100,8 @@ class CodeFusion:
 
     def __init__(self, plan: GraphPlan) -> None:
         self._plan, graph = plan, plan.graph
-        self.maps = _find_maps(graph)
+        self._found = _find_maps(graph)
+        self.maps = {node: own for node, own in self._found.items() if not node.output.is_float}
         self.followers: dict[Node, list[CodeMap]] = {}
         self._folded: list[Node] = []
         if not plan.settings.keeps_rows:
@@ -110,7 +112,7 @@ class CodeFusion:
         """Drop the tables that only later tables read, and count each tensor's other readers."""
         readers = Counter(graph.outputs)
         for node in reversed(graph.nodes):
-            if node in self.maps and not readers[node.output]:
+            if node in self._found and not readers[node.output]:
                 self._folded.append(node)
             else:
                 readers.update(self.maps[node].inputs if node in self.maps else node.inputs)
@@ -148,7 +150,7 @@ class CodeFusion:
 def _find_maps(graph: Graph) -> dict[Node, CodeMap]:
     maps: dict[Node, CodeMap] = {}
     tables: dict[Tensor, CodeMap] = {}
-    for node in filter(code_functions.is_code_function, graph.nodes):
+    for node in filter(code_functions.is_elementwise, graph.nodes):
         if table := _as_table(node, tables):
             maps[node] = tables[node.output] = table
         elif _adds_like_shapes(node) and (values := code_functions.linear_sum(node)) is not None:
@@ -157,19 +159,25 @@ def _find_maps(graph: Graph) -> dict[Node, CodeMap]:
 
 
 def _as_table(node: Node, tables: dict[Tensor, CodeMap]) -> CodeMap | None:
-    """The node as a table, if its inputs are one tensor, tables of it, or single constants."""
-    roots, codes = set(), []
+    """The node as a table, if its inputs are one tensor of codes, its tables, or single numbers."""
+    roots, values = set(), []
     for x in node.inputs:
         if x.constant and x.size == 1 and len(node.inputs) > 1:
-            codes.append(x.values().reshape(1))
+            values.append(x.values().reshape(1))
+        elif x in tables:
+            roots.add(tables[x].inputs[0])
+            values.append(tables[x].values)
+        elif x.dtype in CODE_TYPES:
+            roots.add(x)
+            values.append(code_functions.all_codes(x))
         else:
-            roots.add(tables[x].inputs[0] if x in tables else x)
-            codes.append(tables[x].values if x in tables else code_functions.all_codes(x))
+            return None
     if len(roots) != 1 or (root := roots.pop()).shape != node.output.shape:
         return None
-    return CodeMap(node, (root,), code_functions.results(node, codes))
+    return CodeMap(node, (root,), code_functions.results(node, values))
 
 
 def _adds_like_shapes(node: Node) -> bool:
     adds = isinstance(node.op, ops.Eltwise) and node.op.function != "mul"
-    return adds and all(x.shape == node.output.shape for x in node.inputs)
+    out = node.output
+    return adds and not out.is_float and all(x.shape == out.shape for x in node.inputs)

@@ -5,7 +5,7 @@ right one is panels, packed from a constant by `pack` or at run time by `packing
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, cached_property
 
 import numpy as np
@@ -19,11 +19,14 @@ from graph_examples.backends.neon.planning.plan import spread_pitch
 from graph_examples.backends.neon.planning.tasks import Address, RoutineCall, call
 from graph_examples.backends.neon.planning.tiles import RegisterTile, best_tile, tile_heights
 from graph_examples.backends.neon.routines.epilogue import EpilogueEmitter
-from graph_examples.backends.neon.routines.gemm import Gemm
+from graph_examples.backends.neon.routines.gemm import Gemm, GemmSizes
 from graph_examples.backends.neon.routines.im2col import Im2col
 from graph_examples.backends.neon.routines.pack import PackPanels
 from graph_examples.graph import Array, Node
 from graph_examples.support.rounding import ceil_div, round_up
+
+# Shallower tiles are over so soon that working out their rows' addresses would show.
+_LEAST_SHARED_DEPTH = 48
 
 
 @dataclass(frozen=True)
@@ -112,7 +115,7 @@ class MatrixProduct:
     ) -> Iterator[RoutineCall]:
         """Multiply some rows by some panels. Addresses are of the first row, and of column 0."""
         for first, columns, count in self._runs(panels):
-            gemm, prefetch_stride, tile_counts = _routine(self, rows, columns)
+            gemm, numbers = _routine(self, rows, columns)
             offset = first * self.epilogue.element.size
             yield call(
                 gemm,
@@ -123,8 +126,7 @@ class MatrixProduct:
                 residual=residual + offset,
                 partial=partial,
                 panels=count,
-                prefetch_stride=prefetch_stride,
-                tile_counts=tile_counts,
+                **numbers,
             )
 
     def im2col(
@@ -226,21 +228,34 @@ def _block_steps(product: MatrixProduct, tiles: int) -> int:
 
 
 @cache
-def _routine(product: MatrixProduct, rows: int, columns: int) -> tuple[Gemm, int, tuple[int, ...]]:
-    """The routine for a block of rows, its prefetch's stride, and its tiles of each height."""
+def _routine(
+    product: MatrixProduct, rows: int, columns: int
+) -> tuple[Gemm, dict[str, int | tuple[int, ...]]]:
+    """The routine for a block of rows, and those of its arguments that the block settles."""
+    kernel, epilogue, steps = product.microkernel, product.epilogue, product.steps
     heights = dict(reversed(tile_heights(rows, product.tile.rows).items()))
-    tiles = sum(heights.values())
-    prefetch_stride = ceil_div(product.microkernel.unroll * product.tile.step_bytes, tiles)
+    tiles, iteration_bytes = sum(heights.values()), kernel.unroll * product.tile.step_bytes
+    prefetch_stride = ceil_div(iteration_bytes, tiles)
+    lines = ceil_div(prefetch_stride, LINE_BYTES)
+    sizes = GemmSizes(steps, _block_steps(product, tiles), product.pitch, epilogue.pitch)
+    is_shared = epilogue.is_general and product.depth >= _LEAST_SHARED_DEPTH
+    if epilogue.is_general:  # Then little else sets routines apart, so keep to a few forms.
+        if tiles > 1:
+            tallest = min(min(heights) + 1, product.tile.rows)
+            heights = {h: heights.get(h, 0) for h in (tallest, tallest - 1) if h}
+        few, most = (ceil_div(iteration_bytes, share * LINE_BYTES) for share in (4, 1))
+        lines = 1 if product.machine.is_arm else few if lines <= few else most
     gemm = Gemm(
-        product.microkernel,
-        product.steps,
-        _block_steps(product, tiles),
+        kernel,
+        None if is_shared else sizes,
+        sizes.block >= steps,
+        steps % kernel.unroll,
         columns,
         tuple(heights),
-        product.pitch,
-        product.epilogue,
+        replace(epilogue, pitch=0),
         product.has_parameters,
         row_correction=bool(product.zero_points.row_factor),
-        prefetch_lines=ceil_div(prefetch_stride, LINE_BYTES),
+        prefetch_lines=lines,
     )
-    return gemm, prefetch_stride, tuple(heights.values())
+    numbers = {"prefetch_stride": prefetch_stride, "tile_counts": tuple(heights.values())}
+    return gemm, numbers | (sizes._asdict() if is_shared else {})

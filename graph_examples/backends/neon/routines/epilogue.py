@@ -33,6 +33,16 @@ class EpilogueEmitter(ABC):
     def parameter_rows(self) -> int:
         return 1
 
+    @property
+    def filters_together(self) -> int | None:
+        """The most filters for `finish_row`, if registers cannot hold the parameters of more."""
+        return None
+
+    @property
+    def is_general(self) -> bool:
+        """Whether layers that differ in their numbers have equal epilogues, the pitch apart."""
+        return False
+
     def parameter_bytes(self, columns: int) -> int:
         return 4 * columns * self.parameter_rows
 

@@ -1,7 +1,8 @@
 """Matrix multiplication in register tiles: the core of dense, pointwise and Winograd layers."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from graph_examples.backends.neon.codegen.function import Function, Variable
 from graph_examples.backends.neon.codegen.values import I32, Type, Value
@@ -15,6 +16,13 @@ _LEAST_PREFETCH_BYTES = 2048
 _MOST_HALF_BLOCKS = 64  # A total of more would drift in half precision.
 
 
+class GemmSizes(NamedTuple):
+    steps: int
+    block: int
+    pitch: int
+    output_pitch: int
+
+
 @dataclass(frozen=True)
 class Gemm:
     """Multiplies the rows at `left` by the `panels` at `right`, each of which has `columns`.
@@ -23,23 +31,26 @@ class Gemm:
     then `steps` rows of vectors. It is taken `block` steps at a time, which stay in L1 while every
     tile passes by; meanwhile the next block is prefetched, and totals wait in `partial`.
 
-    If a sum in half precision overflows, the whole call is done again in float32.
+    Without `sizes` it takes them as arguments, so that layers of many shapes share it. If a sum in
+    half precision overflows, the whole call is done again in float32.
     """
 
-    arguments = (
-        "left", "right", "output", "residual", "partial", "panels", "prefetch_stride", "tile_counts"
-    )  # fmt: skip
-
     microkernel: GemmMicrokernel
-    steps: int
-    block: int
+    sizes: GemmSizes | None
+    one_block: bool
+    odd_steps: int  # Those that do not fill an iteration of the inner loop.
     columns: int
     heights: tuple[int, ...]
-    pitch: int
     epilogue: EpilogueEmitter
     has_parameters: bool = True
     row_correction: bool = False  # Each row ends in an int32 to add to its sums.
     prefetch_lines: int = 1
+
+    @property
+    def arguments(self) -> tuple[str, ...]:
+        places = "left", "right", "output", "residual", "partial"
+        sizes = () if self.sizes else GemmSizes._fields
+        return *places, *sizes, "panels", "prefetch_stride", "tile_counts"
 
     def emit(self, f: Function) -> None:
         emitter = _GemmEmitter(self, f)
@@ -54,9 +65,12 @@ class _GemmEmitter:
         self.vectors = ceil_div(gemm.columns, self.kernel.columns)
         self.padded_columns = self.vectors * self.kernel.columns
         self.step_bytes = self.vectors * self.kernel.right_bytes
-        self.blocks = ceil_div(gemm.steps, gemm.block)
+        sizes: Sequence[Value | int] = gemm.sizes or [f.integer(n) for n in GemmSizes._fields]
+        self.steps, self.block, self.pitch, self.output_pitch = sizes
+        self.blocks = 1 if gemm.one_block else (self.steps + self.block - 1) // self.block
         self.total = Type(gemm.epilogue.total_element, f.machine.lanes)
-        if self.kernel.sums.element == "half" and self.blocks <= _MOST_HALF_BLOCKS:
+        few_blocks = gemm.sizes and gemm.sizes.steps <= gemm.sizes.block * _MOST_HALF_BLOCKS
+        if self.kernel.sums.element == "half" and few_blocks:
             self.total = self.kernel.sums
         self.watch = OverflowWatch(f, self.kernel.sums, self.total)
         self.head = gemm.epilogue.parameter_bytes(self.padded_columns) * gemm.has_parameters
@@ -68,21 +82,21 @@ class _GemmEmitter:
         """Where each panel starts, and how far into a row of the output its columns do."""
         gemm, f = self.gemm, self.f
         for panel in f.loop(f.integer("panels")):
-            parameters = f.pointer("right") + panel * (self.head + gemm.steps * self.step_bytes)
+            parameters = f.pointer("right") + panel * (self.head + self.steps * self.step_bytes)
             yield parameters, panel * (gemm.columns * gemm.epilogue.element.size)
 
     def places(self, row: Value, column: Value) -> tuple[Value, Value]:
         """Where a tile lies in the output and in the residual."""
         f, epilogue = self.f, self.gemm.epilogue
-        output = f.pointer("output") + (row * epilogue.pitch + column)
+        output = f.pointer("output") + (row * self.output_pitch + column)
         return output, f.pointer("residual") + (row * (epilogue.residual_pitch or 0) + column)
 
     def panels(self) -> None:
         gemm, f = self.gemm, self.f
-        distance = max(gemm.block * self.step_bytes, _LEAST_PREFETCH_BYTES)
+        distance = f.index(self.block * self.step_bytes).at_least(_LEAST_PREFETCH_BYTES)
         for parameters, column in self.each_panel():
             for block in f.loop(self.blocks):
-                right = parameters + self.head + block * (gemm.block * self.step_bytes)
+                right = parameters + self.head + block * (self.block * self.step_bytes)
                 self.prefetch.set(right + distance)
                 row = f.variable(0)
                 for index, height in enumerate(gemm.heights):
@@ -96,9 +110,9 @@ class _GemmEmitter:
         rows, columns = sum(counts, f.index(0)), range(0, self.padded_columns, floats.lanes)
         for parameters, column in self.each_panel():
             for row in f.loop(rows):
-                left = f.pointer("left") + row * gemm.pitch
+                left = f.pointer("left") + row * self.pitch
                 sums = [f.variable(f.constant(floats, 0)) for _ in columns]
-                add_in_float32(sums, left, parameters + self.head, gemm.steps, self.step_bytes)
+                add_in_float32(sums, left, parameters + self.head, self.steps, self.step_bytes)
                 if gemm.has_parameters:
                     for start, total in zip(columns, sums, strict=True):
                         total.add(f.load(parameters + 4 * start, floats))
@@ -109,15 +123,16 @@ class _GemmEmitter:
         self, height: int, row: Value, column: Value, block: Value, parameters: Value, right: Value
     ) -> None:
         gemm, f, kernel = self.gemm, self.f, self.kernel
-        single = self.blocks == 1
+        single = gemm.one_block
         is_first, is_last = single or block.equals(0), single or block.equals(self.blocks - 1)
-        rows = f.pointer("left") + row * gemm.pitch
+        rows = f.pointer("left") + row * self.pitch
         partial = f.pointer("partial") + row * (self.total_size * self.padded_columns)
         output, residual = self.places(row, column)
 
-        iterations: Value | int = gemm.steps // kernel.unroll
+        iterations = self.steps // kernel.unroll
         if not single:
-            iterations = (gemm.steps - block * gemm.block).at_most(gemm.block) // kernel.unroll
+            remaining = f.index(self.steps) - block * self.block
+            iterations = remaining.at_most(self.block) // kernel.unroll
         for last in f.either(is_last):
             if last:
                 self.prefetch_output(height, output, residual)
@@ -126,16 +141,16 @@ class _GemmEmitter:
             self.total.element if single else gemm.epilogue.total_element
         )
         sums = self.zeros(height) if narrow else self.earlier(height, is_first, parameters, partial)
-        left = rows + block * (gemm.block * kernel.left_bytes)
-        if gemm.steps >= kernel.unroll:
+        left = rows + block * (self.block * kernel.left_bytes)
+        if isinstance(iterations, Value) or iterations:
             prefetching = self.prefetch, self.prefetch_stride, gemm.prefetch_lines
-            loop = LoopOperands(sums, left, gemm.pitch, right, iterations, *prefetching)
+            loop = LoopOperands(sums, left, self.pitch, right, iterations, *prefetching)
             kernel.inner_loop(kernel, loop)
 
         for last in f.either(is_last):
             totals = [[vector.get() for vector in line] for line in sums]
             done = f.index(iterations) * kernel.unroll
-            for extra in range(gemm.steps % kernel.unroll * last):
+            for extra in range(gemm.odd_steps * last):
                 totals = self.step(totals, left, right, done + extra)
             for first in f.either(narrow and (single if last else is_first)):
                 whole = self.add_earlier(totals, first, parameters, partial) if narrow else totals
@@ -177,7 +192,7 @@ class _GemmEmitter:
 
     def step(self, sums: Sums, left: Value, right: Value, index: Value) -> Sums:
         left, right = left + index * self.kernel.left_bytes, right + index * self.step_bytes
-        return self.kernel.step(self.kernel, sums, left, self.gemm.pitch, right)
+        return self.kernel.step(self.kernel, sums, left, self.pitch, right)
 
     def add_earlier(self, sums: Sums, first: bool, parameters: Value, partial: Value) -> Sums:
         """Add a block's narrow sums to the bias, or to the totals of the blocks before it."""
@@ -198,7 +213,7 @@ class _GemmEmitter:
         epilogue = self.gemm.epilogue
         for row in range(height):
             for offset in range(0, self.gemm.columns * epilogue.element.size, LINE_BYTES):
-                self.f.prefetch(output + (row * epilogue.pitch + offset))
+                self.f.prefetch(output + (row * self.output_pitch + offset))
                 if epilogue.residual_pitch is not None:
                     self.f.prefetch(residual + (row * epilogue.residual_pitch + offset))
 
@@ -206,15 +221,20 @@ class _GemmEmitter:
         self, totals: Sums, rows: Value, parameters: Value, output: Value, residual: Value
     ) -> None:
         gemm, epilogue, lanes = self.gemm, self.gemm.epilogue, self.total.lanes
-        columns = pieces(gemm.columns, lanes)
-        by_vector = [
-            epilogue.load_parameters(parameters + 4 * start, self.padded_columns)
-            for start, _ in columns
-        ]
-        for row, line in enumerate(totals):
-            if gemm.row_correction:
-                end = rows + (row * gemm.pitch + gemm.steps * self.kernel.left_bytes)
-                correction = self.f.load(end, I32).splat(lanes)
-                line = [total + correction for total in line]
-            places = output + row * epilogue.pitch, residual + row * (epilogue.residual_pitch or 0)
-            epilogue.finish_row(line, *places, gemm.columns, by_vector)
+        for first, count in pieces(gemm.columns, epilogue.filters_together or gemm.columns):
+            starts = range(first, first + count, lanes)
+            loaded = [
+                epilogue.load_parameters(parameters + 4 * start, self.padded_columns)
+                for start in starts
+            ]
+            offset = first * epilogue.element.size
+            target = output + offset
+            for row, line in enumerate(totals):
+                own = [line[start // lanes] for start in starts]
+                if gemm.row_correction:
+                    end = rows + row * self.pitch + self.steps * self.kernel.left_bytes
+                    correction = self.f.load(end, I32).splat(lanes)
+                    own = [total + correction for total in own]
+                added = residual + (row * (epilogue.residual_pitch or 0) + offset)
+                epilogue.finish_row(own, target, added, count, loaded)
+                target += self.output_pitch

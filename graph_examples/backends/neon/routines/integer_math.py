@@ -7,16 +7,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from graph_examples.backends.common.epilogue import Requantization
+from graph_examples.backends.neon.codegen.codes import join, saturate
 from graph_examples.backends.neon.codegen.function import Function
-from graph_examples.backends.neon.codegen.integers import (
-    Factor,
-    Shrinking,
-    join,
-    requantize,
-    saturate,
-)
+from graph_examples.backends.neon.codegen.integers import Factor, Shrinking, requantize
 from graph_examples.backends.neon.codegen.values import Type, Value
-from graph_examples.backends.neon.codegen.vectors import Element, pieces
+from graph_examples.backends.neon.codegen.vectors import Element
 from graph_examples.backends.neon.routines.epilogue import EpilogueEmitter
 from graph_examples.graph.fixed_point import ADD_HEADROOM_BITS
 from graph_examples.support.rounding import ceil_div
@@ -75,6 +70,14 @@ class ShrinkingEpilogue(EpilogueEmitter):
     def parameter_rows(self) -> int:
         return 4 + 2 * self.clamps
 
+    @property
+    def filters_together(self) -> int:
+        return 16
+
+    @property
+    def is_general(self) -> bool:
+        return True
+
     def load_parameters(self, bias: Value, columns: int) -> tuple[Value, ...]:
         f = bias.function
         vector = Type("i32", f.machine.lanes)
@@ -99,22 +102,19 @@ class ShrinkingEpilogue(EpilogueEmitter):
         count: int,
         parameters: Sequence[tuple[Value, ...]],
     ) -> None:
-        machine, common = output.function.machine, self.parameter_rows - 3
+        common = self.parameter_rows - 3
         zero_point, *bounds = parameters[0][:common]
-        # Arm narrows into half a register at a time. x86 narrows a vector as it stores it.
-        together = 4 if machine.is_arm else 1
-        for start, valid in pieces(count, together * machine.lanes):
-            own = range(start // machine.lanes, ceil_div(start + valid, machine.lanes))
-            steps = [self.shrinking.apply(totals[i], parameters[i][common:]) for i in own]
-            codes = self._codes(steps, zero_point)
-            for bound, choice in zip(bounds, ("max", "min"), strict=False):
-                sign = "u" if self.element.dtype == "uint8" else "s"
-                codes = codes.intrinsic(sign + choice, bound.bits_as("i8").resize(codes.type.lanes))
-            self.element.write(output + start, codes, valid)
+        pairs = zip(totals[: ceil_div(count, totals[0].type.lanes)], parameters, strict=False)
+        codes = self._codes([self.shrinking.apply(x, own[common:]) for x, own in pairs], zero_point)
+        sign = "u" if self.element.dtype == "uint8" else "s"
+        for bound, choice in zip(bounds, ("max", "min"), strict=False):
+            codes = codes.intrinsic(sign + choice, bound.bits_as("i8").resize(codes.type.lanes))
+        self.element.write(output, codes, count)
 
     def _codes(self, steps: list[Value], zero_point: Value) -> Value:
         if not zero_point.function.machine.is_arm:
-            return saturate(steps[0] + (zero_point >> 16), self.element.dtype)
+            moved = [each + (zero_point >> 16) for each in steps]
+            return saturate(join(moved, len(moved) * zero_point.type.lanes), self.element.dtype)
         halves = [saturate(join(steps[i : i + 2], 8), "int16") for i in range(0, len(steps), 2)]
         moved = [half.intrinsic("sadd.sat", zero_point.bits_as("i16")) for half in halves]
         return join([saturate(half, self.element.dtype) for half in moved], 8 * len(moved))

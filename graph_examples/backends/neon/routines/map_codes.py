@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from functools import reduce
 from itertools import pairwise
 
+from graph_examples.backends.neon.codegen.codes import saturate
 from graph_examples.backends.neon.codegen.function import Function
-from graph_examples.backends.neon.codegen.integers import saturate
 from graph_examples.backends.neon.codegen.values import I32, Type, Value
 from graph_examples.backends.neon.codegen.vectors import Element
 
