@@ -1,5 +1,4 @@
 import os
-import platform
 from collections import Counter
 from pathlib import Path
 
@@ -19,7 +18,7 @@ settings.load_profile(os.environ.get("HYPOTHESIS_PROFILE", "quick"))
 
 
 def pytest_configure(config):
-    config.addinivalue_line("markers", "x86: runs x86 code, so other processors deselect it")
+    config.addinivalue_line("markers", "runs_if(fits): deselected where the processor does not fit")
 
 
 @pytest.hookimpl(tryfirst=True)  # Before -m reads the markers.
@@ -27,9 +26,9 @@ def pytest_collection_modifyitems(config, items):
     for item in items:
         if {"shared", "downloads"}.intersection(item.fixturenames):
             item.add_marker(pytest.mark.slow)
-    if platform.machine() != "x86_64":
-        config.hook.pytest_deselected(items=[i for i in items if i.get_closest_marker("x86")])
-        items[:] = [item for item in items if not item.get_closest_marker("x86")]
+    unfit = {item for item in items if not all(m.args[0] for m in item.iter_markers("runs_if"))}
+    config.hook.pytest_deselected(items=list(unfit))
+    items[:] = [item for item in items if item not in unfit]
 
 
 def skip_reasons(config):

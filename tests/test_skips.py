@@ -22,6 +22,10 @@ def test_of_the_shared_folder(model): ...
 
 def test_that_downloads(downloads): ...
 
+@pytest.mark.runs_if(False)
+def test_of_another_processor(): ...
+
+@pytest.mark.runs_if(True)
 def test_plain(): ...
 """
 
@@ -47,7 +51,7 @@ def test_the_summary_names_what_is_missing(run_suite):
     done = run_suite("")
     assert done.returncode == 0, done.stdout
     assert "2 skipped: frobnicate is not installed" in done.stdout
-    assert "1 passed, 3 skipped, 2 deselected" in done.stdout
+    assert "1 passed, 3 skipped, 3 deselected" in done.stdout
 
 
 def test_in_ci_a_skip_fails_the_run_in_any_process(run_suite):

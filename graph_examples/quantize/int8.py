@@ -157,4 +157,4 @@ def _element_types(
 
 def _fixed_type(node: Node, dtype: np.dtype[Any]) -> ElementType | None:
     quantization = node.op.fixed_quantization(dtype)
-    return quantization and ElementType(dtype, quantization)
+    return ElementType(dtype, quantization) if quantization else None

@@ -18,6 +18,8 @@ from graph_examples.support import cpu
 from tests.backends import cases
 from tests.backends.agreement import assert_agrees_with_ref
 
+pytestmark = pytest.mark.runs_if(not cpu.is_arm() or detect().half)
+
 
 def multiply_add(value, factor, addend):
     """x86 would call a library for this in half precision."""
@@ -40,8 +42,6 @@ def half_arithmetic(pretend, monkeypatch):
         monkeypatch.setattr(microkernels, "MICROKERNELS", PORTED_KERNELS)
         monkeypatch.setattr(Value, "multiply_add", multiply_add)
         pretend(replace(NEON, isa="avx2", half=True, registers=16))
-    elif not detect().half:
-        pytest.skip("needs half-precision arithmetic")
 
 
 def kernels(graph, feed, **options):

@@ -77,7 +77,7 @@ def test_followers_take_no_step_and_can_be_traced(l2_bytes, pretend):
     np.testing.assert_equal(traced, expected)
 
 
-@pytest.mark.skipif(cpu.is_arm(), reason="x86 code")
+@pytest.mark.runs_if(not cpu.is_arm())
 def test_followers_in_avx2():
     graph, feed = cases.build(cases.activations_and_adds_after_layers, "uint8")
     assert_agrees_with_ref(graph, feed, "neon", isa="avx2")

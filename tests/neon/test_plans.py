@@ -46,7 +46,7 @@ def test_tiny_caches_and_three_threads(name, dtype, pretend):
     assert_agrees_with_ref(*cases.build(cases.ANY_TYPE[name], dtype), "neon", threads=3)
 
 
-@pytest.mark.x86
+@pytest.mark.runs_if(not cpu.is_arm())
 @pytest.mark.parametrize(
     ("dtype", "dot"), [("float32", False), ("int8", False), ("int8", True), ("uint8", True)]
 )
