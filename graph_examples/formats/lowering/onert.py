@@ -2,7 +2,10 @@
 
 import math
 
+import numpy as np
+
 from graph_examples.formats.lowering import rules
+from graph_examples.formats.lowering.retype import recoded
 from graph_examples.graph import Node, Tensor, ops
 from graph_examples.graph.rewrite import Rule, Steps
 
@@ -32,9 +35,18 @@ def _slice_by_axis(steps: Steps, node: Node) -> Tensor | None:
     return steps(ops.Reshape(op.sizes), x)
 
 
+def _quantize_through_uint8(steps: Steps, node: Node) -> Tensor | None:
+    """Quantise to uint8 and then recode, since onert turns negative int8 codes into 0."""
+    x, out = node.inputs[0], node.output
+    if not (isinstance(node.op, ops.Convert) and x.is_float and out.dtype == np.int8):
+        return None
+    return steps.like(out, ops.Convert(), steps.like(recoded(out, np.uint8), node.op, x))
+
+
 RULES: tuple[Rule, ...] = (
     rules.split_groups,
     rules.spell_activations(["leaky_relu"]),  # It has no hard swish.
     _repeat_by_joining,
     _slice_by_axis,
+    _quantize_through_uint8,
 )
