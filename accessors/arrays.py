@@ -1,27 +1,23 @@
-"""Reads .npy and .npz files, told apart by content.
+"""Reads .npy and .npz files with NumPy, and checks that their arrays fit a tensor.
 
-Nothing is unpickled, and a header is checked against the file's size before anything is allocated.
+Nothing is unpickled, and a header that claims more than its file holds is refused.
 """
 
 import io
 import math
 import os
 import warnings
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
-from typing import IO, Any, TypeVar
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from accessors.base import AccessorError, Array, FilePath, Shape, unreadable
+from graph_examples.support.limits import MAX_ARCHIVE_BYTES, MAX_TENSOR_ELEMENTS
 
-Item = TypeVar("Item")
-MAX_ELEMENTS = 2**31 - 1
-MAX_ARCHIVE_BYTES = 8 * 2**30
-_MAX_HEADER_BYTES = 10_000
-_CHUNK_BYTES = 2**24
 _SAVE_AGAIN = "Save it again with numpy.save."
 _LIKELY_ORDERS = {
     (2, 3, 1, 0): "TensorFlow's HWIO weights, where OIHW is needed",
@@ -37,11 +33,10 @@ _LIKELY_ORDERS = {
 class ArrayHeader:
     shape: Shape
     dtype: np.dtype[Any]
-    fortran_order: bool = False
 
 
 def is_array_file(path: FilePath) -> bool:
-    """By content; by suffix for a file that is absent or damaged, so that the error fits it."""
+    """Tell an array file by its content, or by its suffix if it is absent or damaged."""
     with suppress(OSError):
         if os.path.isfile(path):
             with open(path, "rb") as file:
@@ -51,28 +46,30 @@ def is_array_file(path: FilePath) -> bool:
 
 
 def read_header(path: FilePath) -> ArrayHeader:
-    """The shape and type of a file's only array, without reading its values."""
-    return _only(path, [header for header, _ in _entries(path)])
+    """Return the shape and type of a file's only array. The values of a .npy are not read."""
+    array = _only(path, _load(path, mmap_mode="r"))
+    return ArrayHeader(array.shape, array.dtype)
 
 
 def read_arrays(path: FilePath) -> list[Array]:
-    """Every array of a file in stored order, each C-ordered and in native byte order."""
-    return [_values(path, header, stream) for header, stream in _entries(path)]
+    """Read every array of a file in stored order, each C-ordered and in native byte order."""
+    return [np.asarray(array, array.dtype.newbyteorder("="), order="C") for array in _load(path)]
 
 
 def read_array(path: FilePath) -> Array:
+    """Read a file's only array."""
     return _only(path, read_arrays(path))
 
 
 def load_tensors(path: FilePath, wanted: Sequence[tuple[Shape, DTypeLike]]) -> list[Array]:
-    """A file's arrays in order, as tensors of these shapes and types."""
+    """Read a file's arrays in order, as tensors of these shapes and types."""
     arrays = read_arrays(path)
     check_count(len(arrays), len(wanted), path)
     return [fit_array(array, *one, path) for array, one in zip(arrays, wanted, strict=True)]
 
 
 def fit_array(array: Array, shape: Shape, dtype: DTypeLike, source: FilePath) -> Array:
-    """`array` with this shape and type, or an error about `source` if that would misread it."""
+    """Give `array` this shape and type, or raise an error about `source` if that misreads it."""
     check_shape(array.shape, shape, source)
     check_type(array.dtype, dtype, source)
     with np.errstate(over="ignore"):
@@ -100,7 +97,7 @@ def check_count(given: int, needed: int, source: FilePath) -> None:
 
 
 def check_shape(given: Shape, needed: Shape, source: FilePath) -> None:
-    """Leading ones do not count; any other difference is an error that names its likely cause."""
+    """Refuse another shape, and name its likely cause. Leading ones do not count."""
     if without_leading_ones(given) != without_leading_ones(needed):
         raise AccessorError(
             f"{source} has shape {tuple(given)}, but {tuple(needed)} is needed. "
@@ -109,7 +106,7 @@ def check_shape(given: Shape, needed: Shape, source: FilePath) -> None:
 
 
 def check_type(given: DTypeLike, needed: DTypeLike, source: FilePath) -> None:
-    """Any float serves for a float and any integer for an integer, but codes keep their sign."""
+    """Refuse a float for an integer, an integer for a float, and codes of the other sign."""
     have, want = np.dtype(given), np.dtype(needed)
     if (have.kind == "f") != (want.kind == "f") or {have.name, want.name} == {"int8", "uint8"}:
         raise AccessorError(
@@ -132,86 +129,57 @@ def _likely_cause(given: Shape, needed: Shape) -> str:
     return "Check that the file belongs to this model, variant and input size."
 
 
-def _only(path: FilePath, found: list[Item]) -> Item:
+def _only(path: FilePath, found: list[Array]) -> Array:
     check_count(len(found), 1, path)
     return found[0]
 
 
-def _entries(path: FilePath) -> Iterator[tuple[ArrayHeader, IO[bytes]]]:
-    """Each array's header, and a stream that stands at its values until the next is asked for."""
-    with _reading(path), open(path, "rb") as opened:
-        file = opened if opened.seekable() else io.BytesIO(opened.read(MAX_ARCHIVE_BYTES))
-        size = file.seek(0, os.SEEK_END)
-        file.seek(0)
-        is_archive = file.read(2) == b"PK"
-        file.seek(0)
-        if not is_archive:
-            yield _header(path, file, size), file
-            return
-        import zipfile
-
-        with zipfile.ZipFile(file) as archive:
-            members = [member for member in archive.infolist() if member.filename.endswith(".npy")]
-            if not members:
-                raise AccessorError(f"{path} is an archive with no arrays in it. {_SAVE_AGAIN}")
-            expanded = sum(member.file_size for member in members)
-            if expanded > MAX_ARCHIVE_BYTES:
-                raise AccessorError(
-                    f"{path} expands to {expanded:,} bytes, past the limit of "
-                    f"{MAX_ARCHIVE_BYTES:,}. Save only the arrays that the model needs."
-                )
-            for member in members:
-                with archive.open(member) as stream:
-                    yield _header(path, stream, member.file_size), stream
-
-
-@contextmanager
-def _reading(path: FilePath) -> Iterator[None]:
+def _load(path: FilePath, mmap_mode: Literal["r"] | None = None) -> list[Array]:
     try:
-        yield
-    except (AccessorError, MemoryError):
+        # NumPy warns about headers that Python 2 wrote.
+        with open(path, "rb") as file, warnings.catch_warnings(action="ignore"):
+            if not file.seekable():
+                return _arrays(path, np.load(io.BytesIO(file.read(MAX_ARCHIVE_BYTES))))
+            # Mapping checks the header against the file's size, and allocates nothing.
+            loaded = np.load(path, mmap_mode="r")
+            arrays = _arrays(path, loaded)
+            return [np.load(file)] if isinstance(loaded, np.memmap) and not mmap_mode else arrays
+    except AccessorError:
         raise
     except (FileNotFoundError, PermissionError, IsADirectoryError, NotADirectoryError) as error:
         raise unreadable(path, error) from error
+    except MemoryError as error:
+        raise AccessorError(f"{path} needs more memory than there is: {error}.") from error
     except Exception as error:  # zipfile, its codecs and NumPy's header parser share no base class.
-        raise AccessorError(f"{path} is a damaged .npy or .npz file. {_SAVE_AGAIN}") from error
-
-
-def _header(path: FilePath, stream: IO[bytes], size: int) -> ArrayHeader:
-    start = io.BytesIO(stream.read(_MAX_HEADER_BYTES))
-    if not start.getvalue().startswith(np.lib.format.MAGIC_PREFIX):
-        cause = "is not a .npy or .npz file" if size else "is empty"
-        raise AccessorError(f"{path} {cause}. {_SAVE_AGAIN}")
-    major, _ = np.lib.format.read_magic(start)
-    parse = (
-        np.lib.format.read_array_header_1_0 if major == 1 else np.lib.format.read_array_header_2_0
-    )
-    with warnings.catch_warnings(action="ignore"):  # About headers that Python 2 wrote.
-        shape, fortran_order, dtype = parse(start)
-    if dtype.kind not in "fiub":
-        held = "pickled Python objects, which are never loaded" if dtype.hasobject else dtype
-        raise AccessorError(f"{path} holds {held}. Save a plain array of real numbers.")
-    if min(shape, default=0) < 0 or math.prod(shape) > MAX_ELEMENTS:
         raise AccessorError(
-            f"{path} claims shape {shape}, past the limit of {MAX_ELEMENTS:,} values. {_SAVE_AGAIN}"
-        )
-    needed, present = math.prod(shape) * dtype.itemsize, size - start.tell()
-    if needed > present:
-        raise AccessorError(
-            f"{path} is cut off: shape {shape} takes {needed:,} bytes, and it has {present:,}. "
-            "Copy or save it again."
-        )
-    stream.seek(start.tell())
-    return ArrayHeader(shape, dtype, fortran_order)
+            f"{path} is cut off or damaged, or is not a .npy or .npz file of plain numbers "
+            f"(pickled objects are never loaded). {_SAVE_AGAIN}"
+        ) from error
 
 
-def _values(path: FilePath, header: ArrayHeader, stream: Any) -> Array:
-    with _reading(path):
-        flat = np.empty(math.prod(header.shape), header.dtype)
-        content = flat.view(np.uint8)
-        for start in range(0, content.size, _CHUNK_BYTES):
-            chunk = content[start : start + _CHUNK_BYTES]
-            if stream.readinto(chunk) != chunk.size:
-                raise EOFError
-        shaped = flat.reshape(header.shape, order="F" if header.fortran_order else "C")
-        return np.asarray(shaped, header.dtype.newbyteorder("="), order="C")
+def _arrays(path: FilePath, loaded: Any) -> list[Array]:
+    """Unpack what np.load gave, within the limits."""
+    arrays = [loaded] if isinstance(loaded, np.ndarray) else _members(path, loaded)
+    for array in arrays:
+        if array.dtype.kind not in "fiub":
+            raise AccessorError(f"{path} holds {array.dtype}. Save a plain array of real numbers.")
+        if array.size > MAX_TENSOR_ELEMENTS:
+            raise AccessorError(
+                f"{path} has shape {array.shape}, past the limit of {MAX_TENSOR_ELEMENTS:,} "
+                "values. Save a smaller batch."
+            )
+    return arrays
+
+
+def _members(path: FilePath, archive: Any) -> list[Array]:
+    with archive:
+        members = [one for one in archive.zip.infolist() if one.filename.endswith(".npy")]
+        if not members:
+            raise AccessorError(f"{path} is an archive with no arrays in it. {_SAVE_AGAIN}")
+        expanded = sum(member.file_size for member in members)
+        if expanded > MAX_ARCHIVE_BYTES:
+            raise AccessorError(
+                f"{path} expands to {expanded:,} bytes, past the limit of "
+                f"{MAX_ARCHIVE_BYTES:,}. Save only the arrays that the model needs."
+            )
+        return [np.lib.format.read_array(archive.zip.open(member)) for member in members]

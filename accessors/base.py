@@ -1,10 +1,11 @@
 """The accessor protocol, and how accessors report trouble."""
 
 import os
-import sys
 from typing import Any, Protocol, runtime_checkable
 
 from numpy.typing import NDArray
+
+from graph_examples.support.errors import InputError
 
 Array = NDArray[Any]
 FilePath = str | os.PathLike[str]
@@ -17,7 +18,7 @@ class Accessor(Protocol):
         """Fill or consume `tensor` in place. Images are NCHW. False ends the run."""
 
 
-class AccessorError(ValueError):
+class AccessorError(InputError):
     """A file is missing, malformed or beyond a limit. The message gives the cause and the cure."""
 
 
@@ -25,7 +26,3 @@ def unreadable(path: FilePath, error: OSError) -> AccessorError:
     return AccessorError(
         f"Cannot read {path}: {error.strerror or error}. Give the path of a readable file."
     )
-
-
-def warn(message: str) -> None:
-    print(f"WARNING: {message}", file=sys.stderr, flush=True)

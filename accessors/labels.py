@@ -2,9 +2,10 @@
 
 import re
 
-from accessors.base import AccessorError, FilePath, warn
+from accessors.base import AccessorError, FilePath
 from accessors.label_tables import narrowed_table
 from accessors.text import is_header, read_lines, unquote
+from graph_examples.support.notices import warn
 
 _SEPARATOR = r"(?:\s*[,;:|=\t]\s*|\s+)"
 _ID_FIRST = re.compile(rf"""\{{?\s*["']?([0-9]{{1,7}})(?:\.0)?["']?(?:\.\s+|{_SEPARATOR})(.+)""")

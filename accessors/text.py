@@ -1,18 +1,12 @@
 """Reads the lines of a list as editors and spreadsheets save them."""
 
-import codecs
+import json
 import re
 
 from accessors.base import AccessorError, FilePath, unreadable
 
 MAX_LIST_BYTES = 128 * 2**20
 MAX_LINE_CHARACTERS = 4096
-_ENCODINGS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-}
 _CONTROL = re.compile(r"[\x00-\x08\x0e-\x1f\x7f]")
 _HEADER_WORDS = frozenset(
     {"category", "class", "classes", "classid", "classname", "description", "display", "file",
@@ -63,15 +57,13 @@ def _read_text(path: FilePath) -> str:
         raise unreadable(path, error) from error
     if len(content) > MAX_LIST_BYTES:
         raise AccessorError(f"{path} is past the limit of {MAX_LIST_BYTES:,} bytes. Split it.")
-    encoding = next((name for bom, name in _ENCODINGS.items() if content.startswith(bom)), "utf-8")
     try:
-        text = content.decode(encoding).removesuffix("\x1a")
+        # The standard library's reader of byte-order marks: UTF-8, UTF-16 or UTF-32.
+        text = content.decode(json.detect_encoding(content)).removesuffix("\x1a")
     except UnicodeDecodeError:
         text = None
     if text is None or "\0" in text:
-        raise AccessorError(
-            f"{path} is not text in UTF-8, or in UTF-16 with a byte-order mark. Save it as UTF-8."
-        )
+        raise AccessorError(f"{path} is not text in UTF-8 or UTF-16. Save it as UTF-8.")
     if control := _CONTROL.search(text):
         line = text.count("\n", 0, control.start()) + 1
         raise AccessorError(

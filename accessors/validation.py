@@ -8,11 +8,12 @@ from pathlib import Path
 
 import numpy as np
 
-from accessors.base import AccessorError, Array, FilePath, warn
+from accessors.base import AccessorError, Array, FilePath
 from accessors.images import ImageFormat
 from accessors.pictures import read_picture
 from accessors.text import read_lines, unquote
 from accessors.top import best_classes, score_rows
+from graph_examples.support.notices import warn
 
 _ID = r'"?(?P<id>-?[0-9]{1,9})(?:\.0+)?"?'
 _SUFFIX = r"(?i:\.(?:p[pgbn]m|jpe?g|png|bmp|tiff?|webp|gif))"

@@ -4,7 +4,6 @@ import io
 import os
 import sys
 from collections.abc import Sequence
-from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -12,6 +11,8 @@ import numpy as np
 
 from accessors.base import AccessorError, Array, FilePath
 from accessors.pictures import format_by_suffix, to_pixels
+from graph_examples.support.errors import InputError
+from graph_examples.support.files import write_bytes
 
 if TYPE_CHECKING:
     from PIL.Image import Image
@@ -60,31 +61,10 @@ def to_picture(planes: Array, black: float = 0, white: float = 255, bgr: bool = 
 
 
 def _write(path: FilePath, content: io.BytesIO) -> None:
-    final = Path(os.path.realpath(path))
-    draft = final.with_name(f".{os.urandom(6).hex()}.partial")
     try:
-        if os.path.exists(path) and not final.is_file():  # A device or a pipe.
-            Path(path).write_bytes(content.getbuffer())
-            return
-        # Root may write anything, so the mode is asked too.
-        if final.exists() and not (os.access(final, os.W_OK) and final.stat().st_mode & 0o222):
-            raise AccessorError(f"{path} is read-only. Choose another name, or make it writable.")
-        with open(draft, "xb") as file:
-            with suppress(OSError):  # There is no old file, or the file system keeps no modes.
-                draft.chmod(final.stat().st_mode)
-            file.write(content.getbuffer())
-            file.flush()
-            os.fsync(file.fileno())
-            draft.replace(final)
-    except BrokenPipeError:
-        raise
-    except OSError as error:
-        raise AccessorError(
-            f"Cannot write {path}: {error.strerror}. Choose a writable folder with free space."
-        ) from error
-    finally:
-        with suppress(OSError):
-            draft.unlink()
+        write_bytes(path, content.getvalue())
+    except InputError as error:
+        raise AccessorError(str(error)) from error
 
 
 class SaveNumPyAccessor:

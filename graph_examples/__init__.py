@@ -17,9 +17,12 @@ if _module.split(".")[0] == __name__ and callable(signal.getsignal(signal.SIGINT
 
 if TYPE_CHECKING:
     from graph_examples.api import export, load, prepare, preprocess, run
+    from graph_examples.api.layer_checks import compare_layers, dump_layers
+    from graph_examples.api.timing import Timing, time_runs
     from graph_examples.cli import run_network
     from graph_examples.graph import layers
     from graph_examples.graph.stream import Stream, SubStream
+    from graph_examples.measure.layers import LayerComparison
     from graph_examples.quantize import dequantize, paddle_dequantize, paddle_quantize
     from graph_examples.quantize import quantize as quantize_values
     from graph_examples.runtime import Session
@@ -32,6 +35,7 @@ __all__ = [
     "FileNames",
     "GraphExamplesError",
     "InputError",
+    "LayerComparison",
     "Model",
     "Network",
     "Preprocessing",
@@ -39,7 +43,10 @@ __all__ = [
     "Stream",
     "SubStream",
     "TargetError",
+    "Timing",
+    "compare_layers",
     "dequantize",
+    "dump_layers",
     "export",
     "layers",
     "load",
@@ -50,10 +57,14 @@ __all__ = [
     "quantize_values",
     "run",
     "run_network",
+    "time_runs",
 ]
 
 _HOMES = {
     "api": ("export", "load", "prepare", "preprocess", "run"),
+    "api.layer_checks": ("compare_layers", "dump_layers"),
+    "api.timing": ("Timing", "time_runs"),
+    "measure.layers": ("LayerComparison",),
     "cli": ("run_network",),
     "graph.stream": ("Stream", "SubStream"),
     "quantize": ("dequantize", "paddle_dequantize", "paddle_quantize", "quantize_values"),

@@ -3,41 +3,58 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal, Protocol
+from typing import Any, Literal, Protocol, get_args
 
 from graph_examples.graph import Array, Graph, Node
 from graph_examples.support import cpu
-from graph_examples.support.errors import InputError
 from graph_examples.support.limits import MAX_THREADS
+from graph_examples.support.options import Files, choice, normalize, option, whole_number
 
 TunerMode = Literal["rapid", "normal", "exhaustive"]
 ConvolutionMethod = Literal["auto", "direct"]
 
 
+def _tuner_files(path: str, options: "Options") -> Files:
+    return Files(path, written=options.tuner)
+
+
 @dataclass(frozen=True, kw_only=True)
 class Options:
-    """Settings of a run. Each target reads those that concern it."""
+    """The settings of the targets. Each target reads those that concern it.
 
-    threads: int = 0  # 0 is one for each big core, within any quota of processor time.
-    fast_math: bool = False
-    convolution_method: ConvolutionMethod = "auto"  # "direct" multiplies every weight as it is.
-    isa: str | None = None  # Holds `neon` to an instruction set below the processor's best.
-    device: str | None = None  # OpenCL: "gpu", an index, or part of a name.
-    cl_tiles: str | None = None  # Forces one family's tiles on any OpenCL device.
-    cl_cache: bool = True
-    tuner: bool = False
-    tuner_mode: TunerMode = "normal"
-    tuner_file: Path | None = None
+    A field that is added here becomes an argument of `prepare` and a flag.
+    """
+
+    threads: int = option(0, "0 is one for each big core", "N", parse=whole_number(0, MAX_THREADS))
+    fast_math: bool = option(False, "allow what trades accuracy for speed")
+    convolution_method: str = option(
+        "auto",
+        "auto, or direct, which uses neither Winograd nor Strassen",
+        "METHOD",
+        parse=choice(get_args(ConvolutionMethod)),
+    )
+    isa: str | None = option(None, "hold neon to an instruction set, such as avx2", parse=str.lower)
+    device: str | None = option(
+        None, "for cl: gpu, an index or part of a name; for armnn: its backend", "TEXT"
+    )
+    cl_tiles: str | None = option(
+        None, "force tiles: midgard, bifrost, valhall, desktop, cpu", "FAMILY", parse=str.lower
+    )
+    cl_cache: bool = option(True, "keep OpenCL binaries on disk", flags=("--enable-cl-cache",))
+    tuner: bool = option(False, "search for tiles on the device", flags=("--enable-tuner",))
+    tuner_mode: str = option(
+        "normal", "rapid, normal or exhaustive", "MODE", parse=choice(get_args(TunerMode))
+    )
+    # It takes any kind of path, and holds a Path or None.
+    tuner_file: Any = option(None, "where tuned tiles are kept", "FILE", files=_tuner_files)
 
     def __post_init__(self) -> None:
-        if not 0 <= self.threads <= MAX_THREADS:
-            raise InputError(
-                f"{self.threads} threads is out of range. Give 1 to {MAX_THREADS}, or 0 for one "
-                "on each big core."
-            )
+        normalize(self, "threads", "convolution_method", "isa", "cl_tiles", "tuner_mode")
+        object.__setattr__(self, "tuner_file", Path(self.tuner_file) if self.tuner_file else None)
 
     @property
     def thread_count(self) -> int:
+        """The threads asked for, or one for each big core within any quota of processor time."""
         return self.threads or cpu.default_threads()
 
 

@@ -1,6 +1,5 @@
 """Shows a run's outputs as what they are: classes, boxes, a picture or plain tensors."""
 
-from argparse import Namespace
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -17,7 +16,8 @@ from accessors import (
 from accessors.pictures import read_picture
 from accessors.top import class_count, score_rows
 from accessors.writers import picture_format, save_picture, to_picture
-from graph_examples.cli.input_flags import Inputs
+from graph_examples.api.inputs import Inputs
+from graph_examples.cli.run_request import OutputOptions
 from graph_examples.graph import Array, Tensor, ops
 from graph_examples.support.errors import InputError
 from graph_examples.support.notices import warn
@@ -29,21 +29,24 @@ if TYPE_CHECKING:
     from PIL.Image import Image
 
 
-class Answers:
-    """Checks its flags when it is made. `rows` gathers an answer for each picture or input row."""
+class AnswerPrinter:
+    """Prints and draws the answers, and keeps one in `rows` for each picture or input row.
 
-    def __init__(self, args: Namespace, model: Model, inputs: Inputs) -> None:
+    It checks its options when it is made, which is before anything is compiled.
+    """
+
+    def __init__(self, options: OutputOptions, model: Model, inputs: Inputs) -> None:
         self.rows: list[dict[str, object]] = []
         self._inputs = inputs
-        self._labels = _labels(args, model)
-        self._save_to = args.save_image
+        self._labels = _labels(options, model)
+        self._save_to = options.save_image or ""
         self._saved = 0
         if self._save_to:
             picture_format(self._save_to)
             _check_can_draw(model, inputs)
 
     def show(self, model: Model, outputs: Sequence[Array], pictures: Sequence[str]) -> None:
-        """One batch. Rows that only repeat a picture, or repeat noise, are left out."""
+        """Show one batch. Rows that only repeat a picture, or repeat noise, are left out."""
         given = len(pictures) or (1 if self._inputs.source == "random" else None)
         if model.task == "classify":
             self._classes(model.graph.outputs[0], score_rows(outputs[0])[:given], pictures)
@@ -100,13 +103,13 @@ class Answers:
         print(f"Saved {path}")
 
 
-def _labels(args: Namespace, model: Model) -> Sequence[str] | None:
+def _labels(options: OutputOptions, model: Model) -> Sequence[str] | None:
     labels: Sequence[str] | None = model.labels
-    if args.labels and args.labels != args.reference:
+    if options.labels and options.labels != options.reference:
         classes = _classes(model)
-        labels = read_labels(resolve(args.labels), classes, background=model.task == "ssd")
+        labels = read_labels(resolve(options.labels), classes, background=model.task == "ssd")
         if classes is None:
-            warn(f"{model.name} yields no classes here, so {args.labels} is not used.")
+            warn(f"{model.name} yields no classes here, so {options.labels} is not used.")
     return None if model.weights.source == "synthetic" else labels
 
 

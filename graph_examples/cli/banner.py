@@ -1,40 +1,42 @@
-"""Compute Library's opening lines, then what really runs."""
+"""Prints Compute Library's opening lines, then what really runs."""
 
-from argparse import Namespace
-
+from graph_examples import zoo
 from graph_examples.backends.base import Device
+from graph_examples.cli.run_request import RunRequest
 from graph_examples.runtime import Session
 from graph_examples.zoo.model import Model
+from graph_examples.zoo.presets import MODEL_LINES
 
 _TARGET_NAMES = {"neon": "Neon", "cl": "CL", "cpu": "CPU", "ref": "Ref", "armnn": "ArmNN"}
 _LAST_LINE = 2**32 - 1
 
 
-def print_banner(args: Namespace, model: Model, session: Session) -> None:
-    first, last = args.validation_range or (0, _LAST_LINE)
+def print_banner(program: str, request: RunRequest, model: Model, session: Session) -> None:
+    options, accuracy = request.where.session, request.accuracy
+    first, last = accuracy.validation_range or (0, _LAST_LINE)
     always = {
         "Threads": session.device.threads,
         "Target": _TARGET_NAMES[session.target],
         "Data type": model.data_type,
-        "Data layout": args.layout or "NHWC",
-        "Tuner enabled?": str(args.enable_tuner).lower(),
-        "Cache enabled?": str(args.enable_cl_cache and session.target == "cl").lower(),
-        "Tuner mode": args.tuner_mode.title(),
-        "Tuner file": args.tuner_file or "",
-        "MLGO file": args.mlgo_file or "",
-        "Fast math enabled?": str(args.fast_math).lower(),
+        "Data layout": request.inputs.layout or "NHWC",
+        "Tuner enabled?": str(options.tuner).lower(),
+        "Cache enabled?": str(options.cl_cache and session.target == "cl").lower(),
+        "Tuner mode": options.tuner_mode.title(),
+        "Tuner file": options.tuner_file or "",
+        "MLGO file": request.where.mlgo_file or "",
+        "Fast math enabled?": str(options.fast_math).lower(),
     }
     when_set = {
-        "Data path": args.data,
-        "Image file": args.image,
-        "Labels file": args.labels,
-        "Validation range": args.validation_file and f"{first}-{last}",
-        "Validation file": args.validation_file,
-        "Validation path": args.validation_path,
+        "Data path": request.model.data,
+        "Image file": request.inputs.image,
+        "Labels file": request.outputs.labels,
+        "Validation range": accuracy.validation_file and f"{first}-{last}",
+        "Validation file": accuracy.validation_file,
+        "Validation path": accuracy.validation_path,
     }
-    print(f"\n{args.program}\n")
+    print(f"\n{program}\n")
     _print_rows(always | {name: value for name, value in when_set.items() if value})
-    print("", *_example_lines(args, model), sep="\n")
+    print("", *_example_lines(request.source, model), sep="\n")
     _print_rows(_facts(model, session))
     print(flush=True)
 
@@ -43,16 +45,15 @@ def _print_rows(rows: dict[str, object]) -> None:
     print(*(f"{name} : {value}" for name, value in rows.items()), sep="\n")
 
 
-def _example_lines(args: Namespace, model: Model) -> list[str]:
+def _example_lines(source: str | zoo.Network, model: Model) -> list[str]:
+    """Make the lines that only some of Compute Library's examples print."""
     if model.variant is None:
         return []
-    from graph_examples import zoo
-
-    network = args.model if isinstance(args.model, zoo.Network) else zoo.find(args.model.lower())
+    network = source if isinstance(source, zoo.Network) else zoo.find(source.lower())
     if "image_width" in network.extra_flags:
         height, width = model.graph.inputs[0].shape[2:]
         return [f"Image width: {width}", f"Image height: {height}"]
-    return ["Model: Shufflenet_1_g4"] if model.name == "shufflenet" else []
+    return [MODEL_LINES[model.name]] if model.name in MODEL_LINES else []
 
 
 def _facts(model: Model, session: Session) -> dict[str, object]:

@@ -1,4 +1,4 @@
-"""Finds the command, runs it, and turns its errors into an exit status."""
+"""Lists the commands, runs the one that was asked for, and turns errors into an exit status."""
 
 import io
 import sys
@@ -6,15 +6,17 @@ from collections.abc import Callable, Sequence
 from contextlib import redirect_stdout
 from functools import partial
 from importlib import import_module
-from typing import TYPE_CHECKING, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
-from graph_examples.cli.flags import Parser, output_file, version
+from graph_examples.cli.parser import Command, CommandParser, ProgramParser
 from graph_examples.cli.process import BAD_INPUT, own_process
-from graph_examples.support.errors import GraphExamplesError, InputError
+from graph_examples.support.errors import GraphExamplesError
+from graph_examples.support.options import naming_flags
 
 if TYPE_CHECKING:
     from graph_examples.zoo import Network
 
+# Each is the `COMMAND` of the module NAME_command, which is imported only when it is asked for.
 COMMANDS = {
     "run": "Run a network of the zoo, an .onnx or .tflite file, or an nnpackage",
     "list": "Show the networks of the zoo",
@@ -27,20 +29,13 @@ COMMANDS = {
     "download": "Save a network's weights, for a board that is offline",
 }
 _PROGRAM = "python -m graph_examples"
-_HELP = """usage: {program} COMMAND [flags]
-       {program}.NETWORK [flags]
+_DESCRIPTION = "Run, validate and time neural networks on Cortex-A and Mali boards."
+_EPILOG = f"""examples:
+  {_PROGRAM} list
+  {_PROGRAM}.NETWORK --target=cl --image=cat.ppm --compare-with=ref
+  {_PROGRAM} run model.tflite --iterations=20 --profile
 
-Run, validate and time neural networks on Cortex-A and Mali boards.
-
-commands:
-{commands}
-
-examples:
-  {program}.resnet50 --image=cat.ppm
-  {program}.resnext50 --target=cl --image=cat.ppm --compare-with=ref
-  {program} run model.tflite --iterations=20 --profile
-
-COMMAND --help lists a command's flags, and --version prints the version.
+COMMAND --help lists a command's flags.
 Exit status: 0 success, 1 the output is wrong, 2 bad input or a target that cannot run."""
 
 
@@ -48,60 +43,48 @@ def main(argv: Sequence[str] | None = None) -> int:
     """Run a command line. Given `argv`, it leaves the process's signals and streams alone."""
     if argv is None:
         return own_process(partial(main, sys.argv[1:]))
-    return _reporting_errors(partial(_choose, list(argv)))
+    parser = build_parser()
+    if not argv:
+        parser.print_help(sys.stderr)
+        return BAD_INPUT
+    words = ["--help"] if argv[0].lower() == "help" else argv
+    return _reporting_errors(partial(_execute, parser, words))
 
 
 def run_network(network: "Network") -> NoReturn:
-    """The whole program of a network's module."""
-    command = partial(_execute, "run", sys.argv[1:], network)
+    """Be the whole program of a network's module."""
+    from graph_examples.cli.run_command import network_command
+
+    parser = CommandParser(
+        partial(network_command, network),
+        prog=f"{_PROGRAM}.{network.name}",
+        description=f"Run {network.name}.",
+    )
+    command = partial(_execute, parser, sys.argv[1:])
     raise SystemExit(own_process(partial(_reporting_errors, command)))
 
 
-def build_parser(command: str, network: "Network | None" = None) -> Parser:
-    module = import_module(f"{__package__}.{command}_command")
-    if network:
-        parser = Parser(f"{_PROGRAM}.{network.name}", f"Run {network.name}.")
-        module.add_arguments(parser, network)
-    else:
-        parser = Parser(f"{_PROGRAM} {command}", f"{COMMANDS[command]}.")
-        module.add_arguments(parser)
-    parser.add_argument(
-        "--json",
-        metavar="FILE",
-        type=lambda text: text if text == "-" else output_file(text),
-        help="write the result for scripts; - is stdout, and silences the rest",
-    )
-    parser.set_defaults(command=module.run, program=parser.prog)
+def build_parser() -> ProgramParser:
+    parser = ProgramParser(_PROGRAM, _DESCRIPTION, _EPILOG)
+    for name, summary in COMMANDS.items():
+        parser.add_command(name, summary, partial(_load, name))
     return parser
 
 
-def _choose(argv: list[str]) -> int:
-    first = argv[0].lower() if argv else "--help"
-    if first in COMMANDS:
-        return _execute(first, argv[1:])
-    if first in ("--help", "-h", "help"):
-        rows = "\n".join(f"  {name:<10} {summary}" for name, summary in COMMANDS.items())
-        text = _HELP.format(program=_PROGRAM, commands=rows)
-        print(text, file=sys.stdout if argv else sys.stderr)
-        return 0 if argv else BAD_INPUT
-    if first == "--version":
-        print(version())
-        return 0
-    raise InputError(
-        f"There is no command '{argv[0]}'. Choose from {', '.join(COMMANDS)}; "
-        f"a model runs with '{_PROGRAM} run MODEL'."
-    )
+def _load(name: str) -> Command[Any]:
+    command: Command[Any] = import_module(f"{__package__}.{name}_command").COMMAND
+    return command
 
 
-def _execute(command: str, argv: Sequence[str], network: "Network | None" = None) -> int:
+def _execute(parser: ProgramParser | CommandParser, argv: Sequence[str]) -> int:
     from graph_examples.cli.paths import check_paths
 
-    parser = build_parser(command, network)
-    args = parser.read(argv)
-    check_paths(command, parser, args)
-    args.stdout = sys.stdout
-    with redirect_stdout(io.StringIO() if args.json == "-" else sys.stdout):
-        return int(args.command(args))
+    line = parser.read(argv)
+    json = line.invocation.json
+    with naming_flags(line.flags):
+        check_paths(line.request, json)
+        with redirect_stdout(io.StringIO() if json.json == "-" else sys.stdout):
+            return line.command.run(line.request, line.invocation)
 
 
 def _reporting_errors(command: Callable[[], int]) -> int:
@@ -116,11 +99,7 @@ def _reporting_errors(command: Callable[[], int]) -> int:
     except OSError as error:
         place = f" with {error.filename}" if error.filename else ""
         message = f"The system reports a problem{place}: {error.strerror or error}."
-    except (GraphExamplesError, ValueError) as error:
-        from accessors import AccessorError  # Late, since --help needs no NumPy.
-
-        if not isinstance(error, GraphExamplesError | AccessorError):
-            raise
+    except GraphExamplesError as error:
         message = str(error)
     print(f"ERROR: {message}", file=sys.stderr)
     return BAD_INPUT

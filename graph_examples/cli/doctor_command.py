@@ -1,9 +1,8 @@
 """The `doctor` command. Drivers load only in child processes, since a bad one may crash or hang."""
 
 import os
-from argparse import ArgumentParser, Namespace
 from collections import Counter
-from dataclasses import asdict, replace
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -16,14 +15,14 @@ from graph_examples.backends.cl.discovery import (
     explain,
     list_devices,
 )
-from graph_examples.cli.flags import Toggle, version
-from graph_examples.cli.json_output import write_json
+from graph_examples.cli.parser import Command, Invocation, version
 from graph_examples.measure import machine
 from graph_examples.measure.checkup import check_target
 from graph_examples.measure.isolation import Failure, call_isolated
 from graph_examples.support import cache, cpu
 from graph_examples.support.errors import InputError
 from graph_examples.support.limits import available_memory, megabytes
+from graph_examples.support.options import option
 
 Part = dict[str, Any]
 Verdict = Device | Failure
@@ -34,20 +33,19 @@ _ARM_FEATURES = ("asimd", "asimdhp", "asimddp", "i8mm")
 _X86_FEATURES = ("avx2", "fma", "f16c", "avx_vnni", "avx512f", "avx512_vnni")
 
 
-def add_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument(
-        "--clear-caches",
-        action=Toggle,
-        default=False,
-        help="delete compiled code, packed weights and calibrations, and check nothing",
+@dataclass(frozen=True)
+class DoctorRequest:
+    clear_caches: bool = option(
+        False, "delete compiled code, packed weights and calibrations, and check nothing"
     )
+    root: Path = Path("/")  # Where the board's files are read from.
 
 
-def run(args: Namespace, root: Path = Path("/")) -> int:
-    """`root` is where the board's files are read from."""
-    if args.clear_caches:
-        write_json(args, {"cache": _clear_caches()})
+def run(request: DoctorRequest, invocation: Invocation) -> int:
+    if request.clear_caches:
+        invocation.json.write({"cache": _clear_caches()})
         return 0
+    root = request.root
     print(version())
     result: Part = {"machine": _processor(root)}
     result["opencl"], of_cl = _opencl(root)
@@ -60,8 +58,11 @@ def run(args: Namespace, root: Path = Path("/")) -> int:
     passed = all(outcome["status"] in ("ok", "unavailable") for outcome in outcomes)
     ready = [name for name, outcome in result["targets"].items() if outcome["status"] == "ok"]
     print(f"\nReady: {', '.join(ready) or 'no target'}." + " Something is broken." * (not passed))
-    write_json(args, result | {"passed": passed})
+    invocation.json.write(result | {"passed": passed})
     return 0 if passed else 1
+
+
+COMMAND = Command(DoctorRequest(), run)
 
 
 def _processor(root: Path) -> Part:
@@ -95,7 +96,7 @@ def _processor(root: Path) -> Part:
 
 
 def _opencl(root: Path) -> tuple[Part, Verdict]:
-    """The devices and findings, and the verdict on the device that `--target=cl` would use."""
+    """Check each device. Also returns the verdict on the one that `--target=cl` would use."""
     print("\nOpenCL", flush=True)
     answer, _ = call_isolated(_devices, timeout=_SECONDS)
     devices = [] if isinstance(answer, Failure) else answer
@@ -145,7 +146,7 @@ def _status(verdict: Verdict) -> Part:
 
 
 def _devices() -> list[DeviceInfo]:
-    """Without pyopencl's handles, which cannot leave their process."""
+    """List the devices without pyopencl's handles, which cannot leave their process."""
     return [replace(device, handle=None) for device in list_devices()]
 
 

@@ -1,30 +1,27 @@
 """The `download` command."""
 
 import shlex
-from argparse import ArgumentParser, Namespace
-from pathlib import Path
+from dataclasses import dataclass
 
 from graph_examples import zoo
-from graph_examples.cli.flags import output_folder
-from graph_examples.cli.json_output import write_json
+from graph_examples.api.options import CHECKPOINT_FILES, weight_files
+from graph_examples.cli.parser import Command, Invocation
+from graph_examples.support.options import option, output_folder_option
 
 
-def add_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("network", metavar="NETWORK", type=str.lower, help="a name from `list`")
-    parser.add_argument(
-        "-o",
-        "--output",
-        metavar="DIR",
-        type=output_folder,
-        required=True,
-        help="the folder to fill",
-    )
-    parser.add_argument("--weights", default="pretrained", help="a hub id, in place of the default")
+@dataclass(frozen=True, kw_only=True)
+class DownloadRequest:
+    network: str = option("", "a name from `list`", "NETWORK", parse=str.lower, positional=True)
+    output: str = output_folder_option("the folder to fill", *CHECKPOINT_FILES)
+    weights: str = option("pretrained", "pretrained, or a hub id", files=weight_files)
 
 
-def run(args: Namespace) -> int:
-    saved = str(zoo.download(args.network, Path(args.output), args.weights))
+def run(request: DownloadRequest, invocation: Invocation) -> int:
+    saved = str(zoo.download(request.network, request.output, request.weights))
     print(f"Saved the weights in {saved}. Copy that to the board, and run there:")
-    print(f"python -m graph_examples.{args.network} --weights={shlex.quote(saved)}")
-    write_json(args, {"model": args.network, "output": saved})
+    print(f"python -m graph_examples.{request.network} --weights={shlex.quote(saved)}")
+    invocation.json.write({"model": request.network, "output": saved})
     return 0
+
+
+COMMAND = Command(DownloadRequest(), run)

@@ -1,24 +1,45 @@
 """The `export` command."""
 
-from argparse import ArgumentParser, Namespace
+from dataclasses import dataclass
+from glob import escape
+from pathlib import Path
 
 from graph_examples import api
-from graph_examples.cli.json_output import model_json, write_json
-from graph_examples.cli.model_flags import add_model_arguments, load_model
+from graph_examples.api.loading import load_model
+from graph_examples.api.options import PACKAGE_FILES
+from graph_examples.cli.json_output import model_json
+from graph_examples.cli.parser import Command, Invocation
+from graph_examples.cli.shared_options import ModelRequest
 from graph_examples.formats import check_writable_format
+from graph_examples.support.options import Files, option
 
 
-def add_arguments(parser: ArgumentParser) -> None:
-    add_model_arguments(parser)
-    parser.add_argument(
-        "-o", "--output", metavar="FILE", required=True, help=".onnx, .tflite, .tosa or .nnpkg"
+def _exported_files(path: str, _: object) -> Files:
+    file = Path(path)
+    if file.suffix.lower() == ".onnx":
+        return Files(path, file.parent, [f"{escape(file.name)}.data"], written=True)
+    return Files(path, file, PACKAGE_FILES, written=True)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ExportRequest(ModelRequest):
+    output: str = option(
+        "",
+        ".onnx, .tflite, .tosa or .nnpkg",
+        "FILE",
+        flags=("-o", "--output"),
+        files=_exported_files,
+        required=True,
     )
 
 
-def run(args: Namespace) -> int:
-    check_writable_format(args.output)
-    model = load_model(args)
-    api.export(model, args.output)
-    print(f"Wrote {model.name} as {model.data_type} to {args.output}")
-    write_json(args, model_json(model) | {"output": args.output})
+def run(request: ExportRequest, invocation: Invocation) -> int:
+    check_writable_format(request.output)
+    model = load_model(request.source, request.model_options())
+    api.export(model, request.output)
+    print(f"Wrote {model.name} as {model.data_type} to {request.output}")
+    invocation.json.write(model_json(model) | {"output": request.output})
     return 0
+
+
+COMMAND = Command(ExportRequest(), run)

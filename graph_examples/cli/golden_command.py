@@ -1,54 +1,53 @@
 """The `golden` command."""
 
 import json
-from argparse import ArgumentParser, Namespace
 from collections.abc import Sequence
-from dataclasses import asdict
+from dataclasses import asdict, dataclass
+from itertools import product
 from pathlib import Path
 
 from accessors.writers import save_arrays
-from graph_examples.cli.conversion import read_conversion
-from graph_examples.cli.flags import output_folder
-from graph_examples.cli.input_flags import add_input_arguments
-from graph_examples.cli.json_output import VERSION, model_json, session_json, write_json
-from graph_examples.cli.model_flags import add_model_arguments
-from graph_examples.cli.target_flags import add_target_arguments, open_session
+from graph_examples.api.inputs import InputOptions
+from graph_examples.api.running import open_session
+from graph_examples.api.verdict import read_conversion
+from graph_examples.cli.json_output import VERSION, model_json, session_json
+from graph_examples.cli.parser import Command, Invocation
+from graph_examples.cli.shared_options import ModelRequest, TargetOptions
 from graph_examples.formats.hdf5 import write_tensors
 from graph_examples.graph import Array, Tensor
 from graph_examples.measure.tables import printable
 from graph_examples.support.files import write_bytes
 from graph_examples.support.notices import warn
+from graph_examples.support.options import group, output_folder_option
+
+_TENSORS = map("".join, product(("input", "expected"), (".h5", ".np[yz]", "_[0-9]*.npy")))
 
 
-def add_arguments(parser: ArgumentParser) -> None:
-    add_model_arguments(parser)
-    parser.add_argument(
-        "-o",
-        "--output",
-        metavar="DIR",
-        type=output_folder,
-        required=True,
-        help="gets input.h5, expected.h5 and .npy",
+@dataclass(frozen=True, kw_only=True)
+class GoldenRequest(ModelRequest):
+    output: str = output_folder_option(
+        "gets input.h5, expected.h5 and .npy", "golden.json", *_TENSORS
     )
-    add_input_arguments(parser)
-    add_target_arguments(parser, default="ref")
+    inputs: InputOptions = group(InputOptions(), "input (seeded random unless given)")
+    where: TargetOptions = group(TargetOptions(target="ref"), "target")
 
 
-def run(args: Namespace) -> int:
-    conversion, inputs = read_conversion(args)
+def run(request: GoldenRequest, invocation: Invocation) -> int:
+    conversion, inputs = read_conversion(request.source, request.model_options(), request.inputs)
+    request.where.warn_of_ignored()
     model = conversion.model
     if inputs.pictures and len(inputs.pictures) > len(inputs.arrays[0]):
         warn(f"The goldens hold only the first {len(inputs.arrays[0])} picture(s). See --batches.")
-    with open_session(model, args) as session:
+    with open_session(model, request.where.target, request.where.session) as session:
         outputs = session.run(*inputs.arrays)
         fault = conversion.non_finite_fault(session, inputs.arrays, outputs)
     result = model_json(model) | session_json(session) | {"input": inputs.source}
     fault = fault or conversion.narrowing_fault(inputs, "ref" if session.target == "ref" else "cpu")
     if fault:
         print(f"{printable(fault.message)}\nNo goldens were written.")
-        write_json(args, result | {"files": [], "output": None, "fault": asdict(fault)})
+        invocation.json.write(result | {"files": [], "output": None, "fault": asdict(fault)})
         return 1
-    folder = Path(args.output)
+    folder = Path(request.output)
     folder.mkdir(parents=True, exist_ok=True)
     files = [
         *_write(folder, "input", model.graph.inputs, inputs.arrays),
@@ -62,14 +61,17 @@ def run(args: Namespace) -> int:
     print(f"Ran {model.name}{variant} as {model.data_type} on {session.target}")
     print(f"Weights : {model.weights.source}, digest {model.weights.digest}")
     print(f"Wrote {', '.join(files)} and golden.json to {folder}")
-    write_json(args, result | {"output": args.output, "fault": None})
+    invocation.json.write(result | {"output": request.output, "fault": None})
     return 0
+
+
+COMMAND = Command(GoldenRequest(), run)
 
 
 def _write(
     folder: Path, stem: str, tensors: Sequence[Tensor], arrays: Sequence[Array]
 ) -> list[str]:
-    """ONE's file and its NumPy twins. Returns their names."""
+    """Write ONE's file and its NumPy twins. Returns their names."""
     write_tensors(folder / f"{stem}.h5", tensors, arrays)
     twins = {f"{stem}.npy": arrays}
     if len(arrays) != 1:

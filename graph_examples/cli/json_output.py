@@ -1,12 +1,14 @@
-"""The result for scripts."""
+"""Writes a command's result for scripts."""
 
 import json
 import math
-from argparse import Namespace
+import sys
 from collections.abc import Mapping
-from typing import TYPE_CHECKING
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, TextIO
 
 from graph_examples.support.files import write_bytes
+from graph_examples.support.options import Files, option, output_file
 
 if TYPE_CHECKING:
     from graph_examples.runtime import Session
@@ -15,15 +17,28 @@ if TYPE_CHECKING:
 VERSION = 1
 
 
-def write_json(args: Namespace, result: Mapping[str, object]) -> None:
-    """Write where --json says, if it was given. NaN and the infinities become null."""
-    if not args.json:
-        return
-    text = json.dumps(_finite({"version": VERSION, **result}), indent=1) + "\n"
-    if args.json == "-":
-        args.stdout.write(text)
-    else:
-        write_bytes(args.json, text.encode())
+@dataclass(frozen=True)
+class JsonOptions:
+    """Says where the JSON goes. `stdout` is the real one, from before the rest was silenced."""
+
+    json: str | None = option(
+        None,
+        "write the result for scripts; - is stdout, and silences the rest",
+        "FILE",
+        parse=lambda text: text if text == "-" else output_file(text),
+        files=lambda path, _: None if path == "-" else Files(path, written=True),
+    )
+    stdout: TextIO = field(default_factory=lambda: sys.stdout)
+
+    def write(self, result: Mapping[str, object]) -> None:
+        """Write the result, if it was asked for. NaN and the infinities become null."""
+        if not self.json:
+            return
+        text = json.dumps(_finite({"version": VERSION, **result}), indent=1) + "\n"
+        if self.json == "-":
+            self.stdout.write(text)
+        else:
+            write_bytes(self.json, text.encode())
 
 
 def model_json(model: "Model") -> dict[str, object]:
@@ -43,6 +58,7 @@ def session_json(session: "Session") -> dict[str, object]:
         "device_type": session.device.kind,
         "threads": session.device.threads,
         "fallback_nodes": session.fallback_nodes,
+        "passed_over": session.passed_over,
     }
 
 

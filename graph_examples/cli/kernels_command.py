@@ -1,59 +1,45 @@
 """The `kernels` command."""
 
-from argparse import ArgumentParser, Namespace
+from dataclasses import dataclass
 from pathlib import Path
-from typing import get_args
 
-from graph_examples.backends.base import ConvolutionMethod, Options
-from graph_examples.cli.flags import Toggle, choice, output_folder, whole_number
-from graph_examples.cli.json_output import model_json, write_json
-from graph_examples.cli.model_flags import add_model_arguments, load_model
+from graph_examples.api.loading import load_model
+from graph_examples.backends.base import Options
+from graph_examples.cli.json_output import model_json
+from graph_examples.cli.parser import Command, Invocation
+from graph_examples.cli.shared_options import ModelRequest
 from graph_examples.runtime.listing import assembly_listing, opencl_listing
 from graph_examples.support.errors import InputError
 from graph_examples.support.files import write_bytes
-from graph_examples.support.limits import MAX_THREADS
 from graph_examples.support.notices import warn
+from graph_examples.support.options import choice, group, option, output_folder_option
+
+_SHAPE_THE_CODE = ("threads", "fast_math", "convolution_method", "device", "cl_tiles")
 
 
-def add_arguments(parser: ArgumentParser) -> None:
-    add_model_arguments(parser)
-    parser.add_argument(
-        "-o", "--output", metavar="DIR", type=output_folder, required=True, help="gets the files"
+@dataclass(frozen=True, kw_only=True)
+class KernelsRequest(ModelRequest):
+    output: str = output_folder_option("gets the files", "*.cl", "*.s")
+    target: str | None = option(
+        None, "neon, or cl, the default with --gpu", parse=choice(("neon", "cl"))
     )
-    add = parser.add_argument_group("target").add_argument
-    add("--target", type=choice(("neon", "cl")), help="neon, or cl, the default with --gpu")
-    add("--machine", metavar="NAME", type=str.lower, help="host (default), cortex-a76 and so on")
-    add("--gpu", metavar="NAME", type=str.lower, help="mali-g610 and so on; else this machine's")
-    add("--threads", metavar="N", type=whole_number(0, MAX_THREADS), default=0, help="to plan for")
-    add("--fast-math", action=Toggle, default=False, help="allow what trades accuracy for speed")
-    add(
-        "--convolution-method",
-        metavar="METHOD",
-        type=choice(get_args(ConvolutionMethod)),
-        default="auto",
-        help="auto (default), or direct, which never uses Winograd",
+    machine: str = option("host", "cortex-a76 and so on", "NAME", parse=str.lower)
+    gpu: str | None = option(
+        None, "mali-g610 and so on; else this machine's", "NAME", parse=str.lower
     )
-    add("--device", metavar="TEXT", help="without --gpu: gpu, an index, or part of a name")
-    add("--cl-tiles", metavar="FAMILY", type=str.lower, help="force another family's tiles")
+    options: Options = group(Options(), "target", only=_SHAPE_THE_CODE)
 
 
-def run(args: Namespace) -> int:
-    target = args.target or ("cl" if args.gpu else "neon")
-    if target == "neon" and args.gpu:
+def run(request: KernelsRequest, invocation: Invocation) -> int:
+    target, options = request.target or ("cl" if request.gpu else "neon"), request.options
+    if target == "neon" and request.gpu:
         raise InputError("--gpu is for --target=cl. Name a processor with --machine.")
-    options = Options(
-        threads=args.threads,
-        fast_math=args.fast_math,
-        convolution_method=args.convolution_method,
-        device=args.device,
-        cl_tiles=args.cl_tiles,
-    )
-    model = load_model(args)
+    model = load_model(request.source, request.model_options())
     if target == "cl":
-        listing = opencl_listing(model.graph, args.gpu, options)
+        listing = opencl_listing(model.graph, request.gpu, options)
     else:
-        listing = assembly_listing(model.graph, args.machine or "host", options)
-    folder = Path(args.output)
+        listing = assembly_listing(model.graph, request.machine or "host", options)
+    folder = Path(request.output)
     folder.mkdir(parents=True, exist_ok=True)
     for name, text in listing.files.items():
         write_bytes(folder / name, text.encode())
@@ -69,10 +55,13 @@ def run(args: Namespace) -> int:
     result = {
         "target": target,
         "device": listing.device,
-        "output": args.output,
+        "output": request.output,
         "files": list(listing.files),
         "layers": listing.layers,
         "fallback_nodes": listing.elsewhere,
     }
-    write_json(args, model_json(model) | result)
+    invocation.json.write(model_json(model) | result)
     return 0
+
+
+COMMAND = Command(KernelsRequest(), run)

@@ -1,19 +1,20 @@
 """The `list` command."""
 
-from argparse import ArgumentParser, Namespace
+from dataclasses import dataclass
 
 from graph_examples import zoo
-from graph_examples.cli.json_output import write_json
+from graph_examples.cli.parser import Command, Invocation
 from graph_examples.measure.tables import format_table
 
 _HEADERS = ("Network", "Input", "GFLOP", "Parameters", "Types", "Variants", "Weights")
 
 
-def add_arguments(parser: ArgumentParser) -> None:
+@dataclass(frozen=True)
+class ListRequest:
     """It takes only the flags that every command has."""
 
 
-def run(args: Namespace) -> int:
+def run(request: ListRequest, invocation: Invocation) -> int:
     networks = [zoo.describe(name) for name in zoo.names()]
     rows = [
         [
@@ -28,5 +29,8 @@ def run(args: Namespace) -> int:
         for network in networks
     ]
     print(format_table(_HEADERS, rows, "<<>><<<"))
-    write_json(args, {"networks": [vars(network) for network in networks]})
+    invocation.json.write({"networks": [vars(network) for network in networks]})
     return 0
+
+
+COMMAND = Command(ListRequest(), run)

@@ -1,14 +1,17 @@
 """The `quantize` command: `export` in 8 bits, with a report of what that cost."""
 
-from argparse import ArgumentParser, Namespace
 from collections.abc import Sequence
 from dataclasses import asdict
 
 from graph_examples import api
-from graph_examples.cli import export_command
-from graph_examples.cli.json_output import model_json, write_json
-from graph_examples.cli.model_flags import read_model, read_samples
+from graph_examples.api.loading import read_samples, read_stored
+from graph_examples.api.options import ModelOptions
+from graph_examples.cli.export_command import ExportRequest
+from graph_examples.cli.json_output import model_json
+from graph_examples.cli.parser import Command, Invocation
+from graph_examples.cli.run_result import format_layer_errors
 from graph_examples.formats import check_writable_format
+from graph_examples.measure.tables import format_table
 from graph_examples.quantize import error_report
 from graph_examples.quantize.harm import LayerHarm, rank_layers
 from graph_examples.quantize.precision import float_layers
@@ -18,49 +21,46 @@ from graph_examples.support.errors import InputError
 _LAYERS_RANKED = 10
 
 
-def add_arguments(parser: ArgumentParser) -> None:
-    export_command.add_arguments(parser)
-    parser.set_defaults(type="QASYMM8_SIGNED")
-
-
-def run(args: Namespace) -> int:
-    check_writable_format(args.output)
-    if not args.type.startswith("Q"):
-        raise InputError(f"quantize writes an 8-bit type. Use export for {args.type}.")
-    stored = read_model(args)
+def run(request: ExportRequest, invocation: Invocation) -> int:
+    check_writable_format(request.output)
+    options = request.model_options()
+    if options.data_type in ("F32", "F16"):
+        raise InputError(f"quantize writes an 8-bit type. Use export for {options.data_type}.")
+    stored = read_stored(request.source, options)
     if stored.data_type != "F32":
         raise InputError(
             f"{stored.name} is stored as {stored.data_type}, and quantize starts from F32. "
             "Give the F32 model, or write this one as it is with export."
         )
-    samples = read_samples(args, stored)
-    model = api.convert(stored, args.type, samples)
+    samples = read_samples(stored, options)
+    model = api.convert(stored, options.data_type, samples)
     report = error_report(stored.graph, model.graph, samples)
     ranking = rank_layers(stored.graph, model.graph, samples)
     fault = find_fault(stored.graph, model.graph, samples, target="neon")
     if not fault:
-        api.export(model, args.output)
+        api.export(model, request.output)
     kept = float_layers(model.graph)
-    print(report.table(), _ranking_table(ranking), report.summary(), sep="\n\n")
+    print(format_layer_errors(report), _ranking_table(ranking), report.summary(), sep="\n\n")
     if kept:
         print(f"Layers in F32: {', '.join(kept)}")
     if fault:
-        print(f"{fault.message}\n{args.output} was not written.")
+        print(f"{fault.message}\n{request.output} was not written.")
     else:
-        print(f"Wrote {model.name} as {model.data_type} to {args.output}")
+        print(f"Wrote {model.name} as {model.data_type} to {request.output}")
     quantization = asdict(report) | {"ranking": list(map(asdict, ranking)), "float_layers": kept}
     result = {
         "passed": not fault,
-        "output": None if fault else args.output,
+        "output": None if fault else request.output,
         "quantization": quantization,
         "fault": asdict(fault) if fault else None,
     }
-    write_json(args, model_json(model) | result)
+    invocation.json.write(model_json(model) | result)
     return 1 if fault else 0
 
 
+COMMAND = Command(ExportRequest(model=ModelOptions(data_type="QASYMM8_SIGNED")), run)
+
+
 def _ranking_table(ranking: Sequence[LayerHarm]) -> str:
-    title, worst = "Most harmful layers", ranking[:_LAYERS_RANKED]
-    width = max(len(name) for name in (title, *(row.name for row in worst)))
-    rows = (f"{row.name:<{width}}  {row.own:9.4f}  {row.harm:14.4f}" for row in worst)
-    return "\n".join([f"{title:<{width}}  Own error  Harm to output", *rows])
+    rows = ([row.name, f"{row.own:.4f}", f"{row.harm:.4f}"] for row in ranking[:_LAYERS_RANKED])
+    return format_table(["Most harmful layers", "Own error", "Harm to output"], rows, "<>>")

@@ -1,185 +1,227 @@
 """The `run` command, which is also what each network's module does."""
 
-from argparse import ArgumentParser, Namespace
-from dataclasses import asdict
-from typing import TYPE_CHECKING, Any
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from accessors.writers import save_arrays
-from graph_examples.cli import inspection
-from graph_examples.cli.accuracy import add_accuracy_arguments, measure_accuracy
+from graph_examples.api.inputs import picture_batch
+from graph_examples.api.options import NETWORK_EXTRAS, ModelOptions
+from graph_examples.api.running import open_session
+from graph_examples.api.verdict import OutputWatch
+from graph_examples.cli.accuracy import measure_accuracy
 from graph_examples.cli.banner import print_banner
-from graph_examples.cli.flags import number, output_file
-from graph_examples.cli.input_flags import add_input_arguments, picture_batch
-from graph_examples.cli.json_output import model_json, session_json, write_json
-from graph_examples.cli.legacy import add_legacy_arguments, apply_legacy_arguments
-from graph_examples.cli.model_flags import add_model_arguments
-from graph_examples.cli.plan import Plan, make_plan
-from graph_examples.cli.reference import format_matches, matches_json
-from graph_examples.cli.target_flags import add_target_arguments, open_session
+from graph_examples.cli.json_output import model_json, session_json
+from graph_examples.cli.legacy import apply_legacy_arguments
+from graph_examples.cli.parser import Command, Invocation
+from graph_examples.cli.run_request import FLOAT, OutputOptions, RunRequest
+from graph_examples.cli.run_result import RunResult, format_layer_errors
+from graph_examples.cli.run_setup import RunSetup, set_up
+from graph_examples.cli.shared_options import PictureOptions
 from graph_examples.cli.terminal import above
-from graph_examples.cli.verdict import OutputWatch
 from graph_examples.graph import Array
 from graph_examples.measure.phases import Phases, peak_rss_mb
 from graph_examples.measure.tables import printable
-from graph_examples.runtime import Session
+from graph_examples.runtime import LayerTime, Session
 from graph_examples.support.notices import progress, warn
+from graph_examples.support.options import group
 from graph_examples.zoo import Network
 
 if TYPE_CHECKING:
+    from graph_examples.measure.layers import LayerComparison
+    from graph_examples.measure.machine import Record
+    from graph_examples.quantize import ErrorReport
     from graph_examples.quantize.soundness import Fault
 
 
-def add_arguments(parser: ArgumentParser, network: Network | None = None) -> None:
-    add_model_arguments(parser, network)
-    add_input_arguments(parser)
-    add = parser.add_argument_group("output").add_argument
-    add("--labels", metavar="FILE", help="class names, one a line")
-    add("--reference", metavar="FILE", help="compare with a .npy, .npz or expected.h5")
-    add(
-        "--atol",
-        metavar="X",
-        type=number(0),
-        help="absolute tolerance, replacing the default",
-    )
-    add("--rtol", metavar="X", type=number(0), help="relative tolerance, likewise")
-    add("--save-output", metavar="FILE", type=output_file, help=".npy, or .npz for several outputs")
-    add("--save-image", metavar="FILE", type=output_file, help="the boxes, or the output picture")
-    add("--dump", metavar="FILE.h5", type=output_file, help="the outputs, in Samsung ONE's form")
-    add_target_arguments(parser)
-    inspection.add_inspection_arguments(parser)
-    add_accuracy_arguments(parser)
-    add_legacy_arguments(parser)
+@dataclass(frozen=True, kw_only=True)
+class _NetworkRequest(RunRequest):
+    """The request of a network's own module, which has no MODEL and no flags for model files."""
+
+    source: str | Network = ""
+    model: ModelOptions = group(ModelOptions(), "model", without=["input_shapes"])
+    pictures: PictureOptions = group(PictureOptions(), "model", only=())
 
 
-def run(args: Namespace) -> int:
-    phases = Phases()
-    apply_legacy_arguments(args)
+def run(request: RunRequest, invocation: Invocation) -> int:
+    phases, where, asked = Phases(), request.where, request.inspection
     with phases.phase("load"):
-        plan = make_plan(args)
+        setup = set_up(request)
+    where.warn_of_ignored(asked.other_target or "")
     with phases.phase("prepare"):
-        session = open_session(plan.model, args)
+        session = open_session(setup.model, where.target, where.session)
     with session:
-        print_banner(args, plan.model, session)
-        result = _carry_out(args, plan, session, phases)
-    if args.iterations:
+        print_banner(invocation.program, request, setup.model, session)
+        result = _carry_out(request, setup, session, phases, bool(invocation.json.json))
+    if result.fault and result.fault.kind == "nan":
+        warn(f"The output holds NaN, from '{printable(result.fault.layer)}' on.")
+    for section in result.sections():
+        print(f"\n{section}")
+    if asked.iterations:
         print(f"\n{phases.format()}")
-    if args.csv:
-        phases.write_csv(args.csv, plan.model.name, session.target)
-    if result["passed"] and not (plan.reference or plan.other_side or plan.validation):
+    if asked.csv:
+        phases.write_csv(asked.csv, setup.model.name, session.target)
+    if result.passed and not (setup.reference or asked.compare_with or setup.validation):
         print("\nNothing was compared: give --reference or --compare-with to check the output.")
     else:
         print()
-    result |= {
-        "timing_ms": phases.timing_ms(),
-        "memory_mb": phases.memory_mb(),
-        "peak_rss_mb": peak_rss_mb(),
-    }
-    write_json(args, model_json(plan.model) | session_json(session) | result)
-    print("Test passed" if result["passed"] else "Test FAILED")
-    return 0 if result["passed"] else 1
+    if invocation.json.json:
+        costs = {
+            "timing_ms": phases.timing_ms(),
+            "memory_mb": phases.memory_mb(),
+            "peak_rss_mb": peak_rss_mb(),
+        }
+        what_ran = model_json(setup.model) | session_json(session)
+        invocation.json.write(what_ran | result.json() | costs)
+    print("Test passed" if result.passed else "Test FAILED")
+    return 0 if result.passed else 1
 
 
-def _carry_out(args: Namespace, plan: Plan, session: Session, phases: Phases) -> dict[str, Any]:
-    """Everything that needs the session. Returns its part of the JSON."""
-    inputs = plan.inputs.arrays
-    outputs = phases.run(session, inputs, warmup=args.warmup, iterations=args.iterations)
-    machine = inspection.record_machine(args, session, phases)
-    quantization = _report_quantization(args, plan)
-    watch = OutputWatch(plan.conversion, session)
-    accuracy = match = None
-    if plan.validation:
-        accuracy = measure_accuracy(session, plan.validation, watch)
+COMMAND = Command(RunRequest(), run, apply_legacy_arguments)
+
+
+def network_command(network: Network) -> Command[RunRequest]:
+    """Make `run` for one network. Its help shows only the flags that the network takes."""
+    foreign = [name for name in NETWORK_EXTRAS if name not in network.extra_flags]
+    return replace(COMMAND, defaults=_NetworkRequest(source=network), hidden=foreign)
+
+
+def _carry_out(
+    request: RunRequest, setup: RunSetup, session: Session, phases: Phases, records_machine: bool
+) -> RunResult:
+    """Do all that needs the session. The answers are shown as they come, and the checks are not."""
+    inputs, wanted = setup.inputs.arrays, request.outputs
+    outputs, machine = _timed(request, session, inputs, phases, records_machine)
+    if quantization := _quantization_errors(setup):
+        table = [format_layer_errors(quantization)] if request.inspection.profile else []
+        print(*table, quantization.summary(), sep="\n", end="\n\n")
+    watch = OutputWatch(setup.conversion, session)
+    accuracy = matches = None
+    if setup.validation:
+        accuracy = measure_accuracy(session, setup.validation, watch)
     else:
         watch.see(inputs, outputs)
-        gathered = _show_all(args, plan, watch, outputs)
-        _save(args, session, outputs, gathered)
-        if plan.reference:
-            pinned = dict(args.op_target or ()).values()
-            matches = plan.reference.compare(session, gathered, args.atol, args.rtol, pinned)
-            print(f"\n{format_matches(matches, plan.reference.name)}")
-            match = matches_json(matches)
-    profile = inspection.profile(args, session, inputs)
-    layers, passed = inspection.check_layers(args, plan.model, session, inputs, plan.other_side)
-    drifts = _report_drifts(plan, session)
-    fault = watch.fault or _narrowing_fault(plan)
-    if fault and fault.kind == "nan":
-        warn(f"The output holds NaN, from '{printable(fault.layer)}' on.")
-    if fault:
-        print(f"\n{printable(fault.message)}")
-    passed &= (not match or bool(match["passed"])) and not fault
-    first = plan.answers.rows[0] if plan.answers.rows else {}
-    return {
-        "passed": passed,
-        "input": plan.inputs.source,
-        "top": first.get("top"),
-        "detections": first.get("detections"),
-        "rows": plan.answers.rows if len(plan.answers.rows) > 1 else None,
-        "match": match,
-        "accuracy": accuracy,
-        "fault": fault and asdict(fault),
-        "layers": layers,
-        "against_float": drifts,
-        "profile": profile,
-        "quantization": quantization,
-        "machine": machine,
-    }
+        gathered = _show_all(setup, watch, outputs, bool(wanted.save_output or setup.reference))
+        _save(wanted, session, outputs, gathered)
+        if setup.reference:
+            pinned = request.where.session.pinned_targets
+            matches = setup.reference.compare(session, gathered, wanted.atol, wanted.rtol, pinned)
+    against_float = request.inspection.compare_with == FLOAT
+    return RunResult(
+        input_source=setup.inputs.source,
+        answers=setup.answers.rows,
+        machine=machine,
+        quantization=quantization,
+        accuracy=accuracy,
+        reference=setup.reference.name if setup.reference else None,
+        matches=matches,
+        profile=_profile(request, session, inputs),
+        layers=_check_layers(request, setup, session),
+        drifts=setup.conversion.drifts(session, inputs) if against_float else None,
+        fault=watch.fault or _narrowing_fault(request, setup),
+    )
 
 
-def _report_drifts(plan: Plan, session: Session) -> object:
-    if plan.other_side != inspection.FLOAT:
+def _timed(
+    request: RunRequest, session: Session, inputs: list[Array], phases: Phases, records: bool
+) -> tuple[list[Array], "Record | None"]:
+    """Run as often as was asked. The machine is looked at only if someone will see the record."""
+    warmup, iterations = request.inspection.warmup, request.inspection.iterations
+    if not (iterations or records):
+        return phases.run(session, inputs, warmup=warmup), None
+    from graph_examples.api.timing import time_phases
+    from graph_examples.measure.machine import format_record
+
+    timing = time_phases(phases, session, inputs, warmup, iterations)
+    if iterations:
+        print(format_record(timing.machine), end="\n\n")
+        for doubt in timing.warnings:
+            warn(doubt)
+    return timing.outputs, timing.machine
+
+
+def _quantization_errors(setup: RunSetup) -> "ErrorReport | None":
+    conversion = setup.conversion
+    if not conversion.samples:
         return None
-    drifts = plan.conversion.drifts(session, plan.inputs.arrays)
-    print(f"\n{inspection.format_drifts(drifts)}")
-    return [asdict(drift) for drift in drifts]
+    from graph_examples.quantize import error_report
+
+    return error_report(conversion.stored.graph, conversion.model.graph, conversion.samples)
 
 
-def _narrowing_fault(plan: Plan) -> "Fault | None":
-    """Whoever compares with a folder has no time for `ref`, and judged the type where it ran."""
-    if not isinstance(plan.other_side, str):
+def _profile(request: RunRequest, session: Session, inputs: list[Array]) -> list[LayerTime] | None:
+    if not (request.inspection.profile or request.inspection.trace):
         return None
-    target = "ref" if plan.other_side in ("ref", inspection.FLOAT) else "cpu"
-    return plan.conversion.narrowing_fault(plan.inputs, target)
+    from graph_examples.measure.profile import profile_layers, write_chrome_trace
+
+    rows = profile_layers(session, inputs)
+    if request.inspection.trace:
+        write_chrome_trace(request.inspection.trace, rows)
+    return rows
 
 
-def _show_all(args: Namespace, plan: Plan, watch: OutputWatch, outputs: list[Array]) -> list[Array]:
+def _check_layers(
+    request: RunRequest, setup: RunSetup, session: Session
+) -> "LayerComparison | None":
+    """Save the layers, and compare them with another target's or a folder's, as was asked."""
+    asked, inputs = request.inspection, setup.inputs.arrays
+    if not (asked.dump_layers or asked.other_target or setup.saved_layers):
+        return None
+    from graph_examples.api.layer_checks import compare_layers, dump_layers, open_other_side
+
+    tolerance = {"atol": request.outputs.atol, "rtol": request.outputs.rtol}
+    if asked.dump_layers:
+        dump_layers(session, asked.dump_layers, *inputs)
+    if setup.saved_layers:
+        return compare_layers(session, setup.saved_layers, *inputs, **tolerance)
+    if not asked.other_target:
+        return None
+    with open_other_side(setup.model.graph, asked.other_target, request.where.session) as other:
+        return compare_layers(session, other, *inputs, **tolerance)
+
+
+def _narrowing_fault(request: RunRequest, setup: RunSetup) -> "Fault | None":
+    """Judge a narrow type against float, if the run is compared with float or with a target.
+
+    A folder of layers is for boards where `ref` is too slow, so it asks for no such check.
+    """
+    other = request.inspection.compare_with
+    if not other or not isinstance(other, str):
+        return None
+    target = "ref" if other in ("ref", FLOAT) else "cpu"
+    return setup.conversion.narrowing_fault(setup.inputs, target)
+
+
+def _show_all(setup: RunSetup, watch: OutputWatch, outputs: list[Array], keep: bool) -> list[Array]:
     """Show the first batch's answers, and run and show the rest of a folder.
 
     Returns the outputs to save or compare, which for a folder have a row for each picture.
     """
-    pictures = plan.inputs.pictures
-    if plan.inputs.source == "random":
+    pictures = setup.inputs.pictures
+    if setup.inputs.source == "random":
         print("The input is seeded random. Give --image or --input for a real one.\n")
     if len(pictures) <= 1:
-        plan.answers.show(plan.model, outputs, pictures)
+        setup.answers.show(setup.model, outputs, pictures)
         return outputs
-    batch, kept = len(plan.inputs.arrays[0]), []
+    batch, kept = len(setup.inputs.arrays[0]), []
     for start in (bar := progress(range(0, len(pictures), batch), "Running")):
         paths = pictures[start : start + batch]
         if start:
-            outputs = watch.run(*picture_batch(plan.model, paths))
+            outputs = watch.run(*picture_batch(setup.model, paths))
         with above(bar):
-            plan.answers.show(plan.model, outputs, paths)
-        if args.save_output or plan.reference:
+            setup.answers.show(setup.model, outputs, paths)
+        if keep:
             kept.append([array[: len(paths)] for array in outputs])
     return [np.concatenate(parts) for parts in zip(*kept, strict=True)]
 
 
-def _save(args: Namespace, session: Session, outputs: list[Array], gathered: list[Array]) -> None:
-    if args.save_output:
-        save_arrays(args.save_output, gathered)
-    if args.dump:
+def _save(
+    wanted: OutputOptions, session: Session, outputs: list[Array], gathered: list[Array]
+) -> None:
+    if wanted.save_output:
+        save_arrays(wanted.save_output, gathered)
+    if wanted.dump:
         from graph_examples.formats.hdf5 import write_tensors
 
-        write_tensors(args.dump, session.graph.outputs, outputs, named=False)
-
-
-def _report_quantization(args: Namespace, plan: Plan) -> object:
-    if not plan.samples:
-        return None
-    from graph_examples.quantize import error_report
-
-    report = error_report(plan.stored.graph, plan.model.graph, plan.samples)
-    print(*[report.table()] * args.profile, report.summary(), sep="\n", end="\n\n")
-    return asdict(report)
+        write_tensors(wanted.dump, session.graph.outputs, outputs, named=False)

@@ -10,8 +10,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, TypeVar
 
-from accessors import AccessorError
 from graph_examples.support.errors import GraphExamplesError
+from graph_examples.support.options import current_flags, naming_flags
 
 Result = TypeVar("Result")
 
@@ -21,6 +21,8 @@ _WARNING = "WARNING: "
 
 @dataclass(frozen=True)
 class Failure:
+    """Why a call has no result."""
+
     status: Literal["unavailable", "error", "wrong", "crashed", "timeout"]
     reason: str
 
@@ -28,10 +30,10 @@ class Failure:
 def call_isolated(
     function: Callable[..., Result], *arguments: object, timeout: float
 ) -> tuple[Result | Failure, list[str]]:
-    """The result of a module-level function, or why there is none; and the warnings it gave."""
+    """Call a module-level function. Returns its result or why there is none, and its warnings."""
     with tempfile.TemporaryDirectory(prefix="graph-examples-") as name:
         folder = Path(name)
-        (folder / "call").write_bytes(pickle.dumps((function, arguments)))
+        (folder / "call").write_bytes(pickle.dumps((function, arguments, current_flags())))
         with open(folder / "log", "wb") as log:
             try:
                 status = subprocess.run(
@@ -62,9 +64,10 @@ def _describe_exit(status: int) -> str:
 
 
 def _serve(folder: str) -> None:
-    function, arguments = pickle.loads(Path(folder, "call").read_bytes())
+    function, arguments, flags = pickle.loads(Path(folder, "call").read_bytes())
     try:
-        result = function(*arguments)
-    except (GraphExamplesError, AccessorError) as error:
+        with naming_flags(flags):
+            result = function(*arguments)
+    except GraphExamplesError as error:
         result = Failure("error", str(error))
     Path(folder, "result").write_bytes(pickle.dumps(result))

@@ -16,15 +16,12 @@ def printable(text: str) -> str:
 
 
 def format_table(headers: Sequence[str], rows: Iterable[Sequence[str]], align: str) -> str:
-    """`align` holds "<" or ">" for each column."""
+    """Lay rows out in columns. `align` holds "<" or ">" for each."""
+    from tabulate import tabulate  # Late, since a plain run prints no table.
+
     lines = [[printable(cell) for cell in row] for row in (headers, *rows)]
-    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-    return "\n".join(
-        "  ".join(
-            f"{cell:{side}{width}}" for cell, side, width in zip(line, align, widths, strict=True)
-        ).rstrip()
-        for line in lines
-    )
+    sides = ["left" if side == "<" else "right" for side in align]
+    return tabulate(lines, tablefmt="plain", colalign=sides, disable_numparse=True)
 
 
 def format_ms(milliseconds: float) -> str:

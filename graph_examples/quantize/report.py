@@ -51,11 +51,6 @@ class ErrorReport:
             lines[0] += f", top-1 agreement {math.floor(100 * self.top1_agreement + 1e-9)} %"
         return "\n".join(lines)
 
-    def table(self) -> str:
-        width = max(len(name) for name in ("Layer", *(layer.name for layer in self.layers)))
-        rows = (f"{layer.name:<{width}}  {layer.relative_l2:11.4f}" for layer in self.layers)
-        return "\n".join([f"{'Layer':<{width}}  Relative L2", *rows])
-
 
 def error_report(
     graph: Graph, narrowed: Graph, samples: Samples, *, target: str = "neon"

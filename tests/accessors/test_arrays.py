@@ -1,4 +1,5 @@
 import io
+import os
 import zipfile
 
 import numpy as np
@@ -69,17 +70,42 @@ def test_nothing_is_unpickled(tmp_path):
 @pytest.mark.parametrize(
     ("content", "cause"),
     [
-        (b"", "is empty"),
+        (b"", "cut off"),
+        (header_only((-1,)), "damaged"),
         (b"1,2,3", "not a .npy"),
         (b"PK\3\4", "damaged"),
         (header_only((2**30,)), "cut off"),
-        (header_only((2**40, 2**40)), "limit"),
+        (header_only((2**40, 2**40)), "damaged"),
     ],
 )
 def test_a_bad_file_is_refused_by_its_header(tmp_path, content, cause):
     (tmp_path / "x.npy").write_bytes(content)
     with pytest.raises(AccessorError, match=f"x.npy .*{cause}"):
         read_array(tmp_path / "x.npy")
+
+
+@pytest.mark.parametrize("shape", [(1000,), (2**50,)])
+def test_an_archive_cannot_claim_more_than_it_holds(tmp_path, shape):
+    with zipfile.ZipFile(tmp_path / "a.npz", "w") as archive:
+        archive.writestr("a.npy", header_only(shape) + bytes(40))
+    with pytest.raises(AccessorError, match=r"a\.npz"):
+        read_array(tmp_path / "a.npz")
+
+
+@pytest.mark.parametrize("save", [np.save, np.savez])
+@pytest.mark.parametrize("values", [VALUES, np.float32(3), np.zeros((0, 2))])
+def test_a_pipe_and_a_file_are_read_alike(tmp_path, save, values):
+    content = io.BytesIO()
+    save(content, values)
+    (tmp_path / "file").write_bytes(content.getvalue())
+    reader, writer = os.pipe()
+    os.write(writer, content.getvalue())
+    os.close(writer)
+    for path in (f"/dev/fd/{reader}", tmp_path / "file"):
+        array = read_array(path)
+        np.testing.assert_array_equal(array, values, strict=True)
+        assert array.flags.writeable
+    os.close(reader)
 
 
 def test_archive_expansion_is_limited(tmp_path, monkeypatch):

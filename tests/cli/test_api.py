@@ -1,3 +1,7 @@
+import subprocess
+import sys
+from pathlib import Path
+
 import numpy as np
 import pytest
 from PIL import Image
@@ -7,6 +11,7 @@ import graph_examples as ge
 from graph_examples.graph import Graph
 from graph_examples.zoo.imported import imported_model
 from tests.cli.tiny import tiny_scores, tiny_stream
+from tests.measure.small import disturb
 
 
 class Collector(list):
@@ -86,3 +91,81 @@ def test_plain_integer_pixels_cannot_be_normalised():
     graph.outputs = [graph.add_input("pixels", (1, 8, 8, 3), np.uint8, layout="NHWC")]
     with pytest.raises(ge.InputError, match="plain uint8"):
         imported_model(graph, "raw", preprocessing=ge.Preprocessing(mean=(127.5,)))
+
+
+def test_runs_are_timed_and_nothing_is_printed(capsys, monkeypatch):
+    x = np.broadcast_to(np.float32([200, 50, 90]).reshape(3, 1, 1), (1, 3, 4, 6))
+    calls, run = [], ge.Session.run
+    monkeypatch.setattr(ge.Session, "run", lambda *given: calls.append(1) or run(*given))
+    with ge.prepare(tiny_stream(), "ref") as session:
+        timing = ge.time_runs(session, x, warmup=2, iterations=5)
+        with pytest.raises(ge.InputError, match="`iterations`"):
+            ge.time_runs(session, x, iterations=0)
+    assert (len(calls), len(timing.samples_ms)) == (7, 5)
+    assert timing.median_ms == pytest.approx(np.median(timing.samples_ms))
+    np.testing.assert_allclose(timing.outputs[0], tiny_scores((200, 50, 90)), atol=1e-6)
+    assert capsys.readouterr() == ("", "")
+
+
+def test_layers_are_compared_with_a_session_or_a_folder(tmp_path, monkeypatch, capsys):
+    x = np.arange(72.0).reshape(1, 3, 4, 6)
+    with ge.prepare(tiny_stream(), "cpu") as good, ge.prepare(tiny_stream(), "ref") as suspect:
+        ge.dump_layers(good, tmp_path, x)
+        assert ge.compare_layers(suspect, good, x).passed
+        assert ge.compare_layers(suspect, tmp_path, x.astype(np.float32)).passed
+        disturb(monkeypatch, lambda node, values: values + (node.name == "pool"))
+        for other in (good, tmp_path):
+            assert ge.compare_layers(suspect, other, x).first_bad == "pool"
+        assert ge.compare_layers(suspect, good, x, atol=2).passed
+    assert capsys.readouterr() == ("", "")
+
+
+@pytest.mark.parametrize(
+    ("options", "argument", "flags", "flag"),
+    [
+        ({"topk": 5}, "no `topk`", "--topk=5", "no --topk"),
+        ({"io_type": "QASYMM8"}, "8-bit `data_type`", "--io-type=QASYMM8", "8-bit --type"),
+        ({"input_shapes": {None: (1,)}}, "`input_shapes`", "--input-shape=1", "--input-shape does"),
+        (
+            {"weights": "pretrained"},
+            "`weights='random'`",
+            "--weights=pretrained",
+            "--weights=random",
+        ),
+    ],
+)
+def test_an_error_names_an_argument_or_a_flag(cli, options, argument, flags, flag):
+    assert flag in cli(f"run lenet {flags}").err
+    with pytest.raises(ge.InputError, match=argument) as caught:
+        ge.load("lenet", **options)
+    assert "--" not in str(caught.value)
+
+
+def test_an_isolated_call_names_what_its_parent_would():
+    from graph_examples.measure.isolation import call_isolated
+    from graph_examples.support.options import naming_flags, option_name
+
+    with naming_flags({"data_type": "--type"}):
+        assert call_isolated(option_name, "data_type", timeout=60)[0] == "--type"
+
+
+@pytest.mark.slow
+def test_mypy_sees_the_keyword_arguments():
+    program = """import pathlib, graph_examples as ge
+model = ge.load(source="lenet", batches=2, data_type="f16")
+ge.prepare(model=model, target="cl", threads=2, tuner_file=pathlib.Path(), fallback=False).close()
+ge.prepare(model, threads="two")
+ge.prepare(model, treads=2)
+ge.load("lenet", batches="two")"""
+    command = [
+        sys.executable,
+        "-m",
+        "mypy",
+        "--config-file=",
+        "--follow-imports=silent",
+        "-c",
+        program,
+    ]
+    done = subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, text=True)
+    errors = [line.split(":")[1] for line in done.stdout.splitlines() if ": error:" in line]
+    assert errors == ["4", "5", "6"], done.stdout

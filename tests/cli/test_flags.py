@@ -1,13 +1,17 @@
+import re
+from importlib import import_module
+from pathlib import Path
+
 import pytest
 
+from graph_examples import zoo
 from graph_examples.cli.dispatch import COMMANDS, build_parser
-from graph_examples.cli.legacy import apply_legacy_arguments
+from graph_examples.cli.parser import offered_options
 
 
 def parsed(line):
-    args = build_parser("run").read(line.split())
-    apply_legacy_arguments(args)
-    return vars(args)
+    request = build_parser().read(["run", *line.split()]).request
+    return {name: getattr(record, name) for _, name, _, record in offered_options(request)}
 
 
 @pytest.mark.parametrize(
@@ -15,23 +19,24 @@ def parsed(line):
     [
         ("m --TARGET=Cl --data dir", {"target": "cl", "data": "dir"}),
         ("m --target=cl --target NEON", {"target": "neon"}),
-        ("m --type qasymm8 --tuner-mode=RAPID", {"type": "QASYMM8", "tuner_mode": "rapid"}),
-        ("--fast-math m", {"fast_math": True, "model": "m"}),
+        ("m --type qasymm8 --tuner-mode=RAPID", {"data_type": "QASYMM8", "tuner_mode": "rapid"}),
+        ("--fast-math m", {"fast_math": True, "source": "m"}),
         (
             "m --fast-math=true --enable-cl-cache=False",
-            {"fast_math": True, "enable_cl_cache": False},
+            {"fast_math": True, "cl_cache": False},
         ),
         (
             "m --fast-math --no-fast-math --no-fallback=true",
             {"fast_math": False, "fallback": False},
         ),
-        ("m --enable-tuner false", {"enable_tuner": False}),
+        ("m --enable-tuner false", {"tuner": False}),
         ("m --validation-range=7", {"validation_range": (7, 7)}),
         (
             "m --input-shape=a:0:1x3 --input-shape 2,4",
-            {"input_shape": [("a:0", (1, 3)), (None, (2, 4))]},
+            {"input_shapes": {"a:0": (1, 3), None: (2, 4)}},
         ),
-        ("m 2 d i l 1", {"target": "cl", "enable_tuner": True, "labels": "l", "fast_math": True}),
+        ("m 2 d i l 1", {"target": "cl", "tuner": True, "labels": "l", "fast_math": True}),
+        ("m --op-target=a=cl,b=CPU --op-target=a=ref", {"op_targets": {"a": "ref", "b": "cpu"}}),
         ("m 0 --threads=2 d", {"target": "neon", "data": "d", "threads": 2}),
         ("mobilenet 0 1 0 d i", {"model_id": 1, "layout": "NCHW", "data": "d", "image": "i"}),
         ("resnext50 1 d in.npy out.npy", {"image": "in.npy", "reference": "out.npy"}),
@@ -78,6 +83,20 @@ def test_every_command_has_help_and_json(cli, command):
     assert command in cli("--help").out
     run = cli(f"{command} --help")
     assert run.status == 0 and "--json FILE" in run.out
+
+
+@pytest.mark.parametrize("command", COMMANDS)
+def test_no_two_options_of_a_command_share_a_name(command):
+    defaults = import_module(f"graph_examples.cli.{command}_command").COMMAND.defaults
+    names = [name for _, name, _, _ in offered_options(defaults)]
+    assert len(names) == len(set(names))
+
+
+def test_the_command_line_names_no_network_and_only_its_parser_knows_argparse():
+    network = re.compile(rf"\b({'|'.join(zoo.names())})\b")
+    for path in Path(zoo.__file__).parents[1].glob("cli/*.py"):
+        assert not network.search(path.read_text()), path.name
+        assert ("argparse" in path.read_text()) == (path.name == "parser.py")
 
 
 def test_version(cli):

@@ -1,6 +1,7 @@
 """No command replaces a file that it reads, or writes one twice."""
 
 import os
+from importlib import import_module
 from pathlib import Path
 
 import numpy as np
@@ -8,7 +9,8 @@ import onnx
 import pytest
 from PIL import Image
 
-from graph_examples.cli.dispatch import COMMANDS, build_parser
+from graph_examples.cli.dispatch import COMMANDS
+from graph_examples.cli.parser import offered_options
 from tests.cli.onnx_files import node, save_model
 
 
@@ -132,10 +134,9 @@ def test_a_file_keeps_its_mode_and_a_read_only_one_is_refused(tiny, flags, name)
 
 
 @pytest.mark.parametrize("command", COMMANDS)
-def test_every_flag_that_takes_any_text_is_known_as_a_path_or_as_none(command):
-    """The check finds paths by how their flags are declared, so a new one must look like one."""
-    no_paths = {"device", "help", "version", "output", "weights", "expected_output_filename"}
-    for action in build_parser(command)._actions:
-        if action.type is None and action.nargs != 0 and not action.dest.endswith("_opt"):
-            is_path = any(word in str(action.metavar) for word in ("FILE", "DIR", "MODEL"))
-            assert is_path or action.dest in no_paths, action.dest
+def test_every_option_that_takes_a_path_declares_its_files(command):
+    defaults = import_module(f"graph_examples.cli.{command}_command").COMMAND.defaults
+    for _, name, option, record in offered_options(defaults):
+        takes_any_text = option.parse is None and not isinstance(getattr(record, name), bool)
+        if takes_any_text or any(word in str(option.metavar) for word in ("FILE", "DIR")):
+            assert option.files or name in ("device", "keep_float"), name

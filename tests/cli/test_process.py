@@ -49,6 +49,12 @@ def test_a_closed_pipe_is_quiet():
     assert (done.returncode, done.stderr) == (141, b"")
 
 
+def test_the_help_imports_no_numpy():
+    command = [sys.executable, "-X", "importtime", "-m", "graph_examples", "--help"]
+    done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
+    assert "benchmark" in done.stdout and "argparse" in done.stderr and "numpy" not in done.stderr
+
+
 def test_a_networks_module_imports_only_what_it_uses():
     command = [sys.executable, "-X", "importtime", "-m", "graph_examples.lenet", "--target=ref"]
     done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
@@ -64,6 +70,7 @@ def test_a_networks_module_imports_only_what_it_uses():
         "pyopencl",
         "huggingface_hub",
         "tqdm",
+        "tabulate",
     }
     assert not imported & {*unused, "graph_examples.quantize", "graph_examples.formats"}
 

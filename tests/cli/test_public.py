@@ -14,16 +14,19 @@ from graph_examples.cli.dispatch import COMMANDS, build_parser
 API = {
     graph_examples: """
         Example(build shape preprocessing folder files task labels ...) FileNames(suffixes renames)
-        GraphExamplesError InputError Model Network(name acl ...)
+        GraphExamplesError InputError LayerComparison Model Network(name acl ...)
         Preprocessing(bgr mean deviation crop interpolation) Session Stream(name ...)
-        SubStream(parent) TargetError dequantize(codes scale zero_point) export(model path) layers
+        SubStream(parent) TargetError Timing compare_layers(session other inputs atol rtol)
+        dequantize(codes scale zero_point) dump_layers(session folder inputs) export(model path)
+        layers
         load(source weights data batches data_type calibration input_shapes preprocessing model_id
             image_width image_height topk keep_float io_type weights_layout)
         paddle_dequantize(codes scale shift) paddle_quantize(values scale shift dtype)
-        prepare(model target threads fallback op_targets fast_math convolution_method isa device
-            cl_tiles cl_cache tuner tuner_mode tuner_file)
+        prepare(model target threads fast_math convolution_method isa device cl_tiles cl_cache tuner
+            tuner_mode tuner_file fallback op_targets)
         preprocess(model pictures) quantize_values(values scale zero_point dtype)
-        run(model target inputs outputs options) run_network(network)""",
+        run(model target inputs outputs options) run_network(network)
+        time_runs(session inputs warmup iterations)""",
     graph_examples.layers: """
         ActivationLayer(function a b name quantization)
         BatchNormalizationLayer(epsilon name mean variance gamma beta)
@@ -61,6 +64,8 @@ API = {
 ATTRIBUTES = {
     graph_examples.Model: "name variant weights data_type preprocessing labels",
     graph_examples.Session: "run profile trace close",
+    graph_examples.Timing: "first_run_ms samples_ms min_ms median_ms p90_ms outputs warnings",
+    graph_examples.LayerComparison: "layers first_bad passed not_compared format",
     accessors.Comparison: """matches count max_abs_error where relative_l2 top_class_agrees percent
         passed""",
 }
@@ -116,6 +121,6 @@ def test_the_manual_imports_only_public_names():
 
 @pytest.mark.parametrize("command", COMMANDS)
 def test_flags(command):
-    options = build_parser(command)._option_string_actions
+    options = build_parser().commands[command].flags()
     flags = {flag[2:] for flag in options if len(flag) > 2 and not flag.startswith("--no-")}
     assert flags == {"help", "version", "json", *FLAGS[command].split()}

@@ -9,7 +9,7 @@ import pytest
 from onnx import helper
 from PIL import Image
 
-from graph_examples import TargetError, api
+from graph_examples import Session, TargetError
 from graph_examples.backends import ref
 from tests.cli.tiny import tiny_scores
 
@@ -17,6 +17,7 @@ COLOURS = {"red": (200, 10, 90), "green": (0, 120, 60), "blue": (30, 20, 250)}
 CONTRACT = {
     "version", "model", "variant", "weights", "target_requested", "target", "device", "device_type",
     "threads", "fallback_nodes", "top", "match", "accuracy", "timing_ms", "peak_rss_mb",
+    "passed_over",
 }  # fmt: skip
 
 
@@ -165,7 +166,7 @@ def test_bad_input_is_named_before_anything_compiles(tiny, monkeypatch, flags, n
 
 
 def test_running_out_of_memory_is_an_error(tiny, monkeypatch):
-    monkeypatch.setattr(api, "prepare", lambda *_, **__: bytearray(2**60))
+    monkeypatch.setattr(Session, "__init__", lambda *_, **__: bytearray(2**60))
     run = tiny()
     assert run.status == 2 and "out of memory" in run.err
 
@@ -184,8 +185,8 @@ def test_the_banner_names_the_target_that_ran(tiny, monkeypatch):
 
 @pytest.mark.parametrize(("flags", "runs"), [("", 1), ("--warmup=2 --iterations=3", 5)])
 def test_the_network_runs_as_often_as_asked(tiny, monkeypatch, flags, runs):
-    calls, run = [], api.Session.run
-    monkeypatch.setattr(api.Session, "run", lambda *given: calls.append(1) or run(*given))
+    calls, run = [], Session.run
+    monkeypatch.setattr(Session, "run", lambda *given: calls.append(1) or run(*given))
     assert tiny(flags).status == 0 and len(calls) == runs
 
 
@@ -201,6 +202,16 @@ def test_layers_against_a_target_and_a_folder(tiny):
     assert tiny("--image=pics/red.png --compare-with=red").status == 0
     run = tiny("--image=pics/blue.png --compare-with=red")
     assert run.status == 1 and "First layer out of tolerance: " in run.out
+
+
+def test_a_target_to_compare_with_is_tried_before_the_first_run(tiny, monkeypatch):
+    def absent(*_):
+        raise TargetError("There is no platform.")
+
+    monkeypatch.setattr("graph_examples.measure.checkup.open_backend", absent)
+    monkeypatch.setattr(Session, "__init__", lambda *_, **__: pytest.fail("compiled"))
+    run = tiny("--compare-with=cl")
+    assert (run.status, run.out) == (2, "") and "with cl. There is no platform." in run.err
 
 
 def test_a_dump_serves_as_a_reference(tiny):

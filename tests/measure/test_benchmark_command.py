@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from graph_examples.cli import benchmark_command
+from graph_examples.api import sweeping
 from graph_examples.measure.isolation import Failure
 from tests.measure.cells import misbehave
 from tests.measure.small import disturb
@@ -16,14 +16,14 @@ SWEEP = "benchmark", "small.tflite", "--iterations=3"
 @pytest.fixture
 def in_process(monkeypatch):
     """Cells run in this process, but for the targets that the returned dict makes misbehave."""
-    faults, isolated = {}, benchmark_command.call_isolated
+    faults, isolated = {}, sweeping.call_isolated
 
     def call(function, *arguments, timeout):
-        if function is benchmark_command.measure_cell and (how := faults.get(arguments[0].target)):
+        if function is sweeping.measure_cell and (how := faults.get(arguments[0].target)):
             return isolated(misbehave, how, timeout=0.3 if how == "hang" else timeout)
         return function(*arguments), []
 
-    monkeypatch.setattr(benchmark_command, "call_isolated", call)
+    monkeypatch.setattr(sweeping, "call_isolated", call)
     return faults
 
 
@@ -78,7 +78,7 @@ def test_a_missing_target_is_an_error_only_if_it_was_named(command_json, in_proc
     def only_cpu(target, _):
         return None if target == "cpu" else Failure("unavailable", "Install it.")
 
-    monkeypatch.setattr(benchmark_command, "why_unavailable", only_cpu)
+    monkeypatch.setattr(sweeping, "why_unavailable", only_cpu)
     status, result = command_json(*SWEEP)
     assert status == 0
     assert [cell["status"] for cell in result["cells"]] == ["unavailable", "unavailable", "ok"]
@@ -100,7 +100,7 @@ def test_bad_input_stops_the_sweep_before_it_starts(command, command_json, in_pr
     assert old["cells"][0]["weights"]["source"] == "synthetic"
     old["cells"][0]["variant"] = "timm"
     Path("old.json").write_text(json.dumps(old))
-    monkeypatch.setattr(benchmark_command, "call_isolated", None)
+    monkeypatch.setattr(sweeping, "call_isolated", None)
     for words, complaint in [
         (["--baseline=old.json"], "variant 'timm' and not 'acl'"),
         (["absent.onnx"], "absent.onnx"),

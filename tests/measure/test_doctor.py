@@ -1,5 +1,4 @@
 import os
-from argparse import Namespace
 from dataclasses import replace
 
 import pytest
@@ -7,6 +6,8 @@ import pytest
 from graph_examples.backends.base import Device
 from graph_examples.backends.cl.discovery import DeviceInfo
 from graph_examples.cli import doctor_command
+from graph_examples.cli.json_output import JsonOptions
+from graph_examples.cli.parser import Invocation
 from graph_examples.measure.checkup import check_target
 from graph_examples.measure.isolation import Failure
 from graph_examples.support import cache
@@ -45,7 +46,8 @@ def doctor(tmp_path, monkeypatch, capsys):
         monkeypatch.setattr(doctor_command, "call_isolated", answer)
         files = {name: text for name, text in (MALI_BOARD | changes).items() if text is not None}
         write_tree(tmp_path / "root", files)
-        status = doctor_command.run(Namespace(clear_caches=False, json=None), tmp_path / "root")
+        request = doctor_command.DoctorRequest(root=tmp_path / "root")
+        status = doctor_command.run(request, Invocation("doctor", JsonOptions()))
         return status, capsys.readouterr().out
 
     return run

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from graph_examples import api
-from graph_examples.cli.reference import Reference
+from graph_examples.api.reference import Reference
 from graph_examples.graph import Tensor, ops
 from graph_examples.graph.fixed_point import to_codes
 from graph_examples.zoo.imported import imported_model

@@ -79,7 +79,7 @@ def test_work_beyond_memory_is_refused_with_its_sizes(monkeypatch):
 
 @pytest.mark.parametrize("threads", [-1, limits.MAX_THREADS + 1])
 def test_thread_limit(threads):
-    with pytest.raises(InputError, match="out of range"):
+    with pytest.raises(InputError, match="0 to 256"):
         Options(threads=threads)
 
 

@@ -2,7 +2,6 @@
 
 import math
 import os
-from argparse import Namespace
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
@@ -17,6 +16,8 @@ _ONE_TOLERANCE = (1e-3, 0.0)  # That of nnpkg-test.
 
 @dataclass(frozen=True)
 class Match:
+    """How one output compares with its reference."""
+
     output: str
     result: Comparison
     rule: str  # The tolerance, in words.
@@ -24,6 +25,8 @@ class Match:
 
 @dataclass(frozen=True)
 class Reference:
+    """The outputs that a run should give, and the name of their file."""
+
     name: str
     arrays: Sequence[Array]
     packaged: bool = False  # An nnpackage's own test, of the model as it is stored.
@@ -36,7 +39,10 @@ class Reference:
         rtol: float | None = None,
         pinned: Collection[str] = (),
     ) -> list[Match]:
-        """`pinned` are the targets that single layers were sent to."""
+        """Compare each output with its reference.
+
+        `pinned` are the targets that single layers were sent to.
+        """
         from graph_examples.measure import tolerance
 
         graph, arithmetic = session.graph, tolerance.Arithmetic.of(session, pinned)
@@ -72,25 +78,27 @@ def matches_json(matches: Sequence[Match]) -> dict[str, object]:
     return _json(_merged(results)) | {"outputs": [_json(result) for result in results]}
 
 
-def read_expected(args: Namespace, shapes: Sequence[Shape]) -> list[Array] | None:
-    """The arrays of --reference, for outputs of these shapes. An HDF5 file has to wait: None."""
+def read_expected(path: str, shapes: Sequence[Shape], may_be_nhwc: bool) -> list[Array] | None:
+    """Read the reference for outputs of these shapes.
+
+    Returns None for an HDF5 file, which can be read only once the outputs' types are final.
+    """
     from graph_examples.formats.hdf5 import is_hdf5
 
-    path = args.reference
     if is_hdf5(path) and os.path.exists(path):
         return None
     arrays = read_arrays(path)
     check_count(len(arrays), len(shapes), path)
     first = arrays[0]
-    if args.expected_output_filename and first.ndim > 2 and first.shape[-1:] == shapes[0][1:2]:
-        arrays[0] = first.reshape(-1, *first.shape[-3:]).transpose(TO_NCHW)  # edsr's is NHWC.
+    if may_be_nhwc and first.ndim > 2 and first.shape[-1:] == shapes[0][1:2]:
+        arrays[0] = first.reshape(-1, *first.shape[-3:]).transpose(TO_NCHW)
     for array, shape in zip(arrays, shapes, strict=True):
         check_shape(array.shape, shape, path)
     return arrays
 
 
 def to_reference(path: str, arrays: list[Array] | None, graph: Graph) -> Reference:
-    """The checks that need the outputs' final types."""
+    """Make a `Reference` of what `read_expected` gave, now that the outputs' types are final."""
     from graph_examples.formats.hdf5 import read_tensors
 
     arrays = arrays or read_tensors(path, graph.outputs)
@@ -101,7 +109,7 @@ def to_reference(path: str, arrays: list[Array] | None, graph: Graph) -> Referen
 
 
 def _merged(results: Sequence[Comparison]) -> Comparison:
-    """All the elements together, with the worst errors of any output."""
+    """Sum the elements of all the outputs, with the worst errors of any output."""
 
     def rank(error: float) -> float:
         return math.inf if math.isnan(error) else error

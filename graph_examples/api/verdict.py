@@ -1,16 +1,21 @@
-"""The faults that need no reference: NaN, infinities, and what a narrow type has destroyed."""
+"""Keeps a converted model beside its original, to find the faults that need no reference.
+
+Those are NaN, infinities, and what a narrow type has destroyed.
+"""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from graph_examples import api
-from graph_examples.cli.input_flags import Inputs
+from graph_examples.api.inputs import InputOptions, Inputs, read_inputs, read_stored_inputs
+from graph_examples.api.loading import convert, read_samples, read_stored
+from graph_examples.api.options import ModelOptions, Samples, Source
 from graph_examples.graph import Array, Tensor
 from graph_examples.runtime import Session
-from graph_examples.zoo.feeding import retyped_inputs
+from graph_examples.support.options import option_name
+from graph_examples.zoo.feeding import random_inputs, retyped_inputs
 from graph_examples.zoo.model import Model
 
 if TYPE_CHECKING:
@@ -24,15 +29,27 @@ class Conversion:
 
     stored: Model
     model: Model
-    samples: api.Samples = ()
+    samples: Samples = ()
 
     @property
     def has_float_form(self) -> bool:
         """Whether the model is narrow, and there is a float one to judge it by."""
         return self.model.data_type != "F32" and not self.stored.data_type.startswith("Q")
 
+    def converted_inputs(self, inputs: Inputs | None, options: InputOptions) -> Inputs:
+        """Restate what `read_stored_inputs` gave as the converted model takes it."""
+        stored, model = self.stored, self.model
+        if inputs is None:
+            return read_inputs(options, model)
+        if inputs.source == "random" and model.graph.inputs != stored.graph.inputs:
+            return replace(inputs, arrays=random_inputs(model))
+        return replace(inputs, arrays=retyped_inputs(inputs.arrays, stored.graph, model.graph))
+
     def narrowing_fault(self, inputs: Inputs, target: str = "ref") -> "Fault | None":
-        """Noise says nothing of scales that were set for real data, so their samples stand in."""
+        """Find an overflow or a lost output that the narrow type causes.
+
+        Noise says nothing of scales that were set for real data, so their samples stand in for it.
+        """
         if self.samples and inputs.source == "random":
             return self._find_fault(self.samples, target)
         return self.fault_on(inputs.arrays, target)
@@ -41,7 +58,7 @@ class Conversion:
         return self._find_fault([self._real(inputs)], target)
 
     def drifts(self, session: Session, inputs: Sequence[Array]) -> "list[LayerDrift]":
-        """Each layer's error against float, as `session` computes it."""
+        """Measure each layer's error against float, as `session` computes it."""
         from graph_examples.quantize.twin import as_twin_values, float_twin, layer_drifts
 
         graph, traced = session.graph, session.trace(*inputs)
@@ -54,7 +71,7 @@ class Conversion:
     def non_finite_fault(
         self, session: Session, inputs: Sequence[Array], outputs: Sequence[Array]
     ) -> "Fault | None":
-        """A NaN in an output, or an infinity that the float model does not give."""
+        """Find a NaN in an output, or an infinity that the float model does not give."""
         if all(map(_is_finite, outputs)):
             return None
         from graph_examples.quantize.soundness import Fault
@@ -72,7 +89,8 @@ class Conversion:
         if not all(map(_is_finite, inputs)):
             cure = "The input is not finite either. Check its file and its preprocessing."
         else:
-            cure = "Check the input and the weights, and then the target with --compare-with=ref."
+            check = option_name("compare_with", "ref")
+            cure = f"Check the input and the weights, and then the target with {check}."
         start = f", first seen in layer '{first}'" if first else ""
         message = f"Output '{tensor.name}' holds {held}{start}. {cure}"
         return Fault("nan" if is_nan else "infinity", first or tensor.name, message)
@@ -80,7 +98,7 @@ class Conversion:
     def _unexplained(
         self, inputs: Sequence[Array], outputs: Sequence[Array]
     ) -> tuple[Tensor, bool] | None:
-        """The first output at fault, and whether that is for a NaN."""
+        """Find the first output at fault, and whether that is for a NaN."""
         from graph_examples.quantize.twin import exposing, run_for_values, widened
 
         tensors = self.model.graph.outputs
@@ -97,7 +115,7 @@ class Conversion:
                     return tensor, False
         return None
 
-    def _find_fault(self, inputs: api.Samples, target: str) -> "Fault | None":
+    def _find_fault(self, inputs: Samples, target: str) -> "Fault | None":
         if not self.has_float_form:
             return None
         from graph_examples.quantize.soundness import find_fault
@@ -106,8 +124,19 @@ class Conversion:
         return find_fault(*graphs, inputs, calibration=self.samples, target=target)
 
     def _real(self, inputs: Sequence[Array]) -> list[Array]:
-        """The converted model's inputs, as the stored one takes them."""
+        """Restate the converted model's inputs as the stored one takes them."""
         return retyped_inputs(inputs, self.model.graph, self.stored.graph)
+
+
+def read_conversion(
+    source: Source, options: ModelOptions, input_options: InputOptions
+) -> tuple[Conversion, Inputs]:
+    """Load a model and its inputs. The model is not calibrated on those inputs."""
+    stored = read_stored(source, options)
+    inputs = read_stored_inputs(input_options, stored)
+    samples = read_samples(stored, options)
+    conversion = Conversion(stored, convert(stored, options.data_type, samples), samples)
+    return conversion, conversion.converted_inputs(inputs, input_options)
 
 
 class OutputWatch:

@@ -1,0 +1,92 @@
+"""What a run found, and its forms as text and as JSON."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, dataclass
+from typing import TYPE_CHECKING
+
+from graph_examples.api.reference import Match, format_matches, matches_json
+from graph_examples.cli.accuracy import Accuracy
+from graph_examples.measure.tables import format_table, printable
+from graph_examples.runtime import LayerTime
+
+if TYPE_CHECKING:
+    from graph_examples.measure.layers import LayerComparison
+    from graph_examples.measure.machine import Record
+    from graph_examples.quantize import ErrorReport
+    from graph_examples.quantize.soundness import Fault
+    from graph_examples.quantize.twin import LayerDrift
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunResult:
+    """A run's answers, and the outcome of each check. None means that it was not asked for."""
+
+    input_source: str
+    answers: Sequence[dict[str, object]]  # One for each picture or row.
+    machine: "Record | None"
+    quantization: "ErrorReport | None"
+    accuracy: Accuracy | None
+    reference: str | None
+    matches: Sequence[Match] | None
+    profile: Sequence[LayerTime] | None
+    layers: "LayerComparison | None"
+    drifts: "Sequence[LayerDrift] | None"
+    fault: "Fault | None"
+
+    @property
+    def passed(self) -> bool:
+        matched = all(match.result.passed for match in self.matches or ())
+        return matched and (not self.layers or self.layers.passed) and not self.fault
+
+    def sections(self) -> Iterator[str]:
+        """Yield the paragraphs that follow the answers."""
+        if self.matches is not None:
+            yield format_matches(self.matches, str(self.reference))
+        if self.profile is not None:
+            from graph_examples.measure.profile import format_profile
+
+            yield format_profile(self.profile)
+        if self.layers:
+            yield self.layers.format()
+        if self.drifts is not None:
+            yield _format_drifts(self.drifts)
+        if self.fault:
+            yield printable(self.fault.message)
+
+    def json(self) -> dict[str, object]:
+        from graph_examples.measure.profile import profile_json
+
+        first = self.answers[0] if self.answers else {}
+        return {
+            "passed": self.passed,
+            "input": self.input_source,
+            "top": first.get("top"),
+            "detections": first.get("detections"),
+            "rows": self.answers if len(self.answers) > 1 else None,
+            "match": matches_json(self.matches) if self.matches else None,
+            "accuracy": self.accuracy and asdict(self.accuracy),
+            "fault": self.fault and asdict(self.fault),
+            "layers": self.layers and self.layers.json(),
+            "against_float": self.drifts and [asdict(drift) for drift in self.drifts],
+            "profile": self.profile and profile_json(self.profile),
+            "quantization": self.quantization and asdict(self.quantization),
+            "machine": self.machine,
+        }
+
+
+def format_layer_errors(report: "ErrorReport") -> str:
+    """Tabulate each layer's error against float on the calibration samples."""
+    rows = ([layer.name, f"{layer.relative_l2:.4f}"] for layer in report.layers)
+    return format_table(["Layer", "Relative L2"], rows, "<>")
+
+
+def _format_drifts(drifts: "Sequence[LayerDrift]") -> str:
+    rows = [
+        [layer.name, layer.kind, *(f"{x:.2e}" for x in (layer.own, layer.inherited, layer.total))]
+        for layer in drifts
+    ]
+    table = format_table(["Layer", "Kind", "Own", "Inherited", "Total"], rows, "<<>>>")
+    lines = ["Relative L2 error against float:", table]
+    if worst := max(drifts, key=lambda layer: layer.own, default=None):
+        lines.append(f"Largest own error: {printable(worst.name)}")
+    return "\n".join(lines)
