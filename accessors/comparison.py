@@ -15,6 +15,8 @@ _OTHER_TOLERANCE = 1e-4
 
 @dataclass(frozen=True)
 class Comparison:
+    """How many of an output's values match their reference, and how far off the rest are."""
+
     matches: int
     count: int
     max_abs_error: float  # NaN if either side has one.
@@ -70,7 +72,7 @@ def compare(
 def compare_within(
     actual: ArrayLike, expected: ArrayLike, allowed: Array, *, zero_point: int = 0
 ) -> Comparison:
-    """`allowed` holds the largest error for each value of `expected`."""
+    """Compare value by value, where `allowed` holds the largest error for each."""
     check_shape(np.shape(expected), np.shape(actual), "The reference")
     ours = np.array(actual, np.float64, ndmin=1) - zero_point
     theirs = np.asarray(expected, np.float64).reshape(ours.shape) - zero_point

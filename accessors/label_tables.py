@@ -27,9 +27,10 @@ def narrowed_table(lines: Sequence[str]) -> list[str] | None:
 
 
 def _cells(line: str, separator: str, columns: int = 0) -> list[str]:
-    """In `0,tench, Tinca tinca`, the comma with a space after it is part of the name.
+    """Split a line into its cells.
 
-    That is unless a header has as many `columns` as the line has fields.
+    In `0,tench, Tinca tinca`, the comma with a space after it is part of the name, unless a header
+    has as many `columns` as the line has fields.
     """
 
     def split(text: str) -> list[str]:

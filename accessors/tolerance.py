@@ -52,14 +52,14 @@ F16 = Allowance(share=2e-2, floor=2**-15, absolute=2**-24)
 
 
 def allowance_by_type(actual: np.dtype[Any], expected: np.dtype[Any]) -> Allowance:
-    """For arrays that come with nothing else: that of the narrower float. Integers are exact."""
+    """Choose an allowance from two types alone: that of the narrower float, or none."""
     if np.float16 in (actual, expected):
         return F16
     return F32 if "f" in (actual.kind, expected.kind) else EXACT
 
 
 def magnitudes(values: Array) -> Array:
-    """Zero for what is not finite, so that one infinity cannot widen a tolerance."""
+    """Take absolute values. What is not finite becomes 0, so that it cannot widen a tolerance."""
     return np.where(np.isfinite(values), np.abs(values), 0.0)
 
 

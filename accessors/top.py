@@ -20,7 +20,7 @@ class Prediction:
 
 
 def class_count(shape: Shape) -> int:
-    """Scores may carry axes of one, as (N, C, 1, 1) does."""
+    """Count the classes in a shape. Scores may carry axes of one, as (N, C, 1, 1) does."""
     return next((size for size in reversed(shape[1:] or shape) if size != 1), 1)
 
 
@@ -29,7 +29,7 @@ def score_rows(tensor: Array) -> Array:
 
 
 def best_classes(scores: Array, count: int) -> list[int]:
-    """Best first. A tie goes to the lower id, and NaN comes last."""
+    """List the best classes, best first. A tie goes to the lower id, and NaN comes last."""
     return [int(index) for index in np.argsort(-scores.astype(np.float64), kind="stable")[:count]]
 
 

@@ -60,7 +60,7 @@ def read_validation_list(
 
 
 def _without_row_numbers(entries: list[tuple[str, int]]) -> list[tuple[str, int]]:
-    """pandas saves a first column that counts the rows from 0."""
+    """Drop a first column that counts the rows from 0, as pandas saves one."""
     bare = [
         (unquote(match[2]), class_id)
         for row, (name, class_id) in enumerate(entries)

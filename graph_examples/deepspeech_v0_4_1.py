@@ -20,6 +20,7 @@ from graph_examples.graph.layers import (
 )
 from graph_examples.graph.parameters import Parameter, Role
 from graph_examples.support.notices import warn
+from graph_examples.support.options import option_name
 from graph_examples.zoo import Example, Network, Request
 
 STEPS, HIDDEN = 16, 2048
@@ -104,7 +105,10 @@ def build(graph: Stream, hidden: int = HIDDEN) -> None:
 
 def example(request: Request) -> Example:
     if request.batches not in (None, 1):
-        warn(f"deepspeech_v0_4_1 ignores --batches: its {STEPS} rows are the steps of one sound.")
+        warn(
+            f"deepspeech_v0_4_1 ignores {option_name('batches')}: "
+            f"its {STEPS} rows are the steps of one sound."
+        )
     return Example(
         build,
         (19, 26),

@@ -54,7 +54,7 @@ def _stop(number: int, _: object) -> None:
 
 
 def _watch_for_interrupt() -> None:
-    """Python handles a signal only between calls, and a native one may take minutes."""
+    """End the process soon after a signal, even inside a native call that takes minutes."""
     asking = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
     heeded = [number for number in asking if signal.getsignal(number) != signal.SIG_IGN]
     for number in heeded:

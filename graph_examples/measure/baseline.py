@@ -18,7 +18,10 @@ MOST_NOISE = 0.1  # More than this could hide a change that matters.
 
 @dataclass(frozen=True)
 class Change:
-    """`ratio` is new over old. A change within `noise`, a fraction, cannot be seen."""
+    """How a cell's time has changed.
+
+    `ratio` is new over old. A change within `noise`, a fraction, cannot be seen.
+    """
 
     cell: str
     verdict: Literal["faster", "same", "slower", "inconclusive", "now fails", "no baseline"]
@@ -80,7 +83,7 @@ class Baseline:
         return [_change(cell, self._counterpart(cell)) for cell in cells]
 
     def _counterpart(self, cell: Cell) -> _OldCell | None:
-        """The cell on as many threads; or, between two boards, each one's default."""
+        """Find the old cell on as many threads or, between two boards, on each one's default."""
         key = cell.workload.model, cell.target, cell.type
         alike = [old for old in self._cells if (old.workload.model, old.target, old.type) == key]
         defaults = [old for old in alike if old.default_threads and cell.default_threads]
@@ -88,7 +91,7 @@ class Baseline:
 
 
 def changes_table(changes: Sequence[Change]) -> tuple[list[str], list[list[str]], str]:
-    """Headers, rows and alignment."""
+    """Tabulate the changes, as headers, rows and alignment."""
     rows = [
         [
             change.cell,

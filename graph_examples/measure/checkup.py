@@ -19,7 +19,7 @@ from graph_examples.support.errors import TargetError
 
 
 def why_unavailable(target: str, options: Options) -> Failure | None:
-    """The cause and the cure, if `target` cannot start, or its OpenCL device cannot build."""
+    """Give the cause and the cure, if `target` cannot start, or its OpenCL device cannot build."""
     try:
         open_backend(target, options)
         if target == "cl":
@@ -47,7 +47,7 @@ def find_working_device(use_cache: bool = True) -> int | Failure:
 
 
 def check_target(target: str, device: str | None = None) -> Device | Failure:
-    """The device that gave the right answer. An OpenCL device must build it afresh."""
+    """Run the small network, with no cache, and return the device if its answer is right."""
     options = Options(device=device, cl_cache=False)
     if target != "cl" and (failure := why_unavailable(target, options)):
         return failure

@@ -13,6 +13,7 @@ from graph_examples.graph import Array, Constant, Graph
 from graph_examples.support.errors import InputError
 from graph_examples.support.files import atomic_write, write_bytes
 from graph_examples.support.notices import warn
+from graph_examples.support.options import option_name
 
 INDEX = "layers.json"
 VERSION = 1
@@ -20,6 +21,8 @@ VERSION = 1
 
 @dataclass(frozen=True)
 class LayerDump:
+    """The layers that a folder holds, and digests of the graph and inputs that made them."""
+
     folder: Path
     layers: dict[str, Array]
     graph_digest: str
@@ -30,12 +33,12 @@ class LayerDump:
         if self.graph_digest != graph.fingerprint():
             warn(
                 f"{self.folder} was made with other weights or another model, type or version, "
-                "so its layers may differ on a healthy target. Give both runs the same flags."
+                "so its layers may differ on a healthy target. Give both runs the same options."
             )
         if self.input_digests != _digests(inputs):
             warn(
                 f"{self.folder} was made from another input, so its layers may differ on a "
-                "healthy target. Give both runs the same --input."
+                "healthy target. Give both runs the same input."
             )
 
 
@@ -45,7 +48,7 @@ def write_layers(
     inputs: Sequence[Array],
     layers: Mapping[str, Array],
 ) -> None:
-    """One .npy file a layer, and an index that gives each file its layer's real name."""
+    """Write a .npy file for each layer, and an index that gives each file its layer's real name."""
     folder = Path(folder)
     folder.mkdir(parents=True, exist_ok=True)
     # Until the new index is written, the folder must not pass for the dump that it held.
@@ -68,7 +71,7 @@ def write_layers(
 def read_layers(folder: str | os.PathLike[str]) -> LayerDump:
     """Map a folder's layers. It reads little, so call it before compiling."""
     folder = Path(folder)
-    cure = "Give a target's name, or a folder written by --dump-layers."
+    cure = f"Compare with another target, or with a folder written by {option_name('dump_layers')}."
     try:
         index = json.loads((folder / INDEX).read_bytes())
         if index["version"] != VERSION:
@@ -87,7 +90,7 @@ def _map_layer(folder: Path, file_name: str) -> Array:
     if not re.fullmatch(r"[\w-]+\.npy", file_name):
         raise InputError(
             f"{folder / INDEX} lists {file_name!r}, which is no .npy file of that folder. "
-            "Write the folder again with --dump-layers."
+            f"Write the folder again with {option_name('dump_layers')}."
         )
     try:
         values: Array = np.lib.format.open_memmap(folder / file_name, mode="r")

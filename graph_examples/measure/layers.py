@@ -18,6 +18,7 @@ from graph_examples.measure.tables import format_table, printable
 from graph_examples.measure.tolerance import Tolerance, computes_in_half, largest_magnitude
 from graph_examples.runtime import Session
 from graph_examples.support.errors import InputError
+from graph_examples.support.options import option_name
 
 GROWTH = 4  # How much a layer may magnify the error of its inputs.
 _LEAST_SCALE = 1e-2  # Of the peak, for a quiet slice.
@@ -26,7 +27,7 @@ _COPIES = ops.Movement | ops.Convert
 
 @dataclass(frozen=True)
 class _Limits:
-    """Shares of a layer's largest value."""
+    """The errors that a layer of one type may have, as shares of its largest value."""
 
     own: float
     ceiling: float
@@ -49,7 +50,7 @@ class _Error:
 
 @dataclass(frozen=True)
 class LayerMatch:
-    """Errors and `allowed` are in steps for quantised layers."""
+    """How one layer compares. For a quantised layer, the error and `allowed` are in steps."""
 
     name: str
     kind: str
@@ -62,6 +63,8 @@ class LayerMatch:
 
 @dataclass(frozen=True)
 class LayerComparison:
+    """How each layer of a run compares with another run's, in the order in which they ran."""
+
     layers: list[LayerMatch]
     not_compared: list[str]  # One side fused these into the next layer.
     missing_outputs: list[str]
@@ -114,7 +117,7 @@ class LayerComparison:
 
 
 def trace_layers(session: Session, inputs: Sequence[Array]) -> dict[str, Array]:
-    """The session's trace, with any output of the graph that it leaves out."""
+    """Return the session's trace, with any output of the graph that it leaves out."""
     graph, layers = session.graph, session.trace(*inputs)
     producers = graph.producers()
     names = {t: _name(producers[t], t) for t in graph.outputs if t in producers}
@@ -220,5 +223,5 @@ def _check_alike(node: Node, ours: Array, theirs: Array) -> None:
         raise InputError(
             f"Layer '{node.name}' is {ours.dtype.name} {ours.shape} here, but "
             f"{theirs.dtype.name} {theirs.shape} in the other run. "
-            "Give both the same model, --type and --batches."
+            f"Give both the same model, {option_name('data_type')} and {option_name('batches')}."
         )

@@ -11,6 +11,7 @@ from typing import Any
 from graph_examples.backends.base import Device
 from graph_examples.measure.phases import summarize
 from graph_examples.support import cgroups, cpu
+from graph_examples.support.options import option_name
 from graph_examples.support.sysfs import read_number, read_text
 
 Record = dict[str, Any]
@@ -28,8 +29,9 @@ _PI_CAUSES = {1: "under-voltage", 2: "a capped clock", 4: "throttling", 8: "its 
 def record(
     device: Device | None = None, root: Path = Path("/"), allowed: set[int] | None = None
 ) -> Record:
-    """Call it straight after the timed runs: clocks and temperatures soon fall back.
+    """Describe the machine: its cores, clocks, temperature, device and versions.
 
+    Call it straight after the timed runs, as clocks and temperatures soon fall back.
     What the kernel does not tell is None. Versions are those of the libraries in use.
     """
     cores = cpu.cores(root, allowed)
@@ -62,13 +64,13 @@ def record(
 
 
 def describe_cores(cores: Sequence[cpu.Core]) -> str:
-    """Such as "4 x cortex-a76 + 4 x cortex-a55"."""
+    """Count the cores by model, as in "4 x cortex-a76 + 4 x cortex-a55"."""
     counts = Counter(core.model for core in cores)
     return " + ".join(f"{count} x {model}" for model, count in counts.items())
 
 
 def format_record(machine: Record) -> str:
-    """One line, with only what is known."""
+    """Describe the machine in one line, with only what is known."""
     parts = {
         "board": "{}",
         "cpu": "{}",
@@ -83,7 +85,7 @@ def format_record(machine: Record) -> str:
 
 
 def doubts(machine: Record, samples: Sequence[float]) -> list[str]:
-    """A warning for each thing that makes timed runs on this machine hard to repeat."""
+    """Make a warning for each thing that makes timed runs on this machine hard to repeat."""
     found = [
         f"The board is throttled ({cause}), so these times are longer than it can do. "
         "Check its cooling and its power supply."
@@ -125,7 +127,8 @@ def _unsteady(samples: Sequence[float]) -> list[str]:
     if spread > WIDE_SPREAD:
         return [
             f"The times vary widely: from min to p90 is {spread:.0%} of the median. "
-            "Stop other programs, or give more --warmup and --iterations."
+            f"Stop other programs, or raise {option_name('warmup')} and "
+            f"{option_name('iterations')}."
         ]
     return []
 

@@ -33,7 +33,7 @@ _ONE_PHASES: dict[str, PhaseName] = {
 
 @dataclass(frozen=True)
 class Phase:
-    """`peak_kb` is the process's high-water mark when the phase ended."""
+    """A phase's length, and the process's memory and high-water mark when it ended."""
 
     milliseconds: float = 0.0
     resident_kb: int = 0
@@ -79,7 +79,10 @@ class Phases:
         return self._phases.get(name, Phase())
 
     def timing_ms(self) -> dict[str, float]:
-        """The phases and `other` add up to `wall`. With no timed runs, the first stands in."""
+        """Return each phase's length, and the statistics of the timed runs or else of the first.
+
+        The phases and `other` add up to `wall`.
+        """
         wall = 1e3 * (time.perf_counter() - self._origin)
         phases: dict[str, float] = {name: self[name].milliseconds for name in _TITLES}
         return {
@@ -112,7 +115,7 @@ class Phases:
         return f"{text}\nSteady state over {len(self.samples)} run(s), in ms: {figures}"
 
     def write_csv(self, path: str | os.PathLike[str], model: str, target: str) -> None:
-        """One row with the columns of Samsung ONE's report, in ms and kB."""
+        """Write one row with the columns of Samsung ONE's report, in ms and kB."""
         timing = self.timing_ms()
         times = {
             "ModelLoad_Time": timing["load"],
@@ -129,6 +132,7 @@ class Phases:
 
 
 def summarize(samples: Sequence[float]) -> dict[str, float]:
+    """Compute the min, median, mean, p90, max and deviation of some times."""
     # np.median and np.percentile import numpy.ma, which would slow every start.
     ordered = np.sort(samples)
     median, p90 = np.interp([0.5, 0.9], np.linspace(0, 1, len(ordered)), ordered)
@@ -151,7 +155,7 @@ def _megabytes(kilobytes: int) -> float:
 
 
 def _memory_kb() -> tuple[int, int]:
-    """Resident and peak. getrusage comes second, as its peak includes the parent's before exec."""
+    """Read the resident and peak memory. getrusage is second best: it counts the parent's too."""
     status = {}
     with suppress(OSError):
         for line in Path("/proc/self/status").read_bytes().splitlines():

@@ -77,7 +77,10 @@ class Cell:
 
 @dataclass(frozen=True)
 class Sweep:
-    """`ceilings` holds the processor's FMA peak and memory bandwidth by number of threads."""
+    """The cells of one benchmark, and the machine that they ran on.
+
+    `ceilings` holds the processor's FMA peak and memory bandwidth by number of threads.
+    """
 
     created: str
     machine: Record
@@ -103,7 +106,7 @@ class Sweep:
         return concerned
 
     def table(self) -> tuple[list[str], list[list[str]], str]:
-        """Headers, rows and alignment."""
+        """Tabulate the cells, as headers, rows and alignment."""
         headers = ["Model", "Target", "Type", "Threads", "Median ms", "Min", "p90", "GFLOP/s"]
         headers += ["Prepare ms", "Peak MB", "Result"]
         return headers, [_row(cell) for cell in self.cells], "<<<>>>>>>><"

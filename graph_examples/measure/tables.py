@@ -11,7 +11,7 @@ _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
 def printable(text: str) -> str:
-    """`text` on one line, with nothing that a terminal would obey."""
+    """Put `text` on one line, with nothing that a terminal would obey."""
     return "".join(letter if letter.isprintable() else "?" for letter in text)
 
 
@@ -25,7 +25,7 @@ def format_table(headers: Sequence[str], rows: Iterable[Sequence[str]], align: s
 
 
 def format_ms(milliseconds: float) -> str:
-    """At least three significant digits, down to the microsecond."""
+    """Show a time with at least three significant digits, down to the microsecond."""
     decimals = 3 if milliseconds < 1 else 2 if milliseconds < 100 else 1
     return f"{milliseconds:.{decimals}f}"
 
@@ -33,7 +33,7 @@ def format_ms(milliseconds: float) -> str:
 def write_csv(
     path: str | os.PathLike[str], headers: Sequence[str], rows: Iterable[Sequence[object]]
 ) -> None:
-    """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
+    """Write a CSV file. Text that a spreadsheet would run as a formula gets an apostrophe."""
     text = io.StringIO()
     csv.writer(text).writerows([_inert(cell) for cell in row] for row in (headers, *rows))
     write_bytes(path, text.getvalue().encode(errors="replace"))

@@ -48,14 +48,14 @@ class Arithmetic:
 
     @staticmethod
     def of(session: Session, others: Collection[str] = ()) -> "Arithmetic":
-        """`others` are the targets that pinned layers ran on, or that made the reference."""
+        """Describe a session. `others` ran its pinned layers, or made the reference."""
         moved = (node for node in session.graph.nodes if node.name in session.fallback_nodes)
         own = OWN_TARGETS.issuperset({session.target, *others}) and not any(map(_has_codes, moved))
         return Arithmetic(own, any(device.native_half for device in session.devices.values()))
 
 
 def allowance(graph: Graph, output: Tensor, expected: Array, arithmetic: Arithmetic) -> Allowance:
-    """The default for one of `graph`'s outputs, in real units."""
+    """Choose the default allowance for one of `graph`'s outputs, in real units."""
     if not output.is_float and not output.quantization:
         return EXACT
     nodes, makers = ancestors(graph, output), origins(graph, output)
@@ -120,7 +120,7 @@ def first_mismatch(
 
 
 def default_tolerance(graph: Graph, output: Tensor, expected: Array) -> Tolerance:
-    """What stands in for --atol or --rtol when only the other is given.
+    """Choose what stands in for `atol` or `rtol` when only the other is given.
 
     It is in the unit of `expected`: steps if that holds codes.
     """
@@ -155,14 +155,17 @@ def computes_in_half(graph: Graph) -> bool:
 
 
 def largest_magnitude(values: Array) -> float:
-    """Among the finite values."""
+    """Find the largest magnitude among the finite values."""
     return float(magnitudes(values.astype(np.float32)).max(initial=0.0))
 
 
 def _for_codes(
     step: float, expected: Array, arithmetic: Arithmetic, is_exact: bool, all_integer: bool
 ) -> Allowance:
-    """Each allows a part of a step more, lest the rounding of scale · code decide the verdict."""
+    """Choose the allowance of an 8-bit output.
+
+    Each has half a step more, so that the rounding of scale · code cannot decide the verdict.
+    """
     steps = magnitudes(expected.astype(np.float64)) / step
     on_grid = bool(np.abs(steps - np.rint(steps)).max(initial=0.0) < _OFF_GRID)
     loose = Allowance(absolute=(QUANTISED_STEPS + 0.5) * step)
@@ -198,7 +201,7 @@ def _can_cancel(op: ops.Op | None) -> bool:
 
 
 def _index_error(graph: Graph, tensor: Tensor, arithmetic: Arithmetic) -> float:
-    """A few indices, such as those of an arg-max, may tip where the layers before them round."""
+    """Choose the relative error allowed in indices, a few of which rounding may tip."""
     nodes = ancestors(graph, tensor)
     if any(map(_has_codes, nodes)) and not (arithmetic.own_kernels and _codes_are_exact(nodes)):
         return BENCHMARK_ERROR["QASYMM8"]
@@ -210,5 +213,5 @@ def _detector(graph: Graph, tensor: Tensor) -> ops.DetectionOutput | None:
 
 
 def _ranked_scores(rows: Array, least: float) -> Array:
-    """A box whose score is at the threshold may be there or not."""
+    """Sort the boxes' scores. None is below `least`, as a box at the threshold may come or go."""
     return np.asarray(np.sort(np.maximum(rows[..., 2], least)))

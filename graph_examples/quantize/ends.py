@@ -11,6 +11,7 @@ from graph_examples.graph.passes.drop_dead import drop_dead
 from graph_examples.graph.rewrite import Steps, rewrite
 from graph_examples.graph.verify import graph_pass
 from graph_examples.support.errors import InputError
+from graph_examples.support.options import option_name
 
 
 @graph_pass
@@ -71,7 +72,7 @@ def _retyped(end: Tensor, dtype: np.dtype[Any], neighbours: list[Tensor]) -> Ten
     if codes is None:
         raise InputError(
             f"The model has no 8-bit scale for '{end.name}', so that end cannot be {dtype}. "
-            "Leave out --io-type, or start from the float model."
+            f"Leave out {option_name('io_type')}, or start from the float model."
         )
     zero_point = codes.zero_point + recentring(codes.dtype, dtype)
     quantization = Quantization.per_tensor(codes.scale, zero_point)

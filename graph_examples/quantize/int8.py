@@ -19,6 +19,7 @@ from graph_examples.quantize.retyping import ElementType, Retyper, require_float
 from graph_examples.quantize.weights import filter_scales, quantize_parameters
 from graph_examples.quantize.wipeout import protected_nodes
 from graph_examples.support.notices import warn
+from graph_examples.support.options import option_name
 from graph_examples.zoo.sources import abridged
 
 
@@ -133,7 +134,10 @@ def _announce(
             + (f" Output in F32: {abridged(outputs)}." if outputs else "")
         )
     if coded_ends and wide_ends:
-        warn(f"As 8-bit codes, {abridged(wide_ends)} loses its small values. Give --io-type=F32.")
+        warn(
+            f"As 8-bit codes, {abridged(wide_ends)} loses its small values. "
+            f"Give {option_name('io_type', 'F32')}."
+        )
 
 
 def _element_types(

@@ -10,6 +10,7 @@ from graph_examples.graph import Array, Constant, Graph, Node, Quantization, Ten
 from graph_examples.graph.fixed_point import to_codes
 from graph_examples.graph.rewrite import Rewriter
 from graph_examples.support.errors import InputError
+from graph_examples.support.options import option_name
 
 
 class ElementType(NamedTuple):
@@ -31,7 +32,7 @@ def require_float(graph: Graph) -> None:
     if all(isinstance(node.op, ops.Opaque) for node in graph.nodes):
         raise InputError(
             "Only cpu can run this model's layers, and only in the types that its file gives them. "
-            "Leave out --type, or convert it with ONNX Runtime's tools."
+            f"Leave out {option_name('data_type')}, or convert it with ONNX Runtime's tools."
         )
 
 

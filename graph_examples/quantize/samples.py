@@ -11,6 +11,7 @@ from graph_examples.graph import Array
 from graph_examples.support.errors import InputError
 from graph_examples.support.limits import require_memory
 from graph_examples.support.notices import progress, warn
+from graph_examples.support.options import option_name
 from graph_examples.support.samples import SAMPLE_IMAGE, sample_path
 from graph_examples.zoo.feeding import picture_input, random_inputs
 from graph_examples.zoo.model import Model
@@ -60,7 +61,10 @@ def default_samples(
         samples = _batched(model, range(len(_CROPS))[:count], lambda index: _crop(picture, index))
     else:
         source, samples = "random values", [random_inputs(model)]
-    warn(f"Calibrating on {source}, which may not suit other inputs. Give --calibration=DIR.")
+    warn(
+        f"Calibrating on {source}, which may not suit other inputs. "
+        f"Give {option_name('calibration', 'DIR')}."
+    )
     return samples
 
 

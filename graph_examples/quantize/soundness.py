@@ -3,7 +3,6 @@
 Two targets that agree in a narrow type prove nothing if the type itself has killed the model.
 """
 
-import shlex
 from bisect import bisect_left
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -23,6 +22,7 @@ from graph_examples.quantize.twin import (
     float_twin,
     run_for_values,
 )
+from graph_examples.support.options import option_name
 from graph_examples.zoo.feeding import retyped_inputs
 
 _DROWNED = 0.7  # An error this large, as a share of the values' spread, leaves none of their shape.
@@ -219,4 +219,5 @@ def _finish_in_float(
 
 
 def _cure(layer: str) -> str:
-    return f"Keep that layer in F32 with --keep-float={shlex.quote(layer)}, or widen --type."
+    keep, data_type = option_name("keep_float", layer), option_name("data_type")
+    return f"Keep that layer in F32 with {keep}, or widen {data_type}."

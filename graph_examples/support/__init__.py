@@ -1,1 +1,1 @@
-"""Errors, limits, rounding, atomic writes, the disk cache and the bundled samples."""
+"""Errors, options, limits, rounding, atomic writes, the disk cache and the bundled samples."""

@@ -54,7 +54,7 @@ def write_bytes(path: str | os.PathLike[str], content: bytes) -> None:
 
 
 def is_read_only(path: Path) -> bool:
-    """Root may write anything, so a file that nobody has the right to write counts too."""
+    """Whether a file is locked. Its mode counts too, since root may write anything."""
     return path.exists() and not (os.access(path, os.W_OK) and path.stat().st_mode & 0o222)
 
 

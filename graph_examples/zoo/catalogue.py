@@ -11,6 +11,7 @@ from typing import get_args
 from graph_examples.graph import Shape
 from graph_examples.support.errors import InputError
 from graph_examples.support.files import atomic_write
+from graph_examples.support.options import option_name
 from graph_examples.zoo.model import DataType
 from graph_examples.zoo.network import Network, Request
 
@@ -67,7 +68,9 @@ def download(name: str, folder: str | os.PathLike[str], weights: str = "pretrain
     """Save a checkpoint, once it is known to fit the network, in a folder that --weights takes."""
     network = find(name)
     if weights == "random":
-        raise InputError("Seeded weights need no download: --weights=random works offline.")
+        raise InputError(
+            f"Seeded weights need no download: {option_name('weights', 'random')} works offline."
+        )
     checkpoint = network.checkpoint("pretrained" if weights == "auto" else weights)
     network.load(Request(weights=str(checkpoint.path)))
     destination = Path(folder)

@@ -14,6 +14,7 @@ import numpy as np
 from graph_examples.graph import Array, Constant, Graph
 from graph_examples.graph.parameters import Parameter, Role
 from graph_examples.support.errors import InputError
+from graph_examples.support.options import option_name
 from graph_examples.zoo import hub
 from graph_examples.zoo.model import Preprocessing, WeightsInfo
 from graph_examples.zoo.sources import (
@@ -67,8 +68,9 @@ class Checkpoint:
         if not weights or not os.path.exists(path):
             if not hub.is_hub_id(weights) or path.suffix == ".safetensors":
                 raise InputError(
-                    f"There is no file or folder '{weights}'. --weights takes pretrained, random, "
-                    "a hub name such as timm/resnet50.a1_in1k, a folder or a .safetensors file."
+                    f"There is no file or folder '{weights}'. {option_name('weights')} takes "
+                    "pretrained, random, a hub name such as timm/resnet50.a1_in1k, a folder or a "
+                    ".safetensors file."
                 )
             path, kind = hub.fetch(weights), "pretrained"
         path = (_only_checkpoint(path) if path.is_dir() else path).absolute()
@@ -111,7 +113,8 @@ def _only_checkpoint(folder: Path) -> Path:
     found = [usual] if os.path.exists(usual) else sorted(folder.glob("*.safetensors"))
     if len(found) != 1:
         is_tree = os.path.isdir(folder / "cnn_data")
-        cure = "Give Compute Library's weights to --data." if is_tree else "Name the file to use."
+        to_data = f"Give Compute Library's weights to {option_name('data')}."
+        cure = to_data if is_tree else "Name the file to use."
         raise InputError(f"{folder} holds {len(found)} .safetensors files, not one. {cure}")
     return found[0]
 

@@ -34,7 +34,7 @@ def image_format(model: Model) -> ImageFormat:
         shapes = ", ".join(str(tensor.shape) for tensor in model.graph.inputs)
         raise InputError(
             f"{model.name} takes {shapes or 'no input'}, which is no picture. "
-            "Give it tensors, with --input."
+            "Give it tensors instead."
         )
     return ImageFormat(
         bgr=wanted.bgr,

@@ -14,7 +14,7 @@ WEIGHTS_FILE, CONFIG_FILE = "model.safetensors", "config.json"
 ANSWER_SECONDS = 8.0
 _CACHE_KIND = "checkpoint"
 _CARRY_OVER = (
-    "Save it with the download command on a connected machine, and give that folder to --weights."
+    "Save it with the download command on a connected machine, and give that folder as the weights."
 )
 _CHECK_NAME = "Check the name, or the path if you meant a folder, and any HF_ENDPOINT or HF_TOKEN."
 

@@ -18,6 +18,7 @@ from graph_examples.graph.layers import (
 from graph_examples.support.errors import InputError
 from graph_examples.support.limits import MAX_BATCH
 from graph_examples.support.notices import warn
+from graph_examples.support.options import option_name
 from graph_examples.support.samples import IMAGENET_LABELS, sample_path
 from graph_examples.zoo import hub
 from graph_examples.zoo.checkpoint import Checkpoint, CheckpointSettings, CheckpointWeights
@@ -53,13 +54,22 @@ class Request:
             ("topk", self.topk, MAX_DETECTIONS),
         ):
             if value is not None and not 1 <= value <= most:
-                raise InputError(f"--{flag} must be from 1 to {most:,}, not {value}.")
+                raise InputError(f"{option_name(flag)} must be from 1 to {most:,}, not {value}.")
         if any(size is not None and size < 1 for size in (self.image_width, self.image_height)):
-            raise InputError("--image-width and --image-height must be at least 1.")
+            raise InputError(
+                f"{option_name('image_width')} and {option_name('image_height')} "
+                "must be at least 1."
+            )
         if self.data and self.weights != "auto":
-            raise InputError("--data and --weights both say where the weights are. Give only one.")
+            raise InputError(
+                f"{option_name('data')} and {option_name('weights')} both say where the weights "
+                "are. Give only one."
+            )
         if self.weights_layout != "NCHW" and not self.data:
-            raise InputError("--weights-layout describes the files of --data. Give that too.")
+            raise InputError(
+                f"{option_name('weights_layout')} describes the files of {option_name('data')}. "
+                "Give that too."
+            )
 
     def has_folder(self, folder: str) -> bool:
         return bool(self.data) and Path(self.data or "", folder).is_dir()
@@ -109,24 +119,27 @@ class Network:
     def _check_flags(self, request: Request) -> None:
         for flag in ("model_id", "image_width", "image_height", "topk"):
             if getattr(request, flag) != getattr(Request, flag) and flag not in self.extra_flags:
-                raise InputError(f"{self.name} has no --{flag.replace('_', '-')}. Leave it out.")
+                raise InputError(f"{self.name} has no {option_name(flag)}. Leave it out.")
         if request.model_id and request.weights not in ("auto", "random"):
             raise InputError(
-                "--model-id picks one of Compute Library's models. Use it with --data."
+                f"{option_name('model_id')} picks one of Compute Library's models. "
+                f"Use it with {option_name('data')}."
             )
 
     def _published(self) -> Published:
         if self.timm is None:
             raise InputError(
                 f"{self.name} has no published checkpoint. "
-                "Give Compute Library's weights with --data=DIR, or use --weights=random."
+                f"Give Compute Library's weights with {option_name('data')}, "
+                f"or use {option_name('weights', 'random')}."
             )
         return self.timm
 
     def _example(self, request: Request) -> Example:
         if self.acl is None:
             raise InputError(
-                f"Compute Library has no {self.name}, so --data cannot load it. Use --weights."
+                f"Compute Library has no {self.name}, so {option_name('data')} cannot load it. "
+                f"Use {option_name('weights')}."
             )
         example = self.acl if isinstance(self.acl, Example) else self.acl(request)
         if request.image_height or request.image_width:
@@ -138,9 +151,9 @@ class Network:
     def _seeded(self, request: Request, published: Published | None) -> Model:
         model, _ = self._build_seeded(request, published)
         download_failed = published and request.weights == "auto"
-        cures = ["--weights=pretrained"] if self.timm and not download_failed else []
-        cures += ["--weights=FOLDER"] if self.timm else []
-        cures += ["--data=DIR with Compute Library's files"] if self.acl else []
+        cures = [option_name("weights", "pretrained")] if self.timm and not download_failed else []
+        cures += [option_name("weights", "FOLDER")] if self.timm else []
+        cures += [f"{option_name('data', 'DIR')} with Compute Library's files"] if self.acl else []
         warn(
             f"{self.name} has synthetic weights, so its outputs mean nothing. "
             f"For real ones, give {' or '.join(cures)}."

@@ -12,6 +12,7 @@ from graph_examples.graph import Array, Constant, Graph, Layout, Shape, ops
 from graph_examples.graph.parameters import Parameter, Role
 from graph_examples.graph.tensor import TO_NCHW
 from graph_examples.support.errors import InputError
+from graph_examples.support.options import option_name
 from graph_examples.zoo.model import WeightsInfo
 from graph_examples.zoo.sources import WeightLoader, abridged, as_input_errors, stored_constant
 
@@ -55,7 +56,8 @@ class NpyTree(WeightLoader):
     ) -> None:
         if not os.path.isdir(data):
             raise InputError(
-                f"{data} is not a folder. Give --data the one with {folder or 'the .npy files'}."
+                f"{data} is not a folder. "
+                f"Give {option_name('data')} the one with {folder or 'the .npy files'}."
             )
         super().__init__("data", str(data))
         self.folder = data / folder
@@ -67,7 +69,7 @@ class NpyTree(WeightLoader):
             return super().finish()
         cure = "Copy them there."
         if len(self._missing) == len(self._digests):
-            cure = f"Give --data the folder that holds {self._wanted or 'them'}."
+            cure = f"Give {option_name('data')} the folder that holds {self._wanted or 'them'}."
         raise InputError(
             f"{self.folder} lacks {len(self._missing)} of the {len(self._digests)} weight files: "
             f"{abridged(self._missing)}. {cure}"

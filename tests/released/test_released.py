@@ -123,18 +123,13 @@ def test_a_tuner_file_is_read_whole():
     assert json.loads(tuner_file.encode(winners))["devices"] == stored("tuner.json")["devices"]
 
 
-def test_a_tuner_files_plans_are_used_without_a_new_search(command, monkeypatch):
+def test_a_tuner_files_layers_are_looked_up_under_the_same_names(command, monkeypatch):
     require_opencl()
-    from graph_examples.backends.cl import tuner
+    from graph_examples.backends.cl.tuner import Tuner
 
-    ((device, plans),) = stored("tuner.json")["devices"].items()
-    start = tuner.Tuner.__init__
-
-    def on_the_recorded_device(self, *given):
-        start(self, *given)
-        self._winners = tuner_file.read(Path("tuner.json"))[device]
-
-    monkeypatch.setattr(tuner.Tuner, "__init__", on_the_recorded_device)
-    monkeypatch.setattr(tuner.Tuner, "_search", lambda *_: pytest.fail("searched"))
-    flags = "--target=cl --no-fallback --cl-tiles=cpu --enable-tuner --tuner-file=tuner.json"
-    assert plans and command(f"run tiny.onnx --input=x.npy --reference=y.npy {flags}")[0] == 0
+    (plans,) = stored("tuner.json")["devices"].values()
+    asked, key = set(), Tuner._key
+    monkeypatch.setattr(Tuner, "_key", lambda *given: asked.add(key(*given)) or key(*given))
+    flags = "--target=cl --no-fallback --tuner-file=tuner.json"
+    status, _, warnings = command(f"run tiny.onnx --input=x.npy --reference=y.npy {flags}")
+    assert (status, asked) == (0, set(plans)) and "tuner.json" not in warnings

@@ -183,11 +183,11 @@ def test_edsr_reads_compute_librarys_files_and_follows_its_float_meaning(tmp_pat
         ("lenet", {"weights": "random", "data": "."}, "Give only one"),
         ("lenet", {"batches": 0}, "from 1 to 1,024"),
         ("lenet", {"batches": 1025}, "from 1 to 1,024"),
-        ("lenet", {"image_width": 9}, "has no --image-width"),
+        ("lenet", {"image_width": 9}, "has no `image_width`"),
         ("srcnn955", {"image_width": 0}, "at least 1"),
         ("srcnn955", {"image_width": 10**7}, "elements"),
         ("inception_resnet_v1", {"image_width": 20}, "larger than"),
-        ("mobilenet", {"model_id": 1, "weights": "pretrained"}, "--model-id"),
+        ("mobilenet", {"model_id": 1, "weights": "pretrained"}, "`model_id`"),
     ],
 )
 def test_requests_that_cannot_be_met_are_refused(name, settings, message):

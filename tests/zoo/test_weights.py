@@ -131,7 +131,7 @@ def test_dense_weights_trained_on_nhwc(tmp_path):
     model = ge.load(replace(TINY, acl=flattened), data=tmp_path, weights_layout="NHWC")
     np.testing.assert_allclose(run(model)[0], expected, atol=1e-6)
     assert nchw.weights.digest != nhwc.weights.digest
-    with pytest.raises(ge.InputError, match="files of --data"):
+    with pytest.raises(ge.InputError, match="files of `data`"):
         ge.load(TINY, weights="random", weights_layout="NHWC")
 
 
