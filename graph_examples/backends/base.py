@@ -27,7 +27,7 @@ class Options:
 
     threads: int = option(0, "0 is one for each big core", "N", parse=whole_number(0, MAX_THREADS))
     fast_math: bool = option(False, "allow what trades accuracy for speed")
-    convolution_method: str = option(
+    convolution_method: ConvolutionMethod = option(
         "auto",
         "auto, or direct, which uses neither Winograd nor Strassen",
         "METHOD",

@@ -56,6 +56,9 @@ class _Parser(argparse.ArgumentParser):
         super().__init__(allow_abbrev=False, **settings)
         self.add_argument("--version", action="version", version=version())
 
+    def print_help(self, file: Any = None) -> None:
+        print(self.format_help(), end="", file=file)  # argparse would hide a closed pipe.
+
     def error(self, message: str) -> NoReturn:
         text = message.removeprefix("argument ").rstrip(".")
         raise InputError(f"{text[:1].upper()}{text[1:]}. See '{self.prog} --help'.")
