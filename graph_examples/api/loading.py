@@ -10,8 +10,7 @@ import numpy as np
 from accessors.base import FilePath
 from graph_examples import zoo
 from graph_examples.api.keywords import loads_with
-from graph_examples.api.options import NETWORK_EXTRAS, InputShapes, ModelOptions, Source
-from graph_examples.api.options import Samples as Samples
+from graph_examples.api.options import NETWORK_EXTRAS, InputShapes, ModelOptions, Samples, Source
 from graph_examples.graph import Array, Graph
 from graph_examples.graph.stream import Stream
 from graph_examples.support.errors import InputError
