@@ -24,8 +24,10 @@ MOSTLY_MULTIPLIES = {
     "pointwise": conv((1, 28, 28, 256), 512, activation=ops.RELU),
     "small_pointwise": conv((1, 7, 7, 960), 160),
     "shallow_pointwise": conv((1, 56, 56, 24), 144, activation=ops.RELU6),
+    "strided_pointwise": conv((1, 14, 14, 1024), 2048, stride=(2, 2)),
     "odd_pointwise": conv((1, 28, 28, 58), 58),
     "3x3": conv((1, 28, 28, 128), 128, (3, 3), pads=SAME, activation=ops.RELU),
+    "unpadded_3x3": conv((1, 35, 35, 64), 96, (3, 3)),
     "shallow_3x3": conv((1, 40, 40, 16), 32, (3, 3), pads=SAME, stride=(2, 2)),
 }
 VECTOR_LOADS = {

@@ -92,7 +92,7 @@ def test_layers_in_float_cure_an_overflow_in_half():
         ({"data_type": None, "keep_float": "stem,"}, "called ''"),
         ({"data_type": "QASYMM8", "keep_float": "head/*"}, r"called 'head/\*'"),
         ({"data_type": "F16", "io_type": "QASYMM8"}, "for an 8-bit model"),
-        ({"data_type": "QASYMM8", "io_type": "F16"}, "Choose from F32"),
+        ({"data_type": "QASYMM8", "io_type": "F16"}, "not one of F32"),
     ],
 )
 def test_mistakes(options, message):

@@ -89,8 +89,8 @@ def _few_inputs(layer: Convolution, family: Family) -> int:
 
 
 def _gemm_tiles(layer: Convolution, family: Family) -> list[Tile]:
-    table = family.gemm if layer.is_pointwise else family.window_gemm or family.gemm
-    tiles = list(table[layer.precision])
+    windows = family.padded_gemm if layer.is_padded else family.unpadded_gemm or family.padded_gemm
+    tiles = list((windows if windows and not layer.is_pointwise else family.gemm)[layer.precision])
     if family.serial:
         return tiles
     if layer.pixels == 1:

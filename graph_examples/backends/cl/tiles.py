@@ -29,8 +29,9 @@ class Tile:
 class Family:
     name: str
     gemm: Mapping[Precision, tuple[Tile, ...]]  # The largest first.
-    # In place of those, where windows need registers for each pixel's pointers.
-    window_gemm: Mapping[Precision, tuple[Tile, ...]] | None = None
+    # Each pixel of a strided layer or a window needs registers for a pointer, or two if padded.
+    unpadded_gemm: Mapping[Precision, tuple[Tile, ...]] | None = None
+    padded_gemm: Mapping[Precision, tuple[Tile, ...]] | None = None
     # An input is staged unless it can be loaded this many channels at a time.
     least_depth: Mapping[Precision, int] = field(default_factory=lambda: _ANY_DEPTH)
     neighbours: int = 1  # Work-items whose loads of weights share a cache line.
@@ -73,7 +74,7 @@ _GPUS = (
             "f16": _tiles((4, 1, 4, 8), (2, 1, 4, 8), _ONE_PIXEL),
             "int8": _tiles((4, 1, 4, 16), (2, 1, 4, 16), _ONE_PIXEL),
         },
-        window_gemm={
+        padded_gemm={
             "f32": _tiles((2, 1, 4, 8), (2, 1, 4, 4), _ONE_PIXEL),
             "f16": _tiles((3, 1, 4, 8), (2, 1, 4, 8), _ONE_PIXEL),
             "int8": _tiles((3, 1, 4, 16), (2, 1, 4, 16), _ONE_PIXEL),
@@ -89,8 +90,13 @@ _GPUS = (
             "f16": _tiles((4, 1, 4, 16), _ONE_PIXEL),
             "int8": _tiles((3, 2, 4, 16), (4, 2, 4, 8), (4, 1, 4, 16), _ONE_PIXEL),
         },
-        window_gemm={
-            "f32": _tiles((4, 1, 4, 4), _ONE_PIXEL),
+        unpadded_gemm={
+            "f32": _tiles((3, 2, 4, 4), _ONE_PIXEL),
+            "f16": _tiles((3, 1, 4, 16), (3, 1, 4, 8), _ONE_PIXEL),
+            "int8": _tiles((3, 2, 4, 16), _ONE_PIXEL),
+        },
+        padded_gemm={
+            "f32": _tiles((2, 2, 4, 4), _ONE_PIXEL),
             "f16": _tiles((3, 1, 4, 16), (3, 1, 4, 8), _ONE_PIXEL),
             "int8": _tiles((3, 2, 4, 8), _ONE_PIXEL),
         },

@@ -79,7 +79,7 @@ def _vector_numbers(lanes: Lanes) -> dict[int, str]:
 def _store(layer: Convolution, microkernel: Microkernel, epilogue: EpilogueEmitter) -> list[str]:
     """A CPU fills each pixel's cache lines in turn. A GPU has registers for one vector's biases."""
     lanes, lines = microkernel.lanes, []
-    numbers = _vector_numbers(lanes)
+    numbers, last_tile = _vector_numbers(lanes), layer.pixels - microkernel.pixels
     for vectors in [list(numbers)] if microkernel.family.serial else [[v] for v in numbers]:
         for v in vectors:
             sums = [microkernel.result(p, v) for p in microkernel.rows]
@@ -87,7 +87,7 @@ def _store(layer: Convolution, microkernel: Microkernel, epilogue: EpilogueEmitt
         for p in microkernel.rows:
             stores = [line for v in vectors for line in epilogue.store(p, v, p, numbers[v])]
             repeated = p < -layer.pixels % microkernel.pixels
-            lines += block("if (pixel == wanted)", stores) if repeated else stores
+            lines += block(f"if (pixel != {last_tile})", stores) if repeated else stores
     return lines
 
 
@@ -108,18 +108,19 @@ def _group_start(layer: Convolution) -> str:
 
 
 def _pointwise_sum(layer: Convolution, microkernel: Microkernel) -> list[str]:
-    """The pixels are evenly spaced, so one pointer serves them all."""
+    """The pixels are evenly spaced, so one pointer steps through them all."""
     pitch = layer.x.pitch
     addresses = [Access(layer.dtype).past("a", p * pitch) for p in microkernel.rows]
-    return _channels(
-        layer, microkernel, {"a": f"{_group_start(layer)} + pixel * {pitch}"}, addresses
-    )
+    return [
+        f"{_pointer_type(layer)} a = {_group_start(layer)} + pixel * {pitch};",
+        *_channels(layer, microkernel, addresses, f"a += {microkernel.depth};"),
+    ]
 
 
 def _window_sum(layer: Convolution, microkernel: Microkernel) -> list[str]:
     down, across, pitch = layer.down, layer.across, layer.x.pitch
     rows, columns = down.outputs, across.outputs
-    corners, pointers = [], {}
+    corners, pointers, access = [], [], Access(layer.dtype)
     masks, tests = _padding_tests(layer, microkernel.pixels)
     for p, outside in enumerate(tests):
         corners += [
@@ -129,12 +130,21 @@ def _window_sum(layer: Convolution, microkernel: Microkernel) -> list[str]:
             f"{_pointer_type(layer)} corner{p} = {_group_start(layer)} + (((int)(m{p} / "
             f"{rows * columns}) * {down.size} + top{p}) * {across.size} + left{p}) * {pitch};",
         ]
-        address = Access(layer.dtype).past(f"corner{p}", "tap")
-        pointers[f"a{p}"] = f"{outside} ? blank : {address}" if outside else address
+        address = access.past(f"corner{p}", "tap")
+        chosen = f"{outside} ? blank : {address}" if outside else address
+        pointers.append(f"{_pointer_type(layer)} a{p} = {chosen};")
+    # One offset for all the pixels costs less than stepping their pointers. But Mesa would then
+    # work out again at each step any pointer that is no choice between two.
+    names, depth = [f"a{p}" for p in microkernel.rows], microkernel.depth
+    if layer.is_padded:
+        inner = _channels(layer, microkernel, [access.past(a, f"(uint)k * {depth}") for a in names])
+    else:
+        inner = _channels(layer, microkernel, names, *(f"{a} += {depth};" for a in names))
     tap = [
         f"const uint tap = ky * {down.dilation * across.size * pitch}u "
         f"+ kx * {across.dilation * pitch}u;",
-        *_channels(layer, microkernel, pointers, list(pointers)),
+        *pointers,
+        *inner,
     ]
     row = loop("kx", 0, 1 if _joins_taps(layer) else layer.kernel[1], tap)
     return corners + masks + loop("ky", 0, layer.kernel[0], row)
@@ -173,19 +183,10 @@ def _pointer_type(layer: Convolution) -> str:
 
 
 def _channels(
-    layer: Convolution, microkernel: Microkernel, pointers: dict[str, str], addresses: list[str]
+    layer: Convolution, microkernel: Microkernel, addresses: list[str], *after_step: str
 ) -> list[str]:
-    """Declare `pointers`, and step them through the channels. `addresses` are the pixels'."""
-    depth, names = microkernel.depth, [f"x{p}" for p in microkernel.rows]
-    return [
-        *(f"{_pointer_type(layer)} {name} = {start};" for name, start in pointers.items()),
-        *loop(
-            "k",
-            0,
-            _run_length(layer) // depth,
-            map(microkernel.load, names, addresses),
-            microkernel.step([names]),
-            (f"{name} += {depth};" for name in pointers),
-            unroll=2 if depth == 1 else 1,
-        ),
-    ]
+    """The innermost loop. `addresses` are those of the pixels' inputs at step `k`."""
+    names = [f"x{p}" for p in microkernel.rows]
+    body = [*map(microkernel.load, names, addresses), *microkernel.step([names]), *after_step]
+    steps = _run_length(layer) // microkernel.depth
+    return loop("k", 0, steps, body, unroll=2 if microkernel.depth == 1 else 1)
