@@ -61,7 +61,7 @@ def _half_logistic(x: Value) -> Value:
     rest = power.multiply_add(_LN2_LOW, power.multiply_add(_LN2_HIGH, size))
     factor = (rounded.bits_as("i16") << 10).bits_as("half")
     small = _polynomial(rest, [(-1) ** n / math.factorial(n) for n in range(5)]) * factor
-    one = 2**_HALF_LOGISTIC_SCALE
+    one = 1 << _HALF_LOGISTIC_SCALE
     return (x >= 0).choose(x.like(one), small) / (small + one)
 
 

@@ -112,6 +112,9 @@ class Value:
         """Divide integers that are not negative, as `%` does."""
         return self._binary("udiv", "", other)
 
+    def __rfloordiv__(self, other: int) -> "Value":
+        return self.like(other) // self
+
     def __mod__(self, other: "Operand") -> "Value":
         return self._binary("urem", "", other)
 

@@ -257,5 +257,6 @@ def _routine(
         row_correction=bool(product.zero_points.row_factor),
         prefetch_lines=lines,
     )
-    numbers = {"prefetch_stride": prefetch_stride, "tile_counts": tuple(heights.values())}
-    return gemm, numbers | (sizes._asdict() if is_shared else {})
+    shared = sizes._asdict() if is_shared else {}
+    counts = tuple(heights.values())
+    return gemm, {"prefetch_stride": prefetch_stride, "tile_counts": counts, **shared}

@@ -40,7 +40,7 @@ def _finite_if_all_are(values: Sequence[Value]) -> Value:
 
 
 def add_in_float32(
-    sums: Sequence[Variable], inputs: Value, weights: Value, terms: int, pitch: int
+    sums: Sequence[Variable], inputs: Value, weights: Value, terms: Value | int, pitch: int
 ) -> None:
     """Add products to float32 sums: a run of halves, times rows of halves `pitch` apart."""
     f, lanes = inputs.function, sums[0].type.lanes
