@@ -1,16 +1,24 @@
-"""Float functions on vectors, to within a few units in the last place."""
+"""Float functions on vectors, to within a few units in the last place unless they say otherwise."""
 
 import math
 from collections.abc import Callable, Sequence
 
-from graph_examples.backends.neon.codegen.values import Value
+from graph_examples.backends.neon.codegen.values import Operand, Value
 from graph_examples.graph import ops
 
 _LN2_HIGH = 0.693359375  # Short enough for its product with any exponent to be exact.
 _LN2_LOW = math.log(2) - _LN2_HIGH
-# Abramowitz and Stegun, 7.1.26.
-_ERFC_SCALE = 0.3275911
-_ERFC_TERMS = (0.0, 0.254829592, -0.284496736, 1.421413741, -1.453152027, 1.061405429)
+_LOG2_E = 1 / math.log(2)
+# Floats near 1.5 · 2²³ are whole numbers, so a sum's last bits become a power's exponent field.
+_POWER_OFFSET = 1.5 * 2**23 + 127
+# Minimax fits of 2^x from −½ to ½, with relative errors of 9e-8 and 3e-6.
+_EXP2_TERMS = (1, 0.693147004, 0.240222424, 0.0555073358, 0.00967151765, 0.00132647424)
+_ROUGH_EXP2_TERMS = (1, 0.693124175, 0.240240991, 0.055906482, 0.0095828753)
+# A minimax fit of log₂(2 Φ(−x)) / x, weighted by its effect on GELU.
+_TAIL_TERMS = (-1.15107012, -0.459368199, -0.0523880646, 0.00730068004, -0.000502870826)
+_TAIL_REACH = 10
+_LEAST_RATE = 1e-30
+_SLOW_DIVISION_LANES = 16  # So wide a division takes longer than all the rest of a logistic.
 _HALF_LOGISTIC_REACH = 17.5  # Beyond it the result rounds to 0 or 1.
 _HALF_LOGISTIC_SCALE = 13
 
@@ -34,6 +42,24 @@ def exp(x: Value) -> Value:
     return result
 
 
+def _exp2_factors(
+    x: Value, scale: Operand, terms: Sequence[float] = _EXP2_TERMS, shift: int = 0
+) -> tuple[Value, Value]:
+    """Two factors of 2^(x · scale + shift). That power must round to −127..128: from 0 to inf."""
+    rounded = x.multiply_add(scale, _POWER_OFFSET + shift)
+    rest = x.multiply_add(scale, (_POWER_OFFSET + shift) - rounded)
+    return _polynomial(rest, terms), (rounded.bits_as("i32") << 23).bits_as("float")
+
+
+def decay(x: Value, rate: float = 1) -> Value:
+    """exp(x · rate) where that is at most 1, in half the instructions. It gives no denormals."""
+    scale = rate * _LOG2_E
+    if scale < _LEAST_RATE:
+        return exp(x * rate)
+    fraction, power = _exp2_factors(x.at_least(-127 / scale), scale)
+    return fraction * power
+
+
 def _twice_atanh(t: Value, terms: int) -> Value:
     return t * _polynomial(t * t, [2 / (2 * n + 1) for n in range(terms)])
 
@@ -48,7 +74,26 @@ def log(x: Value) -> Value:
 
 
 def logistic(x: Value) -> Value:
-    return _half_logistic(x) if x.type.element == "half" else 1 / (exp(-x) + 1)
+    if x.type.element == "half":
+        return _half_logistic(x)
+    return 1 / _logistic_divisor(x.at_least(-128 / _LOG2_E))
+
+
+def _logistic_divisor(x: Value) -> Value:
+    """1 + exp(−x), for an x that the caller has bounded from below."""
+    fraction, power = _exp2_factors(x.at_most(127 / _LOG2_E), -_LOG2_E)
+    return fraction.multiply_add(power, 1)
+
+
+def _swish(x: Value, slope: float) -> Value:
+    if slope != 1 or x.type.element == "half":
+        return x * logistic(x * slope)
+    x = x.at_least(-125 / _LOG2_E)
+    divisor = _logistic_divisor(x)
+    if x.type.lanes < _SLOW_DIVISION_LANES:
+        return x / divisor
+    # These flags let LLVM refine an estimate instead.
+    return x * x.function.compute(x.type, f"fdiv arcp ninf {x.like(1)}, {divisor.name}")
 
 
 def _half_logistic(x: Value) -> Value:
@@ -67,7 +112,7 @@ def _half_logistic(x: Value) -> Value:
 
 def _tanh(x: Value) -> Value:
     near_zero = x * _polynomial(x * x, (1, -1 / 3, 2 / 15, -17 / 315, 62 / 2835))
-    return (abs(x) < 0.3).choose(near_zero, 1 - 2 / (exp(x + x) + 1))
+    return (abs(x) < 0.3).choose(near_zero, logistic(x + x).multiply_add(2, -1))
 
 
 def _soft_relu(x: Value) -> Value:
@@ -76,9 +121,11 @@ def _soft_relu(x: Value) -> Value:
 
 
 def _gelu(x: Value) -> Value:
-    z = abs(x) * math.sqrt(0.5)
-    tail = _polynomial(1 / z.multiply_add(_ERFC_SCALE, 1), _ERFC_TERMS) * exp(-(z * z)) * 0.5
-    return x * (x < 0).choose(tail, 1 - tail)
+    """max(x, 0) − |x| Φ(−|x|), to within 1.5e-6, with no division."""
+    size = abs(x).at_most(_TAIL_REACH)
+    slope = _polynomial(size, _TAIL_TERMS)
+    fraction, power = _exp2_factors(size, slope, _ROUGH_EXP2_TERMS, shift=-1)
+    return (-fraction).multiply_add(size * power, x.at_least(0))
 
 
 ACTIVATIONS: dict[ops.Function, Callable[[Value, float, float], Value]] = {
@@ -91,7 +138,7 @@ ACTIVATIONS: dict[ops.Function, Callable[[Value, float, float], Value]] = {
     "tanh": lambda x, a, b: _tanh(x * b) * a,
     "elu": lambda x, a, b: (x < 0).choose((exp(x) - 1) * a, x),
     "soft_relu": lambda x, a, b: _soft_relu(x),
-    "swish": lambda x, a, b: x * logistic(x * a),
+    "swish": lambda x, a, b: _swish(x, a),
     "hard_swish": lambda x, a, b: x * x.multiply_add(1 / 6, 0.5).at_least(0).at_most(1),
     "gelu": lambda x, a, b: _gelu(x),
     "abs": lambda x, a, b: abs(x),

@@ -50,7 +50,7 @@ class FloatSoftmax(RowRoutine):
                 largest.set(largest.get().at_least(keep_first(x, count, -math.inf)))
             peak = reduce_lanes(largest.get(), Value.at_least)
             for start, count, x in self.vectors(source):
-                term = keep_first(floats.exp((x - peak) * self.beta), count, 0)
+                term = keep_first(floats.decay(x - peak, self.beta), count, 0)
                 f.store(terms + start * 4, term)
                 total.add(term)
             share = 1 / reduce_lanes(total.get(), operator.add)
