@@ -1,6 +1,6 @@
 """Moves whole and partial vectors between memory and registers."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -75,6 +75,14 @@ def spans(f: Function, length: int, width: int) -> Iterator[tuple[Value, int]]:
 def pieces(length: int, width: int) -> list[tuple[int, int]]:
     """Cover `length` as `spans` does, but unrolled."""
     return [(start, min(width, length - start)) for start in range(0, length, width)]
+
+
+def concatenate(vectors: Sequence[Value]) -> Value:
+    """Put equal vectors end to end, and fill up to a power of two of them with repeats."""
+    while len(vectors) > 1:
+        pairs = zip(vectors[::2], [*vectors[1::2], vectors[-1]], strict=False)
+        vectors = [first.shuffle(range(2 * first.type.lanes), second) for first, second in pairs]
+    return vectors[0]
 
 
 def reduce_lanes(vector: Value, combine: Callable[[Value, Value], Value]) -> Value:

@@ -16,6 +16,7 @@ from graph_examples.backends.neon.planning.tasks import (
     call,
     one_task_each,
 )
+from graph_examples.backends.neon.planning.transposes import transposing_step
 from graph_examples.backends.neon.routines.elementwise import CopyFormula, Elementwise, Formula
 from graph_examples.graph import Array, Constant, Node, Shape, Tensor
 
@@ -44,7 +45,8 @@ class CopyPlan(LayerPlan):
         steps = []
         for copy in copies_for(node, plan.views):
             operands = [operand(path, copy.shape) for path in (copy.target, copy.source)]
-            steps.append(_step(plan, node, CopyFormula(), copy.shape, operands))
+            by_blocks = transposing_step(plan, node, copy)
+            steps.append(by_blocks or _step(plan, node, CopyFormula(), copy.shape, operands))
         plan.add(node, "copy" if steps else "view", *steps)
 
 

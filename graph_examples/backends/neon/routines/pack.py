@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from graph_examples.backends.common.zero_points import ZeroPoints
 from graph_examples.backends.neon.codegen.function import Function
 from graph_examples.backends.neon.codegen.values import Type, Value
-from graph_examples.backends.neon.codegen.vectors import Element, pieces, spans
+from graph_examples.backends.neon.codegen.vectors import Element, concatenate, pieces, spans
 from graph_examples.backends.neon.microkernels.record import GemmMicrokernel
 from graph_examples.support.rounding import ceil_div
 
@@ -71,10 +71,7 @@ class PackPanels:
 def _interleave(terms: list[Value], run: int) -> Value:
     """Join a vector for each term into one, in which `run` terms of a column lie side by side."""
     depth, lanes = len(terms), terms[0].type.lanes
-    while len(terms) > 1:
-        pairs = zip(terms[::2], terms[1::2], strict=True)
-        terms = [first.shuffle(range(2 * first.type.lanes), second) for first, second in pairs]
-    return terms[0].shuffle(
+    return concatenate(terms).shuffle(
         [
             (start + term) * lanes + lane
             for start in range(0, depth, run)

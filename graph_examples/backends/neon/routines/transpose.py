@@ -1,0 +1,89 @@
+"""Copies whose source and target are contiguous along different axes, by blocks in registers."""
+
+from dataclasses import dataclass
+
+from graph_examples.backends.neon.codegen.function import Function
+from graph_examples.backends.neon.codegen.values import Value
+from graph_examples.backends.neon.codegen.vectors import Element, concatenate, spans
+
+_LANE_BYTES = 16  # Shuffles that stay within so many bytes are cheap on every machine.
+_FEW = 4  # So few planes are woven together, or apart, by one shuffle.
+
+
+@dataclass(frozen=True)
+class TransposeMatrix:
+    """Writes `count` matrices of `rows` and `columns` as their transposes.
+
+    The pitches lead from row to row on each side, and the strides from matrix to matrix.
+    """
+
+    arguments = ("output", "input", "count")
+
+    rows: int
+    columns: int
+    element: Element
+    pitch: int
+    output_pitch: int
+    stride: int = 0
+    output_stride: int = 0
+
+    def emit(self, f: Function) -> None:
+        size = self.element.size
+        for index in f.loop(f.integer("count")):
+            source = f.pointer("input") + index * self.stride
+            target = f.pointer("output") + index * self.output_stride
+            if self.rows <= _FEW and self.output_pitch == self.rows * size:
+                self._weave(source, target)
+            elif self.columns <= _FEW and self.pitch == self.columns * size:
+                self._unweave(source, target)
+            else:
+                self._by_blocks(source, target)
+
+    def _lanes(self, f: Function) -> int:
+        return max(f.machine.lanes, _LANE_BYTES // self.element.size)
+
+    def _weave(self, source: Value, target: Value) -> None:
+        f, element, rows = source.function, self.element, range(self.rows)
+        lanes = self._lanes(f)
+        for start, count in spans(f, self.columns, lanes):
+            first = source + start * element.size
+            planes = concatenate([element.load(first + r * self.pitch, count, lanes) for r in rows])
+            woven = planes.shuffle([row * lanes + lane for lane in range(count) for row in rows])
+            f.store(target + start * self.output_pitch, woven)
+
+    def _unweave(self, source: Value, target: Value) -> None:
+        f, element = source.function, self.element
+        for start, count in spans(f, self.rows, self._lanes(f)):
+            length = count * self.columns
+            woven = element.load(source + start * self.pitch, length, length)
+            for column in range(self.columns):
+                place = target + (start * element.size + column * self.output_pitch)
+                f.store(place, woven.shuffle(range(column, length, self.columns)))
+
+    def _by_blocks(self, source: Value, target: Value) -> None:
+        f, element = source.function, self.element
+        lanes, side = self._lanes(f), _LANE_BYTES // element.size
+        for row, height in spans(f, self.rows, lanes):
+            for column, width in spans(f, self.columns, side):
+                corner = source + (row * self.pitch + column * element.size)
+                # Rows and columns beyond the edge are never stored, so they may hold anything.
+                lines = [element.load(corner + r * self.pitch, side, side) for r in range(height)]
+                lines += lines[-1:] * (lanes - height)
+                squares = [concatenate(lines[first::side]) for first in range(side)]
+                corner = target + (column * self.output_pitch + row * element.size)
+                for index, line in enumerate(_transpose_squares(squares)[:width]):
+                    f.store(corner + index * self.output_pitch, line.resize(height))
+
+
+def _transpose_squares(lines: list[Value]) -> list[Value]:
+    """Transpose each of the squares that lie side by side in as many vectors as one has rows."""
+    side, lanes = len(lines), lines[0].type.lanes
+    half = side // 2
+    low = [lane // side * side + lane % side // 2 + lane % 2 * lanes for lane in range(lanes)]
+    for _ in range(side.bit_length() - 1):
+        lines = [
+            lines[index].shuffle([pick + start for pick in low], lines[index + half])
+            for index in range(half)
+            for start in (0, half)
+        ]
+    return lines
