@@ -7,6 +7,7 @@ take turns for several rounds while the others are stopped, and a wrong output g
 import argparse
 import sys
 from collections.abc import Sequence
+from pathlib import Path
 
 from graph_examples import zoo
 from graph_examples.measure import machine
@@ -16,11 +17,11 @@ from graph_examples.support.notices import warn
 from utils.peer_goals import MODES, Goal, Settings, print_table
 from utils.peer_models import PeerError, package_version
 from utils.peer_race import RunnerError
-from utils.peer_runners import OURS, PEERS
+from utils.peer_runners import FILE_PEERS, OURS, PEERS
 
 # The peers that the product does not depend on: their packages, and the modes that run them.
 _OPTIONAL = {
-    "openvino": (["openvino"], {"peers", "one-thread", "int8"}),
+    "openvino": (["openvino"], {"peers", "one-thread", "int8", "files"}),
     "ncnn": (["ncnn", "pnnx"], {"peers", "one-thread"}),
 }
 
@@ -37,6 +38,13 @@ def main(argv: Sequence[str] | None = None) -> int:
     ):
         if unknown := set(given or ()) - set(known):
             parser.error(f"There is no '{min(unknown)}'. Choose from {', '.join(known)}.")
+    if "files" in args.modes and not args.files:
+        parser.error("The files mode needs --files.")
+    if args.files and "files" not in modes:
+        parser.error("--files is for the files mode.")
+    for file in args.files:
+        if Path(file).suffix not in FILE_PEERS or not Path(file).is_file():
+            parser.error(f"{file} is no {' or '.join(FILE_PEERS)} file.")
     if min(args.threads, args.rounds, args.batch) < 1:
         parser.error("--threads, --rounds and --batch must be at least 1.")
     for runner, (packages, needed_by) in _OPTIONAL.items():
@@ -47,7 +55,14 @@ def main(argv: Sequence[str] | None = None) -> int:
             except PeerError as error:
                 parser.error(f"{error}, or leave {runner} out of --runners.")
     settings = Settings(
-        args.networks, args.runners, args.threads, args.rounds, args.seconds, args.type, args.batch
+        args.networks,
+        args.runners,
+        args.threads,
+        args.rounds,
+        args.seconds,
+        args.type,
+        args.batch,
+        args.files,
     )
     print(machine.format_record(machine.record()) + "\n")
     goals: list[Goal] = []
@@ -78,6 +93,7 @@ def _parser() -> argparse.ArgumentParser:
     add = parser.add_argument
     add("modes", nargs="*", default=["peers"], metavar="MODE", help="below, or all (peers)")
     add("--networks", type=names, metavar="A,B", help="in place of each mode's own")
+    add("--files", nargs="+", default=[], metavar="FILE", help="for the files mode")
     add("--runners", type=names, default=[*OURS, *PEERS], metavar="A,B", help="%(default)s")
     add("--threads", type=int, default=2, help="of every runner (%(default)s)")
     add("--rounds", type=int, default=5, help="turns of each runner (%(default)s)")

@@ -5,6 +5,7 @@ import statistics
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 from graph_examples import zoo
 from graph_examples.backends.neon.peak import fma_peak_gflops
@@ -12,8 +13,8 @@ from graph_examples.measure.tables import format_ms
 from graph_examples.support import cpu
 from graph_examples.zoo.model import DataType
 from utils import peer_processes
-from utils.peer_race import Race, race
-from utils.peer_runners import OURS, PEERS, Contender, load_model
+from utils.peer_race import Race, race, race_file
+from utils.peer_runners import FILE_PEERS, OURS, PEERS, Contender, load_model
 
 HEADLINE = "resnext50"
 FIVE = (HEADLINE, "resnet50", "mobilenet_v2", "squeezenet_v1_1", "vgg16")
@@ -32,6 +33,7 @@ class Settings:
     seconds: float
     data_type: DataType
     batch: int
+    files: Sequence[str] = ()
 
     def ours(self) -> list[str]:
         return [runner for runner in OURS if runner in self.runners]
@@ -190,20 +192,39 @@ def int8(settings: Settings) -> Iterator[Goal]:
         yield Goal(f"`neon` int8, {name}, {what}", to_peer[name], peer)
 
 
+def files(settings: Settings) -> Iterator[Goal]:
+    """The model files of --files: ONNX against ONNX Runtime and OpenVINO, TFLite against LiteRT."""
+    ours = Contender("neon", settings.threads)
+    for suffix, readers in FILE_PEERS.items():
+        given = [file for file in settings.files if Path(file).suffix == suffix]
+        field = [runner for runner in readers if runner in settings.runners] or list(readers[:1])
+        theirs = [Contender(runner, settings.threads) for runner in field]
+        if given:
+            races = _races(replace(settings, networks=None), given, [ours, *theirs], race_file)
+            ratios, what = _ratios(races, ours, theirs), f"against {_rivals(field)}"
+            for file, ratio in ratios.items():
+                yield Goal(f"`neon`, {Path(file).name}, {what}", ratio)
+            if len(ratios) > 1:
+                yield Goal(f"`neon`, geometric mean of {len(ratios)}, {what}", _mean(ratios))
+
+
 MODES: dict[str, Callable[[Settings], Iterator[Goal]]] = {
     mode.__name__.replace("_", "-"): mode
-    for mode in (peers, classifiers, avx2, one_thread, batch, warm, cold, memory, int8)
+    for mode in (peers, classifiers, avx2, one_thread, batch, warm, cold, memory, int8, files)
 }
 
 
 def _races(
-    settings: Settings, networks: Sequence[str], contenders: Sequence[Contender]
+    settings: Settings,
+    networks: Sequence[str],
+    contenders: Sequence[Contender],
+    racer: Callable[[str, Sequence[Contender], int, float], Race] | None = None,
 ) -> dict[str, Race]:
     races, threads = {}, contenders[0].threads
     peak = fma_peak_gflops(threads)
     for name in settings.networks or networks:
         print(f"Racing {name}", file=sys.stderr, flush=True)
-        races[name] = race(name, contenders, settings.rounds, settings.seconds)
+        races[name] = (racer or race)(name, contenders, settings.rounds, settings.seconds)
         peak = max(peak, fma_peak_gflops(threads))  # A shared machine's speed comes and goes.
     first = next(iter(races.values())).results
     runners = dict.fromkeys(f"{c.runner}: {first[c].description}" for c in contenders)
@@ -213,7 +234,7 @@ def _races(
         ["Network", "GFLOP", *(c.label for c in contenders), "Largest relative L2 error"],
         (
             [
-                name,
+                Path(name).name,
                 f"{one.flops[contenders[0].batch] / 1e9:.2f}",
                 *(_cell(one, contender, peak) for contender in contenders),
                 f"{max(result.error for result in one.results.values()):.1e}",

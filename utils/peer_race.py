@@ -5,7 +5,7 @@ import os
 import signal
 import statistics
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -17,7 +17,8 @@ from accessors import compare
 from graph_examples.formats.onnx import write_onnx
 from graph_examples.graph import Array, Graph
 from graph_examples.measure.tolerance import BENCHMARK_ERROR, output_error
-from utils.peer_runners import ONNX_READERS, Contender, load_model, serve
+from graph_examples.zoo.model import DataType
+from utils.peer_runners import FILE_PEERS, ONNX_READERS, Contender, load_model, serve, serve_file
 
 
 class RunnerError(Exception):
@@ -49,16 +50,16 @@ class Race:
 class Worker:
     """A runner's process, which is stopped between requests so that none of its threads spin."""
 
-    def __init__(self, network: str, contender: Contender, onnx_file: Path) -> None:
+    def __init__(self, server: Callable[..., None], *arguments: object) -> None:
         context = multiprocessing.get_context("spawn")
         self._pipe, far_end = context.Pipe()
-        self._process = context.Process(target=serve, args=(far_end, network, contender, onnx_file))
+        self._process = context.Process(target=server, args=(far_end, *arguments))
         self._process.start()
         far_end.close()
 
-    def first_output(self) -> tuple[str, Array]:
-        description, output = self._receive()
-        return description, output
+    def first_outputs(self) -> tuple[str, list[Array]]:
+        description, outputs = self._receive()
+        return description, outputs
 
     def time(self, seconds: float) -> float:
         self._pipe.send(seconds)
@@ -87,44 +88,74 @@ class Worker:
 
 
 def race(network: str, contenders: Sequence[Contender], rounds: int, seconds: float) -> Race:
-    """Check each contender's output, then give each `seconds` of every round."""
+    """Race a network of the zoo. ONNX Runtime's output in F32 is the judge."""
     graph, judge = load_model(network).graph, Contender("onnxruntime", contenders[0].threads)
-    results = {contender: Result() for contender in contenders}
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         batches = {1} | {c.batch for c in contenders if c.runner in ONNX_READERS}
         for batch in batches:
             write_onnx(load_model(network, batch).graph, folder / f"{batch}.onnx")
         workers = {
-            c: stack.enter_context(Worker(network, c, folder / f"{c.batch}.onnx"))
+            c: stack.enter_context(Worker(serve, network, c, folder / f"{c.batch}.onnx"))
             for c in dict.fromkeys((judge, *contenders))
         }
-        verdict = workers[judge].first_output()
-        for contender, result in results.items():
-            try:
-                answer = verdict if contender == judge else workers[contender].first_output()
-                result.description = answer[0]
-                result.error = _check(graph, contender, answer[1], verdict[1])
-            except RunnerError as error:
-                result.failure = str(error)
-        for number in range(rounds):
-            shift = number % len(contenders)
-            for contender in (*contenders[shift:], *contenders[:shift]):
-                _time(workers[contender], results[contender], seconds)
+        results = _results(graph, workers, contenders, rounds, seconds)
     flops = {c.batch: load_model(network, c.batch).graph.flops for c in contenders}
     return Race(network, flops, results)
 
 
-def _check(graph: Graph, contender: Contender, output: Array, expected: Array) -> float:
-    expected = np.resize(expected, (len(output), *expected.shape[1:]))
-    if output.size != expected.size:
-        raise RunnerError(f"wrong output (shape {output.shape})")
-    output = output.reshape(expected.shape)  # ncnn keeps no axis of length 1.
-    if contender.data_type == "F32":
-        error = output_error(graph, [output], [expected])
+def race_file(file: str, contenders: Sequence[Contender], rounds: int, seconds: float) -> Race:
+    """Race a model file as it is. The output of its format's own runtime is the judge."""
+    model = load_model(file)
+    graph, judge = model.graph, Contender(FILE_PEERS[Path(file).suffix][0], contenders[0].threads)
+    with ExitStack() as stack:
+        workers = {
+            c: stack.enter_context(Worker(serve_file, Path(file), c))
+            for c in dict.fromkeys((judge, *contenders))
+        }
+        results = _results(graph, workers, contenders, rounds, seconds, model.data_type)
+    return Race(file, {1: graph.flops}, results)
+
+
+def _results(
+    graph: Graph,
+    workers: Mapping[Contender, Worker],
+    contenders: Sequence[Contender],
+    rounds: int,
+    seconds: float,
+    data_type: DataType | None = None,
+) -> dict[Contender, Result]:
+    """Check each contender against the first worker, then give each `seconds` of every round."""
+    results, judge = {contender: Result() for contender in contenders}, next(iter(workers))
+    verdict = workers[judge].first_outputs()
+    for contender, result in results.items():
+        try:
+            answer = verdict if contender == judge else workers[contender].first_outputs()
+            result.description = answer[0]
+            result.error = _check(graph, data_type or contender.data_type, answer[1], verdict[1])
+        except RunnerError as error:
+            result.failure = str(error)
+    for number in range(rounds):
+        shift = number % len(contenders)
+        for contender in (*contenders[shift:], *contenders[:shift]):
+            _time(workers[contender], results[contender], seconds)
+    return results
+
+
+def _check(
+    graph: Graph, data_type: DataType, outputs: Sequence[Array], verdict: Sequence[Array]
+) -> float:
+    actual, expected = [], []
+    for output, wanted in zip(outputs, verdict, strict=True):
+        expected.append(np.resize(wanted, output.shape[:1] + wanted.shape[1:]))
+        if output.size != expected[-1].size:
+            raise RunnerError(f"wrong output (shape {output.shape})")
+        actual.append(output.reshape(expected[-1].shape))  # ncnn keeps no axis of length 1.
+    if data_type == "F32":
+        error = output_error(graph, actual, expected)
     else:  # Small probabilities underflow in narrow types, so their logarithms say nothing.
-        error = compare(output, expected).relative_l2
-    if not error <= BENCHMARK_ERROR[contender.data_type]:
+        error = float(np.max([each.relative_l2 for each in map(compare, actual, expected)]))
+    if not error <= BENCHMARK_ERROR[data_type]:
         raise RunnerError(f"wrong output (relative L2 error {error:.1e})")
     return error
 

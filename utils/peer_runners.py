@@ -5,7 +5,7 @@ import io
 import os
 import signal
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import redirect_stderr
 from dataclasses import dataclass
 from multiprocessing.connection import Connection
@@ -28,12 +28,13 @@ from utils.peer_quantizer import quantize_file
 OURS = ("neon", "cl")
 PEERS = ("onnxruntime", "openvino", "litert", "ncnn")
 ONNX_READERS = ("onnxruntime", "openvino", "ncnn")
+FILE_PEERS = {".onnx": ("onnxruntime", "openvino"), ".tflite": ("litert",)}
 # ONNX Runtime and OpenVINO report to their makers on import unless these are set first.
 NO_TELEMETRY = {"ORT_DISABLE_TELEMETRY": "1", "OPENVINO_TELEMETRY_OPTOUT": "1"}
 _PR_SET_PDEATHSIG = 1
 _CALIBRATION_SAMPLES = 2
 
-Run = Callable[[Array], Array]
+Run = Callable[[Sequence[Array]], list[Array]]
 
 
 @dataclass(frozen=True)
@@ -59,39 +60,63 @@ def load_model(network: str, batch: int = 1) -> Model:
 
 
 def serve(pipe: Connection, network: str, contender: Contender, onnx_file: Path) -> None:
-    """Send the runner's description and its output, then a list of times for each request."""
+    """Run a network of the zoo, which peers read as we export it."""
+    _settle(contender)
+    model = load_model(network, contender.batch)
+    # One input over again, so that a batch is checked against the output of batch 1.
+    image = np.resize(random_inputs(load_model(network))[0], model.graph.inputs[0].shape)
+    if contender.runner in OURS:
+        model = _converted(model, contender.data_type)
+        run, description = _start_ours(model, contender)
+    elif contender.runner == "litert":
+        # It reads our export, so in int8 it has our per-channel weights, scales and ends.
+        file = onnx_file.with_name(f"{contender.label}.tflite")
+        model = _converted(model, contender.data_type)
+        api.export(model, file)
+        run, description = _start_litert(model, file, contender)
+        if model.graph.inputs[0].layout == "NCHW":  # Its file takes NHWC, at no cost to it.
+            image = np.ascontiguousarray(image.transpose(TO_NHWC))
+    else:
+        file = _quantise(model, onnx_file, contender) if contender.form else onnx_file
+        run, description = _ONNX_STARTERS[contender.runner](model, file, contender)
+    _answer(pipe, model, run, [image], description)
+
+
+def serve_file(pipe: Connection, file: Path, contender: Contender) -> None:
+    """Run a model file, which every runner reads as it is."""
+    _settle(contender)
+    model = load_model(str(file))
+    if contender.runner in OURS:
+        run, description = _start_ours(model, contender)
+    else:
+        starters = _ONNX_STARTERS | {"litert": _start_litert}
+        run, description = starters[contender.runner](model, file, contender)
+    _answer(pipe, model, run, random_inputs(model), description)
+
+
+def _settle(contender: Contender) -> None:
     # A stopped worker cannot notice that its parent has died.
     ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     big = cpu.big_cores()
     if contender.threads <= len(big):
         os.sched_setaffinity(0, {core.index for core in big})
-    model = load_model(network, contender.batch)
-    # One input over again, so that a batch is checked against the output of batch 1.
-    image = np.resize(random_inputs(load_model(network))[0], model.graph.inputs[0].shape)
-    if contender.runner in OURS:
-        run, description = _start_ours(model, contender)
-    elif contender.runner == "litert":
-        run, description = _start_litert(model, onnx_file.parent, contender)
-        if model.graph.inputs[0].layout == "NCHW":  # Its file takes NHWC, at no cost to it.
-            image = np.ascontiguousarray(image.transpose(TO_NHWC))
-    else:
-        starters = {
-            "onnxruntime": _start_onnxruntime,
-            "openvino": _start_openvino,
-            "ncnn": _start_ncnn,
-        }
-        file = _quantise(model, onnx_file, contender) if contender.form else onnx_file
-        run, description = starters[contender.runner](file, contender)
-    run(image)
-    pipe.send((description, np.array(run(image))))
+
+
+def _answer(
+    pipe: Connection, model: Model, run: Run, inputs: Sequence[Array], description: str
+) -> None:
+    """Send the runner's description and its outputs, then a list of times for each request."""
+    run(inputs)
+    outputs = zip(model.graph.outputs, run(inputs), strict=True)
+    pipe.send((description, [np.array(tensor.real(values)) for tensor, values in outputs]))
     while True:
         seconds = pipe.recv()
-        run(image)  # Wakes the threads, and refills the caches that the last runner took.
+        run(inputs)  # Wakes the threads, and refills the caches that the last runner took.
         times: list[float] = []
         while len(times) < 2 or sum(times) < 1e3 * seconds:
             start = time.perf_counter()
-            run(image)
+            run(inputs)
             times.append(1e3 * (time.perf_counter() - start))
         pipe.send(times)
 
@@ -104,37 +129,42 @@ def import_openvino() -> Any:
 
 
 def _start_ours(model: Model, contender: Contender) -> tuple[Run, str]:
-    model = _converted(model, contender.data_type)
     options: dict[str, Any] = {"threads": contender.threads, "isa": contender.isa}
     session = api.prepare(model, contender.runner, fallback=False, **options)
-    output = session.graph.outputs[0]
     description = f"{session.device.name} {session.device.driver}".strip()
-    return lambda image: output.real(session.run(image)[0]), description
+    return lambda inputs: session.run(*inputs), description
 
 
-def _start_onnxruntime(file: Path, contender: Contender) -> tuple[Run, str]:
+def _start_onnxruntime(model: Model, file: Path, contender: Contender) -> tuple[Run, str]:
     onnxruntime = runtime()
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = contender.threads
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_ALL
     session = onnxruntime.InferenceSession(file, options, providers=["CPUExecutionProvider"])
-    name = session.get_inputs()[0].name
-    return lambda image: session.run(None, {name: image})[0], onnxruntime.__version__
+    names = [each.name for each in session.get_inputs()]
+
+    def run(inputs: Sequence[Array]) -> list[Array]:
+        return list(session.run(None, dict(zip(names, inputs, strict=True))))
+
+    return run, onnxruntime.__version__
 
 
-def _start_openvino(file: Path, contender: Contender) -> tuple[Run, str]:
+def _start_openvino(model: Model, file: Path, contender: Contender) -> tuple[Run, str]:
     openvino = import_openvino()
     settings = {
         "PERFORMANCE_HINT": "LATENCY",
         "INFERENCE_PRECISION_HINT": "f32",
         "INFERENCE_NUM_THREADS": contender.threads,
     }
-    compiled = openvino.Core().compile_model(file, "CPU", settings)
+    core = openvino.Core()
+    network = core.read_model(file)
+    if network.is_dynamic():  # It is faster for knowing the shapes, as we do.
+        network.reshape({index: list(x.shape) for index, x in enumerate(model.graph.inputs)})
+    compiled = core.compile_model(network, "CPU", settings)
     request = compiled.create_infer_request()
 
-    def run(image: Array) -> Array:
-        output: Array = request.infer([image], share_inputs=True, share_outputs=True)[0]
-        return output
+    def run(inputs: Sequence[Array]) -> list[Array]:
+        return list(request.infer(inputs, share_inputs=True, share_outputs=True).values())
 
     description = openvino.__version__.split("-")[0]
     if contender.form:
@@ -149,30 +179,33 @@ def _start_openvino(file: Path, contender: Contender) -> tuple[Run, str]:
     return run, description
 
 
-def _start_litert(model: Model, folder: Path, contender: Contender) -> tuple[Run, str]:
-    """It reads our export, so in int8 it has our per-channel weights, scales and ends."""
-    model, file = _converted(model, contender.data_type), folder / f"{contender.label}.tflite"
-    api.export(model, file)
-    engine, output = LiteRt(str(file), contender.threads), model.graph.outputs[0]
+def _start_litert(model: Model, file: Path, contender: Contender) -> tuple[Run, str]:
+    engine = LiteRt(str(file), contender.threads)
     outside = engine.outside_xnnpack()
     require_xnnpack(outside)
-    run = _engine_run(engine)
     share = f"all but {', '.join(outside)}" if outside else "all"
     description = f"{package_version('ai-edge-litert')}, {share} on XNNPACK"
-    return lambda image: output.real(run(image)), description
+    return _engine_run(engine), description
 
 
-def _start_ncnn(file: Path, contender: Contender) -> tuple[Run, str]:
+def _start_ncnn(model: Model, file: Path, contender: Contender) -> tuple[Run, str]:
     structure, weights = map(str, ncnn_files(file))
     engine = Ncnn(structure, weights, contender.threads, half=contender.data_type == "F16")
     return _engine_run(engine), package_version("ncnn")
 
 
+_ONNX_STARTERS = {
+    "onnxruntime": _start_onnxruntime,
+    "openvino": _start_openvino,
+    "ncnn": _start_ncnn,
+}
+
+
 def _engine_run(engine: LiteRt | Ncnn) -> Run:
-    def run(image: Array) -> Array:
-        engine.feed([image])
+    def run(inputs: Sequence[Array]) -> list[Array]:
+        engine.feed(inputs)
         engine.run()
-        return engine.outputs()[0]
+        return engine.outputs()
 
     return run
 

@@ -6,10 +6,13 @@ from types import SimpleNamespace
 
 import pytest
 
+from graph_examples import api
+from graph_examples.formats.onnx import write_onnx
+from tests.backends import cases
 from utils import peer_goals, peer_race
 from utils.peer_benchmark import main
 from utils.peer_race import Race, Result
-from utils.peer_runners import Contender
+from utils.peer_runners import Contender, load_model
 
 QUICK = ["--rounds=2", "--seconds=0", "--threads=1"]
 FIELD = "the fastest of onnxruntime, openvino, litert and ncnn"
@@ -143,3 +146,22 @@ def test_litert_and_ncnn_give_onnx_runtimes_answer_in_a_batch():
     contenders = [Contender(runner, 1, batch=2) for runner in ("litert", "ncnn")]
     results = peer_race.race("lenet", contenders, 1, 0).results.values()
     assert [(result.failure, len(result.rounds)) for result in results] == [(None, 1)] * 2
+
+
+@pytest.mark.slow
+def test_model_files_race_as_they_are(tmp_path, capsys):
+    graph, _ = cases.build(cases.eltwise("add"), "float32")
+    files = [tmp_path / "sums.onnx", tmp_path / "lenet.tflite"]
+    write_onnx(graph, files[0])
+    api.export(load_model("lenet"), files[1])
+    runners = "--runners=neon,onnxruntime,litert"
+    assert main(["files", runners, *QUICK, "--files", *map(str, files)]) == 0
+    printed = capsys.readouterr().out
+    assert "sums.onnx, against onnxruntime" in printed and "lenet.tflite, against litert" in printed
+    assert "failed" not in printed
+
+
+@pytest.mark.parametrize("flags", [["files"], ["files", "--files=no.onnx"], ["--files=a.onnx"]])
+def test_the_files_mode_and_its_files_go_together(flags):
+    with pytest.raises(SystemExit, match="2"):
+        main(flags)
