@@ -103,16 +103,19 @@ def code_range(node: Node) -> tuple[int, int]:
 def output_rescale(node: Node, *, wide: bool = False) -> Rescale:
     """The factor from a node's integer result to its output's steps.
 
-    That result is the sum of centred products plus the bias for a weighted layer, the sum of the
-    rescaled operands for add and sub, the product of the centred inputs for mul, the sum of the
-    centred window for an average that changes quantisation, and the centred input for `Convert`.
-    For `wide` sums the exponent may be as low as −62, and otherwise −31.
+    That result is the sum of centred products for `MatMul`, plus the bias for a weighted layer; the
+    sum of the rescaled operands for add and sub, the product of the centred inputs for mul, the sum
+    of the centred window for an average that changes quantisation, and the centred input for
+    `Convert`. For `wide` sums the exponent may be as low as −62, and otherwise −31.
     """
     op, x, out = node.op, node.inputs[0], node.output
     if isinstance(op, ops.Weighted):
         weights = node.inputs[1].quantization
         assert weights is not None
         return Rescale.of(x.scale * np.array(weights.scales) / out.scale, op.rounding, wide=wide)
+    if isinstance(op, ops.MatMul):  # LiteRT multiplies these scales in float32.
+        product = float(np.float32(x.scale) * np.float32(node.inputs[1].scale))
+        return Rescale.of(product / out.scale, op.rounding)
     if isinstance(op, ops.Pool):
         return _divided(Rescale.of(x.scale / out.scale), math.prod(op.kernel))
     if isinstance(op, ops.Eltwise) and op.function == "mul":

@@ -31,6 +31,17 @@ _FUNCTIONS: dict[Function, Callable[[Array, float, float], Array]] = {
     "square": lambda x, a, b: x * x,
     "sqrt": lambda x, a, b: np.sqrt(x),
     "exp": lambda x, a, b: np.exp(x),
+    "log": lambda x, a, b: np.log(x),
+    "erf": lambda x, a, b: np.vectorize(math.erf)(x),
+    "reciprocal": lambda x, a, b: 1 / x,
+    "rsqrt": lambda x, a, b: 1 / np.sqrt(x),
+    "pow": lambda x, a, b: np.power(x, a),
+    "sin": lambda x, a, b: np.sin(x),
+    "cos": lambda x, a, b: np.cos(x),
+    "floor": lambda x, a, b: np.floor(x),
+    "ceil": lambda x, a, b: np.ceil(x),
+    "round": lambda x, a, b: np.rint(x),
+    "sign": lambda x, a, b: np.sign(x),
 }
 
 

@@ -92,7 +92,9 @@ class Graph:
         """Append a node and return its output, which by default is typed like its first input."""
         name = self.unique_name(name or op.kind)
         output_type = inputs[0].dtype if dtype is None else np.dtype(dtype)
-        if output_type.kind != "f":
+        if (plain := op.plain_output()) is not None:
+            output_type = plain
+        elif output_type.kind != "f":
             fixed = op.fixed_quantization(output_type)
             quantization = quantization or fixed or inputs[0].quantization
         try:

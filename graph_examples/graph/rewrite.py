@@ -10,6 +10,7 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from graph_examples.graph import ops
 from graph_examples.graph.constant import Array
@@ -30,6 +31,10 @@ class Steps:
     def __call__(self, op: ops.Op, *inputs: Tensor, label: str = "", **typed: Any) -> Tensor:
         """Add a step, and return its output. `typed` is as for `Graph.add`."""
         return self.graph.add(op, *inputs, name=f"{self.name}/{label or op.kind}", **typed)
+
+    def within(self, label: str) -> "Steps":
+        """Return steps for a part of the work, whose names begin with `label`."""
+        return Steps(self.graph, f"{self.name}/{label}")
 
     def like(self, model: Tensor, op: ops.Op, *inputs: Tensor) -> Tensor:
         """Add a step whose output has the type and quantisation of `model`."""
@@ -56,6 +61,10 @@ class Steps:
     def real(self, x: Tensor) -> Tensor:
         """Dequantise `x`, unless it is float already."""
         return x if x.is_float else self(ops.Convert(), x, dtype=np.float32)
+
+    def as_float(self, x: Tensor, dtype: DTypeLike) -> Tensor:
+        """Give `x` a float type, unless it has that type already."""
+        return x if x.dtype == dtype else self(ops.Convert(), x, dtype=dtype)
 
 
 class Rewriter(Steps):

@@ -16,6 +16,7 @@ TO_NHWC = (0, 2, 3, 1)
 TO_NCHW = (0, 3, 1, 2)
 FLOAT_TYPES = (np.dtype(np.float32), np.dtype(np.float16))
 CODE_TYPES = (np.dtype(np.int8), np.dtype(np.uint8))
+INDEX_TYPE = np.dtype(np.int32)
 
 
 @dataclass(frozen=True)
@@ -96,6 +97,11 @@ class Tensor:
     @property
     def is_float(self) -> bool:
         return self.dtype.kind == "f"
+
+    @property
+    def is_index(self) -> bool:
+        """Whether it holds plain integers, of the one type that layers compute with."""
+        return self.dtype == INDEX_TYPE and self.quantization is None
 
     @property
     def zero_point(self) -> int:

@@ -53,4 +53,4 @@ def assert_agrees_with_ref(graph, feed, target, **options):
             relative = max(RELATIVE_ERROR[narrowest], RELATIVE_ERROR[tensor.dtype.name])
             assert error <= relative * np.abs(theirs).max(), tensor.name
         else:
-            assert error <= STEPS.get(target, 0), tensor.name
+            assert error <= (STEPS.get(target, 0) if tensor.quantization else 0), tensor.name

@@ -38,6 +38,11 @@ class Builder:
         quantization = like.quantization if like else self.quantization()
         return self.graph.add_input(f"in{len(self.feed)}", shape, self.dtype, quantization)
 
+    def plain(self, values, dtype=np.int32):
+        """An input of these very numbers."""
+        self.feed.append(np.asarray(values, dtype))
+        return self.graph.add_input(f"in{len(self.feed)}", self.feed[-1].shape, dtype)
+
     def constant(self, *shape):
         return Tensor.of("constant", self.values(shape), self.quantization())
 
@@ -55,7 +60,7 @@ class Builder:
         return Tensor.of("w", self.values(shape), quantization), Tensor.of("b", bias)
 
     def add(self, op, *inputs, **typed):
-        if isinstance(op, ops.Weighted | ops.Eltwise | ops.Activation):
+        if isinstance(op, ops.Weighted | ops.Eltwise | ops.Activation | ops.MatMul):
             typed.setdefault("quantization", self.quantization(0.05))
         return self.graph.add(op, *inputs, **typed)
 
@@ -89,7 +94,9 @@ def dense(shape, outputs, activation=ops.IDENTITY):
 
 def transposed(shape, filters, kernel, **attributes):
     op = ops.ConvTranspose(**attributes)
-    return lambda b: b.add(op, b.input(*shape), *b.parameters(filters, *kernel, shape[3]))
+    return lambda b: b.add(
+        op, b.input(*shape), *b.parameters(filters, *kernel, shape[3] // op.groups)
+    )
 
 
 def residual_block(b):
@@ -141,9 +148,20 @@ def eltwise(*functions):
     return build
 
 
+RARER = ("log", "rsqrt", "pow", "reciprocal", "erf", "sin", "cos", "floor", "ceil", "round", "sign")
+
+
+def rarer_activations(b):
+    x = b.input(2, 3, 37)
+    positive = b.add(ops.Activation("clamp", 9.0, 0.3), b.add(ops.Activation("abs"), x))
+    results = [b.add(ops.Activation(name, -1.3), positive) for name in RARER[:4]]
+    results += [b.add(ops.Activation("pow", power), x) for power in (3.0, 4.0)]
+    return results + [b.add(ops.Activation(name), x) for name in RARER[4:]]
+
+
 def activations(b):
     x = b.input(2, 3, 37)
-    functions = [name for name in typing.get_args(ops.Function) if name != "sqrt"]
+    functions = [name for name in typing.get_args(ops.Function) if name not in ("sqrt", *RARER)]
     results = [b.add(ops.Activation(name, 0.8, -0.4), x) for name in functions]
     magnitude = results[functions.index("abs")]
     return [*results, b.add(ops.Activation("sqrt"), magnitude)]
@@ -229,6 +247,147 @@ def activations_and_adds_after_layers(b):
     return scaled, b.add(ops.Activation("tanh"), flat)
 
 
+def matmul(first, second, transposed=False):
+    def build(b):
+        op, wide = ops.MatMul(transposed), b.quantization(0.1 * first[-1] ** 0.5)
+        return b.add(op, b.input(*first), b.input(*second), quantization=wide)
+
+    return build
+
+
+def attention(batch, tokens, heads, size, gain=1.0):
+    """On views of one tensor. A large `gain` makes scores that float16 cannot hold."""
+
+    def build(b):
+        x, width = b.input(batch, tokens, 3 * heads * size), heads * size
+        b.feed[-1] *= gain
+        parts = [b.add(ops.Slice((0, 0, i * width), (batch, tokens, width)), x) for i in range(3)]
+        return b.add(ops.Attention(heads, size**-0.5), *parts)
+
+    return build
+
+
+def masked_attention(b):
+    inputs = b.input(2, 9, 3 * 5), b.input(2, 21, 3 * 5), b.input(2, 21, 3 * 18)
+    causal = np.triu(np.full((1, 1, 9, 21), -np.inf, b.dtype), 1)
+    masks = Tensor.of("mask", causal), b.input(2, 1, 1, 21), b.input(1, 3, 9, 21)
+    return [b.add(ops.Attention(3, 0.4), *inputs, mask) for mask in masks]
+
+
+def layer_norm(*shape, gain=1.0, offset=0.0):
+    def build(b):
+        x = b.input(*shape)
+        b.feed[-1] = b.feed[-1] * gain + offset
+        return b.add(ops.LayerNorm(1e-6), x, b.constant(shape[-1]), b.constant(shape[-1]))
+
+    return build
+
+
+def reductions(*functions):
+    def build(b):
+        x = b.input(2, 5, 6, 19)
+        every = (3,), (1,), (1, 2), (0, 2), (0, 1, 2, 3)
+        return [b.add(ops.Reduce(function, axes), x) for function in functions for axes in every]
+
+    return build
+
+
+def resizes(b):
+    x = b.input(2, 5, 7, 19)
+    return [
+        b.add(ops.Resize((10, 14)), x),
+        b.add(ops.Resize((13, 4), coordinates="align_corners"), x),
+        b.add(ops.Resize((3, 17), coordinates="asymmetric", coarse=True), x),
+        b.add(ops.Resize((8, 5), "nearest", scales=(1.7, 0.8), nearest="round_prefer_floor"), x),
+        b.add(ops.Resize((9, 9)), b.input(1, 4, 3, 1)),
+    ]
+
+
+def arg_maxima(b):
+    x, ties = b.input(2, 37, 5, 21), b.plain(b.rng.integers(-2, 2, (7, 40)))
+    found = [b.add(ops.ArgMax(axis, smallest=axis == 2), x) for axis in range(4)]
+    return found + [b.add(ops.ArgMax(1, *flags), ties) for flags in np.ndindex(2, 2)]
+
+
+def gathers(b):
+    x, wild = b.input(3, 6, 19), b.plain([[0, 2, -1], [-(2**31), 2**31 - 1, 7]])
+    known = Tensor.of("indices", np.array([5, 5, 0, -2], np.int32))
+    return [
+        *(b.add(ops.Gather(axis), x, wild) for axis in range(3)),
+        b.add(ops.Gather(1), x, known),
+        b.add(ops.Gather(2), x, b.plain(4)),
+        b.add(ops.Gather(), b.constant(9, 33), wild),
+    ]
+
+
+def composed_gathers(b):
+    x = b.input(3, 6, 7)
+    rows = b.plain(b.rng.integers(-9, 9, (3, 4, 2)))
+    return [
+        *(b.add(ops.GatherNd(batch_axes), x, rows) for batch_axes in (0, 1)),
+        b.add(ops.GatherElements(1), x, rows),
+        b.add(ops.Select(), x, b.input(6, 1, like=x), b.plain(b.rng.integers(0, 2, (3, 1, 7)))),
+    ]
+
+
+def border_pads(b):
+    x, widths = b.input(1, 4, 5, 6), ((0, 0), (2, 5), (1, 0), (0, 3))
+    return [b.add(ops.BorderPad(widths, mode), x) for mode in typing.get_args(ops.Border)]
+
+
+def integer_arithmetic(b):
+    edges = [-(2**31), -(2**24) - 1, -7, -2, -1, 0, 1, 3, 7, 2**24 + 1, 2**31 - 1]
+    column, row = b.plain(np.array(edges)[:, None]), b.plain(edges)
+    functions = typing.get_args(ops.IntegerArithmetic)
+    return [b.add(ops.IntegerEltwise(function), column, row) for function in functions]
+
+
+def integer_movement(b):
+    x = b.plain(b.rng.integers(-(2**31), 2**31, (3, 4, 5)))
+    turned = b.add(ops.Transpose((2, 0, 1)), b.add(ops.Concat(1), x, x))
+    cut = b.add(ops.Slice((1, 0, 1), (2, 3, 3), (2, 1, 2)), turned)
+    padded = b.add(ops.Pad(((0, 1), (0, 0), (2, 0)), -3), cut)
+    return padded, b.add(ops.Gather(1), b.add(ops.Reshape((6, 10)), x), b.plain([9, 0]))
+
+
+def comparisons(b):
+    numbers = [-np.inf, -1.5, -0.0, 0.0, 2, np.nan]
+    pairs = [
+        (b.plain(np.array(numbers)[:, None], b.dtype), b.plain(numbers, b.dtype)),
+        (b.plain([[2**24], [-3]]), b.plain([2**24 + 1, 2**24, -3])),
+    ]
+    return [b.add(ops.Compare(f), *pair) for f in typing.get_args(ops.Comparison) for pair in pairs]
+
+
+def casts(b):
+    real = b.plain([0.0, 0.9, 1.5, 100.7, 127], b.dtype)
+    whole = b.plain([-70000, -129, -1, 0, 1, 200, 256])
+    narrow = ("int8", "uint8", "bool", "int64")
+    sources = [b.plain([-100, 0, 1, 77], np.int64), b.plain([0, 1, 255], np.uint8)]
+    sources += [b.plain([-128, 0, 5], np.int8), b.plain([True, False, False], bool)]
+    return [
+        *(b.add(ops.Cast(to), x) for to in narrow for x in (real, whole)),
+        *(b.add(ops.Cast(to), x) for to in ("int32", b.dtype.name) for x in sources),
+        b.add(ops.Cast("int32"), b.plain([-2.7, -0.5, 3.9, 60000], b.dtype)),
+        b.add(ops.Cast("float32"), whole),
+    ]
+
+
+def recurrent(op, states):
+    def build(b):
+        parameters = (*b.parameters(op.gates * 12, 7), *b.parameters(op.gates * 12, 12))
+        return b.add(op, b.input(3, 2, 7), *parameters, *(b.input(2, 12) for _ in range(states)))
+
+    return build
+
+
+def dense_residual(b):
+    x, results = b.input(2, 19, 40), []
+    for rows in (x, b.input(1, 40)):
+        results.append(b.add(ops.Dense(ops.RELU), rows, *b.parameters(40, 40), rows))
+    return results
+
+
 ANY_TYPE = {
     "pointwise": conv((2, 9, 11, 40), 52, activation=ops.RELU),
     "pointwise_strided": conv((1, 9, 10, 16), 32, stride=(2, 2)),
@@ -270,6 +429,19 @@ ANY_TYPE = {
     "channel_shuffle": unary(ops.ChannelShuffle(4), 1, 5, 5, 28),
     "upsample": unary(ops.Upsample((2, 3)), 2, 3, 4, 10),
 }
+NEW_ANY_TYPE = {
+    "transposed_groups": transposed((1, 4, 5, 6), 9, (3, 3), stride=(2, 2), pads=SAME, groups=3),
+    "transposed_dilated": transposed((1, 4, 3, 5), 5, (2, 3), stride=(1, 2), dilation=(2, 3)),
+    "rarer_activations": rarer_activations,
+    "matmul": matmul((2, 3, 13, 37), (2, 3, 37, 21)),
+    "matmul_transposed": matmul((3, 1, 9, 16), (2, 50, 16), transposed=True),
+    "extremes": reductions("max", "min"),
+    "resizes": resizes,
+    "arg_maxima": arg_maxima,
+    "gathers": gathers,
+    "composed_gathers": composed_gathers,
+    "border_pads": border_pads,
+}
 INTEGER_ONLY = {
     "groups_of_2": conv((1, 5, 19, 20), 20, (3, 3), pads=SAME, groups=10),
     "groups_of_3_to_12": conv((1, 5, 6, 9), 36, (2, 3), pads=(0, 2, 1, 0), groups=3),
@@ -294,6 +466,21 @@ FLOAT_ONLY = {
     "lrn_any_power": unary(ops.Lrn(3, 0.3, 0.6, 2.0), 2, 2, 2, 8),
     "yolo": unary(ops.Yolo(6), 1, 3, 3, 33),
 }
+NEW_FLOAT_ONLY = {
+    "attention": attention(2, 50, 3, 16),
+    "attention_huge_scores": attention(1, 7, 2, 64, gain=200.0),
+    "masked_attention": masked_attention,
+    "layer_norm": layer_norm(2, 7, 77),
+    "layer_norm_far_from_zero": layer_norm(1, 3, 4, 40, gain=300.0, offset=9000.0),
+    "sums": reductions("sum", "avg"),
+    "lstm": recurrent(ops.Lstm(reverse=True, cell_clip=0.8), 2),
+    "gru": recurrent(ops.Gru(), 1),
+    "gru_reset_before": recurrent(ops.Gru(reset_after=False), 1),
+    "dense_residual": dense_residual,
+    "comparisons": comparisons,
+    "casts": casts,
+}
+INDEX_ONLY = {"integer_arithmetic": integer_arithmetic, "integer_movement": integer_movement}
 
 
 def build(case, dtype, seed=0):

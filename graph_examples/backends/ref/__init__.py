@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 import numpy as np
 
 from graph_examples.backends.base import Device, Options, Step
-from graph_examples.backends.ref import floats, integers, movement
+from graph_examples.backends.ref import floats, indices, integers, movement
 from graph_examples.graph import Array, Graph, Node, Tensor, ops
 from graph_examples.graph.passes.decompose import decompose
 from graph_examples.support.errors import TargetError
@@ -17,6 +17,8 @@ def kernel_for(node: Node) -> Callable[..., Array] | None:
     """Look up the function that computes a node, from its operator and its types."""
     if isinstance(node.op, ops.Movement):
         return movement.KERNELS.get(type(node.op))
+    if type(node.op) in indices.KERNELS:
+        return indices.KERNELS[type(node.op)]
     return (floats.KERNELS if _in_floats(node) else integers.KERNELS).get(type(node.op))
 
 

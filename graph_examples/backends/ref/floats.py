@@ -32,6 +32,21 @@ def _softmax(node: Node, op: ops.Softmax, x: Array) -> Array:
     return np.asarray(terms / terms.sum(-1, keepdims=True))
 
 
+def matmul(node: Node, op: ops.MatMul, first: Array, second: Array) -> Array:
+    return np.asarray(first @ (second.swapaxes(-1, -2) if op.transposed else second))
+
+
+def _attention(node: Node, op: ops.Attention, *inputs: Array) -> Array:
+    query, key, value = (x.reshape(*x.shape[:2], op.heads, -1).swapaxes(1, 2) for x in inputs[:3])
+    scores = sum(inputs[3:], op.scale * query @ key.swapaxes(2, 3))
+    return np.asarray((_softmax(node, ops.Softmax(), scores) @ value).swapaxes(1, 2))
+
+
+def _layer_norm(node: Node, op: ops.LayerNorm, x: Array, scale: Array, shift: Array) -> Array:
+    deviation = np.sqrt(x.var(-1, keepdims=True) + op.epsilon)
+    return np.asarray((x - x.mean(-1, keepdims=True)) / deviation * scale + shift)
+
+
 def _pool(node: Node, op: ops.Pool, x: Array) -> Array:
     out = node.output.shape
     if op.function == "max":
@@ -52,14 +67,18 @@ def _lrn(node: Node, op: ops.Lrn, x: Array) -> Array:
 KERNELS: dict[type[ops.Op], Callable[..., Array]] = {
     ops.Activation: lambda node, op, x: activate(op, x),
     ops.Affine: lambda node, op, x, scale, shift: activate(op.activation, x * scale + shift),
+    ops.Attention: _attention,
     ops.Conv: _weighted,
     ops.ConvTranspose: _weighted,
     ops.Convert: lambda node, op, x: x,
     ops.Dense: _weighted,
     ops.DetectionOutput: lambda node, op, *inputs: detect(op, *inputs),
     ops.Eltwise: _eltwise,
+    ops.LayerNorm: _layer_norm,
     ops.Lrn: _lrn,
+    ops.MatMul: matmul,
     ops.Pool: _pool,
+    ops.Resize: lambda node, op, x: windows.resample(op, x),
     ops.Softmax: _softmax,
     ops.Yolo: lambda node, op, x: np.where(op.is_size(x.shape[-1]), x, logistic(x)),
 }

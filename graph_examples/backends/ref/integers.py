@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from graph_examples.backends.ref import windows
+from graph_examples.backends.ref import floats, windows
 from graph_examples.graph import Array, Node, Tensor, fixed_point, fixed_softmax, ops
 
 
@@ -33,6 +33,15 @@ def _eltwise(node: Node, op: ops.Eltwise, *inputs: Array) -> Array:
         for values, rescale in zip(centred, fixed_point.operand_rescales(node), strict=True)
     )
     return _requantize(node, first + second if op.function == "add" else first - second)
+
+
+def _matmul(node: Node, op: ops.MatMul, *inputs: Array) -> Array:
+    return _requantize(node, floats.matmul(node, op, *map(_centred, inputs, node.inputs)))
+
+
+def _resize(node: Node, op: ops.Resize, x: Array) -> Array:
+    blended = windows.resample(op, x.astype(np.float64), fixed=True)
+    return np.asarray(np.trunc(blended + np.copysign(0.5, blended)))
 
 
 def _pool(node: Node, op: ops.Pool, x: Array) -> Array:
@@ -71,6 +80,8 @@ KERNELS: dict[type[ops.Op], Callable[..., Array]] = {
     ops.Convert: _convert,
     ops.Dense: _weighted,
     ops.Eltwise: _eltwise,
+    ops.MatMul: _matmul,
     ops.Pool: _pool,
+    ops.Resize: _resize,
     ops.Softmax: _softmax,
 }

@@ -14,7 +14,7 @@ def _slice(node: Node, op: ops.Slice, x: Array) -> Array:
 
 
 def _pad(node: Node, op: ops.Pad, x: Array) -> Array:
-    filler = op.rounded(x.dtype) if node.output.is_float else to_codes(op.value, node.output)
+    filler = to_codes(op.value, node.output) if node.output.quantization else op.rounded(x.dtype)
     return np.pad(x, op.widths, constant_values=filler) if op.widths else x
 
 
@@ -24,6 +24,11 @@ def _channel_shuffle(node: Node, op: ops.ChannelShuffle, x: Array) -> Array:
 
 def _concat(node: Node, op: ops.Concat, *parts: Array) -> Array:
     return np.concatenate(parts, op.axis)
+
+
+def _gather(node: Node, op: ops.Gather, x: Array, indices: Array) -> Array:
+    places = np.where(indices < 0, indices + x.shape[op.axis], indices)
+    return np.take(x, places, op.axis, mode="clip")
 
 
 def _reshape(node: Node, op: ops.Reshape, x: Array) -> Array:
@@ -42,6 +47,7 @@ def _upsample(node: Node, op: ops.Upsample, x: Array) -> Array:
 KERNELS: dict[type[ops.Op], Callable[..., Array]] = {
     ops.ChannelShuffle: _channel_shuffle,
     ops.Concat: _concat,
+    ops.Gather: _gather,
     ops.Pad: _pad,
     ops.Reshape: _reshape,
     ops.Slice: _slice,

@@ -47,13 +47,27 @@ def _convolve(op: ops.Conv, x: Array, weights: Array, out: Shape) -> Array:
 
 def _scatter(op: ops.ConvTranspose, x: Array, weights: Array, out: Shape) -> Array:
     (down, across), (top, left) = op.stride, op.pads[:2]
-    height = max(x.shape[1] * down + weights.shape[1], top + out[1])
-    width = max(x.shape[2] * across + weights.shape[2], left + out[2])
+    height = max(x.shape[1] * down + weights.shape[1] * op.dilation[0], top + out[1])
+    width = max(x.shape[2] * across + weights.shape[2] * op.dilation[1], left + out[2])
     sums = np.zeros((out[0], height, width, out[3]))
+    pixels = x.reshape(-1, op.groups, weights.shape[3]).swapaxes(0, 1)
     for row, column in np.ndindex(*weights.shape[1:3]):
-        reached = sums[:, row::down, column::across][:, : x.shape[1], : x.shape[2]]
-        reached += x @ weights[:, row, column].T
+        reached = sums[:, row * op.dilation[0] :: down, column * op.dilation[1] :: across]
+        tap = weights[:, row, column].reshape(op.groups, -1, weights.shape[3])
+        products = (pixels @ tap.swapaxes(1, 2)).swapaxes(0, 1)
+        reached[:, : x.shape[1], : x.shape[2]] += products.reshape(*x.shape[:3], -1)
     return sums[:, top : top + out[1], left : left + out[2]]
+
+
+def resample(op: ops.Resize, x: Array, fixed: bool = False) -> Array:
+    """Blend along the height and then the width, with `fixed` shares for the integer form."""
+    for axis in (1, 2):
+        taps = op.taps(axis - 1, x.shape[axis])
+        share = taps.fixed_share / 2**ops.SHARE_BITS if fixed else taps.share.astype(np.float64)
+        share = share.reshape(-1, *[1] * (3 - axis))
+        first, second = x.take(taps.first, axis), x.take(taps.second, axis)
+        x = np.where(share == 0, first, first * (1 - share) + second * share)
+    return x
 
 
 def window_maxima(op: ops.Pool, x: Array, out: Shape) -> Array:

@@ -1,5 +1,6 @@
 """The operators. Each states its operands, rules, cost and decomposition as `Op` describes."""
 
+from graph_examples.graph.ops.attention import Attention, MatMul
 from graph_examples.graph.ops.base import KINDS, Op, Operand, Operands, Pads, Pair, require
 from graph_examples.graph.ops.elementwise import (
     IDENTITY,
@@ -15,7 +16,24 @@ from graph_examples.graph.ops.elementwise import (
     TanhGelu,
     Yolo,
 )
+from graph_examples.graph.ops.gather import (
+    Border,
+    BorderPad,
+    Gather,
+    GatherElements,
+    GatherNd,
+    Select,
+)
 from graph_examples.graph.ops.host import DetectionOutput, Opaque
+from graph_examples.graph.ops.integer import (
+    ArgMax,
+    Cast,
+    Compare,
+    Comparison,
+    IntegerArithmetic,
+    IntegerEltwise,
+    PlainType,
+)
 from graph_examples.graph.ops.movement import (
     ChannelShuffle,
     Concat,
@@ -28,9 +46,10 @@ from graph_examples.graph.ops.movement import (
     Transpose,
     Upsample,
 )
-from graph_examples.graph.ops.normalization import Lrn, Softmax
+from graph_examples.graph.ops.normalization import LayerNorm, Lrn, Softmax
 from graph_examples.graph.ops.pooling import Pool, Reduce, same_padding
-from graph_examples.graph.ops.resize import Coordinates, Resize
+from graph_examples.graph.ops.recurrent import Gru, Lstm
+from graph_examples.graph.ops.resize import SHARE_BITS, Coordinates, Nearest, Resize, Taps
 from graph_examples.graph.ops.weighted import Conv, ConvTranspose, Dense, Rounding, Weighted
 
 FusesActivation = Conv | ConvTranspose | Dense | Eltwise | Affine
@@ -40,10 +59,18 @@ __all__ = [
     "KINDS",
     "RELU",
     "RELU6",
+    "SHARE_BITS",
     "Activation",
     "Affine",
+    "ArgMax",
     "Arithmetic",
+    "Attention",
+    "Border",
+    "BorderPad",
+    "Cast",
     "ChannelShuffle",
+    "Compare",
+    "Comparison",
     "Concat",
     "Conv",
     "ConvTranspose",
@@ -55,8 +82,18 @@ __all__ = [
     "Eltwise",
     "Function",
     "FusesActivation",
+    "Gather",
+    "GatherElements",
+    "GatherNd",
+    "Gru",
+    "IntegerArithmetic",
+    "IntegerEltwise",
+    "LayerNorm",
     "Lrn",
+    "Lstm",
+    "MatMul",
     "Movement",
+    "Nearest",
     "Op",
     "Opaque",
     "Operand",
@@ -65,15 +102,18 @@ __all__ = [
     "Pad",
     "Pads",
     "Pair",
+    "PlainType",
     "Pool",
     "Reduce",
     "Reshape",
     "Resize",
     "Rounding",
+    "Select",
     "Slice",
     "Softmax",
     "SpaceToDepth",
     "TanhGelu",
+    "Taps",
     "Transpose",
     "Upsample",
     "Weighted",

@@ -34,6 +34,7 @@ class Operand:
     parameter: bool = False  # A constant with a type of its own, such as weights.
     optional: bool = False
     repeated: bool = False
+    index: bool = False  # Plain int32, whatever the type of the others.
 
 
 Operands = tuple[Operand, ...]
@@ -50,6 +51,8 @@ class Op:
     kind: ClassVar[str]
     operands: ClassVar[Operands] = (Operand("x"),)
     primitive: ClassVar[bool] = False  # `ref` computes it directly, and `optimize` leaves it whole.
+    narrows_whole: ClassVar[bool] = False  # `--type` does not decompose it first.
+    moves: ClassVar[bool] = False  # It does no arithmetic, so it takes int32 as well.
 
     def __init_subclass__(cls) -> None:
         if "kind" in vars(cls):
@@ -79,13 +82,19 @@ class Op:
                 require(tensor.constant is not None, "its weights must be constants")
                 fits = not output.is_float or tensor.dtype in FLOAT_TYPES
                 require(fits, "a float layer needs float weights")
+            elif operand.index:
+                require(tensor.is_index, f"its {operand.name} must be int32")
             else:
-                check_element_type(tensor)
+                check_element_type(tensor, indices=self.moves)
                 require(tensor.dtype == output.dtype, "its inputs and output must have one type")
-        check_element_type(output)
-        if not output.is_float:
+        check_element_type(output, indices=self.moves)
+        if output.quantization:
             require(self.has_integer_form, "it has no integer form")
             self.check_integer(inputs, output)
+
+    def plain_output(self) -> np.dtype[Any] | None:
+        """Return the output's type, if it is unscaled and does not follow the first input's."""
+        return None
 
     @property
     def has_integer_form(self) -> bool:
@@ -104,7 +113,7 @@ class Op:
     def check_integer(self, inputs: Sequence[Tensor], output: Tensor) -> None:
         """Raise GraphError unless the quantisations fit the integer form."""
         if self.selects:
-            shared = all(tensor.quantization == output.quantization for tensor in inputs)
+            shared = all(t.quantization == output.quantization or t.is_index for t in inputs)
             require(shared, "its inputs and output must share one quantisation")
         if fixed := self.fixed_quantization(output.dtype):
             require(
@@ -125,10 +134,10 @@ class Op:
         return None
 
 
-def check_element_type(tensor: Tensor) -> None:
+def check_element_type(tensor: Tensor, *, indices: bool = False) -> None:
     """Raise GraphError unless a tensor's type is one that may flow between layers."""
     if tensor.quantization:
         fits = tensor.dtype in CODE_TYPES and len(tensor.quantization.scales) == 1
     else:
-        fits = tensor.dtype in FLOAT_TYPES
+        fits = tensor.dtype in FLOAT_TYPES or (indices and tensor.is_index)
     require(fits, "tensors must be float32, float16, or 8-bit with one scale")

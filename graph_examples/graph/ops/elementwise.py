@@ -40,6 +40,17 @@ Function = Literal[
     "square",
     "sqrt",
     "exp",
+    "log",
+    "erf",
+    "reciprocal",
+    "rsqrt",
+    "pow",  # xᵃ, as C's pow
+    "sin",
+    "cos",
+    "floor",
+    "ceil",
+    "round",  # ties to even
+    "sign",
 ]
 Arithmetic = Literal["add", "sub", "mul", "div", "max", "min"]
 _LARGEST = float(np.finfo(np.float32).max)

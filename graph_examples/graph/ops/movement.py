@@ -20,6 +20,8 @@ if TYPE_CHECKING:
 class Movement(Op):
     """An operator that only moves elements: its inputs and output share one quantisation."""
 
+    moves: ClassVar[bool] = True
+
     @property
     def has_integer_form(self) -> bool:
         return True

@@ -4,12 +4,18 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
-from graph_examples.graph.ops.base import Op, require
-from graph_examples.graph.tensor import Quantization, Shape
+from graph_examples.graph.ops.base import Op, Operands, require
+from graph_examples.graph.ops.elementwise import Activation, Affine
+from graph_examples.graph.ops.pooling import Reduce
+from graph_examples.graph.tensor import Quantization, Shape, Tensor
+
+if TYPE_CHECKING:
+    from graph_examples.graph.graph import Node
+    from graph_examples.graph.rewrite import Steps
 
 
 @dataclass(frozen=True)
@@ -47,3 +53,30 @@ class Softmax(Op):
 
     def fixed_quantization(self, dtype: np.dtype[Any]) -> Quantization:
         return Quantization.per_tensor(1 / 256, np.iinfo(dtype).min)
+
+
+@dataclass(frozen=True)
+class LayerNorm(Op):
+    """Computes (x − mean) / √(variance + epsilon) · scale + shift, over the last axis.
+
+    The variance is the mean square of x − mean. Both are float32 in every type.
+    """
+
+    kind: ClassVar[str] = "layer_norm"
+    narrows_whole: ClassVar[bool] = True
+    operands: ClassVar[Operands] = Affine.operands
+    epsilon: float = 1e-5
+
+    def shape(self, *inputs: Shape) -> Shape:
+        require(all(inputs), "the input needs an axis of channels")
+        require(0 <= self.epsilon < math.inf, "epsilon cannot be negative")
+        return Affine().shape(*inputs)
+
+    def decompose(self, steps: Steps, node: Node) -> Tensor:
+        x = steps.as_float(node.inputs[0], np.float32)
+        mean = Reduce("avg", (len(x.shape) - 1,))
+        centred = steps.combine("sub", x, steps(mean, x, label="mean"))
+        variance = steps(mean, steps.combine("mul", centred, centred), label="variance")
+        deviation = steps(Activation("sqrt"), steps.combine("add", variance, self.epsilon))
+        y = steps(Affine(), steps.combine("div", centred, deviation), *node.inputs[1:])
+        return steps.as_float(y, node.output.dtype)

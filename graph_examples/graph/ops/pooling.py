@@ -7,6 +7,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, ClassVar, Literal
 
+import numpy as np
+
 from graph_examples.graph.ops.base import Op, Pads, Pair, require
 from graph_examples.graph.ops.elementwise import Activation
 from graph_examples.graph.ops.movement import Transpose
@@ -88,10 +90,10 @@ class Pool(Op):
 
 @dataclass(frozen=True)
 class Reduce(Op):
-    """Takes the maximum, average or sum along `axes`, which are in order and keep length 1."""
+    """Takes an extreme, average or sum along `axes`, which are in order and keep length 1."""
 
     kind: ClassVar[str] = "reduce"
-    function: Literal["max", "avg", "sum"]
+    function: Literal["max", "min", "avg", "sum"]
     axes: tuple[int, ...]
 
     def shape(self, *inputs: Shape) -> Shape:
@@ -106,11 +108,13 @@ class Reduce(Op):
 
     @property
     def selects(self) -> bool:
-        return self.function == "max"
+        return self.function in ("max", "min")
 
     def decompose(self, steps: Steps, node: Node) -> Tensor:
         """Pool over the reduced axes, once they are next to each other."""
         (x,), axes = node.inputs, self.axes
+        if self.function == "min":
+            return _negated(steps, steps(replace(self, function="max"), _negated(steps, x)))
         count = x.size // node.output.size
         if (len(x.shape), axes) != (4, (1, 2)):
             first = min(axes, default=0)
@@ -122,3 +126,12 @@ class Reduce(Op):
         if self.function == "sum":
             y = steps(Activation("linear", count), y)
         return steps.reshape(y, node.output.shape)
+
+
+def _negated(steps: Steps, x: Tensor) -> Tensor:
+    """Negate exactly: codes get the mirror image of their zero point."""
+    mirrored = None
+    if x.quantization:
+        codes = np.iinfo(x.dtype)
+        mirrored = replace(x.quantization, zero_point=codes.min + codes.max - x.zero_point)
+    return steps(Activation("linear", -1), x, quantization=mirrored)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import TYPE_CHECKING, ClassVar, Literal
 
 import numpy as np
@@ -79,7 +80,7 @@ class Conv(_WeightedOp):
         _check_filter(x, weights, bias, self.groups)
         require(min(*self.stride, *self.dilation) > 0, "stride and dilation must be positive")
         require(min(self.pads) >= 0, "pads cannot be negative")
-        reach = [(weights[1 + i] - 1) * self.dilation[i] + 1 for i in (0, 1)]
+        reach = _reach(weights, self.dilation)
         room = [x[1 + i] + self.pads[i] + self.pads[2 + i] - reach[i] for i in (0, 1)]
         require(min(room) >= 0, "the kernel is larger than the padded input")
         result = (x[0], room[0] // self.stride[0] + 1, room[1] // self.stride[1] + 1, weights[0])
@@ -91,7 +92,8 @@ class Conv(_WeightedOp):
 class ConvTranspose(_WeightedOp):
     """Adds each pixel's multiple of the kernel to the output, and cuts `pads` off the result.
 
-    A negative trailing pad extends the output.
+    A negative trailing pad extends the output. The weights are as a convolution's: each filter
+    makes one output channel, from the input channels of its group.
     """
 
     kind: ClassVar[str] = "conv_transpose"
@@ -100,14 +102,17 @@ class ConvTranspose(_WeightedOp):
     pads: Pads = (0, 0, 0, 0)
     activation: Activation = IDENTITY
     rounding: Rounding = "double"
+    dilation: Pair = (1, 1)
+    groups: int = 1
 
     def shape(self, *inputs: Shape) -> Shape:
         x, weights, bias = inputs
-        _check_filter(x, weights, bias, 1)
-        require(min(self.stride) > 0, "the stride must be positive")
+        _check_filter(x, weights, bias, self.groups)
+        require(min(*self.stride, *self.dilation) > 0, "stride and dilation must be positive")
+        reach = _reach(weights, self.dilation)
         require(min(self.pads[:2]) >= 0, "leading pads cannot be negative")
         height, width = (
-            (x[1 + i] - 1) * self.stride[i] + weights[1 + i] - self.pads[i] - self.pads[2 + i]
+            (x[1 + i] - 1) * self.stride[i] + reach[i] - self.pads[i] - self.pads[2 + i]
             for i in (0, 1)
         )
         return x[0], height, width, weights[0]
@@ -124,7 +129,7 @@ class ConvTranspose(_WeightedOp):
         batch, height, width, filters = node.output.shape
         (down, across), (top, left) = self.stride, self.pads[:2]
         rows, columns = ceil_div(top + height, down), ceil_div(left + width, across)
-        phased = _phase_filters(weights, self.stride)
+        phased = _phase_filters(weights, self)
         pads = (
             phased.shape[1] - 1,
             phased.shape[2] - 1,
@@ -132,32 +137,41 @@ class ConvTranspose(_WeightedOp):
             max(columns - x.shape[2], 0),
         )
         biases = Constant.derive(
-            "tile", lambda values: np.tile(values, down * across), bias.data, shape=phased.shape[:1]
+            f"tile{self.groups}", partial(_for_each_phase, self), bias.data, shape=phased.shape[:1]
         )
-        conv = Conv(pads=pads, activation=self.activation, rounding=self.rounding)
+        conv = Conv(
+            pads=pads, groups=self.groups, activation=self.activation, rounding=self.rounding
+        )
         operands = x, phased, Tensor.of(bias.name, biases)
         y = steps(conv, *operands, label="phases", quantization=node.output.quantization)
         rows, columns = y.shape[1:3]
-        y = steps(Reshape((batch * rows, columns, down, across * filters)), y)
-        y = steps(Transpose((0, 2, 1, 3)), y)
+        if self.groups == 1:
+            y = steps(Reshape((batch * rows, columns, down, across * filters)), y)
+            y = steps(Transpose((0, 2, 1, 3)), y)
+        else:
+            y = steps.reshape(y, (batch * rows, columns, self.groups, down, across, -1))
+            y = steps(Transpose((0, 3, 1, 4, 2, 5)), y)
         y = steps(Reshape((batch, rows * down, columns * across, filters)), y)
         return steps(Slice((0, top, left, 0), node.output.shape), y)
 
 
 @dataclass(frozen=True)
 class Dense(_WeightedOp):
-    """Multiplies the last axis by a matrix of outputs × inputs, and adds a bias."""
+    """Multiplies the last axis by a matrix of outputs × inputs, and adds a bias and a residual."""
 
     kind: ClassVar[str] = "dense"
     primitive: ClassVar[bool] = True
+    operands: ClassVar[Operands] = Conv.operands
     activation: Activation = IDENTITY
     rounding: Rounding = "single"
 
     def shape(self, *inputs: Shape) -> Shape:
-        x, weights, bias = inputs
+        x, weights, bias, *residual = inputs
         require(len(weights) == 2 and x[-1:] == weights[1:], "the weights do not fit the input")
         require(bias == weights[:1], "the bias needs one value for each output")
-        return *x[:-1], weights[0]
+        result = *x[:-1], weights[0]
+        require(residual in ([], [result]), f"the residual must have shape {result}")
+        return result
 
 
 Weighted = Conv | ConvTranspose | Dense
@@ -170,21 +184,33 @@ def _check_filter(x: Shape, weights: Shape, bias: Shape, groups: int) -> None:
     require(bias == weights[:1], "the bias needs one value for each filter")
 
 
-def _phase_filters(weights: Tensor, stride: Pair) -> Tensor:
-    filters, height, width, channels = weights.shape
-    down, across = stride
+def _reach(weights: Shape, dilation: Pair) -> list[int]:
+    return [(weights[1 + i] - 1) * dilation[i] + 1 for i in (0, 1)]
+
+
+def _for_each_phase(op: ConvTranspose, values: Array) -> Array:
+    """Repeat one value for each filter, in the order of `_phase_filters`."""
+    return np.tile(values.reshape(op.groups, -1), math.prod(op.stride)).reshape(-1)
+
+
+def _phase_filters(weights: Tensor, op: ConvTranspose) -> Tensor:
+    """Split the filters by the phase of the stride, in the order group, row, column, filter."""
+    (filters, _, _, channels), (down, across) = weights.shape, op.stride
+    height, width = _reach(weights.shape, op.dilation)
     rows, columns = ceil_div(height, down), ceil_div(width, across)
 
     def split(values: Array) -> Array:
-        margins = ((0, 0), (0, rows * down - height), (0, columns * across - width), (0, 0))
-        whole = np.pad(values, margins, constant_values=weights.zero_point)
-        taps = whole.reshape(filters, rows, down, columns, across, channels)
-        return taps[:, ::-1, :, ::-1].transpose(2, 4, 0, 1, 3, 5)
+        size = filters, rows * down, columns * across, channels
+        whole = np.full(size, weights.zero_point, values.dtype)
+        whole[:, : height : op.dilation[0], : width : op.dilation[1]] = values
+        taps = whole.reshape(op.groups, -1, rows, down, columns, across, channels)
+        return taps[:, :, ::-1, :, ::-1].transpose(0, 3, 5, 1, 2, 4, 6)
 
     shape = (down * across * filters, rows, columns, channels)
-    recipe = f"phases{stride}{weights.zero_point}"
+    recipe = f"phases{op.stride}{op.dilation}{op.groups},{weights.zero_point}"
     quantization = weights.quantization
     if quantization and len(quantization.scales) > 1:
-        quantization = replace(quantization, scales=quantization.scales * (down * across))
+        scales = _for_each_phase(op, np.array(quantization.scales))
+        quantization = replace(quantization, scales=tuple(scales))
     phased = Constant.derive(recipe, split, weights.data, shape=shape)
     return Tensor.of(weights.name, phased, quantization)
