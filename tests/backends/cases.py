@@ -105,6 +105,12 @@ def residual_block(b):
     return b.conv(b.conv(y, 32, (3, 3), pads=SAME, residual=x), 32, residual=y)
 
 
+def residual_then_leaky(b):
+    x = b.input(1, 4, 5, 12)
+    y = b.conv(x, 12, (3, 3), pads=SAME, groups=12)
+    return b.add(ops.Eltwise("add", ops.Activation("leaky_relu", 0.1)), y, x)
+
+
 def inverted_residual(b):
     x = b.input(2, 20, 18, 16)
     y = b.conv(x, 96, activation=ops.RELU6)
@@ -459,6 +465,13 @@ INTEGER_ONLY = {
 FLOAT_ONLY = {
     "conv_leaky": conv((1, 8, 8, 8), 20, (3, 3), activation=ops.Activation("leaky_relu", 0.1)),
     "conv_swish": conv((1, 8, 8, 8), 20, activation=ops.Activation("swish", 1.0)),
+    # Where a core has half arithmetic, each of these three leaves it for float32 at some point.
+    "dense_very_deep": dense((2, 4200), 19),
+    "depthwise_9x9": conv((1, 3, 10, 11), 11, (9, 9), pads=(4,) * 4, groups=11),
+    "residual_then_leaky": residual_then_leaky,
+    "depthwise_hard_swish": conv(
+        (1, 5, 6, 11), 11, (3, 3), groups=11, activation=ops.Activation("hard_swish")
+    ),
     "affine": affine,
     "eltwise_float": eltwise("div", "max", "min"),
     "l2_pool": unary(ops.Pool("l2", (2, 2), (2, 2)), 1, 6, 6, 10),
