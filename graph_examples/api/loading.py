@@ -13,7 +13,7 @@ from graph_examples.api.keywords import loads_with
 from graph_examples.api.options import NETWORK_EXTRAS, InputShapes, ModelOptions, Samples, Source
 from graph_examples.graph import Array, Graph
 from graph_examples.graph.stream import Stream
-from graph_examples.support.errors import InputError
+from graph_examples.support.errors import InputError, NotApplicableError
 from graph_examples.support.notices import warn
 from graph_examples.support.options import option_name
 from graph_examples.zoo.feeding import with_graph
@@ -115,18 +115,9 @@ def calibration_samples(
 def convert(model: Model, data_type: str | None, samples: Samples) -> Model:
     """Give a model from `read` its type: the second half of `load`."""
     keep_float, io_type = model.precision.keep_float, model.precision.io_type
-    if io_type not in (None, "F32") and not (data_type or model.data_type).startswith("Q"):
-        raise InputError(
-            f"{option_name('io_type', io_type)} is for an 8-bit model. "
-            f"Give an 8-bit {option_name('data_type')}, or leave it out."
-        )
+    require_convertible(model, data_type)
     if data_type is None or data_type == model.data_type:
         return model
-    if model.data_type != "F32":
-        raise InputError(
-            f"{model.name} is stored as {model.data_type}, and cannot become {data_type}. "
-            f"Leave out {option_name('data_type')}, or start from the float model."
-        )
     from graph_examples.quantize import to_half, to_int8
 
     if data_type == "F16":
@@ -138,12 +129,27 @@ def convert(model: Model, data_type: str | None, samples: Samples) -> Model:
     return _with_io_type(replace(with_graph(model, graph), data_type=cast(DataType, data_type)))
 
 
+def require_convertible(model: Model, data_type: str | None) -> None:
+    """Refuse a type that `convert` cannot give this model."""
+    io_type = model.precision.io_type
+    if io_type not in (None, "F32") and not (data_type or model.data_type).startswith("Q"):
+        raise NotApplicableError(
+            f"{option_name('io_type', io_type)} is for an 8-bit model. "
+            f"Give an 8-bit {option_name('data_type')}, or leave it out."
+        )
+    if data_type not in (None, model.data_type) and model.data_type != "F32":
+        raise NotApplicableError(
+            f"{model.name} is stored as {model.data_type}, and cannot become {data_type}. "
+            f"Leave out {option_name('data_type')}, or start from the float model."
+        )
+
+
 def _with_precision(model: Model, precision: Precision) -> Model:
     """Check the names now, before calibration. A model that is stored narrow gets its ends."""
     model = replace(model, precision=precision)
     if precision.keep_float:
         if model.data_type != "F32":
-            raise InputError(
+            raise NotApplicableError(
                 f"{model.name} is stored as {model.data_type}, so no layer can stay in float. "
                 f"Leave out {option_name('keep_float')}, or start from the float model."
             )
@@ -202,4 +208,6 @@ def _import(
 def _refuse(subject: str, **settings: object) -> None:
     for name, is_given in settings.items():
         if is_given:
-            raise InputError(f"{option_name(name)} does not apply to {subject}. Leave it out.")
+            raise NotApplicableError(
+                f"{option_name(name)} does not apply to {subject}. Leave it out."
+            )

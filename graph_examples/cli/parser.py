@@ -26,6 +26,7 @@ class Invocation:
 
     program: str
     json: JsonOptions
+    given: frozenset[str]  # The names of the options that the command line holds.
 
 
 @dataclass(frozen=True)
@@ -83,12 +84,14 @@ class CommandParser(_Parser):
     def finish(self, given: argparse.Namespace, words: list[str]) -> ParsedLine:
         """Turn what argparse found into a typed request."""
         command = self._declare()
-        request = _filled(command.defaults, vars(given))
+        request = filled(command.defaults, vars(given))
         if words and (not command.settle or any(word.startswith("-") for word in words)):
             self.error(f"Unexpected argument '{words[0]}'")
         if command.settle:
             request = command.settle(request, words)
-        invocation = Invocation(self.prog, _filled(JsonOptions(), vars(given)))
+        invocation = Invocation(
+            self.prog, filled(JsonOptions(), vars(given)), frozenset(vars(given))
+        )
         return ParsedLine(command, request, invocation, self._names)
 
     def flags(self) -> list[str]:
@@ -206,14 +209,14 @@ def offered_options(
             yield group.title if group else None, name, declared, record
 
 
-def _filled(record: Record, given: dict[str, Any], group: Group | None = None) -> Record:
+def filled(record: Record, given: dict[str, Any], group: Group | None = None) -> Record:
     """Copy a record of defaults, with the values that were given in their places."""
     changes = {}
     for name, declared in declarations(record):
         if group and not group.offers(name):
             continue
         if isinstance(declared, Group):
-            changes[name] = _filled(getattr(record, name), given, declared)
+            changes[name] = filled(getattr(record, name), given, declared)
         elif name in given:
             changes[name] = declared.collect(given[name]) if declared.collect else given[name]
     return replace(record, **changes)  # type: ignore[type-var]

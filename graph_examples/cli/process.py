@@ -7,7 +7,8 @@ import signal
 import sys
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 from graph_examples.support.files import remove_open_partials
 
@@ -15,6 +16,8 @@ BAD_INPUT = 2
 INTERRUPTED = 128 + signal.SIGINT
 CLOSED_PIPE = 128 + signal.SIGPIPE
 _SECONDS_TO_CLEAN_UP = 0.4
+_SECONDS_TO_SAVE = 10
+_has_results = threading.RLock()
 
 
 def own_process(command: Callable[[], int]) -> int:
@@ -42,6 +45,13 @@ def own_process(command: Callable[[], int]) -> int:
     return status
 
 
+@contextmanager
+def time_to_save() -> Iterator[None]:
+    """Give a block that catches Ctrl-C some seconds in which to save its results."""
+    with _has_results:
+        yield
+
+
 class _Stopped(KeyboardInterrupt):
     """Unwinds the command as Ctrl-C does, for any signal that asks it to end."""
 
@@ -67,6 +77,7 @@ def _watch_for_interrupt() -> None:
         while (number := os.read(signals, 1)[0]) not in heeded:
             pass
         time.sleep(_SECONDS_TO_CLEAN_UP)
+        _has_results.acquire(timeout=_SECONDS_TO_SAVE)
         remove_open_partials()
         os._exit(128 + number)
 

@@ -1,12 +1,10 @@
 """Everything that a `run` command line can ask for."""
 
-import os
-import re
 from dataclasses import dataclass
 from glob import escape
 from pathlib import Path
 
-from accessors import read_validation_list
+from graph_examples.api.accuracy import AccuracyOptions
 from graph_examples.api.inputs import InputOptions
 from graph_examples.api.options import target_name
 from graph_examples.cli.shared_options import ModelRequest, TargetOptions
@@ -45,21 +43,6 @@ def _other_side(text: str) -> str | Path:
 
 def _compared_files(path: str, options: "InspectionOptions") -> Files | None:
     return Files(path, Path(path), _LAYER_FILES) if isinstance(options.compare_with, Path) else None
-
-
-def _validated_files(path: str, options: "AccuracyOptions") -> Files:
-    def pictures() -> list[str]:
-        listed = read_validation_list(path, options.validation_path or "")
-        return [os.fspath(image.path) for image in listed]
-
-    return Files(path, listed=pictures)
-
-
-def _range(text: str) -> tuple[int, int]:
-    match = re.fullmatch(r"\s*([0-9]{1,10})\s*(?:[,-]\s*([0-9]{1,10})\s*)?", text)
-    if not match or int(match[1]) > int(match[2] or match[1]):
-        raise ValueError(f"'{text}' is neither FIRST,LAST in rising order nor one number")
-    return int(match[1]), int(match[2] or match[1])
 
 
 def _older_flag(flag: str) -> str | None:
@@ -110,19 +93,6 @@ class InspectionOptions:
         """The target to compare with, if it is one that was named."""
         other = self.compare_with
         return other if isinstance(other, str) and other not in ("", FLOAT) else None
-
-
-@dataclass(frozen=True, kw_only=True)
-class AccuracyOptions:
-    """Names a list of labelled pictures to score the model on."""
-
-    validation_file: str | None = option(
-        None, "lines of 'picture class_id'", "FILE", files=_validated_files
-    )
-    validation_path: str | None = option(None, "where the pictures are", "DIR", files=reads())
-    validation_range: tuple[int, int] | None = option(
-        None, "inclusive, from 0", "FIRST,LAST", parse=_range
-    )
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -4,8 +4,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass
 from typing import TYPE_CHECKING
 
+from graph_examples.api.accuracy import Accuracy
 from graph_examples.api.reference import Match, format_matches, matches_json
-from graph_examples.cli.accuracy import Accuracy
 from graph_examples.measure.tables import format_table, printable
 from graph_examples.runtime import LayerTime
 

@@ -6,7 +6,7 @@ from typing import Any, get_args
 from accessors.pictures import Interpolation
 from graph_examples.api.options import ModelOptions, SessionOptions, model_files, target_name
 from graph_examples.backends import TARGETS
-from graph_examples.support.errors import InputError
+from graph_examples.support.errors import NotApplicableError
 from graph_examples.support.notices import warn
 from graph_examples.support.options import (
     choice,
@@ -51,7 +51,7 @@ class PictureOptions:
         if not given:
             return options
         if isinstance(source, Network) or source.lower() in names():
-            raise InputError(
+            raise NotApplicableError(
                 f"{getattr(source, 'name', source)} has its own preprocessing. Leave out "
                 f"{', '.join(map(option_name, given))}: such flags are for model files."
             )

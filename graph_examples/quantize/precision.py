@@ -5,7 +5,7 @@ from fnmatch import fnmatchcase
 
 from graph_examples.graph import Graph, Node, Tensor, ops
 from graph_examples.quantize.lowering import pieces_by_layer
-from graph_examples.support.errors import InputError
+from graph_examples.support.errors import InputError, NotApplicableError
 
 _FUNCTIONS = ("add", "sub", "mul", "div", "logistic", "swish", "tanh", "square", "sqrt", "exp")
 
@@ -86,7 +86,7 @@ def _unknown(name: str, known: Iterable[str], stored: Graph) -> InputError:
 
     close = get_close_matches(name, list(known), 1)
     kinds = ", ".join(sorted({node.op.kind for node in stored.nodes}))
-    return InputError(
+    return NotApplicableError(
         f"No layer or operator kind is called '{name}', so it cannot stay in float. "
         + (f"Did you mean {close[0]}? " if close else "")
         + f"Give a layer's name as the profile shows it, or one of: {kinds}."

@@ -25,6 +25,7 @@ _ABANDONED_AFTER_SECONDS = 3600
 _HEADROOM_SHARE = 64  # A full cache is trimmed by this share more, so that it is seldom scanned.
 _held: dict[Path, int] = {}  # The cache's bytes, as this process has counted and added to them.
 _left_at: dict[Path, int] = {}  # Each kind's modification time after this process's last store.
+_stored: list[str] = []  # The kind of each entry that this process has had to make.
 
 
 def folder() -> Path:
@@ -54,6 +55,7 @@ def load(kind: str, key: str) -> memoryview | None:
 
 def store(kind: str, key: str, content: bytes | memoryview) -> None:
     """Keep `content` if the disk allows, and drop the least recently used entries to make room."""
+    _stored.append(kind)
     size = memoryview(content).nbytes
     if size > MAX_CACHE_BYTES:
         return
@@ -66,6 +68,11 @@ def store(kind: str, key: str, content: bytes | memoryview) -> None:
         _left_at[entries] = entries.stat().st_mtime_ns
     except (OSError, InputError):
         _warn_unwritable(folder())
+
+
+def stores() -> int:
+    """Count the entries that this process has had to make. A warm start makes none."""
+    return len(_stored)
 
 
 def private_folder(kind: str) -> Path:

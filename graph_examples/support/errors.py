@@ -9,6 +9,10 @@ class InputError(GraphExamplesError, ValueError):
     """A file, flag or array is missing, malformed or beyond a stated limit."""
 
 
+class NotApplicableError(InputError):
+    """A flag or a type has no meaning for this model. A sweep skips the cell, and goes on."""
+
+
 class GraphError(InputError):
     """A graph is inconsistent, such as a layer whose inputs do not fit each other."""
 

@@ -10,7 +10,7 @@ from accessors import ImageFormat, MeanDeviationPreprocessor, RandomAccessor
 from graph_examples.graph import Array, Graph, Layout, Tensor
 from graph_examples.graph.fixed_point import to_codes
 from graph_examples.graph.tensor import TO_NCHW
-from graph_examples.support.errors import InputError
+from graph_examples.support.errors import InputError, NotApplicableError
 from graph_examples.support.limits import require_memory
 from graph_examples.zoo.model import Model
 
@@ -32,7 +32,7 @@ def image_format(model: Model) -> ImageFormat:
     wanted = model.preprocessing
     if wanted is None:
         shapes = ", ".join(str(tensor.shape) for tensor in model.graph.inputs)
-        raise InputError(
+        raise NotApplicableError(
             f"{model.name} takes {shapes or 'no input'}, which is no picture. "
             "Give it tensors instead."
         )

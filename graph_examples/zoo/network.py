@@ -15,7 +15,7 @@ from graph_examples.graph.layers import (
     SoftmaxLayer,
     Stream,
 )
-from graph_examples.support.errors import InputError
+from graph_examples.support.errors import InputError, NotApplicableError
 from graph_examples.support.limits import MAX_BATCH
 from graph_examples.support.notices import warn
 from graph_examples.support.options import option_name
@@ -119,7 +119,7 @@ class Network:
     def _check_flags(self, request: Request) -> None:
         for flag in ("model_id", "image_width", "image_height", "topk"):
             if getattr(request, flag) != getattr(Request, flag) and flag not in self.extra_flags:
-                raise InputError(f"{self.name} has no {option_name(flag)}. Leave it out.")
+                raise NotApplicableError(f"{self.name} has no {option_name(flag)}. Leave it out.")
         if request.model_id and request.weights not in ("auto", "random"):
             raise InputError(
                 f"{option_name('model_id')} picks one of Compute Library's models. "
@@ -128,7 +128,7 @@ class Network:
 
     def _published(self) -> Published:
         if self.timm is None:
-            raise InputError(
+            raise NotApplicableError(
                 f"{self.name} has no published checkpoint. "
                 f"Give Compute Library's weights with {option_name('data')}, "
                 f"or use {option_name('weights', 'random')}."
@@ -137,7 +137,7 @@ class Network:
 
     def _example(self, request: Request) -> Example:
         if self.acl is None:
-            raise InputError(
+            raise NotApplicableError(
                 f"Compute Library has no {self.name}, so {option_name('data')} cannot load it. "
                 f"Use {option_name('weights')}."
             )
