@@ -14,7 +14,7 @@ from graph_examples.graph.views import View
 
 
 @dataclass(frozen=True)
-class EpilogueEmitter:
+class TileWriter:
     """Takes vectors of sums to memory.
 
     A kernel that changed its weights gives the `bias` and the `gains` that make up for it.

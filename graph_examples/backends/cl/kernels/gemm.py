@@ -7,10 +7,10 @@ each pixel points at its input or at a blank, and the loop over channels has no 
 import math
 
 from graph_examples.backends.cl.kernels.convolution import Convolution
-from graph_examples.backends.cl.kernels.epilogue import EpilogueEmitter
+from graph_examples.backends.cl.kernels.epilogue import TileWriter
 from graph_examples.backends.cl.kernels.microkernels import (
     Features,
-    Microkernel,
+    MultiplyAdd,
     choose_microkernel,
 )
 from graph_examples.backends.cl.kernels.source import (
@@ -76,7 +76,7 @@ def _vector_numbers(lanes: Lanes) -> dict[int, str]:
     return {v: f"filters * {lanes.together} + {v}" for v in range(lanes.together)}
 
 
-def _store(layer: Convolution, microkernel: Microkernel, epilogue: EpilogueEmitter) -> list[str]:
+def _store(layer: Convolution, microkernel: MultiplyAdd, epilogue: TileWriter) -> list[str]:
     """A CPU fills each pixel's cache lines in turn. A GPU has registers for one vector's biases."""
     lanes, lines = microkernel.lanes, []
     numbers, last_tile = _vector_numbers(lanes), layer.pixels - microkernel.pixels
@@ -107,7 +107,7 @@ def _group_start(layer: Convolution) -> str:
     return f"x + group * {layer.group_steps[0] if layer.group_steps else layer.group_inputs}"
 
 
-def _pointwise_sum(layer: Convolution, microkernel: Microkernel) -> list[str]:
+def _pointwise_sum(layer: Convolution, microkernel: MultiplyAdd) -> list[str]:
     """The pixels are evenly spaced, so one pointer steps through them all."""
     pitch = layer.x.pitch
     addresses = [Access(layer.dtype).past("a", p * pitch) for p in microkernel.rows]
@@ -117,7 +117,7 @@ def _pointwise_sum(layer: Convolution, microkernel: Microkernel) -> list[str]:
     ]
 
 
-def _window_sum(layer: Convolution, microkernel: Microkernel) -> list[str]:
+def _window_sum(layer: Convolution, microkernel: MultiplyAdd) -> list[str]:
     down, across, pitch = layer.down, layer.across, layer.x.pitch
     rows, columns = down.outputs, across.outputs
     corners, pointers, access = [], [], Access(layer.dtype)
@@ -183,7 +183,7 @@ def _pointer_type(layer: Convolution) -> str:
 
 
 def _channels(
-    layer: Convolution, microkernel: Microkernel, addresses: list[str], *after_step: str
+    layer: Convolution, microkernel: MultiplyAdd, addresses: list[str], *after_step: str
 ) -> list[str]:
     """The innermost loop. `addresses` are those of the pixels' inputs at step `k`."""
     names = [f"x{p}" for p in microkernel.rows]

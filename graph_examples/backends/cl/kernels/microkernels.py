@@ -14,7 +14,7 @@ from typing import ClassVar
 import numpy as np
 
 from graph_examples.backends.cl.kernels.convolution import Convolution
-from graph_examples.backends.cl.kernels.epilogue import EpilogueEmitter
+from graph_examples.backends.cl.kernels.epilogue import TileWriter
 from graph_examples.backends.cl.kernels.source import C_TYPES
 from graph_examples.backends.cl.kernels.vectors import (
     LOAD_BYTES,
@@ -42,7 +42,7 @@ class Features:
 
 
 @dataclass(frozen=True)
-class Microkernel:
+class MultiplyAdd:
     """Multiplies floats, or centred codes as ints. The other kinds of arithmetic derive from it."""
 
     layer: Convolution
@@ -83,8 +83,8 @@ class Microkernel:
             weights = split.transpose(0, 1, 3, 2, 4)
         return self.layout.pack(weights)
 
-    def epilogue(self) -> EpilogueEmitter:
-        return EpilogueEmitter(self.layer, self.lanes)
+    def epilogue(self) -> TileWriter:
+        return TileWriter(self.layer, self.lanes)
 
     def begin(self) -> list[str]:
         return [f"{self._sum_type} s{p}_{v} = 0;" for p, v in self._cells()]
@@ -152,7 +152,7 @@ class Microkernel:
         return f"s{p}_{v} += {lanes_of(x, self.depth, [d])} * {centred};"
 
 
-class WideMicrokernel(Microkernel):
+class WideMultiplyAdd(MultiplyAdd):
     """Sums in 64 bits, one filter to a variable, since no GPU is good at vectors of those."""
 
     label = " wide"
@@ -162,7 +162,7 @@ class WideMicrokernel(Microkernel):
         return "long"
 
 
-class HalfMicrokernel(Microkernel):
+class HalfMultiplyAdd(MultiplyAdd):
     """Multiplies and adds one step's products in half precision, and the steps in float.
 
     Each filter is scaled by a power of two until a step's weights total at most ½ in magnitude.
@@ -171,8 +171,8 @@ class HalfMicrokernel(Microkernel):
 
     label = " half"
 
-    def epilogue(self) -> EpilogueEmitter:
-        return EpilogueEmitter(self.layer, self.lanes, gains=self._gains())
+    def epilogue(self) -> TileWriter:
+        return TileWriter(self.layer, self.lanes, gains=self._gains())
 
     def load(self, name: str, address: str) -> str:
         return f"const halves{self.depth} {name} = {self._input.load_halves(address, self.depth)};"
@@ -213,7 +213,7 @@ class HalfMicrokernel(Microkernel):
         return f"h{p}_{v} = multiply_add_halves({operands});"
 
 
-class DotMicrokernel(Microkernel):
+class DotMultiplyAdd(MultiplyAdd):
     """Takes four-way dot products of raw codes, and makes up for the zero points outside.
 
     The weights move to the input's signedness, as the instruction requires.
@@ -222,11 +222,11 @@ class DotMicrokernel(Microkernel):
     label = " dot"
     run = 4
 
-    def epilogue(self) -> EpilogueEmitter:
+    def epilogue(self) -> TileWriter:
         layer, zeros = self.layer, self._zero_points
         parts = layer.epilogue.parameters["bias"], centred_weights(layer.weights)
         bias = Constant.derive(f"fold {zeros}", zeros.folded_bias, *parts)
-        return EpilogueEmitter(layer, self.lanes, bias=bias)
+        return TileWriter(layer, self.lanes, bias=bias)
 
     def begin(self) -> list[str]:
         totals = [f"int total{p} = 0;" for p in self.rows]
@@ -281,12 +281,12 @@ class DotMicrokernel(Microkernel):
 
 def choose_microkernel(
     layer: Convolution, lanes: Lanes, depth: int, features: Features
-) -> type[Microkernel]:
+) -> type[MultiplyAdd]:
     """The quickest arithmetic that is right for this layer on this device."""
     if layer.has_wide_sums:
-        return WideMicrokernel
+        return WideMultiplyAdd
     if layer.precision == "f16" and features.half and depth >= 4 and lanes.width > 1:
-        return HalfMicrokernel
+        return HalfMultiplyAdd
     if layer.precision == "int8" and features.dot and depth >= 4:
-        return DotMicrokernel
-    return Microkernel
+        return DotMultiplyAdd
+    return MultiplyAdd

@@ -9,10 +9,10 @@ import math
 from collections.abc import Sequence
 
 from graph_examples.backends.cl.kernels.convolution import Convolution, borders
-from graph_examples.backends.cl.kernels.epilogue import EpilogueEmitter
+from graph_examples.backends.cl.kernels.epilogue import TileWriter
 from graph_examples.backends.cl.kernels.microkernels import (
     Features,
-    Microkernel,
+    MultiplyAdd,
     choose_microkernel,
 )
 from graph_examples.backends.cl.kernels.source import (
@@ -152,7 +152,7 @@ class _LanewiseRow:
         shape = layer.weights.shape
         self.layout = WeightLayout(shape, 1, lanes, layer.weight_type, lanes.width, neighbours)
         self.weights = self.layout.pack(layer.weights.data)
-        self.epilogue = EpilogueEmitter(layer, lanes)
+        self.epilogue = TileWriter(layer, lanes)
         # Whichever of a row's weights and a tap's columns are fewer stay in registers.
         self._tap_by_tap = not family.serial and _columns_at_a_tap(layer, pixels) < shape[2]
         # A Mali multiplies and adds floats in one instruction, and integers in two slower ones.
@@ -216,7 +216,7 @@ class _VectorRow:
     ) -> None:
         depth = math.gcd(layer.group_inputs, family.width)
         arithmetic = choose_microkernel(layer, lanes, depth, features)
-        self._microkernel: Microkernel = arithmetic(
+        self._microkernel: MultiplyAdd = arithmetic(
             layer, lanes, 1, pixels, depth, layer.kernel[1], family
         )
         self.layout, self.label = self._microkernel.layout, self._microkernel.label

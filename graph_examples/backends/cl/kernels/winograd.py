@@ -7,7 +7,7 @@ from itertools import product
 import numpy as np
 
 from graph_examples.backends.cl.kernels.convolution import Convolution
-from graph_examples.backends.cl.kernels.epilogue import EpilogueEmitter
+from graph_examples.backends.cl.kernels.epilogue import TileWriter
 from graph_examples.backends.cl.kernels.source import Kernel, block, kernel_over, scratch
 from graph_examples.backends.cl.kernels.vectors import Lanes, literal, register_type
 from graph_examples.backends.cl.tiles import Family
@@ -130,7 +130,7 @@ class Winograd:
         assert middle.group_steps is not None
         m, plane = self.outputs, middle.group_steps[1]
         lanes = Lanes.fit(filters, family.winograd_widths[self.outputs])
-        epilogue, kind = EpilogueEmitter(layer, lanes), register_type(layer.dtype, lanes.width)
+        epilogue, kind = TileWriter(layer, lanes), register_type(layer.dtype, lanes.width)
         planes = lanes.access(middle.y, plane)
         grid = [
             [
