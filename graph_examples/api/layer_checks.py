@@ -12,7 +12,7 @@ from graph_examples.graph import Array, Graph, ops
 from graph_examples.measure import layers
 from graph_examples.measure.layer_files import LayerDump, read_layers, write_layers
 from graph_examples.measure.layers import LayerComparison, trace_layers
-from graph_examples.measure.tolerance import Tolerance
+from graph_examples.measure.tolerance import Arithmetic, Tolerance
 from graph_examples.runtime import Session
 from graph_examples.support.notices import warn
 
@@ -43,7 +43,8 @@ def compare_layers(
         other.warn_if_foreign(session.graph, arrays)
         expected = other.layers
     tolerance = None if atol is None and rtol is None else Tolerance(atol or 0, rtol or 0)
-    return layers.compare_layers(session.graph, actual, expected, tolerance)
+    sides = [Arithmetic.of(side) for side in (session, other) if isinstance(side, Session)]
+    return layers.compare_layers(session.graph, actual, expected, tolerance, sides)
 
 
 def dump_layers(session: Session, folder: FilePath, *inputs: ArrayLike) -> None:

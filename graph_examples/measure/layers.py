@@ -15,7 +15,12 @@ from accessors.comparison import compare_within
 from accessors.tolerance import slice_peaks
 from graph_examples.graph import Array, Graph, Node, Tensor, ops
 from graph_examples.measure.tables import format_table, printable
-from graph_examples.measure.tolerance import Tolerance, computes_in_half, largest_magnitude
+from graph_examples.measure.tolerance import (
+    Arithmetic,
+    Tolerance,
+    computes_in_half,
+    largest_magnitude,
+)
 from graph_examples.runtime import Session
 from graph_examples.support.errors import InputError
 from graph_examples.support.options import option_name
@@ -35,6 +40,8 @@ class _Limits:
 
 _F32 = _Limits(own=1e-4, ceiling=1e-3)
 _F16 = _Limits(own=1e-2, ceiling=1e-1)
+_HALF_SUMS = _Limits(own=2e-2, ceiling=_F16.ceiling)
+_HALF_WINOGRAD = _Limits(own=6e-2, ceiling=_F16.ceiling)
 _CODES = _Limits(own=1 / 255, ceiling=0.25)
 
 
@@ -132,8 +139,12 @@ def compare_layers(
     actual: Mapping[str, Array],
     expected: Mapping[str, Array],
     tolerance: Tolerance | None = None,
+    sides: Sequence[Arithmetic] = (),
 ) -> LayerComparison:
-    """Compare two traces of the optimised `graph`. A `tolerance` replaces the rule above."""
+    """Compare two traces of the optimised `graph`. A `tolerance` replaces the rule above.
+
+    `sides` say how the traces were computed, as far as that is known.
+    """
     float_limits = _F16 if computes_in_half(graph) else _F32
     ends = _ends(graph)
     errors: dict[Tensor, _Error] = {}
@@ -142,7 +153,7 @@ def compare_layers(
         if isinstance(node.op, ops.DetectionOutput):
             continue  # Both sides run the same host code, and near ties reorder its rows.
         quantised = any(t.quantization for t in (*node.inputs[:1], node.output))
-        limits = _CODES if quantised else float_limits
+        limits = _CODES if quantised else _half_sum_limits(node, sides) or float_limits
         inherited = _inherited(node, errors, limits)
         for output in node.outputs:
             name = _name(node, output)
@@ -177,6 +188,17 @@ def compare_layers(
             "Compare runs of the same model."
         )
     return LayerComparison(layers, not_compared, missing)
+
+
+def _half_sum_limits(node: Node, sides: Sequence[Arithmetic]) -> _Limits | None:
+    """The limits of a layer whose products either side may have summed in half precision."""
+    op = node.op
+    if not isinstance(op, ops.Weighted | ops.MatMul) or node.output.dtype != np.float16:
+        return None
+    is_3x3 = isinstance(op, ops.Conv) and op.groups == 1 and node.inputs[1].shape[1:3] == (3, 3)
+    if is_3x3 and any(side.half_winograd for side in sides):
+        return _HALF_WINOGRAD
+    return _HALF_SUMS if any(side.half_sums for side in sides) else None
 
 
 def _name(node: Node, output: Tensor) -> str:

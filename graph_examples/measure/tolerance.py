@@ -24,6 +24,7 @@ _F32_SCORES = (0.01, 1e-20)
 _F16_SCORES = (0.25, 2**-13)  # A GPU may flush what is under 2⁻¹⁴ to zero.
 _QUIET_SCORES = (0.5, 2**-13)
 _HALF_SUMS = 2  # How much more F16 is allowed where the sums are in half precision too.
+_HALF_WINOGRAD = 2  # And how much more again with the larger tiles of fast math.
 _AFTER_CODES = Allowance(share=(QUANTISED_STEPS + 0.5) / 255, floor=F16.floor)
 _OTHER_RUNTIMES = 0.2
 _VISIBLE_SCORE = 0.05
@@ -45,13 +46,16 @@ class Arithmetic:
     own_kernels: bool = True  # Both sides of the comparison round 8-bit layers as `ref` does.
     half_sums: bool = False
     against_ref: bool = False  # The reference is known to be `ref`'s, from this very graph.
+    half_winograd: bool = False  # Fast math allows 4×4 tiles in half, which round thrice as much.
 
     @staticmethod
     def of(session: Session, others: Collection[str] = ()) -> "Arithmetic":
         """Describe a session. `others` ran its pinned layers, or made the reference."""
         moved = (node for node in session.graph.nodes if node.name in session.fallback_nodes)
         own = OWN_TARGETS.issuperset({session.target, *others}) and not any(map(_has_codes, moved))
-        return Arithmetic(own, any(device.native_half for device in session.devices.values()))
+        in_half = {target for target, device in session.devices.items() if device.native_half}
+        winograd = "neon" in in_half and session.options.fast_math
+        return Arithmetic(own, half_sums=bool(in_half), half_winograd=winograd)
 
 
 def allowance(graph: Graph, output: Tensor, expected: Array, arithmetic: Arithmetic) -> Allowance:
@@ -70,7 +74,8 @@ def allowance(graph: Graph, output: Tensor, expected: Array, arithmetic: Arithme
         rule = F16 if is_half else F32
         share, least = _F16_SCORES if is_half else _F32_SCORES
         wider = _HALF_SUMS if is_half and arithmetic.half_sums else 1
-        rule = replace(rule, share=wider * rule.share)
+        by_tiles = _HALF_WINOGRAD if is_half and arithmetic.half_winograd else 1
+        rule = replace(rule, share=wider * by_tiles * rule.share)
         if all(isinstance(op, ops.Softmax) for op in makers):
             rule = replace(rule, most_of_value=(wider * share, least))
     rounds_alike = arithmetic.own_kernels or not any(map(_has_codes, nodes))

@@ -48,7 +48,8 @@ class Session:
         fallback: bool = True,
         op_targets: Mapping[str, str] | None = None,
     ) -> None:
-        targets = Targets(options or Options(), fallback)
+        self.options = options or Options()
+        targets = Targets(self.options, fallback)
         pinned = op_targets or {}
         self.target_requested = target
         parts = None

@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+import graph_examples
 from graph_examples.backends.base import Options
 from graph_examples.backends.neon import microkernels
 from graph_examples.backends.neon.codegen.values import Value
@@ -13,10 +14,12 @@ from graph_examples.backends.neon.microkernels.broadcast import unrolled_loop
 from graph_examples.backends.neon.microkernels.record import GemmMicrokernel
 from graph_examples.backends.ref import RefProgram
 from graph_examples.graph import Graph, Tensor, ops
+from graph_examples.measure.tolerance import Arithmetic, first_mismatch
 from graph_examples.runtime import Session
 from graph_examples.support import cpu
 from tests.backends import cases
 from tests.backends.agreement import assert_agrees_with_ref
+from tests.measure.small import disturb
 
 pytestmark = pytest.mark.runs_if(not cpu.is_arm() or detect().half)
 
@@ -142,6 +145,24 @@ def test_fast_math_allows_a_larger_winograd_tile():
     with Session(graph, "neon", Options(fast_math=True)) as session:
         (actual,), (expected,) = session.run(*feed), RefProgram(graph).run(feed)
     np.testing.assert_allclose(actual, expected, atol=0.01 * float(np.abs(expected).max()))
+
+
+@pytest.mark.parametrize("fast_math", [False, True])
+def test_verdicts_pass_a_sound_layer_and_fail_a_faulty_one(fast_math, monkeypatch):
+    """The tanh keeps the peak low, while the sums and their rounding errors are large."""
+    tanh = ops.Activation("tanh", 1.0, 1.0)
+    case = winograd_layer(64, side=23, pads=cases.SAME, activation=tanh)
+    graph, feed = cases.build(case, "float16")
+
+    def verdicts():
+        outputs = ours.run(*feed), ref.run(*feed)
+        mismatch = first_mismatch(graph, *outputs, Arithmetic.of(ours))
+        return not mismatch, graph_examples.compare_layers(ours, ref, *feed).passed
+
+    with Session(graph, "neon", Options(fast_math=fast_math)) as ours, Session(graph, "ref") as ref:
+        assert verdicts() == (True, True)
+        disturb(monkeypatch, lambda node, values: 0.8 * values)
+        assert verdicts() == (False, False)
 
 
 @pytest.mark.parametrize(

@@ -78,7 +78,7 @@ def compare(source: str, row: Row, settings: Settings) -> Comparison:
         report.write_ours(settings.report_folder / stem, run, ours)
     checks, mismatch = [], None
     if run.outputs is not None:
-        mismatch = _mismatch(model, inputs, run.outputs)
+        mismatch = _mismatch(model, inputs, run.outputs, fast_math=row.fast_math)
         checks.append(mismatch or "ours matches ref")
     peer_cycles = {}
     for peer in row.peers if settings.peers else ():
@@ -95,8 +95,13 @@ def compare(source: str, row: Row, settings: Settings) -> Comparison:
     return Comparison(row.name, name, ours.cycles, peer_cycles, limit, bool(mismatch), checks)
 
 
-def _mismatch(model: Model, inputs: Sequence[Array], outputs: Sequence[Array]) -> str | None:
-    arithmetic = Arithmetic(half_sums=model.data_type == "F16", against_ref=True)
+def _mismatch(
+    model: Model, inputs: Sequence[Array], outputs: Sequence[Array], *, fast_math: bool
+) -> str | None:
+    in_half = model.data_type == "F16"
+    arithmetic = Arithmetic(
+        half_sums=in_half, against_ref=True, half_winograd=in_half and fast_math
+    )
     with api.prepare(model, "ref") as session:
         found = first_mismatch(session.graph, outputs, session.run(*inputs), arithmetic)
     if found is None:
