@@ -3,11 +3,16 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from graph_examples.backends.cl.kernels.attention import attention
 from graph_examples.backends.cl.kernels.convolution import Convolution
 from graph_examples.backends.cl.kernels.elementwise import copy, elementwise
+from graph_examples.backends.cl.kernels.integers import integer_elementwise
+from graph_examples.backends.cl.kernels.matmul import matmul
 from graph_examples.backends.cl.kernels.microkernels import Features
 from graph_examples.backends.cl.kernels.pool import pool
-from graph_examples.backends.cl.kernels.rows import lrn, softmax
+from graph_examples.backends.cl.kernels.reductions import arg_max, has_reduction, reduce
+from graph_examples.backends.cl.kernels.rows import layer_norm, lrn, softmax
+from graph_examples.backends.cl.kernels.sampling import gather, resize
 from graph_examples.backends.cl.kernels.source import Kernel
 from graph_examples.backends.cl.plans import ConvPlan, kernels_for
 from graph_examples.backends.cl.tiles import Family
@@ -80,11 +85,21 @@ LOWERINGS: dict[type[ops.Op], _Lowering] = {
     ops.Pool: _one(pool),
     ops.Softmax: _one(softmax),
     ops.Lrn: _one(lrn),
+    ops.LayerNorm: _one(layer_norm),
+    ops.MatMul: lambda node, on: matmul(node, on.views, on.family, on.features),
+    ops.Attention: _one(attention),
+    ops.Reduce: lambda node, on: reduce(node, on.views, on.family),
+    ops.ArgMax: _one(arg_max),
+    ops.Gather: _one(gather),
+    ops.Resize: _one(resize),
+    **dict.fromkeys((ops.Cast, ops.Compare, ops.IntegerEltwise), _one(integer_elementwise)),
 }
 
 
 def supports(node: Node) -> bool:
     """A transposed convolution becomes ordinary ones first."""
+    if isinstance(node.op, ops.Reduce):
+        return has_reduction(node)
     return type(node.op) in LOWERINGS or isinstance(node.op, ops.ConvTranspose)
 
 

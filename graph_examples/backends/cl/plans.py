@@ -9,7 +9,7 @@ from graph_examples.backends.cl.kernels.microkernels import Features
 from graph_examples.backends.cl.kernels.sliding import can_slide, sliding, vectors_alive
 from graph_examples.backends.cl.kernels.source import Kernel
 from graph_examples.backends.cl.kernels.staging import stage, staged
-from graph_examples.backends.cl.kernels.vectors import Lanes
+from graph_examples.backends.cl.kernels.tile_cost import SUMS_IN_FLIGHT, tile_cost
 from graph_examples.backends.cl.kernels.winograd import Winograd
 from graph_examples.backends.cl.tiles import Family, Tile
 from graph_examples.support.rounding import ceil_div
@@ -21,8 +21,6 @@ _GPU_BAND = 4
 _MAX_BAND = 2**20
 # What a CPU core keeps in its second-level cache while the other operand streams past.
 _RESIDENT_BYTES = 128 * 1024
-# Two multiply-adds start in each cycle and take four, so fewer sums than this leave gaps.
-_SUMS_IN_FLIGHT = 8
 # One value's trip through a transform and scratch memory, in the flops that it displaces.
 _TRANSFORM_FLOPS = 50
 
@@ -107,7 +105,7 @@ def _sliding_plans(layer: Convolution, family: Family) -> list[ConvPlan]:
     def cost(pixels: int) -> float:
         runs = ceil_div(columns, pixels)
         if family.serial:
-            return runs * max(min(pixels, columns), _SUMS_IN_FLIGHT - 1)
+            return runs * max(min(pixels, columns), SUMS_IN_FLIGHT - 1)
         items = batch * rows * runs * ceil_div(filters, family.width)
         return max(items, family.min_items) * (pixels + 1)
 
@@ -130,15 +128,7 @@ def _method_cost(product: Convolution, family: Family) -> float:
 
 
 def _tile_cost(layer: Convolution, tile: Tile, family: Family) -> float:
-    """The time of one input channel in all tiles, those that overhang or stand idle included."""
-    lanes = Lanes.fit(layer.group_filters, tile.width, tile.vectors)
-    pixels = min(tile.pixels, layer.pixels)
-    items = layer.groups * lanes.tiles * ceil_div(layer.pixels, pixels)
-    sums, loads = pixels * lanes.together, pixels + lanes.together
-    if family.serial:
-        return items * (max(sums, loads, _SUMS_IN_FLIGHT) + 0.2 * loads + 0.3 * lanes.together)
-    filters = lanes.together * lanes.width
-    return max(items, family.min_items) * (pixels * filters + 2 * (pixels + filters))
+    return tile_cost(layer.groups, layer.pixels, layer.group_filters, tile, family)
 
 
 def _band(layer: Convolution, tile: Tile, family: Family) -> int:

@@ -8,11 +8,17 @@ a Mali by this project: the tuner does that on the user's own.
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Any, Literal
+
+import numpy as np
 
 from graph_examples.support.errors import InputError
 
 Precision = Literal["f32", "f16", "int8"]
+
+
+def precision_of(dtype: np.dtype[Any]) -> Precision:
+    return "int8" if dtype.kind != "f" else "f32" if dtype == np.float32 else "f16"
 
 
 @dataclass(frozen=True)
@@ -23,6 +29,14 @@ class Tile:
     vectors: int
     width: int
     depth: int = 1
+
+
+@dataclass(frozen=True)
+class AttentionTile:
+    """So many `keys` at a step. A GPU's `vectors` are of values, a CPU's of queries."""
+
+    keys: int
+    vectors: int
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -39,6 +53,7 @@ class Family:
     sliding_pixels: tuple[int, ...]
     sliding_vectors: int = 1024  # The sums, taps and columns that a sliding tile may keep alive.
     winograd_widths: Mapping[int, int]  # By a patch's side, which has (side + 2)² vectors alive.
+    attention: AttentionTile
     flops_per_byte: float  # What a byte from memory costs, to weigh Winograd's larger weights.
     group: int  # Work-items in a work-group.
     min_items: int  # Tiles shrink until a launch has this many work-items.
@@ -65,6 +80,7 @@ _GPUS = (
         },
         least_depth={"f32": 4, "f16": 4, "int8": 4}, neighbours=4, width=4,
         sliding_pixels=(2, 1), sliding_vectors=10, winograd_widths={2: 2},
+        attention=AttentionTile(4, 4),
         flops_per_byte=6, group=32, min_items=1024, widest_vector=4, dot_products=False,
     ),
     Family(
@@ -81,6 +97,7 @@ _GPUS = (
         },
         least_depth=_GPU_DEPTH, neighbours=4, width=4,
         sliding_pixels=(3, 2, 1), sliding_vectors=10, winograd_widths={2: 2, 4: 1},
+        attention=AttentionTile(4, 8),
         flops_per_byte=10, group=32, min_items=1024, scalar=True,
     ),
     Family(
@@ -102,6 +119,7 @@ _GPUS = (
         },
         least_depth=_GPU_DEPTH, neighbours=4, width=4,
         sliding_pixels=(4, 3, 2, 1), sliding_vectors=10, winograd_widths={2: 2, 4: 1},
+        attention=AttentionTile(8, 8),
         flops_per_byte=16, group=64, min_items=2048, scalar=True,
     ),
     Family(
@@ -113,6 +131,7 @@ _GPUS = (
         },
         least_depth=_GPU_DEPTH, neighbours=8, width=4,
         sliding_pixels=(4, 2, 1), sliding_vectors=24, winograd_widths={2: 2, 4: 1},
+        attention=AttentionTile(8, 16),
         flops_per_byte=20, group=64, min_items=16384, scalar=True,
     ),
 )  # fmt: skip
@@ -138,6 +157,7 @@ def cpu_family(width: int, registers: int) -> Family:
         width=width,
         sliding_pixels=(8, 7, 10, 9, 6, 5, 4) if registers == 16 else (14, 16, 12, 10, 8, 7, 5),
         winograd_widths={2: width, 4: width},
+        attention=AttentionTile(5 if registers == 16 else 8, 2),
         flops_per_byte=width,
         group=1,
         min_items=1,

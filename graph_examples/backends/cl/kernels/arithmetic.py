@@ -17,18 +17,32 @@ _FUNCTIONS: dict[ops.Function, tuple[str, ...]] = {
     "soft_relu": ("fmax(v, 0.0f) + log1p(exp(-fabs(v)))",),
     "swish": ("v / (1.0f + exp(-{a} * v))",),
     "hard_swish": ("v * clamp(v * (1.0f / 6.0f) + 0.5f, 0.0f, 1.0f)",),
-    "gelu": ("0.5f * v * erfc(-v * M_SQRT1_2_F)",),
+    "gelu": ("v * normal_cdf{n}(v)",),
     "abs": ("fabs(v)",),
     "square": ("v * v",),
     "sqrt": ("sqrt(v)",),
     "exp": ("exp(v)",),
+    "log": ("log(v)",),
+    "erf": ("erf(v)",),
+    "reciprocal": ("1.0f / v",),
+    "rsqrt": ("rsqrt(v)",),
+    "pow": ("pow(v, ({T}){a})",),
+    "sin": ("sin(v)",),
+    "cos": ("cos(v)",),
+    "floor": ("floor(v)",),
+    "ceil": ("ceil(v)",),
+    "round": ("rint(v)",),
+    "sign": ("v > 0.0f ? ({T})1.0f : v", "v < 0.0f ? ({T})-1.0f : v"),
 }
 # The prelude's rescales take no higher exponent. The rest is a shift of the sums beforehand.
 _HIGHEST_EXPONENT = {"double": 0, "single": -2}
 
 
 def activate(activation: ops.Activation, width: int) -> list[str]:
-    fields = {"T": f"float{suffix(width)}", "a": literal(activation.a), "b": literal(activation.b)}
+    if activation.function == "pow" and activation.a in (2, 3, 4):  # Far cheaper than `pow`.
+        return [f"v = {' * '.join('v' * int(activation.a))};"]
+    n = suffix(width)
+    fields = {"n": n, "T": f"float{n}", "a": literal(activation.a), "b": literal(activation.b)}
     return [f"v = {step.format(**fields)};" for step in _FUNCTIONS[activation.function]]
 
 

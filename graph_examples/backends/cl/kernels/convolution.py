@@ -6,7 +6,7 @@ import numpy as np
 
 from graph_examples.backends.cl.kernels.source import table
 from graph_examples.backends.cl.kernels.vectors import DType
-from graph_examples.backends.cl.tiles import Precision
+from graph_examples.backends.cl.tiles import Precision, precision_of
 from graph_examples.backends.common.epilogue import Epilogue
 from graph_examples.backends.common.window import ConvGeometry, WindowAxis
 from graph_examples.graph import Node, Shape, Tensor
@@ -69,7 +69,7 @@ class Convolution(ConvGeometry):
 
     @property
     def precision(self) -> Precision:
-        return "int8" if self.dtype.kind != "f" else "f32" if self.dtype == np.float32 else "f16"
+        return precision_of(self.dtype)
 
     @property
     def has_wide_sums(self) -> bool:

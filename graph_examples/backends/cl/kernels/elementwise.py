@@ -1,23 +1,21 @@
 """Kernels whose every result rests on one element of each input: arithmetic, and strided copies."""
 
-import math
 from collections.abc import Mapping, Sequence
 
 import numpy as np
 
 from graph_examples.backends.cl.kernels import arithmetic
-from graph_examples.backends.cl.kernels.source import Kernel, kernel_over, table
+from graph_examples.backends.cl.kernels.lockstep import Lockstep
+from graph_examples.backends.cl.kernels.source import Kernel, table
 from graph_examples.backends.cl.kernels.vectors import (
-    Access,
-    Lanes,
     lanes_of,
     literal,
     register_type,
     suffix,
 )
 from graph_examples.backends.cl.tiles import Family
-from graph_examples.backends.copies import Copy, Walk, broadcast, merge_axes
-from graph_examples.graph import Node, Shape, Tensor, fixed_point, ops
+from graph_examples.backends.copies import Copy, Walk, broadcast
+from graph_examples.graph import Node, Tensor, fixed_point, ops
 from graph_examples.graph.views import View
 
 _OPERATIONS = {
@@ -28,62 +26,17 @@ _OPERATIONS = {
     "max": "(x0 > x1) | (x0 != x0) ? x0 : x1",
     "min": "(x0 < x1) | (x0 != x0) ? x0 : x1",
 }
-_SHORT_AXIS = 16
-
-
-class _Sweep:
-    """Walks several tensors in step. The last walk is written; the others load as x0, x1…"""
-
-    def __init__(self, shape: Shape, walks: Sequence[Walk], width: int, family: Family) -> None:
-        self._walks, self._family = walks, family
-        shape, strides = merge_axes(shape, *(walk.strides for walk in walks))
-        axes = list(zip(shape, *strides, strict=True))
-        contiguous = axes[-1][-1] == 1 and set(axes[-1][1:]) <= {0, 1}
-        if family.serial and not contiguous and shape[-1] < _SHORT_AXIS and len(axes) > 1:
-            axes[-2:] = axes[-1], axes[-2]  # The inner loop must be long enough to pay.
-        self._axes = axes
-        self.lanes = Lanes.fit(axes[-1][0], width if contiguous else 1)
-
-    def kernel(
-        self, label: str, zero_points: Sequence[int], steps: Sequence[str], **tables: View
-    ) -> Kernel:
-        """`steps` compute the variable `v`."""
-        width, sources = self.lanes.width, self._walks[:-1]
-        body = [f"const int c = {self.lanes.start('vector')};"]
-        for n, (source, zero_point) in enumerate(zip(sources, zero_points, strict=True)):
-            dtype, repeats = source.storage.dtype, self._axes[-1][1 + n] == 0
-            address = self._address(f"in{n}", n)
-            value = self._access(n).load(address, 1 if repeats else width, zero_point)
-            body.append(f"const {register_type(dtype, width)} x{n} = {value};")
-        body += steps
-        address = self._address("y", len(sources))
-        body += self.lanes.store(self._access(len(sources)), "v", address, "vector")
-        names = [*(f"in{n}" for n in range(len(sources))), "y"]
-        views = {n: View(w.storage, w.offset, 0) for n, w in zip(names, self._walks, strict=True)}
-        axes = {f"i{n}": axis[0] for n, axis in enumerate(self._axes[:-1])}
-        axes["vector"] = self.lanes.tiles
-        return kernel_over(label, axes, body, tables | views, self._family, work=8 * width)
-
-    def _address(self, pointer: str, walk: int) -> str:
-        indices = [*(f"i{n}" for n in range(len(self._axes) - 1)), "c"]
-        steps = zip(indices, (axis[1 + walk] for axis in self._axes), strict=True)
-        offset = " + ".join(f"{index} * {step}" for index, step in steps if step)
-        return f"{pointer} + ({offset or 0})"
-
-    def _access(self, walk: int) -> Access:
-        path, steps = self._walks[walk], (axis[1 + walk] for axis in self._axes[:-1])
-        return Access(path.storage.dtype, math.gcd(path.offset, self.lanes.multiple, *steps))
 
 
 def copy(piece: Copy, family: Family) -> Kernel:
     dtype, source = piece.target.storage.dtype, piece.source
     walks = [source, piece.target] if isinstance(source, Walk) else [piece.target]
-    sweep = _Sweep(piece.shape, walks, family.width, family)
+    sweep = Lockstep(piece.shape, walks, family.width, family)
     declared = f"const {register_type(dtype, sweep.lanes.width)} v"
     if isinstance(source, Walk):
-        return sweep.kernel("copy", [0], [f"{declared} = x0;"])
-    filler = literal(source) if dtype.kind == "f" else int(source)
-    return sweep.kernel("fill", [], [f"{declared} = {filler};"])
+        return sweep.kernel("copy", [f"{declared} = {sweep.load(0)};"])
+    filler = literal(source) if dtype.kind == "f" else f"(int){int(source)}"
+    return sweep.kernel("fill", [f"{declared} = {filler};"])
 
 
 def elementwise(node: Node, views: Mapping[Tensor, View], family: Family) -> Kernel:
@@ -94,20 +47,21 @@ def elementwise(node: Node, views: Mapping[Tensor, View], family: Family) -> Ker
     if isinstance(op, ops.Yolo):
         flags = table(op.is_size(out.shape[-1]).astype(np.float32))
         walks.insert(1, broadcast(flags.storage, flags, out.shape))
-    sweep = _Sweep(out.shape, walks, family.width, family)
+    sweep = Lockstep(out.shape, walks, family.width, family)
     first, *rest = _steps(node, sweep.lanes.width)
     steps = [f"{register_type(out.dtype, sweep.lanes.width)} v = {first};", *rest]
     zero_points = [walk.storage.zero_point for walk in walks[:-1]]
-    return sweep.kernel(op.kind, zero_points, steps)
+    return sweep.kernel(op.kind, sweep.loads(*zero_points) + steps)
 
 
 def _lookup(node: Node, walks: Sequence[Walk], family: Family) -> Kernel:
     """An 8-bit activation. A CPU's compiler vectorises the plain loop best."""
-    sweep = _Sweep(node.output.shape, walks, 1 if family.serial else family.width, family)
+    sweep = Lockstep(node.output.shape, walks, 1 if family.serial else family.width, family)
     width = sweep.lanes.width
     found = ", ".join(f"codes[{lanes_of('x0', width, [i])} & 255]" for i in range(width))
+    codes = table(fixed_point.activation_table(node))
     steps = [f"const int{suffix(width)} v = (int{suffix(width)})({found});"]
-    return sweep.kernel("lookup", [0], steps, codes=table(fixed_point.activation_table(node)))
+    return sweep.kernel("lookup", sweep.loads(0) + steps, codes=codes)
 
 
 def _steps(node: Node, width: int) -> list[str]:

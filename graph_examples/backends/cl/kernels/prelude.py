@@ -50,6 +50,25 @@ static inline int wide_rescale_single(long sums, int multiplier, int exponent) {
     return saturated((saturated(sums) * multiplier + (1L << (30 - exponent))) >> (31 - exponent));
   return saturated((wide_product(sums, multiplier, 0) + (1L << -exponent >> 1)) >> -exponent);
 }""",
+    # 2ˣ for x ≤ 0, within 3e-7, and 0 below 2⁻¹²⁶. A sum near 1.5 · 2²³ is a whole number, so its
+    # last bits become an exponent. The built-in is a call on PoCL, and has branches in Mesa.
+    "(?:decay|normal_cdf)": """
+static inline float@ decay@(float@ x) {
+  x = x < -127.0f ? (float@)-127.0f : x;
+  const uint@ bits = as_uint@(x + 12583039.0f);
+  const float@ r = x - convert_float@(as_int@(bits - 0x4b40007fu));
+  const float@ high = 0.05550411f + r * (9.618129e-3f + r * (1.333356e-3f + r * 1.540353e-4f));
+  return (1.0f + r * (0.693147181f + r * (0.240226507f + r * high))) * as_float@(bits << 23);
+}""",
+    # Abramowitz and Stegun, 26.2.17: within 1e-7.
+    "normal_cdf": """
+static inline float@ normal_cdf@(float@ x) {
+  const float@ t = 1.0f / (1.0f + 0.2316419f * (x < 0.0f ? -x : x));
+  const float@ high = 0.710706871f + t * (-0.726576014f + t * 0.530702715f);
+  const float@ series = t * (0.127414796f + t * (-0.142248368f + t * high));
+  const float@ tail = series * decay@(x * x * -0.72134752f);
+  return x < 0.0f ? tail : 1.0f - tail;
+}""",
     "doubled_high": """
 static inline int doubled_high(int a, int b) {
   return mul_hi(a, b) * 2 + (int)((((uint)a * (uint)b >> 30) + 1) >> 1);

@@ -1,14 +1,25 @@
-"""Kernels that look along the channels of a pixel: softmax and local response normalisation."""
+"""Kernels that look along the channels of a pixel: softmax, layer norm and LRN."""
 
 from collections.abc import Mapping
 
-from graph_examples.backends.cl.kernels.source import C_TYPES, Kernel, kernel_over, loop, table
+import numpy as np
+
+from graph_examples.backends.cl.kernels.source import (
+    C_TYPES,
+    Kernel,
+    kernel_over,
+    loop,
+    steps_along,
+    table,
+)
 from graph_examples.backends.cl.kernels.vectors import (
     Access,
     Lanes,
     lanes_of,
     literal,
     register_type,
+    suffix,
+    sum_of_lanes,
 )
 from graph_examples.backends.cl.tiles import Family
 from graph_examples.graph import Node, Tensor, fixed_softmax, ops
@@ -82,6 +93,55 @@ def _fixed_softmax(node: Node, length: int) -> list[str]:
         "const int reciprocal = estimate < 1 << 30 ? estimate * 2 : INT_MAX;",
         *loop("c", 0, length, write),
     ]
+
+
+def layer_norm(node: Node, views: Mapping[Tensor, View], family: Family) -> Kernel:
+    """Takes the mean, the variance about it, and the result, in three passes over a cached row."""
+    op, (x, *parameters), length = node.op, node.inputs, row_length(node.output)
+    assert isinstance(op, ops.LayerNorm)
+    width = Lanes.fit(length, family.width).width
+    scale, shift = (table(tensor.data.astype(np.float32)) for tensor in parameters)
+
+    def centred(count: int) -> str:
+        value = Access.of(views[x], count).load("b", count)
+        return f"const float{suffix(count)} e = {value} - mean;"
+
+    def average(name: str, term: str) -> list[str]:
+        def step(count: int) -> list[str]:
+            into = lanes_of(f"{name}s", width, range(count))
+            return [centred(count), f"{into} += {term};", f"b += {count};"]
+
+        return [
+            f"float{suffix(width)} {name}s = 0;",
+            *steps_along(length, width, step),
+            f"const float {name} = {sum_of_lanes(f'{name}s', width)} * {literal(1 / length)};",
+            "b = a;",
+        ]
+
+    def write(count: int) -> list[str]:
+        factor, term = (Access(scale.storage.dtype, count).load(name, count) for name in "gh")
+        return [
+            centred(count),
+            f"const float{suffix(count)} v = e * gain * {factor} + {term};",
+            Access.of(views[node.output], count).store("v", "out", count),
+            " ".join(f"{pointer} += {count};" for pointer in ("b", "g", "h", "out")),
+        ]
+
+    body = [
+        *_row_pointers(node, views),
+        Access(x.dtype).pointer("b", "a"),
+        "// Summing distances from the first element keeps a flat row's mean exact.",
+        f"float mean = {Access(x.dtype).load('a')};",
+        *average("distance", "e"),
+        "mean += distance;",
+        *average("square", "e * e"),
+        f"const float gain = rsqrt(square + {literal(op.epsilon)});",
+        "__global const float *g = scale, *h = shift;",
+        *steps_along(length, width, write),
+    ]
+    arguments = {"x": views[x], "scale": scale, "shift": shift, "y": views[node.output]}
+    axes = {"row": x.size // length}
+    return kernel_over(op.kind, axes, body, arguments, family, work=20 * length)
 
 
 def lrn(node: Node, views: Mapping[Tensor, View], family: Family) -> Kernel:

@@ -1,7 +1,7 @@
 """A kernel as text, and the scaffold that shares a layer's indices among work-items."""
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -13,7 +13,10 @@ from graph_examples.graph.views import View, row_length
 from graph_examples.support.digest import digest
 from graph_examples.support.rounding import ceil_div
 
-C_TYPES = {"float32": "float", "float16": "half", "int8": "char", "uint8": "uchar", "int32": "int"}
+C_TYPES = {
+    "float32": "float", "float16": "half", "int8": "char", "uint8": "uchar", "int32": "int",
+    "int64": "long", "bool": "uchar",
+}  # fmt: skip
 # Enough work for a CPU's work-item to hide the cost of starting it.
 _SERIAL_WORK = 40_000
 
@@ -104,6 +107,16 @@ def kernel_over(
 
 def _single(index: str, body: Sequence[str]) -> list[str]:
     return [*block("do", [f"const int {index} = first;"], body), "while (0);"]
+
+
+def steps_along(length: int, width: int, step: Callable[[int], Iterable[str]]) -> list[str]:
+    """Cover `length` elements with a loop of `step(width)`, and then with ever smaller steps.
+
+    A step moves its own pointers on. `width` is a power of two.
+    """
+    count, spare = divmod(length, width)
+    lines = loop("step", 0, count, step(width)) if count else []
+    return lines + [line for size in (8, 4, 2, 1) if spare & size for line in block("", step(size))]
 
 
 def whole(tensor: Tensor) -> View:

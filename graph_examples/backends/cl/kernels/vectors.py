@@ -24,7 +24,8 @@ def suffix(width: int) -> str:
 
 
 def register_type(dtype: DType, width: int = 1) -> str:
-    return ("float" if dtype.kind == "f" else "int") + suffix(width)
+    scalar = "float" if dtype.kind == "f" else "long" if dtype == np.int64 else "int"
+    return scalar + suffix(width)
 
 
 def literal(value: float) -> str:
@@ -40,6 +41,14 @@ def lanes_of(vector: str, width: int, lanes: Iterable[int]) -> str:
     return f"{vector}.s{''.join(f'{lane:x}' for lane in lanes)}" if width > 1 else vector
 
 
+def sum_of_lanes(vector: str, width: int) -> str:
+    """Add a vector's lanes in pairs, so that the result waits for few additions."""
+    terms = [lanes_of(vector, width, [lane]) for lane in range(width)]
+    while len(terms) > 1:
+        terms = [f"({a} + {b})" for a, b in zip(terms[::2], terms[1::2], strict=True)]
+    return terms[0]
+
+
 @dataclass(frozen=True)
 class Access:
     """Loads and stores of `dtype`, at addresses that are multiples of `multiple` elements."""
@@ -51,6 +60,10 @@ class Access:
     def of(view: View, *steps: int) -> "Access":
         """For addresses that add multiples of `steps` to the start of any of the view's rows."""
         return Access(view.storage.dtype, math.gcd(view.offset, view.pitch, *steps))
+
+    def pointer(self, name: str, address: str) -> str:
+        """Declare a pointer to read through."""
+        return f"__global const {C_TYPES[self.dtype.name]}* {name} = {address};"
 
     def past(self, pointer: str, elements: int | str) -> str:
         """`pointer + elements`, in bytes: Mesa would work out the whole address again."""
