@@ -67,7 +67,7 @@ def copies_for(node: Node, views: Mapping[Tensor, View]) -> list[Copy]:
                 found.append(Copy(part.shape, walk(part), walk(out, [0] * op.axis + [start])))
                 start += part.shape[op.axis]
         case ops.Pad():
-            filler = op.rounded(out.dtype) if out.is_float else int(to_codes(op.value, out))
+            filler = int(to_codes(op.value, out)) if out.quantization else op.rounded(out.dtype)
             inside = walk(out, [before for before, _ in op.widths])
             found = [Copy(out.shape, filler, target), Copy(x.shape, source, inside)]
         case ops.ChannelShuffle():

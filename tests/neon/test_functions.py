@@ -34,3 +34,17 @@ def test_a_masked_class_gets_no_share():
         (shares,) = session.run(x)
     assert not shares[:, ::3].any()
     np.testing.assert_allclose(shares.sum(axis=1), 1, rtol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("function", "power"),
+    [(name, 0) for name in cases.RARER] + [("pow", power) for power in (-3, -0.5, 2.5, 5, 21)],
+)
+def test_a_rarer_function_is_right_everywhere(function, power):
+    points = np.append(POINTS, [-np.inf, 0.5, 1.5, 2.5, -0.5]).astype(np.float32)
+    activation = ops.Activation(function, float(power))
+    graph, _ = cases.build(cases.unary(activation, len(points)), "float32")
+    with Session(graph, "neon", fallback=False) as session, np.errstate(over="ignore"):
+        (actual,) = session.run(points)
+        expected = activate(activation, points.astype(np.float64)).astype(np.float32)
+    np.testing.assert_allclose(actual, expected, rtol=2e-5 if power else 1e-6, atol=2e-38)

@@ -46,10 +46,14 @@ class Epilogue:
 
     @staticmethod
     def of(node: Node) -> "Epilogue":
-        assert isinstance(node.op, ops.Weighted)
-        bias, residual = node.operand("bias"), node.residual
+        """A product of two activations has a bias of zeros, and nothing else."""
+        if isinstance(node.op, ops.Weighted):
+            bias, residual, activation = node.operand("bias"), node.residual, node.op.activation
+        else:
+            zeros = np.zeros(node.output.shape[-1], np.int32)
+            bias, residual, activation = Tensor.of("bias", zeros), None, ops.IDENTITY
         if node.output.is_float:
-            return Epilogue({"bias": bias.data.astype(np.float32)}, residual, node.op.activation)
+            return Epilogue({"bias": bias.data.astype(np.float32)}, residual, activation)
         requantization = Requantization.of(node)
         rescale = fixed_point.output_rescale(node, wide=requantization.wide)
         parameters = {

@@ -18,23 +18,36 @@ if TYPE_CHECKING:
 class PlannerEntry:
     """Names what plans an operator, as `module:callable` in `planning`, which a warm start skips.
 
-    `functions` are those that it knows, for an operator that has a choice of them.
+    `functions` are those that it knows, for an operator that has a choice of them. It knows
+    some of them `only_in_floats`.
     """
 
     planner: str
     functions: Collection[str] | None = None
+    only_in_floats: Collection[str] = ()
 
 
 _COPIES = PlannerEntry("elementwise:CopyPlan")
+_PLAIN = PlannerEntry("formulas:plain")
 LOWERINGS: dict[type[ops.Op], PlannerEntry] = {
     ops.Conv: PlannerEntry("convolution:lower"),
     ops.Dense: PlannerEntry("gemm:GemmPlan"),
+    ops.MatMul: PlannerEntry("products:MatMulPlan"),
+    ops.Attention: PlannerEntry("attention:AttentionPlan"),
+    ops.Reduce: PlannerEntry("reduction:reduce", ("max", "min", "avg", "sum"), ("avg", "sum")),
+    ops.ArgMax: PlannerEntry("reduction:arg_max"),
+    ops.Resize: PlannerEntry("resize:ResizePlan"),
+    ops.Gather: PlannerEntry("gather:GatherPlan"),
     ops.Pool: PlannerEntry("pooling:PoolPlan", ("max", "avg", "l2")),
     ops.Activation: PlannerEntry("formulas:activation", ACTIVATIONS),
     ops.Eltwise: PlannerEntry("formulas:eltwise", ("add", "sub", "mul", "div", "max", "min")),
     ops.Affine: PlannerEntry("formulas:affine"),
     ops.Yolo: PlannerEntry("formulas:yolo"),
     ops.Convert: PlannerEntry("formulas:convert"),
+    ops.Cast: _PLAIN,
+    ops.Compare: _PLAIN,
+    ops.IntegerEltwise: _PLAIN,
+    ops.LayerNorm: PlannerEntry("normalization:LayerNormPlan"),
     ops.Softmax: PlannerEntry("normalization:SoftmaxPlan"),
     ops.Lrn: PlannerEntry("normalization:LrnPlan"),
     ops.Reshape: _COPIES,
@@ -55,7 +68,10 @@ def supports(node: Node) -> bool:
         return False
     if (entry := LOWERINGS.get(type(op))) is None:
         return type(op) in REWRITES
-    return entry.functions is None or getattr(op, "function", None) in entry.functions
+    function = getattr(op, "function", None)
+    if function in entry.only_in_floats and not node.output.is_float:
+        return False
+    return entry.functions is None or function in entry.functions
 
 
 def rewrite(graph: Graph) -> Graph:

@@ -57,6 +57,10 @@ class Function:
     def constant(self, type_: Type, number: float) -> Value:
         return Value(self, type_, type_.literal(number))
 
+    def lane_numbers(self, lanes: int) -> Value:
+        numbers = ", ".join(f"i32 {lane}" for lane in range(lanes))
+        return Value(self, Type("i32", lanes), f"<{numbers}>")
+
     def index(self, number: Operand) -> Value:
         return number if isinstance(number, Value) else self.constant(I64, number)
 

@@ -9,7 +9,7 @@ import numpy as np
 if TYPE_CHECKING:
     from graph_examples.backends.neon.codegen.function import Function
 
-_FLOAT_BITS = {"half": 16, "float": 32}
+_FLOAT_BITS = {"half": 16, "float": 32, "double": 64}
 _ELEMENTS = {"float32": "float", "float16": "half"}
 
 

@@ -72,6 +72,18 @@ def spans(f: Function, length: int, width: int) -> Iterator[tuple[Value, int]]:
         yield f.index(length - length % width), length % width
 
 
+def nest(
+    shape: Sequence[int], starts: Sequence[Value], strides: Sequence[Sequence[int]]
+) -> Iterator[Sequence[Value]]:
+    """Loop over all the axes of `shape`, and move each address by its own strides."""
+    if not shape:
+        yield starts
+        return
+    for index in starts[0].function.loop(shape[0]):
+        moved = [start + index * own[0] for start, own in zip(starts, strides, strict=True)]
+        yield from nest(shape[1:], moved, [own[1:] for own in strides])
+
+
 def pieces(length: int, width: int) -> list[tuple[int, int]]:
     """Cover `length` as `spans` does, but unrolled."""
     return [(start, min(width, length - start)) for start in range(0, length, width)]

@@ -38,7 +38,7 @@ def encode(plan: GraphPlan) -> EncodedPlan:
     def place(tensor: Tensor) -> TensorPlace:
         address = plan.address(tensor)
         assert isinstance(address.space, ArenaBuffer)
-        strides = [n * tensor.dtype.itemsize for n in plan.views[tensor].strides(tensor.shape)]
+        strides = list(plan.strides(tensor))
         offset = arena.offsets[address.space] + address.offset
         return TensorPlace(offset, list(tensor.shape), strides, tensor.dtype.name)
 

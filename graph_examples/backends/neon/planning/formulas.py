@@ -14,6 +14,11 @@ from graph_examples.backends.neon.routines.integer_math import (
     IntegerFormula,
     QuantizeFormula,
 )
+from graph_examples.backends.neon.routines.plain_math import (
+    CastFormula,
+    CompareFormula,
+    IndexFormula,
+)
 from graph_examples.graph import Node, fixed_point, ops
 
 
@@ -50,6 +55,16 @@ def convert(plan: GraphPlan, node: Node) -> FormulaPlan:
     else:  # From floats, since codes to codes is a table.
         formula = QuantizeFormula(out.scale, Element.of(out), node.op.ties)
     return FormulaPlan(plan, node, formula)
+
+
+def plain(plan: GraphPlan, node: Node) -> FormulaPlan:
+    op = node.op
+    if isinstance(op, ops.Cast):
+        return FormulaPlan(plan, node, CastFormula(op.to))
+    if isinstance(op, ops.Compare):
+        return FormulaPlan(plan, node, CompareFormula(op.function))
+    assert isinstance(op, ops.IntegerEltwise)
+    return FormulaPlan(plan, node, IndexFormula(op.function))
 
 
 def _integer_formula(node: Node, function: str) -> IntegerFormula:

@@ -1,11 +1,14 @@
-"""Softmax and LRN, whose rows are shared among tasks."""
+"""Softmax, layer norm and LRN, whose rows are shared among tasks."""
 
 from abc import abstractmethod
+
+import numpy as np
 
 from graph_examples.backends.neon.codegen.vectors import Element
 from graph_examples.backends.neon.planning.plan import LayerPlan, Scratch
 from graph_examples.backends.neon.planning.tasks import Address, Task, call, one_task_each
 from graph_examples.backends.neon.routines import Routine
+from graph_examples.backends.neon.routines.layer_norm import FloatLayerNorm
 from graph_examples.backends.neon.routines.normalize import FloatLrn, FloatSoftmax, IntegerSoftmax
 from graph_examples.graph import Constant, fixed_softmax, ops
 from graph_examples.graph.views import row_length
@@ -40,6 +43,15 @@ class SoftmaxPlan(NormalizationPlan):
             return FloatSoftmax(*rows, node.op.beta), terms
         exponentials = plan.constant(Constant.of(fixed_softmax.exponentials(node)))
         return IntegerSoftmax(*rows, node.output.zero_point), exponentials
+
+
+class LayerNormPlan(NormalizationPlan):
+    def routine(self, rows: _Rows) -> tuple[Routine, Address]:
+        op, (_, scale, shift) = self.node.op, self.node.inputs
+        assert isinstance(op, ops.LayerNorm)
+        parts = (tensor.data.astype(np.float32) for tensor in (scale, shift))
+        table = Constant.derive("stack", lambda *rows: np.stack(rows), *parts, shape=(2, rows[0]))
+        return FloatLayerNorm(*rows, op.epsilon), self.plan.constant(table)
 
 
 class LrnPlan(NormalizationPlan):

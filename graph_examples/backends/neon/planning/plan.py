@@ -5,6 +5,7 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass
 
 from graph_examples.backends.common.weights import WeightBlob
+from graph_examples.backends.copies import broadcast
 from graph_examples.backends.neon.codegen.vectors import LINE_BYTES
 from graph_examples.backends.neon.layout import Region
 from graph_examples.backends.neon.planning.tasks import Address, ArenaBuffer, Chunks, TaskGroup
@@ -109,6 +110,15 @@ class GraphPlan:
 
     def pitch(self, tensor: Tensor) -> int:
         return self.views[tensor].pitch * tensor.dtype.itemsize
+
+    def strides(self, tensor: Tensor) -> tuple[int, ...]:
+        """The bytes between neighbours along each axis."""
+        return tuple(n * tensor.dtype.itemsize for n in self.views[tensor].strides(tensor.shape))
+
+    def broadcast_strides(self, tensor: Tensor, rank: int) -> tuple[int, ...]:
+        """The strides that repeat a tensor to fill a shape of so many axes."""
+        walk = broadcast(tensor, self.views[tensor], (1,) * rank)
+        return tuple(n * tensor.dtype.itemsize for n in walk.strides)
 
     def constant(self, values: Constant) -> Address:
         """A place among the packed weights, which equal constants share."""

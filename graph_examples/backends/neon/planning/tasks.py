@@ -7,6 +7,7 @@ from itertools import pairwise
 from graph_examples.backends.neon.layout import Region
 from graph_examples.backends.neon.routines import Routine
 from graph_examples.graph import Node
+from graph_examples.support.rounding import ceil_div
 
 
 @dataclass(frozen=True, eq=False)
@@ -107,3 +108,13 @@ def one_task_each(length: int, parts: int, task_for: Callable[[range], Task]) ->
     if not length:
         return []
     return Chunks(length, max(1, min(parts, length))).repeat(lambda part: [task_for(part)])
+
+
+def whole_units_each(
+    length: int, unit: int, parts: int, task_for: Callable[[range], Task]
+) -> list[TaskGroup]:
+    """Share `length` among at most `parts` tasks, of which all but the last take whole units."""
+    size = ceil_div(length, parts * unit) * unit
+    count, rest = divmod(length, size)
+    last = [TaskGroup([task_for(range(length - rest, length))])] if rest else []
+    return one_task_each(length - rest, count, task_for) + last

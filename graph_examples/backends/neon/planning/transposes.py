@@ -8,15 +8,14 @@ from graph_examples.backends.copies import Copy, Walk
 from graph_examples.backends.neon.codegen.vectors import LINE_BYTES, Element
 from graph_examples.backends.neon.planning.plan import GraphPlan
 from graph_examples.backends.neon.planning.tasks import (
-    Chunks,
     Task,
     TaskGroup,
     call,
     one_task_each,
+    whole_units_each,
 )
 from graph_examples.backends.neon.routines.transpose import TransposeMatrix
 from graph_examples.graph import Node
-from graph_examples.support.rounding import ceil_div
 
 _LEAST_MATRIX = 32  # Elements. Smaller ones are as quickly copied one by one.
 _MOST_LISTED = 64  # Calls of a task, for the axes that neither the routine nor repeats cover.
@@ -60,11 +59,5 @@ def transposing_step(plan: GraphPlan, node: Node, copy: Copy) -> list[TaskGroup]
     if len(others) > 1 or (others and shape[others[0]] >= wanted):
         parts = shape[others[0]] if len(others) > 1 else wanted
         return one_task_each(shape[others[0]], parts, lambda part: block({others[0]: part}))
-    # Tasks take whole cache lines of the longer side, and one more takes what is left.
-    axis = max(down, across, key=shape.__getitem__)
-    line = LINE_BYTES // element.size
-    size = ceil_div(shape[axis], wanted * line) * line
-    count, rest = divmod(shape[axis], size)
-    runs = Chunks(count * size, count)
-    groups = runs.repeat(lambda part: [block({axis: part})]) if count else []
-    return groups + [TaskGroup([block({axis: range(count * size, shape[axis])})])] * bool(rest)
+    axis, line = max(down, across, key=shape.__getitem__), LINE_BYTES // element.size
+    return whole_units_each(shape[axis], line, wanted, lambda part: block({axis: part}))

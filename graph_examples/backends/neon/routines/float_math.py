@@ -57,7 +57,7 @@ _ARITHMETIC: dict[str, Callable[..., Value]] = {
     "mul": operator.mul,
     "div": operator.truediv,
     "max": floats.larger,
-    "min": lambda a, b: -floats.larger(-a, -b),
+    "min": floats.smaller,
     "affine": Value.multiply_add,
     "logistic unless": lambda x, kept: kept.equals(0).choose(floats.logistic(x), x),
 }

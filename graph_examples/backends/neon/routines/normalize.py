@@ -5,7 +5,7 @@ import operator
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from graph_examples.backends.neon.codegen import floats
+from graph_examples.backends.neon.codegen import series
 from graph_examples.backends.neon.codegen.function import Function
 from graph_examples.backends.neon.codegen.integers import shift_away
 from graph_examples.backends.neon.codegen.values import I32, Type, Value
@@ -50,7 +50,7 @@ class FloatSoftmax(RowRoutine):
                 largest.set(largest.get().at_least(keep_first(x, count, -math.inf)))
             peak = reduce_lanes(largest.get(), Value.at_least)
             for start, count, x in self.vectors(source):
-                term = keep_first(floats.decay(x - peak, self.beta), count, 0)
+                term = keep_first(series.decay(x - peak, self.beta), count, 0)
                 f.store(terms + start * 4, term)
                 total.add(term)
             share = 1 / reduce_lanes(total.get(), operator.add)
@@ -122,6 +122,6 @@ class FloatLrn(RowRoutine):
 
     def _power(self, base: Value) -> Value:
         if self.op.beta != 0.75:
-            return floats.exp(floats.log(base) * self.op.beta)
+            return series.exp(series.log(base) * self.op.beta)
         root = base.intrinsic("sqrt")
         return root * root.intrinsic("sqrt")

@@ -1,9 +1,11 @@
 """Packs a matrix product's right operand at run time, as `MatrixProduct.pack` does a constant."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from graph_examples.backends.common.zero_points import ZeroPoints
 from graph_examples.backends.neon.codegen.function import Function
+from graph_examples.backends.neon.codegen.squares import load_columns, square_side
 from graph_examples.backends.neon.codegen.values import Type, Value
 from graph_examples.backends.neon.codegen.vectors import Element, concatenate, pieces, spans
 from graph_examples.backends.neon.microkernels.record import GemmMicrokernel
@@ -54,18 +56,33 @@ class PackPanels:
         f, kernel, element = source.function, self.microkernel, self.element
         stored = Type.of(kernel.right.dtype, kernel.columns)
         totals = f.variable(f.constant(Type("i32", kernel.columns), 0))
-        for first, present in spans(f, self.depth, kernel.depth):
-            terms = [f.constant(stored, 0)] * kernel.depth
-            for term in range(present):
-                address = source + (first + term) * self.depth_stride
-                loaded = element.load_strided(address, self.column_stride, count, kernel.columns)
-                centred = element.widen(loaded)
-                if self.zero_points.input:
-                    totals.add(centred)
-                terms[term] = (centred + self.zero_points.weights).to(stored.element)
-            step = target + first // kernel.depth * step_bytes
-            f.store(step, _interleave(terms, kernel.right.run))
+        for first, lines in self._terms(source, count):
+            for start, present in pieces(len(lines), kernel.depth):
+                terms = [f.constant(stored, 0)] * kernel.depth
+                for term in range(present):
+                    centred = element.widen(lines[start + term])
+                    if self.zero_points.input:
+                        totals.add(centred)
+                    terms[term] = (centred + self.zero_points.weights).to(stored.element)
+                step = target + (first + start) // kernel.depth * step_bytes
+                f.store(step, _interleave(terms, kernel.right.run))
         return totals.get()
+
+    def _terms(self, source: Value, count: int) -> Iterator[tuple[Value, list[Value]]]:
+        """Go along the depth by whole steps. Give where each run starts, and a vector a term."""
+        kernel, element, stride = self.microkernel, self.element, self.column_stride
+        by_squares = self.depth_stride == element.size != stride
+        run = square_side(element) if by_squares else kernel.depth
+        for first, present in spans(source.function, self.depth, run):
+            corner = source + first * self.depth_stride
+            if by_squares:
+                yield first, load_columns(element, corner, stride, count, kernel.columns)[:present]
+            else:
+                places = (corner + term * self.depth_stride for term in range(present))
+                yield (
+                    first,
+                    [element.load_strided(at, stride, count, kernel.columns) for at in places],
+                )
 
 
 def _interleave(terms: list[Value], run: int) -> Value:

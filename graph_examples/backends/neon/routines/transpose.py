@@ -3,10 +3,10 @@
 from dataclasses import dataclass
 
 from graph_examples.backends.neon.codegen.function import Function
+from graph_examples.backends.neon.codegen.squares import load_columns, square_side
 from graph_examples.backends.neon.codegen.values import Value
 from graph_examples.backends.neon.codegen.vectors import Element, concatenate, spans
 
-_LANE_BYTES = 16  # Shuffles that stay within so many bytes are cheap on every machine.
 _FEW = 4  # So few planes are woven together, or apart, by one shuffle.
 
 
@@ -40,7 +40,7 @@ class TransposeMatrix:
                 self._by_blocks(source, target)
 
     def _lanes(self, f: Function) -> int:
-        return max(f.machine.lanes, _LANE_BYTES // self.element.size)
+        return max(f.machine.lanes, square_side(self.element))
 
     def _weave(self, source: Value, target: Value) -> None:
         f, element, rows = source.function, self.element, range(self.rows)
@@ -62,28 +62,11 @@ class TransposeMatrix:
 
     def _by_blocks(self, source: Value, target: Value) -> None:
         f, element = source.function, self.element
-        lanes, side = self._lanes(f), _LANE_BYTES // element.size
+        lanes, side = self._lanes(f), square_side(element)
         for row, height in spans(f, self.rows, lanes):
             for column, width in spans(f, self.columns, side):
                 corner = source + (row * self.pitch + column * element.size)
-                # Rows and columns beyond the edge are never stored, so they may hold anything.
-                lines = [element.load(corner + r * self.pitch, side, side) for r in range(height)]
-                lines += lines[-1:] * (lanes - height)
-                squares = [concatenate(lines[first::side]) for first in range(side)]
+                lines = load_columns(element, corner, self.pitch, height, lanes)
                 corner = target + (column * self.output_pitch + row * element.size)
-                for index, line in enumerate(_transpose_squares(squares)[:width]):
+                for index, line in enumerate(lines[:width]):
                     f.store(corner + index * self.output_pitch, line.resize(height))
-
-
-def _transpose_squares(lines: list[Value]) -> list[Value]:
-    """Transpose each of the squares that lie side by side in as many vectors as one has rows."""
-    side, lanes = len(lines), lines[0].type.lanes
-    half = side // 2
-    low = [lane // side * side + lane % side // 2 + lane % 2 * lanes for lane in range(lanes)]
-    for _ in range(side.bit_length() - 1):
-        lines = [
-            lines[index].shuffle([pick + start for pick in low], lines[index + half])
-            for index in range(half)
-            for start in (0, half)
-        ]
-    return lines

@@ -1,0 +1,68 @@
+"""Layer norm, a few rows at a time so that their sums and square roots overlap."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from graph_examples.backends.neon.codegen.function import Function
+from graph_examples.backends.neon.codegen.values import Type, Value
+from graph_examples.backends.neon.codegen.vectors import FLOAT32, concatenate, keep_first, spans
+from graph_examples.backends.neon.routines.normalize import RowRoutine
+
+_ROWS_AT_ONCE = 4
+
+
+@dataclass(frozen=True)
+class FloatLayerNorm(RowRoutine):
+    """Reads each row three times while it is in L1, so the variance is that of centred values.
+
+    Its table holds the scales and then the shifts, in float32.
+    """
+
+    epsilon: float
+
+    def emit(self, f: Function) -> None:
+        rows = f.integer("rows")
+        for block in f.loop(rows // _ROWS_AT_ONCE):
+            self._normalise([block * _ROWS_AT_ONCE + row for row in range(_ROWS_AT_ONCE)])
+        for row in f.loop(rows, rows - rows % _ROWS_AT_ONCE):
+            self._normalise([row])
+
+    def _normalise(self, rows: Sequence[Value]) -> None:
+        f, element = rows[0].function, self.element
+        lanes = f.machine.lanes
+        sources = [f.pointer("input") + row * self.pitch for row in rows]
+        targets = [f.pointer("output") + row * self.output_pitch for row in rows]
+        means = _spread(self._moments(sources, None), lanes)
+        variances = self._moments(sources, means)
+        gains = _spread(1 / (variances + self.epsilon).intrinsic("sqrt"), lanes)
+        table = f.pointer("table")
+        for start, count in spans(f, self.length, lanes):
+            offset = start * element.size
+            scale, shift = (
+                FLOAT32.load(table + (start + skip) * 4, count, lanes) for skip in (0, self.length)
+            )
+            for source, target, mean, gain in zip(sources, targets, means, gains, strict=True):
+                standard = (element.read(source + offset, count, lanes) - mean) * gain
+                element.write(target + offset, standard.multiply_add(scale, shift), count)
+
+    def _moments(self, sources: Sequence[Value], means: Sequence[Value] | None) -> Value:
+        """A lane for each row, with its mean, or given that its variance."""
+        f, lanes = sources[0].function, sources[0].function.machine.lanes
+        totals = [f.variable(f.constant(Type("float", lanes), 0)) for _ in sources]
+        for start, count in spans(f, self.length, lanes):
+            for row, (source, total) in enumerate(zip(sources, totals, strict=True)):
+                x = self.element.read(source + start * self.element.size, count, lanes)
+                if means is None:
+                    total.add(x)
+                else:
+                    centred = keep_first(x - means[row], count, 0)
+                    total.set(centred.multiply_add(centred, total.get()))
+        sums = concatenate([total.get() for total in totals])
+        while (width := sums.type.lanes) > len(sources):
+            sums = sums.shuffle(range(0, width, 2)) + sums.shuffle(range(1, width, 2))
+        return sums / self.length
+
+
+def _spread(values: Value, lanes: int) -> list[Value]:
+    """A whole vector of each lane."""
+    return [values.shuffle([lane] * lanes) for lane in range(values.type.lanes)]
