@@ -201,10 +201,11 @@ class _SlidingEmitter:
         residual = f.pointer("residual") + (x * residual_pitch + first_filter * size)
         for start, valid in pieces(count, lanes):
             loaded = epilogue.load_parameters(parameters + 4 * start, self.lanes)
+            # Loaded once: LLVM cannot know that the stores leave it alone.
+            bias = f.load(parameters + 4 * start, Type(epilogue.bias_element, lanes))
             for pixel, variable in enumerate(sums):
                 total = variable.get().shuffle(range(start, start + lanes))
                 if self.narrow:
-                    bias = f.load(parameters + 4 * start, Type(epilogue.bias_element, lanes))
                     total = total.to(wanted.element) + bias.to(wanted.element)
                 totals.append(total)
                 epilogue.finish(
