@@ -5,8 +5,9 @@ It needs an environment of its own, since the product does not depend on PyTorch
     pip install torch torchvision timm ultralytics onnx onnxscript onnxruntime
     python utils/export_models.py FOLDER [NAME ...]
 
-Nothing is downloaded. Fresh networks have norms of scale 0 or 1 and layer scales of 1e-6, which silence
-whole branches and would hide a wrong layer. So the scales are randomised and the batch norms calibrated.
+Nothing is downloaded. Fresh networks have norms of scale 0 or 1 and layer scales of 1e-6, which
+silence whole branches and would hide a wrong layer. So the scales are randomised, and the batch
+norms calibrated.
 """
 
 import argparse
@@ -37,7 +38,11 @@ def from_timm(name: str, **options: Any) -> Any:
 
 def from_ultralytics(name: str) -> Any:
     """A YOLO detector, built from its .yaml, whose output is the decoded boxes and scores."""
-    os.environ |= {"YOLO_OFFLINE": "true", "YOLO_AUTOINSTALL": "false", "YOLO_CONFIG_DIR": tempfile.gettempdir()}
+    os.environ |= {
+        "YOLO_OFFLINE": "true",
+        "YOLO_AUTOINSTALL": "false",
+        "YOLO_CONFIG_DIR": tempfile.gettempdir(),
+    }
     from ultralytics.nn.tasks import DetectionModel
 
     model = DetectionModel(f"{name}.yaml", verbose=False)
@@ -61,7 +66,7 @@ def from_torchvision(name: str) -> Any:
 
 @dataclass(frozen=True)
 class Recipe:
-    """How to build a network, the side of its square input, and the forms to write beside the plain one."""
+    """How to build a network, the side of its square input, and the other forms to write."""
 
     build: Callable[[str], Any]
     side: int
@@ -78,7 +83,9 @@ RECIPES = {
     "mobilevit_xxs": Recipe(from_timm, 256),
     "efficientnet_lite0": Recipe(from_timm, 224),
     "levit_128s": Recipe(from_timm, 224),
-    "swin_tiny_patch4_window7_224": Recipe(partial(from_timm, embed_dim=48, depths=(2, 2, 2, 2)), 224),
+    "swin_tiny_patch4_window7_224": Recipe(
+        partial(from_timm, embed_dim=48, depths=(2, 2, 2, 2)), 224
+    ),
     "poolformer_s12": Recipe(partial(from_timm, depths=(1, 1, 2, 1)), 224),
     "edgenext_xx_small": Recipe(from_timm, 256),
     "convnextv2_atto": Recipe(from_timm, 224),
@@ -93,7 +100,7 @@ def pictures(count: int, side: int) -> Any:
 
 
 def enliven(model: Any, side: int) -> None:
-    """Randomise the scales and shifts, and set each batch norm's statistics to what it really sees."""
+    """Randomise the scales and shifts, and set each batch norm's statistics to what it sees."""
     for name, parameter in model.named_parameters():
         if name.endswith(("gamma", "scale", "grn.weight")):
             parameter.uniform_(0.2, 0.6)
@@ -132,7 +139,9 @@ def export(name: str, folder: Path) -> None:
     example = pictures(1, recipe.side)
     np.save(folder / f"{name}.input.npy", example.numpy())
     plain = folder / f"{name}.onnx"
-    write = partial(torch.onnx.export, model, (example,), input_names=["input"], output_names=["output"])
+    write = partial(
+        torch.onnx.export, model, (example,), input_names=["input"], output_names=["output"]
+    )
     write(plain, dynamo=False, opset_version=OPSET)
     for form in recipe.forms:
         path = folder / f"{name}.{form}.onnx"
@@ -147,15 +156,21 @@ def export(name: str, folder: Path) -> None:
                 path,
                 path,
                 Calibration(recipe.side),
-                quant_format=quantization.QuantFormat.QDQ if is_qdq else quantization.QuantFormat.QOperator,
-                activation_type=quantization.QuantType.QInt8 if is_qdq else quantization.QuantType.QUInt8,
+                quant_format=quantization.QuantFormat.QDQ
+                if is_qdq
+                else quantization.QuantFormat.QOperator,
+                activation_type=quantization.QuantType.QInt8
+                if is_qdq
+                else quantization.QuantType.QUInt8,
                 per_channel=True,
             )
 
 
 def main() -> None:
     """Export the named networks, or all."""
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
     parser.add_argument("folder", type=Path)
     parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(RECIPES))
     arguments = parser.parse_args()

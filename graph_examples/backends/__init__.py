@@ -5,7 +5,7 @@ from importlib import import_module
 from graph_examples.backends.base import Backend, Options
 from graph_examples.support.errors import InputError
 
-TARGETS = ("neon", "cl", "cpu", "ref", "armnn")
+TARGETS = ("neon", "cl", "cpu", "ref", "armnn", "litert")
 
 
 def open_backend(target: str, options: Options) -> Backend:

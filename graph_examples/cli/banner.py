@@ -7,7 +7,14 @@ from graph_examples.runtime import Session
 from graph_examples.zoo.model import Model
 from graph_examples.zoo.presets import MODEL_LINES
 
-_TARGET_NAMES = {"neon": "Neon", "cl": "CL", "cpu": "CPU", "ref": "Ref", "armnn": "ArmNN"}
+_TARGET_NAMES = {
+    "neon": "Neon",
+    "cl": "CL",
+    "cpu": "CPU",
+    "ref": "Ref",
+    "armnn": "ArmNN",
+    "litert": "LiteRT",
+}
 _LAST_LINE = 2**32 - 1
 
 

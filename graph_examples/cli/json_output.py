@@ -58,6 +58,7 @@ def session_json(session: "Session") -> dict[str, object]:
         "device_type": session.device.kind,
         "threads": session.device.threads,
         "fallback_nodes": session.fallback_nodes,
+        "fallback_operators": session.fallback_operators,
         "passed_over": session.passed_over,
     }
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from graph_examples.formats import nnpackage
 from graph_examples.formats.identify import SUFFIXES, identify, read_whole
 from graph_examples.formats.nnpackage import Goldens, MakeGoldens
-from graph_examples.graph import Graph
+from graph_examples.graph import Graph, ops
 from graph_examples.support.errors import InputError
 from graph_examples.support.files import write_bytes
 
@@ -41,9 +41,9 @@ def read_model(
         return read_onnx(path, input_shapes)
     if kind == "nnpackage":
         return nnpackage.read_package(Path(path), input_shapes)
-    from graph_examples.formats.tflite.read import from_tflite
+    from graph_examples.formats.tflite.read import read_tflite
 
-    return from_tflite(read_whole(Path(path)), os.fspath(path), input_shapes)
+    return read_tflite(read_whole(Path(path)), os.fspath(path), input_shapes)
 
 
 def read_goldens(path: FilePath) -> Goldens | None:
@@ -63,6 +63,8 @@ def write_model(graph: Graph, path: FilePath, goldens: MakeGoldens | None = None
     """Write the format that the suffix names. An nnpackage stores what `goldens` makes."""
     check_writable_format(path)
     kind = SUFFIXES[Path(path).suffix.lower()]
+    if any(isinstance(n.op, ops.Opaque) and n.op.runtime == "litert" for n in graph.nodes):
+        raise InputError("Only litert can run this model, so it cannot be exported. Use its file.")
     if kind == "ONNX":
         from graph_examples.formats.onnx import write_onnx
 

@@ -38,7 +38,7 @@ def read_package(
     path: Path, input_shapes: Mapping[str | None, Sequence[int]] | None = None
 ) -> Graph:
     """Read the package's first model, which is its default."""
-    from graph_examples.formats.tflite.read import from_tflite
+    from graph_examples.formats.tflite.read import read_tflite
 
     with _opened(path) as fetch:
         name = _default_model(path, fetch(MANIFEST, MAX_MANIFEST_BYTES))
@@ -46,7 +46,7 @@ def read_package(
     if content is None:
         raise InputError(f"{path} lacks {name!r}, which its MANIFEST names. Build it again.")
     identify_content(content, f"{path}/{name}", "TFLite")
-    return from_tflite(content, f"{path}/{name}", input_shapes)
+    return read_tflite(content, f"{path}/{name}", input_shapes)
 
 
 def read_goldens(path: Path) -> Goldens | None:

@@ -19,7 +19,15 @@ Record = dict[str, Any]
 HOT_CELSIUS = 80
 WIDE_SPREAD = 0.25
 SLOWING = 0.10
-_LIBRARIES = ("graph_examples", "numpy", "llvmlite", "pyopencl", "onnxruntime", "pyarmnn")
+_LIBRARIES = (
+    "graph_examples",
+    "numpy",
+    "llvmlite",
+    "pyopencl",
+    "onnxruntime",
+    "pyarmnn",
+    "ai_edge_litert",
+)
 _PI_FLAGS = "sys/devices/platform/soc*/soc*:firmware/get_throttled"  # A Pi 5's has an address.
 _FIXED_ZONES = {"PMIC-Die"}  # On a Jetson Nano it always reads 100 C.
 _COLDEST_CELSIUS = -100  # A sensor that is off reads far below this.

@@ -60,9 +60,12 @@ class Phases:
     def run(
         self, session: Session, inputs: Sequence[Array], *, warmup: int = 0, iterations: int = 0
     ) -> list[Array]:
-        """Run max(1, `warmup`) times untimed, then `iterations` times. Return the last outputs."""
+        """Run max(1, `warmup`) times untimed, then `iterations` times. Return the last outputs.
+
+        For a model that keeps state, return the first, which alone depend only on the inputs.
+        """
         with self.phase("first_run"):
-            outputs = session.run(*inputs)
+            first = outputs = session.run(*inputs)
         if warmup > 1:
             with self.phase("warmup"):
                 for _ in range(warmup - 1):
@@ -73,7 +76,7 @@ class Phases:
                     start = time.perf_counter()
                     outputs = session.run(*inputs)
                     self.samples.append(1e3 * (time.perf_counter() - start))
-        return outputs
+        return first if session.keeps_state else outputs
 
     def __getitem__(self, name: PhaseName) -> Phase:
         return self._phases.get(name, Phase())

@@ -29,10 +29,12 @@ def require_float(graph: Graph) -> None:
         raise InputError(
             "The model is already quantised, so its type cannot change. Start from the float model."
         )
-    if all(isinstance(node.op, ops.Opaque) for node in graph.nodes):
+    runtimes = [node.op.runtime for node in graph.nodes if isinstance(node.op, ops.Opaque)]
+    if len(runtimes) == len(graph.nodes):
+        runtime, maker = ("litert", "LiteRT") if "litert" in runtimes else ("cpu", "ONNX Runtime")
         raise InputError(
-            "Only cpu can run this model's layers, and only in the types that its file gives them. "
-            f"Leave out {option_name('data_type')}, or convert it with ONNX Runtime's tools."
+            f"Only {runtime} can run this model's layers, and only in the types that its file "
+            f"gives them. Leave out {option_name('data_type')}, or convert it with {maker}'s tools."
         )
 
 

@@ -16,6 +16,7 @@ _NAMES_SHOWN = 3
 class Placement:
     targets: dict[Node, str]
     fallback_nodes: list[str]  # Those that run elsewhere than on the target, or than their pin.
+    fallback_operators: list[str]  # What those are, each with its cause if a reader gave one.
     warnings: list[str]
 
 
@@ -37,6 +38,8 @@ def place(graph: Graph, target: str, pinned: Mapping[str, str], targets: Targets
     fallen, warnings = [], []
     for node in graph.nodes:
         pin = _pin(node, pinned)
+        if pin == "cpu" and isinstance(node.op, ops.Opaque):
+            pin = node.op.runtime  # No other runtime can read its model.
         wanted = targets.start(pin) if pin else target
         if isinstance(node.op, ops.DetectionOutput):
             placed[node] = "ref"
@@ -45,11 +48,11 @@ def place(graph: Graph, target: str, pinned: Mapping[str, str], targets: Targets
         elif targets[wanted].supports(node):
             placed[node] = wanted
             if pin and wanted != pin:
-                fallen.append(node.name)
+                fallen.append(node)
         else:
             placed[node] = _stand_in(node, targets)
             moved.setdefault((wanted, placed[node]), []).append(node)
-            fallen.append(node.name)
+            fallen.append(node)
     for (wanted, used), nodes in moved.items():
         lacks = f"Target {wanted} has no kernel for {_describe(nodes)}"
         if not targets.fallback:
@@ -57,7 +60,7 @@ def place(graph: Graph, target: str, pinned: Mapping[str, str], targets: Targets
         warnings.append(
             f"{lacks}, so {used} takes over there. Choose target {used} to save the transfers."
         )
-    return Placement(placed, fallen, warnings)
+    return Placement(placed, [node.name for node in fallen], operators_of(fallen), warnings)
 
 
 def _pin(node: Node, pinned: Mapping[str, str]) -> str | None:
@@ -79,6 +82,8 @@ def _check_pins(graph: Graph, pinned: Mapping[str, str]) -> None:
 
 
 def _stand_in(node: Node, targets: Targets) -> str:
+    if isinstance(node.op, ops.Opaque) and node.op.runtime == "litert":
+        return "litert"
     try:
         if targets["cpu"].supports(node):
             return "cpu"
@@ -90,13 +95,18 @@ def _stand_in(node: Node, targets: Targets) -> str:
     return "ref"
 
 
-def _describe(nodes: list[Node]) -> str:
-    def operator(node: Node) -> str:
-        return node.op.description if isinstance(node.op, ops.Opaque) else node.op.kind
+def operators_of(nodes: list[Node]) -> list[str]:
+    """Name the nodes' operators, once each. For an opaque node, those are the file's at fault."""
+    names: set[str] = set()
+    for op in (node.op for node in nodes):
+        names.update(op.faults or [op.description] if isinstance(op, ops.Opaque) else [op.kind])
+    return sorted(names)
 
-    shown = ", ".join(f"'{node.name}' ({operator(node)})" for node in nodes[:_NAMES_SHOWN])
-    hidden = len(nodes) - _NAMES_SHOWN
-    return f"{shown} and {hidden} more" if hidden > 0 else shown
+
+def _describe(nodes: list[Node]) -> str:
+    shown, hidden = nodes[:_NAMES_SHOWN], nodes[_NAMES_SHOWN:]
+    text = ", ".join(f"'{node.name}' ({', '.join(operators_of([node]))})" for node in shown)
+    return f"{text} and {len(hidden)} more ({', '.join(operators_of(hidden))})" if hidden else text
 
 
 def partition(graph: Graph, targets: Mapping[Node, str]) -> list[tuple[str, Graph]]:

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from graph_examples.backends.base import Device, Options, Program, Step
-from graph_examples.graph import Array, Graph, Node, Tensor
+from graph_examples.graph import Array, Graph, Node, Tensor, ops
 from graph_examples.graph.passes import optimize
 from graph_examples.runtime.partition import Placement, partition, place, runs_whole
 from graph_examples.runtime.targets import Targets
@@ -37,6 +37,8 @@ class Session:
 
     `graph` is then optimised for that target, and `target` and `device` say what really runs it.
     `devices` has the device of each target that runs a part, and `passed_over` those that failed.
+    `fallback_nodes` names the layers that run elsewhere, and `fallback_operators` their operators.
+    `keeps_state` says that the model has variables, so that each run depends on those before it.
     """
 
     def __init__(
@@ -67,6 +69,10 @@ class Session:
             self.target = parts[0][0]
         self.device: Device = targets[self.target].device
         self.fallback_nodes = placement.fallback_nodes
+        self.fallback_operators = placement.fallback_operators
+        self.keeps_state = any(
+            isinstance(node.op, ops.Opaque) and node.op.keeps_state for node in self.graph.nodes
+        )
         self.passed_over = targets.passed_over
         self._constant_outputs = {t: t.values() for t in self.graph.outputs if t.constant}
         self._lock = threading.Lock()

@@ -2,7 +2,9 @@
 
 from dataclasses import replace
 
+import flatbuffers
 import numpy as np
+from ai_edge_litert import schema_py_generated as schema
 
 from graph_examples.formats.tflite.subgraph import SAME, VALID, Operator, Subgraph
 from graph_examples.formats.tflite.write.encode import encode
@@ -55,6 +57,27 @@ def build(case, dtype, seed=0):
     case(model)
     outputs = list(model.operators[-1].outputs)
     return encode(Subgraph(model.graph.inputs, model.operators, outputs)), model.feed
+
+
+def edited(case, dtype, edit):
+    """A model, after `edit` has changed it in ways that our encoder has no words for."""
+    content, feed = build(case, dtype)
+    model = schema.ModelT.InitFromPackedBuf(content)
+    edit(model)
+    builder = flatbuffers.Builder()
+    builder.Finish(model.Pack(builder), b"TFL3")
+    return bytes(builder.Output()), feed
+
+
+def as_custom(name, options=b""):
+    """Our encoder writes no custom operator, so this edit turns a model's last one into it."""
+
+    def edit(model):
+        code, operator = model.operatorCodes[-1], model.subgraphs[0].operators[-1]
+        code.builtinCode = code.deprecatedBuiltinCode = schema.BuiltinOperator.CUSTOM
+        code.customCode, operator.customOptions = name, list(options)
+
+    return edit
 
 
 def moving(name, shape, *parameters, **options):

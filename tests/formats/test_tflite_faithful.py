@@ -1,6 +1,5 @@
 """The TFLite reader does what LiteRT's reference kernels do, or refuses: it never guesses."""
 
-import flatbuffers
 import numpy as np
 import pytest
 from ai_edge_litert import schema_py_generated as schema
@@ -13,21 +12,11 @@ from graph_examples.runtime import Session
 from graph_examples.support.errors import InputError
 from tests.backends.agreement import require_opencl
 from tests.formats import operators
-from tests.formats.operators import ints, scalar
+from tests.formats.operators import edited, ints, scalar
 from tests.formats.oracles import assert_close, run_litert
 
 TARGETS = ["ref", "neon", "cl"]
 WINDOW = {"StrideH": 1, "StrideW": 1}
-
-
-def edited(case, dtype, edit):
-    """A model, after `edit` has changed it in ways that our encoder has no words for."""
-    content, feed = operators.build(case, dtype)
-    model = schema.ModelT.InitFromPackedBuf(content)
-    edit(model)
-    builder = flatbuffers.Builder()
-    builder.Finish(model.Pack(builder), b"TFL3")
-    return bytes(builder.Output()), feed
 
 
 def assert_agrees(content, feed, target="ref"):

@@ -1,9 +1,7 @@
 """The TFLite operators that run on the host, against LiteRT."""
 
-import flatbuffers
 import numpy as np
 import pytest
-from ai_edge_litert import schema_py_generated as schema
 from flatbuffers import flexbuffers
 
 from graph_examples.formats.tflite.read import from_tflite
@@ -28,8 +26,6 @@ OPTIONS = {
 
 
 def detector(dtype, **changes):
-    """Our encoder writes no custom operator, so LiteRT's schema turns a builtin one into it."""
-
     def case(m):
         sizes = m.rng.integers(40, 160, (60, 4))
         anchors = Tensor.of("anchors", np.float32(sizes / 256))
@@ -46,15 +42,10 @@ def detector(dtype, **changes):
             count=4,
         )
 
-    content, feed = operators.build(case, dtype)
-    model = schema.ModelT.InitFromPackedBuf(content)
-    (code,), (operator,) = model.operatorCodes, model.subgraphs[0].operators
-    code.builtinCode = code.deprecatedBuiltinCode = schema.BuiltinOperator.CUSTOM
-    code.customCode = "TFLite_Detection_PostProcess"
-    operator.customOptions = list(flexbuffers.Dumps(OPTIONS | changes))
-    builder = flatbuffers.Builder()
-    builder.Finish(model.Pack(builder), b"TFL3")
-    return bytes(builder.Output()), feed
+    options = flexbuffers.Dumps(OPTIONS | changes)
+    return operators.edited(
+        case, dtype, operators.as_custom("TFLite_Detection_PostProcess", options)
+    )
 
 
 def run(content, feed):

@@ -73,6 +73,8 @@ class CpuBackend:
         self.device = Device(cpu.cores()[0].model, "cpu", options.thread_count, driver)
 
     def supports(self, node: Node) -> bool:
+        if isinstance(node.op, ops.Opaque):
+            return node.op.runtime == "cpu"
         return has_writer(node)
 
     def compile(self, graph: Graph) -> CpuProgram:

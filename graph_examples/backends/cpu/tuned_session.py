@@ -55,6 +55,10 @@ class TunedSession(OrtSession):
         """Open the session, giving up settings in turn: the optimiser fails on some models."""
         with suppress(OrtError):
             return super()._open()
+        fixed, self._model = self._model, _with_open_inputs(self._model)
+        with suppress(OrtError):  # It finds fault with a branch that these sizes never take.
+            return super()._open()
+        self._model = fixed
         if self._unsaturated:  # This one fails on layers that share a zero point.
             self._unsaturated = False
             with suppress(OrtError):
@@ -97,3 +101,11 @@ class TunedSession(OrtSession):
                 outputs = call()
         self._slow = time.perf_counter() - start > _SLOW_SECONDS
         return list(outputs)
+
+
+def _with_open_inputs(serialized: bytes) -> bytes:
+    model = onnx.load_model_from_string(serialized)
+    for value in model.graph.input:
+        for axis in value.type.tensor_type.shape.dim:
+            axis.Clear()
+    return bytes(model.SerializeToString())

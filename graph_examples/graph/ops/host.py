@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import ClassVar
+from typing import ClassVar, Literal
 
 from graph_examples.graph.ops.base import Op, Operand, Operands, require
 from graph_examples.graph.tensor import Shape
@@ -37,7 +37,10 @@ class DetectionOutput(Op):
 
 @dataclass(frozen=True)
 class Opaque(Op):
-    """Runs a serialised ONNX model on `cpu`. That model states the node's shapes and types."""
+    """Runs a serialised model, which states the node's shapes and types, in another runtime.
+
+    That is an ONNX model on `cpu`, or a TFLite model on `litert`.
+    """
 
     kind: ClassVar[str] = "opaque"
     primitive: ClassVar[bool] = True
@@ -45,3 +48,6 @@ class Opaque(Op):
     description: str
     model: bytes = field(repr=False)
     detects: bool = False  # Detection post-processing belongs on the host, and is no fallback.
+    runtime: Literal["cpu", "litert"] = "cpu"
+    faults: tuple[str, ...] = ()  # The operators that we cannot run, if `description` says less.
+    keeps_state: bool = False  # Its variables carry over from one run to the next.

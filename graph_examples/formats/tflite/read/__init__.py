@@ -2,27 +2,47 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from pathlib import Path
 
 from graph_examples.formats.tflite.read import elementwise, host, movement, windows
 from graph_examples.formats.tflite.read.reader import OperatorReader
-from graph_examples.formats.tflite.read.records import decode
+from graph_examples.formats.tflite.read.records import Unsupported, decode, outline
+from graph_examples.formats.tflite.read.whole import whole_model
 from graph_examples.formats.tflite.subgraph import KEEP_CODES, Operator, Subgraph
 from graph_examples.graph import Graph, Layout, Shape, Tensor, ops
 from graph_examples.support.errors import GraphError, InputError
+from graph_examples.support.notices import warn
 
+InputShapes = Mapping[str | None, Sequence[int]]
 TRANSLATIONS = (
     windows.TRANSLATIONS | elementwise.TRANSLATIONS | movement.TRANSLATIONS | host.TRANSLATIONS
 )
 _CHANGE_TYPE = {"CAST", "DEQUANTIZE", "QUANTIZE", "SHAPE", *host.TRANSLATIONS}
 
 
-def from_tflite(
-    content: bytes, source: str, input_shapes: Mapping[str | None, Sequence[int]] | None = None
-) -> Graph:
-    """Read a model, and infer its shapes again from its inputs'. `source` names it in errors."""
+def read_tflite(content: bytes, source: str, input_shapes: InputShapes | None = None) -> Graph:
+    """Read a model for our kernels, or else as one node that `litert` runs."""
+    try:
+        return from_tflite(content, source, input_shapes)
+    except Unsupported as error:
+        reason, faults = str(error.__cause__), error.operators
+    try:
+        ends = outline(content)
+        shapes = _by_name(input_shapes or {}, ends.inputs)
+        graph = whole_model(content, ends, shapes, faults, Path(source).stem)
+    except InputError as error:
+        raise InputError(f"Cannot read {source}. {reason} {error}") from error
+    warn(f"{source} runs whole on litert. {reason}")
+    return graph
+
+
+def from_tflite(content: bytes, source: str, input_shapes: InputShapes | None = None) -> Graph:
+    """Translate a model, inferring its shapes again from its inputs'. Errors call it `source`."""
     try:
         subgraph = decode(content, TRANSLATIONS)
         graph = _Translator(subgraph).graph({})
+    except Unsupported as error:
+        raise Unsupported(f"Cannot read {source}. {error}", error.operators) from error
     except InputError as error:
         raise InputError(f"Cannot read {source}. {error}") from error
     try:
@@ -30,6 +50,15 @@ def from_tflite(
     except InputError as error:
         own = ", ".join(str(tensor.shape) for tensor in graph.inputs)
         raise InputError(f"{source} takes {own}, and not this --input-shape. {error}") from error
+
+
+def _by_name(input_shapes: InputShapes, names: list[str]) -> dict[str, Sequence[int]]:
+    """Key the shapes by the inputs' names. None stands for the only input."""
+    only = names[0] if len(names) == 1 else ""
+    shapes = {only if name is None else name: shape for name, shape in input_shapes.items()}
+    if set(shapes).difference(names):
+        raise InputError(f"A shape must name one of its inputs: {', '.join(names)}.")
+    return shapes
 
 
 def _layout(shape: Shape) -> Layout | None:
@@ -42,19 +71,15 @@ class _Translator:
         self._graph = Graph()
         self._made: dict[Tensor, Tensor] = {}
 
-    def graph(self, input_shapes: Mapping[str | None, Sequence[int]]) -> Graph:
-        names = [tensor.name for tensor in self._subgraph.inputs]
-        shapes = {
-            names[0] if n is None and len(names) == 1 else n: s for n, s in input_shapes.items()
-        }
-        if set(shapes).difference(names):
-            raise InputError(f"A shape must name one of its inputs: {', '.join(names)}.")
+    def graph(self, input_shapes: InputShapes) -> Graph:
+        shapes = _by_name(input_shapes, [tensor.name for tensor in self._subgraph.inputs])
         for tensor in self._subgraph.inputs:
             shape = tuple(shapes.get(tensor.name, tensor.shape))
             if not (tensor.is_float or tensor.quantization) or 0 in shape or tensor in self._made:
-                raise InputError(
+                raise Unsupported(
                     f"Input '{tensor.name}' is {tensor.dtype} {shape}. Inputs must be distinct, "
-                    "float or 8-bit, and not empty."
+                    "float or 8-bit, and not empty.",
+                    [f"{tensor.dtype} input"],
                 )
             self._made[tensor] = self._graph.add_input(
                 tensor.name, shape, tensor.dtype, tensor.quantization, _layout(shape)
@@ -87,8 +112,9 @@ class _Translator:
         except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
             # A file can give an operator any number of inputs, of any shape, or leave them out.
             cause = str(error) if isinstance(error, GraphError) else "its inputs do not fit it"
-            raise InputError(
-                f"Operator {operator.name} at '{name}' cannot run: {cause.rstrip('.')}."
+            raise Unsupported(
+                f"Operator {operator.name} at '{name}' cannot run: {cause.rstrip('.')}.",
+                [operator.name],
             ) from error
 
     def _finish(

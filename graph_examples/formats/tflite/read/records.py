@@ -2,7 +2,8 @@
 
 import math
 import struct
-from collections.abc import Collection
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cache, partial
 from typing import Any
@@ -39,6 +40,23 @@ _WEIGHTED = ("CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED", "TRANSPOSE_CONV"
 _NO_FIELDS = struct.pack("<HHi", 4, 4, 4)
 
 
+class Unsupported(InputError):
+    """The file may be sound, but our operators cannot do what its `operators` ask."""
+
+    def __init__(self, message: str, operators: Sequence[str] = ()) -> None:
+        super().__init__(message)
+        self.operators = operators
+
+
+@dataclass(frozen=True)
+class Outline:
+    """The names of a model's ends, and whether it has variables."""
+
+    inputs: list[str]
+    outputs: list[str]
+    keeps_state: bool
+
+
 @dataclass(frozen=True)
 class _Scales:
     """A tensor's quantisation as the file has it: one scale, or one for each index of `axis`."""
@@ -60,8 +78,20 @@ class _Scales:
 
 def decode(content: bytes, supported: Collection[str]) -> Subgraph:
     """Decode the main subgraph, if all its operators are among the `supported`."""
-    try:
+    with _watching_for_damage():
         return _Decoder(content).subgraph(supported)
+
+
+def outline(content: bytes) -> Outline:
+    """Decode what is needed of a model that LiteRT is to run."""
+    with _watching_for_damage():
+        return _Decoder(content).outline()
+
+
+@contextmanager
+def _watching_for_damage() -> Iterator[None]:
+    try:
+        yield
     except InputError:
         raise
     except (struct.error, AttributeError, LookupError, TypeError, ValueError) as error:
@@ -87,6 +117,10 @@ def _text(raw: bytes | None) -> str:
     return "".join(letter if letter.isprintable() else "?" for letter in text)
 
 
+def _name_of(tensor: Any, index: int) -> str:
+    return _text(tensor.Name()) or f"tensor_{index}"
+
+
 class _Decoder:
     def __init__(self, content: bytes) -> None:
         self._content = content
@@ -109,15 +143,26 @@ class _Decoder:
         tables = [self._main.Operators(index) for index in range(count)]
         missing = {self._name(table.OpcodeIndex()) for table in tables}.difference(supported)
         if missing:
-            raise InputError(
-                f"It uses operators that are not supported: {', '.join(sorted(missing))}. "
-                "Convert the model to ONNX, whose operators all run."
+            names = sorted(missing)
+            raise Unsupported(
+                f"It uses operators that are not supported: {', '.join(names)}.", names
             )
         operators = [self._operator(table) for table in tables]
         inputs, outputs = (self._tensors(self._main, end) for end in ("Inputs", "Outputs"))
         if not outputs:
             raise InputError(f"It has no outputs. {_DAMAGED}")
         return Subgraph(inputs, operators, outputs)
+
+    def outline(self) -> Outline:
+        main = self._main
+        tensors = [main.Tensors(index) for index in range(main.TensorsLength())]
+        inputs, outputs = (
+            [_name_of(tensors[index], index) for index in _numbers(main, end, MAX_OPERANDS)]
+            for end in ("Inputs", "Outputs")
+        )
+        names = map(self._name, range(self._model.OperatorCodesLength()))
+        keeps_state = "ASSIGN_VARIABLE" in names or any(table.IsVariable() for table in tensors)
+        return Outline(inputs, outputs, keeps_state)
 
     def _read_name(self, index: int) -> str:
         code = _entry(self._model, "OperatorCodes", index)
@@ -131,6 +176,12 @@ class _Decoder:
 
     def _operator(self, table: Any) -> Operator:
         name = self._name(table.OpcodeIndex())
+        try:
+            return self._read_operator(table, name)
+        except Unsupported as error:
+            raise Unsupported(str(error), [name]) from error
+
+    def _read_operator(self, table: Any, name: str) -> Operator:
         indices = _numbers(table, "Inputs", MAX_OPERANDS)
         inputs = tuple(None if index == -1 else self._tensor(index) for index in indices)
         operator = Operator(
@@ -138,7 +189,7 @@ class _Decoder:
         )
         for tensor in filter(None, (*inputs, *operator.outputs)):
             if tensor.quantization and tensor not in self._scales and name not in _TAKE_PLAIN_BYTES:
-                raise InputError(
+                raise Unsupported(
                     f"Operator {name} computes with '{tensor.name}', which is 8-bit but has no "
                     "scale. Quantise the model again."
                 )
@@ -156,18 +207,18 @@ class _Decoder:
             return stored.dequantized(tensor)
         if is_weights and operator.outputs[0].is_float:
             if any(stored.zero_points) or tensor.dtype != np.int8:
-                raise InputError(
+                raise Unsupported(
                     f"Float layer {name} has weights '{tensor.name}' that are not symmetric int8, "
                     "which LiteRT assumes. Quantise them so, or put a DEQUANTIZE before the layer."
                 )
             return stored.dequantized(tensor)
         if tensor.quantization and len(set(stored.zero_points)) > 1:
-            raise InputError(
+            raise Unsupported(
                 f"Tensor '{tensor.name}' has several zero points. Quantise it symmetrically."
             )
         along_filters = is_weights and stored.axis == operator.scale_axis(index)
         if tensor.quantization and len(stored.scales) > 1 and not along_filters:
-            raise InputError(
+            raise Unsupported(
                 f"Tensor '{tensor.name}' has scales along axis {stored.axis}, which is "
                 "not that of a layer's filters. Quantise it with one scale."
             )
@@ -175,13 +226,13 @@ class _Decoder:
 
     def _read_tensor(self, index: int) -> Tensor:
         table = _entry(self._main, "Tensors", index)
-        name = _text(table.Name()) or f"tensor_{index}"
+        name = _name_of(table, index)
         kind = _TYPE_NAMES.get(table.Type(), f"of type number {table.Type()}")
         shape = tuple(_numbers(table, "Shape", MAX_RANK))
         dtype = TYPES.get("INT8" if kind == "INT4" else kind)
         constant = None if dtype is None else self._constant(table.Buffer(), shape, kind)
         if dtype is None or table.Sparsity() or (kind == "INT4" and constant is None):
-            raise InputError(
+            raise Unsupported(
                 f"Tensor '{name}' is {'sparse' if table.Sparsity() else kind.lower()}. Convert the "
                 "model with dense float32, float16, uint8 or int8 tensors."
             )
@@ -227,7 +278,7 @@ def _scales(table: Any, name: str, weight_shape: tuple[int, ...]) -> _Scales | N
     if table is None:
         return None
     if table.DetailsType():
-        raise InputError(
+        raise Unsupported(
             f"Tensor '{name}' is quantised in blocks, or by a custom scheme. Quantise it with "
             "one scale, or one for each channel."
         )
@@ -266,7 +317,7 @@ def _options(operator: Any, name: str) -> dict[str, Any]:
         options = _values(kind, stored.Bytes, stored.Pos)
     for field in options.keys() - OPTIONS_UNDERSTOOD:
         if options[field] != _defaults(kind)[field]:
-            raise InputError(
+            raise Unsupported(
                 f"Operator {name} sets the option {field}, which is not supported. "
                 "Convert the model without it."
             )

@@ -1,0 +1,73 @@
+"""A model that our operators cannot express, as one opaque node that `litert` runs."""
+
+import json
+import subprocess
+import sys
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from graph_examples.formats.tflite.read.records import Outline
+from graph_examples.graph import Graph, Quantization, Tensor, ops
+from graph_examples.support.errors import InputError
+
+_ENGINE = Path(__file__).parents[1] / "engine.py"
+_TRIAL_SECONDS = 30
+
+
+def whole_model(
+    content: bytes,
+    outline: Outline,
+    shapes: Mapping[str, Sequence[int]],
+    faults: Sequence[str],
+    name: str,
+) -> Graph:
+    """Wrap a model as one opaque node. `faults` are the operators that keep it off our kernels."""
+    by_place = [(outline.inputs.index(key), list(map(int, shape))) for key, shape in shapes.items()]
+    described = _tried(content, by_place)
+    inputs, outputs = (
+        [_tensor(key, details) for key, details in zip(names, end, strict=True)]
+        for names, end in zip((outline.inputs, outline.outputs), described, strict=True)
+    )
+    op = ops.Opaque(
+        "the whole model",
+        content,
+        runtime="litert",
+        faults=tuple(faults),
+        keeps_state=outline.keeps_state,
+    )
+    graph = Graph(inputs, [], outputs)
+    graph.add_opaque(op, inputs, outputs, name)
+    return graph
+
+
+def _tried(content: bytes, shapes: list[tuple[int, list[int]]]) -> list[list[dict[str, Any]]]:
+    """Ask LiteRT for the model's ends, in a child process, since a bad file can crash it."""
+    command = [sys.executable, "-P", str(_ENGINE), json.dumps(shapes)]
+    try:
+        done = subprocess.run(command, input=content, capture_output=True, timeout=_TRIAL_SECONDS)
+        printed = done.stdout if done.returncode == 0 else b""
+    except subprocess.TimeoutExpired as late:  # A slow run, or a loop that zeros never end.
+        printed = late.stdout or b""
+    if not printed:
+        raise InputError("LiteRT crashes or hangs on it. Convert the model again.")
+    answer: str | list[list[dict[str, Any]]] = json.loads(printed.splitlines()[-1])
+    if isinstance(answer, str):
+        cause = " ".join(answer.split())[:200].rstrip(".")
+        raise InputError(f"LiteRT refuses it too: {cause}.")
+    return answer
+
+
+def _tensor(name: str, details: dict[str, Any]) -> Tensor:
+    dtype, shape = np.dtype(details["dtype"]), tuple(details["shape"])
+    if dtype.kind not in "biuf":
+        raise InputError(
+            f"LiteRT could run it, but '{name}' is no tensor of plain numbers. Convert it with "
+            "float, integer or boolean inputs and outputs."
+        )
+    scale, zero_point = details["quantization"]
+    is_coded = scale and dtype.kind in "iu"
+    quantization = Quantization.per_tensor(scale, zero_point) if is_coded else None
+    return Tensor(name, shape, dtype, quantization, layout="NHWC" if len(shape) == 4 else None)
