@@ -103,7 +103,7 @@ def test_clusters_are_listed_big_first(doctor, monkeypatch):
 
 def test_a_missing_target_passes_and_a_broken_one_does_not(doctor):
     status, printed = doctor({}, [MALI], [WORKS], armnn=Failure("unavailable", "Install it."))
-    assert (status, printed.splitlines()[-1]) == (0, "Ready: neon, cl, cpu, ref.")
+    assert (status, printed.splitlines()[-1]) == (0, "Ready: neon, cl, cpu, ref, litert.")
     assert doctor({}, cpu=Failure("wrong", "Off by 1."))[0] == 1
     status, printed = doctor({ICD: "/gone.so"}, devices=Failure("crashed", "Stopped by signal 11."))
     assert status == 1
