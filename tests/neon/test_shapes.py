@@ -8,6 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from graph_examples.backends.base import Options
+from graph_examples.backends.neon.operators import rewrite
 from graph_examples.backends.neon.planning import plan
 from graph_examples.backends.ref import RefProgram
 from graph_examples.graph import ops
@@ -131,3 +132,26 @@ def test_an_infinite_pixel_spoils_only_the_samples_that_it_has_a_share_in():
     feed[0][0, 2, 1] = np.inf
     with Session(graph, "neon", fallback=False) as session:
         np.testing.assert_allclose(session.run(*feed), RefProgram(graph).run(feed), atol=1e-6)
+
+
+@given(
+    data=st.data(), size=st.tuples(st.integers(3, 20), st.sampled_from([5, 16, 33])), dtype=TYPES
+)
+def test_any_wide_dilation(data, size, dtype):
+    dilation = data.draw(st.tuples(st.integers(2, 14), st.integers(1, 20)))
+    stride = data.draw(st.sampled_from([(1, 1), (1, 1), (2, 3)]))
+    attributes = {"dilation": dilation, "pads": dilation * 2, "stride": stride}
+
+    def build(b):
+        x = b.input(data.draw(st.integers(1, 2)), *size, 6)
+        return b.conv(x, 6, (3, 3), residual=x if stride == (1, 1) else None, **attributes)
+
+    check(data, build, dtype)
+
+
+@pytest.mark.parametrize(("dilation", "taps"), [(2, 9), (12, 4.5), (24, 1)])
+def test_taps_on_padding_are_not_multiplied(dilation, taps):
+    case = cases.conv((1, 16, 16, 8), 8, (3, 3), dilation=(dilation,) * 2, pads=(dilation,) * 4)
+    graph, feed = cases.build(case, "float32")
+    assert rewrite(graph).flops == graph.flops * taps / 9
+    assert_agrees_with_ref(graph, feed, "neon")

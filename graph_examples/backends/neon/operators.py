@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from graph_examples.backends.neon.codegen.floats import ACTIVATIONS
+from graph_examples.backends.neon.dead_taps import drop_dead_taps
 from graph_examples.graph import Graph, Node, ops
 from graph_examples.graph.passes.expand_transposed import expand_transposed
 from graph_examples.support.errors import TargetError
@@ -75,10 +76,10 @@ def supports(node: Node) -> bool:
 
 
 def rewrite(graph: Graph) -> Graph:
-    """Restate a graph in the operators that have lowerings."""
+    """Restate a graph in the operators that have lowerings, and without work on padding."""
     for restate in REWRITES.values():
         graph = restate(graph)
-    return graph
+    return drop_dead_taps(graph)
 
 
 def lowering_of(node: Node) -> Callable[["GraphPlan", Node], "LayerPlan"]:
