@@ -9,6 +9,7 @@ from collections import Counter
 from dataclasses import dataclass, replace
 from functools import cached_property
 
+from graph_examples.backends.neon.operators import supports
 from graph_examples.backends.neon.planning import code_functions
 from graph_examples.backends.neon.planning.plan import GraphPlan, LayerPlan, NodeRecord
 from graph_examples.backends.neon.planning.tasks import (
@@ -150,7 +151,7 @@ class CodeFusion:
 def _find_maps(graph: Graph) -> dict[Node, CodeMap]:
     maps: dict[Node, CodeMap] = {}
     tables: dict[Tensor, CodeMap] = {}
-    for node in filter(code_functions.is_elementwise, graph.nodes):
+    for node in filter(code_functions.is_elementwise, filter(supports, graph.nodes)):
         if table := _as_table(node, tables):
             maps[node] = tables[node.output] = table
         elif _adds_like_shapes(node) and (values := code_functions.linear_sum(node)) is not None:
