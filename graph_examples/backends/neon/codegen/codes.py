@@ -22,6 +22,29 @@ def join(parts: Sequence[Value], lanes: int) -> Value:
     return first.shuffle(range(lanes), rest[0] if rest else unused)
 
 
+def pack(first: Value, second: Value, dtype: str) -> Value:
+    """Saturate two of x86's registers into one. They take turns, 128 bits of each at a time."""
+    f, narrow = first.function, Type.of(dtype, 2 * first.type.lanes)
+    name = {"int16": "packssdw", "int8": "packsswb", "uint8": "packuswb"}[dtype]
+    suffix = ".512" * (f.machine.isa == "avx512")
+    return f.call(narrow, f"llvm.x86.{f.machine.isa}.{name}{suffix}", first, second)
+
+
+def unpack(first: Value, second: Value) -> list[Value]:
+    """Interleave two of x86's registers into two, in the order that `pack` undoes."""
+    lanes, run = first.type.lanes, 64 // first.type.bits
+    halves = ([i for i in range(lanes) if i // run % 2 == half] for half in (0, 1))
+    return [first.shuffle([i + o for i in half for o in (0, lanes)], second) for half in halves]
+
+
+def pair_products(first: Value, second: Value) -> Value:
+    """On x86, multiply 16-bit halves and add each lane's two products."""
+    f = first.function
+    name = "avx2.pmadd.wd" if f.machine.isa == "avx2" else "avx512.pmaddw.d.512"
+    halves = first.bits_as("i16"), second.bits_as("i16")
+    return f.call(Type("i32", f.machine.lanes), f"llvm.x86.{name}", *halves)
+
+
 def dot_product(sums: Value, codes: Value, weights: Value) -> Value:
     """Add four products to each lane. The codes are int8 on Arm, and uint8 on x86."""
     f, bits = sums.function, 32 * sums.type.lanes

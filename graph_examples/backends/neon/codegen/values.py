@@ -214,9 +214,14 @@ class Value:
         single = self.function.constant(Type(self.type.element, 1), 0).with_lane(0, self)
         return single.shuffle([0] * lanes)
 
-    def pinned(self) -> "Value":
-        """The same vector, which LLVM may not regroup with later sums at the cost of registers."""
+    def pinned(self, number: int | None = None) -> "Value":
+        """The same vector, which LLVM may not regroup with later sums at the cost of registers.
+
+        On x86, a `number` says which register holds it.
+        """
         register = "w" if self.function.machine.is_arm else "v"
+        if number is not None:
+            register = f"{{{'z' if self.function.machine.isa == 'avx512' else 'y'}mm{number}}}"
         text = f'call {self.type} asm sideeffect "", "={register},0"({self})'
         return self.function.compute(self.type, text)
 

@@ -23,6 +23,8 @@ class BroadcastStep:
     """Emits a step whose terms, for one row, are as wide as one lane of the sums."""
 
     multiply_add: MultiplyAdd
+    # Keep each sum in one register. If an add is free to move it, LLVM ends up spilling some.
+    names_registers: bool = False
 
     def __call__(
         self, kernel: GemmMicrokernel, sums: Sums, left: Value, pitch: int, right: Value
@@ -33,11 +35,15 @@ class BroadcastStep:
             f.load(right + kernel.right_bytes * index, stored).to(vector.element)
             for index in range(len(sums[0]))
         ]
-        result = []
+        result: Sums = []
         for row, line in enumerate(sums):
             terms = f.load(left + row * pitch, Type(vector.element)).splat(vector.lanes)
-            pairs = zip(line, weights, strict=True)
-            result.append([self.multiply_add(total, terms, each) for total, each in pairs])
+            result.append([])
+            for number, (total, each) in enumerate(
+                zip(line, weights, strict=True), row * len(line)
+            ):
+                added = self.multiply_add(total, terms, each)
+                result[-1].append(added.pinned(number) if self.names_registers else added)
         return result
 
 

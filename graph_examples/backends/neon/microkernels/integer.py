@@ -2,8 +2,9 @@
 
 import numpy as np
 
-from graph_examples.backends.neon.codegen.codes import dot_product
+from graph_examples.backends.neon.codegen.codes import dot_product, pair_products
 from graph_examples.backends.neon.codegen.values import Type, Value
+from graph_examples.backends.neon.codegen.vectors import LINE_BYTES
 from graph_examples.backends.neon.machine import AVX2, AVX512, Machine
 from graph_examples.backends.neon.microkernels import smmla
 from graph_examples.backends.neon.microkernels.arm_loop import BY_LANE_LIMITS, ByLaneLoop
@@ -19,10 +20,13 @@ from graph_examples.backends.neon.microkernels.record import (
     Microkernel,
     Packing,
     SlidingMicrokernel,
+    TileLimits,
 )
 from graph_examples.graph.sum_bounds import MAX_INT32_PRODUCTS
 
 _CODES = ("int8", "uint8")
+# Eight rows' addresses fit the general registers, and eight vectors are left to requantise with.
+_AVX512_LIMITS = TileLimits(8, 4, lambda rows, vectors: rows * vectors + 8)
 
 
 def _smlal(sums: Value, inputs: Value, weights: Value) -> Value:
@@ -39,9 +43,13 @@ def _smlal_twice(sums: Value, inputs: Value, weights: Value) -> Value:
 
 def _pmaddwd(sums: Value, inputs: Value, weights: Value) -> Value:
     """Add two 16-bit products to each lane. On codes they cannot saturate."""
-    name = "avx2.pmadd.wd" if sums.type.lanes == 8 else "avx512.pmaddw.d.512"
-    pairs = inputs.bits_as("i16"), weights.bits_as("i16")
-    return (sums + sums.function.call(sums.type, f"llvm.x86.{name}", *pairs)).pinned()
+    return sums + pair_products(inputs, weights)
+
+
+def _vnni_cycles(machine: Machine, rows: int, vectors: int) -> float:
+    """Favour tiles whose codes fill a cache line: it takes one store, and no thread shares it."""
+    is_short = machine.vector_bytes == LINE_BYTES and vectors < 4
+    return StepCost()(machine, rows, vectors) + 0.25 * is_short
 
 
 _ARM: list[Microkernel] = [
@@ -114,6 +122,10 @@ _ARM: list[Microkernel] = [
 
 def _x86(machine: Machine) -> list[Microkernel]:
     sums = Type("i32", machine.lanes)
+
+    def limits(temporaries: int) -> TileLimits:
+        return _AVX512_LIMITS if machine is AVX512 else broadcast_limits(machine, temporaries)
+
     return [
         GemmMicrokernel(
             name="dot",
@@ -123,8 +135,8 @@ def _x86(machine: Machine) -> list[Microkernel]:
             sums=sums,
             left=Packing("uint8", run=4),
             right=Packing("int8", run=4),
-            limits=broadcast_limits(machine),
-            step_cycles=StepCost(),
+            limits=limits(temporaries=0),
+            step_cycles=_vnni_cycles,
             step=BroadcastStep(dot_product),
             inner_loop=unrolled_loop,
         ),
@@ -136,9 +148,9 @@ def _x86(machine: Machine) -> list[Microkernel]:
             most_terms=MAX_INT32_PRODUCTS,
             left=Packing("int16", run=2),
             right=Packing("int16", run=2),
-            limits=broadcast_limits(machine, temporaries=1),  # For products on their way to a sum.
+            limits=limits(temporaries=1),  # For products on their way to a sum.
             step_cycles=StepCost(),
-            step=BroadcastStep(_pmaddwd),
+            step=BroadcastStep(_pmaddwd, names_registers=True),
             inner_loop=unrolled_loop,
         ),
         DotMicrokernel(
@@ -162,7 +174,7 @@ def _x86(machine: Machine) -> list[Microkernel]:
             prepare_weights=lambda centred: centred.view(np.uint16),
             by_lane=False,
             spare_registers=3,
-            multiply_add=_pmaddwd,
+            multiply_add=lambda *operands: _pmaddwd(*operands).pinned(),
         ),
     ]
 

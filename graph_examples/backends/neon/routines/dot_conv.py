@@ -13,7 +13,6 @@ from graph_examples.backends.common.window import WindowAxis
 from graph_examples.backends.neon.codegen.codes import interleave_bytes, load_in_halves
 from graph_examples.backends.neon.codegen.function import Function, Variable
 from graph_examples.backends.neon.codegen.values import Type, Value
-from graph_examples.backends.neon.codegen.vectors import pieces
 from graph_examples.backends.neon.microkernels.record import DotMicrokernel
 from graph_examples.backends.neon.routines.epilogue import EpilogueEmitter
 from graph_examples.support.rounding import ceil_div
@@ -126,14 +125,11 @@ class _DotEmitter:
                 lines = [row + part * TERMS for row in rows]
                 self.accumulate(sums, weights.get(), lines, column, padding)
                 weights.add(conv.pass_bytes)
-        lanes = self.vector.lanes
-        for first, valid in pieces(count, epilogue.filters_together or count):
-            starts = range(first, first + valid, lanes)
-            loaded = [epilogue.load_parameters(parameters + 4 * at, layout.width) for at in starts]
-            for pixel, line in enumerate(sums):
-                target = output + first_filter + (pixel * epilogue.pitch + first)
-                totals = [line[start // lanes].get() for start in starts]
-                epilogue.finish_row(totals, target, target, valid, loaded)
+        starts = range(0, count, self.vector.lanes)
+        loaded = [epilogue.load_parameters(parameters + 4 * at, layout.width) for at in starts]
+        for pixel, line in enumerate(sums):
+            target = output + first_filter + pixel * epilogue.pitch
+            epilogue.finish_row([total.get() for total in line], target, target, count, loaded)
 
     def accumulate(
         self,

@@ -34,8 +34,8 @@ class EpilogueEmitter(ABC):
         return 1
 
     @property
-    def filters_together(self) -> int | None:
-        """The most filters for `finish_row`, if registers cannot hold the parameters of more."""
+    def vectors_together(self) -> int | None:
+        """The most vectors for `finish_row`, if registers cannot hold the parameters of more."""
         return None
 
     @property

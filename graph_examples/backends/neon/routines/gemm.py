@@ -77,6 +77,7 @@ class _GemmEmitter:
         self.total_size = self.total.bits // 8
         self.prefetch = f.variable(f.arguments)
         self.prefetch_stride = f.integer("prefetch_stride")
+        self.prepared: dict[int, tuple[Value, ...]] = {}  # The epilogue's parameters, by column.
 
     def each_panel(self) -> Iterator[tuple[Value, Value]]:
         """Where each panel starts, and how far into a row of the output its columns do."""
@@ -95,6 +96,9 @@ class _GemmEmitter:
         gemm, f = self.gemm, self.f
         distance = f.index(self.block * self.step_bytes).at_least(_LEAST_PREFETCH_BYTES)
         for parameters, column in self.each_panel():
+            if not f.machine.is_arm:  # They take work to prepare, and none to read from the stack.
+                starts = range(0, gemm.columns, self.total.lanes)
+                self.prepared = {at: self.parameters_at(parameters, at) for at in starts}
             for block in f.loop(self.blocks):
                 right = parameters + self.head + block * (self.block * self.step_bytes)
                 self.prefetch.set(right + distance)
@@ -103,6 +107,7 @@ class _GemmEmitter:
                     for _ in f.loop(f.integer("tile_counts", index)):
                         self.tile(height, row.get(), column, block, parameters, right)
                         row.add(height)
+        self.prepared = {}
 
     def panels_in_float32(self) -> None:
         gemm, f, floats = self.gemm, self.f, Type("float", self.total.lanes)
@@ -188,7 +193,9 @@ class _GemmEmitter:
         source, index = (
             (parameters, column) if first else (partial, row * self.padded_columns + column)
         )
-        return self.f.load(source + index * stored.bits // 8, stored).to(total.element)
+        # To copy the bias from a register would take a slot from x86's dot products.
+        again = first and self.kernel.keeps_zero_points and not self.f.machine.is_arm
+        return self.f.load(source + index * stored.bits // 8, stored, again=again).to(total.element)
 
     def step(self, sums: Sums, left: Value, right: Value, index: Value) -> Sums:
         left, right = left + index * self.kernel.left_bytes, right + index * self.step_bytes
@@ -217,16 +224,17 @@ class _GemmEmitter:
                 if epilogue.residual_pitch is not None:
                     self.f.prefetch(residual + (row * epilogue.residual_pitch + offset))
 
+    def parameters_at(self, parameters: Value, column: int) -> tuple[Value, ...]:
+        return self.gemm.epilogue.load_parameters(parameters + 4 * column, self.padded_columns)
+
     def finish(
         self, totals: Sums, rows: Value, parameters: Value, output: Value, residual: Value
     ) -> None:
         gemm, epilogue, lanes = self.gemm, self.gemm.epilogue, self.total.lanes
-        for first, count in pieces(gemm.columns, epilogue.filters_together or gemm.columns):
+        together = (epilogue.vectors_together or gemm.columns) * lanes
+        for first, count in pieces(gemm.columns, together):
             starts = range(first, first + count, lanes)
-            loaded = [
-                epilogue.load_parameters(parameters + 4 * start, self.padded_columns)
-                for start in starts
-            ]
+            loaded = [self.prepared.get(at) or self.parameters_at(parameters, at) for at in starts]
             offset = first * epilogue.element.size
             target = output + offset
             for row, line in enumerate(totals):

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from graph_examples.backends.common.epilogue import Requantization
-from graph_examples.backends.neon.codegen.codes import join, saturate
+from graph_examples.backends.neon.codegen.codes import join, pack, saturate
 from graph_examples.backends.neon.codegen.function import Function
 from graph_examples.backends.neon.codegen.integers import Factor, Shrinking, requantize
 from graph_examples.backends.neon.codegen.values import Type, Value
@@ -71,8 +71,8 @@ class ShrinkingEpilogue(EpilogueEmitter):
         return 4 + 2 * self.clamps
 
     @property
-    def filters_together(self) -> int:
-        return 16
+    def vectors_together(self) -> int:
+        return 4  # Their codes fill a register.
 
     @property
     def is_general(self) -> bool:
@@ -112,12 +112,19 @@ class ShrinkingEpilogue(EpilogueEmitter):
         self.element.write(output, codes, count)
 
     def _codes(self, steps: list[Value], zero_point: Value) -> Value:
-        if not zero_point.function.machine.is_arm:
-            moved = [each + (zero_point >> 16) for each in steps]
-            return saturate(join(moved, len(moved) * zero_point.type.lanes), self.element.dtype)
-        halves = [saturate(join(steps[i : i + 2], 8), "int16") for i in range(0, len(steps), 2)]
+        """Narrow up to four vectors to codes, and add the zero point half way."""
+        machine, dtype = zero_point.function.machine, self.element.dtype
+        halves = [
+            saturate(join(pair, 8), "int16") if machine.is_arm else pack(pair[0], pair[-1], "int16")
+            for pair in (steps[:2], steps[2:])
+            if pair
+        ]
         moved = [half.intrinsic("sadd.sat", zero_point.bits_as("i16")) for half in halves]
-        return join([saturate(half, self.element.dtype) for half in moved], 8 * len(moved))
+        if machine.is_arm:
+            return join([saturate(half, dtype) for half in moved], 8 * len(moved))
+        words = pack(moved[0], moved[-1], dtype).bits_as("i32")
+        in_order = sorted(range(machine.lanes), key=lambda word: word % 4)
+        return words.shuffle(in_order).bits_as("i8")
 
 
 _ARITHMETIC: dict[str, Callable[..., Value]] = {

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from functools import reduce
 from itertools import pairwise
 
-from graph_examples.backends.neon.codegen.codes import saturate
+from graph_examples.backends.neon.codegen.codes import pack, pair_products, saturate, unpack
 from graph_examples.backends.neon.codegen.function import Function
 from graph_examples.backends.neon.codegen.values import I32, Type, Value
 from graph_examples.backends.neon.codegen.vectors import Element
@@ -24,15 +24,12 @@ LEAST_SHIFT = 16  # Of a `LinearSum`, which on Arm takes its totals' upper halve
 class Lookup:
     """Replaces each code by the constant that its unsigned byte numbers."""
 
-    def lanes(self, f: Function) -> int:
-        return f.machine.vector_bytes
-
     def prepare(self, constants: Value) -> Mapper:
-        f = constants.function
+        f, lanes = constants.function, constants.function.machine.vector_bytes
         starts = range(0, _TABLE_BYTES, _PIECE_BYTES)
         pieces = [f.load(constants + start, Type("i8", _PIECE_BYTES)) for start in starts]
-        look_up = _by_tbl(pieces) if f.machine.is_arm else _by_pshufb(pieces, self.lanes(f))
-        return lambda source, _: look_up(f.load(source, Type("i8", self.lanes(f))))
+        look_up = _by_tbl(pieces) if f.machine.is_arm else _by_pshufb(pieces, lanes)
+        return lambda source, _: look_up(f.load(source, Type("i8", lanes)))
 
 
 def _by_tbl(pieces: list[Value]) -> Callable[[Value], Value]:
@@ -75,29 +72,56 @@ class LinearSum:
 
     dtypes: tuple[str, ...]
 
-    def lanes(self, f: Function) -> int:
-        return 16
-
     def prepare(self, constants: Value) -> Mapper:
-        f, lanes, (*operands, result) = constants.function, 16, self.dtypes
-        p, q, offset, shift, low, high = (f.load(constants + 4 * i, I32) for i in range(6))
-        p, q, offset = (number.splat(lanes) for number in (p, q, offset))
-        low, high = (bound.to("i8").splat(lanes) for bound in (low, high))
-        bits = ((shift - LEAST_SHIFT).to("i16") if f.machine.is_arm else shift).splat(lanes)
-        sign = "u" if result == "uint8" else "s"
+        f = constants.function
+        *numbers, low, high = (f.load(constants + 4 * i, I32) for i in range(6))
+        codes = Type("i8", f.machine.vector_bytes)
+        low, high = (bound.to("i8").splat(codes.lanes) for bound in (low, high))
+        total = (_by_widening if f.machine.is_arm else _by_pairs)(self.dtypes, *numbers)
+        sign = "u" if self.dtypes[-1] == "uint8" else "s"
 
         def add(*places: Value) -> Value:
-            first, second = (
-                Element(dtype).read(place, lanes, lanes)
-                for dtype, place in zip(operands, places, strict=True)
-            )
-            total = offset + first * p + second * q
-            if f.machine.is_arm:
-                total = total.bits_as("i16").shuffle(range(1, 2 * lanes, 2))
-            codes = saturate(total >> bits, result)
-            return codes.intrinsic(f"{sign}max", low).intrinsic(f"{sign}min", high)
+            unclamped = total(*(f.load(place, codes) for place in places))
+            return unclamped.intrinsic(f"{sign}max", low).intrinsic(f"{sign}min", high)
 
         return add
+
+
+def _by_widening(
+    dtypes: tuple[str, ...], p: Value, q: Value, offset: Value, shift: Value
+) -> Callable[[Value, Value], Value]:
+    lanes = p.function.machine.vector_bytes
+    p, q, offset = (number.splat(lanes) for number in (p, q, offset))
+    bits = (shift - LEAST_SHIFT).to("i16").splat(lanes)
+
+    def add(*codes: Value) -> Value:
+        first, second = map(Element.widen, map(Element, dtypes), codes)
+        upper = (offset + first * p + second * q).bits_as("i16").shuffle(range(1, 2 * lanes, 2))
+        return saturate(upper >> bits, dtypes[-1])
+
+    return add
+
+
+def _by_pairs(
+    dtypes: tuple[str, ...], p: Value, q: Value, offset: Value, shift: Value
+) -> Callable[[Value, Value], Value]:
+    """x86 is slow to multiply 32 bits. So each lane takes both codes, and the factors in halves."""
+    lanes, flips = p.function.machine.lanes, [0x80 * (dtype == "int8") for dtype in dtypes[:2]]
+    offset = (offset - p * flips[0] - q * flips[1]).splat(lanes)
+    # A lower half is signed, which the upper one makes up for.
+    halves = (p, q), ((p + 2**15) >> 16, (q + 2**15) >> 16)
+    lower, upper = ((a & 0xFFFF | b << 16).splat(lanes) for a, b in halves)
+    bits = shift.splat(lanes)
+
+    def steps(pairs: Value) -> Value:
+        return (offset + (pair_products(pairs, upper) << 16) + pair_products(pairs, lower)) >> bits
+
+    def add(first: Value, second: Value) -> Value:
+        words = (unpack(half, half.like(0)) for half in unpack(first ^ flips[0], second ^ flips[1]))
+        low, high = (pack(steps(a), steps(b), "int16") for a, b in words)
+        return pack(low, high, dtypes[-1])
+
+    return add
 
 
 @dataclass(frozen=True)
@@ -109,7 +133,7 @@ class MapCodes:
     function: Lookup | LinearSum
 
     def emit(self, f: Function) -> None:
-        lanes, mapper = self.function.lanes(f), self.function.prepare(f.pointer("constants"))
+        lanes, mapper = f.machine.vector_bytes, self.function.prepare(f.pointer("constants"))
         whole, rest = f.integer("width") // lanes, f.integer("width") % lanes
         starts = [f.pointer(name) for name in ("target", "first", "second")]
         pitches = [f.integer("pitches", index) for index in range(len(starts))]
