@@ -123,3 +123,31 @@ def test_layers_of_many_shapes_and_scales_share_their_routines():
         return encode(plan_graph(graph, CompileSettings.of("cortex-a76", Options()))).routines
 
     assert routines([64, 80, 96]) == routines([64])
+
+
+def signs_kept_and_changed(b):
+    """Codes pass through copies and pools. Some reach a mean or an output, and some only layers."""
+    x = b.conv(b.input(1, 6, 6, 5), 16)
+    padded = b.add(ops.Pad(((0, 0), (1, 1), (1, 1), (0, 0))), x)
+    joined = b.add(ops.Concat(3), x, b.add(ops.Pool("max", (3, 3)), padded))
+    y = b.conv(b.conv(joined, 16, (3, 3), pads=cases.SAME, groups=16), 16, residual=x)
+    averaged = b.add(ops.Pool("avg", (2, 2)), b.conv(y, 8))
+    return b.conv(averaged, 8), b.add(ops.Upsample((2, 2)), b.conv(y, 8))
+
+
+@pytest.mark.parametrize("dtype", ["int8", "uint8"])
+def test_codes_that_change_sign_are_traced_as_they_were(dtype, pretend):
+    pretend(detect() if cpu.is_arm() else replace(AVX512, dot=True))
+    graph, feed = cases.build(signs_kept_and_changed, dtype)
+    with Session(graph, "neon") as session:
+        traced, expected = session.trace(*feed), dict(RefProgram(session.graph).trace(feed))
+    assert [codes.dtype for codes in traced.values()] == [dtype] * len(expected)
+    np.testing.assert_equal(traced, expected)
+
+
+@pytest.mark.parametrize("machine", ["cortex-a76", "avx512-vnni"])
+def test_a_pointwise_layer_reads_inner_codes_where_they_lie(machine):
+    b = cases.Builder("int8")
+    graph, _ = b.finish(b.conv(b.add(ops.Pool("max", (2, 2)), b.conv(b.input(1, 4, 4, 8), 8)), 8))
+    *_, last = plan_graph(graph, CompileSettings.of(machine, Options())).records.values()
+    assert last.kernel.startswith("gemm")

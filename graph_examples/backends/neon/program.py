@@ -62,7 +62,10 @@ class NeonProgram:
                 reached = layer.end_step
             kept = next(twin) if twin else None
             if layer.output:
-                yield node.name, layer.output.within(self._loaded.arena).copy()
+                values = layer.output.within(self._loaded.arena).copy()
+                if values.dtype != node.output.dtype:  # The plan has changed the codes' sign.
+                    values = (values.view("uint8") ^ 0x80).view(node.output.dtype)
+                yield node.name, values
             elif kept:
                 yield kept
 

@@ -3,6 +3,7 @@
 from graph_examples.backends.neon.operators import lowering_of
 from graph_examples.backends.neon.planning import rows
 from graph_examples.backends.neon.planning.code_maps import CodeFusion, CodeMapPlan
+from graph_examples.backends.neon.planning.code_signs import with_native_signs
 from graph_examples.backends.neon.planning.plan import GraphPlan, LayerPlan
 from graph_examples.backends.neon.planning.rows import RowPlan
 from graph_examples.backends.neon.planning.strassen import strassen_offers
@@ -17,6 +18,7 @@ _GROWTH_SHARE, _GROWTH_ALLOWANCE = 0.8, 64 * 2**20
 
 def plan_graph(graph: Graph, settings: CompileSettings) -> GraphPlan:
     """Plan a graph that `operators.rewrite` has given."""
+    graph = with_native_signs(graph, settings.machine)
     plan = GraphPlan(graph, settings)
     consumers, fusion = graph.consumers(), CodeFusion(plan)
     chain: list[RowPlan] = []

@@ -51,7 +51,11 @@ class GemmPlan(WeightedPlan, RowPlan):
         packed_rows = conv.pixels * product.pitch * product.packs_left
         work = conv.groups * (product.cycles(conv.pixels) + 2 * packed_rows / machine.vector_bytes)
         self.cycles = max(work, self.weights_bytes / machine.memory_bytes_per_cycle)
-        self._resident = self.weights_bytes <= machine.l2_bytes // 2
+        most_resident = machine.l2_bytes // 2
+        if product.microkernel.keeps_zero_points:
+            # Each thread's first rows wait for all the weights, which shows beside dot products.
+            most_resident = min(most_resident, x.nbytes + node.output.nbytes)
+        self._resident = self.weights_bytes <= most_resident
         room = (machine.l1_bytes if self._resident else machine.l2_bytes) // 2
         fitting = room // (product.row_bytes * product.tile.rows)
         self._block_tiles = max(fitting, 1 if self._resident else 4)
