@@ -1,24 +1,29 @@
 """The work of one benchmark cell. Each function here runs in a process of its own."""
 
 import io
-from collections.abc import Collection
-from contextlib import redirect_stderr
+from contextlib import redirect_stderr, redirect_stdout
 from dataclasses import dataclass, replace
 
-from graph_examples.api.inputs import InputOptions
+import numpy as np
+
+from graph_examples.api.accuracy import AccuracyOptions, Scoring, read_labelled_pictures
+from graph_examples.api.inputs import InputOptions, Inputs
 from graph_examples.api.options import ModelOptions, SessionOptions
 from graph_examples.api.running import open_session
-from graph_examples.api.timing import time_phases
-from graph_examples.api.verdict import read_conversion
+from graph_examples.api.soaking import SoakOptions
+from graph_examples.api.timing import Timer, describe_mismatch
+from graph_examples.api.verdict import Conversion, read_conversion
 from graph_examples.graph import Array
-from graph_examples.measure.isolation import Failure
+from graph_examples.measure.cell import Measurement, Rejection, Score
+from graph_examples.measure.isolation import Failure, report_progress
 from graph_examples.measure.phases import Phases, peak_rss_mb
 from graph_examples.measure.profile import profile_layers
-from graph_examples.measure.sweep import Measurement
 from graph_examples.measure.tolerance import Arithmetic, first_mismatch, output_error
 from graph_examples.runtime import Session
+from graph_examples.support import cache
 from graph_examples.support.notices import warn
 from graph_examples.support.options import option_name
+from graph_examples.zoo.model import Model
 
 
 @dataclass(frozen=True)
@@ -32,6 +37,15 @@ class CellRequest:
     session: SessionOptions
     warmup: int
     iterations: int
+    soak: SoakOptions
+    accuracy: AccuracyOptions
+
+
+@dataclass(frozen=True)
+class WrongOutput(Failure):
+    """The failure of a cell that ran to its end."""
+
+    rejection: Rejection
 
 
 def expected_outputs(request: CellRequest, judge: str) -> tuple[str, list[Array]] | Failure:
@@ -50,26 +64,33 @@ def expected_outputs(request: CellRequest, judge: str) -> tuple[str, list[Array]
 
 
 def measure_cell(request: CellRequest, judge: str, expected: list[Array]) -> Measurement | Failure:
-    """Time a cell, and check the output of its last run against `expected`."""
+    """Time a cell, and check its last output against `expected`, or in a soak every output."""
     phases, target = Phases(), request.target
-    # The parent has read the model too, and has given the warnings about it once.
-    with phases.phase("load"), redirect_stderr(io.StringIO()):
-        conversion, inputs = read_conversion(request.source, request.model, request.inputs)
+    with phases.phase("load"):
+        conversion, inputs = _read_quietly(request)
+    stores = cache.stores()
     with phases.phase("prepare"):
         session = open_session(conversion.model, target, request.session)
     with session:
         if session.target != target:
             return Failure("error", f"Target {target} would run none of this model's layers.")
-        timing = time_phases(phases, session, inputs.arrays, request.warmup, request.iterations)
-        timing_ms, peak = phases.timing_ms(), peak_rss_mb()
-        pinned = request.session.pinned_targets
-        if failure := _check(session, timing.outputs, expected, judge, pinned):
-            return failure
+        check = _OutputCheck(session, request, judge, expected)
+        timer = Timer(phases, session, inputs.arrays)
+        timer.warm_up(request.warmup)
+        was_cold = cache.stores() > stores
+        if not (request.soak.asked and check(timer.outputs)):  # No soak for what starts wrong.
+            timer.time(request.iterations, request.soak, report_progress, check)
+        timing, timing_ms, peak = timer.result(), phases.timing_ms(), peak_rss_mb()
+        if fault := check(timing.outputs):
+            fault += f" Find the layer with {option_name('compare_with', judge)}."
+        if fault := (timing.soak and timing.soak.fault) or fault:
+            rejection = Rejection(judge, check.worst_error, timing.machine, timing.soak)
+            return WrongOutput("wrong", fault, rejection)
         for doubt in timing.warnings:
             warn(doubt)
         return Measurement(
             checked_against=judge,
-            relative_l2=output_error(session.graph, timing.outputs, expected),
+            relative_l2=check.worst_error,
             fallback_nodes=session.fallback_nodes,
             timing_ms=timing_ms,
             samples_ms=timing.samples_ms,
@@ -77,24 +98,55 @@ def measure_cell(request: CellRequest, judge: str, expected: list[Array]) -> Mea
             peak_rss_mb=peak,
             machine=timing.machine,
             layers=profile_layers(session, inputs.arrays),
+            cold_prepare_ms=timing_ms["prepare"] if was_cold else None,
+            warm_prepare_ms=None if was_cold else timing_ms["prepare"],
+            accuracy=_score(session, conversion.model, request.accuracy),
+            soak=timing.soak,
         )
 
 
-def _check(
-    session: Session,
-    outputs: list[Array],
-    expected: list[Array],
-    judge: str,
-    pinned: Collection[str],
-) -> Failure | None:
-    arithmetic = replace(Arithmetic.of(session, [judge, *pinned]), against_ref=judge == "ref")
-    mismatch = first_mismatch(session.graph, outputs, expected, arithmetic)
-    if mismatch is None:
+def time_prepare(request: CellRequest) -> float:
+    """Prepare the cell's model once more, as a later start would, and return the milliseconds."""
+    phases, (conversion, _) = Phases(), _read_quietly(request)
+    with phases.phase("prepare"):
+        session = open_session(conversion.model, request.target, request.session)
+    session.close()
+    return phases["prepare"].milliseconds
+
+
+def _read_quietly(request: CellRequest) -> tuple[Conversion, Inputs]:
+    """The parent has read the model too, and has given the warnings about it once."""
+    with redirect_stderr(io.StringIO()):
+        return read_conversion(request.source, request.model, request.inputs)
+
+
+class _OutputCheck:
+    """Says what is wrong with a run's outputs, and keeps the worst error that it has seen."""
+
+    def __init__(
+        self, session: Session, request: CellRequest, judge: str, expected: list[Array]
+    ) -> None:
+        arithmetic = Arithmetic.of(session, [judge, *request.session.pinned_targets])
+        self._arithmetic = replace(arithmetic, against_ref=judge == "ref")
+        self._graph, self._judge, self._expected = session.graph, judge, expected
+        self.worst_error = 0.0
+
+    def __call__(self, outputs: list[Array]) -> str | None:
+        error = output_error(self._graph, outputs, self._expected)
+        self.worst_error = float(np.maximum(self.worst_error, error))  # NaN stays.
+        mismatch = first_mismatch(self._graph, outputs, self._expected, self._arithmetic)
+        return mismatch and describe_mismatch(*mismatch, self._judge)
+
+
+def _score(session: Session, model: Model, options: AccuracyOptions) -> Score | None:
+    pictures = read_labelled_pictures(options, model)
+    if pictures is None:
         return None
-    tensor, result = mismatch
-    return Failure(
-        "wrong",
-        f"Output '{tensor.name}' differs from that of {judge} in {result.count - result.matches} "
-        f"of {result.count} values, by a relative L2 error of {result.relative_l2:.2g}. "
-        f"Find the layer with {option_name('compare_with', judge)}.",
-    )
+    scoring = Scoring(session.graph, pictures, session.run)
+    with redirect_stdout(io.StringIO()):
+        for done in scoring.batches:
+            if done % 100 == 0 < done:
+                report_progress(f"{done:,} of {len(pictures.images):,} pictures")
+            scoring.score_next_batch()
+    accuracy = scoring.result()
+    return Score(accuracy.top1, accuracy.top5, accuracy.images)

@@ -1,98 +1,135 @@
 """The `benchmark` command."""
 
-from collections.abc import Sequence
-from dataclasses import asdict, dataclass, replace
+import os
+import sys
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from datetime import UTC, datetime
 
-from graph_examples.api import sweeping
-from graph_examples.api.inputs import InputOptions
-from graph_examples.api.options import ModelOptions, SessionOptions, model_files
-from graph_examples.api.sweeping import SweepEntry, SweepOptions
+from graph_examples import zoo
+from graph_examples.api import planning, sweeping
+from graph_examples.api.planning import PendingCell, SweepEntry
+from graph_examples.cli.benchmark_request import BenchmarkRequest
 from graph_examples.cli.parser import Command, Invocation
-from graph_examples.cli.shared_options import MODEL_HELP, PictureOptions, TargetOptions
+from graph_examples.cli.paths import check_paths
+from graph_examples.cli.process import time_to_save
+from graph_examples.cli.suite import Suite, SuiteModel, read_suite
 from graph_examples.measure import machine
-from graph_examples.measure.baseline import Baseline, Change, changes_table
+from graph_examples.measure.baseline import Baseline, changes_table
+from graph_examples.measure.cell import Cell
+from graph_examples.measure.junit import write_junit
 from graph_examples.measure.report import write_report
+from graph_examples.measure.saved import read_sweep
+from graph_examples.measure.status_line import StatusLine
 from graph_examples.measure.sweep import Sweep
-from graph_examples.measure.tables import format_table, printable
-from graph_examples.support.notices import progress, warn
-from graph_examples.support.options import group, option, output_file_option, reads
+from graph_examples.measure.sweep_text import SweepTable, format_drivers, format_verdict
+from graph_examples.measure.tables import format_table, paragraph
+from graph_examples.support.notices import warn
 from graph_examples.zoo.presets import DEFAULT_SWEEP
 
 
-@dataclass(frozen=True, kw_only=True)
-class BenchmarkRequest:
-    sources: Sequence[str] = option(
-        (), MODEL_HELP, "MODEL", positional=True, collect=tuple, files=model_files
-    )
-    sweep: SweepOptions = group(SweepOptions(), "sweep")
-    csv: str | None = output_file_option("write a row for each cell")
-    html: str | None = output_file_option("write a report with plots")
-    baseline: str | None = option(
-        None, "an earlier --json; a slowdown exits 1", "FILE", files=reads()
-    )
-    # The sweep has lists in the place of the type, the target and the threads.
-    model: ModelOptions = group(ModelOptions(weights=""), "model", without=["data_type"])
-    pictures: PictureOptions = group(PictureOptions(), "pictures for a model file")
-    inputs: InputOptions = group(InputOptions(), "input (seeded random unless given)")
-    session: SessionOptions = group(SessionOptions(), "target", without=["threads"])
-    where: TargetOptions = group(TargetOptions(), "target", only=["mlgo_file"])
-
-
 def run(request: BenchmarkRequest, invocation: Invocation) -> int:
-    baseline = Baseline(request.baseline) if request.baseline else None
-    pending = sweeping.plan_cells(_entries(request), request.sweep)
+    path = request.baseline
+    baseline = Baseline(read_sweep(path), path) if path else None
+    suite = _suite(request, invocation)
+    pending = planning.plan_cells(_entries(suite))
     if baseline:
         baseline.require_comparable([one.cell for one in pending])
-    targets = request.sweep.targets or sweeping.DEFAULT_TARGETS
-    replace(request.where, session=request.session).warn_of_ignored(*targets)
-    created, record = datetime.now(UTC).strftime("%Y-%m-%d %H:%M UTC"), machine.record()
-    cells = list(sweeping.measure_cells(progress(pending, "Benchmarking"), request.sweep))
-    sweep = Sweep(created, record, cells, sweeping.roofline_ceilings(cells) if request.html else {})
-    changes = baseline.compare(cells) if baseline else []
-    _warn_of_doubts(sweep, changes)
-    # The files come first, so that a closed pipe cannot lose a long sweep.
-    against = list(map(asdict, changes)) if baseline else None
-    invocation.json.write(sweep.json() | {"baseline": against})
-    if request.csv:
-        sweep.write_csv(request.csv)
-    if request.html:
-        write_report(request.html, sweep, changes)
-    print(f"{machine.format_record(record)}\n\n{sweep.format()}")
-    if baseline:
-        print(f"\nAgainst {request.baseline}, from {printable(baseline.machine)}:")
-        print(format_table(*changes_table(changes)))
-    statuses = {cell.status for cell in cells}
-    if "wrong" in statuses or any(change.regressed for change in changes):
-        return 1
-    harmless = {"ok"} if request.sweep.targets else {"ok", "unavailable"}
-    return 0 if "ok" in statuses and statuses <= harmless else 2
+
+    def compared(cell: Cell) -> Cell:
+        return replace(cell, change=baseline.compare(cell)) if baseline else cell
+
+    created = datetime.now(UTC).strftime("%Y-%m-%d %H:%M UTC")
+    cells = [compared(one.cell) for one in pending]
+    sweep = Sweep(created, machine.record(), cells, board=request.board or suite.board)
+    table, runner = SweepTable(sweep), sweeping.CellRunner()
+    with time_to_save():
+        try:
+            print(table.head(), flush=True)
+            for place, one in enumerate(pending):
+                cells[place] = compared(_finish(runner, one, f"{place + 1}/{len(cells)}"))
+                # The files come first, so that neither a closed pipe nor a board that hangs
+                # can lose a long sweep.
+                _save(sweep, request, invocation, _is_file)
+                print(table.row(cells[place]), flush=True)
+            if request.html:
+                sweep.ceilings.update(sweeping.roofline_ceilings(cells))
+        finally:
+            _save(sweep, request, invocation, bool)
+            _conclude(sweep, baseline)
+    return sweep.exit_status
 
 
 def _settle(request: BenchmarkRequest, words: Sequence[str]) -> BenchmarkRequest:
-    """Take the models that came after a flag too, and fill in the remaining defaults."""
-    sources = tuple(dict.fromkeys([*request.sources, *words] or DEFAULT_SWEEP))
-    weights = request.model.weights or ("auto" if request.model.data else "random")
-    return replace(request, sources=sources, model=replace(request.model, weights=weights))
+    """Take the models that came after a flag too, and fill in the default ones."""
+    networks = zoo.names()
+    named = [
+        word.lower() if word.lower() in networks else word for word in (*request.sources, *words)
+    ]
+    sources = [*networks, *named] if request.all else named
+    default = () if request.suite else DEFAULT_SWEEP
+    return replace(request, sources=tuple(dict.fromkeys(sources or default)))
 
 
 COMMAND = Command(
     BenchmarkRequest(),
     run,
     _settle,
-    epilog=f"With no MODEL: {', '.join(DEFAULT_SWEEP)}. Without --data, --weights is random.",
+    epilog=(
+        f"With no MODEL, --all or --suite: {', '.join(DEFAULT_SWEEP)}. "
+        "Without --data or pictures to score, --weights is random."
+    ),
 )
 
 
-def _entries(request: BenchmarkRequest) -> list[SweepEntry]:
-    models = (request.pictures.added_to(request.model, source) for source in request.sources)
-    return [
-        SweepEntry(source, model, request.inputs, request.session)
-        for source, model in zip(request.sources, models, strict=True)
-    ]
+def _suite(request: BenchmarkRequest, invocation: Invocation) -> Suite:
+    """Gather the suite's models, and then the others that the command line names."""
+    suite = Suite(None, request.cells, [])
+    if request.suite:
+        suite = read_suite(request.suite, request.cells, invocation.given)
+    for model in suite.models:
+        check_paths(replace(request, sources=(model.source,), cells=model.options), invocation.json)
+    listed = {model.source for model in suite.models}
+    others = [SuiteModel(one, None, suite.shared) for one in request.sources if one not in listed]
+    return replace(suite, models=suite.models + others)
 
 
-def _warn_of_doubts(sweep: Sweep, changes: Sequence[Change]) -> None:
+def _entries(suite: Suite) -> list[SweepEntry]:
+    for options in {id(model.options): model.options for model in suite.models}.values():
+        targets = options.sweep.targets or planning.DEFAULT_TARGETS
+        replace(options.where, session=options.session).warn_of_ignored(*targets)
+    return [model.options.entry(model.source, model.name) for model in suite.models]
+
+
+def _finish(runner: sweeping.CellRunner, pending: PendingCell, place: str) -> Cell:
+    name = f"[{place}] {pending.cell.workload.model} on {pending.cell.target}"
+    with StatusLine() as status:
+        if sys.stderr.isatty():
+            status.show(name)
+        return runner.finish(pending, lambda text: status.show(f"{name}: {text}"))
+
+
+def _is_file(path: str) -> bool:
+    """Whether it can be written again and again, as stdout and a pipe cannot."""
+    is_stream = path == "-" or path.startswith("/dev/std")
+    return not is_stream and (os.path.isfile(path) or not os.path.exists(path))
+
+
+def _save(
+    sweep: Sweep, request: BenchmarkRequest, invocation: Invocation, chosen: Callable[[str], bool]
+) -> None:
+    if invocation.json.json and chosen(invocation.json.json):
+        invocation.json.write(sweep.json())
+    if request.junit and chosen(request.junit):
+        write_junit(request.junit, [sweep])
+    if request.csv and chosen(request.csv):
+        sweep.write_csv(request.csv)
+    if request.html and chosen(request.html):
+        write_report(request.html, [sweep])
+
+
+def _conclude(sweep: Sweep, baseline: Baseline | None) -> None:
+    changes = [cell.change for cell in sweep.cells if cell.change]
     for warning, titles in sweep.warnings().items():
         warn(f"{titles[0] if len(titles) == 1 else f'{len(titles)} cells'}: {warning}")
     if unsure := sum(change.verdict == "inconclusive" for change in changes):
@@ -100,3 +137,8 @@ def _warn_of_doubts(sweep: Sweep, changes: Sequence[Change]) -> None:
             f"{unsure} cell(s) are too noisy to judge against the baseline. Steady the clocks, "
             "give more --iterations, and make both sweeps again."
         )
+    sections = [format_drivers(sweep)]
+    if baseline:
+        heading = paragraph(f"Against {baseline.path}, from {baseline.sweep.name}:")
+        sections.append(f"{heading}\n{format_table(*changes_table(changes))}")
+    print("", "\n\n".join(filter(None, [*sections, format_verdict(sweep)])), sep="\n", flush=True)

@@ -22,6 +22,7 @@ COMMANDS = {
     "list": "Show the networks of the zoo",
     "doctor": "Check this machine's processor, OpenCL and targets, and say what is missing",
     "benchmark": "Time networks on targets, types and thread counts",
+    "report": "Show and compare the results that benchmark has saved",
     "golden": "Write inputs and expected outputs, to validate another machine with",
     "export": "Write a model as ONNX, TFLite, TOSA or an nnpackage",
     "quantize": "Calibrate a model, and write it in 8 bits",

@@ -6,7 +6,8 @@ from graph_examples import zoo
 from graph_examples.cli.parser import Command, Invocation
 from graph_examples.measure.tables import format_table
 
-_HEADERS = ("Network", "Input", "GFLOP", "Parameters", "Types", "Variants", "Weights")
+_HEADERS = ("Network", "Input", "GFLOP", "Parameters", "Types", "Weights")
+_WEIGHTS = {"acl": "--data", "timm": "timm"}  # Where each variant gets its real weights.
 
 
 @dataclass(frozen=True)
@@ -22,13 +23,12 @@ def run(request: ListRequest, invocation: Invocation) -> int:
             "x".join(map(str, network.input_shape)),
             f"{network.gflop:.2f}",
             f"{network.parameters / 1e6:.2f} M",
-            " ".join(network.types),
-            " ".join(network.variants),
-            network.weights,
+            "any" if "F32" in network.types else " ".join(network.types),
+            ", ".join(sorted(map(_WEIGHTS.__getitem__, network.variants), reverse=True)),
         ]
         for network in networks
     ]
-    print(format_table(_HEADERS, rows, "<<>><<<"))
+    print(format_table(_HEADERS, rows, "<<>><<"))
     invocation.json.write({"networks": [vars(network) for network in networks]})
     return 0
 

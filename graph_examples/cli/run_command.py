@@ -12,7 +12,7 @@ from graph_examples.api.running import open_session
 from graph_examples.api.verdict import OutputWatch
 from graph_examples.cli.accuracy import measure_accuracy
 from graph_examples.cli.banner import print_banner
-from graph_examples.cli.json_output import model_json, session_json
+from graph_examples.cli.json_output import JsonOptions, model_json, session_json
 from graph_examples.cli.legacy import apply_legacy_arguments
 from graph_examples.cli.parser import Command, Invocation
 from graph_examples.cli.run_request import FLOAT, OutputOptions, RunRequest
@@ -24,13 +24,14 @@ from graph_examples.graph import Array
 from graph_examples.measure.phases import Phases, peak_rss_mb
 from graph_examples.measure.tables import printable
 from graph_examples.runtime import LayerTime, Session
+from graph_examples.support.errors import InputError
 from graph_examples.support.notices import progress, warn
 from graph_examples.support.options import group
 from graph_examples.zoo import Network
 
 if TYPE_CHECKING:
+    from graph_examples.api.timing import Timing
     from graph_examples.measure.layers import LayerComparison
-    from graph_examples.measure.machine import Record
     from graph_examples.quantize import ErrorReport
     from graph_examples.quantize.soundness import Fault
 
@@ -46,6 +47,10 @@ class _NetworkRequest(RunRequest):
 
 def run(request: RunRequest, invocation: Invocation) -> int:
     phases, where, asked = Phases(), request.where, request.inspection
+    if request.soak.rate and not (request.soak.duration or asked.iterations):
+        raise InputError(
+            "--rate does not say for how long to run. Give --duration or --iterations."
+        )
     with phases.phase("load"):
         setup = set_up(request)
     where.warn_of_ignored(asked.other_target or "")
@@ -53,13 +58,15 @@ def run(request: RunRequest, invocation: Invocation) -> int:
         session = open_session(setup.model, where.target, where.session)
     with session:
         print_banner(invocation.program, request, setup.model, session)
-        result = _carry_out(request, setup, session, phases, bool(invocation.json.json))
+        result = _carry_out(request, setup, session, phases, invocation.json)
     if result.fault and result.fault.kind == "nan":
         warn(f"The output holds NaN, from '{printable(result.fault.layer)}' on.")
     for section in result.sections():
         print(f"\n{section}")
-    if asked.iterations:
+    if phases.samples:
         print(f"\n{phases.format()}")
+    else:
+        print(f"\n{phases.format_first_run()} For a steady time, give --iterations.")
     if asked.csv:
         phases.write_csv(asked.csv, setup.model.name, session.target)
     if result.passed and not (setup.reference or asked.compare_with or setup.validation):
@@ -88,11 +95,11 @@ def network_command(network: Network) -> Command[RunRequest]:
 
 
 def _carry_out(
-    request: RunRequest, setup: RunSetup, session: Session, phases: Phases, records_machine: bool
+    request: RunRequest, setup: RunSetup, session: Session, phases: Phases, json: JsonOptions
 ) -> RunResult:
     """Do all that needs the session. The answers are shown as they come, and the checks are not."""
     inputs, wanted = setup.inputs.arrays, request.outputs
-    outputs, machine = _timed(request, session, inputs, phases, records_machine)
+    outputs, timing = _timed(request, session, inputs, phases, json)
     if quantization := _quantization_errors(setup):
         table = [format_layer_errors(quantization)] if request.inspection.profile else []
         print(*table, quantization.summary(), sep="\n", end="\n\n")
@@ -111,7 +118,8 @@ def _carry_out(
     return RunResult(
         input_source=setup.inputs.source,
         answers=setup.answers.rows,
-        machine=machine,
+        machine=timing.machine if timing else None,
+        soak=timing.soak if timing else None,
         quantization=quantization,
         accuracy=accuracy,
         reference=setup.reference.name if setup.reference else None,
@@ -124,21 +132,15 @@ def _carry_out(
 
 
 def _timed(
-    request: RunRequest, session: Session, inputs: list[Array], phases: Phases, records: bool
-) -> tuple[list[Array], "Record | None"]:
+    request: RunRequest, session: Session, inputs: list[Array], phases: Phases, json: JsonOptions
+) -> tuple[list[Array], "Timing | None"]:
     """Run as often as was asked. The machine is looked at only if someone will see the record."""
-    warmup, iterations = request.inspection.warmup, request.inspection.iterations
-    if not (iterations or records):
-        return phases.run(session, inputs, warmup=warmup), None
-    from graph_examples.api.timing import time_phases
-    from graph_examples.measure.machine import format_record
+    if not (request.inspection.iterations or request.soak.asked or json.json):
+        return phases.warm_up(session, inputs, request.inspection.warmup), None
+    from graph_examples.cli.run_timing import time_request
 
-    timing = time_phases(phases, session, inputs, warmup, iterations)
-    if iterations:
-        print(format_record(timing.machine), end="\n\n")
-        for doubt in timing.warnings:
-            warn(doubt)
-    return timing.outputs, timing.machine
+    timing = time_request(request, session, inputs, phases, json)
+    return timing.outputs, timing
 
 
 def _quantization_errors(setup: RunSetup) -> "ErrorReport | None":

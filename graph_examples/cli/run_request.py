@@ -7,6 +7,7 @@ from pathlib import Path
 from graph_examples.api.accuracy import AccuracyOptions
 from graph_examples.api.inputs import InputOptions
 from graph_examples.api.options import target_name
+from graph_examples.api.soaking import SoakOptions
 from graph_examples.cli.shared_options import ModelRequest, TargetOptions
 from graph_examples.support.options import (
     Files,
@@ -112,5 +113,6 @@ class RunRequest(ModelRequest):
     outputs: OutputOptions = group(OutputOptions(), "output")
     where: TargetOptions = group(TargetOptions(), "target")
     inspection: InspectionOptions = group(InspectionOptions(), "timing and layers")
+    soak: SoakOptions = group(SoakOptions(), "soak test")
     accuracy: AccuracyOptions = group(AccuracyOptions(), "accuracy")
     legacy: LegacyOptions = group(LegacyOptions(), "output")

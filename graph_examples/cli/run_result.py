@@ -12,6 +12,7 @@ from graph_examples.runtime import LayerTime
 if TYPE_CHECKING:
     from graph_examples.measure.layers import LayerComparison
     from graph_examples.measure.machine import Record
+    from graph_examples.measure.soak import Soak
     from graph_examples.quantize import ErrorReport
     from graph_examples.quantize.soundness import Fault
     from graph_examples.quantize.twin import LayerDrift
@@ -24,6 +25,7 @@ class RunResult:
     input_source: str
     answers: Sequence[dict[str, object]]  # One for each picture or row.
     machine: "Record | None"
+    soak: "Soak | None"
     quantization: "ErrorReport | None"
     accuracy: Accuracy | None
     reference: str | None
@@ -36,7 +38,8 @@ class RunResult:
     @property
     def passed(self) -> bool:
         matched = all(match.result.passed for match in self.matches or ())
-        return matched and (not self.layers or self.layers.passed) and not self.fault
+        is_sound = not self.fault and not (self.soak and self.soak.fault)
+        return matched and (not self.layers or self.layers.passed) and is_sound
 
     def sections(self) -> Iterator[str]:
         """Yield the paragraphs that follow the answers."""
@@ -50,6 +53,8 @@ class RunResult:
             yield self.layers.format()
         if self.drifts is not None:
             yield _format_drifts(self.drifts)
+        if self.soak:
+            yield self.soak.format()
         if self.fault:
             yield printable(self.fault.message)
 
@@ -71,6 +76,7 @@ class RunResult:
             "profile": self.profile and profile_json(self.profile),
             "quantization": self.quantization and asdict(self.quantization),
             "machine": self.machine,
+            "soak": self.soak and asdict(self.soak),
         }
 
 

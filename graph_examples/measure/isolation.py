@@ -5,7 +5,9 @@ import signal
 import subprocess
 import sys
 import tempfile
+import time
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, TypeVar
@@ -17,6 +19,9 @@ Result = TypeVar("Result")
 
 _CHILD = f"import sys; sys.path[:] = sys.argv[2:]; import {__name__} as m; m._serve(sys.argv[1])"
 _WARNING = "WARNING: "
+_PROGRESS = "PROGRESS: "
+_SECONDS_BETWEEN_LOOKS = 0.5
+_SECONDS_TO_DIE = 5
 
 
 @dataclass(frozen=True)
@@ -28,31 +33,54 @@ class Failure:
 
 
 def call_isolated(
-    function: Callable[..., Result], *arguments: object, timeout: float
+    function: Callable[..., Result],
+    *arguments: object,
+    timeout: float,
+    on_progress: Callable[[str], None] = lambda _: None,
 ) -> tuple[Result | Failure, list[str]]:
-    """Call a module-level function. Returns its result or why there is none, and its warnings."""
+    """Call a module-level function. Returns its result or why there is none, and its warnings.
+
+    `on_progress` gets what the function passes to `report_progress`.
+    """
     with tempfile.TemporaryDirectory(prefix="graph-examples-") as name:
         folder = Path(name)
         (folder / "call").write_bytes(pickle.dumps((function, arguments, current_flags())))
-        with open(folder / "log", "wb") as log:
-            try:
-                status = subprocess.run(
-                    [sys.executable, "-c", _CHILD, name, *sys.path],
-                    stdin=subprocess.DEVNULL,
-                    stdout=log,
-                    stderr=log,
-                    timeout=timeout,
-                ).returncode
-            except subprocess.TimeoutExpired:
-                return Failure("timeout", f"No answer within {timeout:g} s."), []
-            except OSError as error:
-                return Failure("error", f"Cannot start {sys.executable}: {error.strerror}."), []
+        try:
+            status = _run_child(folder, timeout, on_progress)
+        except OSError as error:
+            return Failure("error", f"Cannot start {sys.executable}: {error.strerror}."), []
+        if status is None:
+            return Failure("timeout", f"No answer within {timeout:g} s."), []
         lines = (folder / "log").read_text(errors="replace").strip().splitlines()
         warnings = [line.removeprefix(_WARNING) for line in lines if line.startswith(_WARNING)]
         if status or not (folder / "result").exists():
-            last = [line for line in lines if not line.startswith(_WARNING)][-1:]
+            last = [line for line in lines if not line.startswith((_WARNING, _PROGRESS))][-1:]
             return Failure("crashed", " ".join([_describe_exit(status), *last])), warnings
         return pickle.loads((folder / "result").read_bytes()), warnings
+
+
+def report_progress(text: str) -> None:
+    """Tell the parent how a call is going."""
+    print(f"{_PROGRESS}{text}", file=sys.stderr, flush=True)
+
+
+def _run_child(folder: Path, timeout: float, on_progress: Callable[[str], None]) -> int | None:
+    """Return the child's exit status, or None if it had to be stopped."""
+    command = [sys.executable, "-c", _CHILD, str(folder), *sys.path]
+    deadline = time.monotonic() + timeout
+    with open(folder / "log", "wb") as log, open(folder / "log", errors="replace") as reader:
+        child = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=log, stderr=log)
+        try:
+            while (left := deadline - time.monotonic()) > 0:
+                with suppress(subprocess.TimeoutExpired):
+                    return child.wait(min(left, _SECONDS_BETWEEN_LOOKS))
+                if news := [line for line in reader.readlines() if line.startswith(_PROGRESS)]:
+                    on_progress(news[-1].removeprefix(_PROGRESS).rstrip())
+            return None
+        finally:
+            child.kill()
+            with suppress(subprocess.TimeoutExpired):  # A hung driver can outlast even a kill.
+                child.wait(_SECONDS_TO_DIE)
 
 
 def _describe_exit(status: int) -> str:

@@ -34,6 +34,27 @@ _COLDEST_CELSIUS = -100  # A sensor that is off reads far below this.
 _PI_CAUSES = {1: "under-voltage", 2: "a capped clock", 4: "throttling", 8: "its heat limit"}
 
 
+class Sensors:
+    """The clocks and thermometers of a board. They are found once, so that reading is quick."""
+
+    def __init__(self, root: Path = Path("/"), allowed: set[int] | None = None) -> None:
+        biggest = cpu.cores(root, allowed)[0]
+        self.policy = root / f"sys/devices/system/cpu/cpu{biggest.index}/cpufreq"
+        self.gpu = next(filter(_is_gpu, root.glob("sys/class/devfreq/*")), None)
+        zones = root.glob("sys/class/thermal/thermal_zone*")
+        self._zones = [zone for zone in zones if _text(zone / "type") not in _FIXED_ZONES]
+
+    def read(self) -> dict[str, float | None]:
+        """Read the two clocks and the hottest sensor. What the kernel does not tell is None."""
+        heats = (_number(zone / "temp", 1e3) for zone in self._zones)
+        working = (heat for heat in heats if heat is not None and heat > _COLDEST_CELSIUS)
+        return {
+            "clock_mhz": _number(self.policy / "scaling_cur_freq", 1e3),
+            "gpu_clock_mhz": _number(self.gpu / "cur_freq", 1e6) if self.gpu else None,
+            "temperature_c": max(working, default=None),
+        }
+
+
 def record(
     device: Device | None = None, root: Path = Path("/"), allowed: set[int] | None = None
 ) -> Record:
@@ -43,8 +64,8 @@ def record(
     What the kernel does not tell is None. Versions are those of the libraries in use.
     """
     cores = cpu.cores(root, allowed)
-    policy = root / f"sys/devices/system/cpu/cpu{cores[0].index}/cpufreq"
-    gpu = next((path for path in root.glob("sys/class/devfreq/*") if _is_gpu(path)), None)
+    sensors = Sensors(root, allowed)
+    policy, gpu = sensors.policy, sensors.gpu
     system = os.uname()
     versions = {name: getattr(sys.modules.get(name), "__version__", None) for name in _LIBRARIES}
     return {
@@ -54,15 +75,13 @@ def record(
         "cores_available": min(len(cores), cgroups.cpu_limit(root) or len(cores)),
         "threads": device.threads if device else None,
         "governor": _text(policy / "scaling_governor"),
-        "clock_mhz": _number(policy / "scaling_cur_freq", 1e3),
+        **sensors.read(),
         "max_clock_mhz": _number(policy / "cpuinfo_max_freq", 1e3),
-        "temperature_c": max(_temperatures(root), default=None),
         "throttling": list(_throttling(root, policy)),
         "device": device.name if device else None,
         "device_type": device.kind if device else None,
         "driver": (device.driver or None) if device else None,
         "gpu_governor": _text(gpu / "governor") if gpu else None,
-        "gpu_clock_mhz": _number(gpu / "cur_freq", 1e6) if gpu else None,
         "versions": {
             "linux": system.release,
             "python": sys.version.split()[0],
@@ -139,13 +158,6 @@ def _unsteady(samples: Sequence[float]) -> list[str]:
             f"{option_name('iterations')}."
         ]
     return []
-
-
-def _temperatures(root: Path) -> Iterable[float]:
-    for zone in root.glob("sys/class/thermal/thermal_zone*"):
-        celsius = None if _text(zone / "type") in _FIXED_ZONES else _number(zone / "temp", 1e3)
-        if celsius is not None and celsius > _COLDEST_CELSIUS:
-            yield celsius
 
 
 def _throttling(root: Path, policy: Path) -> Iterable[str]:

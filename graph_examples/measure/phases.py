@@ -3,6 +3,7 @@
 import os
 import resource
 import time
+from array import array
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -47,36 +48,39 @@ class Phases:
         age = _process_age()
         self._origin = time.perf_counter() - age
         self._phases: dict[PhaseName, Phase] = {"startup": Phase(1e3 * age, *_memory_kb())}
-        self.samples: list[float] = []
+        self.samples = array("d")  # A quarter of a list's size, which counts in a day's soak.
 
     @contextmanager
     def phase(self, name: PhaseName) -> Iterator[None]:
         """Add the time of a block to a phase."""
         start = time.perf_counter()
-        yield
-        elapsed = 1e3 * (time.perf_counter() - start)
-        self._phases[name] = Phase(self[name].milliseconds + elapsed, *_memory_kb())
+        try:
+            yield
+        finally:
+            elapsed = 1e3 * (time.perf_counter() - start)
+            self._phases[name] = Phase(self[name].milliseconds + elapsed, *_memory_kb())
 
-    def run(
-        self, session: Session, inputs: Sequence[Array], *, warmup: int = 0, iterations: int = 0
-    ) -> list[Array]:
-        """Run max(1, `warmup`) times untimed, then `iterations` times. Return the last outputs.
+    def warm_up(self, session: Session, inputs: Sequence[Array], runs: int) -> list[Array]:
+        """Run untimed, at least once. Return the last outputs.
 
         For a model that keeps state, return the first, which alone depend only on the inputs.
         """
         with self.phase("first_run"):
             first = outputs = session.run(*inputs)
-        if warmup > 1:
+        if runs > 1:
             with self.phase("warmup"):
-                for _ in range(warmup - 1):
+                for _ in range(runs - 1):
                     outputs = session.run(*inputs)
-        if iterations:
-            with self.phase("steady"):
-                for _ in range(iterations):
-                    start = time.perf_counter()
-                    outputs = session.run(*inputs)
-                    self.samples.append(1e3 * (time.perf_counter() - start))
         return first if session.keeps_state else outputs
+
+    def time_each(self, session: Session, inputs: Sequence[Array], runs: int) -> list[Array]:
+        """Time each of one or more runs. Return the last outputs."""
+        with self.phase("steady"):
+            for _ in range(runs):
+                start = time.perf_counter()
+                outputs = session.run(*inputs)
+                self.samples.append(1e3 * (time.perf_counter() - start))
+        return outputs
 
     def __getitem__(self, name: PhaseName) -> Phase:
         return self._phases.get(name, Phase())
@@ -114,8 +118,16 @@ class Phases:
         text = format_table(["Phase", "ms", "Resident MB", "Peak MB"], rows, "<>>>")
         if not self.samples:
             return text
-        figures = ", ".join(f"{key} {format_ms(ms)}" for key, ms in summarize(self.samples).items())
-        return f"{text}\nSteady state over {len(self.samples)} run(s), in ms: {figures}"
+        steady = summarize(self.samples)
+        figures = format_table(
+            list(steady), [[*map(format_ms, steady.values())]], ">" * len(steady)
+        )
+        return f"{text}\n\nSteady state over {len(self.samples)} run(s), in ms:\n{figures}"
+
+    def format_first_run(self) -> str:
+        """The time of a plain run, which is no steady state."""
+        first, prepare = (format_ms(self[name].milliseconds) for name in ("first_run", "prepare"))
+        return f"Prepare {prepare} ms, first run {first} ms."
 
     def write_csv(self, path: str | os.PathLike[str], model: str, target: str) -> None:
         """Write one row with the columns of Samsung ONE's report, in ms and kB."""
@@ -135,15 +147,16 @@ class Phases:
 
 
 def summarize(samples: Sequence[float]) -> dict[str, float]:
-    """Compute the min, median, mean, p90, max and deviation of some times."""
+    """Compute the min, median, mean, p90, p99, max and deviation of some times."""
     # np.median and np.percentile import numpy.ma, which would slow every start.
     ordered = np.sort(samples)
-    median, p90 = np.interp([0.5, 0.9], np.linspace(0, 1, len(ordered)), ordered)
+    median, p90, p99 = np.interp([0.5, 0.9, 0.99], np.linspace(0, 1, len(ordered)), ordered)
     return {
         "min": float(ordered[0]),
         "median": float(median),
         "mean": float(ordered.mean()),
         "p90": float(p90),
+        "p99": float(p99),
         "max": float(ordered[-1]),
         "deviation": float(ordered.std(ddof=1)) if len(ordered) > 1 else 0.0,
     }

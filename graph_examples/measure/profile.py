@@ -11,6 +11,8 @@ from graph_examples.measure.tables import format_table
 from graph_examples.runtime import LayerTime, Session
 from graph_examples.support.files import write_bytes
 
+_FIGURES = ("ms", "%", "GFLOP/s")
+
 
 def profile_layers(session: Session, inputs: Sequence[Array], runs: int = 3) -> list[LayerTime]:
     """Each step's median time over several runs."""
@@ -31,6 +33,7 @@ def profile_json(rows: Sequence[LayerTime]) -> list[dict[str, object]]:
 
 
 def format_profile(rows: Sequence[LayerTime]) -> str:
+    """Tabulate the layers in running order, and then their sums by kind, the slowest first."""
     total = sum(row.milliseconds for row in rows)
 
     def figures(part: Sequence[LayerTime]) -> list[str]:
@@ -39,14 +42,17 @@ def format_profile(rows: Sequence[LayerTime]) -> str:
         share = f"{100 * milliseconds / total:.1f}" if total else ""
         return [f"{milliseconds:.3f}", share, f"{rate:.1f}" if rate else ""]
 
-    lines = [[row.name, row.kind, row.target, *figures([row]), row.kernel] for row in rows]
-    transfers = [row for row in rows if row.kind == "transfer"]
-    if transfers:
-        lines.append([f"All {len(transfers)} transfer(s)", "", "", *figures(transfers), ""])
-    lines.append(["Total", "", "", *figures(rows), ""])
-    return format_table(
-        ["Layer", "Kind", "Target", "ms", "%", "GFLOP/s", "Kernel"], lines, "<<<>>><"
-    )
+    # The target is worth its width only where layers went to several.
+    is_split = len({row.target for row in rows}) > 1
+    names = ["Layer", *["Target"] * is_split]
+    lines = [[row.name, *[row.target] * is_split, *figures([row]), row.kernel] for row in rows]
+    layers = format_table([*names, *_FIGURES, "Kernel"], lines, "<" * len(names) + ">>><")
+    kinds: dict[str, list[LayerTime]] = {}
+    for row in rows:
+        kinds.setdefault(row.kind, []).append(row)
+    ranked = sorted(kinds.items(), key=lambda kind: -sum(row.milliseconds for row in kind[1]))
+    sums = [[kind, str(len(part)), *figures(part)] for kind, part in [*ranked, ("Total", rows)]]
+    return f"{layers}\n\n{format_table(['Kind', 'Layers', *_FIGURES], sums, '<>>>>')}"
 
 
 def write_chrome_trace(path: str | os.PathLike[str], rows: Sequence[LayerTime]) -> None:

@@ -1,78 +1,30 @@
-"""The results of a benchmark sweep, and their plain forms: a table, JSON and CSV."""
+"""The results of a benchmark sweep, its verdict, and its forms as JSON and CSV.
+
+A sweep holds all that is said of its board, so that any machine can render it.
+"""
 
 import os
+from collections import Counter
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
+from string import ascii_uppercase
 from typing import Any
 
+from graph_examples.measure.cell import Cell
 from graph_examples.measure.machine import Record
-from graph_examples.measure.profile import gflops
-from graph_examples.measure.tables import format_ms, format_table, printable, write_csv
-from graph_examples.runtime import LayerTime
+from graph_examples.measure.tables import counted, write_csv
 
 FORMAT = "graph_examples.benchmark"
 VERSION = 1
+BASELINE_TARGETS = ("cpu", "litert", "armnn")  # Other people's runtimes.
 _CSV_TIMES = ("load", "prepare", "first_run", "min", "median", "mean", "p90", "max", "deviation")
-
-
-@dataclass(frozen=True)
-class Workload:
-    """What a model is, as far as that decides whether two of its times can be compared."""
-
-    model: str
-    variant: str | None
-    weights: dict[str, str]
-    input_shapes: list[list[int]]
-    flops: int
-
-
-@dataclass(frozen=True)
-class Measurement:
-    """What a cell has once its output has passed the check."""
-
-    checked_against: str
-    relative_l2: float
-    fallback_nodes: list[str]
-    timing_ms: dict[str, float]
-    samples_ms: list[float]
-    memory_mb: dict[str, dict[str, float]]
-    peak_rss_mb: float
-    machine: Record
-    layers: list[LayerTime]
-
-
-@dataclass(frozen=True, kw_only=True)
-class Cell:
-    """One model on one target. Unless `status` is "ok" it has a `reason` and no times."""
-
-    workload: Workload
-    target: str
-    type: str
-    threads: int
-    default_threads: bool = False
-    status: str = "ok"
-    reason: str | None = None
-    warnings: list[str] = field(default_factory=list)
-    measured: Measurement | None = None
-
-    @property
-    def setting(self) -> str:
-        return f"{self.target}, {self.type}, {self.threads} thread{'s' * (self.threads > 1)}"
-
-    @property
-    def title(self) -> str:
-        return f"{self.workload.model} on {self.setting}"
-
-    @property
-    def gflops(self) -> float | None:
-        if self.measured is None:
-            return None
-        return gflops(self.workload.flops, self.measured.timing_ms["median"])
-
-    def json(self) -> dict[str, Any]:
-        """One flat object, whose keys are the same for every status."""
-        fields = asdict(self)
-        measured = fields.pop("measured") or dict.fromkeys(Measurement.__annotations__)
-        return {**fields.pop("workload"), **fields, "gflops": self.gflops, **measured}
+_RESULT_WORDS = {
+    "ok": "passed",
+    "missed": "missed a limit",
+    "slower": "slower than the baseline",
+    "error": "could not run",
+    "timeout": "timed out",
+}
 
 
 @dataclass(frozen=True)
@@ -80,22 +32,57 @@ class Sweep:
     """The cells of one benchmark, and the machine that they ran on.
 
     `ceilings` holds the processor's FMA peak and memory bandwidth by number of threads.
+    `board` is the user's name for the machine.
     """
 
     created: str
     machine: Record
     cells: list[Cell]
     ceilings: dict[int, dict[str, float]] = field(default_factory=dict)
+    board: str | None = None
 
-    def json(self) -> dict[str, Any]:
-        return {
-            "format": FORMAT,
-            "version": VERSION,
-            "created": self.created,
-            "machine": self.machine,
-            "ceilings": [{"threads": count, **roof} for count, roof in self.ceilings.items()],
-            "cells": [cell.json() for cell in self.cells],
-        }
+    @property
+    def name(self) -> str:
+        return str(self.board or self.machine["board"] or self.machine["cpu"])
+
+    @property
+    def exit_status(self) -> int:
+        """1 if a cell failed; else 2 if one gave no answer, or if none passed; else 0."""
+        outcomes = {cell.outcome for cell in self.cells}
+        return 1 if "fail" in outcomes else 0 if outcomes - {"skip"} == {"pass"} else 2
+
+    @property
+    def verdict(self) -> str:
+        return ("PASS", "FAIL", "INCOMPLETE")[self.exit_status]
+
+    def tally(self) -> str:
+        """Count the cells by result, as in "8 cells: 1 wrong, 7 passed"."""
+        order = ("fail", "error", "pass", "skip")
+        counts = Counter(c.result for c in sorted(self.cells, key=lambda c: order.index(c.outcome)))
+        parts = (f"{count} {_RESULT_WORDS.get(word, word)}" for word, count in counts.items())
+        return f"{counted(len(self.cells), 'cell')}: {', '.join(parts)}"
+
+    def drivers(self) -> dict[str, str]:
+        """Name the devices and drivers that really ran each target."""
+        found: dict[str, list[str]] = {}
+        for cell in self.cells:
+            if machine := cell.checked and cell.checked.machine:
+                caveat = cell.target == "cl" and machine["device_type"] != "gpu" and "not a GPU"
+                parts = filter(None, (machine["device"], machine["driver"], caveat))
+                found.setdefault(cell.target, []).append(", ".join(parts))
+        return {target: "; ".join(dict.fromkeys(names)) for target, names in found.items()}
+
+    def fastest_baseline(self, cell: Cell) -> Cell | None:
+        """Find the other runtime that did the same work soonest, in that type on those threads."""
+        rivals = (
+            other
+            for other in self.cells
+            if other.target in BASELINE_TARGETS
+            and other.measured
+            and (other.workload, other.type) == (cell.workload, cell.type)
+            and other.threads == cell.threads
+        )
+        return min(rivals, key=lambda other: other.median_ms or 0.0, default=None)
 
     def warnings(self) -> dict[str, list[str]]:
         """Each warning, with the titles of the cells that gave it."""
@@ -105,46 +92,41 @@ class Sweep:
                 concerned.setdefault(warning, []).append(cell.title)
         return concerned
 
-    def table(self) -> tuple[list[str], list[list[str]], str]:
-        """Tabulate the cells, as headers, rows and alignment."""
-        headers = ["Model", "Target", "Type", "Threads", "Median ms", "Min", "p90", "GFLOP/s"]
-        headers += ["Prepare ms", "Peak MB", "Result"]
-        return headers, [_row(cell) for cell in self.cells], "<<<>>>>>>><"
-
-    def format(self) -> str:
-        reasons = (f"{cell.title}: {cell.reason}" for cell in self.cells if cell.reason)
-        return "\n".join([format_table(*self.table()), *map(printable, reasons)])
+    def json(self) -> dict[str, Any]:
+        return {
+            "format": FORMAT,
+            "version": VERSION,
+            "created": self.created,
+            "board": self.board,
+            "passed": self.exit_status == 0,
+            "machine": self.machine,
+            "ceilings": [{"threads": count, **roof} for count, roof in self.ceilings.items()],
+            "cells": [cell.json() for cell in self.cells],
+            "baseline": [asdict(cell.change) for cell in self.cells if cell.change] or None,
+        }
 
     def write_csv(self, path: str | os.PathLike[str]) -> None:
-        keys = ["model", "variant", "target", "type", "threads", "status", "reason"]
-        figures = ["gflops", "peak_rss_mb", "relative_l2"]
-        rows = [
-            [
-                *(cell[key] for key in keys),
-                *((cell["timing_ms"] or {}).get(name) for name in _CSV_TIMES),
-                *(cell[key] for key in figures),
-                (cell["machine"] or {}).get("device"),
-            ]
-            for cell in map(Cell.json, self.cells)
-        ]
-        write_csv(path, [*keys, *(f"{name}_ms" for name in _CSV_TIMES), *figures, "device"], rows)
+        rows = [_csv_row(cell.json()) for cell in self.cells]
+        write_csv(path, list(rows[0]), [list(row.values()) for row in rows])
 
 
-def _row(cell: Cell) -> list[str]:
-    names = [cell.workload.model, cell.target, cell.type, str(cell.threads)]
-    if cell.measured is None:
-        return [*names, *["-"] * 6, cell.status]
-    timing, moved = cell.measured.timing_ms, len(cell.measured.fallback_nodes)
-    notes = ["ok"]
-    if cell.target == "cl" and cell.measured.machine["device_type"] != "gpu":
-        notes.append("not a GPU")
-    if moved:
-        notes.append(f"{moved} layer(s) fell back")
-    return [
-        *names,
-        *(format_ms(timing[name]) for name in ("median", "min", "p90")),
-        f"{cell.gflops:.1f}" if cell.gflops else "-",
-        f"{timing['prepare']:.0f}",
-        f"{cell.measured.peak_rss_mb:.0f}",
-        ", ".join(notes),
-    ]
+def lettered(sweeps: Sequence[Sweep]) -> dict[str, Sweep]:
+    """Call the sweeps A, B and so on, since two of them may come from one board."""
+    letters = [*ascii_uppercase, *map(str, range(len(ascii_uppercase) + 1, len(sweeps) + 1))]
+    return dict(zip(letters, sweeps, strict=False))
+
+
+def _csv_row(cell: dict[str, Any]) -> dict[str, object]:
+    def picked(*keys: str) -> dict[str, object]:
+        return {key: cell[key] for key in keys}
+
+    timing = cell["timing_ms"] or {}
+    return {
+        **picked("model", "variant", "target", "type", "threads", "status", "reason"),
+        **{f"{name}_ms": timing.get(name) for name in _CSV_TIMES},
+        **picked("gflops", "peak_rss_mb", "relative_l2"),
+        "device": (cell["machine"] or {}).get("device"),
+        "p99_ms": timing.get("p99"),
+        **picked("fps", "cold_prepare_ms", "warm_prepare_ms"),
+        "top1": (cell["accuracy"] or {}).get("top1"),
+    }

@@ -2,12 +2,20 @@
 
 import csv
 import io
+import math
 import os
+import shutil
+import sys
+import textwrap
 from collections.abc import Iterable, Sequence
+from itertools import zip_longest
 
 from graph_examples.support.files import write_bytes
 
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+_LEAST_WIDTH = 80
+_GAP = "  "
+_NARROWEST_COLUMN = 11
 
 
 def printable(text: str) -> str:
@@ -15,19 +23,80 @@ def printable(text: str) -> str:
     return "".join(letter if letter.isprintable() else "?" for letter in text)
 
 
+def page_width() -> int:
+    """80 columns, or all those of a wider terminal."""
+    is_terminal = sys.stdout is not None and sys.stdout.isatty()
+    return max(_LEAST_WIDTH, shutil.get_terminal_size().columns if is_terminal else 0)
+
+
+def paragraph(text: str, indent: str = "") -> str:
+    """Wrap `text` to the page. Flags and paths stay whole, so that they can be copied."""
+    return textwrap.fill(
+        printable(text),
+        page_width(),
+        initial_indent=indent,
+        subsequent_indent=indent,
+        break_long_words=False,
+        break_on_hyphens=False,
+    )
+
+
+class Columns:
+    """Lays out rows like `samples` within the page, one row at a time, and drops no letter.
+
+    `align` holds "<" or ">" for each column. Only those on the left are narrowed. A name that is
+    too long for the first column gets a line of its own, and other text wraps in its column.
+    """
+
+    def __init__(self, samples: Iterable[Sequence[str]], align: str) -> None:
+        self._align, self._page = align, page_width()
+        self._widths = widths = [max(map(len, texts)) for texts in zip(*samples, strict=True)]
+        texts = [place for place, side in enumerate(align) if side == "<"]
+        for _ in range(sum(widths) + len(_GAP) * (len(widths) - 1) - self._page):
+            widest = max(reversed(texts), key=widths.__getitem__)
+            widths[widest] -= widths[widest] > _NARROWEST_COLUMN
+
+    def format(self, row: Sequence[str]) -> str:
+        name, *others = map(printable, row)
+        lines = []
+        if len(name) > self._widths[0]:
+            lines, name = textwrap.wrap(name, self._page), ""
+        columns = list(zip([name, *others], self._align, self._widths, strict=True))
+        pieces = [
+            textwrap.wrap(text, width) if side == "<" and len(text) > width else [text]
+            for text, side, width in columns
+        ]
+        for texts in zip_longest(*pieces, fillvalue=""):
+            padded = map("{:{}{}}".format, texts, self._align, self._widths)
+            lines.append(_GAP.join(padded).rstrip())
+        return "\n".join(lines)
+
+
 def format_table(headers: Sequence[str], rows: Iterable[Sequence[str]], align: str) -> str:
     """Lay rows out in columns. `align` holds "<" or ">" for each."""
-    from tabulate import tabulate  # Late, since a plain run prints no table.
-
-    lines = [[printable(cell) for cell in row] for row in (headers, *rows)]
-    sides = ["left" if side == "<" else "right" for side in align]
-    return tabulate(lines, tablefmt="plain", colalign=sides, disable_numparse=True)
+    lines = [headers, *rows]
+    return "\n".join(map(Columns(lines, align).format, lines))
 
 
 def format_ms(milliseconds: float) -> str:
     """Show a time with at least three significant digits, down to the microsecond."""
     decimals = 3 if milliseconds < 1 else 2 if milliseconds < 100 else 1
     return f"{milliseconds:.{decimals}f}"
+
+
+def format_rate(per_second: float) -> str:
+    """Show frames or runs a second, with at least three significant digits."""
+    return f"{per_second:.0f}" if per_second >= 100 else f"{per_second:#.3g}".rstrip(".")
+
+
+def format_error(relative_l2: float | None) -> str:
+    if relative_l2 is None or not math.isfinite(relative_l2):  # JSON holds neither.
+        return "-"
+    return f"{relative_l2:.1e}" if relative_l2 else "0"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
 def write_csv(

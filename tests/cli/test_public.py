@@ -26,7 +26,7 @@ API = {
             tuner_mode tuner_file fallback op_targets)
         preprocess(model pictures) quantize_values(values scale zero_point dtype)
         run(model target inputs outputs options) run_network(network)
-        time_runs(session inputs warmup iterations)""",
+        time_runs(session inputs warmup iterations duration rate)""",
     graph_examples.layers: """
         ActivationLayer(function a b name quantization)
         BatchNormalizationLayer(epsilon name mean variance gamma beta)
@@ -64,7 +64,8 @@ API = {
 ATTRIBUTES = {
     graph_examples.Model: "name variant weights data_type preprocessing labels",
     graph_examples.Session: "run profile trace close",
-    graph_examples.Timing: "first_run_ms samples_ms min_ms median_ms p90_ms outputs warnings",
+    graph_examples.Timing: """first_run_ms samples_ms min_ms median_ms p90_ms p99_ms outputs
+        warnings soak""",
     graph_examples.LayerComparison: "layers first_bad passed not_compared format",
     accessors.Comparison: """matches count max_abs_error where relative_l2 top_class_agrees percent
         passed""",
@@ -78,10 +79,12 @@ FLAGS = {
     "run": f"""{MODEL} {INPUT} {TARGET} labels reference atol rtol save-output save-image dump
         iterations warmup csv profile trace compare-with dump-layers validation-file validation-path
         validation-range expected-output-filename detection_boxes_opt detection_classes_opt
-        detection_scores_opt num_detections_opt""",
+        detection_scores_opt num_detections_opt duration rate""",
     "doctor": "clear-caches",
     "benchmark": f"""{MODEL} {INPUT} {TARGET} targets types warmup iterations timeout rest csv html
-        baseline""",
+        baseline all suite board junit duration rate max-ms max-p99-ms min-fps min-accuracy
+        validation-file validation-path validation-range""",
+    "report": "html junit",
     "golden": f"{MODEL} {INPUT} {TARGET} output",
     "list": "",
     "export": f"{MODEL} output",

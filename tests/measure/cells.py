@@ -6,8 +6,10 @@ import time
 
 from graph_examples.backends.base import Device
 from graph_examples.measure import machine
+from graph_examples.measure.cell import Cell, Measurement, Workload
+from graph_examples.measure.isolation import report_progress
 from graph_examples.measure.phases import summarize
-from graph_examples.measure.sweep import Cell, Measurement, Sweep, Workload
+from graph_examples.measure.sweep import Sweep
 from graph_examples.runtime import LayerTime
 from graph_examples.support.errors import InputError
 from graph_examples.support.notices import warn
@@ -42,6 +44,9 @@ def misbehave(how):
     if how == "crash":
         os.kill(os.getpid(), signal.SIGSEGV)
     if how == "hang":
+        time.sleep(60)
+    if how == "dawdle":
+        report_progress("halfway")
         time.sleep(60)
     if how == "refuse":
         raise InputError("No such thing.")

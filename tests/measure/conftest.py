@@ -2,8 +2,10 @@ import json
 
 import pytest
 
+from graph_examples.api import sweeping
 from graph_examples.cli import main
 from graph_examples.formats import write_model
+from tests.measure.cells import misbehave
 from tests.measure.small import residual_network
 
 
@@ -18,6 +20,20 @@ def command(tmp_path, monkeypatch, capsys):
         return status, *capsys.readouterr()
 
     return run
+
+
+@pytest.fixture
+def in_process(monkeypatch):
+    """Cells run in this process, but for the targets that the returned dict makes misbehave."""
+    faults, isolated = {}, sweeping.call_isolated
+
+    def call(function, *arguments, timeout, on_progress=None):
+        if function is sweeping.measure_cell and (how := faults.get(arguments[0].target)):
+            return isolated(misbehave, how, timeout=0.3 if how == "hang" else timeout)
+        return function(*arguments), []
+
+    monkeypatch.setattr(sweeping, "call_isolated", call)
+    return faults
 
 
 @pytest.fixture

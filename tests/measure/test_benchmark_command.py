@@ -7,24 +7,9 @@ import pytest
 
 from graph_examples.api import sweeping
 from graph_examples.measure.isolation import Failure
-from tests.measure.cells import misbehave
 from tests.measure.small import disturb
 
 SWEEP = "benchmark", "small.tflite", "--iterations=3"
-
-
-@pytest.fixture
-def in_process(monkeypatch):
-    """Cells run in this process, but for the targets that the returned dict makes misbehave."""
-    faults, isolated = {}, sweeping.call_isolated
-
-    def call(function, *arguments, timeout):
-        if function is sweeping.measure_cell and (how := faults.get(arguments[0].target)):
-            return isolated(misbehave, how, timeout=0.3 if how == "hang" else timeout)
-        return function(*arguments), []
-
-    monkeypatch.setattr(sweeping, "call_isolated", call)
-    return faults
 
 
 def test_a_sweep_in_real_processes_writes_every_form(command):
@@ -92,7 +77,7 @@ def test_a_slowdown_exits_1(command, command_json, in_process, factor, status, v
     timing.update({key: factor * value for key, value in timing.items()})
     Path("old.json").write_text(json.dumps(old))
     exit_status, printed, _ = command(*SWEEP, "--targets=cpu", "--baseline=old.json")
-    assert (exit_status, printed.split()[-1]) == (status, verdict)
+    assert (exit_status, printed.split("\n\n")[-2].split()[-1]) == (status, verdict)
 
 
 def test_bad_input_stops_the_sweep_before_it_starts(command, command_json, in_process, monkeypatch):

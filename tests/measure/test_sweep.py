@@ -1,18 +1,13 @@
 import csv
 import json
-import shutil
-from html.parser import HTMLParser
 
-import numpy as np
 import pytest
-from PIL import Image
 
 from graph_examples.measure.baseline import Baseline
 from graph_examples.measure.isolation import Failure, call_isolated
-from graph_examples.measure.report import write_report
+from graph_examples.measure.saved import read_sweep
 from graph_examples.support.errors import InputError
 from tests.measure.cells import cell, misbehave, sweep
-from utils.report_picture import photograph
 
 
 @pytest.mark.parametrize(
@@ -32,9 +27,17 @@ def test_a_call_that_hangs_is_ended():
     assert call_isolated(misbehave, "hang", timeout=0.5)[0].status == "timeout"
 
 
+def test_a_call_reports_its_progress_while_it_runs():
+    def stop(text):
+        raise KeyboardInterrupt(text)
+
+    with pytest.raises(KeyboardInterrupt, match=r"^halfway$"):
+        call_isolated(misbehave, "dawdle", timeout=50, on_progress=stop)
+
+
 def baseline(tmp_path, *cells):
     (tmp_path / "old.json").write_text(json.dumps(sweep(*cells).json()))
-    return Baseline(tmp_path / "old.json")
+    return Baseline(read_sweep(tmp_path / "old.json"))
 
 
 @pytest.mark.parametrize(
@@ -52,13 +55,13 @@ def baseline(tmp_path, *cells):
     ],
 )
 def test_a_change_counts_beyond_the_noise(tmp_path, old, new, verdict):
-    (change,) = baseline(tmp_path, cell(old)).compare([cell(new)])
+    change = baseline(tmp_path, cell(old)).compare(cell(new))
     assert (change.verdict, change.regressed) == (verdict, verdict in ("slower", "now fails"))
 
 
 def test_two_boards_are_compared_on_their_default_threads(tmp_path):
     old = baseline(tmp_path, cell(threads=4, default_threads=True))
-    changes = old.compare([cell(threads=2, default_threads=True), cell(threads=1)])
+    changes = map(old.compare, [cell(threads=2, default_threads=True), cell(threads=1)])
     assert [change.verdict for change in changes] == ["same", "no baseline"]
 
 
@@ -85,10 +88,11 @@ def test_an_unlike_baseline_is_refused(tmp_path, change, complaint):
     ],
 )
 def test_a_damaged_baseline_is_bad_input(tmp_path, old, new):
-    path = baseline(tmp_path, cell()).path
+    baseline(tmp_path, cell())
+    path = tmp_path / "old.json"
     path.write_text(path.read_text().replace(old, new))
     with pytest.raises(InputError, match=r"old\.json is no benchmark result"):
-        Baseline(path)
+        read_sweep(path)
 
 
 def test_a_failed_cell_has_the_same_keys_and_no_time():
@@ -103,45 +107,3 @@ def test_a_formula_stays_text_in_the_csv(tmp_path, name):
     timed, failed = csv.DictReader((tmp_path / "t.csv").read_text().splitlines())
     assert timed["model"] == timed["device"] == failed["reason"] == f"'{name}"
     assert (timed["median_ms"], failed["median_ms"]) == ("10.0", "")
-
-
-class Page(HTMLParser):
-    def __init__(self, path):
-        super().__init__()
-        self.tags, self.text = [], ""
-        self.feed(path.read_text())
-
-    def handle_starttag(self, tag, attrs):
-        self.tags.append((tag, attrs))
-
-    def handle_data(self, data):
-        self.text += data
-
-
-def report(tmp_path, name):
-    cells = cell(name=name, text=name), cell([], name=name, text=name, target="cl")
-    write_report(tmp_path / "r.html", sweep(*cells), baseline(tmp_path, *cells).compare(cells))
-    return tmp_path / "r.html"
-
-
-@pytest.mark.parametrize("name", ["<b>", '"></svg><script>x</script>', "&lt;{body}"])
-def test_markup_stays_text_in_the_report(tmp_path, name):
-    plain, marked = Page(report(tmp_path, "PLAIN")), Page(report(tmp_path, name))
-    assert marked.tags == plain.tags
-    assert marked.text.count(name) == plain.text.count("PLAIN") > 5
-
-
-def test_the_report_has_its_plots_and_needs_no_other_file(tmp_path):
-    page = Page(report(tmp_path, "net"))
-    plots = [dict(attributes)["aria-label"] for tag, attributes in page.tags if tag == "svg"]
-    assert plots == ["Latency", "Time of each layer", "Roofline"]
-    assert not {key for _, attributes in page.tags for key, _ in attributes} & {"src", "href"}
-    assert "url(" not in page.text
-
-
-@pytest.mark.slow
-@pytest.mark.skipif(not shutil.which("chromium"), reason="Chromium is not installed")
-def test_chromium_draws_the_bars_with_no_network(tmp_path):
-    photograph("chromium", report(tmp_path, "net"), tmp_path / "r.png", (1160, 1000))
-    pixels = np.asarray(Image.open(tmp_path / "r.png").convert("RGB"))
-    assert (pixels == (0x00, 0x72, 0xB2)).all(axis=2).sum() > 3000

@@ -45,7 +45,9 @@ def timed(monkeypatch):
     advance(0.04)
     with watch.phase("prepare"):
         advance(2)
-    watch.run(SimpleNamespace(run=lambda: advance(next(lengths))), [], warmup=2, iterations=4)
+    session = SimpleNamespace(run=lambda: advance(next(lengths)), keeps_state=False)
+    watch.warm_up(session, [], 2)
+    watch.time_each(session, [], 4)
     return watch
 
 
@@ -53,7 +55,7 @@ def test_each_run_counts_in_one_phase(timed):
     spans = {"startup": 100, "load": 1000, "prepare": 2000, "first_run": 500, "warmup": 250}
     spans |= {"steady": 10, "other": 40, "wall": 3900}
     steady = {"min": 1, "median": 2.5, "mean": 2.5, "p90": 3.7, "max": 4, "deviation": 1.2909944}
-    assert timed.timing_ms() == pytest.approx(spans | steady)
+    assert timed.timing_ms() == pytest.approx(spans | steady | {"p99": 3.97})
 
 
 def test_the_csv_has_the_columns_of_one_and_no_formula(timed, tmp_path):
@@ -119,10 +121,12 @@ def test_the_profile_and_its_trace_count_transfers(tmp_path):
         LayerTime("last", "softmax", "cpu", "Softmax", 1.0, 0, 100),
     ]
     lines = [line.split() for line in format_profile(rows).splitlines()]
-    assert lines[2] == ["first?[2J", "conv", "cl", "2.000", "50.0", "4.0", "direct"]
-    assert lines[-2:] == [
-        ["All", "1", "transfer(s)", "1.000", "25.0"],
-        ["Total", "4.000", "100.0", "2.0"],
+    assert lines[2] == ["first?[2J", "cl", "2.000", "50.0", "4.0", "direct"]
+    assert lines[-4:] == [
+        ["conv", "1", "2.000", "50.0", "4.0"],
+        ["transfer", "1", "1.000", "25.0"],
+        ["softmax", "1", "1.000", "25.0"],
+        ["Total", "3", "4.000", "100.0", "2.0"],
     ]
     write_chrome_trace(tmp_path / "t.json", rows)
     events = json.loads((tmp_path / "t.json").read_text())["traceEvents"]

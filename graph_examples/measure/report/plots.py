@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from html import escape
 
 from graph_examples.measure.profile import gflops
-from graph_examples.measure.sweep import Cell
+from graph_examples.measure.soak import Soak
 from graph_examples.measure.tables import format_ms
 from graph_examples.runtime import LayerTime
 
@@ -19,53 +19,41 @@ _FAMILY_OF = {
 }
 _WIDTH, _HEIGHT = 520, 230
 _LEFT, _RIGHT, _TOP, _BOTTOM = 52, 508, 12, 192
-_BAR_LEFT, _BAR_RIGHT, _BAR_PITCH = 215, 440, 24
+_Scale = tuple[list[float], Callable[[float], float]]
 
 
 def family(layer: LayerTime) -> str:
     return _FAMILY_OF.get(layer.kind, "other")
 
 
-def latency_plot(cells: Sequence[Cell]) -> str:
-    """A bar to each cell's median, and a whisker from its min to its p90."""
-    longest = max((c.measured.timing_ms["p90"] for c in cells if c.measured), default=1.0)
-    parts = []
-    for row, cell in enumerate(cells):
-        y = _BAR_PITCH * (row + 0.5)
-        parts.append(_text(_BAR_LEFT - 8, y, cell.setting, "end"))
-        if cell.measured is None:
-            parts.append(_text(_BAR_LEFT, y, cell.status, "start bad"))
-            continue
-        timing = cell.measured.timing_ms
-        low, median, high = (
-            _BAR_LEFT + (_BAR_RIGHT - _BAR_LEFT) * timing[name] / longest
-            for name in ("min", "median", "p90")
-        )
-        parts += [
-            _bar(_BAR_LEFT, y - 8, median - _BAR_LEFT, 16, cell.target, cell.title),
-            _line(low, y, high, y, "whisker"),
-            _text(high + 6, y, f"{format_ms(timing['median'])} ms", "start figure"),
-        ]
-    return _svg(parts, _BAR_PITCH * len(cells), "Latency")
+def soak_plot(soak: Soak, name: str, title: str, unit: str) -> str:
+    """One field of a soak's timeline against its seconds. The time has its longest runs too."""
+    curves = {"curve": soak.series(name)}
+    if name == "median_ms":
+        curves["curve longest"] = soak.series("max_ms")
+    values = [value for points in curves.values() for _, value in points]
+    y_ticks, y_of = _linear_scale(min(0, *values), max(values), _BOTTOM, _TOP)
+    x_ticks, x_of = _linear_scale(0, soak.timeline[-1].seconds, _LEFT, _RIGHT)
+    parts = _axes("Seconds", unit, y_ticks, y_of) + _x_grid(x_ticks, x_of)
+    faults = (x_of(span.seconds) for span in soak.timeline if span.wrong_runs)
+    parts += [_line(x, _TOP, x, _BOTTOM, "fail") for x in faults]
+    for style, points in curves.items():
+        path = "L".join(f"{x_of(seconds):.1f} {y_of(value):.1f}" for seconds, value in points)
+        parts.append(f'<path d="M{path}h0" class="{style}"/>')
+    return _svg(parts, title)
 
 
 def layer_plot(layers: Sequence[LayerTime]) -> str:
     """A column for each layer, in running order."""
-    longest = max(max(layer.milliseconds for layer in layers), 1e-3)
-    power = 10.0 ** math.floor(math.log10(longest / 5))
-    step = next(n * power for n in (1, 2, 5, 10) if longest / (n * power) <= 5)
-    count = math.ceil(longest / step)
-
-    def y_of(milliseconds: float) -> float:
-        return _BOTTOM - (_BOTTOM - _TOP) * milliseconds / (count * step)
-
-    parts = _axes("Layers in running order", "ms", [n * step for n in range(count + 1)], y_of)
+    longest = max(layer.milliseconds for layer in layers)
+    ticks, y_of = _linear_scale(0, longest, _BOTTOM, _TOP)
+    parts = _axes("Layers in running order", "ms", ticks, y_of)
     pitch = (_RIGHT - _LEFT) / len(layers)
     for place, layer in enumerate(layers):
         top = y_of(layer.milliseconds)
         x = _LEFT + pitch * (place + 0.1)
         parts.append(_bar(x, top, 0.8 * pitch, _BOTTOM - top, family(layer), _tip(layer)))
-    return _svg(parts, _HEIGHT, "Time of each layer")
+    return _svg(parts, "Time of each layer")
 
 
 def roofline_plot(layers: Sequence[LayerTime], ceiling: Mapping[str, float] | None) -> str | None:
@@ -73,7 +61,8 @@ def roofline_plot(layers: Sequence[LayerTime], ceiling: Mapping[str, float] | No
     dots = [
         (layer, layer.flops / layer.bytes_moved, rate)
         for layer in layers
-        if layer.bytes_moved and (rate := gflops(layer.flops, layer.milliseconds))
+        if min(layer.bytes_moved, layer.flops) > 0
+        and (rate := gflops(layer.flops, layer.milliseconds))
     ]
     if not dots:
         return None
@@ -85,9 +74,7 @@ def roofline_plot(layers: Sequence[LayerTime], ceiling: Mapping[str, float] | No
     x_ticks, x_of = _log_scale(intensities, _LEFT, _RIGHT)
     y_ticks, y_of = _log_scale(rates, _BOTTOM, _TOP)
     parts = _axes("Operations per byte of inputs, weights and output", "GFLOP/s", y_ticks, y_of)
-    for tick in x_ticks:
-        parts.append(_line(x_of(tick), _TOP, x_of(tick), _BOTTOM, "grid"))
-        parts.append(_text(x_of(tick), _BOTTOM + 11, f"{tick:g}", "middle"))
+    parts += _x_grid(x_ticks, x_of)
     if ceiling:
         start, ridge = max(x_ticks[0], y_ticks[0] / bandwidth), x_of(peak / bandwidth)
         parts += [
@@ -101,12 +88,20 @@ def roofline_plot(layers: Sequence[LayerTime], ceiling: Mapping[str, float] | No
             f'<circle cx="{x_of(intensity):.1f}" cy="{y_of(rate):.1f}" r="{radius:.1f}" '
             f'class="{family(layer)}"><title>{escape(_tip(layer))}</title></circle>'
         )
-    return _svg(parts, _HEIGHT, "Roofline")
+    return _svg(parts, "Roofline")
 
 
-def _log_scale(
-    values: Sequence[float], start: float, end: float
-) -> tuple[list[float], Callable[[float], float]]:
+def _linear_scale(low: float, high: float, start: float, end: float) -> _Scale:
+    """Round numbers from `low` to `high`, and the map from a value to its place on the axis."""
+    extent = max(high - low, 1e-3)
+    power = 10.0 ** math.floor(math.log10(extent / 6))
+    step = next(n * power for n in (1, 2, 5, 10) if extent / (n * power) <= 6)
+    first = math.floor(low / step)
+    ticks = [n * step for n in range(first, max(first + 1, math.ceil(high / step)) + 1)]
+    return ticks, lambda value: start + (end - start) * (value - ticks[0]) / (ticks[-1] - ticks[0])
+
+
+def _log_scale(values: Sequence[float], start: float, end: float) -> _Scale:
     """The powers of ten around `values`, and the map from a value to its place on the axis."""
     low = math.floor(math.log10(min(values)))
     high = max(low + 1, math.ceil(math.log10(max(values))))
@@ -128,12 +123,17 @@ def _axes(
     return parts
 
 
+def _x_grid(ticks: Sequence[float], x_of: Callable[[float], float]) -> list[str]:
+    lines = [_line(x_of(tick), _TOP, x_of(tick), _BOTTOM, "grid") for tick in ticks]
+    return lines + [_text(x_of(tick), _BOTTOM + 11, f"{tick:g}", "middle") for tick in ticks]
+
+
 def _tip(layer: LayerTime) -> str:
     return f"{layer.name}: {format_ms(layer.milliseconds)} ms, {layer.kernel}"
 
 
-def _svg(parts: Sequence[str], height: float, title: str) -> str:
-    head = f'<svg viewBox="0 0 {_WIDTH} {height}" role="img" aria-label="{title}">'
+def _svg(parts: Sequence[str], title: str) -> str:
+    head = f'<svg viewBox="0 0 {_WIDTH} {_HEIGHT}" role="img" aria-label="{title}">'
     return f"{head}{''.join(parts)}</svg>"
 
 

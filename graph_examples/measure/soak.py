@@ -1,0 +1,176 @@
+"""A soak test: runs for a long time or at a camera's pace, and watches the output and the board."""
+
+import math
+import time
+from collections.abc import Callable, MutableSequence, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from graph_examples.graph import Array
+from graph_examples.measure.machine import Sensors
+from graph_examples.measure.phases import summarize
+from graph_examples.measure.tables import counted, format_ms, format_rate, paragraph
+
+Check = Callable[[list[Array]], str | None]  # Says what is wrong with a run's outputs.
+
+_SPANS = 120  # The most points of a plot.
+_PROGRESS_SECONDS = 1
+_LEVELS = "▁▂▃▄▅▆▇█"
+_TEXT_PLOT_WIDTH = 40
+
+
+@dataclass(frozen=True)
+class Span:
+    """The runs that ended in one stretch of a soak, and the sensors at its end."""
+
+    seconds: float
+    runs: int
+    wrong_runs: int
+    median_ms: float
+    max_ms: float
+    clock_mhz: float | None
+    gpu_clock_mhz: float | None
+    temperature_c: float | None
+
+
+# What can be plotted: a field of `Span`, its title and its unit.
+SERIES = (
+    ("median_ms", "Time", "ms"),
+    ("clock_mhz", "CPU clock", "MHz"),
+    ("gpu_clock_mhz", "GPU clock", "MHz"),
+    ("temperature_c", "Temperature", "°C"),
+)
+
+
+@dataclass
+class Soak:
+    """How a soak test has gone so far. A late run ended after the next one was due."""
+
+    rate: float | None = None
+    seconds: float = 0.0
+    runs: int = 0
+    late_runs: int = 0
+    wrong_runs: int = 0
+    first_fault: str | None = None
+    timeline: list[Span] = field(default_factory=list)
+
+    @property
+    def fault(self) -> str | None:
+        if not self.wrong_runs:
+            return None
+        return f"{self.wrong_runs:,} of {counted(self.runs, 'run')} went wrong. {self.first_fault}"
+
+    @property
+    def doubts(self) -> list[str]:
+        if not self.late_runs:
+            return []
+        return [
+            f"{self.late_runs:,} of {counted(self.runs, 'run')} ended too late for a rate of "
+            f"{self.rate:g} a second."
+        ]
+
+    def series(self, name: str) -> list[tuple[float, float]]:
+        """The seconds and the values of one field of the timeline, where it is known."""
+        points = ((span.seconds, getattr(span, name)) for span in self.timeline)
+        return [(seconds, value) for seconds, value in points if value is not None]
+
+    def summary(self) -> str:
+        pace = f"{format_rate(self.runs / self.seconds)} a second, " if self.seconds else ""
+        late = f"{self.late_runs:,} late, " if self.rate else ""
+        runs = counted(self.runs, "run")
+        return f"{runs} in {self.seconds:.1f} s: {pace}{late}{self.wrong_runs:,} wrong"
+
+    def format(self) -> str:
+        """The summary, and a plot of one line for the time and for each sensor."""
+        lines = [f"Soak of {self.summary()}"]
+        for name, title, unit in SERIES:
+            if values := [value for _, value in self.series(name)]:
+                show = format_ms if unit == "ms" else "{:.0f}".format
+                extent = f"{show(min(values))} to {show(max(values))} {unit}"
+                lines.append(f"{title:12}{_text_plot(values)}  {extent}")
+        return "\n".join([*lines, paragraph(self.fault)] if self.fault else lines)
+
+
+class SoakRunner:
+    """Times and checks each run. `soak` and `samples` are whole even if Ctrl-C ends `run`."""
+
+    def __init__(
+        self,
+        soak: Soak,
+        samples: MutableSequence[float],
+        check: Check,
+        show_progress: Callable[[str], None],
+    ) -> None:
+        self._soak, self._samples, self._check, self._show = soak, samples, check, show_progress
+        self._sensors = Sensors()
+        self._span_first = self._wrong_before_span = 0
+        self._right: list[Array] | None = None
+
+    def run(
+        self, infer: Callable[[], list[Array]], duration: float | None, iterations: int
+    ) -> list[Array]:
+        """Run for `duration` seconds, or else `iterations` times. Return the last outputs."""
+        soak, period = self._soak, 1 / self._soak.rate if self._soak.rate else 0.0
+        length = duration or iterations * period
+        origin, due, next_span, next_progress = time.perf_counter(), 0.0, 0.0, _PROGRESS_SECONDS
+        try:
+            while True:
+                start = time.perf_counter()
+                outputs = infer()
+                end = time.perf_counter()
+                self._samples.append(1e3 * (end - start))
+                soak.runs, soak.seconds = soak.runs + 1, end - origin
+                soak.late_runs += bool(period) and soak.seconds > due + period
+                self._see(outputs)
+                if soak.seconds >= next_span:
+                    self._end_span()
+                    next_span = soak.seconds + length / _SPANS
+                if soak.seconds >= next_progress:
+                    self._show(self._progress(length))
+                    next_progress = math.ceil(soak.seconds + _PROGRESS_SECONDS / 2)
+                # A camera drops the frames that were missed, so no burst makes up for a late run.
+                due = max(due + period, soak.seconds)
+                if due >= duration - 1e-9 if duration else soak.runs >= iterations:
+                    self._end_span()
+                    soak.seconds = due  # The last run counts for its whole period.
+                    return outputs
+                if (wait := origin + due - time.perf_counter()) > 0:
+                    time.sleep(wait)
+        finally:
+            self._end_span()
+
+    def _see(self, outputs: list[Array]) -> None:
+        """Check a run, which takes one comparison if it repeats one that was right."""
+        if self._right and all(map(np.array_equal, outputs, self._right)):
+            return
+        if fault := self._check(outputs):
+            soak = self._soak
+            soak.wrong_runs += 1
+            first = f"The first was run {soak.runs:,}, after {soak.seconds:.1f} s. {fault}"
+            soak.first_fault = soak.first_fault or first
+        else:
+            self._right = outputs
+
+    def _end_span(self) -> None:
+        soak, samples = self._soak, self._samples[self._span_first :]
+        if not samples:
+            return
+        times, wrong = summarize(samples), soak.wrong_runs - self._wrong_before_span
+        figures = soak.seconds, len(samples), wrong, times["median"], times["max"]
+        soak.timeline.append(Span(*figures, **self._sensors.read()))
+        self._span_first, self._wrong_before_span = len(self._samples), soak.wrong_runs
+
+    def _progress(self, length: float) -> str:
+        soak, heat = self._soak, self._soak.timeline[-1].temperature_c
+        parts = [f"{soak.seconds:.0f} of {length:.0f} s", counted(soak.runs, "run")]
+        parts += [f"{format_ms(self._samples[-1])} ms", f"{soak.wrong_runs:,} wrong"]
+        return ", ".join(parts if heat is None else [*parts, f"{heat:.0f} C"])
+
+
+def _text_plot(values: Sequence[float]) -> str:
+    """Draw each stretch's mean as a block, between the least value and the greatest."""
+    low, extent = min(values), (max(values) - min(values)) or math.inf
+    stretches = np.array_split(np.array(values), min(len(values), _TEXT_PLOT_WIDTH))
+    top = len(_LEVELS) - 1
+    return "".join(_LEVELS[round(top * (part.mean() - low) / extent)] for part in stretches)
