@@ -93,9 +93,14 @@ def check_output(
         if (detector := _detector(graph, output)) and actual.ndim == 3:
             actual = in_order_of(expected, actual, detector.confidence, rule.share)
         return compare_within(actual, expected, rule.of(expected))
-    real = output.real(expected)
-    allowed = allowance(graph, output, real, arithmetic).of(real) / output.scale
+    allowed = allowed_errors(graph, output, expected, arithmetic)
     return compare_within(actual, expected, allowed, zero_point=output.zero_point)
+
+
+def allowed_errors(graph: Graph, output: Tensor, expected: Array, arithmetic: Arithmetic) -> Array:
+    """The largest error of each value, where `expected` is in the output's own type and units."""
+    real = output.real(expected)
+    return allowance(graph, output, real, arithmetic).of(real) / output.scale
 
 
 def describe(graph: Graph, output: Tensor, expected: Array, arithmetic: Arithmetic) -> str:
@@ -117,7 +122,7 @@ def first_mismatch(
             ours, theirs = (_ranked_scores(rows, detector.confidence) for rows in (ours, theirs))
         result = check_output(graph, tensor, ours, theirs, arithmetic)
         is_index = not tensor.is_float and not tensor.quantization
-        if is_index and result.relative_l2 <= _index_error(graph, tensor, arithmetic):
+        if is_index and result.relative_l2 <= index_error(graph, tensor, arithmetic):
             continue
         if not result.passed:
             return tensor, result
@@ -205,7 +210,7 @@ def _can_cancel(op: ops.Op | None) -> bool:
     return isinstance(op, summing) and not gives_scores(op)
 
 
-def _index_error(graph: Graph, tensor: Tensor, arithmetic: Arithmetic) -> float:
+def index_error(graph: Graph, tensor: Tensor, arithmetic: Arithmetic) -> float:
     """Choose the relative error allowed in indices, a few of which rounding may tip."""
     nodes = ancestors(graph, tensor)
     if any(map(_has_codes, nodes)) and not (arithmetic.own_kernels and _codes_are_exact(nodes)):

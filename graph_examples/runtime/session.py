@@ -96,7 +96,7 @@ class Session:
                 nodes = {node.name: node for node in part.nodes}
                 for step in program.profile(given):
                     node = nodes.pop(step.layer or "", None)  # Its work counts once.
-                    rows.append(_layer_time(step, node, target))
+                    rows.append(layer_time(step, node, target))
         return rows
 
     def trace(self, *inputs: ArrayLike) -> dict[str, Array]:
@@ -169,7 +169,7 @@ def _compile(
     return parts
 
 
-def _layer_time(step: Step, node: Node | None, target: str) -> LayerTime:
+def layer_time(step: Step, node: Node | None, target: str) -> LayerTime:
     return LayerTime(
         name=step.layer or step.kernel,
         kind=node.op.kind if node else "part" if step.layer else "transfer",

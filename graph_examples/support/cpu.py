@@ -12,7 +12,7 @@ from graph_examples.support import cgroups
 from graph_examples.support.sysfs import read_number
 
 _AT_HWCAP, _AT_HWCAP2 = 16, 26
-_ARM_FEATURE_BITS = {
+ARM_FEATURE_BITS = {
     "asimd": (_AT_HWCAP, 1),
     "asimdhp": (_AT_HWCAP, 10),
     "asimddp": (_AT_HWCAP, 20),
@@ -20,7 +20,7 @@ _ARM_FEATURE_BITS = {
 }
 _ARM = 0x41
 # By implementer, and then by part number. A licensed design goes by Arm's name for it.
-_PARTS = {
+ARM_PARTS = {
     _ARM: {
         0xD02: "cortex-a34", 0xD03: "cortex-a53", 0xD04: "cortex-a35", 0xD05: "cortex-a55",
         0xD06: "cortex-a65", 0xD07: "cortex-a57", 0xD08: "cortex-a72", 0xD09: "cortex-a73",
@@ -72,7 +72,7 @@ def features() -> frozenset[str]:
     getauxval = ctypes.CDLL(None).getauxval
     getauxval.restype, getauxval.argtypes = ctypes.c_ulong, [ctypes.c_ulong]
     return frozenset(
-        name for name, (word, bit) in _ARM_FEATURE_BITS.items() if getauxval(word) >> bit & 1
+        name for name, (word, bit) in ARM_FEATURE_BITS.items() if getauxval(word) >> bit & 1
     )
 
 
@@ -126,7 +126,7 @@ def _model(fields: dict[str, str]) -> str:
         int(fields.get("CPU implementer", hex(_ARM)), 16),
         int(fields["CPU part"], 16),
     )
-    return _PARTS.get(implementer, {}).get(part, f"part {part:#05x} of maker {implementer:#x}")
+    return ARM_PARTS.get(implementer, {}).get(part, f"part {part:#05x} of maker {implementer:#x}")
 
 
 def _cpuinfo(root: Path) -> dict[int, dict[str, str]]:

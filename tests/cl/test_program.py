@@ -85,7 +85,7 @@ def test_other_kinds_of_memory(opened, change):
 
 
 def test_long_kernels_are_sliced(opened, monkeypatch):
-    monkeypatch.setitem(program._JOB_WORK, opened.info.kind, 5000)
+    monkeypatch.setitem(program.JOB_WORK, opened.info.kind, 5000)
     lanes = replace(opened, family=replace(opened.family, serial=False, group=2))
     assert_right(lanes, *cases.build(chain, "float32"))
 

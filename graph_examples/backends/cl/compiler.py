@@ -18,16 +18,16 @@ from graph_examples.support.digest import digest
 from graph_examples.support.notices import progress
 
 _CACHE_KIND = "cl-programs"
-_OPTIONS = ["-cl-std=CL1.2", "-w"]
+OPTIONS = ["-cl-std=CL1.2", "-w"]
 # Each program has a fixed cost, but a build cannot be interrupted. A GPU's driver does all of its
 # work in the build, and PoCL most of it at each kernel's first launch.
-_KERNELS_IN_PROGRAM = {"gpu": 2, "cpu": 12}
+KERNELS_IN_PROGRAM = {"gpu": 2, "cpu": 12}
 
 
 def build(device: OpenDevice, kernels: Sequence[Kernel]) -> dict[str, Any]:
     """The built program that holds each kernel, by the kernel's name."""
     distinct = list({kernel.name: kernel for kernel in kernels}.values())
-    size = _KERNELS_IN_PROGRAM[device.info.kind]
+    size = KERNELS_IN_PROGRAM[device.info.kind]
     programs: dict[str, Any] = {}
     missing: list[tuple[Kernel, list[Kernel]]] = []
     for batch in (distinct[start : start + size] for start in range(0, len(distinct), size)):
@@ -78,13 +78,13 @@ def group_size(device: OpenDevice, handle: Any, kernel: Kernel) -> int:
 
 def _key(device: OpenDevice, source: str) -> str:
     added_options = (os.environ.get(name, "") for name in BUILD_VARIABLES)
-    return digest(device.identity, *_OPTIONS, *added_options, source)
+    return digest(device.identity, *OPTIONS, *added_options, source)
 
 
 def _built(program: Any) -> Any:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", cl.CompilerWarning)
-        return program.build(_OPTIONS)
+        return program.build(OPTIONS)
 
 
 def _launch_idle(device: OpenDevice, program: Any, kernel: Kernel) -> None:

@@ -1,5 +1,6 @@
 """An open OpenCL device: its context and its abilities."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
@@ -35,10 +36,11 @@ class OpenDevice:
 def open_device(info: DeviceInfo, tiles: str | None, use_cache: bool) -> OpenDevice:
     own_family = family_name(info.name, info.kind == "gpu")
     with reporting(info, "start"):
+        host = host_family(cpu.features(), info.handle.native_vector_width_float)
         return OpenDevice(
             info=info,
             context=_context(info),
-            family=find_family(tiles or own_family, _host_family(info)),
+            family=find_family(tiles or own_family, host),
             features=detect_features(info),
             max_buffer_bytes=info.handle.max_mem_alloc_size,
             shares_memory=bool(info.handle.host_unified_memory),
@@ -49,9 +51,10 @@ def open_device(info: DeviceInfo, tiles: str | None, use_cache: bool) -> OpenDev
         )
 
 
-def detect_features(info: DeviceInfo) -> Features:
+def detect_features(info: DeviceInfo, processor: Collection[str] | None = None) -> Features:
+    """`processor` has the features of the device's host, where that is not this machine."""
     # A CPU driver may offer half arithmetic that it only emulates, far more slowly than floats.
-    real_halves = info.kind == "gpu" or "asimdhp" in cpu.features()
+    real_halves = info.kind == "gpu" or "asimdhp" in (processor or cpu.features())
     return Features(
         half="cl_khr_fp16" in info.extensions and real_halves,
         dot=bool({_ARM_DOT, _KHRONOS_DOT} & info.extensions),
@@ -63,9 +66,10 @@ def _context(info: DeviceInfo) -> Any:
     return cl.Context([info.handle])
 
 
-def _host_family(info: DeviceInfo) -> Family:
+def host_family(processor: Collection[str], native_lanes: int) -> Family:
+    """The tiles for a processor with these features."""
     # PoCL's wheel reports the width that it was built for, yet compiles for this processor.
-    if "avx512f" in cpu.features():
+    if "avx512f" in processor:
         return cpu_family(16, 32)
-    native = info.handle.native_vector_width_float
-    return cpu_family(native if native in (8, 16) else 4, 32 if cpu.is_arm() else 16)
+    lanes = native_lanes if native_lanes in (8, 16) else 4
+    return cpu_family(lanes, 32 if "asimd" in processor else 16)

@@ -41,8 +41,12 @@ def named_gpu(name: str, options: Options) -> Recipient:
     if name not in GPUS:
         raise InputError(f"There is no GPU called '{name}'. Choose from {', '.join(GPUS)}.")
     family = find_family(options.cl_tiles or family_name(name, is_gpu=True), cpu_family(4, 32))
+    return untuned(name, family, GPUS[name], options)
+
+
+def untuned(name: str, family: Family, features: Features, options: Options) -> Recipient:
     winograd = options.convolution_method != "direct"
-    return Recipient(name, family, GPUS[name], lambda layer: default_plan(layer, family, winograd))
+    return Recipient(name, family, features, lambda layer: default_plan(layer, family, winograd))
 
 
 def present_device(options: Options) -> Recipient:

@@ -9,50 +9,39 @@ from typing import Any, cast
 import numpy as np
 import pyopencl as cl
 
+from graph_examples.backends.cl.buffers import ALIGNMENT, SPARE_BYTES, BufferPlan
 from graph_examples.backends.cl.device import OpenDevice
 from graph_examples.backends.cl.faults import device_error
 from graph_examples.backends.cl.lowering import Lowered
 from graph_examples.backends.common.weights import WeightBlob
 from graph_examples.graph import Array, Constant, Tensor
-from graph_examples.graph.arena import Arena, plan_arena
 from graph_examples.graph.views import row_length
 from graph_examples.support.errors import DeviceLimitError
 from graph_examples.support.limits import megabytes, require_memory
 
 _CACHE_KIND = "cl-weights"
-_ALIGNMENT = 256
-SPARE_BYTES = 64  # After every buffer, since a compiler may widen a load at a tensor's end.
 _CURE = "Use a smaller batch, image or data type, or another target."
 
 
 class Memory:
-    """Constants and the graph's ends have their own buffers, and all else shares an arena.
+    """The buffers of a `BufferPlan`, on a device.
 
     Kernels take a buffer and a start in it, since sub-buffers are faulty on older Mali drivers.
     """
 
     def __init__(self, device: OpenDevice, lowered: Lowered) -> None:
-        """ConvPlan, and refuse what cannot fit. `allocate` then takes the memory."""
+        """Plan, and refuse what cannot fit. `allocate` then takes the memory."""
         self._device, self._views = device, lowered.views
         self._places: dict[Tensor, tuple[Any, int]] = {}
-        touched = [
-            [view.storage for kernel in stage.kernels for view in kernel.arguments.values()]
-            + [self._views[stage.node.output].storage]
-            for stage in lowered.stages
-        ]
-        ends = lowered.graph.inputs + lowered.graph.outputs
-        self._ends = list(dict.fromkeys(self._views[tensor].storage for tensor in ends))
-        every = list(dict.fromkeys(tensor for step in touched for tensor in step))
-        self._constants = [tensor for tensor in every if tensor.constant]
-        passing = [t for t in every if not t.constant and t not in self._ends]
-        largest = max((tensor.nbytes for tensor in every + self._ends), default=0)
-        if largest + _ALIGNMENT > device.max_buffer_bytes:
+        plan = BufferPlan.of(lowered)
+        self._ends, self._constants = plan.ends, plan.constants
+        if plan.least_buffer_bytes > device.max_buffer_bytes:
             cause = (
-                f"cannot hold a tensor of {megabytes(largest)}, since its largest buffer is "
-                f"{megabytes(device.max_buffer_bytes)}"
+                f"cannot hold a tensor of {megabytes(plan.least_buffer_bytes)}, since its largest "
+                f"buffer is {megabytes(device.max_buffer_bytes)}"
             )
             raise device_error(device.info, cause, _CURE, DeviceLimitError)
-        self._arenas = _plan_arenas(touched, passing, device.max_buffer_bytes - SPARE_BYTES)
+        self._arenas = plan.arenas(device.max_buffer_bytes)
         self._check_total()
 
     def allocate(self) -> None:
@@ -132,25 +121,11 @@ class Memory:
         require_memory("This network on cl", **sizes)
 
 
-def _plan_arenas(
-    steps: Sequence[Sequence[Tensor]], tensors: Sequence[Tensor], limit: int
-) -> list[Arena[Tensor]]:
-    """One arena, or several if it would be larger than a buffer may be."""
-    if not tensors:
-        return []
-    sizes = {tensor: tensor.nbytes for tensor in tensors}
-    arena = plan_arena([[t for t in step if t in sizes] for step in steps], sizes, _ALIGNMENT)
-    beyond = [t for t in tensors if arena.offsets[t] + t.nbytes > limit]
-    offsets = {t: at for t, at in arena.offsets.items() if t not in beyond}
-    size = max(at + tensor.nbytes for tensor, at in offsets.items())
-    return [Arena(size, offsets), *_plan_arenas(steps, beyond, limit)]
-
-
 def _upload(device: OpenDevice, constants: Sequence[Constant]) -> Iterator[Any]:
     """A buffer for each constant. A CPU reads the packed block in place, and a GPU gets copies."""
     if not constants:
         return
-    blob = WeightBlob(_ALIGNMENT, SPARE_BYTES)
+    blob = WeightBlob(ALIGNMENT, SPARE_BYTES)
     starts = [blob.place(constant) for constant in constants]
     block = blob.contents(_allocate, _CACHE_KIND if device.use_cache else None)
     copies = device.info.kind == "gpu"

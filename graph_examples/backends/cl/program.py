@@ -21,11 +21,11 @@ from graph_examples.support.rounding import ceil_div, round_up
 
 # Launches go to the device in batches, and the host stays at most two batches ahead. So the device
 # starts early and never runs dry, and Ctrl-C has little to wait for.
-_BATCH_LAUNCHES = 24
-_BATCH_WORK = 10**9
+BATCH_LAUNCHES = 24
+BATCH_WORK = 10**9
 # The operations in one launch, and between two flushes. Panfrost resets a GPU whose job takes
 # 500 ms, and a small Mali may do under 10^9 in that time.
-_JOB_WORK = {"gpu": 2 * 10**8, "cpu": 2 * 10**9}
+JOB_WORK = {"gpu": 2 * 10**8, "cpu": 2 * 10**9}
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,7 @@ class ClProgram:
     def __init__(self, device: OpenDevice, lowered: Lowered) -> None:
         self._device, self._graph, self._stages = device, lowered.graph, lowered.stages
         self._memory = Memory(device, lowered)
-        self._job_work, self._stamps = _JOB_WORK[device.info.kind], device.has_timestamps
+        self._job_work, self._stamps = JOB_WORK[device.info.kind], device.has_timestamps
         with reporting(device.info, "allocate this network's memory"):
             self._memory.allocate()
         programs = compiler.build(device, lowered.kernels)
@@ -80,7 +80,10 @@ class ClProgram:
         downloaded = time.perf_counter()
         return [
             Step(None, "upload", 1e3 * (uploaded - start)),
-            *(Step(s.node.name, _label(s), ms) for s, ms in zip(self._stages, times, strict=True)),
+            *(
+                Step(s.node.name, stage_label(s), ms)
+                for s, ms in zip(self._stages, times, strict=True)
+            ),
             Step(None, "queue", max(1e3 * (computed - begun) - sum(times), 0.0)),
             Step(None, "download", 1e3 * (downloaded - computed)),
         ]
@@ -133,7 +136,7 @@ class ClProgram:
                 unflushed = 0
             events.append(launch.enqueue(queue))
             count, work, unflushed = count + 1, work + launch.work, unflushed + launch.work
-            if count == _BATCH_LAUNCHES or work >= _BATCH_WORK:
+            if count == BATCH_LAUNCHES or work >= BATCH_WORK:
                 queue.flush()
                 if previous_batch is not None:
                     previous_batch.wait()
@@ -188,5 +191,5 @@ def _sliced(launch: _Launch, most_work: int) -> Iterator[_Launch]:
         yield _Launch(launch.handle, (count * group,), launch.group, offset, work)
 
 
-def _label(stage: LoweredNode) -> str:
+def stage_label(stage: LoweredNode) -> str:
     return " + ".join(dict.fromkeys(kernel.label for kernel in stage.kernels)) or "view"

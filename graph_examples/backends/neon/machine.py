@@ -2,6 +2,7 @@
 
 import platform
 import sys
+from collections.abc import Set
 from dataclasses import dataclass, replace
 
 from graph_examples.support import cpu
@@ -48,10 +49,14 @@ class Machine:
         """The names of the fields above that are true and stand for instructions."""
         return {name for name in _EXTENSION_FLAGS[self.isa] if getattr(self, name)}
 
-    def runs_here(self) -> bool:
-        """Whether this processor has every instruction that the machine's code may use."""
+    @property
+    def features(self) -> set[str]:
+        """Linux's names for all the instructions that the machine's code may use."""
         extensions = {_EXTENSION_FLAGS[self.isa][name] for name in self.extensions}
-        return cpu.features() >= _BASE_FLAGS[self.isa] | extensions
+        return _BASE_FLAGS[self.isa] | extensions
+
+    def runs_here(self) -> bool:
+        return cpu.features() >= self.features
 
     @property
     def vector_bytes(self) -> int:
@@ -106,28 +111,36 @@ def detect(isa: str | None = None) -> Machine:
     if sys.platform != "linux" or not (cpu.is_arm() or platform.machine() == "x86_64"):
         raise TargetError("Its kernels need 64-bit Linux on Arm or x86. Use target cpu here.")
     core = cpu.big_cores()[0]
-    bases = _bases(core)
+    caches = cpu.cache_bytes(1, core.index), cpu.cache_bytes(2, core.index)
+    return machine_of(core, cpu.features(), *caches, isa)
+
+
+def machine_of(
+    core: cpu.Core, features: Set[str], l1_bytes: int | None, l2_bytes: int | None, isa: str | None
+) -> Machine:
+    """Describe a processor by one of its big cores, here or on a board."""
+    bases = _bases(core, features)
     if isa is not None and isa not in bases:
         raise InputError(f"This processor cannot run '{isa}' code. Choose {' or '.join(bases)}.")
-    machine = bases[isa] if isa else _with_extensions(next(iter(bases.values())))
+    machine = bases[isa] if isa else _with_extensions(next(iter(bases.values())), features)
     # Arm's kernels report a whole cluster's L2, or none, so the table's share of it stays.
-    l2_bytes = None if machine.is_arm else cpu.cache_bytes(2, core.index)
+    l2_bytes = None if machine.is_arm else l2_bytes
     return replace(
         machine,
-        l1_bytes=cpu.cache_bytes(1, core.index) or machine.l1_bytes,
+        l1_bytes=l1_bytes or machine.l1_bytes,
         l2_bytes=l2_bytes or machine.l2_bytes,
     )
 
 
-def _bases(core: cpu.Core) -> dict[str, Machine]:
+def _bases(core: cpu.Core, features: Set[str]) -> dict[str, Machine]:
     """The instruction sets that the processor has, best first."""
-    if cpu.is_arm():
+    if features >= NEON.features:
         return {"neon": NEON_IN_ORDER if core.in_order else NEON}
-    if not AVX2.runs_here():
+    if not features >= AVX2.features:
         raise TargetError("This x86 processor lacks AVX2 or FMA. Use target cpu here.")
-    return {"avx512": AVX512, "avx2": AVX2} if AVX512.runs_here() else {"avx2": AVX2}
+    return {"avx512": AVX512, "avx2": AVX2} if features >= AVX512.features else {"avx2": AVX2}
 
 
-def _with_extensions(machine: Machine) -> Machine:
-    found = {name for name, flag in _EXTENSION_FLAGS[machine.isa].items() if flag in cpu.features()}
+def _with_extensions(machine: Machine, features: Set[str]) -> Machine:
+    found = {name for name, flag in _EXTENSION_FLAGS[machine.isa].items() if flag in features}
     return replace(machine, dot="dot" in found, half="half" in found, i8mm="i8mm" in found)
