@@ -41,10 +41,8 @@ def place(graph: Graph, target: str, pinned: Mapping[str, str], targets: Targets
         if pin == "cpu" and isinstance(node.op, ops.Opaque):
             pin = node.op.runtime  # No other runtime can read its model.
         wanted = targets.start(pin) if pin else target
-        if isinstance(node.op, ops.DetectionOutput):
-            placed[node] = "ref"
-        elif isinstance(node.op, ops.Opaque) and node.op.detects:
-            placed[node] = "cpu"
+        if is_post_processing(node):
+            placed[node] = "cpu" if isinstance(node.op, ops.Opaque) else "ref"
         elif targets[wanted].supports(node):
             placed[node] = wanted
             if pin and wanted != pin:
@@ -54,13 +52,19 @@ def place(graph: Graph, target: str, pinned: Mapping[str, str], targets: Targets
             moved.setdefault((wanted, placed[node]), []).append(node)
             fallen.append(node)
     for (wanted, used), nodes in moved.items():
-        lacks = f"Target {wanted} has no kernel for {_describe(nodes)}"
+        lacks = f"Target {wanted} has no kernel for {describe_nodes(nodes)}"
         if not targets.fallback:
             raise TargetError(f"{lacks}. Allow fallback, or choose target {used}.")
         warnings.append(
             f"{lacks}, so {used} takes over there. Choose target {used} to save the transfers."
         )
     return Placement(placed, [node.name for node in fallen], operators_of(fallen), warnings)
+
+
+def is_post_processing(node: Node) -> bool:
+    """Whether it picks a detector's boxes, which belongs on the host and is no fallback."""
+    op = node.op
+    return isinstance(op, ops.DetectionOutput) or (isinstance(op, ops.Opaque) and op.detects)
 
 
 def _pin(node: Node, pinned: Mapping[str, str]) -> str | None:
@@ -91,7 +95,7 @@ def _stand_in(node: Node, targets: Targets) -> str:
         if not targets["ref"].supports(node):
             raise
     if not targets["ref"].supports(node):
-        raise TargetError(f"No target can run {_describe([node])}.")
+        raise TargetError(f"No target can run {describe_nodes([node])}.")
     return "ref"
 
 
@@ -103,7 +107,7 @@ def operators_of(nodes: list[Node]) -> list[str]:
     return sorted(names)
 
 
-def _describe(nodes: list[Node]) -> str:
+def describe_nodes(nodes: list[Node]) -> str:
     shown, hidden = nodes[:_NAMES_SHOWN], nodes[_NAMES_SHOWN:]
     text = ", ".join(f"'{node.name}' ({', '.join(operators_of([node]))})" for node in shown)
     return f"{text} and {len(hidden)} more ({', '.join(operators_of(hidden))})" if hidden else text
