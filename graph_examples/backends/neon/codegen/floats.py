@@ -20,7 +20,6 @@ from graph_examples.graph import ops
 # A minimax fit of log₂(2 Φ(−x)) / x, weighted by its effect on GELU.
 _TAIL_TERMS = (-1.15107012, -0.459368199, -0.0523880646, 0.00730068004, -0.000502870826)
 _TAIL_REACH = 10
-_SLOW_DIVISION_LANES = 16  # So wide a division takes longer than all the rest of a logistic.
 _HALF_LOGISTIC_REACH = 17.5  # Beyond it the result rounds to 0 or 1.
 _HALF_LOGISTIC_SCALE = 13
 
@@ -40,12 +39,8 @@ def _logistic_divisor(x: Value) -> Value:
 def _swish(x: Value, slope: float) -> Value:
     if slope != 1 or x.type.element == "half":
         return x * logistic(x * slope)
-    x = x.at_least(-125 / LOG2_E)
-    divisor = _logistic_divisor(x)
-    if x.type.lanes < _SLOW_DIVISION_LANES:
-        return x / divisor
-    # These flags let LLVM refine an estimate instead.
-    return x * x.function.compute(x.type, f"fdiv arcp ninf {x.like(1)}, {divisor.name}")
+    x = x.at_least(-128 / LOG2_E)
+    return x / _logistic_divisor(x)
 
 
 def _half_logistic(x: Value) -> Value:

@@ -105,6 +105,19 @@ def reduce_lanes(vector: Value, combine: Callable[[Value, Value], Value]) -> Val
     return vector
 
 
+def reduce_each(vectors: Sequence[Value], combine: Callable[[Value, Value], Value]) -> Value:
+    """Combine the lanes of each of 1, 2 or 4 vectors, into a vector with a lane for each."""
+    joined = concatenate(vectors)
+    while (lanes := joined.type.lanes) > len(vectors):
+        joined = combine(joined.shuffle(range(0, lanes, 2)), joined.shuffle(range(1, lanes, 2)))
+    return joined
+
+
+def spread(vector: Value, lanes: int) -> list[Value]:
+    """Make a whole vector of each lane."""
+    return [vector.shuffle([lane] * lanes) for lane in range(vector.type.lanes)]
+
+
 def keep_first(vector: Value, count: int, filler: float) -> Value:
     lanes = vector.type.lanes
     return vector.shuffle([i if i < count else lanes for i in range(lanes)], vector.like(filler))

@@ -20,7 +20,7 @@ from graph_examples.backends.neon.planning.products import (
 from graph_examples.backends.neon.planning.tasks import Address, RoutineCall, Task, call, split
 from graph_examples.backends.neon.routines.elementwise import Elementwise
 from graph_examples.backends.neon.routines.float_math import FloatEpilogue, FloatFormula
-from graph_examples.backends.neon.routines.normalize import FloatSoftmax
+from graph_examples.backends.neon.routines.normalize import ROWS_AT_ONCE, FloatSoftmax
 from graph_examples.graph import Constant, Node, ops
 from graph_examples.support.rounding import round_up
 
@@ -41,7 +41,7 @@ class AttentionPlan(LayerPlan):
         )
         scratch, element = Scratch(plan), Element.of(out)
         self._scores = scratch.take(self._block * self._pitch)
-        self._terms = scratch.take(self._pitch + LINE_BYTES)
+        self._terms = scratch.take(ROWS_AT_ONCE * self._pitch)
 
         def prepared(
             depth: int, columns: int, left: StoredMatrix, right: StoredMatrix, to: FloatEpilogue

@@ -11,6 +11,7 @@ _WIDEST_GROUP = 32
 _FIRST_LAYER_CHANNELS = 4
 # A row of taps is unrolled anew for each tile that meets the padding: the code grows as its square.
 _WIDEST_KERNEL = 96
+_LEAST_PATCH = 8  # Of windows that do not overlap, im2col copies each pixel once, in long runs.
 
 
 def lower(plan: GraphPlan, node: Node) -> LayerPlan:
@@ -30,5 +31,7 @@ def _suits_sliding(node: Node, lanes: int) -> bool:
         return False
     if conv.groups > 1:
         return filters < lanes or (conv.down.kernel * width > 1 and filters <= _WIDEST_GROUP)
+    if conv.across.stride >= width >= _LEAST_PATCH and filters > lanes:
+        return False
     narrow = conv.group_inputs <= _FIRST_LAYER_CHANNELS or filters <= lanes
     return narrow and width > 1 and node.output.dtype == "float32"

@@ -9,7 +9,12 @@ from graph_examples.backends.neon.planning.plan import LayerPlan, Scratch
 from graph_examples.backends.neon.planning.tasks import Address, Task, call, one_task_each
 from graph_examples.backends.neon.routines import Routine
 from graph_examples.backends.neon.routines.layer_norm import FloatLayerNorm
-from graph_examples.backends.neon.routines.normalize import FloatLrn, FloatSoftmax, IntegerSoftmax
+from graph_examples.backends.neon.routines.normalize import (
+    ROWS_AT_ONCE,
+    FloatLrn,
+    FloatSoftmax,
+    IntegerSoftmax,
+)
 from graph_examples.graph import Constant, fixed_softmax, ops
 from graph_examples.graph.views import row_length
 
@@ -39,7 +44,7 @@ class SoftmaxPlan(NormalizationPlan):
         plan, node = self.plan, self.node
         assert isinstance(node.op, ops.Softmax)
         if node.output.is_float:
-            terms = Scratch(plan).take(4 * (rows[0] + plan.machine.lanes))
+            terms = Scratch(plan).take(4 * ROWS_AT_ONCE * (rows[0] + plan.machine.lanes))
             return FloatSoftmax(*rows, node.op.beta), terms
         exponentials = plan.constant(Constant.of(fixed_softmax.exponentials(node)))
         return IntegerSoftmax(*rows, node.output.zero_point), exponentials

@@ -1,14 +1,19 @@
 """Layer norm, a few rows at a time so that their sums and square roots overlap."""
 
+import operator
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from graph_examples.backends.neon.codegen.function import Function
 from graph_examples.backends.neon.codegen.values import Type, Value
-from graph_examples.backends.neon.codegen.vectors import FLOAT32, concatenate, keep_first, spans
+from graph_examples.backends.neon.codegen.vectors import (
+    FLOAT32,
+    keep_first,
+    reduce_each,
+    spans,
+    spread,
+)
 from graph_examples.backends.neon.routines.normalize import RowRoutine
-
-_ROWS_AT_ONCE = 4
 
 
 @dataclass(frozen=True)
@@ -21,20 +26,14 @@ class FloatLayerNorm(RowRoutine):
     epsilon: float
 
     def emit(self, f: Function) -> None:
-        rows = f.integer("rows")
-        for block in f.loop(rows // _ROWS_AT_ONCE):
-            self._normalise([block * _ROWS_AT_ONCE + row for row in range(_ROWS_AT_ONCE)])
-        for row in f.loop(rows, rows - rows % _ROWS_AT_ONCE):
-            self._normalise([row])
+        for sources, targets in self.row_groups(f):
+            self._normalise(sources, targets)
 
-    def _normalise(self, rows: Sequence[Value]) -> None:
-        f, element = rows[0].function, self.element
-        lanes = f.machine.lanes
-        sources = [f.pointer("input") + row * self.pitch for row in rows]
-        targets = [f.pointer("output") + row * self.output_pitch for row in rows]
-        means = _spread(self._moments(sources, None), lanes)
+    def _normalise(self, sources: Sequence[Value], targets: Sequence[Value]) -> None:
+        f, element, lanes = sources[0].function, self.element, sources[0].function.machine.lanes
+        means = spread(self._moments(sources, None), lanes)
         variances = self._moments(sources, means)
-        gains = _spread(1 / (variances + self.epsilon).intrinsic("sqrt"), lanes)
+        gains = spread(1 / (variances + self.epsilon).intrinsic("sqrt"), lanes)
         table = f.pointer("table")
         for start, count in spans(f, self.length, lanes):
             offset = start * element.size
@@ -57,12 +56,4 @@ class FloatLayerNorm(RowRoutine):
                 else:
                     centred = keep_first(x - means[row], count, 0)
                     total.set(centred.multiply_add(centred, total.get()))
-        sums = concatenate([total.get() for total in totals])
-        while (width := sums.type.lanes) > len(sources):
-            sums = sums.shuffle(range(0, width, 2)) + sums.shuffle(range(1, width, 2))
-        return sums / self.length
-
-
-def _spread(values: Value, lanes: int) -> list[Value]:
-    """A whole vector of each lane."""
-    return [values.shuffle([lane] * lanes) for lane in range(values.type.lanes)]
+        return reduce_each([total.get() for total in totals], operator.add) / self.length

@@ -9,8 +9,16 @@ from graph_examples.backends.neon.codegen import series
 from graph_examples.backends.neon.codegen.function import Function
 from graph_examples.backends.neon.codegen.integers import shift_away
 from graph_examples.backends.neon.codegen.values import I32, Type, Value
-from graph_examples.backends.neon.codegen.vectors import Element, keep_first, reduce_lanes, spans
+from graph_examples.backends.neon.codegen.vectors import (
+    Element,
+    keep_first,
+    reduce_each,
+    spans,
+    spread,
+)
 from graph_examples.graph import fixed_softmax, ops
+
+ROWS_AT_ONCE = 4
 
 
 @dataclass(frozen=True)
@@ -31,6 +39,20 @@ class RowRoutine:
                 f.pointer("output") + row * self.output_pitch,
             )
 
+    def row_groups(self, f: Function) -> Iterator[tuple[list[Value], list[Value]]]:
+        """A few rows at a time and then the rest singly, as their inputs and their outputs.
+
+        One row's sums form a chain that would leave the multipliers idle.
+        """
+        count, few = f.integer("rows"), ROWS_AT_ONCE
+        for size, start, stop in (few, 0, count // few), (1, count - count % few, count):
+            for index in f.loop(stop, start):
+                rows = [index * size + row for row in range(size)]
+                yield (
+                    [f.pointer("input") + row * self.pitch for row in rows],
+                    [f.pointer("output") + row * self.output_pitch for row in rows],
+                )
+
     def vectors(self, source: Value) -> Iterator[tuple[Value, int, Value]]:
         """The start, the number of elements and the values of each vector in a row."""
         lanes = source.function.machine.lanes
@@ -40,23 +62,42 @@ class RowRoutine:
 
 @dataclass(frozen=True)
 class FloatSoftmax(RowRoutine):
+    """Its table has room for the terms of `ROWS_AT_ONCE` rows, in whole vectors."""
+
     beta: float
 
     def emit(self, f: Function) -> None:
-        vector, terms = Type("float", f.machine.lanes), f.pointer("table")
-        for source, target in self.rows(f):
-            largest, total = (f.variable(f.constant(vector, start)) for start in (-math.inf, 0))
-            for _, count, x in self.vectors(source):
-                largest.set(largest.get().at_least(keep_first(x, count, -math.inf)))
-            peak = reduce_lanes(largest.get(), Value.at_least)
-            for start, count, x in self.vectors(source):
+        for sources, targets in self.row_groups(f):
+            shares = self._terms(sources, self._peaks(sources))
+            for start, count in spans(f, self.length, f.machine.lanes):
+                for row, (target, share) in enumerate(zip(targets, shares, strict=True)):
+                    term = f.load(self._place(start, row), share.type)
+                    self.element.write(target + start * self.element.size, term * share, count)
+
+    def _place(self, start: Value, row: int) -> Value:
+        f = start.function
+        return f.pointer("table") + (start * (4 * ROWS_AT_ONCE) + row * f.machine.vector_bytes)
+
+    def _peaks(self, sources: list[Value]) -> list[Value]:
+        f, element, lanes = sources[0].function, self.element, sources[0].function.machine.lanes
+        largest = [f.variable(f.constant(Type("float", lanes), -math.inf)) for _ in sources]
+        for start, count in spans(f, self.length, lanes):
+            for source, own in zip(sources, largest, strict=True):
+                x = element.read(source + start * element.size, lanes, lanes)
+                own.set(own.get().at_least(keep_first(x, count, -math.inf)))
+        return spread(reduce_each([own.get() for own in largest], Value.at_least), lanes)
+
+    def _terms(self, sources: list[Value], peaks: list[Value]) -> list[Value]:
+        """Store each row's terms, and return the reciprocals of their sums."""
+        f, element, lanes = sources[0].function, self.element, sources[0].function.machine.lanes
+        totals = [f.variable(peak.like(0)) for peak in peaks]
+        for start, count in spans(f, self.length, lanes):
+            for row, (source, peak, total) in enumerate(zip(sources, peaks, totals, strict=True)):
+                x = element.read(source + start * element.size, lanes, lanes)
                 term = keep_first(series.decay(x - peak, self.beta), count, 0)
-                f.store(terms + start * 4, term)
+                f.store(self._place(start, row), term)
                 total.add(term)
-            share = 1 / reduce_lanes(total.get(), operator.add)
-            for start, count in spans(f, self.length, vector.lanes):
-                result = f.load(terms + start * 4, vector) * share
-                self.element.write(target + start * self.element.size, result, count)
+        return spread(1 / reduce_each([total.get() for total in totals], operator.add), lanes)
 
 
 @dataclass(frozen=True)
