@@ -6,12 +6,14 @@ import numpy as np
 import pytest
 
 from graph_examples.backends.base import Options
+from graph_examples.backends.neon.compiler import compile_graph
 from graph_examples.backends.neon.machine import AVX512, detect
 from graph_examples.backends.neon.peak import fma_peak_gflops
 from graph_examples.backends.neon.planning import plan, plan_graph
 from graph_examples.backends.neon.settings import CompileSettings
 from graph_examples.backends.ref import RefProgram
 from graph_examples.graph import Tensor, ops
+from graph_examples.graph.passes import optimize
 from graph_examples.runtime import Session
 from graph_examples.support import cpu
 from graph_examples.support.errors import InputError
@@ -178,3 +180,17 @@ def test_an_instruction_set_that_the_processor_lacks_is_refused():
 
 def test_the_peak_can_be_measured():
     assert np.isfinite(fma_peak_gflops(1))
+
+
+def test_a_recurrent_layer_takes_few_steps_and_its_times_share_routines_and_weights():
+    def compiled(length):
+        b = cases.Builder("float32")
+        parameters = *b.parameters(64, 8), *b.parameters(64, 16)
+        y = b.add(ops.Lstm(), b.input(length, 1, 8), *parameters, b.input(1, 16), b.input(1, 16))
+        graph, feed = b.finish(y)
+        assert_agrees_with_ref(graph, feed, "neon")
+        return compile_graph(optimize(graph), CompileSettings(detect(), threads=2))
+
+    short, long = compiled(4), compiled(20)
+    assert long.table.step_count < 20
+    assert (len(long.routines), long.weights.size) == (len(short.routines), short.weights.size)

@@ -6,6 +6,7 @@ from graph_examples.backends.neon.planning.code_maps import CodeFusion, CodeMapP
 from graph_examples.backends.neon.planning.code_signs import with_native_signs
 from graph_examples.backends.neon.planning.plan import GraphPlan, LayerPlan
 from graph_examples.backends.neon.planning.rows import RowPlan
+from graph_examples.backends.neon.planning.solo_steps import join_solo_steps
 from graph_examples.backends.neon.planning.strassen import strassen_offers
 from graph_examples.backends.neon.planning.weighted import WeightedPlan
 from graph_examples.backends.neon.planning.winograd import winograd_offers
@@ -42,6 +43,7 @@ def plan_graph(graph: Graph, settings: CompileSettings) -> GraphPlan:
             layer.schedule()
     flush()
     fusion.record()
+    join_solo_steps(plan)
     return plan
 
 
