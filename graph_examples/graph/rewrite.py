@@ -97,6 +97,23 @@ class Rewriter(Steps):
         del self._done[feeder], self._producers[feeder.output]
         self._uses.subtract(feeder.inputs)
 
+    def readers(self, tensor: Tensor) -> int:
+        """Count the times that a tensor is read, or is an output of the graph."""
+        return self._uses[tensor]
+
+    def are_private(self, parts: Sequence[Node], node: Node) -> bool:
+        """Whether nothing reads what `parts` make, but they themselves and `node`."""
+        inside = Counter(x for reader in {*parts, node} for x in reader.inputs)
+        return all(inside[p.output] == self._uses[p.output] for p in parts if p is not node)
+
+    def fuse(self, parts: Sequence[Node], node: Node, op: ops.Op, *inputs: Tensor) -> Node:
+        """Absorb private `parts`, and return `node` as the operator that does the work of all."""
+        absorbed = sorted(set(parts) - {node}, key=self._done.__getitem__)
+        for part in absorbed:
+            self.absorb(part)
+        fused = (name for part in absorbed for name in (part.name, *part.fused))
+        return replace(node, op=op, inputs=inputs, fused=(*node.fused, *fused))
+
     def insert(self, node: Node) -> None:
         """Add a ready-made node as a step."""
         self.graph.nodes.append(node)

@@ -37,13 +37,22 @@ def find_views(graph: Graph) -> dict[Tensor, View]:
     def view(tensor: Tensor) -> View:
         return views.setdefault(tensor, View(tensor, 0, row_length(tensor)))
 
+    def is_free(tensor: Tensor) -> bool:
+        """Whether a layer computes the tensor, and has not been told where to put it."""
+        maker = producers.get(tensor)
+        return maker is not None and tensor not in views and not isinstance(maker.op, ops.Movement)
+
     # Backwards, so that a concat that lies in another has its place before its parts ask for it.
     for node in reversed(graph.nodes):
         if isinstance(node.op, ops.Concat):
             for part, place in _concat_places(node, view(node.output)):
                 maker = producers.get(part)
-                if maker and part not in views and not isinstance(maker.op, ops.Reshape):
+                if maker is None or part in views:
+                    continue
+                if not isinstance(maker.op, ops.Reshape):
                     views[part] = place
+                elif place.pitch == row_length(part) and is_free(x := maker.inputs[0]):
+                    views[part], views[x] = place, View(place.storage, place.offset, row_length(x))
     alias_targets = {
         node.output for node in graph.nodes if isinstance(node.op, ops.Reshape | ops.Slice)
     } - set(views)

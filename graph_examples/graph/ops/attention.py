@@ -63,7 +63,7 @@ class Attention(Op):
     """
 
     kind: ClassVar[str] = "attention"
-    narrows_whole: ClassVar[bool] = True
+    stays_whole: ClassVar[bool] = True
     operands: ClassVar[Operands] = (
         Operand("query"),
         Operand("key"),

@@ -51,7 +51,7 @@ class Op:
     kind: ClassVar[str]
     operands: ClassVar[Operands] = (Operand("x"),)
     primitive: ClassVar[bool] = False  # `ref` computes it directly, and `optimize` leaves it whole.
-    narrows_whole: ClassVar[bool] = False  # `--type` does not decompose it first.
+    stays_whole: ClassVar[bool] = False  # Only a target or a format decomposes it, not `--type`.
     moves: ClassVar[bool] = False  # It does no arithmetic, so it takes int32 as well.
 
     def __init_subclass__(cls) -> None:

@@ -63,7 +63,7 @@ class LayerNorm(Op):
     """
 
     kind: ClassVar[str] = "layer_norm"
-    narrows_whole: ClassVar[bool] = True
+    stays_whole: ClassVar[bool] = True
     operands: ClassVar[Operands] = Affine.operands
     epsilon: float = 1e-5
 

@@ -71,6 +71,7 @@ class Resize(Op):
     """
 
     kind: ClassVar[str] = "resize"
+    stays_whole: ClassVar[bool] = True
     size: Pair
     method: Literal["nearest", "linear"] = "linear"
     coordinates: Coordinates = "half_pixel"

@@ -48,9 +48,13 @@ def _as_affine(steps: Steps, node: Node) -> Node | None:
 
 
 def _fold(layer: Node, affine: Node) -> Node | None:
-    if not isinstance(affine.op, ops.Affine) or not isinstance(layer.op, ops.Weighted | ops.Affine):
+    op = layer.op
+    assert isinstance(affine.op, ops.Affine)
+    if isinstance(op, ops.Weighted | ops.Affine) and op.activation == ops.IDENTITY:
+        op = replace(op, activation=affine.op.activation)
+    elif not (isinstance(op, ops.LayerNorm) and affine.op.activation == ops.IDENTITY):
         return None
-    if layer.op.activation != ops.IDENTITY or layer.residual:
+    if layer.residual:
         return None
     x, weights, bias = layer.inputs
     scale, shift = (tensor.data for tensor in affine.inputs[1:])
@@ -60,7 +64,7 @@ def _fold(layer: Node, affine: Node) -> Node | None:
     shifted = Constant.derive("scale and shift", _scale_and_shift, offsets, scale, shift)
     return replace(
         layer,
-        op=replace(layer.op, activation=affine.op.activation),
+        op=op,
         inputs=(x, Tensor.of(weights.name, scaled), Tensor.of(bias.name, shifted)),
     )
 

@@ -4,7 +4,9 @@ from dataclasses import replace
 
 from graph_examples.graph import ops
 from graph_examples.graph.graph import Graph, Node
+from graph_examples.graph.passes.cancel_transposes import cancel_transposes
 from graph_examples.graph.passes.drop_dead import drop_dead
+from graph_examples.graph.passes.shorten_chains import shorten_chains
 from graph_examples.graph.rewrite import Rewriter, Steps, merging, rewrite
 from graph_examples.graph.tensor import Tensor
 from graph_examples.graph.verify import graph_pass
@@ -13,6 +15,7 @@ from graph_examples.graph.verify import graph_pass
 @graph_pass
 def simplify_layout(graph: Graph) -> Graph:
     graph = rewrite(graph, [merging(_merge_transposes, ops.Transpose)], if_any=ops.Transpose)
+    graph = drop_dead(shorten_chains(drop_dead(cancel_transposes(graph))))
     graph = rewrite(graph, [_as_reshape, merging(_merge_reshapes, ops.Reshape), _absorb_into_dense])
     outputs = set(graph.outputs)
 
