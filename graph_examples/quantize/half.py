@@ -33,7 +33,8 @@ def halve(graph: Graph, kept: Container[Node]) -> Graph:
     retyper = Retyper(graph)
 
     def retype(node: Node) -> Node:
-        if node in kept or isinstance(node.op, ops.DetectionOutput | ops.Opaque | ops.Convert):
+        fixed = isinstance(node.op, ops.DetectionOutput | ops.Opaque | ops.Convert | ops.Cast)
+        if node in kept or fixed or not node.output.is_float:
             return retyper.kept(node)
         inputs = [retyper.read(tensor, _HALF) for tensor in node.inputs]
         return retyper.typed(_with_filler_in_range(node), inputs, _HALF)

@@ -13,7 +13,12 @@ from graph_examples.quantize.ends import with_ends
 from graph_examples.quantize.equalization import apply_gains
 from graph_examples.quantize.lowering import lower, rejoin
 from graph_examples.quantize.observation import Samples
-from graph_examples.quantize.precision import float_region, named_nodes, with_movements
+from graph_examples.quantize.precision import (
+    float_region,
+    named_nodes,
+    unfit_for_codes,
+    with_movements,
+)
 from graph_examples.quantize.ranges import only_selects, share_ranges, sharing_groups, step_of
 from graph_examples.quantize.retyping import ElementType, Retyper, require_float
 from graph_examples.quantize.weights import filter_scales, quantize_parameters
@@ -44,7 +49,7 @@ def to_int8(
     named = {node.name for node in named_nodes(graph, lowered, [*keep_float, *tail])}
     calibration = calibrate(lowered, samples)
     graph = apply_gains(lowered, calibration.gains)
-    required = {n for n in graph.nodes if n.name in named or not n.op.has_integer_form}
+    required = {n for n in graph.nodes if n.name in named} | unfit_for_codes(graph)
     flat = {node for node in graph.nodes if node.output in calibration.flat_scores}
     protected, mixed = protected_nodes(graph, calibration.mixed, calibration.gridded)
     floats = float_region(graph, required | flat | protected)

@@ -58,6 +58,8 @@ def observe(graph: Graph, samples: Samples) -> dict[Tensor, ChannelStatistics]:
     for node in graph.nodes:
         if not isinstance(node.op, ops.Opaque):
             operands = node.inputs[:1] if isinstance(node.op, ops.Weighted) else node.inputs
+            if isinstance(node.op, ops.Attention):  # Its mask may be infinite.
+                operands = operands[:3]
             watched |= dict.fromkeys(t for t in operands + node.outputs if t.is_float)
     constants = {tensor: tensor.values() for tensor in watched if tensor.constant}
     partners, fillers = _rectified_partners(graph), _pooled_fillers(graph)

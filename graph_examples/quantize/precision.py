@@ -5,8 +5,10 @@ from fnmatch import fnmatchcase
 
 from graph_examples.graph import Graph, Node, Tensor, ops
 from graph_examples.quantize.lowering import pieces_by_layer
+from graph_examples.quantize.wipeout import upstream
 from graph_examples.support.errors import InputError, NotApplicableError
 
+_STEEP = ("log", "reciprocal", "rsqrt", "pow", "floor", "ceil", "round", "sign", "sin", "cos")
 _FUNCTIONS = ("add", "sub", "mul", "div", "logistic", "swish", "tanh", "square", "sqrt", "exp")
 
 
@@ -40,6 +42,23 @@ def named_nodes(stored: Graph, lowered: Graph, names: Sequence[str]) -> set[Node
     return chosen
 
 
+def unfit_for_codes(graph: Graph) -> set[Node]:
+    """Find the nodes that have no 8-bit form, or whose results 256 even steps would ruin.
+
+    Among these are the sums that run from one layer norm to the next: a few of their channels grow
+    hundreds of times larger than the rest.
+    """
+    normalised = {node.inputs[0] for node in graph.nodes if isinstance(node.op, ops.LayerNorm)}
+    masks = (node.operands.get("mask") for node in graph.nodes)
+    nodes = upstream(graph, filter(None, masks), lambda node: not isinstance(node.op, ops.Weighted))
+    for node in graph.nodes:
+        steep = isinstance(node.op, ops.Activation) and node.op.function in _STEEP
+        carries = node.op == ops.Eltwise("add") and node.output in normalised
+        if steep or carries or not (node.op.has_integer_form and node.output.is_float):
+            nodes.add(node)
+    return nodes
+
+
 def with_movements(graph: Graph, float_nodes: Collection[Node]) -> set[Node]:
     """Add the nodes that only move what `float_nodes` have made."""
     return _spread(graph, float_nodes, ())
@@ -60,7 +79,8 @@ def _spread(graph: Graph, float_nodes: Collection[Node], leading: Collection[Nod
     nodes, made = set(float_nodes), set[Tensor]()
     given = {*graph.inputs, *graph.constants()}
     for node in graph.nodes:
-        at_hand = (t in made or (t in given and node in leading) for t in node.inputs)
+        values = (tensor for tensor in node.inputs if not tensor.is_index)
+        at_hand = (t in made or (t in given and node in leading) for t in values)
         if isinstance(node.op, ops.Movement) and all(at_hand):
             nodes.add(node)
         if node in nodes:

@@ -34,11 +34,15 @@ def shares_quantization(node: Node) -> bool:
     if isinstance(node.op, ops.Pool):
         is_global = node.op.kernel == node.inputs[0].shape[1:3] and not any(node.op.pads)
         return node.op.function != "avg" or not is_global or node.op.ceil
-    return node.op.selects
+    return node.op.selects or isinstance(node.op, ops.Resize)
 
 
 def sharing_groups(nodes: list[Node]) -> list[list[Tensor]]:
-    return connected(node.inputs + node.outputs for node in nodes if shares_quantization(node))
+    return connected([*_values(node), node.output] for node in nodes if shares_quantization(node))
+
+
+def _values(node: Node) -> list[Tensor]:
+    return [tensor for tensor in node.inputs if not tensor.is_index]
 
 
 def choose_ranges(
@@ -101,9 +105,10 @@ def _merged(
     """Give each group of sharers one range. A concat's `rescaled` inputs stay out of its group."""
     links, selected = [], set()
     for node in sharers:
-        kept = [t for t in node.inputs if t not in rescaled or not isinstance(node.op, ops.Concat)]
+        values = _values(node)
+        kept = [t for t in values if t not in rescaled or not isinstance(node.op, ops.Concat)]
         links.append([*kept, node.output])
-        if only_selects(node) and len(kept) == len(node.inputs):
+        if only_selects(node) and len(kept) == len(values):
             selected.add(node.output)
     ranges = dict(own)
     for group in connected(links):

@@ -71,8 +71,10 @@ class Retyper:
         return graph
 
     def read(self, old: Tensor, wanted: ElementType) -> Tensor:
-        """Return a tensor in the wanted type. Its readers share one conversion."""
+        """Return a tensor in the wanted type. Its readers share one conversion. Indices stay."""
         forms = self._forms[old]
+        if old.is_index:
+            return forms[0]
         for form in forms:
             if (form.dtype, form.quantization) == wanted:
                 return form
@@ -92,7 +94,10 @@ class Retyper:
 
     def kept(self, node: Node) -> Node:
         """Return the node in the types that it had."""
-        inputs = tuple(self.read(tensor, ElementType(tensor.dtype)) for tensor in node.inputs)
+        if isinstance(node.op, ops.ArgMax):  # A wider type would not change the order.
+            inputs = tuple(self._forms[tensor][0] for tensor in node.inputs)
+        else:
+            inputs = tuple(self.read(tensor, ElementType(tensor.dtype)) for tensor in node.inputs)
         self._forms.update((tensor, [tensor]) for tensor in node.outputs)
         return replace(node, inputs=inputs)
 

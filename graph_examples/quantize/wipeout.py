@@ -144,7 +144,9 @@ def _quietest_part(node: Node, producers: Mapping[Tensor, Node], seen: Statistic
     for part in waiting:
         maker = producers.get(part)
         if maker and isinstance(maker.op, ops.Movement) and not isinstance(maker.op, ops.Slice):
-            waiting += [tensor for tensor in maker.inputs if tensor not in waiting]
+            waiting += [
+                tensor for tensor in maker.inputs if tensor in seen and tensor not in waiting
+            ]
             continue
         while maker and isinstance(maker.op, ops.Movement) and len(maker.inputs) == 1:
             maker = producers.get(maker.inputs[0])

@@ -57,6 +57,8 @@ def widened(graph: Graph) -> Graph:
     for place, node in enumerate(nodes):
         if isinstance(node.op, ops.Convert) and node.inputs[0].is_float and node.output.is_float:
             nodes[place] = replace(node, op=ops.Reshape(node.output.shape))
+        elif node.op == ops.Cast("float16"):
+            nodes[place] = replace(node, op=ops.Cast("float32"))
     return Graph([*map(wide, graph.inputs)], nodes, [*map(wide, graph.outputs)])
 
 

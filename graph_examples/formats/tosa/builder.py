@@ -35,6 +35,12 @@ class TosaBuilder(Block):
     def reshape(self, x: TosaValue, shape: Shape) -> TosaValue:
         return x if x.shape == shape else self.with_shapes("RESHAPE", x, shape, shape=shape)
 
+    def spread(self, x: TosaValue, shape: Shape) -> TosaValue:
+        """Repeat `x` to fill a shape that it broadcasts to."""
+        x = self.reshape(x, (1,) * (len(shape) - len(x.shape)) + x.shape)
+        times = tuple(size // own for size, own in zip(shape, x.shape, strict=True))
+        return x if x.shape == shape else self.with_shapes("TILE", x, times, shape=shape)
+
     def binary(
         self, operator: str, x: TosaValue, y: TosaValue | ArrayLike, *attributes: bool
     ) -> TosaValue:

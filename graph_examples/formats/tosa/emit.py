@@ -1,5 +1,6 @@
 """The nodes of a lowered graph as TOSA operators."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -32,8 +33,14 @@ def emit(graph: Graph) -> bytes:
 
 def has_writer(node: Node) -> bool:
     """Whether TOSA has operators for the node, once it is unfused and padded."""
-    is_l2 = isinstance(node.op, ops.Pool) and node.op.function == "l2"
-    return type(node.op) in _WRITERS and not is_l2
+    op = node.op
+    if isinstance(op, ops.Activation) and node.output.is_float:
+        return op.function not in floats.MISSING
+    if isinstance(op, ops.ArgMax):
+        return not (op.smallest or op.last or node.inputs[0].is_index)
+    if isinstance(op, ops.Cast):  # Indices may stay int32, but an end must keep its type.
+        return node.inputs[0].is_index and node.output.is_float
+    return type(op) in _WRITERS and not (isinstance(op, ops.Pool) and op.function == "l2")
 
 
 def _compute(builder: TosaBuilder, node: Node, op: ops.Op, *inputs: TosaValue) -> TosaValue:
@@ -77,6 +84,54 @@ def _weighted(
     return builder.reshape(integers.requantize(builder, node, sums), out.shape)
 
 
+def _matmul(builder: TosaBuilder, node: Node, op: ops.MatMul, *inputs: TosaValue) -> TosaValue:
+    out, operands = node.output, []
+    for x in inputs:
+        whole = (*out.shape[:-2], *x.shape[-2:])
+        operands.append(
+            builder.reshape(builder.spread(x, whole), (math.prod(whole[:-2]), *whole[-2:]))
+        )
+    first, second = operands
+    if op.transposed:
+        count, columns, depth = second.shape
+        second = builder.add("TRANSPOSE", [second], (0, 2, 1), shape=(count, depth, columns))
+    zeros = (builder.constant([x.zero_point], first.dtype) for x in node.inputs)
+    shape, wide = (first.shape[0], *out.shape[-2:]), "FP32" if out.is_float else "INT32"
+    sums = builder.add("MATMUL", [first, second, *zeros], shape=shape, dtype=wide)
+    y = (
+        builder.cast(sums, first.dtype)
+        if out.is_float
+        else integers.requantize(builder, node, sums)
+    )
+    return builder.reshape(y, out.shape)
+
+
+def _gather(
+    builder: TosaBuilder, node: Node, op: ops.Gather, x: TosaValue, places: TosaValue
+) -> TosaValue:
+    length, outer = x.shape[op.axis], math.prod(x.shape[: op.axis])
+    inner, places = x.size // (outer * length), builder.reshape(places, (1, places.size))
+    signs = builder.binary("ARITHMETIC_RIGHT_SHIFT", places, 31, False)
+    places = builder.binary("SUB", places, builder.multiply(signs, length))
+    places = builder.binary("MINIMUM", builder.binary("MAXIMUM", places, 0), length - 1)
+    operands = (
+        builder.reshape(x, (outer, length, inner)),
+        builder.spread(places, (outer, places.size)),
+    )
+    y = builder.add("GATHER", operands, shape=(outer, places.size, inner))
+    return builder.reshape(y, node.output.shape)
+
+
+def _arg_max(builder: TosaBuilder, node: Node, op: ops.ArgMax, x: TosaValue) -> TosaValue:
+    shape = x.shape[: op.axis] + x.shape[op.axis + 1 :]
+    y = builder.add("ARGMAX", [x], op.axis, PROPAGATE_NAN, shape=shape, dtype="INT32")
+    return builder.reshape(y, node.output.shape)
+
+
+def _cast(builder: TosaBuilder, node: Node, op: ops.Cast, x: TosaValue) -> TosaValue:
+    return builder.cast(x, type_of(node.output))
+
+
 def _pool(builder: TosaBuilder, node: Node, op: ops.Pool, x: TosaValue) -> TosaValue:
     if rescales(node):
         return _compute(builder, node, op, x)
@@ -105,7 +160,7 @@ def _slice(builder: TosaBuilder, node: Node, op: ops.Slice, x: TosaValue) -> Tos
 
 def _pad(builder: TosaBuilder, node: Node, op: ops.Pad, x: TosaValue) -> TosaValue:
     out = node.output
-    value = [op.rounded(out.dtype)] if out.is_float else to_codes([op.value], out)
+    value = to_codes([op.value], out) if out.quantization else [op.rounded(out.dtype)]
     filler = builder.constant(value, x.dtype)
     amounts = builder.constant([width for pair in op.widths for width in pair], "SHAPE")
     return builder.add("PAD", [x, amounts, filler], shape=out.shape)
@@ -122,12 +177,16 @@ def _upsample(builder: TosaBuilder, node: Node, op: ops.Upsample, x: TosaValue) 
 # Each takes the builder, the node, its operator, and the operands that are not parameters.
 _WRITERS: dict[type[ops.Op], Callable[..., TosaValue]] = {
     ops.Activation: _compute,
+    ops.ArgMax: _arg_max,
+    ops.Cast: _cast,
     ops.Concat: _concat,
     ops.Conv: _weighted,
     ops.Convert: _compute,
     ops.Dense: _weighted,
     ops.Eltwise: _compute,
+    ops.Gather: _gather,
     ops.Lrn: _compute,
+    ops.MatMul: _matmul,
     ops.Pad: _pad,
     ops.Pool: _pool,
     ops.Reshape: _reshape,

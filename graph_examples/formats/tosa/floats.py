@@ -9,7 +9,8 @@ from graph_examples.formats.tosa.builder import TosaBuilder, type_of
 from graph_examples.formats.tosa.serializer import TosaValue
 from graph_examples.graph import Node, ops
 
-_UNARY = {"logistic": "SIGMOID", "tanh": "TANH", "abs": "ABS", "exp": "EXP"}
+# TOSA's POW takes no negative base.
+MISSING = ("pow", "round", "sign")
 _BINARY = {"add": "ADD", "sub": "SUB", "max": "MAXIMUM", "min": "MINIMUM"}
 
 
@@ -49,7 +50,7 @@ def activate(builder: TosaBuilder, op: ops.Activation, x: TosaValue) -> TosaValu
         small = builder.add("EXP", [builder.multiply(builder.add("ABS", [x]), -1)])
         rest = builder.add("LOG", [builder.binary("ADD", small, 1)])
         return builder.binary("ADD", activate(builder, ops.RELU, x), rest)
-    return builder.add(_UNARY[op.function], [x])
+    return builder.add("SIGMOID" if op.function == "logistic" else op.function.upper(), [x])
 
 
 def _lrn(builder: TosaBuilder, op: ops.Lrn, x: TosaValue) -> TosaValue:

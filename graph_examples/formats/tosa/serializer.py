@@ -21,9 +21,11 @@ TYPES = {
 }
 # The schema numbers an operator and its table of attributes alike.
 OPERATORS = {
+    "ARGMAX": 1,
     "AVG_POOL2D": 2,
     "CONV2D": 3,
     "DEPTHWISE_CONV2D": 5,
+    "MATMUL": 7,
     "MAX_POOL2D": 8,
     "CLAMP": 11,
     "ERF": 12,
@@ -39,11 +41,15 @@ OPERATORS = {
     "SUB": 30,
     "TABLE": 31,
     "ABS": 32,
+    "CEIL": 34,
     "CLZ": 35,
+    "COS": 36,
     "EXP": 37,
+    "FLOOR": 38,
     "LOG": 39,
     "RECIPROCAL": 42,
     "RSQRT": 43,
+    "SIN": 44,
     "REDUCE_MAX": 51,
     "REDUCE_SUM": 54,
     "CONCAT": 55,

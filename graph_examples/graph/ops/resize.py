@@ -2,19 +2,17 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import partial
 from typing import TYPE_CHECKING, ClassVar, Literal, NamedTuple
 
 import numpy as np
 
-from graph_examples.graph.constant import Array, Constant
+from graph_examples.graph.constant import Array
 from graph_examples.graph.ops.base import Op, Pair, require
 from graph_examples.graph.ops.elementwise import Convert
-from graph_examples.graph.ops.movement import Concat, Transpose, Upsample
-from graph_examples.graph.ops.weighted import Dense
+from graph_examples.graph.ops.gather import take
+from graph_examples.graph.ops.movement import Upsample
 from graph_examples.graph.tensor import Shape, Tensor
 
 if TYPE_CHECKING:
@@ -37,8 +35,6 @@ _ROUNDINGS: dict[Nearest, Callable[[Array], Array]] = {
     "round_prefer_floor": lambda at: np.ceil(at - 0.5),
     "round_prefer_ceil": lambda at: np.floor(at + 0.5),
 }
-_WHOLE_AXIS = 64  # Up to this length, one matrix blends a whole axis.
-_BAND = 32  # Beyond it, each matrix takes about so many inputs.
 
 
 class Taps(NamedTuple):
@@ -141,34 +137,20 @@ class Resize(Op):
         return Upsample((self.size[0] // x[1], self.size[1] // x[2]))
 
     def decompose(self, steps: Steps, node: Node) -> Tensor:
-        """Blend along each axis in turn with dense layers, whose weights are the shares."""
+        """Gather the taps along each axis in turn, and blend them."""
         (x,) = node.inputs
         if upsample := self.as_upsample(x.shape):
             return steps(upsample, x)
-        if not x.is_float:
+        if x.quantization and self.method == "linear":
             return steps.like(x, Convert(), steps(self, steps.real(x)))
-        y = _blend(steps, steps(Transpose((0, 3, 2, 1)), x), self.places(0, x.shape[1]))
-        y = _blend(steps, steps(Transpose((0, 1, 3, 2)), y), self.places(1, x.shape[2]))
-        return steps(Transpose((0, 2, 3, 1)), y)
-
-
-def _blend(steps: Steps, x: Tensor, places: Array) -> Tensor:
-    """Sample the last axis. A long one goes in bands, so that work grows only with its length."""
-    length = x.shape[-1]
-    if np.array_equal(places, np.arange(length)):
+        for axis in (2, 1):
+            first, second, share = self.taps(axis - 1, x.shape[axis])
+            if not share.any():
+                x = take(steps, x, axis, first)
+                continue
+            share = share.reshape(-1, *[1] * (3 - axis))
+            near = steps.combine("mul", take(steps, x, axis, first), 1 - share)
+            x = steps.combine(
+                "add", near, steps.combine("mul", take(steps, x, axis, second), share)
+            )
         return x
-    starts = np.flatnonzero(np.diff(places // (_BAND if length > _WHOLE_AXIS else length))) + 1
-    parts = []
-    for band in np.split(places, starts):
-        first, count = int(band[0]), math.ceil(band[-1]) - int(band[0]) + 1
-        shares = Constant.derive(
-            "blend", partial(_shares, count), Constant.of(band - first), shape=(len(band), count)
-        )
-        source = x if count == length else steps.cut(x, len(x.shape) - 1, first, count)
-        bias = Tensor.of(f"{steps.name}/bias", np.zeros(len(band), np.float32))
-        parts.append(steps(Dense(), source, Tensor.of(f"{steps.name}/shares", shares), bias))
-    return parts[0] if len(parts) == 1 else steps(Concat(len(x.shape) - 1), *parts)
-
-
-def _shares(count: int, places: Array) -> Array:
-    return np.asarray(np.maximum(1 - np.abs(places[:, None] - np.arange(count, dtype="f")), 0))

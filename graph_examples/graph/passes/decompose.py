@@ -38,5 +38,6 @@ def describe_unsupported(graph: Graph, supports: Supports) -> str:
     for node in graph.nodes:
         if not supports(node):
             kind = node.op.description if isinstance(node.op, ops.Opaque) else node.op.kind
+            kind = node.op.function if isinstance(node.op, ops.Activation) else kind
             layers.setdefault(kind, node.name)
     return ", ".join(f"{kind} (layer '{layers[kind]}')" for kind in sorted(layers))

@@ -5,7 +5,7 @@ against those that the model took them apart with.
 """
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import reduce
 
 import numpy as np
@@ -121,10 +121,13 @@ def _fuse(steps: Rewriter, node: Node, scores: _Scores, value: Tensor, second: b
     inputs = [steps.reshape(steps(_SWAP_HEADS, x), (shape[0], x.shape[2], -1)) for x in split]
     if masks:
         inputs.append(reduce(lambda total, mask: _sum(steps, total, mask), masks))
-    y = steps(ops.Attention(heads, scale), *inputs)
+    y = Tensor(f"{node.name}/attention", (*inputs[0].shape[:2], inputs[2].shape[2]), value.dtype)
+    fused = steps.fuse(scores.parts, node, ops.Attention(heads, scale), *inputs)
+    name = steps.graph.unique_name(y.name)
+    steps.insert(replace(fused, name=name, outputs=(y,), fused=(*fused.fused, node.name)))
     y = steps(_SWAP_HEADS, steps.reshape(y, (shape[0], shape[2], heads, -1)))
     y = steps(_flip(4), y) if second else y
-    return steps.fuse(scores.parts, node, ops.Reshape(node.output.shape), y)
+    return replace(node, op=ops.Reshape(node.output.shape), inputs=(y,))
 
 
 def _flip(rank: int) -> ops.Transpose:

@@ -18,6 +18,15 @@ _PLAIN = {
     "abs": "Abs",
     "sqrt": "Sqrt",
     "exp": "Exp",
+    "log": "Log",
+    "erf": "Erf",
+    "reciprocal": "Reciprocal",
+    "sin": "Sin",
+    "cos": "Cos",
+    "floor": "Floor",
+    "ceil": "Ceil",
+    "round": "Round",
+    "sign": "Sign",
 }
 
 
@@ -48,6 +57,10 @@ def activate(builder: OnnxBuilder, op: ops.Activation, x: str, dtype: DTypeLike)
             return times(builder.emit("Mul", x, builder.emit("Add", erf, number(1))), 0.5)
         case "square":
             return builder.emit("Mul", x, x)
+        case "rsqrt":
+            return builder.emit("Reciprocal", builder.emit("Sqrt", x))
+        case "pow":
+            return builder.emit("Pow", x, number(op.a))
     return builder.emit(_PLAIN[op.function], x)
 
 

@@ -65,10 +65,14 @@ def conv_transpose(builder: OnnxBuilder, node: Node, op: ops.ConvTranspose) -> N
     zeros = [extra // stride for extra, stride in zip(extension, op.stride, strict=True)]
     if any(zeros):
         source = builder.emit("Pad", source, builder.literal([0] * 6 + zeros))
+    grouped = weights.data.reshape(op.groups, weights.shape[0] // op.groups, *weights.shape[1:])
+    shape = x.shape[3], grouped.shape[1], *weights.shape[1:3]
     y = builder.emit(
         "ConvTranspose",
         source,
-        *_parameters(builder, node, weights.data.transpose(3, 0, 1, 2), axis=1),
+        *_parameters(builder, node, grouped.transpose(0, 4, 1, 2, 3).reshape(*shape), axis=1),
+        dilations=op.dilation,
+        group=op.groups,
         kernel_shape=weights.shape[1:3],
         strides=op.stride,
         pads=[max(pad, 0) for pad in op.pads],
@@ -78,7 +82,7 @@ def conv_transpose(builder: OnnxBuilder, node: Node, op: ops.ConvTranspose) -> N
 
 
 def dense(builder: OnnxBuilder, node: Node, op: ops.Dense) -> None:
-    x, weights, _ = node.inputs
+    x, weights = node.operand("x"), node.operand("weights")
     matrix, rows = weights.data, math.prod(x.shape[:-1])
     if x in builder.flattened:
         shape, order = builder.flattened[x]
@@ -90,7 +94,26 @@ def dense(builder: OnnxBuilder, node: Node, op: ops.Dense) -> None:
         *_parameters(builder, node, matrix.reshape(*weights.shape)),
         transB=1,
     )
+    if node.residual:
+        y = builder.emit("Add", y, builder.real(node.residual, order, (rows, weights.shape[0])))
     epilogue(builder, node, y, order, (rows, weights.shape[0]))
+
+
+def matmul(builder: OnnxBuilder, node: Node, op: ops.MatMul) -> None:
+    first, second = node.inputs
+    *leading, rows, columns = natural(len(second.shape))
+    order = (*leading, columns, rows) if op.transposed else None
+    y = builder.emit("MatMul", builder.real(first), builder.real(second, order))
+    builder.define(node.output, y, natural(len(node.output.shape)))
+
+
+def layer_norm(builder: OnnxBuilder, node: Node, op: ops.LayerNorm) -> None:
+    x, *parameters = node.inputs
+    order = moved_last(builder.order(x), len(x.shape) - 1)
+    scale, shift = (builder.constant(t.data.astype(x.dtype), t.name) for t in parameters)
+    operands = builder.real(x, order), scale, shift
+    y = builder.emit("LayerNormalization", *operands, epsilon=float(op.epsilon))
+    builder.define(node.output, y, order)
 
 
 def pool(builder: OnnxBuilder, node: Node, op: ops.Pool) -> None:
@@ -125,7 +148,9 @@ def pool(builder: OnnxBuilder, node: Node, op: ops.Pool) -> None:
 def is_plain_resize(node: Node, op: ops.Resize) -> bool:
     """Whether a resize is bilinear, and its sizes alone say where it samples."""
     ratios = np.divide(op.size, node.inputs[0].shape[1:3], dtype=np.float32)
-    return op.method == "linear" and op.scales in (None, tuple(ratios.tolist()))
+    in_every_opset = op.coordinates not in ("half_pixel_symmetric", "tf_half_pixel_for_nn")
+    exact = op.scales in (None, tuple(ratios.tolist())) and not op.coarse
+    return op.method == "linear" and in_every_opset and exact
 
 
 def resize(builder: OnnxBuilder, node: Node, op: ops.Resize) -> None:

@@ -60,7 +60,7 @@ def pad(builder: OnnxBuilder, node: Node, op: ops.Pad) -> None:
     order = builder.order(x)
     widths = builder.literal(np.transpose(permute(op.widths, order)).reshape(-1))
     filler = (
-        np.asarray(op.rounded(x.dtype), x.dtype) if x.is_float else x.real(to_codes(op.value, x))
+        x.real(to_codes(op.value, x)) if x.quantization else np.array(op.rounded(x.dtype), x.dtype)
     )
     y = builder.emit("Pad", builder.real(x, order), widths, builder.literal(filler, filler.dtype))
     builder.define(node.output, y, order)

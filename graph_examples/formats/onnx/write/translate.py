@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Container
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import onnx
@@ -10,7 +11,7 @@ from graph_examples.formats.lowering.rules import require_writable
 from graph_examples.formats.onnx.axes import natural
 from graph_examples.formats.onnx.engine import byte_count
 from graph_examples.formats.onnx.protos import subgraphs, value_info
-from graph_examples.formats.onnx.write import detection, layers, movement, opaque
+from graph_examples.formats.onnx.write import detection, indices, layers, movement, opaque
 from graph_examples.formats.onnx.write.builder import OnnxBuilder, OnnxValue
 from graph_examples.graph import Constant, Graph, Node, Tensor, ops
 from graph_examples.graph.passes.decompose import (
@@ -23,7 +24,10 @@ _LARGE_BYTES = 1024  # Shapes and scales stay in the model, where shape inferenc
 _LOWERINGS: dict[type[ops.Op], Callable[[OnnxBuilder, Node, Any], None]] = {
     ops.Activation: layers.activation,
     ops.Affine: layers.affine,
+    ops.ArgMax: indices.arg_max,
+    ops.Cast: indices.cast,
     ops.ChannelShuffle: movement.channel_shuffle,
+    ops.Compare: indices.compare,
     ops.Concat: movement.concat,
     ops.Conv: layers.conv,
     ops.ConvTranspose: layers.conv_transpose,
@@ -31,7 +35,11 @@ _LOWERINGS: dict[type[ops.Op], Callable[[OnnxBuilder, Node, Any], None]] = {
     ops.Dense: layers.dense,
     ops.DetectionOutput: detection.detection_output,
     ops.Eltwise: layers.eltwise,
+    ops.Gather: indices.gather,
+    ops.IntegerEltwise: indices.arithmetic,
+    ops.LayerNorm: layers.layer_norm,
     ops.Lrn: layers.lrn,
+    ops.MatMul: layers.matmul,
     ops.Opaque: opaque.opaque,
     ops.Pad: movement.pad,
     ops.Pool: layers.pool,
@@ -60,6 +68,13 @@ def has_writer(node: Node) -> bool:
     return type(node.op) in _LOWERINGS
 
 
+def _fits(opset: int, node: Node) -> bool:
+    """Whether a node that has a writer can use it here, and need not be decomposed after all."""
+    if isinstance(node.op, ops.ConvTranspose) and node.op.groups > 1:
+        return node.output.is_float  # No one axis of ONNX's weights runs through the filters.
+    return has_writer(node) and (opset >= USUAL_OPSET or not isinstance(node.op, ops.LayerNorm))
+
+
 def choose_opset(graph: Graph) -> int:
     """Choose the opset of the opaque nodes, so that they stay as they are, if the rest allow."""
     opsets = [opaque.opset_of(n.op) for n in graph.nodes if isinstance(n.op, ops.Opaque)]
@@ -70,8 +85,9 @@ def choose_opset(graph: Graph) -> int:
 
 def translate(graph: Graph, *, unsigned_weights: Container[Tensor] = ()) -> Translation:
     """Translate a graph. `unsigned_weights` are written as uint8 if they are int8."""
-    graph = require_writable(decompose(graph, has_writer), has_writer, "ONNX")
-    builder = OnnxBuilder(graph, choose_opset(graph), unsigned_weights)
+    opset = choose_opset(graph)
+    graph = require_writable(decompose(graph, partial(_fits, opset)), has_writer, "ONNX")
+    builder = OnnxBuilder(graph, opset, unsigned_weights)
     inputs = [value_info(builder.unique(tensor.name), tensor) for tensor in graph.inputs]
     output_names = [builder.unique(tensor.name) for tensor in graph.outputs]
     for value, tensor in zip(inputs, graph.inputs, strict=True):

@@ -18,10 +18,15 @@ from graph_examples.formats.tflite.subgraph import (
     Operator,
     Subgraph,
 )
+from graph_examples.formats.tflite.write.restate import bilinear_form
 from graph_examples.graph import Graph, Node, Quantization, Tensor, ops
 from graph_examples.graph.fixed_point import to_codes
 
-_BY_FUNCTION = {op.function: name for name, op in ACTIVATIONS.items() if op.bounds is None}
+_BY_FUNCTION = {op.function: name for name, op in ACTIVATIONS.items() if op.bounds is None} | {
+    name: name.upper() for name in ("log", "rsqrt", "sin", "cos", "floor", "ceil", "round", "sign")
+}
+_INTEGER_ELTWISE = ELTWISE | {"floor_div": "FLOOR_DIV", "mod": "FLOOR_MOD"}
+_INT32 = 2  # In the schema's TensorType.
 _BY_BOUNDS = {ops.RELU.bounds: "RELU", ops.RELU6.bounds: "RELU6"}
 
 
@@ -35,8 +40,9 @@ def emit(graph: Graph) -> Subgraph:
 
 def has_writer(node: Node) -> bool:
     """Whether TFLite has an operator for the node, once it is unfused and padded."""
-    is_l2 = isinstance(node.op, ops.Pool) and node.op.function == "l2"
-    return type(node.op) in _WRITERS and not is_l2
+    if isinstance(node.op, ops.Resize):
+        return bilinear_form(node) is not None
+    return type(node.op) in _WRITERS and getattr(node.op, "function", None) not in ("l2", "erf")
 
 
 def padding(node: Node) -> int | None:
@@ -56,7 +62,9 @@ def _integers(values: Any) -> Tensor:
 
 def _filler(value: float, like: Tensor) -> Tensor:
     real = np.full((1,) * len(like.shape), value, np.float32)
-    return Tensor.of("value", real if like.is_float else to_codes(real, like), like.quantization)
+    if like.quantization:
+        return Tensor.of("value", to_codes(real, like), like.quantization)
+    return Tensor.of("value", np.full(real.shape, value, np.int32) if like.is_index else real)
 
 
 def _strides(op: ops.Conv | ops.Pool) -> dict[str, int]:
@@ -98,6 +106,38 @@ class _Emitter:
         fused = FUSED_ACTIVATIONS.index(op.activation)
         operands = [_with_rank(tensor, len(node.output.shape)) for tensor in node.inputs]
         self.put(ELTWISE[op.function], operands, node.output, FusedActivationFunction=fused)
+
+    def integer_eltwise(self, node: Node, op: ops.IntegerEltwise) -> None:
+        self.put(_INTEGER_ELTWISE[op.function], node.inputs, node.output)
+
+    def compare(self, node: Node, op: ops.Compare) -> None:
+        truth = replace(node.output, dtype=np.dtype(bool))
+        self.put("CAST", [self.put(op.function.upper(), node.inputs, truth)], node.output)
+
+    def arg_max(self, node: Node, op: ops.ArgMax) -> None:
+        out, name = node.output, "ARG_MIN" if op.smallest else "ARG_MAX"
+        places = replace(out, shape=out.shape[: op.axis] + out.shape[op.axis + 1 :])
+        operands = [*node.inputs, _integers(op.axis)]
+        self.reshape(self.put(name, operands, places, OutputType=_INT32), out)
+
+    def gather(self, node: Node, op: ops.Gather) -> None:
+        """GATHER refuses a negative index, and one that is too large."""
+        x, places = node.inputs
+        length = x.shape[op.axis]
+        if places.constant:
+            places = _integers(places.values().clip(-length, length - 1) % length)
+        else:
+            for name, bound in ("MAXIMUM", -length), ("MINIMUM", length - 1), ("FLOOR_MOD", length):
+                places = self.put(name, [places, _integers(bound)], replace(places))
+        self.put("GATHER", [x, places], node.output, Axis=op.axis)
+
+    def matmul(self, node: Node, op: ops.MatMul) -> None:
+        self.put("BATCH_MATMUL", node.inputs, node.output, AdjY=op.transposed)
+
+    def resize(self, node: Node, op: ops.Resize) -> None:
+        mode = bilinear_form(node)
+        grid = {"AlignCorners": mode == "align_corners", "HalfPixelCenters": mode == "half_pixel"}
+        self.put("RESIZE_BILINEAR", [*node.inputs, _integers(op.size)], node.output, **grid)
 
     def softmax(self, node: Node, op: ops.Softmax) -> None:
         self.put("SOFTMAX", node.inputs, node.output, Beta=op.beta)
@@ -150,6 +190,10 @@ class _Emitter:
             self.put("LEAKY_RELU", [x], out, Alpha=op.a)
         elif op.function == "gelu":
             self.put("GELU", [x], out)
+        elif op.function == "reciprocal":
+            self.put("DIV", [_filler(1, out), x], out)
+        elif op.function == "pow":
+            self.put("POW", [x, _filler(op.a, out)], out)
         elif op.function == "soft_relu":  # max(x, 0) + ln(1 + exp(−|x|)), which cannot overflow.
             small = step("EXP", step("NEG", step("ABS", x)))
             self.put(
@@ -188,15 +232,22 @@ class _Emitter:
 
 _WRITERS: dict[type[ops.Op], Callable[[_Emitter, Node, Any], object]] = {
     ops.Activation: _Emitter.activation,
+    ops.ArgMax: _Emitter.arg_max,
+    ops.Cast: lambda emitter, node, op: emitter.put("CAST", node.inputs, node.output),
+    ops.Compare: _Emitter.compare,
     ops.Concat: _Emitter.concat,
     ops.Conv: _Emitter.weighted,
     ops.Convert: _Emitter.convert,
     ops.Dense: _Emitter.weighted,
     ops.Eltwise: _Emitter.eltwise,
+    ops.Gather: _Emitter.gather,
+    ops.IntegerEltwise: _Emitter.integer_eltwise,
     ops.Lrn: _Emitter.lrn,
+    ops.MatMul: _Emitter.matmul,
     ops.Pad: _Emitter.pad,
     ops.Pool: _Emitter.pool,
     ops.Reshape: lambda emitter, node, op: emitter.reshape(node.inputs[0], node.output),
+    ops.Resize: _Emitter.resize,
     ops.Slice: _Emitter.slice,
     ops.Softmax: _Emitter.softmax,
     ops.Transpose: _Emitter.transpose,

@@ -7,6 +7,7 @@ import numpy as np
 from graph_examples.formats.lowering import rules, windows
 from graph_examples.formats.lowering.ends import tidy
 from graph_examples.formats.lowering.retype import recoded, widened, with_codes
+from graph_examples.formats.tflite.write import restate
 from graph_examples.formats.tflite.write.emit import has_writer, padding
 from graph_examples.graph import Graph, Node, Tensor, ops
 from graph_examples.graph.passes.decompose import (
@@ -37,6 +38,7 @@ def lower_for_tflite(graph: Graph, extra_rules: Sequence[Rule]) -> Graph:
         [
             unfuse(_FUSED.__contains__),
             _unfuse_extremes,
+            *restate.RULES,
             decomposing(has_writer),
             rules.spell_activations(("leaky_relu", "hard_swish")),
             _spell_integer_activations,
