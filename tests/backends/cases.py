@@ -434,8 +434,6 @@ ANY_TYPE = {
     "pad": unary(ops.Pad(((0, 0), (1, 2), (0, 1), (3, 0)), 0.5), 1, 4, 5, 6),
     "channel_shuffle": unary(ops.ChannelShuffle(4), 1, 5, 5, 28),
     "upsample": unary(ops.Upsample((2, 3)), 2, 3, 4, 10),
-}
-NEW_ANY_TYPE = {
     "transposed_groups": transposed((1, 4, 5, 6), 9, (3, 3), stride=(2, 2), pads=SAME, groups=3),
     "transposed_dilated": transposed((1, 4, 3, 5), 5, (2, 3), stride=(1, 2), dilation=(2, 3)),
     "rarer_activations": rarer_activations,
@@ -478,8 +476,6 @@ FLOAT_ONLY = {
     "lrn": unary(ops.Lrn(5, 0.3, 0.75, 1.0), 1, 4, 5, 21),
     "lrn_any_power": unary(ops.Lrn(3, 0.3, 0.6, 2.0), 2, 2, 2, 8),
     "yolo": unary(ops.Yolo(6), 1, 3, 3, 33),
-}
-NEW_FLOAT_ONLY = {
     "attention": attention(2, 50, 3, 16),
     "attention_huge_scores": attention(1, 7, 2, 64, gain=200.0),
     "masked_attention": masked_attention,

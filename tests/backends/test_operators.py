@@ -1,7 +1,5 @@
 """Each operator, in each type, on every target, against `ref`."""
 
-from pathlib import Path
-
 import numpy as np
 import pytest
 from hypothesis import given
@@ -14,32 +12,22 @@ from graph_examples.runtime import Session
 from tests.backends import cases
 from tests.backends.agreement import assert_agrees_with_ref, require_opencl
 
-ANY_TYPE = cases.ANY_TYPE | cases.NEW_ANY_TYPE
-FLOAT_ONLY = cases.FLOAT_ONLY | cases.NEW_FLOAT_ONLY
 TARGETS = ["neon", "cl", "cpu"]
 FLOATS, INTEGERS = ["float32", "float16"], ["int8", "uint8"]
 
 
-@pytest.fixture(autouse=True)
-def _pending(request):
-    given = getattr(getattr(request.node, "callspec", None), "params", {})
-    listed = Path(__file__).with_name("pending") / f"{given.get('target')}.txt"
-    if listed.exists() and given.get("name") in listed.read_text().split():
-        pytest.xfail("The target has no kernel for it yet.")
-
-
 @pytest.mark.parametrize("target", TARGETS)
 @pytest.mark.parametrize("dtype", FLOATS + INTEGERS)
-@pytest.mark.parametrize("name", ANY_TYPE)
+@pytest.mark.parametrize("name", cases.ANY_TYPE)
 def test_operator(name, dtype, target):
-    assert_agrees_with_ref(*cases.build(ANY_TYPE[name], dtype), target)
+    assert_agrees_with_ref(*cases.build(cases.ANY_TYPE[name], dtype), target)
 
 
 @pytest.mark.parametrize("target", TARGETS)
 @pytest.mark.parametrize("dtype", FLOATS)
-@pytest.mark.parametrize("name", FLOAT_ONLY)
+@pytest.mark.parametrize("name", cases.FLOAT_ONLY)
 def test_float_operator(name, dtype, target):
-    assert_agrees_with_ref(*cases.build(FLOAT_ONLY[name], dtype), target)
+    assert_agrees_with_ref(*cases.build(cases.FLOAT_ONLY[name], dtype), target)
 
 
 @pytest.mark.parametrize("target", ["neon", "cl"])

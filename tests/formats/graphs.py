@@ -17,12 +17,8 @@ def mixed_signs(b):
     return b.add(ops.Conv(activation=ops.RELU), b.input(1, 5, 5, 4), *weights)
 
 
-ANY_TYPE = (
-    cases.ANY_TYPE
-    | cases.NEW_ANY_TYPE
-    | {"resnext_block": resnext_block, "mixed_signs": mixed_signs}
-)
-ALL = ANY_TYPE | cases.FLOAT_ONLY | cases.NEW_FLOAT_ONLY
+ANY_TYPE = cases.ANY_TYPE | {"resnext_block": resnext_block, "mixed_signs": mixed_signs}
+ALL = ANY_TYPE | cases.FLOAT_ONLY
 TYPED = [
     (name, dtype)
     for name in ALL

@@ -1,4 +1,4 @@
-"""Moves a residual add into the epilogue of the convolution that makes one of its operands."""
+"""Moves a residual add into the epilogue of the layer that makes one of its operands."""
 
 from dataclasses import replace
 
@@ -13,13 +13,13 @@ def fuse_residual(graph: Graph) -> Graph:
     return rewrite(graph, [merging(_fuse, ops.Eltwise)], if_any=ops.Eltwise)
 
 
-def _fuse(conv: Node, add: Node) -> Node | None:
+def _fuse(layer: Node, add: Node) -> Node | None:
     if not isinstance(add.op, ops.Eltwise) or add.op.function != "add":
         return None
-    if not isinstance(conv.op, ops.Conv) or conv.op.activation != ops.IDENTITY:
+    if not isinstance(layer.op, ops.Conv | ops.Dense) or layer.op.activation != ops.IDENTITY:
         return None
-    (other,) = (tensor for tensor in add.inputs if tensor is not conv.output)
-    if conv.residual or not other.is_float or other.shape != conv.output.shape:
+    (other,) = (tensor for tensor in add.inputs if tensor is not layer.output)
+    if layer.residual or not other.is_float or other.shape != layer.output.shape:
         return None
-    fused = replace(conv.op, activation=add.op.activation)
-    return replace(conv, op=fused).with_operands(residual=other)
+    fused = replace(layer.op, activation=add.op.activation)
+    return replace(layer, op=fused).with_operands(residual=other)

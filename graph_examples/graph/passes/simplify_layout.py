@@ -51,7 +51,8 @@ def _absorb_into_dense(steps: Rewriter, dense: Node) -> Node | None:
     """For transpose, flatten, dense: reorder the weights' columns once, not the data each run."""
     if not isinstance(dense.op, ops.Dense):
         return None
-    flatten = next((n for n in steps.feeders(dense) if isinstance(n.op, ops.Reshape)), None)
+    reshapes = (n for n in steps.feeders(dense) if isinstance(n.op, ops.Reshape))
+    flatten = next((n for n in reshapes if n.output is dense.operand("x")), None)
     transpose = flatten and steps.producer(flatten.operand("x"))
     if flatten is None or transpose is None or not isinstance(transpose.op, ops.Transpose):
         return None
