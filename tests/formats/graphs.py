@@ -17,7 +17,16 @@ def mixed_signs(b):
     return b.add(ops.Conv(activation=ops.RELU), b.input(1, 5, 5, 4), *weights)
 
 
-ANY_TYPE = cases.ANY_TYPE | {"resnext_block": resnext_block, "mixed_signs": mixed_signs}
+def first_maxima(b):
+    x = b.input(2, 9, 5)
+    return [b.add(ops.ArgMax(axis), x) for axis in (1, 2)]
+
+
+ANY_TYPE = cases.ANY_TYPE | {
+    "first_maxima": first_maxima,
+    "resnext_block": resnext_block,
+    "mixed_signs": mixed_signs,
+}
 ALL = ANY_TYPE | cases.FLOAT_ONLY
 TYPED = [
     (name, dtype)

@@ -1,5 +1,7 @@
 """TFLite export, against LiteRT and through our own reader."""
 
+from typing import get_args
+
 import numpy as np
 import pytest
 
@@ -17,7 +19,7 @@ from tests.formats import graphs
 from tests.formats.oracles import as_exported, assert_close, run_litert
 
 # TFLite has no integer operator for these, so they go through floats.
-INEXACT = {"average_pool", "average_real_pixels"}
+INEXACT = {"average_pool", "average_real_pixels", "resizes"}
 
 
 def widened(feed):
@@ -36,7 +38,9 @@ def test_litert_agrees(name, dtype):
     assert_close(actual, RefProgram(graph).run(feed), steps=int(name in INEXACT))
 
 
-@pytest.mark.parametrize(("name", "dtype"), graphs.TYPED)
+@pytest.mark.parametrize(
+    ("name", "dtype"), [t for t in graphs.TYPED if t[0] not in cases.NOT_READ_YET]
+)
 def test_reading_back_agrees(name, dtype):
     graph, feed = graphs.build(name, dtype)
     back = from_tflite(to_tflite(graph, [split_groups]), name)
@@ -68,6 +72,8 @@ ARITHMETIC = {
     "leaky_relu": cases.unary(ops.Activation("leaky_relu", 0.2), 3000),
     "hard_swish": cases.unary(ops.Activation("hard_swish"), 3000),
     "conversions": cases.conversions,
+    "matmul": cases.matmul((2, 100, 8), (2, 100, 8), transposed=True),
+    "resize": cases.unary(ops.Resize((33, 17), coordinates="align_corners"), 1, 3, 5, 20),
 }
 
 
@@ -77,8 +83,27 @@ def test_integer_arithmetic_is_litert_s_bit_for_bit(name, dtype):
     for seed in range(8):
         graph, feed = cases.build(ARITHMETIC[name], dtype, seed)
         content = to_tflite(graph)
-        assert name == "conversions" or len(operators(content)) == 1
+        assert name in ("conversions", "matmul") or len(operators(content)) == 1
         assert_close(run_litert(content, feed), RefProgram(graph).run(feed))
+
+
+@pytest.mark.parametrize("coordinates", ["half_pixel", "asymmetric", "align_corners"])
+def test_a_coarse_resize_is_litert_s_for_int8_at_any_scale(coordinates):
+    op = ops.Resize((97, 5), coordinates=coordinates, coarse=True)
+    graph, feed = cases.build(cases.unary(op, 1, 13, 23, 9), "int8")
+    content = to_tflite(graph)
+    assert operators(content) == ["RESIZE_BILINEAR"]
+    assert_close(run_litert(content, feed), RefProgram(graph).run(feed))
+
+
+def test_integer_tensors():
+    def arithmetic(b):  # LiteRT stops at a division by zero.
+        column, row = b.plain([[-7], [0], [9]]), b.plain([-2, 3, 4])
+        return [b.add(ops.IntegerEltwise(f), column, row) for f in get_args(ops.IntegerArithmetic)]
+
+    for case in arithmetic, cases.integer_movement:
+        graph, feed = cases.build(case, "float32")
+        assert_close(run_litert(to_tflite(graph), feed), RefProgram(graph).run(feed))
 
 
 @pytest.mark.parametrize("dtype", ["float32", "int8"])

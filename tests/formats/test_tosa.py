@@ -8,11 +8,15 @@ import pytest
 from graph_examples.backends.ref import RefProgram
 from graph_examples.formats.tosa import to_tosa
 from graph_examples.formats.tosa.serializer import Block, pack
+from graph_examples.support.errors import InputError
 from tests.formats import graphs
 from tests.formats.oracles import assert_close, run_outside, run_tosa
 
 # These go through floats, or average codes whose sign has changed.
-INEXACT = {"average_pool", "average_real_pixels", "conversions"}
+INEXACT = {"average_pool", "average_real_pixels", "conversions", "resizes"}
+REFUSED = {"rarer_activations": "pow", "arg_maxima": "arg_max", "comparisons": "compare"}
+REFUSED |= {"casts": "cast", "composed_gathers": "integer_eltwise"}
+TYPED = [(name, dtype) for name, dtype in graphs.TYPED if name not in REFUSED]
 PACKINGS = {
     "BOOL": ([True, False, True], "010001"),
     "INT4": ([1, -2, 3], "e103"),
@@ -78,7 +82,7 @@ def test_arm_reads_back_each_packing(tmp_path):
 
 @pytest.fixture(scope="module")
 def exported():
-    built = {f"{name}-{dtype}": graphs.build(name, dtype) for name, dtype in graphs.TYPED}
+    built = {f"{name}-{dtype}": graphs.build(name, dtype) for name, dtype in TYPED}
     return {key: (to_tosa(graph), feed) for key, (graph, feed) in built.items()}
 
 
@@ -87,11 +91,17 @@ def results(exported, tmp_path_factory):
     return run_tosa(tmp_path_factory.mktemp("tosa"), exported)
 
 
+@pytest.mark.parametrize(("name", "operator"), REFUSED.items())
+def test_what_tosa_lacks_is_refused_by_name(name, operator):
+    with pytest.raises(InputError, match=f"TOSA has no operator for.* {operator} "):
+        to_tosa(graphs.build(name, "float32")[0])
+
+
 def test_every_layer_can_be_written(exported):
     assert {content[4:8] for content, _ in exported.values()} == {b"TOSA"}
 
 
-@pytest.mark.parametrize(("name", "dtype"), graphs.TYPED)
+@pytest.mark.parametrize(("name", "dtype"), TYPED)
 def test_reference_model_agrees(name, dtype, results):
     graph, feed = graphs.build(name, dtype)
     expected = RefProgram(graph).run(feed)

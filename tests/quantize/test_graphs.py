@@ -1,5 +1,7 @@
 """Every operator, narrowed, stays near the float graph that `ref` runs."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 
@@ -13,7 +15,9 @@ from tests.backends import cases
 from tests.onnx_format.models import Sketch, assert_close, read, run, run_in_runtime
 
 # Their ranges are too wide for 8 bits, or they are quantised already.
-UNFIT = {"conversions", "eltwise_float"}
+UNFIT = {"conversions", "eltwise_float", "layer_norm_far_from_zero", "rarer_activations"}
+UNFIT |= {"arg_maxima", "comparisons", "casts"}  # These give no floats.
+STAY_FLOAT = ("l2_pool", "lrn", "yolo", "attention", "masked_attention", "layer_norm")
 CASES = {k: v for k, v in (cases.ANY_TYPE | cases.FLOAT_ONLY).items() if k not in UNFIT}
 
 
@@ -41,7 +45,7 @@ def test_8_bits(name):
     assert signed.inputs == graph.inputs
     assert max(errors(graph, signed, feed)) < (0.25 if name == "softmax" else 0.06)
     for first, second in zip(*(RefProgram(g).run(feed) for g in (signed, unsigned)), strict=True):
-        if name in ("l2_pool", "lrn", "lrn_any_power", "yolo"):
+        if name.startswith(STAY_FLOAT):
             assert first.dtype == second.dtype == np.float32
         else:
             assert (first.dtype, second.dtype) == (np.int8, np.uint8)
@@ -139,3 +143,34 @@ def test_a_quantised_graph_is_refused():
     for narrow in (to_half, lambda graph: to_int8(graph, [feed], signed=True)):
         with pytest.raises(InputError, match="already quantised"):
             narrow(graph)
+
+
+@pytest.mark.parametrize("narrow", [to_half, partial(to_int8, signed=True)], ids=["half", "int8"])
+def test_indices_pass_through_a_narrowed_graph(narrow):
+    b = cases.Builder("float32")
+    scores, table = b.plain(np.eye(6)[[4, 0, 3]], np.float32), b.constant(7, 8)
+    best = b.add(ops.ArgMax(1), b.add(ops.RELU, scores))
+    after = b.add(ops.IntegerEltwise("add"), best, b.plain([1]))
+    rows = b.add(ops.Dense(), b.add(ops.Gather(), table, after), *b.parameters(5, 8))
+    graph, feed = b.finish(
+        [b.add(ops.Cast("int64"), best), b.add(ops.Cast("float32"), after), rows]
+    )
+    narrowed = narrow(graph) if narrow is to_half else narrow(graph, [feed])
+    *exact, rounded = errors(graph, narrowed, feed)
+    assert exact == [0, 0] and 0 < rounded < 0.03
+    assert [tensor.dtype.name for tensor in narrowed.outputs[:2]] == ["int64", "float32"]
+
+
+def test_the_sums_between_layer_norms_stay_float_and_dense_layers_do_not():
+    b = cases.Builder("float32")
+    x = b.input(1, 9, 8)
+    for _ in range(3):
+        y = b.add(ops.LayerNorm(), x, b.constant(8), b.constant(8))
+        x = b.add(ops.Eltwise("add"), x, b.add(ops.Dense(), y, *b.parameters(8, 8)))
+    graph, feed = b.finish(b.add(ops.LayerNorm(), x, b.constant(8), b.constant(8)))
+    nodes = [n for n in to_int8(graph, [feed], signed=True).nodes if n.op.kind != "convert"]
+    assert {(n.op.kind, n.output.dtype.name) for n in nodes} == {
+        ("layer_norm", "float32"),
+        ("eltwise", "float32"),
+        ("dense", "int8"),
+    }

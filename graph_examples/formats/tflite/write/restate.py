@@ -10,6 +10,7 @@ from graph_examples.graph.ops.gather import take
 from graph_examples.graph.rewrite import Rule, Steps
 
 _MAX_PRODUCT_RANK = 5
+_ERF_TERMS = (1.061405429, -1.453152027, 1.421413741, -0.284496736, 0.254829592)
 _SAME_PLACE = 1e-4  # In pixels.
 
 
@@ -50,4 +51,19 @@ def _last_extreme(steps: Steps, node: Node) -> Tensor | None:
     return steps(ops.IntegerEltwise("sub"), end, steps(replace(node.op, last=False), backwards))
 
 
-RULES: tuple[Rule, ...] = (_products, _last_extreme)
+def _error_function(steps: Steps, node: Node) -> Tensor | None:
+    """TFLite has no erf. This is formula 7.1.26 of Abramowitz and Stegun, good to 1.5e-7."""
+    if getattr(node.op, "function", None) != "erf" or not node.output.is_float:
+        return None
+    (x,) = node.inputs
+    distance = steps(ops.Activation("linear", 0.3275911, 1), steps(ops.Activation("abs"), x))
+    series = steps(ops.Activation("reciprocal"), distance)
+    series = steps.combine("mul", series, _ERF_TERMS[0])
+    for term in _ERF_TERMS[1:]:
+        series = steps.combine("div", steps.combine("add", series, term), distance)
+    bell = steps(ops.Activation("exp"), steps.combine("mul", steps.combine("mul", x, -1), x))
+    size = steps(ops.Activation("linear", -1, 1), steps.combine("mul", series, bell))
+    return steps.combine("mul", size, steps(ops.Activation("sign"), x))
+
+
+RULES: tuple[Rule, ...] = (_error_function, _products, _last_extreme)
