@@ -86,7 +86,6 @@ RECIPES = {
     "swin_tiny_patch4_window7_224": Recipe(
         partial(from_timm, embed_dim=48, depths=(2, 2, 2, 2)), 224
     ),
-    "poolformer_s12": Recipe(partial(from_timm, depths=(1, 1, 2, 1)), 224),
     "edgenext_xx_small": Recipe(from_timm, 256),
     "convnextv2_atto": Recipe(from_timm, 224),
     "efficientvit_b0": Recipe(from_timm, 224),

@@ -86,7 +86,7 @@ def _layers(s, x, shape):
         lambda: _pick(s, s.Add, s.Mul, s.Max)(x, s.random(*partial)),
         lambda: s.Sub(s.input(*partial), x),
         lambda: s.PRelu(x, s.random(*partial)),
-        lambda: s.Concat(x, s.Sin(x), s.input(*shape), axis=axis),
+        lambda: s.Concat(x, s.Atan(x), s.input(*shape), axis=axis),
         lambda: s.Softmax(x, axis=axis),
         lambda: s.Split(x, axis=axis, outputs=2)[1],
         lambda: s.Slice(x, [_pick(s, 0, 1, -2, -99)], [99], [axis - rank], [_pick(s, 1, 2)]),

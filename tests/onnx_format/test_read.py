@@ -102,14 +102,14 @@ def test_spelt_out_activations_fuse_and_near_misses_do_not(function, spell, tmp_
 @pytest.mark.parametrize("opset", [7, 9, 11, 13, 18, 21])
 def test_other_nodes_fall_back_alone(opset, tmp_path, capsys):
     s = Sketch(opset)
-    y = s.InstanceNormalization(s.image(1, 4, 5, 5), *s.random(2, 4))
-    graph = checked(s, s.Softmax(s.Conv(s.Sin(y), s.filters(3, 4, 3, 3))), tmp_path)
-    assert opaque_nodes(graph) == ["InstanceNormalization", "Sin"]
+    y = s.LpPool(s.image(1, 4, 5, 5), kernel_shape=[2, 2])
+    graph = checked(s, s.Softmax(s.Conv(s.Atan(y), s.filters(3, 4, 3, 3))), tmp_path)
+    assert opaque_nodes(graph) == ["LpPool", "Atan"]
     assert "cpu takes over" in capsys.readouterr().err
     expected = run(graph, s.feed)
     assert_close(run(graph, s.feed, "cpu"), expected)
     assert_close(run_in_runtime(to_model(graph), s.feed), expected)
-    with pytest.raises(TargetError, match="InstanceNormalization"):
+    with pytest.raises(TargetError, match="LpPool"):
         Session(graph, "ref", fallback=False)
 
 
@@ -132,7 +132,7 @@ def test_four_bit_weights_run_on_cpu(tmp_path):
     s = Sketch(21)
     s.weights.append(helper.make_tensor("codes", TensorProto.INT4, (2, 3), [-8, 7, 0, 1, 2, -3]))
     y = s.MatMul(s.input(4, 2), s.DequantizeLinear("codes", 0.5))
-    assert opaque_nodes(checked(s, y, tmp_path)) == ["DequantizeLinear", "MatMul"]
+    assert opaque_nodes(checked(s, y, tmp_path)) == ["DequantizeLinear"]
 
 
 @pytest.mark.parametrize("code", [np.int8, np.uint8])

@@ -104,7 +104,7 @@ def test_an_onnx_model_keeps_the_output_types_of_the_first_release(name, tmp_pat
 
 def test_a_model_that_would_stay_float_is_refused(tmp_path):
     s = Sketch()
-    graph = read(s.model(s.Sin(s.input(2, 3))), tmp_path)
+    graph = read(s.model(s.Atan(s.input(2, 3))), tmp_path)
     for narrow in (to_half, lambda graph: to_int8(graph, [s.feed], signed=True)):
         with pytest.raises(InputError, match="Leave out `data_type`"):
             narrow(graph)

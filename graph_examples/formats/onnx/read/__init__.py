@@ -1,17 +1,18 @@
-"""Reads an ONNX file: convolutional layers become ours, and the rest opaque nodes for `cpu`."""
+"""Reads an ONNX file: its nodes become our layers, or else opaque nodes for `cpu`."""
 
 import os
 from dataclasses import replace
 from pathlib import Path
 
 from graph_examples.formats.onnx.read.float_tail import float_tail
-from graph_examples.formats.onnx.read.importer import Importer, RunsWhole
+from graph_examples.formats.onnx.read.importer import Importer
 from graph_examples.formats.onnx.read.inputs import InputShapes, RequestError, model_inputs
 from graph_examples.formats.onnx.read.qdq import fuse_qdq
+from graph_examples.formats.onnx.read.single import RunsWhole
 from graph_examples.formats.onnx.read.source import Source, load
 from graph_examples.formats.onnx.read.whole import whole_model
 from graph_examples.graph import Graph, Layout, Tensor, ops
-from graph_examples.graph.tensor import FLOAT_TYPES, TO_NHWC
+from graph_examples.graph.tensor import FLOAT_TYPES, INDEX_TYPE, TO_NHWC
 from graph_examples.support.errors import GraphError, InputError
 from graph_examples.support.notices import warn
 
@@ -25,10 +26,12 @@ def read_onnx(path: str | os.PathLike[str], input_shapes: InputShapes | None = N
     try:
         source = load(path)
         inputs = model_inputs(source, input_shapes or {})
+        walk = Importer(source, inputs)
         try:
-            return _by_layers(source, inputs)
+            return _by_layers(walk, source, inputs)
         except RunsWhole as reason:
-            graph = whole_model(source, inputs, path.stem)
+            faults = sorted({reason.operator, *walk.foreign_operators()} - {""})
+            graph = whole_model(source, inputs, faults, path.stem)
             warn(f"{path} {reason}, so it runs whole on cpu.")
             return graph
     except RequestError as error:
@@ -37,12 +40,11 @@ def read_onnx(path: str | os.PathLike[str], input_shapes: InputShapes | None = N
         raise InputError(f"Cannot use {path}. {error} Export the model again.") from error
 
 
-def _by_layers(source: Source, inputs: list[Tensor]) -> Graph:
-    walk = Importer(source, inputs)
+def _by_layers(walk: Importer, source: Source, inputs: list[Tensor]) -> Graph:
     walk.run()
     names = [value.name for value in source.model.graph.output]
     results = [walk.state.values[name] for name in names]
-    walk.state.graph.outputs = [walk.state.arranged(permuted) for permuted in results]
+    walk.state.graph.outputs = [*map(walk.state.as_declared, names)]
     graph = fuse_qdq(walk.state.graph, walk.state.codes)
     usual: Layout = next((tensor.layout for tensor in inputs if tensor.layout), "NCHW")
     layouts: list[Layout | None] = [
@@ -58,7 +60,11 @@ def _with_named_outputs(graph: Graph, names: list[str], layouts: list[Layout | N
     outputs = []
     for tensor, name, layout in zip(graph.outputs, names, layouts, strict=True):
         taken = tensor in renamed or tensor in graph.inputs
-        if taken and tensor.size and (tensor.dtype in FLOAT_TYPES or tensor.quantization):
+        if (
+            taken
+            and tensor.size
+            and (tensor.dtype in (*FLOAT_TYPES, INDEX_TYPE) or tensor.quantization)
+        ):
             tensor, taken = graph.add(ops.Reshape(tensor.shape), tensor, name=name), False
         if not taken:
             renamed[tensor] = replace(tensor, name=name, layout=layout)

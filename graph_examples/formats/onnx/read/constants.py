@@ -13,6 +13,9 @@ def _known(reader: NodeReader, values: Constant | Array) -> Permuted:
 
 
 def _constant(reader: NodeReader) -> Permuted:
+    for kind in ("float", "floats", "int", "ints"):
+        if (numbers := reader.attribute(f"value_{kind}")) is not None:
+            return _known(reader, np.array(numbers, reader.results[0].dtype))
     value = reader.attribute("value")
     need(value is not None)
     return _known(reader, constant_of(value).data)
@@ -36,7 +39,8 @@ def _size(reader: NodeReader) -> Permuted:
 
 def _grid(reader: NodeReader) -> tuple[Array, Array]:
     """Read the scales and zero points of a QuantizeLinear or DequantizeLinear."""
-    need(not reader.attribute("block_size", 0) and not reader.attribute("precision", 0))
+    reader.choice("block_size", 0)
+    reader.choice("precision", 0)
     reader.settled("output_dtype", "saturate")
     scales = reader.values(1).reshape(-1)
     zero_points = reader.values(2).reshape(-1) if reader.has(2) else np.zeros(scales.shape, int)
@@ -46,7 +50,7 @@ def _grid(reader: NodeReader) -> tuple[Array, Array]:
 
 def _one_scale(reader: NodeReader) -> Quantization:
     scales, zero_points = _grid(reader)
-    need(scales.size == 1)
+    need(scales.size == 1, "several scales")
     reader.settled("axis")
     return Quantization.per_tensor(scales[0], zero_points[0])
 
@@ -62,7 +66,12 @@ def _dequantize(reader: NodeReader) -> Permuted:
     permuted = reader.permuted()
     if permuted.tensor.constant:
         return _dequantize_constant(reader)
-    need(permuted.tensor.quantization == _one_scale(reader))
+    grid = _one_scale(reader)
+    if permuted.tensor.quantization is None:  # Plain bytes, such as those of a node on `cpu`.
+        x = reader.steps(ops.Cast("float32"), permuted.tensor)
+        centred = reader.steps.combine("sub", x, grid.zero_point)
+        return Permuted(reader.steps.combine("mul", centred, grid.scale), permuted.order)
+    need(permuted.tensor.quantization == grid, "another scale than its codes were made with")
     return Permuted(reader.add(ops.Convert(), permuted.tensor, dtype=np.float32), permuted.order)
 
 

@@ -1,14 +1,16 @@
 """Converters for functions of each element, which keep whatever order of axes they are given."""
 
-import math
 from collections.abc import Callable, Sequence
+from functools import partial
 
 import numpy as np
 
+from graph_examples.formats import composites
 from graph_examples.formats.onnx.axes import Order, broadcast, natural
 from graph_examples.formats.onnx.read import patterns
 from graph_examples.formats.onnx.read.reader import Converter, NodeReader, Permuted, need
 from graph_examples.graph import Tensor, ops
+from graph_examples.graph.rewrite import Steps
 
 _LARGEST = float(np.finfo(np.float32).max)
 
@@ -46,30 +48,40 @@ def _with_alpha(function: ops.Function, default: float) -> Converter:
     return _activation(lambda reader: ops.Activation(function, reader.attribute("alpha", default)))
 
 
-def _clip(reader: NodeReader) -> ops.Activation:
-    low, high = reader.setting("min", 1, -_LARGEST), reader.setting("max", 2, _LARGEST)
-    need(np.size(low) == np.size(high) == 1)
-    low, high = (float(np.clip(np.ravel(bound)[0], -_LARGEST, _LARGEST)) for bound in (low, high))
-    need(low <= high)
-    return ops.RELU if (low, high) == (0, _LARGEST) else ops.Activation("clamp", high, low)
+def _clip(reader: NodeReader) -> Permuted:
+    x = reader.number()
+    bounds = {index: reader.number(index).tensor for index in (1, 2) if reader.has(index)}
+    need(all(bound.size == 1 for bound in bounds.values()))
+    if x.tensor.is_float and all(bound.constant for bound in bounds.values()):
+        given = reader.setting("min", 1, -_LARGEST), reader.setting("max", 2, _LARGEST)
+        low, high = (float(np.clip(np.ravel(bound)[0], -_LARGEST, _LARGEST)) for bound in given)
+        need(low <= high, "min above max")
+        is_relu = (low, high) == (0, _LARGEST)
+        return _apply(reader, x, ops.RELU if is_relu else ops.Activation("clamp", high, low))
+    y = x.tensor
+    for index, bound in bounds.items():
+        y = composites.combine(reader.steps, "max" if index == 1 else "min", y, bound)
+    return Permuted(y, x.order)
 
 
 def _gelu(reader: NodeReader) -> Permuted:
     forms = {"none": ops.Activation("gelu"), "tanh": ops.TanhGelu()}
-    approximation = reader.attribute("approximate", "none")
-    need(approximation in forms)
-    return _apply(reader, reader.real(), forms[approximation])
+    return _apply(reader, reader.real(), forms[reader.choice("approximate", *forms)])
 
 
 def _pow(reader: NodeReader) -> Permuted:
-    need(math.prod(reader.constant(1).shape) == 1)
-    power = reader.values(1).item()
-    need(power in (2, 3))
-    x = reader.real()
-    square = _apply(reader, x, ops.Activation("square"))
-    if power == 2:
-        return square
-    return Permuted(reader.add(ops.Eltwise("mul"), square.tensor, x.tensor), x.order)
+    reader.real()
+    order, (base, exponent) = broadcast_operands(reader)
+    need(any(x.constant and x.size == 1 for x in (base, exponent)), "many exponents")
+    return Permuted(composites.power(reader.steps, base, exponent), order)
+
+
+def _of_numbers(function: Callable[[Steps, Tensor], Tensor]) -> Converter:
+    def convert(reader: NodeReader) -> Permuted:
+        x = reader.number()
+        return Permuted(function(reader.steps, x.tensor), x.order)
+
+    return convert
 
 
 def _hard_sigmoid(reader: NodeReader) -> Permuted:
@@ -93,49 +105,72 @@ def _prelu(reader: NodeReader) -> Permuted:
     return Permuted(reader.add(ops.PRelu(), x.tensor, _spread(reader, slope, x.order)), x.order)
 
 
+def broadcast_operands(reader: NodeReader) -> tuple[Order, list[Tensor]]:
+    """Return an order for the result, and all the inputs in it, as floats or int32."""
+    operands = [reader.number(index) for index in range(len(reader.node.input))]
+    order = common_order(operands, len(reader.results[0].shape))
+    return order, [_spread(reader, permuted, order) for permuted in operands]
+
+
 def _arithmetic(function: ops.Arithmetic) -> Converter:
     def convert(reader: NodeReader) -> Permuted:
-        operands = [reader.real(index) for index in range(len(reader.node.input))]
         if function == "mul" and (found := patterns.spelt_out_activation(reader)):
             return _apply(reader, *found)
-        order = common_order(operands, len(reader.results[0].shape))
-        y, *others = (_spread(reader, permuted, order) for permuted in operands)
+        order, (y, *others) = broadcast_operands(reader)
         for other in others:
-            y = reader.add(ops.Eltwise(function), y, other)
+            y = composites.combine(reader.steps, function, y, other)
         return Permuted(y, order)
 
     return convert
 
 
-def _cast(reader: NodeReader) -> Permuted:
-    reader.settled("to", "saturate", "round_mode")
-    permuted, dtype = reader.permuted(), reader.results[0].dtype
-    if permuted.tensor.dtype == dtype:
-        return permuted
-    need(dtype.kind == "f")
-    return Permuted(reader.add(ops.Convert(), reader.real().tensor, dtype=dtype), permuted.order)
+def _mean(reader: NodeReader) -> Permuted:
+    total = _arithmetic("add")(reader)
+    assert isinstance(total, Permuted)
+    return _apply(reader, total, ops.Activation("linear", 1 / len(reader.node.input)))
+
+
+def _mod(reader: NodeReader) -> Permuted:
+    order, (x, divisor) = broadcast_operands(reader)
+    need(x.is_index, "float input")
+    if not reader.attribute("fmod", 0):
+        return Permuted(reader.add(ops.IntegerEltwise("mod"), x, divisor), order)
+    combine = partial(composites.combine, reader.steps)
+    return Permuted(combine("sub", x, combine("mul", combine("div", x, divisor), divisor)), order)
 
 
 CONVERTERS: dict[str, Converter] = {
-    "Abs": _fixed("abs"),
+    "Abs": _of_numbers(composites.absolute),
     "Add": _arithmetic("add"),
-    "Cast": _cast,
-    "Clip": _activation(_clip),
+    "And": _arithmetic("min"),
+    "Ceil": _fixed("ceil"),
+    "Clip": _clip,
+    "Cos": _fixed("cos"),
     "Div": _arithmetic("div"),
     "Elu": _with_alpha("elu", 1.0),
+    "Erf": _fixed("erf"),
     "Exp": _fixed("exp"),
+    "Floor": _fixed("floor"),
     "Gelu": _gelu,
     "HardSigmoid": _hard_sigmoid,
     "HardSwish": _fixed("hard_swish"),
     "LeakyRelu": _with_alpha("leaky_relu", 0.01),
+    "Log": _fixed("log"),
     "Max": _arithmetic("max"),
+    "Mean": _mean,
     "Min": _arithmetic("min"),
+    "Mod": _mod,
     "Mul": _arithmetic("mul"),
-    "Neg": _fixed("linear", -1.0),
+    "Neg": _of_numbers(composites.negate),
+    "Or": _arithmetic("max"),
     "Pow": _pow,
     "PRelu": _prelu,
+    "Reciprocal": _fixed("reciprocal"),
     "Relu": _fixed("relu"),
+    "Round": _fixed("round"),
     "Sigmoid": _fixed("logistic"),
+    "Sign": _fixed("sign"),
+    "Sin": _fixed("sin"),
     "Softplus": _fixed("soft_relu"),
     "Sqrt": _fixed("sqrt"),
     "Sub": _arithmetic("sub"),

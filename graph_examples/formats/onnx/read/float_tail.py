@@ -9,14 +9,23 @@ import onnx
 
 from graph_examples.graph import Graph, Node, Tensor, ops
 
+# An output of one of these is 8-bit, but for the forms that `gives_float` names.
+_NARROWED = frozenset({
+    "Abs", "Add", "AveragePool", "BatchNormalization", "Cast", "Clip", "Concat", "Conv",
+    "ConvTranspose", "Div", "Elu", "Exp", "Gelu", "Gemm", "GlobalAveragePool", "GlobalMaxPool",
+    "HardSigmoid", "HardSwish", "LRN", "LeakyRelu", "MatMul", "Max", "MaxPool", "Min", "Mul", "Neg",
+    "PRelu", "ReduceMax", "ReduceMean", "Relu", "Sigmoid", "Softmax", "Softplus", "Sqrt", "Sub",
+    "Sum", "Swish", "Tanh",
+})  # fmt: skip
+
 
 def gives_float(source: onnx.NodeProto, layers: Sequence[Node]) -> bool:
-    """Whether `source`, read as `layers`, is a bilinear resize, a sum, a tanh GELU or a cube."""
+    """Whether the output of `source`, which was read as `layers`, stays float."""
     operators = [layer.op for layer in layers]
     if source.op_type == "Pow":
-        return ops.Eltwise("mul") in operators
-    return source.op_type == "ReduceSum" or any(
-        isinstance(op, ops.Resize | ops.TanhGelu) for op in operators
+        return ops.Activation("square") not in operators[-1:]
+    return source.op_type not in _NARROWED or any(
+        isinstance(op, ops.MatMul | ops.TanhGelu) for op in operators
     )
 
 

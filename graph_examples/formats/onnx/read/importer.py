@@ -1,21 +1,25 @@
-"""Takes the nodes in turn: each is folded to a constant, converted, or left opaque."""
+"""Takes the nodes in turn: each is folded to a constant, converted, spelt out or left opaque."""
 
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Iterable, Sequence
 
-import numpy as np
 import onnx
 
-from graph_examples.formats.onnx.engine import OrtError, OrtSession
-from graph_examples.formats.onnx.protos import (
-    DEFAULT_DOMAINS,
-    default_opset,
-    fixed_shape,
-    numpy_type,
-    subgraphs,
-    value_info,
+from graph_examples.formats.onnx.protos import DEFAULT_DOMAINS, default_opset, subgraphs
+from graph_examples.formats.onnx.read import (
+    bodies,
+    constants,
+    elementwise,
+    indexing,
+    layers,
+    logic,
+    movement,
+    products,
+    qoperator,
+    recurrent,
+    reductions,
+    resize,
+    sizes,
 )
-from graph_examples.formats.onnx.read import constants, elementwise, layers, movement, sizes
 from graph_examples.formats.onnx.read.float_tail import gives_float
 from graph_examples.formats.onnx.read.reader import (
     Converter,
@@ -23,9 +27,11 @@ from graph_examples.formats.onnx.read.reader import (
     ImportState,
     NodeReader,
     Permuted,
+    need,
 )
+from graph_examples.formats.onnx.read.single import RunsWhole, SingleNode
 from graph_examples.formats.onnx.read.source import Source
-from graph_examples.graph import Array, Graph, Tensor, ops
+from graph_examples.graph import Graph, Tensor, ops
 from graph_examples.support.errors import GraphError
 from graph_examples.support.limits import MAX_MODEL_BYTES, megabytes, require_memory
 
@@ -34,70 +40,147 @@ CONVERTERS: dict[str, Converter] = (
     _WITHOUT_A_RUN
     | constants.CONVERTERS
     | elementwise.CONVERTERS
+    | indexing.CONVERTERS
     | layers.CONVERTERS
+    | logic.CONVERTERS
     | movement.CONVERTERS
+    | products.CONVERTERS
+    | recurrent.CONVERTERS
+    | reductions.CONVERTERS
+    | resize.CONVERTERS
 )
 _RANDOM = ("Random", "Bernoulli", "Multinomial", "Dropout")
-_SHAPE_ELEMENTS = 256  # A larger constant is data, and no shape depends on its values.
-_FOLDING_IR_VERSION = 8  # Every release of ONNX Runtime that we support reads it.
-
-
-class RunsWhole(Exception):
-    """The model has no fixed shape for some tensor. The message says why."""
+_MAX_NESTING = 32  # Of functions and branches.
+_MAX_INLINED_NODES = 100_000
+# A node of a form that we do not expect is for ONNX Runtime to judge.
+_UNEXPECTED = (ValueError, TypeError, IndexError, ArithmeticError)
 
 
 class Importer:
     def __init__(self, source: Source, inputs: Sequence[Tensor]) -> None:
-        self._model = source.model
-        self._exotic = {tensor.name: tensor for tensor in source.model.graph.initializer}
-        self._constant_bytes = 0
+        self._model = model = source.model
+        self._functions = {(f.domain, f.name, f.overload): f for f in model.functions}
+        self._constant_bytes = self._nesting = self._inlined_nodes = 0
+        self._all_or_none = False  # Within a body that is of no use unless all of it converts.
         self.float_results: set[Tensor] = set()  # As `float_tail` takes them.
-        self.state = ImportState(Graph(list(inputs)), default_opset(source.model) or 0)
+        opsets = {
+            e.domain: e.version for e in model.opset_import if e.domain not in DEFAULT_DOMAINS
+        }
+        exotic = {tensor.name: tensor for tensor in model.graph.initializer}
+        self.state = ImportState(
+            Graph(list(inputs)), {"": default_opset(model) or 0} | opsets, exotic
+        )
         for name, tensor in (*source.constants.items(), *((t.name, t) for t in inputs)):
-            self.state.values[name] = Permuted.plain(tensor)
+            self.state.values[name], self.state.types[name] = Permuted.plain(tensor), tensor.dtype
 
     def run(self) -> None:
         if not 0 < self.state.opset <= onnx.defs.onnx_opset_version():
             raise RunsWhole("is of an opset that the onnx package does not know")
         if any(n.op_type == "Split" and "" in n.output for n in self._model.graph.node):
             raise GraphError("A Split has an output without a name.")  # ONNX Runtime would crash.
-        wanted = {value.name for value in self._model.graph.output}
-        live = []
-        for node in reversed(self._model.graph.node):
-            if any(subgraphs(node)):
-                raise RunsWhole(f"has control flow ({node.op_type})")
-            if wanted.intersection(node.output):
-                wanted.update(filter(None, node.input))
-                live.append(node)
-        for node in reversed(live):
-            self._take(node, wanted)
-        self._require_known([value.name for value in self._model.graph.output])
+        names = [value.name for value in self._model.graph.output]
+        self._walk(self._model.graph.node, set(names))
+        self._require_known(names)
 
-    def _take(self, node: onnx.NodeProto, wanted: set[str]) -> None:
-        values = self.state.values
-        if node.op_type == "Dropout" and not wanted.intersection(node.output[1:]):
-            node = _without_mask(node)
-        self._require_known([name for name in node.input if name and name not in self._exotic])
-        results = self._infer(node)
-        disputed = sizes.is_disputed(NodeReader(self.state, node, results))
+    def foreign_operators(self) -> set[str]:
+        """Name the model's operators that would each, alone, keep it from being taken apart."""
+        return {
+            node.op_type
+            for node in self._model.graph.node
+            if node.op_type in ("Loop", "Scan")
+            or not (
+                onnx.defs.has(node.op_type, "" if node.domain in DEFAULT_DOMAINS else node.domain)
+                or qoperator.can_restate(node)
+                or self._function(node)
+            )
+        }
+
+    def _function(self, node: onnx.NodeProto) -> onnx.FunctionProto | None:
+        return self._functions.get((node.domain, node.op_type, node.overload))
+
+    def _walk(self, nodes: Iterable[onnx.NodeProto], wanted: set[str]) -> None:
+        for node in bodies.live_nodes(nodes, wanted):
+            if node.op_type == "Dropout" and not wanted.intersection(node.output[1:]):
+                node = _without_mask(node)
+            self._require_known([n for n in node.input if n and n not in self.state.exotic])
+            if twice := [name for name in node.output if name in self.state.values]:
+                raise GraphError(f"Two nodes write '{twice[0]}'.")
+            if function := self._function(node):
+                self._inline(node, bodies.function_body(node, function))
+            elif any(subgraphs(node)):
+                self._inline(node, self._branch(node))
+            elif not (qoperator.can_restate(node) and self._spelt_out(node)):
+                self._take(node)
+
+    def _branch(self, node: onnx.NodeProto) -> bodies.Body:
+        """Return the branch of an If whose condition is known, as tests of shapes are."""
+        given = self.state.values.get("".join(node.input[:1]))
+        is_if = node.op_type == "If" and node.domain in DEFAULT_DOMAINS
+        known = is_if and given and given.tensor.constant and given.tensor.size == 1
+        if given and known and (body := bodies.branch_body(node, given.tensor.values().item())):
+            return body
+        raise RunsWhole("has control flow", node.op_type)
+
+    def _inline(self, node: onnx.NodeProto, body: bodies.Body) -> None:
+        self._inlined_nodes += len(body.nodes)
+        if self._nesting == _MAX_NESTING or self._inlined_nodes > _MAX_INLINED_NODES:
+            raise GraphError("Its functions and branches are nested too deeply.")
+        outer = self.state.opsets
+        # A piece that is left to `cpu` shares a model with the rest, and so its opset.
+        if self._all_or_none and body.opset:
+            self.state.opsets = outer | {"": body.opset}
+        elif body.opset not in (None, self.state.opset):
+            raise RunsWhole("has a function of another opset", node.op_type)
+        self._nesting += 1
+        try:
+            self._walk(body.nodes, set(filter(None, node.output)))
+        finally:
+            self.state.opsets, self._nesting = outer, self._nesting - 1
+
+    def _spelt_out(self, node: onnx.NodeProto) -> bool:
+        """Convert the simpler nodes that define this one, if all of them can be converted."""
+        outer, self._all_or_none = self._all_or_none, True
+        try:
+            if qoperator.can_restate(node):
+                self._inline(node, qoperator.restated(node))
+                return True
+            types = SingleNode(self.state, node).input_types()
+            if body := bodies.standard_body(node, self.state.opset, types):
+                self._inline(node, body)
+            return body is not None
+        except (Declined, RunsWhole, RuntimeError, *_UNEXPECTED):
+            for name in node.output:
+                self.state.values.pop(name, None)
+            return False
+        finally:
+            self._all_or_none = outer
+
+    def _take(self, node: onnx.NodeProto) -> None:
+        state, single = self.state, SingleNode(self.state, node)
+        results = single.results()
+        disputed = sizes.is_disputed(NodeReader(state, node, results))
         if disputed:
-            results = self._measured(node, results)
-        if any(result.name in values for result in results):
-            raise GraphError(f"Two nodes write '{results[0].name}'.")
-        self.state.producers[results[0].name] = node
-        operands = [values.get(name) for name in node.input if name]
+            self._count(results)
+            results = single.measured(results)
+        state.producers[results[0].name] = node
+        operands = [state.values.get(name) for name in node.input if name]
         known = all(permuted and permuted.tensor.constant for permuted in operands)
-        made, layers_before = None, len(self.state.graph.nodes)
-        if node.domain in DEFAULT_DOMAINS:
+        layers_before = len(state.graph.nodes)
+        try:
             made = self._convert(node, results, _WITHOUT_A_RUN if known else CONVERTERS)
-        if made is None:
+        except Declined as reason:
             if known and not node.op_type.startswith(_RANDOM):
-                made = self._fold(node, results)
+                made = self._fold(single, results)
+            elif node.domain in DEFAULT_DOMAINS and self._spelt_out(node):
+                made = [state.values[result.name] for result in results]
             else:
-                made = self._leave(node, results, disputed)
-        elif gives_float(node, added := self.state.graph.nodes[layers_before:]):
-            self.float_results.update(layer.output for layer in added)
-        values.update(zip((result.name for result in results), made, strict=True))
+                need(not self._all_or_none)
+                made = self._leave(node, results, disputed, str(reason))
+        added = [n for n in state.graph.nodes[layers_before:] if not isinstance(n.op, ops.Opaque)]
+        if not self._all_or_none and gives_float(node, added):
+            self.float_results.update(layer.output for layer in added if layer.output.is_float)
+        for result, permuted in zip(results, made, strict=True):
+            state.values[result.name], state.types[result.name] = permuted, result.dtype
         if node.op_type == "ConstantOfShape":
             self._count(results)
 
@@ -106,110 +189,39 @@ class Importer:
             if name not in self.state.values:
                 raise RunsWhole(f"reads '{name}' before any node has made it as a plain tensor")
 
-    def _infer(self, node: onnx.NodeProto) -> list[Tensor]:
-        """Infer the outputs as the standard defines them. This checks the node's form too."""
-        types, data = {}, {}
-        for name in filter(None, node.input):
-            if exotic := self._exotic.get(name):
-                types[name] = onnx.helper.make_tensor_type_proto(exotic.data_type, exotic.dims)
-                continue
-            permuted = self.state.values[name]
-            types[name] = value_info(name, Tensor(name, permuted.shape, permuted.tensor.dtype)).type
-            if permuted.tensor.constant and permuted.tensor.size <= _SHAPE_ELEMENTS:
-                data[name] = onnx.numpy_helper.from_array(self.state.arranged(permuted).values())
-        domain = "" if node.domain in DEFAULT_DOMAINS else node.domain
-        opsets = {entry.domain: entry.version for entry in self._model.opset_import}
-        opset = opsets.get(domain, 0) if domain else self.state.opset
-        if node.op_type in ("MaxPool", "AveragePool", "LpPool") and opset > 1:
-            opset = max(opset, 22)  # Older rules keep a last window that every runtime drops.
-        try:
-            schema = onnx.defs.get_schema(node.op_type, opset, domain)
-            found = onnx.shape_inference.infer_node_outputs(
-                schema, node, types, data, opset_imports=list(self._model.opset_import)
-            )
-        except Exception as error:  # The errors of its native code share no narrower base.
-            raise RunsWhole(f"has a node outside the ONNX standard ({node.op_type})") from error
-        results = []
-        for name in filter(None, node.output):
-            kind = found.get(name, onnx.TypeProto())
-            shape, dtype = fixed_shape(kind), numpy_type(kind.tensor_type.elem_type)
-            if shape is None or dtype is None:
-                raise RunsWhole(
-                    f"has a node whose result has no fixed shape or plain type ({node.op_type})"
-                )
-            results.append(Tensor(name, shape, dtype))
-        return results
-
     def _convert(
         self, node: onnx.NodeProto, results: list[Tensor], converters: dict[str, Converter]
-    ) -> list[Permuted] | None:
+    ) -> list[Permuted]:
         """Add our nodes for it, if they heed every attribute and give the standard's shapes."""
-        if node.op_type not in converters:
-            return None
+        need(node.domain in DEFAULT_DOMAINS and node.op_type in converters)
         reader = NodeReader(self.state, node, results)
         try:
             made = converters[node.op_type](reader)
-        except (Declined, ValueError, TypeError, IndexError, ArithmeticError):
-            return None  # A node of a form that we do not expect is for ONNX Runtime to judge.
-        made = made if isinstance(made, list) else [made]
-        kinds = [(permuted.shape, permuted.tensor.dtype) for permuted in made]
-        return None if reader.unread or kinds != [(t.shape, t.dtype) for t in results] else made
+            pairs = zip(made if isinstance(made, list) else [made], results, strict=True)
+            typed = [reader.typed(permuted, result) for permuted, result in pairs]
+        except _UNEXPECTED as error:
+            raise Declined from error
+        need(not reader.unread, " and ".join(reader.unread))
+        return typed
 
-    def _leave(self, node: onnx.NodeProto, results: list[Tensor], disputed: bool) -> list[Permuted]:
+    def _leave(
+        self, node: onnx.NodeProto, results: list[Tensor], disputed: bool, reason: str
+    ) -> list[Permuted]:
         """Hand the node to ONNX Runtime in every run."""
-        model, names = self._alone(node, results)
-        model = sizes.with_sizes_stated(model) if disputed else model
-        op = ops.Opaque(node.op_type, model.SerializeToString())
-        inputs = [self.state.arranged(self.state.values[name]) for name in names]
+        single = SingleNode(self.state, node)
+        model = (
+            sizes.with_sizes_stated(single.model(results)) if disputed else single.model(results)
+        )
+        faults = (f"{node.op_type} with {reason}",) if reason else ()
+        op = ops.Opaque(node.op_type, model.SerializeToString(), faults=faults)
+        inputs = [self.state.as_declared(name) for name in single.names]
         self.state.graph.add_opaque(op, inputs, results, node.name or results[0].name)
         return [Permuted.plain(tensor) for tensor in results]
 
-    def _fold(self, node: onnx.NodeProto, results: list[Tensor]) -> list[Permuted]:
-        arrays = self._run_once(node, results, "a constant that cannot be folded")
-        return [Permuted.plain(Tensor.of(t.name, a)) for t, a in zip(results, arrays, strict=True)]
-
-    def _measured(self, node: onnx.NodeProto, results: list[Tensor]) -> list[Tensor]:
-        """Return the outputs with the sizes that ONNX Runtime gives them."""
-        arrays = self._run_once(node, results, "a node whose size cannot be worked out")
-        return [replace(t, shape=array.shape) for t, array in zip(results, arrays, strict=True)]
-
-    def _run_once(self, node: onnx.NodeProto, results: list[Tensor], what: str) -> list[Array]:
-        """Run the node now, with zeros for the inputs that are not yet known."""
+    def _fold(self, single: SingleNode, results: list[Tensor]) -> list[Permuted]:
         self._count(results)
-        model, names = self._alone(node, results)
-        for value in model.graph.output:
-            value.type.tensor_type.ClearField("shape")
-        arrays = [
-            np.asarray(self.state.arranged(permuted).values(), order="C")
-            if permuted.tensor.constant
-            else np.zeros(permuted.shape, permuted.tensor.dtype)
-            for permuted in (self.state.values[name] for name in names)
-        ]
-        try:
-            return OrtSession(model, {}).run(*arrays)
-        except OrtError as error:
-            raise RunsWhole(f"has {what} ({node.op_type})") from error
-
-    def _alone(
-        self, node: onnx.NodeProto, results: list[Tensor]
-    ) -> tuple[onnx.ModelProto, list[str]]:
-        """Return the node as a model, and the names of that model's inputs."""
-        names = dict.fromkeys(filter(None, node.input))
-        inputs = {name: self.state.values[name] for name in names if name not in self._exotic}
-        graph = onnx.helper.make_graph(
-            [node],
-            node.op_type,
-            [
-                value_info(n, Tensor(n, permuted.shape, permuted.tensor.dtype))
-                for n, permuted in inputs.items()
-            ],
-            [value_info(tensor.name, tensor) for tensor in results],
-            [self._exotic[name] for name in names if name in self._exotic],
-        )
-        model = onnx.helper.make_model(
-            graph, opset_imports=self._model.opset_import, ir_version=_FOLDING_IR_VERSION
-        )
-        return model, list(inputs)
+        arrays = single.run(results, "a constant that cannot be folded")
+        return [Permuted.plain(Tensor.of(t.name, a)) for t, a in zip(results, arrays, strict=True)]
 
     def _count(self, results: list[Tensor]) -> None:
         size = sum(tensor.nbytes for tensor in results)

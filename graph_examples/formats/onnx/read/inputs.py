@@ -13,6 +13,7 @@ from graph_examples.graph.tensor import CODE_TYPES, TO_NCHW
 from graph_examples.support.errors import InputError
 
 InputShapes = Mapping[str | None, Sequence[int]]
+_SCALE_FOLLOWS = ("QGemm", "QLinearAdd", "QLinearConv", "QLinearMatMul", "QLinearMul")
 _PICTURE_CHANNELS = (1, 3, 4)
 
 
@@ -108,7 +109,7 @@ def _layout(graph: onnx.GraphProto, name: str, shape: Shape) -> Layout | None:
     if len(shape) != 4:
         return None
     for node in _readers(graph, name):
-        if node.op_type == "Conv":
+        if node.op_type in ("Conv", "QLinearConv"):
             return "NCHW"
         if node.op_type == "Transpose" and any(tuple(a.ints) == TO_NCHW for a in node.attribute):
             return "NHWC"
@@ -123,7 +124,7 @@ def _quantization(source: Source, name: str) -> Quantization | None:
             continue
         if node.op_type in ("Transpose", "Reshape"):
             name = node.output[0]
-        elif node.op_type == "DequantizeLinear":
+        elif node.op_type == "DequantizeLinear" or node.op_type in _SCALE_FOLLOWS:
             grid = [source.constants.get(operand) for operand in node.input[1:3] if operand]
             numbers = [tensor.values().item() for tensor in grid if tensor and tensor.size == 1]
             usable = grid and len(numbers) == len(grid) and 0 < numbers[0] < np.inf

@@ -1,13 +1,12 @@
 """Converters for layers with weights or windows."""
 
-import math
 from typing import Literal
 
 import numpy as np
 
-from graph_examples.formats.onnx.axes import Order, moved_last, natural
+from graph_examples.formats.onnx.axes import Order, moved_last
 from graph_examples.formats.onnx.read.reader import Converter, NodeReader, Permuted, need
-from graph_examples.graph import Constant, Shape, Tensor, ops
+from graph_examples.graph import Shape, Tensor, ops
 from graph_examples.graph.tensor import TO_NHWC
 
 _MAX_STEP = 1024  # Kernels may size their buffers by strides, dilations and pads.
@@ -15,12 +14,12 @@ _MAX_STEP = 1024  # Kernels may size their buffers by strides, dilations and pad
 
 def _planar(shape: Shape) -> Shape:
     """Return a shape as an image's: a signal is an image of one row."""
-    need(len(shape) in (3, 4))
+    need(len(shape) in (3, 4), f"{len(shape)} axes")
     return shape if len(shape) == 4 else (*shape[:2], 1, shape[2])
 
 
 def _image(reader: NodeReader, index: int = 0, order: Order = TO_NHWC) -> Tensor:
-    permuted = reader.real(index)
+    permuted = reader.movable() if reader.node.op_type == "MaxPool" else reader.real(index)
     permuted = (
         permuted if len(permuted.order) == 4 else reader.reshaped(permuted, _planar(permuted.shape))
     )
@@ -52,7 +51,7 @@ def _pads(reader: NodeReader, reach: ops.Pair, stride: ops.Pair) -> ops.Pads:
         axes = list(zip(_planar(reader.permuted().shape)[2:], reach, stride, strict=True))
         # Where a pool's last window stops short of the edge, ONNX Runtime shifts them all.
         covers = all((size - 1) % step < width for size, width, step in axes)
-        need(covers or reader.node.op_type == "Conv")
+        need(covers or reader.node.op_type == "Conv", f"auto_pad={mode}")
         before, after = zip(*(ops.same_padding(*axis) for axis in axes), strict=True)
         pads = before + after if mode == "SAME_UPPER" else after + before
     else:
@@ -61,10 +60,13 @@ def _pads(reader: NodeReader, reach: ops.Pair, stride: ops.Pair) -> ops.Pads:
     return pads[0], pads[1], pads[2], pads[3]
 
 
-def _bias(reader: NodeReader, weights: Tensor) -> Tensor:
-    if reader.has(2):
-        return reader.operand(2)
+def zero_bias(reader: NodeReader, weights: Tensor) -> Tensor:
+    """Make the bias of a layer that has none."""
     return Tensor.of(f"{reader.name}/bias", np.zeros(weights.shape[0], weights.dtype))
+
+
+def _bias(reader: NodeReader, weights: Tensor) -> Tensor:
+    return reader.operand(2) if reader.has(2) else zero_bias(reader, weights)
 
 
 def _filters(reader: NodeReader, order: Order) -> Tensor:
@@ -84,12 +86,18 @@ def _conv(reader: NodeReader) -> Permuted:
 
 
 def _conv_transpose(reader: NodeReader) -> Permuted:
-    x, weights = _image(reader), _filters(reader, (1, 2, 3, 0))
-    need(reader.attribute("group", 1) == 1 and _pair(reader, "dilations") == (1, 1))
+    x, groups, dilation = _image(reader), reader.attribute("group", 1), _pair(reader, "dilations")
+    weights, moved = _filters(reader, (1, 2, 3, 0)), reader.state.moved
+    if groups > 1:  # The file has the groups along the inputs, and we have them along the filters.
+        filters, height, width, inputs = weights.shape
+        weights = moved(weights, ops.Reshape((filters, height, width, groups, inputs // groups)))
+        weights = moved(weights, ops.Transpose((3, 0, 1, 2, 4)))
+        weights = moved(weights, ops.Reshape((groups * filters, height, width, inputs // groups)))
+    reach = [(weights.shape[1 + i] - 1) * dilation[i] + 1 for i in (0, 1)]
     stride, extension = _pair(reader, "strides"), _pair(reader, "output_padding", 0)
     sizes = _planar(reader.results[0].shape)[2:]
     # What the padding takes off the whole result, at both ends together.
-    cut = [(x.shape[1 + i] - 1) * stride[i] + weights.shape[1 + i] - sizes[i] for i in (0, 1)]
+    cut = [(x.shape[1 + i] - 1) * stride[i] + reach[i] - sizes[i] for i in (0, 1)]
     mode = reader.attribute("auto_pad", "NOTSET")
     if reader.attribute("output_shape") or mode in ("SAME_UPPER", "SAME_LOWER"):
         need(not any(reader.attribute("pads", ())))
@@ -99,40 +107,14 @@ def _conv_transpose(reader: NodeReader) -> Permuted:
         need(mode == "NOTSET" or (mode == "VALID" and "pads" not in reader.unread))
         top, left, _, _ = _pads(reader, (1, 1), stride)
     need(max(map(abs, cut)) <= 2 * _MAX_STEP)
-    op = ops.ConvTranspose(stride, (top, left, cut[0] - top, cut[1] - left), rounding="single")
+    pads = top, left, cut[0] - top, cut[1] - left
+    op = ops.ConvTranspose(stride, pads, rounding="single", dilation=dilation, groups=groups)
     return _result(reader, reader.add(op, x, weights, _bias(reader, weights)))
 
 
-def _scaled(tensor: Tensor, factor: float) -> Tensor:
-    if factor == 1:
-        return tensor
-    return Tensor.of(tensor.name, Constant.derive(f"×{factor}", lambda v: v * factor, tensor.data))
-
-
-def _gemm(reader: NodeReader) -> Permuted:
-    need(len(reader.permuted().order) == len(reader.constant(1).shape) == 2)
-    reader.settled("broadcast")
-    x = reader.operand(0, (1, 0) if reader.attribute("transA", 0) else (0, 1))
-    weights = reader.operand(1, (0, 1) if reader.attribute("transB", 0) else (1, 0))
-    bias, outputs = _bias(reader, weights), weights.shape[:1]
-    need(bias.constant and bias.shape in ((), (1,), (1, 1), outputs, (1, *outputs)))
-    spread = Constant.derive("fill", lambda v: np.resize(v, outputs), bias.data, shape=outputs)
-    weights = _scaled(weights, reader.attribute("alpha", 1))
-    bias = _scaled(Tensor.of(bias.name, spread), reader.attribute("beta", 1))
-    return Permuted.plain(reader.add(ops.Dense(), x, weights, bias))
-
-
-def _mat_mul(reader: NodeReader) -> Permuted:
-    need(len(reader.constant(1).shape) == 2 and reader.permuted().order)
-    order = moved_last(reader.permuted().order, len(reader.permuted().order) - 1)
-    weights = reader.operand(1, (1, 0))
-    return Permuted(
-        reader.add(ops.Dense(), reader.operand(0, order), weights, _bias(reader, weights)), order
-    )
-
-
 def _batch_norm(reader: NodeReader) -> Permuted:
-    need(not reader.attribute("training_mode", 0) and reader.attribute("spatial", 1))
+    reader.choice("training_mode", 0)
+    reader.choice("spatial", 1)
     need(reader.attribute("is_test", reader.state.opset > 6) and len(reader.permuted().order) > 1)
     reader.settled("momentum")
     gain, offset, mean, variance = (reader.constant(index) for index in range(1, 5))
@@ -151,7 +133,8 @@ def _batch_norm(reader: NodeReader) -> Permuted:
 def _pool(function: Literal["max", "avg"]) -> Converter:
     def convert(reader: NodeReader) -> Permuted:
         x, kernel, stride = _image(reader), _pair(reader, "kernel_shape"), _pair(reader, "strides")
-        need(_pair(reader, "dilations") == (1, 1))
+        need(_pair(reader, "dilations") == (1, 1), "dilations")
+        need(len(reader.results) == 1, "indices as output")
         reader.settled("storage_order")
         pads, ceil = _pads(reader, kernel, stride), bool(reader.attribute("ceil_mode", 0))
         exclude_padding = function == "avg" and not reader.attribute("count_include_pad", 0)
@@ -167,45 +150,9 @@ def _pool(function: Literal["max", "avg"]) -> Converter:
     return convert
 
 
-def _reduce(function: Literal["max", "avg", "sum"]) -> Converter:
-    def convert(reader: NodeReader) -> Permuted:
-        permuted, rank = reader.real(), len(reader.permuted().order)
-        given = range(2, rank) if "Pool" in reader.node.op_type else reader.setting("axes", 1, ())
-        need(np.ndim(given) == 1)
-        reader.settled("keepdims")
-        if reader.attribute("noop_with_empty_axes", 0) and not given:
-            return permuted
-        axes = sorted({axis % rank for axis in given or range(rank)})
-        order = permuted.order
-        if (rank, len(axes)) == (4, 2):  # As an image, so that a pool has channels to work on.
-            first, last = (axis for axis in natural(4) if axis not in axes)
-            order = (first, *axes, last)
-        op = ops.Reduce(function, tuple(sorted(map(order.index, axes))))
-        reduced, shape = (
-            Permuted(reader.add(op, reader.operand(0, order)), order),
-            reader.results[0].shape,
-        )
-        return reduced if len(shape) == rank else reader.reshaped(reduced, shape)
-
-    return convert
-
-
 def _lrn(reader: NodeReader) -> Permuted:
     numbers = (reader.attribute(*pair) for pair in (("alpha", 1e-4), ("beta", 0.75), ("bias", 1.0)))
     return _result(reader, reader.add(ops.Lrn(reader.attribute("size"), *numbers), _image(reader)))
-
-
-def _softmax(reader: NodeReader) -> Permuted:
-    permuted, is_old = reader.real(), reader.state.opset < 13
-    shape, axis = permuted.shape, reader.attribute("axis", 1 if is_old else -1)
-    need(-len(shape) <= axis < len(shape))
-    axis %= len(shape)
-    if is_old and math.prod(shape[axis + 1 :]) > 1:  # It spans all the axes from this one on.
-        rows = reader.reshaped(permuted, (math.prod(shape[:axis]), math.prod(shape[axis:])))
-        y = reader.add(ops.Softmax(), reader.state.arranged(rows))
-        return reader.reshaped(Permuted.plain(y), shape)
-    order = moved_last(permuted.order, axis)
-    return Permuted(reader.add(ops.Softmax(), reader.operand(0, order)), order)
 
 
 CONVERTERS: dict[str, Converter] = {
@@ -213,14 +160,6 @@ CONVERTERS: dict[str, Converter] = {
     "BatchNormalization": _batch_norm,
     "Conv": _conv,
     "ConvTranspose": _conv_transpose,
-    "Gemm": _gemm,
-    "GlobalAveragePool": _reduce("avg"),
-    "GlobalMaxPool": _reduce("max"),
     "LRN": _lrn,
-    "MatMul": _mat_mul,
     "MaxPool": _pool("max"),
-    "ReduceMax": _reduce("max"),
-    "ReduceMean": _reduce("avg"),
-    "ReduceSum": _reduce("sum"),
-    "Softmax": _softmax,
 }

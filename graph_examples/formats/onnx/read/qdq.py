@@ -74,8 +74,10 @@ class _Fuser:
         if (real,) not in self.made:
             sources: list[Tensor] = []
             for tensor in node.inputs:
-                codes = self._codes(tensor, depth - 1)
-                if codes is None or (sources and _grid(codes) != _grid(sources[0])):
+                codes = self._codes(tensor, depth - 1) if tensor.is_float else tensor
+                if codes is None or (
+                    sources and tensor.is_float and _grid(codes) != _grid(sources[0])
+                ):
                     return None
                 sources.append(codes)
             self.made[real,] = self._add(node.name, node.op, sources, sources[0])
@@ -96,7 +98,7 @@ class _Fuser:
             raise Declined
         op = node.op
         if op.selects:
-            inputs = [self.quantized(tensor, like, depth - 1) for tensor in node.inputs]
+            inputs = [self.quantized(x, like, depth - 1) if x.is_float else x for x in node.inputs]
             return self._add(node.name, op, inputs, like)
         before = self._steps.producer(node.inputs[0])
         if isinstance(op, ops.Activation) and before and isinstance(before.op, ops.FusesActivation):

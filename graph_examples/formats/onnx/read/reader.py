@@ -3,21 +3,26 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, get_args
 
+import numpy as np
 import onnx
 
 from graph_examples.formats.onnx.axes import Order, inverse, natural, permute, regroup
 from graph_examples.graph import Array, Constant, Graph, Shape, Tensor, ops
+from graph_examples.graph.ops.integer import PlainType
+from graph_examples.graph.rewrite import Steps
+from graph_examples.graph.tensor import CODE_TYPES, FLOAT_TYPES
 
 
 class Declined(Exception):
-    """Our operators cannot do exactly what this node asks."""
+    """Our operators cannot do exactly what this node asks. A message names what they lack."""
 
 
-def need(condition: object) -> None:
+def need(condition: object, what: str = "") -> None:
+    """Decline the node unless the condition holds. `what` follows the words "OPERATOR with"."""
     if not condition:
-        raise Declined
+        raise Declined(what)
 
 
 @dataclass(frozen=True)
@@ -35,6 +40,10 @@ class Permuted:
     def shape(self) -> Shape:
         return permute(self.tensor.shape, inverse(self.order))
 
+    def transposed(self, order: Order) -> "Permuted":
+        need(sorted(order) == sorted(self.order))
+        return Permuted(self.tensor, tuple(map(order.index, self.order)))
+
 
 @dataclass(frozen=True)
 class Codes:
@@ -46,12 +55,46 @@ class Codes:
 
 @dataclass
 class ImportState:
+    """The graph so far. `types` are the file's: an int32 value may stand for int64 or bool."""
+
     graph: Graph
-    opset: int
+    opsets: dict[str, int]
+    exotic: dict[str, onnx.TensorProto]  # The constants that NumPy cannot hold.
     values: dict[str, Permuted] = field(default_factory=dict)
+    types: dict[str, np.dtype[Any]] = field(default_factory=dict)
     producers: dict[str, onnx.NodeProto] = field(default_factory=dict)
     codes: dict[Tensor, Codes] = field(default_factory=dict)
     _arranged: dict[tuple[Tensor, Order], Tensor] = field(default_factory=dict)
+    _casts: dict[tuple[Tensor, str], Tensor] = field(default_factory=dict)
+
+    @property
+    def opset(self) -> int:
+        return self.opsets[""]
+
+    def cast(self, x: Tensor, to: Any) -> Tensor:
+        """Give plain integers the type of the name `to`."""
+        if x.dtype != to and (x, to) not in self._casts:
+            self._casts[x, to] = (
+                Tensor.of(x.name, x.constant.astype(to))
+                if x.constant
+                else self.graph.add(ops.Cast(to), x, name=f"{x.name}/{to}")
+            )
+        return self._casts.get((x, to), x)
+
+    def narrowed(self, permuted: Permuted) -> Permuted:
+        """Hold plain integers and truth values as int32. Floats and codes stay as they are."""
+        x = permuted.tensor
+        if x.is_float or x.quantization:
+            return permuted
+        need(x.dtype.name in get_args(PlainType), f"{x.dtype} input")
+        if x.constant and x.dtype == np.int64:
+            values = x.values()
+            need(np.array_equal(values, values.astype(np.int32)), "a constant beyond 32 bits")
+        return Permuted(self.cast(x, "int32"), permuted.order)
+
+    def as_declared(self, name: str) -> Tensor:
+        """Return a value in the file's own type and order of axes."""
+        return self.cast(self.arranged(self.values[name]), self.types[name].name)
 
     def arranged(self, permuted: Permuted, order: Order | None = None) -> Tensor:
         """Return the value transposed by `order`, which by default is the file's own."""
@@ -83,6 +126,15 @@ class ImportState:
         return result
 
 
+class _NamedSteps(Steps):
+    """Steps that take the name of their node in the file, with a number if there are several."""
+
+    def __call__(self, op: ops.Op, *inputs: Tensor, label: str = "", **typed: Any) -> Tensor:
+        if isinstance(op, ops.Reshape):  # So that what a node computes is the first of its name.
+            return super().__call__(op, *inputs, label=label, **typed)
+        return self.graph.add(op, *inputs, name=self.name, **typed)
+
+
 class NodeReader:
     """Reads one node, and ticks off each attribute so that none is overlooked."""
 
@@ -91,6 +143,7 @@ class NodeReader:
         self.node = node
         self.name = node.name or node.output[0]
         self.results = results  # With the types and shapes that the standard gives them.
+        self.steps = _NamedSteps(state.graph, self.name)
         self.unread = {attribute.name: attribute for attribute in node.attribute}
 
     def attribute(self, name: str, default: Any = None) -> Any:
@@ -98,6 +151,19 @@ class NodeReader:
             return default
         value = onnx.helper.get_attribute_value(self.unread.pop(name))
         return value.decode(errors="replace") if isinstance(value, bytes) else value
+
+    def choice(self, name: str, default: Any, *others: Any) -> Any:
+        """Read an attribute, and decline the node if it has none of these values."""
+        value = self.attribute(name, default)
+        shown = b",".join(value).decode(errors="replace") if name == "activations" else value
+        need(value in (default, *others), f"{name}={shown}")
+        return value
+
+    def axis(self, default: int) -> int:
+        """Read the attribute `axis`, as an axis of the first input."""
+        axis, rank = int(self.attribute("axis", default)), len(self.permuted().order)
+        need(-rank <= axis < rank)
+        return axis % rank
 
     def settled(self, *names: str) -> None:
         """Tick off attributes that bear only on the result's shape, or not on inference at all."""
@@ -112,15 +178,39 @@ class NodeReader:
         return self.state.values[self.node.input[index]]
 
     def real(self, index: int = 0) -> Permuted:
-        """Return an input for arithmetic. ONNX computes on integers as they are, and we do not."""
-        need(self.permuted(index).tensor.is_float)
-        return self.permuted(index)
+        """Return an input that must be float."""
+        permuted = self.permuted(index)
+        need(
+            permuted.tensor.dtype in FLOAT_TYPES,
+            f"{self.state.types[self.node.input[index]]} input",
+        )
+        return permuted
+
+    def movable(self, index: int = 0) -> Permuted:
+        """Return an input as floats, codes or int32, all of which layers can move."""
+        permuted = self.permuted(index)
+        return self.real(index) if permuted.tensor.is_float else self.state.narrowed(permuted)
+
+    def number(self, index: int = 0) -> Permuted:
+        """Return an input as floats or int32. ONNX computes on codes as plain integers."""
+        need(not self.permuted(index).tensor.quantization, "8-bit codes as input")
+        return self.movable(index)
+
+    def typed(self, permuted: Permuted, result: Tensor) -> Permuted:
+        """Check a result against the standard's. Arithmetic on 8-bit integers wraps here."""
+        x = permuted.tensor
+        need(permuted.shape == result.shape)
+        if x.is_index and result.dtype in CODE_TYPES:
+            wrapped = self.state.cast(self.state.arranged(permuted), result.dtype.name)
+            return Permuted.plain(wrapped)
+        need(x.dtype == result.dtype or (x.is_index and result.dtype in (np.int64, np.bool_)))
+        return permuted
 
     def operand(self, index: int, order: Order | None = None) -> Tensor:
         return self.state.arranged(self.real(index), order)
 
     def constant(self, index: int) -> Constant:
-        need(self.permuted(index).tensor.constant)
+        need(self.permuted(index).tensor.constant, f"no constant as input {index}")
         return self.state.arranged(self.permuted(index)).data
 
     def values(self, index: int) -> Array:
@@ -131,7 +221,7 @@ class NodeReader:
         return self.values(index).tolist() if self.has(index) else self.attribute(name, default)
 
     def add(self, op: ops.Op, *inputs: Tensor, **typed: Any) -> Tensor:
-        return self.state.graph.add(op, *inputs, name=self.name, **typed)
+        return self.steps(op, *inputs, **typed)
 
     def reshaped(self, permuted: Permuted, to: Shape) -> Permuted:
         need(0 < permuted.tensor.size == math.prod(to))

@@ -13,8 +13,10 @@ from graph_examples.formats.onnx.write.translate import translate
 from graph_examples.graph import Graph, Tensor, ops
 
 
-def whole_model(source: Source, inputs: Sequence[Tensor], name: str) -> Graph:
-    """Wrap a model as one opaque node.
+def whole_model(
+    source: Source, inputs: Sequence[Tensor], faults: Sequence[str], name: str
+) -> Graph:
+    """Wrap a model as one opaque node. `faults` are the operators that keep it whole.
 
     An output axis that depends on the data is declared as 1, whatever a run then gives.
     """
@@ -25,7 +27,7 @@ def whole_model(source: Source, inputs: Sequence[Tensor], name: str) -> Graph:
     model.graph.input.extend(value_info(tensor.name, tensor) for tensor in operands)
     for value in model.graph.output:
         value.type.tensor_type.ClearField("shape")
-    op = ops.Opaque("the whole model", model.SerializeToString())
+    op = ops.Opaque("the whole model", model.SerializeToString(), faults=tuple(faults))
 
     def graph_with(outputs: list[Tensor]) -> Graph:
         graph = Graph(list(inputs), [], outputs)
