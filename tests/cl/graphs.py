@@ -48,3 +48,39 @@ OTHERS = together(
     cases.softmax(2, 21),
     cases.eltwise("add"),
 )
+
+
+def inside(b, *shape, offset=1):
+    """An input that starts at `offset` in the rows of a wider tensor."""
+    x = b.input(*shape[:-1], offset + shape[-1])
+    return b.add(ops.Slice((0,) * (len(shape) - 1) + (offset,), shape), x) if offset else x
+
+
+def attention(queries, keys, heads, inputs, outputs, mask=None, offset=0):
+    def build(b):
+        sizes = (queries, inputs), (keys, inputs), (keys, outputs)
+        operands = [inside(b, 2, tokens, heads * size, offset=offset) for tokens, size in sizes]
+        masks = [b.input(*mask)] if mask else []
+        return b.add(ops.Attention(heads, inputs**-0.5), *operands, *masks)
+
+    return build
+
+
+def gathers(b):
+    x, wild = b.input(3, 6, 5), b.plain([0, 2, -1, -(2**31), 2**31 - 1, 7])
+    return [b.add(ops.Gather(axis), x, wild) for axis in (0, 2)]
+
+
+MATMULS = together(
+    cases.matmul((2, 1, 7, 21), (3, 21, 10)),
+    cases.matmul((2, 5, 32), (2, 9, 32), transposed=True),
+    cases.matmul((5, 7), (7, 12)),
+)
+LOOKUPS = together(
+    gathers,
+    cases.unary(ops.Resize((5, 3)), 1, 3, 4, 7),
+    cases.unary(ops.ArgMax(1), 3, 7),
+    cases.unary(ops.Reduce("min", (0, 2)), 3, 2, 7),
+    cases.unary(ops.Reduce("max", (0,)), 1025, 5),
+)
+TRANSFORMER = together(attention(19, 15, 2, 6, 38, mask=(1, 2, 19, 15)), cases.layer_norm(3, 23))

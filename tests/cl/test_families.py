@@ -190,6 +190,17 @@ def test_any_convolution_with_mali_tiles(case, family, dtype):
         assert_agrees_with_ref(*cases.build(case, dtype), "cl", cl_tiles=family)
 
 
+def test_attention_with_mali_tiles():
+    assert_agrees_with_ref(*cases.build(graphs.TRANSFORMER, "float32"), "cl", cl_tiles="valhall")
+
+
+def test_dot_products_of_two_activations(monkeypatch):
+    pretend_dots(monkeypatch)
+    graph, feed = cases.build(cases.matmul((2, 1, 7, 21), (3, 21, 10)), "uint8")
+    assert_agrees_with_ref(graph, feed, "cl", cl_tiles="valhall")
+    assert "stage + matmul 4×4 dot" in kernels_run(graph, feed, "valhall")
+
+
 def test_direct_method_has_no_winograd():
     graph, feed = cases.build(cases.conv((1, 16, 16, 64), 64, (3, 3)), "float32")
     assert "winograd" in kernels_run(graph, feed, "valhall")
@@ -215,6 +226,8 @@ device.find_family = lambda *given: replace(tiles.find_family(*given), min_items
 test_families.pretend_dots(MonkeyPatch())
 family, dtype = sys.argv[1:]
 others = [graphs.UNALIGNED, graphs.OTHERS] if family == "valhall" else []
+if family in ("valhall", "avx2"):
+    others += [graphs.MATMULS, graphs.LOOKUPS] + [graphs.TRANSFORMER] * (dtype == "float32")
 graph, feed = cases.build(graphs.together(graphs.CONVOLUTIONS, *others), dtype)
 agreement.assert_agrees_with_ref(graph, feed, "cl", cl_tiles=family, device="oclgrind", threads=0)
 """

@@ -43,6 +43,20 @@ OTHER_KINDS = {
     "softmax": cases.softmax(2, 21),
     **{name: cases.ANY_TYPE[name] for name in ("average_pool", "pad")},
 }
+TRANSFORMER = {
+    "scores": cases.matmul((3, 197, 64), (3, 197, 64), transposed=True),
+    "blend": cases.matmul((3, 197, 197), (3, 197, 64)),
+}
+FLOAT_TRANSFORMER = {
+    "attention": cases.attention(1, 197, 3, 64),
+    "layer_norm": cases.layer_norm(1, 197, 192),
+}
+
+
+def integers(b):
+    x = b.add(ops.Cast("int32"), b.plain([1, 2, 3, 4], "int64"))
+    places = b.add(ops.IntegerEltwise("mod"), x, b.add(ops.ArgMax(1), b.input(4, 8)))
+    return b.add(ops.Gather(), b.input(4, 8), places), b.add(ops.Cast("int64"), b.input(4))
 
 
 def conversion(dtype):
@@ -95,6 +109,29 @@ def test_g610_loops(dtype, tmp_path):
     for name in VECTOR_LOADS:  # No load is of fewer than four channels.
         result = builds.get((name, "sliding")) or builds[name, "gemm"]
         assert result.count("LOAD") > 0 and result.count(*narrower) == 0, name
+
+
+@pytest.mark.parametrize("dtype", TYPES)
+def test_g610_transformer_loops(dtype, tmp_path):
+    named = TRANSFORMER | ({} if dtype == "int8" else FLOAT_TRANSFORMER)
+    builds = compiled("mali-g610", graphs_of(named, dtype), tmp_path)
+    assert {key: result.spills for key, result in builds.items() if result.spills} == {}
+    vectors = {"float32": "LOAD.i128", "float16": "LOAD.i64", "int8": "LOAD.i128"}[dtype]
+    for (name, kind), result in builds.items():
+        if kind in ("matmul", "attention"):
+            assert 3 * result.count(vectors) == 3 * result.count("LOAD") <= result.multiplies, name
+            assert result.share > (0.25 if dtype == "float16" else 0.4), name
+
+
+@pytest.mark.parametrize("gpu", ["mali-g610", "mali-g52", "mali-t860"])
+def test_lookups_and_transformers_build(gpu, tmp_path):
+    floats = {"integers": integers, "sum": cases.unary(ops.Reduce("sum", (1,)), 8, 32)}
+    codes = {"resize": cases.unary(ops.Resize((9, 9)), 1, 4, 4, 16)}
+    if gpu != "mali-g610":
+        floats |= FLOAT_TRANSFORMER
+        codes["matmul"] = cases.matmul((16, 32), (32, 16))
+    graphs = graphs_of(floats, "float32") | graphs_of(codes, "int8")
+    assert {name for name, _ in compiled(gpu, graphs, tmp_path)} == set(graphs)
 
 
 @pytest.mark.parametrize("dtype", TYPES)

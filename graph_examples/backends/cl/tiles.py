@@ -119,7 +119,7 @@ _GPUS = (
         },
         least_depth=_GPU_DEPTH, neighbours=4, width=4,
         sliding_pixels=(4, 3, 2, 1), sliding_vectors=10, winograd_widths={2: 2, 4: 1},
-        attention=AttentionTile(8, 8),
+        attention=AttentionTile(6, 8),
         flops_per_byte=16, group=64, min_items=2048, scalar=True,
     ),
     Family(

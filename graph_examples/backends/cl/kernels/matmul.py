@@ -1,7 +1,8 @@
 """The product of two activations, with a tile of sums held in registers.
 
 Neither operand can be packed beforehand. A vector unit wants the second one's columns side by side,
-and a dot product wants its terms side by side. An operand that lies otherwise is copied first.
+and a dot product wants its terms side by side. An operand that lies otherwise is copied first, as
+is one that a GPU could not load in aligned vectors.
 """
 
 import math
@@ -49,21 +50,24 @@ class _Matrices:
     def access(self, *steps: int) -> Access:
         return Access.of(self.view, *steps)
 
+    def is_aligned(self, multiple: int) -> bool:
+        """Whether every row starts and ends at a multiple of so many elements."""
+        return self.access(self.tensor.shape[-1]).multiple % multiple == 0
+
 
 def matmul(
     node: Node, views: Mapping[Tensor, View], family: Family, features: Features
 ) -> list[Kernel]:
     assert isinstance(node.op, ops.MatMul)
-    first, second, out = (
-        _Matrices(tensor, views[tensor]) for tensor in (*node.inputs, node.output)
-    )
+    first, second, out = (_Matrices(t, views[t]) for t in (*node.inputs, node.output))
     dots = features.dot and family.dot_products and not node.output.is_float
-    transposed = dots or (node.op.transposed and family.scalar)
-    multiple = _DOT_TILE.depth if dots else 1
-    first, before = _staged(first, False, multiple, family)
-    second, after = _staged(second, transposed != node.op.transposed, multiple, family)
-    form = _DotProduct if dots else _RowProduct if transposed else _ColumnProduct
     tile = _DOT_TILE if dots else _choose_tile(node.output, family)
+    multiple = 1 if family.serial else tile.depth
+    by_rows = dots or (family.scalar and (node.op.transposed or not second.is_aligned(tile.width)))
+    first, before = _staged(first, False, multiple, dots, family)
+    swap = by_rows != node.op.transposed
+    second, after = _staged(second, swap, multiple if by_rows else 1, dots, family)
+    form = _DotProduct if dots else _RowProduct if by_rows else _ColumnProduct
     *_, rows, columns = node.output.shape
     lanes = Lanes.fit(columns, tile.width, tile.vectors)
     emitter = form(node, first, second, out, lanes, min(tile.pixels, rows), tile.depth)
@@ -82,11 +86,11 @@ def _choose_tile(out: Tensor, family: Family) -> Tile:
 
 
 def _staged(
-    operand: _Matrices, swap: bool, multiple: int, family: Family
+    operand: _Matrices, swap: bool, multiple: int, fill: bool, family: Family
 ) -> tuple[_Matrices, list[Kernel]]:
-    """The operand with its last two axes swapped or not, in aligned rows padded with real zeros."""
+    """The operand in aligned rows, transposed if `swap`. `fill` pads them with real zeros."""
     tensor, view = operand.tensor, operand.view
-    if not swap and operand.access(tensor.shape[-1]).multiple % multiple == 0:
+    if not swap and operand.is_aligned(multiple):
         return operand, []
     shape, strides = tensor.shape, view.strides(tensor.shape)
     if swap:
@@ -95,7 +99,7 @@ def _staged(
     padded = Tensor("staged", (*shape[:-1], length), tensor.dtype, tensor.quantization)
     target = Walk(padded, 0, whole(padded).strides(padded.shape))
     pieces = [Copy(shape, Walk(view.storage, view.offset, strides), target)]
-    if spare := length - shape[-1]:
+    if fill and (spare := length - shape[-1]):
         pieces.append(
             Copy((*shape[:-1], spare), tensor.zero_point, replace(target, offset=shape[-1]))
         )
@@ -117,7 +121,7 @@ class _ColumnProduct:
 
     def kernel(self, family: Family) -> Kernel:
         *batch, rows, _ = self.out.tensor.shape
-        terms, lanes = self.first.tensor.shape[-1], self.lanes
+        terms, lanes = self._terms, self.lanes
         walks = [
             broadcast(x.tensor, x.view, (*batch, *x.tensor.shape[-2:]))
             for x in (self.first, self.second, self.out)
@@ -148,6 +152,10 @@ class _ColumnProduct:
     @property
     def _label(self) -> str:
         return ""
+
+    @property
+    def _terms(self) -> int:
+        return self.node.inputs[0].shape[-1]
 
     @property
     def _column_step(self) -> int:
@@ -243,6 +251,11 @@ class _DotProduct(_RowProduct):
     def _label(self) -> str:
         return " dot"
 
+    @property
+    def _terms(self) -> int:
+        """With the padding, which adds nothing."""
+        return self.first.tensor.shape[-1]
+
     def _begin(self) -> list[str]:
         totals = [f"int row{p} = 0;" for p in range(self.rows)]
         return [*super()._begin(), *totals, f"{self._kind(self.lanes.width)} columns = 0;"]
@@ -262,5 +275,4 @@ class _DotProduct(_RowProduct):
 
     def _result(self, p: int, v: int) -> str:
         zx, zw = self.first.tensor.zero_point, self.second.tensor.zero_point
-        terms = self.first.tensor.shape[-1]
-        return f"s{p}_{v} - ({zw}) * row{p} - ({zx}) * (columns - ({terms * zw}))"
+        return f"s{p}_{v} - ({zw}) * row{p} - ({zx}) * (columns - ({self._terms * zw}))"
