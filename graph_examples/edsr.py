@@ -14,7 +14,7 @@ from graph_examples.graph.layers import (
 )
 from graph_examples.graph.parameters import Parameter
 from graph_examples.graph.tensor import TO_NCHW
-from graph_examples.support.errors import InputError
+from graph_examples.support.errors import NotApplicableError
 from graph_examples.support.options import option_name
 from graph_examples.zoo import Example, FileNames, Network, Request
 from graph_examples.zoo.variants import RAW_BGR
@@ -92,7 +92,7 @@ def build(graph: Stream) -> None:
 
 def example(request: Request) -> Example:
     if request.data_type != "QASYMM8":
-        raise InputError(
+        raise NotApplicableError(
             f"edsr is an 8-bit model, and has no {request.data_type} form. "
             f"Use {option_name('data_type', 'QASYMM8')}."
         )

@@ -1,6 +1,7 @@
-"""Retakes docs/report.png: runs a small sweep and photographs its report in headless Chromium.
+"""Retakes docs/report.png: runs a small suite and photographs its report in headless Chromium.
 
-Arguments replace the sweep's own. Run it on a quiet machine, since readers see the times.
+Arguments go to `benchmark`, such as --board=NAME.
+Run it on a quiet machine, since readers see the times.
 """
 
 import os
@@ -12,7 +13,12 @@ from collections.abc import Sequence
 from pathlib import Path
 
 PICTURE = Path(__file__).resolve().parent.parent / "docs" / "report.png"
-_SWEEP = ("resnext50", "mobilenet_v2", "--targets=neon,cl,cpu")
+_SUITE = Path(__file__).with_name("report_suite.toml")
+_EXPORTS = {
+    "squeezenet.onnx": ("squeezenet_v1_1",),
+    "mobilenet_int8.tflite": ("mobilenet", "--type=QASYMM8_SIGNED"),
+}
+_PROGRAM = (sys.executable, "-m", "graph_examples")
 
 
 def photograph(browser: str, page: Path, picture: Path, size: tuple[int, int]) -> None:
@@ -32,15 +38,21 @@ def photograph(browser: str, page: Path, picture: Path, size: tuple[int, int]) -
         subprocess.run([browser, *flags, page.as_uri()], check=True, capture_output=True)
 
 
-def main(sweep: Sequence[str]) -> None:
+def main(flags: Sequence[str]) -> None:
     browser = shutil.which("chromium") or sys.exit("Install Chromium, which takes the picture.")
     with tempfile.TemporaryDirectory() as folder:
-        page = Path(folder, "report.html")
-        command = [sys.executable, "-m", "graph_examples", "benchmark", *sweep, f"--html={page}"]
-        subprocess.run(command, check=True)
-        photograph(browser, page, PICTURE, (1160, 1080))
+        for name, model in _EXPORTS.items():
+            export = ["export", *model, "--weights=random", "-o", Path(folder, name)]
+            subprocess.run([*_PROGRAM, *export], check=True)
+        page, suite = Path(folder, "report.html"), shutil.copy(_SUITE, folder)
+        done = subprocess.run(
+            [*_PROGRAM, "benchmark", f"--suite={suite}", f"--html={page}", *flags]
+        )
+        if done.returncode not in (0, 1):  # A missed limit is a result like any other.
+            sys.exit(done.returncode)
+        photograph(browser, page, PICTURE, (1160, 1200))
     print(f"Wrote {PICTURE}")
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:] or _SWEEP)
+    main(sys.argv[1:])

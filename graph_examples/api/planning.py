@@ -125,7 +125,7 @@ def _plan(entry: SweepEntry, name: str) -> Iterator[PendingCell]:
                 target=target,
                 threads=session.thread_count,
                 default_threads=not threads,
-                required=bool(sweep.targets),
+                required=bool(sweep.targets) or entry.limits.name(target),
                 limits=entry.limits.for_target(target),
             )
             runs = sweep.warmup, sweep.iterations, entry.soak, entry.accuracy

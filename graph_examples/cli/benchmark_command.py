@@ -9,10 +9,11 @@ from datetime import UTC, datetime
 from graph_examples import zoo
 from graph_examples.api import planning, sweeping
 from graph_examples.api.planning import PendingCell, SweepEntry
-from graph_examples.cli.benchmark_request import BenchmarkRequest
+from graph_examples.cli.benchmark_request import BenchmarkRequest, CellOptions
 from graph_examples.cli.parser import Command, Invocation
 from graph_examples.cli.paths import check_paths
 from graph_examples.cli.process import time_to_save
+from graph_examples.cli.shared_options import TargetOptions
 from graph_examples.cli.suite import Suite, SuiteModel, read_suite
 from graph_examples.measure import machine
 from graph_examples.measure.baseline import Baseline, changes_table
@@ -25,14 +26,16 @@ from graph_examples.measure.sweep import Sweep
 from graph_examples.measure.sweep_text import SweepTable, format_drivers, format_verdict
 from graph_examples.measure.tables import format_table, paragraph
 from graph_examples.support.notices import warn
-from graph_examples.zoo.presets import DEFAULT_SWEEP
+from graph_examples.support.options import current_flags, naming_flags
+from graph_examples.zoo.presets import DEFAULT_SWEEP, WHOLE_ZOO_SIZES
 
 
 def run(request: BenchmarkRequest, invocation: Invocation) -> int:
     path = request.baseline
     baseline = Baseline(read_sweep(path), path) if path else None
     suite = _suite(request, invocation)
-    pending = planning.plan_cells(_entries(suite))
+    with naming_flags({**(current_flags() or {}), "data_type": "--types"}):
+        pending = planning.plan_cells(_entries(suite))
     if baseline:
         baseline.require_comparable([one.cell for one in pending])
 
@@ -66,9 +69,8 @@ def _settle(request: BenchmarkRequest, words: Sequence[str]) -> BenchmarkRequest
     named = [
         word.lower() if word.lower() in networks else word for word in (*request.sources, *words)
     ]
-    sources = [*networks, *named] if request.all else named
-    default = () if request.suite else DEFAULT_SWEEP
-    return replace(request, sources=tuple(dict.fromkeys(sources or default)))
+    default = () if request.suite or request.all else DEFAULT_SWEEP
+    return replace(request, sources=tuple(dict.fromkeys(named or default)))
 
 
 COMMAND = Command(
@@ -90,14 +92,29 @@ def _suite(request: BenchmarkRequest, invocation: Invocation) -> Suite:
     for model in suite.models:
         check_paths(replace(request, sources=(model.source,), cells=model.options), invocation.json)
     listed = {model.source for model in suite.models}
-    others = [SuiteModel(one, None, suite.shared) for one in request.sources if one not in listed]
-    return replace(suite, models=suite.models + others)
+    whole_zoo = {name: _within_reach(suite.shared, name) for name in zoo.names() if request.all}
+    others = whole_zoo | dict.fromkeys(request.sources, suite.shared)
+    added = [SuiteModel(one, None, options) for one, options in others.items() if one not in listed]
+    return replace(suite, models=suite.models + added)
+
+
+def _within_reach(options: CellOptions, network: str) -> CellOptions:
+    """Give a very large network a small picture, unless the user has chosen a size."""
+    model = options.model
+    if network not in WHOLE_ZOO_SIZES or model.image_width or model.image_height:
+        return options
+    width, height = WHOLE_ZOO_SIZES[network]
+    return replace(options, model=replace(model, image_width=width, image_height=height))
 
 
 def _entries(suite: Suite) -> list[SweepEntry]:
-    for options in {id(model.options): model.options for model in suite.models}.values():
-        targets = options.sweep.targets or planning.DEFAULT_TARGETS
-        replace(options.where, session=options.session).warn_of_ignored(*targets)
+    targets: dict[str, tuple[TargetOptions, list[str]]] = {}
+    for options in (model.options for model in suite.models):
+        where = replace(options.where, session=options.session)
+        _, used = targets.setdefault(repr(where), (where, []))  # So that each warning comes once.
+        used += options.sweep.targets or planning.DEFAULT_TARGETS
+    for where, used in targets.values():
+        where.warn_of_ignored(*used)
     return [model.options.entry(model.source, model.name) for model in suite.models]
 
 

@@ -49,7 +49,9 @@ def run(request: ReportRequest, invocation: Invocation) -> int:
     ]
     for side in others:
         heading = paragraph(f"{side} ({sides[side].name}) against {first} ({sweeps[0].name}):")
-        sections.append(f"{heading}\n{format_table(*changes_table(changes[side], first, side))}")
+        paired = [change for change in changes[side] if change.old_ms]
+        table = format_table(*changes_table(paired, first, side))
+        sections.append(f"{heading}\n{table if paired else 'They have no timed cell in common.'}")
     print(*sections, sep="\n\n")
     statuses = {sweep.exit_status for sweep in sweeps}
     return 1 if 1 in statuses else max(statuses)

@@ -10,6 +10,7 @@ from graph_examples.support.options import choice, number, option
 Limit = Mapping[str | None, float]  # By target. The key None is for all the others.
 
 _PER_TARGET = "X|TARGET=X,..."
+_UNITS = {"max_ms": "ms", "max_p99_ms": "ms at p99", "min_fps": "fps", "min_accuracy": "top-1"}
 
 
 def _by_target(parse: Callable[[str], float]) -> Callable[[str], Limit]:
@@ -39,6 +40,14 @@ class LimitOptions:
         given = {name: limit for name, limit in vars(self).items() if limit}
         values = {name: limit.get(target, limit.get(None)) for name, limit in given.items()}
         return {name: value for name, value in values.items() if value is not None}
+
+    def name(self, target: str) -> bool:
+        """Whether a limit is for this very target, which must then be there to keep it."""
+        return any(target in limit for limit in vars(self).values() if limit)
+
+
+def describe_limits(limits: Mapping[str, float]) -> str:
+    return ", ".join(f"{value:g} {_UNITS.get(name, name)}" for name, value in limits.items())
 
 
 def held_to_limits(cell: Cell) -> Cell:

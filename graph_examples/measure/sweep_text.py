@@ -15,7 +15,7 @@ from graph_examples.measure.tables import (
 )
 
 # The figures are still to come when the columns are laid out, so these stand for the widest.
-_FIGURES = {"Median ms": "99999.9", "FPS": "0.00999", "Error": "9.9e-09", "Result": "unavailable"}
+_FIGURES = {"Time ms": "99999.9", "FPS": "0.0999", "Error": "9.9e-09", "Result": "unavailable"}
 
 
 class SweepTable:

@@ -15,7 +15,7 @@ from graph_examples.support.files import write_bytes
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 _LEAST_WIDTH = 80
 _GAP = "  "
-_NARROWEST_COLUMN = 11
+_LONGEST_WHOLE_WORD = 16
 
 
 def printable(text: str) -> str:
@@ -42,7 +42,7 @@ def paragraph(text: str, indent: str = "") -> str:
 
 
 class Columns:
-    """Lays out rows like `samples` within the page, one row at a time, and drops no letter.
+    """Lays out a header and rows like `samples` within the page, and drops no letter.
 
     `align` holds "<" or ">" for each column. Only those on the left are narrowed. A name that is
     too long for the first column gets a line of its own, and other text wraps in its column.
@@ -50,11 +50,12 @@ class Columns:
 
     def __init__(self, samples: Iterable[Sequence[str]], align: str) -> None:
         self._align, self._page = align, page_width()
-        self._widths = widths = [max(map(len, texts)) for texts in zip(*samples, strict=True)]
-        texts = [place for place, side in enumerate(align) if side == "<"]
+        columns = list(zip(*samples, strict=True))
+        self._widths = widths = [max(map(len, texts)) for texts in columns]
+        least = [len(columns[0][0]), *map(_least_width, columns[1:], align[1:])]
         for _ in range(sum(widths) + len(_GAP) * (len(widths) - 1) - self._page):
-            widest = max(reversed(texts), key=widths.__getitem__)
-            widths[widest] -= widths[widest] > _NARROWEST_COLUMN
+            if roomy := [place for place, width in enumerate(widths) if width > least[place]]:
+                widths[max(reversed(roomy), key=widths.__getitem__)] -= 1
 
     def format(self, row: Sequence[str]) -> str:
         name, *others = map(printable, row)
@@ -70,6 +71,12 @@ class Columns:
             padded = map("{:{}{}}".format, texts, self._align, self._widths)
             lines.append(_GAP.join(padded).rstrip())
         return "\n".join(lines)
+
+
+def _least_width(texts: Sequence[str], side: str) -> int:
+    if side == ">":
+        return max(map(len, texts))
+    return min(max(map(len, " ".join(texts).split()), default=1), _LONGEST_WHOLE_WORD)
 
 
 def format_table(headers: Sequence[str], rows: Iterable[Sequence[str]], align: str) -> str:

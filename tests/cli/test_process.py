@@ -70,7 +70,6 @@ def test_a_networks_module_imports_only_what_it_uses():
         "pyopencl",
         "huggingface_hub",
         "tqdm",
-        "tabulate",
     }
     assert not imported & {*unused, "graph_examples.quantize", "graph_examples.formats"}
 

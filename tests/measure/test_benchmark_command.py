@@ -68,6 +68,7 @@ def test_a_missing_target_is_an_error_only_if_it_was_named(command_json, in_proc
     assert status == 0
     assert [cell["status"] for cell in result["cells"]] == ["unavailable", "unavailable", "ok"]
     assert command_json(*SWEEP, "--targets=cl,cpu")[0] == 2
+    assert command_json(*SWEEP, "--max-ms=cl=10")[0] == 2
 
 
 @pytest.mark.parametrize(("factor", "status", "verdict"), [(1e-6, 1, "slower"), (1e6, 0, "faster")])

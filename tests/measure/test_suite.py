@@ -11,7 +11,7 @@ import pytest
 from PIL import Image
 
 from graph_examples import export, zoo
-from graph_examples.api import planning, sweeping
+from graph_examples.api import sweeping
 from graph_examples.cli.benchmark_request import CellOptions
 from graph_examples.cli.suite import read_suite
 from graph_examples.formats import write_model
@@ -151,13 +151,15 @@ def test_what_does_not_apply_to_a_model_skips_its_cell(command, in_process, flag
     assert status == 2 and "Leave" in error
 
 
-def test_all_plans_every_network(command, monkeypatch):
-    def refuse(entries):
-        raise InputError(" ".join(entry.source for entry in entries))
-
-    monkeypatch.setattr(planning, "plan_cells", refuse)
-    error = command("benchmark", "--all", "LeNet", "small.tflite")[2]
-    assert error.split()[1:] == [*zoo.names(), "small.tflite"]
+def test_all_plans_every_network(command_json, monkeypatch):
+    monkeypatch.setattr(zoo, "names", lambda: ["edsr", "lenet"])
+    monkeypatch.setattr(sweeping.CellRunner, "finish", lambda _, pending, __: pending.cell)
+    words = "benchmark", "--all", "LeNet", "small.tflite", "--targets=cpu"
+    cells = command_json(*words)[1]["cells"]
+    assert [cell["model"] for cell in cells] == ["edsr", "lenet", "small.tflite"]
+    assert cells[0]["input_shapes"] == [[1, 3, 64, 36]]
+    cells = command_json(*words, "--types=F16")[1]["cells"]
+    assert [cell["status"] for cell in cells] == ["skipped", "not run", "not run"]
 
 
 def test_cold_and_warm_prepare_are_told_apart(command, in_process, monkeypatch, tmp_path):

@@ -5,6 +5,7 @@ from itertools import chain
 
 from graph_examples.measure.baseline import Baseline
 from graph_examples.measure.cell import Cell, Change
+from graph_examples.measure.limits import describe_limits
 from graph_examples.measure.report.markup import block, text
 from graph_examples.measure.sweep import BASELINE_TARGETS, Sweep
 from graph_examples.measure.tables import counted, format_error, format_ms, format_rate
@@ -66,6 +67,8 @@ def _box(sides: Mapping[str, Sweep], side: str, cell: Cell, longest: float) -> s
         bar = f'<div class="bar" style="width:{100 * cell.median_ms / longest:.1f}%"></div>'
         parts += [block("div", speed, "ends speed"), bar]
     remarks = [_standing(sides[side], cell), *cell.notes]
+    if cell.measured and cell.limits:
+        remarks.append(f"limit {describe_limits(cell.limits)}")
     first, earlier = next(iter(sides.items()))
     if side != first:
         remarks.insert(0, _against(Baseline(earlier).compare(cell), first))

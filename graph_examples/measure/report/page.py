@@ -56,7 +56,7 @@ def write_report(path: str | os.PathLike[str], sweeps: Sequence[Sweep]) -> None:
 
 def _head(side: str, sweep: Sweep) -> str:
     letter = text("span", side, "side") if side else ""
-    summary = f"{sweep.tally()}."
+    summary = f"{sweep.created}. {sweep.tally()}."
     if doubted := sum(bool(cell.warnings) for cell in sweep.cells):
         summary += f" Warnings on {counted(doubted, 'cell')} are listed at the end."
     title = block("div", [block("h1", [letter, text("span", sweep.name)]), text("p", summary)])
@@ -86,17 +86,16 @@ def _board(sweep: Sweep) -> str:
     heats = [record["temperature_c"] for record in (machine, *(one.machine for one in checked))]
     heats += [span.temperature_c for one in checked if one.soak for span in one.soak.timeline]
     hottest = max(filter(None, heats), default=None)
-    facts = {
-        "Date": sweep.created,
-        "Board": sweep.board and machine["board"],
-        "Processor": f"{machine['cpu']} ({machine['architecture']})",
-        "Governor": machine["governor"],
-        "Top clock": machine["max_clock_mhz"] and f"{machine['max_clock_mhz']:.0f} MHz",
-        "Hottest": hottest and f"{hottest:.0f} °C",
-        **{f"Target {target}": driver for target, driver in sweep.drivers().items()},
-    }
-    known = ((name, value) for name, value in facts.items() if value)
-    return block("dl", (block("div", [text("dt", n), text("dd", value)]) for n, value in known))
+    board = [
+        sweep.board and machine["board"],
+        f"{machine['cpu']} ({machine['architecture']})",
+        machine["governor"] and f"governor {machine['governor']}",
+        machine["max_clock_mhz"] and f"up to {machine['max_clock_mhz']:.0f} MHz",
+        hottest and f"{hottest:.0f} °C at its hottest",
+    ]
+    facts = {"Machine": ", ".join(filter(None, board))}
+    facts |= {f"Target {target}": driver for target, driver in sweep.drivers().items()}
+    return block("dl", (text("dt", name) + text("dd", value) for name, value in facts.items()))
 
 
 def _changes(sides: Mapping[str, Sweep]) -> str:
