@@ -14,7 +14,7 @@ from pathlib import Path
 
 PICTURE = Path(__file__).resolve().parent.parent / "docs" / "report.png"
 _SUITE = Path(__file__).with_name("report_suite.toml")
-_EXPORTS = {
+_EXPORTS: dict[str, tuple[str, ...]] = {
     "squeezenet.onnx": ("squeezenet_v1_1",),
     "mobilenet_int8.tflite": ("mobilenet", "--type=QASYMM8_SIGNED"),
 }
@@ -42,7 +42,7 @@ def main(flags: Sequence[str]) -> None:
     browser = shutil.which("chromium") or sys.exit("Install Chromium, which takes the picture.")
     with tempfile.TemporaryDirectory() as folder:
         for name, model in _EXPORTS.items():
-            export = ["export", *model, "--weights=random", "-o", Path(folder, name)]
+            export = ["export", *model, "--weights=random", "-o", f"{folder}/{name}"]
             subprocess.run([*_PROGRAM, *export], check=True)
         page, suite = Path(folder, "report.html"), shutil.copy(_SUITE, folder)
         done = subprocess.run(

@@ -26,7 +26,7 @@ class Invocation:
 
     program: str
     json: JsonOptions
-    given: frozenset[str]  # The names of the options that the command line holds.
+    given: frozenset[str] = frozenset()  # The names of the options that the command line holds.
 
 
 @dataclass(frozen=True)

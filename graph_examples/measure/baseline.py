@@ -41,8 +41,8 @@ class Baseline:
         if old is None or old.measured is None:
             return Change(cell.title, "no baseline", new_ms=cell.median_ms)
         if new is None:
-            verdict = "not run" if cell.status == "not run" else "now fails"
-            return Change(cell.title, verdict, old.median_ms)
+            ran = cell.status != "not run"
+            return Change(cell.title, "now fails" if ran else "not run", old.median_ms)
         if old.workload.difference(cell.workload):
             return Change(cell.title, "unlike", old.median_ms, cell.median_ms)
         ratio = new.timing_ms["median"] / old.measured.timing_ms["median"]

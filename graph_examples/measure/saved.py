@@ -83,7 +83,10 @@ def _positive(saved: dict[str, Any], key: str) -> float:
 def _member(saved: dict[str, Any], key: str, kind: Any) -> Any:
     if key not in saved and NoneType not in get_args(kind):
         raise ValueError(f"it lacks '{key}'")
-    return _read(kind, saved.get(key), f"'{key}'")
+    value = _read(kind, saved.get(key), f"'{key}'")
+    if key == "machine":
+        value |= {name: _member(value, name, one) for name, one in _MACHINE.items()}
+    return value
 
 
 def _read(kind: Any, value: Any, place: str) -> Any:
@@ -93,8 +96,6 @@ def _read(kind: Any, value: Any, place: str) -> Any:
         return None if value is None else _read(parts[0], value, place)
     if origin is list and isinstance(value, list):
         return [_read(parts[0], item, place) for item in value]
-    if kind is Record and isinstance(value, dict):
-        return value | {key: _member(value, key, one) for key, one in _MACHINE.items()}
     if origin is dict and isinstance(value, dict):
         return {key: _read(parts[1], item, f"'{key}'") for key, item in value.items()}
     if isinstance(kind, type) and is_dataclass(kind) and isinstance(value, dict):

@@ -158,7 +158,9 @@ class SoakRunner:
             return
         times, wrong = summarize(samples), soak.wrong_runs - self._wrong_before_span
         figures = soak.seconds, len(samples), wrong, times["median"], times["max"]
-        soak.timeline.append(Span(*figures, **self._sensors.read()))
+        sensed = self._sensors.read()
+        clocks = sensed["clock_mhz"], sensed["gpu_clock_mhz"]
+        soak.timeline.append(Span(*figures, *clocks, sensed["temperature_c"]))
         self._span_first, self._wrong_before_span = len(self._samples), soak.wrong_runs
 
     def _progress(self, length: float) -> str:

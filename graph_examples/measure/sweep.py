@@ -67,7 +67,8 @@ class Sweep:
         found: dict[str, list[str]] = {}
         for cell in self.cells:
             if machine := cell.checked and cell.checked.machine:
-                caveat = cell.target == "cl" and machine["device_type"] != "gpu" and "not a GPU"
+                no_gpu = cell.target == "cl" and machine["device_type"] != "gpu"
+                caveat = "not a GPU" if no_gpu else ""
                 parts = filter(None, (machine["device"], machine["driver"], caveat))
                 found.setdefault(cell.target, []).append(", ".join(parts))
         return {target: "; ".join(dict.fromkeys(names)) for target, names in found.items()}

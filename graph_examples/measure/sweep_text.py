@@ -33,7 +33,7 @@ class SweepTable:
         lines = [f"Board: {self._sweep.board}"] if self._sweep.board else []
         lines.append(format_record(self._sweep.machine))
         if len(self._threads) == 1:
-            lines.append(f"Every cell has {counted(*self._threads, 'thread')}.")
+            lines.append(f"Every cell has {counted(min(self._threads), 'thread')}.")
         return "\n".join([*map(paragraph, lines), "", self._columns.format(self._headers)])
 
     def row(self, cell: Cell) -> str:
@@ -41,7 +41,7 @@ class SweepTable:
         figures = [
             format_ms(cell.median_ms) if cell.median_ms else "-",
             format_rate(cell.fps) if cell.fps else "-",
-            format_error(cell.checked and cell.checked.relative_l2),
+            format_error(cell.checked.relative_l2 if cell.checked else None),
             cell.result,
         ]
         remarks = filter(None, (", ".join(cell.notes), cell.explanation))

@@ -489,9 +489,6 @@ FLOAT_ONLY = {
     "comparisons": comparisons,
     "casts": casts,
 }
-NOT_READ_YET = """transposed_groups transposed_dilated rarer_activations matmul matmul_transposed
-resizes arg_maxima gathers composed_gathers border_pads attention attention_huge_scores
-masked_attention layer_norm layer_norm_far_from_zero comparisons casts""".split()  # noqa: SIM905
 INDEX_ONLY = {"integer_arithmetic": integer_arithmetic, "integer_movement": integer_movement}
 
 

@@ -24,7 +24,7 @@ def target(request):
 
 @pytest.fixture
 def in_process(monkeypatch):
-    def call(function, *arguments, timeout):
+    def call(function, *arguments, timeout, on_progress=None):
         return function(*arguments), []
 
     monkeypatch.setattr(sweeping, "call_isolated", call)
@@ -158,13 +158,13 @@ def test_own_and_inherited_errors_are_told_apart(cli):
 def test_layers_are_compared_when_one_falls_back(cli, other):
     nodes = [
         node("MatMul", ["x", "w"], ["a"], "fc"),
-        node("CumSum", ["a", "axis"], ["b"], "sum"),
+        node("Hardmax", ["a"], ["b"], "top"),
         node("Relu", ["b"], ["y"], "relu"),
     ]
-    save_model("m.onnx", nodes, random(4, 8), w=random(8, 8), axis=np.int64(1))
+    save_model("m.onnx", nodes, random(4, 8), w=random(8, 8))
     result = cli(f"run m.onnx --input=x.npy --compare-with={other} --json=-").json
-    assert result["passed"] and result["fallback_nodes"] == ["sum"]
-    assert [layer["name"] for layer in result["layers"]["layers"]] == ["fc", "sum", "relu"]
+    assert result["passed"] and result["fallback_nodes"] == ["top"]
+    assert [layer["name"] for layer in result["layers"]["layers"]] == ["fc", "top", "relu"]
 
 
 def test_a_dump_without_the_outputs_does_not_pass(tiny):

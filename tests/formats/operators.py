@@ -160,6 +160,74 @@ def stored_narrow(dtype, quantization=None):
     return case
 
 
+WHOLE, LONG, TRUTH = (Tensor("", (), np.dtype(name)) for name in ("int32", "int64", "bool"))
+
+
+def arg_max(m, x, name="ARG_MAX", like=WHOLE):
+    return m.op(name, x, scalar(-1), like=like, OutputType=2 if like is WHOLE else 4)
+
+
+def on_integers(name, **options):
+    def case(m):
+        x = m.op("SUB", arg_max(m, m.input(30, 19)), scalar(9), like=WHOLE)
+        m.op(name, x, ints([4], [-3]), like=WHOLE, **options)
+
+    return case
+
+
+def comparing(name):
+    def case(m):
+        x = m.input(3, 40)
+        m.op(name, x, m.op("REDUCE_MAX", x, ints(0), like=x), like=TRUTH)
+
+    return case
+
+
+def selecting(m):
+    x = m.input(3, 40)
+    other = m.input(40, like=x)
+    above = m.op("GREATER", x, other, like=TRUTH)
+    below = m.op("LOGICAL_NOT", above, like=TRUTH)
+    some = m.op("REDUCE_ANY", above, ints(0), like=TRUTH)
+    m.op("SELECT_V2", m.op("LOGICAL_AND", below, some, like=TRUTH), x, other, like=x)
+
+
+def gathering(like=WHOLE, **options):
+    def case(m):
+        x = m.input(2, 7, 3)
+        m.op("GATHER", x, arg_max(m, m.input(2, 5, 7), like=like), like=x, **options)
+
+    return case
+
+
+def filling(m):
+    x = m.input(2, 3)
+    value = Tensor.of("v", m.values(1).reshape(()), x.quantization)
+    m.op("ADD", x, m.op("FILL", m.op("SHAPE", x, like=WHOLE, OutType=2), value, like=x))
+
+
+def multiplying(left, right, constant=False, **options):
+    def case(m):
+        second = m.constant(*right) if constant else m.input(*right)
+        like = Tensor("", (), m.dtype, m.quantization(0.4))
+        m.op("BATCH_MATMUL", m.input(*left), second, like=like, **options)
+
+    return case
+
+
+def casting(*types):
+    def case(m):
+        x = m.op("MUL", m.input(50), Tensor.of("gain", np.float32([99])))
+        for name in types:
+            x = m.op("CAST", x, like=Tensor("", (), np.dtype(name)))
+
+    return case
+
+
+def floats(*values):
+    return Tensor.of("floats", np.array(values, np.float32))
+
+
 IMAGE = (2, 4, 6, 8)
 EXACT = {
     "transposed_same": transposed(SAME, (8, 14)),
@@ -213,6 +281,19 @@ EXACT = {
     "nearest_whole": resizing("RESIZE_NEAREST_NEIGHBOR", (8, 15), centres=True),
     "nearest": resizing("RESIZE_NEAREST_NEIGHBOR", (7, 3)),
     "nearest_corners": resizing("RESIZE_NEAREST_NEIGHBOR", (7, 11), corners=True),
+    "backwards": moving("STRIDED_SLICE", (5, 8), ints(3, 0), ints(0, 2), ints(-1, -2), BeginMask=2),
+    "reverse": moving("REVERSE_V2", IMAGE, ints(1)),
+    "reduce_min": moving("REDUCE_MIN", IMAGE, ints(0, 2)),
+    "arg_max": lambda m: arg_max(m, m.input(1, 4, 5, 21)),
+    "arg_min": lambda m: arg_max(m, m.input(4, 21), "ARG_MIN", LONG),
+    "gather": gathering(Axis=1),
+    "gather_by_int64": gathering(LONG, Axis=-2),
+    "gather_in_batches": gathering(Axis=1, BatchDims=1),
+    "gather_nd": moving("GATHER_ND", IMAGE, ints([1, 3], [0, 2], [1, 0])),
+    "tile": moving("TILE", (2, 3), ints(3, 2)),
+    "broadcast_to": moving("BROADCAST_TO", (3, 1), ints(2, 3, 4)),
+    "select": selecting,
+    **{name.lower(): comparing(name) for name in ("EQUAL", "NOT_EQUAL", "LESS", "GREATER_EQUAL")},
 }
 WITHIN_A_STEP = {
     "bilinear": resizing("RESIZE_BILINEAR", (8, 7)),
@@ -237,10 +318,48 @@ FLOAT_ONLY = {
     "half_weights": stored_narrow(np.float16),
     "int8_weights": stored_narrow(np.int8, Quantization((0.1,))),
 }
-ALL = EXACT | WITHIN_A_STEP | FLOAT_ONLY
+FLOAT_ONLY |= {
+    **{
+        name.lower(): unary(name)
+        for name in ["SIN", "COS", "FLOOR", "CEIL", "ROUND", "SIGN", "LOG_SOFTMAX"]
+    },
+    **{
+        f"integer_{name.lower()}": on_integers(name)
+        for name in ("MUL", "DIV", "FLOOR_DIV", "FLOOR_MOD", "MAXIMUM")
+    },
+    "integer_add_relu": on_integers("ADD", FusedActivationFunction=1),
+    "floor_div": binary("FLOOR_DIV"),
+    "log": lambda m: m.op("LOG", m.op("EXP", m.input(50))),
+    "pow": lambda m: m.op("POW", m.op("ABS", m.input(50)), floats(1.5)),
+    "add_n": lambda m: m.op("ADD_N", *(m.input(3, 4) for _ in range(3))),
+    "product": reducing("REDUCE_PROD", 1, 3),
+    "running_sum": moving("CUMSUM", (3, 11), scalar(1), Exclusive=True, Reverse=True),
+    "zeros_like": lambda m: m.op("ADD", m.op("ZEROS_LIKE", m.input(3, 4)), m.input(4)),
+    "one_hot": lambda m: m.op(
+        "ONE_HOT", arg_max(m, m.input(3, 5)), scalar(5), floats(2), floats(-1), Axis=0
+    ),
+    "range": lambda m: m.op(
+        "GATHER", m.input(9), m.op("RANGE", scalar(8), scalar(1), scalar(-3), like=WHOLE)
+    ),
+    "embedding": lambda m: m.op("EMBEDDING_LOOKUP", arg_max(m, m.input(3, 5)), m.constant(5, 4)),
+    "dense_of_activations": lambda m: m.op(
+        "FULLY_CONNECTED", m.input(3, 8), m.input(5, 8), m.constant(5), FusedActivationFunction=1
+    ),
+    "casts": casting("int64", "int32", "float32"),
+    "cast_to_bytes": casting("int32", "int8"),
+    "cast_to_truth": casting("int32", "bool"),
+}
+NOT_UINT8 = {
+    "fill": filling,
+    "matmul": multiplying((2, 1, 5, 7), (3, 7, 4)),
+    "matmul_turned": multiplying((3, 7, 5), (3, 4, 7), AdjX=True, AdjY=True),
+    "matmul_by_weights": multiplying((2, 5, 7), (7, 4), constant=True),
+}
+ALL = EXACT | WITHIN_A_STEP | FLOAT_ONLY | NOT_UINT8
 TYPED = [
     (name, dtype)
     for name in ALL
     for dtype in ("float32", "int8", "uint8")
-    if name not in FLOAT_ONLY or dtype == "float32"
+    if (name not in FLOAT_ONLY or dtype == "float32")
+    and (name not in NOT_UINT8 or dtype != "uint8")
 ]

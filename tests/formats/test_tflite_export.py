@@ -38,9 +38,7 @@ def test_litert_agrees(name, dtype):
     assert_close(actual, RefProgram(graph).run(feed), steps=int(name in INEXACT))
 
 
-@pytest.mark.parametrize(
-    ("name", "dtype"), [t for t in graphs.TYPED if t[0] not in cases.NOT_READ_YET]
-)
+@pytest.mark.parametrize(("name", "dtype"), graphs.TYPED)
 def test_reading_back_agrees(name, dtype):
     graph, feed = graphs.build(name, dtype)
     back = from_tflite(to_tflite(graph, [split_groups]), name)

@@ -68,18 +68,3 @@ def test_detection(dtype, regular, threshold):
 def test_several_classes_for_a_box_are_refused():
     with pytest.raises(InputError, match="one class each"):
         from_tflite(detector("float32", max_classes_per_detection=3)[0], "model")
-
-
-@pytest.mark.parametrize("dtype", ["float32", "int8"])
-def test_arg_max(dtype):
-    def case(m):
-        m.op(
-            "ARG_MAX",
-            m.input(1, 4, 5, 21),
-            operators.scalar(-1),
-            like=operators.ints(),
-            OutputType=2,
-        )
-
-    content, feed = operators.build(case, dtype)
-    np.testing.assert_array_equal(run(content, feed), run_litert(content, feed), strict=True)

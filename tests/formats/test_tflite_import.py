@@ -83,9 +83,9 @@ def test_plain_bytes_are_cast_to_floats():
 
 def test_unsupported_operators_are_named_together():
     def case(m):
-        m.op("SIN", m.op("RELU", m.op("CUMSUM", m.op("SIN", m.input(3)))))
+        m.op("UNIQUE", m.op("RELU", m.op("ATAN2", m.op("UNIQUE", m.input(3)))))
 
-    with pytest.raises(InputError, match=r"model\.tflite.*not supported: CUMSUM, SIN\."):
+    with pytest.raises(InputError, match=r"model\.tflite.*not supported: ATAN2, UNIQUE\."):
         read(case)
 
 
@@ -116,8 +116,8 @@ def shared_weights(m):
     ("case", "complaint"),
     [
         (lambda m: m.op("RELU", Tensor("lost", (2,), m.dtype)), "Nothing computes tensor 'lost'"),
-        (lambda m: m.op("RELU", m.graph.add_input("ids", (2,), np.int32)), "'ids' is int32"),
-        (lambda m: m.op("FULLY_CONNECTED", m.input(2, 2), m.input(2, 2)), "must be constants"),
+        (lambda m: m.op("RELU", m.graph.add_input("ids", (2,), np.int16)), "'ids' is int16"),
+        (lambda m: m.op("CONV_2D", *[m.input(1, 1, 1, 1)] * 2, StrideH=1, StrideW=1), "constants"),
         (lambda m: m.op("CONV_2D", m.input(2, 2), m.constant(2)), "CONV_2D at 'y' cannot run"),
         (operators.moving("PAD", (2,), operators.ints([2**30, 2**30])), "elements"),
         (operators.resizing("RESIZE_BILINEAR", (2**20, 2)), "sides of 1 to"),

@@ -112,7 +112,7 @@ def test_floats_between_codes_fold_into_a_table():
     with Session(graph, "neon") as session:
         kernels = [row.kernel for row in session.profile(*feed) if row.kind != "transfer"]
         assert list(session.trace(*feed)) == [node.name for node in session.graph.nodes]
-    assert kernels[1:] == [*["folded into a table"] * 3, "table, fused"]
+    assert kernels[1:] == [*["folded into a table"] * 2, "table, fused"]
 
 
 def test_layers_of_many_shapes_and_scales_share_their_routines():

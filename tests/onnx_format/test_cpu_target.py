@@ -54,7 +54,7 @@ def test_close_ends_the_threads():
 
 def test_failure_in_a_run_names_the_layer(tmp_path):
     s = Sketch()
-    model = s.model(s.Gather(s.random(3, 2), s.input(1, values=np.int64([7]))))
+    model = s.model(s.Gather(np.zeros((3, 2), np.int16), s.input(1, values=np.int64([7]))))
     model.graph.node[0].name = "embedding"
     with pytest.raises(TargetError, match=r"cannot run.*embedding.*out of data bounds") as error:
         run(read(model, tmp_path), s.feed, "cpu")

@@ -63,4 +63,5 @@ def test_exports(name, tmp_path):
 def test_the_work_of_a_resize_grows_only_with_its_pixels(tmp_path):
     s = Sketch()
     y = s.Resize(s.input(1, 1, 512, 512), "", np.float32([1, 1, 2, 2]), mode="linear")
-    assert 0 < optimize(read(s.model(y), tmp_path)).flops < 110 * 1024**2
+    pieces = optimize(read(s.model(y), tmp_path), supports=lambda node: False)
+    assert sum(node.output.size for node in pieces.nodes) < 12 * 1024**2

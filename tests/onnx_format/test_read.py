@@ -86,7 +86,8 @@ def one_plus_erf(s, x):
         ("swish", lambda s, x: s.Mul(s.Sigmoid(x), x)),
         ("hard_swish", lambda s, x: s.Mul(x, s.HardSigmoid(x, alpha=1 / 6))),
         ("identity", lambda s, x: s.Mul(x, s.HardSigmoid(x))),
-        ("identity", lambda s, x: s.Mul(x, s.Sigmoid(s.Neg(x)))),
+        ("identity", lambda s, x: s.Mul(x, s.Sigmoid(s.Abs(x)))),
+        ("swish", lambda s, x: s.Mul(x, s.Sigmoid(s.Neg(x)))),
         ("gelu", lambda s, x: s.Mul(s.Mul(x, one_plus_erf(s, x)), 0.5)),
         ("gelu", lambda s, x: s.Mul(s.Mul(0.5, x), one_plus_erf(s, x))),
         ("gelu", lambda s, x: s.Mul(x, s.Mul(0.5, one_plus_erf(s, x)))),
@@ -117,7 +118,7 @@ def test_integer_arithmetic_is_not_taken_for_quantised(tmp_path):
     s = Sketch()
     x = s.input(3, values=np.uint8([3, 100, 200]))
     y = s.Add(s.DequantizeLinear(x, 0.5, np.uint8(9)), s.Cast(s.Add(x, x), to=TensorProto.FLOAT))
-    assert opaque_nodes(checked(s, y, tmp_path)) == ["Add", "Cast"]
+    assert opaque_nodes(checked(s, y, tmp_path)) == ["Add"]
 
 
 def test_float16(tmp_path):

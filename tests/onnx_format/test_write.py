@@ -50,9 +50,7 @@ def test_model_is_valid_and_reads_back(name, tmp_path):
     write_onnx(graph, path := tmp_path / "model.onnx")
     onnx.checker.check_model(path, full_check=True)
     again = read_onnx(path)
-    assert name in cases.NOT_READ_YET or opaque_nodes(again) == (
-        ["Where"] if name == "yolo" else []
-    )
+    assert opaque_nodes(again) == []
     assert_close(run(again, feed), RefProgram(graph).run(feed), steps=1)
 
 
@@ -155,6 +153,6 @@ def test_weights_past_the_limit_go_beside_the_file(tmp_path, monkeypatch):
 
 def test_old_opaque_node_whose_meaning_changed_is_refused(tmp_path):
     s = Sketch(opset=9)
-    y = s.Upsample(s.image(1, 2, 3, 3), np.float32([1, 1, 1.5, 2]))
+    y = s.Hardmax(s.image(1, 2, 3, 3))
     with pytest.raises(InputError, match="opset 9"):
         to_model(read(s.model(y), tmp_path))

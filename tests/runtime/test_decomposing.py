@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from graph_examples.backends.neon import NeonBackend
+from graph_examples.backends.neon.operators import LOWERINGS
 from graph_examples.graph import Graph, ops
 from graph_examples.graph.tensor import TO_NCHW, TO_NHWC
 from graph_examples.measure.layers import compare_layers, trace_layers
@@ -11,6 +12,11 @@ from graph_examples.runtime import Session
 from graph_examples.support.errors import TargetError
 
 X = np.random.default_rng(0).standard_normal((1, 3, 5, 4)).astype(np.float32)
+
+
+@pytest.fixture(autouse=True)
+def neon_lacks_resize(monkeypatch):
+    monkeypatch.delitem(LOWERINGS, ops.Resize)
 
 
 def resizing(size=(7, 9)):
@@ -29,7 +35,7 @@ def kinds(session):
 
 def test_only_a_target_that_lacks_an_operator_gets_its_pieces():
     assert kinds(Session(resizing(), "cpu"))["resize"] == "cpu"
-    assert kinds(Session(resizing(), "neon", fallback=False))["dense"] == "neon"
+    assert kinds(Session(resizing(), "neon", fallback=False))["gather"] == "neon"
 
 
 @pytest.mark.parametrize("key", ["resize", "larger"])

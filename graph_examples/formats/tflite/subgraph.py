@@ -34,6 +34,12 @@ ACTIVATIONS = {
     "SQRT": ops.Activation("sqrt"),
     "EXP": ops.Activation("exp"),
 }
+# Functions whose operator has their name, in capitals.
+NAMED_ALIKE: tuple[ops.Function, ...] = (
+    "log", "rsqrt", "sin", "cos", "floor", "ceil", "round", "sign",
+)  # fmt: skip
+INTEGER_ELTWISE = ELTWISE | {"floor_div": "FLOOR_DIV", "mod": "FLOOR_MOD"}
+TRANSPOSED_WITH_BIAS = "custom Convolution2DTransposeBias"  # MediaPipe's.
 TYPES = {
     name.upper(): np.dtype(name)
     for name in ("float32", "float16", "int8", "uint8", "int16", "int32", "int64", "bool")
@@ -47,6 +53,7 @@ OPTION_TABLES = {
     "BATCH_MATMUL": "BatchMatMulOptions",
     "CONCATENATION": "ConcatenationOptions",
     "CONV_2D": "Conv2DOptions",
+    "CUMSUM": "CumsumOptions",
     "DEPTHWISE_CONV_2D": "DepthwiseConv2DOptions",
     "DEPTH_TO_SPACE": "DepthToSpaceOptions",
     "DIV": "DivOptions",
@@ -61,8 +68,9 @@ OPTION_TABLES = {
     "MEAN": "ReducerOptions",
     "MIRROR_PAD": "MirrorPadOptions",
     "MUL": "MulOptions",
+    "ONE_HOT": "OneHotOptions",
     "PACK": "PackOptions",
-    "REDUCE_MAX": "ReducerOptions",
+    **{f"REDUCE_{name}": "ReducerOptions" for name in ("ALL", "ANY", "MAX", "MIN", "PROD")},
     "RESHAPE": "ReshapeOptions",
     "RESIZE_BILINEAR": "ResizeBilinearOptions",
     "RESIZE_NEAREST_NEIGHBOR": "ResizeNearestNeighborOptions",
@@ -84,7 +92,7 @@ OPTIONS_UNDERSTOOD = frozenset({
     "DilationHFactor", "DilationWFactor", "EllipsisMask", "EndMask", "FilterHeight", "FilterWidth",
     "FusedActivationFunction", "HalfPixelCenters", "KeepDims", "KeepNumDims", "Mode",
     "NewAxisMask", "NewShape", "Offset", "Padding", "Radius", "ShrinkAxisMask", "SqueezeDims",
-    "StrideH", "StrideW", "WeightsFormat",
+    "StrideH", "StrideW", "WeightsFormat", "AdjX", "AdjY", "BatchDims", "Exclusive", "Reverse",
     # These repeat what the tensors say.
     "DepthMultiplier", "Num", "NumSplits", "OutType", "OutputType", "QuantizedBiasType",
     "ValuesCount",
@@ -96,7 +104,8 @@ KEEP_CODES = frozenset({
     "AVERAGE_POOL_2D", "BATCH_TO_SPACE_ND", "DEPTH_TO_SPACE", "EXPAND_DIMS", "MAXIMUM",
     "MAX_POOL_2D", "MINIMUM", "MIRROR_PAD", "PAD", "PADV2", "REDUCE_MAX", "RESHAPE",
     "RESIZE_BILINEAR", "RESIZE_NEAREST_NEIGHBOR", "SLICE", "SPACE_TO_BATCH_ND", "SPACE_TO_DEPTH",
-    "SPLIT", "SPLIT_V", "SQUEEZE", "STRIDED_SLICE", "TRANSPOSE", "UNPACK",
+    "SPLIT", "SPLIT_V", "SQUEEZE", "STRIDED_SLICE", "TRANSPOSE", "UNPACK", "BROADCAST_TO", "FILL",
+    "GATHER", "GATHER_ND", "REDUCE_MIN", "REVERSE_V2", "SELECT", "SELECT_V2", "TILE",
 })  # fmt: skip
 
 

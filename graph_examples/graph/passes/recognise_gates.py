@@ -82,7 +82,7 @@ def _polynomial(
     parts.append(node)
     if line := as_line(node):
         inner = _polynomial(steps, line.x, x, parts, depth - 1)
-        return None if inner is None else polynomial.polyadd(line.slope * inner, line.offset)
+        return None if inner is None else polynomial.polyadd(line.slope * inner, [line.offset])
     if (power := power_of(node)) and power[1] in (2, 3):
         inner = _polynomial(steps, power[0], x, parts, depth - 1)
         return None if inner is None else polynomial.polypow(inner, int(power[1]))

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import replace
-from itertools import pairwise, takewhile
+from itertools import pairwise, takewhile, zip_longest
 
 import numpy as np
 
@@ -71,7 +71,7 @@ def _shorten(steps: Rewriter, node: Node) -> Tensor | None:
 def _copies(shape: Shape, chain: list[ops.Op]) -> int:
     """Count the operators that a view cannot stand in for."""
     count = 0
-    for op, following in pairwise([*chain, None]):
+    for op, following in zip_longest(chain, chain[1:]):
         picks = Picks.whole(math.prod(shape)).after(op, shape)
         result = op.shape(shape)
         dense = picks is not None and [loop.stride for loop in picks.loops] in ([], [1])

@@ -123,7 +123,8 @@ class MatMulPlan(LayerPlan):
         matrix_product = MatrixProduct.plan(
             plan.machine,
             (rows, left.shape[-1], columns),
-            *(operand.element for operand in operands),
+            operands[0].element,
+            operands[1].element,
             epilogue_emitter(plan, epilogue, out),
             pitch=plan.pitch(left),
             has_parameters=not out.is_float,

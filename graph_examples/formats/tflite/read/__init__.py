@@ -4,8 +4,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from graph_examples.formats.tflite.read import elementwise, host, movement, windows
-from graph_examples.formats.tflite.read.reader import OperatorReader
+import numpy as np
+
+from graph_examples.formats.tflite.read import elementwise, host, indexing, logic, movement, windows
+from graph_examples.formats.tflite.read.reader import HELD_AS_INDEX, OperatorReader
 from graph_examples.formats.tflite.read.records import Unsupported, decode, outline
 from graph_examples.formats.tflite.read.whole import whole_model
 from graph_examples.formats.tflite.subgraph import KEEP_CODES, Operator, Subgraph
@@ -15,9 +17,22 @@ from graph_examples.support.notices import warn
 
 InputShapes = Mapping[str | None, Sequence[int]]
 TRANSLATIONS = (
-    windows.TRANSLATIONS | elementwise.TRANSLATIONS | movement.TRANSLATIONS | host.TRANSLATIONS
+    windows.TRANSLATIONS
+    | elementwise.TRANSLATIONS
+    | movement.TRANSLATIONS
+    | indexing.TRANSLATIONS
+    | logic.TRANSLATIONS
+    | host.TRANSLATIONS
 )
-_CHANGE_TYPE = {"CAST", "DEQUANTIZE", "QUANTIZE", "SHAPE", *host.TRANSLATIONS}
+_CHANGE_TYPE = {
+    "ARG_MAX",
+    "ARG_MIN",
+    "DEQUANTIZE",
+    "QUANTIZE",
+    "SHAPE",
+    *logic.TRANSLATIONS,
+    *host.TRANSLATIONS,
+}
 
 
 def read_tflite(content: bytes, source: str, input_shapes: InputShapes | None = None) -> Graph:
@@ -75,19 +90,29 @@ class _Translator:
         shapes = _by_name(input_shapes, [tensor.name for tensor in self._subgraph.inputs])
         for tensor in self._subgraph.inputs:
             shape = tuple(shapes.get(tensor.name, tensor.shape))
-            if not (tensor.is_float or tensor.quantization) or 0 in shape or tensor in self._made:
+            if tensor.dtype == np.int16 or 0 in shape or tensor in self._made:
                 raise Unsupported(
                     f"Input '{tensor.name}' is {tensor.dtype} {shape}. Inputs must be distinct, "
-                    "float or 8-bit, and not empty.",
+                    "not int16, and not empty.",
                     [f"{tensor.dtype} input"],
                 )
-            self._made[tensor] = self._graph.add_input(
+            x = self._graph.add_input(
                 tensor.name, shape, tensor.dtype, tensor.quantization, _layout(shape)
             )
+            if x.dtype in HELD_AS_INDEX:
+                x = self._graph.add(ops.Cast("int32"), x, name=f"{x.name}/cast")
+            self._made[tensor] = x
         for operator in self._subgraph.operators:
             self._translate(operator)
-        self._graph.outputs = [self._known(tensor) for tensor in self._subgraph.outputs]
+        self._graph.outputs = [*map(self._output, self._subgraph.outputs)]
         return self._graph
+
+    def _output(self, declared: Tensor) -> Tensor:
+        y = self._known(declared)
+        if y.dtype == declared.dtype:
+            return y
+        widen = ops.Cast("bool" if declared.dtype == np.bool_ else "int64")
+        return self._graph.add(widen, y, name=declared.name, layout=_layout(y.shape))
 
     def _known(self, tensor: Tensor) -> Tensor:
         if tensor not in self._made and tensor.constant is None:
@@ -98,6 +123,8 @@ class _Translator:
         inputs = [tensor and self._known(tensor) for tensor in operator.inputs]
         # The converter joins the names of the layers that it has fused.
         name = next((tensor.name.split(";")[0] for tensor in operator.outputs), operator.name)
+        if any(tensor.dtype in HELD_AS_INDEX for tensor in operator.outputs):
+            name += "/int32"  # The file's name is kept for an output of the file's type.
         try:
             layer, first = (
                 OperatorReader(self._graph, name, operator, inputs),
@@ -128,9 +155,11 @@ class _Translator:
             raise GraphError(f"it cannot turn its inputs into {declared.dtype}")
         if operator.name in KEEP_CODES:
             result = layer.relabelled(result, declared)
-        if (result.dtype, result.quantization) != (declared.dtype, declared.quantization):
+        narrowed = declared.dtype in HELD_AS_INDEX and result.is_index
+        typed = (result.dtype, result.quantization) == (declared.dtype, declared.quantization)
+        if not (typed or narrowed):
             result = layer.like(declared, ops.Convert(), result)
-        nodes, is_output = self._graph.nodes, declared in self._subgraph.outputs
+        nodes, is_output = self._graph.nodes, declared in self._subgraph.outputs and not narrowed
         if (
             is_output
             and result.constant is None

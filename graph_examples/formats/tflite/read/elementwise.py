@@ -1,13 +1,12 @@
 """Arithmetic, activations, normalisation and conversions. Those with no integer form use floats."""
 
 import math
-from functools import partial
+from functools import partial, reduce
 from typing import Any
 
-import numpy as np
-
+from graph_examples.formats import composites
 from graph_examples.formats.tflite.read.reader import OperatorReader, Translation
-from graph_examples.formats.tflite.subgraph import ACTIVATIONS, ELTWISE
+from graph_examples.formats.tflite.subgraph import ACTIVATIONS, INTEGER_ELTWISE, NAMED_ALIKE
 from graph_examples.graph import Tensor, ops
 from graph_examples.support.errors import GraphError
 
@@ -17,18 +16,34 @@ _ACTIVATIONS = ACTIVATIONS | {
     "SQUARE": ops.Activation("square"),
     "NEG": ops.Activation("linear", -1.0),
 }
-_SQRT = ACTIVATIONS["SQRT"]
 _LEAST_NORM = 1e-6
 
 
 def _eltwise(function: Any, layer: OperatorReader) -> Tensor:
+    if not (layer.x.is_float or layer.x.quantization):
+        return layer.activated(layer(ops.IntegerEltwise(function), *layer.inputs))
+    if function == "mod":
+        raise GraphError("it takes only integers")
+    if function == "floor_div":
+        quotient = layer(ops.Eltwise("div"), *map(layer.real, layer.inputs))
+        return layer(ops.Activation("floor"), quotient)
     if function in ("add", "sub", "mul"):
         return layer.result(ops.Eltwise(function), *layer.inputs)
     return layer.activated(layer(ops.Eltwise(function), *map(layer.real, layer.inputs)))
 
 
 def _activation(op: ops.Activation, layer: OperatorReader) -> Tensor:
+    if layer.x.is_index and layer.operator.name in ("ABS", "NEG"):
+        return (composites.absolute if op.function == "abs" else composites.negate)(layer, layer.x)
     return layer.result(op, layer.x)
+
+
+def _in_floats(function: ops.Function, layer: OperatorReader) -> Tensor:
+    return layer(ops.Activation(function), layer.real(layer.x))
+
+
+def _add_all(layer: OperatorReader) -> Tensor:
+    return reduce(partial(composites.combine, layer, "add"), map(layer.number, layer.inputs))
 
 
 def _gelu(layer: OperatorReader) -> Tensor:
@@ -39,11 +54,6 @@ def _gelu(layer: OperatorReader) -> Tensor:
 
 def _squared_difference(layer: OperatorReader) -> Tensor:
     return layer(ops.Eltwise("sub", ops.Activation("square")), *map(layer.real, layer.inputs))
-
-
-def _rsqrt(layer: OperatorReader) -> Tensor:
-    root = layer(_SQRT, layer.real(layer.x))
-    return layer(ops.Eltwise("div"), Tensor.of("one", np.ones(1, root.dtype)), root)
 
 
 def _l2_normalization(layer: OperatorReader) -> Tensor:
@@ -67,14 +77,8 @@ def _convert(layer: OperatorReader) -> Tensor:
     return layer.result(ops.Convert(), x)
 
 
-def _cast(layer: OperatorReader) -> Tensor:
-    if not layer.out.is_float or (layer.x.scale, layer.x.zero_point) != (1, 0):
-        raise GraphError("only a cast from plain numbers to floats is supported")
-    return _convert(layer)
-
-
 TRANSLATIONS: dict[str, Translation] = {
-    **{name: partial(_eltwise, function) for function, name in ELTWISE.items()},
+    **{name: partial(_eltwise, function) for function, name in INTEGER_ELTWISE.items()},
     **{name: partial(_activation, op) for name, op in _ACTIVATIONS.items()},
     "LEAKY_RELU": lambda layer: _activation(
         ops.Activation("leaky_relu", layer.options["Alpha"]), layer
@@ -83,10 +87,12 @@ TRANSLATIONS: dict[str, Translation] = {
     "GELU": _gelu,
     "PRELU": lambda layer: layer(ops.PRelu(), *map(layer.real, layer.inputs)),
     "SQUARED_DIFFERENCE": _squared_difference,
-    "RSQRT": _rsqrt,
+    **{function.upper(): partial(_in_floats, function) for function in NAMED_ALIKE},
+    "POW": lambda layer: composites.power(layer, *map(layer.real, layer.inputs)),
+    "ADD_N": _add_all,
+    "LOG_SOFTMAX": lambda layer: composites.log_softmax(layer, layer.real(layer.x)),
     "L2_NORMALIZATION": _l2_normalization,
     "LOCAL_RESPONSE_NORMALIZATION": _lrn,
     "QUANTIZE": _convert,
     "DEQUANTIZE": _convert,
-    "CAST": _cast,
 }

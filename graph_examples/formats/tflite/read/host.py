@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 from numpy.typing import ArrayLike
 
-from graph_examples.formats.tflite.read.reader import OperatorReader, Translation, axis_of
+from graph_examples.formats.tflite.read.reader import OperatorReader, Translation
 from graph_examples.graph import Shape, Tensor, ops
 from graph_examples.support.errors import GraphError
 
@@ -97,20 +97,6 @@ def _opaque(
     return outputs
 
 
-def _arg_max(layer: OperatorReader) -> list[Tensor]:
-    x = layer.real(layer.x)
-    axis = axis_of(layer.integers(1)[0], len(x.shape))
-    onnx_type = {"int32": 6, "int64": 7}[layer.out.dtype.name]
-    body = f"at = ArgMax<axis = {axis}, keepdims = 0>(in0) out0 = Cast<to = {onnx_type}>(at)"
-    return _opaque(layer, body, [x], [x.shape[:axis] + x.shape[axis + 1 :]], {})
-
-
-def _log(layer: OperatorReader) -> list[Tensor]:
-    if not layer.out.is_float:
-        raise GraphError("it computes in floats")
-    return _opaque(layer, "out0 = Log(in0)", [layer.x], [layer.x.shape], {})
-
-
 def _detect(layer: OperatorReader) -> list[Tensor]:
     """Detect, giving boxes as ymin, xmin, ymax, xmax, classes, falling scores and a count."""
     options, (offsets, scores, anchors) = layer.options, map(layer.real, layer.inputs)
@@ -143,7 +129,5 @@ def _detect(layer: OperatorReader) -> list[Tensor]:
 
 
 TRANSLATIONS: dict[str, Translation] = {
-    "ARG_MAX": _arg_max,
-    "LOG": _log,  # Our own export of a soft ReLU has one.
     "custom TFLite_Detection_PostProcess": _detect,
 }

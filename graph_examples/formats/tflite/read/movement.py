@@ -6,11 +6,10 @@ from types import EllipsisType
 
 import numpy as np
 
+from graph_examples.formats import composites
 from graph_examples.formats.tflite.read.reader import OperatorReader, Translation, axis_of
 from graph_examples.graph import Tensor, ops
 from graph_examples.support.errors import GraphError
-
-MAX_MIRRORED_PAD = 256
 
 
 def _reshape(layer: OperatorReader) -> Tensor:
@@ -88,13 +87,13 @@ def _strided_slice(layer: OperatorReader) -> Tensor:
     index: list[slice | int | EllipsisType | None] = []
     for place, (begin, end, step) in enumerate(zip(*map(layer.integers, (1, 2, 3)), strict=True)):
         masks = {name for name, mask in layer.options.items() if mask >> place & 1}
-        if step < 1 or layer.options["Offset"]:
-            raise GraphError("backward steps and relative ends are not supported")
-        start = 0 if "BeginMask" in masks else begin
+        if layer.options["Offset"]:
+            raise GraphError("relative ends are not supported")
+        start = None if "BeginMask" in masks else begin
         if masks & {"EllipsisMask", "NewAxisMask"}:
             index.append(... if "EllipsisMask" in masks else None)
         elif "ShrinkAxisMask" in masks:
-            index.append(start)
+            index.append(start or 0)
         else:
             index.append(slice(start, None if "EndMask" in masks else end, step))
     x = layer.x
@@ -106,8 +105,7 @@ def _strided_slice(layer: OperatorReader) -> Tensor:
         range(size)[part] if isinstance(part, slice) else range(size)[part:][:1]
         for size, part in zip(x.shape, axes, strict=True)
     ]
-    starts, sizes, steps = zip(*((r.start, len(r), r.step) for r in picked), strict=True)
-    return layer.reshape(layer(ops.Slice(starts, sizes, steps), x), shape)
+    return layer.reshape(composites.cut(layer, x, picked), shape)
 
 
 def _pad(layer: OperatorReader) -> Tensor:
@@ -119,15 +117,10 @@ def _pad(layer: OperatorReader) -> Tensor:
 def _mirror_pad(layer: OperatorReader) -> Tensor:
     if layer.options["Mode"] not in (0, 1):
         raise GraphError("its mode is neither REFLECT nor SYMMETRIC")
-    x, skipped = layer.x, int(layer.options["Mode"] == 0)  # REFLECT does not repeat the edge.
-    for axis, (before, after) in enumerate(layer.pairs(1)):
-        if not 0 <= min(before, after) <= max(before, after) <= MAX_MIRRORED_PAD:
-            raise GraphError(f"it may add 0 to {MAX_MIRRORED_PAD} elements to a side")
-        last = x.shape[axis] - 1
-        front = [layer.cut(x, axis, skipped + i, 1) for i in reversed(range(before))]
-        back = [layer.cut(x, axis, last - skipped - i, 1) for i in range(after)]
-        x = layer(ops.Concat(axis), *front, x, *back) if before or after else x
-    return x
+    reflects, widths = layer.options["Mode"] == 0, layer.pairs(1)  # REFLECT skips the edge.
+    if any(max(pair) > size - reflects for size, pair in zip(layer.x.shape, widths, strict=True)):
+        raise GraphError("it adds more than it can mirror")
+    return layer(ops.BorderPad(widths, "reflect" if reflects else "symmetric"), layer.x)
 
 
 def _shuffled(layer: OperatorReader, x: Tensor, split: list[int], order: tuple[int, ...]) -> Tensor:

@@ -10,10 +10,21 @@ import numpy as np
 from graph_examples.formats.tflite.subgraph import FUSED_ACTIVATIONS, Operator
 from graph_examples.graph import Array, Constant, Graph, Tensor, ops
 from graph_examples.graph.rewrite import Steps
+from graph_examples.graph.tensor import INDEX_TYPE
 from graph_examples.support.errors import GraphError
 
+HELD_AS_INDEX = (np.dtype(np.int64), np.dtype(np.bool_))  # Layers see these as int32.
 _MAX_SHAPE_VALUES = 4096
-_ARITHMETIC = {"add": np.add, "sub": np.subtract, "mul": np.multiply}
+_ARITHMETIC: dict[str, Callable[[Array, Array], Array]] = {
+    "add": np.add,
+    "sub": np.subtract,
+    "mul": np.multiply,
+    "div": lambda first, second: (first - np.fmod(first, second)) // second,
+    "floor_div": np.floor_divide,
+    "mod": np.mod,
+    "max": np.maximum,
+    "min": np.minimum,
+}
 
 
 class OperatorReader(Steps):
@@ -34,11 +45,16 @@ class OperatorReader(Steps):
         x = inputs[0]
         if x.constant and isinstance(op, ops.Reshape):
             return Tensor.of(x.name, x.constant.reshape(*op.shape(x.shape)), x.quantization)
-        if all(tensor.constant and _holds_sizes(tensor) for tensor in inputs):
-            return Tensor.of(self.name, _evaluate(op, inputs))
+        known = all(tensor.constant and _holds_sizes(tensor) for tensor in inputs)
+        if known and (values := _evaluate(op, inputs)) is not None:
+            return Tensor.of(self.name, values)
         if x.constant and isinstance(op, ops.Transpose) and op.shape(x.shape):
             return Tensor.of(x.name, x.constant.transpose(*op.order), x.quantization)
-        return super().__call__(op, *inputs, label=label, **typed)
+        return super().__call__(op, *map(_narrowed, inputs), label=label, **typed)
+
+    def number(self, x: Tensor) -> Tensor:
+        """Dequantise codes, and leave floats and plain integers as they are."""
+        return self.real(x) if x.quantization else _narrowed(x)
 
     def real(self, x: Tensor) -> Tensor:
         if x.constant is None or x.quantization is None:
@@ -82,7 +98,13 @@ class OperatorReader(Steps):
         return self.activated(self.like(self.out, op, *inputs))
 
     def activated(self, y: Tensor) -> Tensor:
-        return y if self.fused == ops.IDENTITY else self(self.fused, y)
+        if self.fused == ops.IDENTITY:
+            return y
+        if y.is_float or y.quantization:
+            return self(self.fused, y)
+        low, high = np.clip(self.fused.bounds or (), -(2**31), 2**31 - 1).astype(INDEX_TYPE)
+        y = self(ops.IntegerEltwise("max"), y, Tensor.of("low", np.asarray(low)))
+        return self(ops.IntegerEltwise("min"), y, Tensor.of("high", np.asarray(high)))
 
     @property
     def fused(self) -> ops.Activation:
@@ -108,9 +130,20 @@ def _holds_sizes(tensor: Tensor) -> bool:
     return tensor.dtype in (np.int32, np.int64) and tensor.size <= _MAX_SHAPE_VALUES
 
 
-def _evaluate(op: ops.Op, inputs: Sequence[Tensor]) -> Array:
+def _narrowed(x: Tensor) -> Tensor:
+    """Give a constant of plain integers or truth values the type that layers compute with."""
+    if x.constant is None or x.dtype not in HELD_AS_INDEX:
+        return x
+    values = x.values()
+    if not np.array_equal(values, narrow := values.astype(INDEX_TYPE)):
+        raise GraphError("it has a constant beyond 32 bits")
+    return Tensor.of(x.name, narrow)
+
+
+def _evaluate(op: ops.Op, inputs: Sequence[Tensor]) -> Array | None:
+    """Work out a step on sizes, if it is of the kinds that compute shapes."""
     if math.prod(op.shape(*(tensor.shape for tensor in inputs))) > _MAX_SHAPE_VALUES:
-        raise GraphError("int32 tensors may only hold shapes")
+        return None
     values = [tensor.values() for tensor in inputs]
     match op:
         case ops.Slice(starts, sizes, steps):
@@ -118,9 +151,9 @@ def _evaluate(op: ops.Op, inputs: Sequence[Tensor]) -> Array:
             return values[0][tuple(slice(at, at + size * step, step) for at, size, step in axes)]
         case ops.Concat(axis):
             return np.concatenate(values, axis)
-        case ops.Eltwise(function, fused) if function in _ARITHMETIC and fused.bounds:
-            result = _ARITHMETIC[function](*values)
-            limits = np.iinfo(result.dtype)
-            low, high = max(fused.bounds[0], limits.min), min(fused.bounds[1], limits.max)
-            return np.asarray(np.clip(result, int(low), int(high)))
-    raise GraphError("it has no int32 form")
+        case ops.Gather(axis):
+            return np.asarray(np.take(values[0], values[1], axis))
+        case ops.IntegerEltwise(function):
+            with np.errstate(divide="raise", over="ignore"):
+                return np.asarray(_ARITHMETIC[function](*values))
+    return None

@@ -12,11 +12,14 @@ import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 from flatbuffers import flexbuffers
 
+from graph_examples.formats.tflite.read.sparse import densify
 from graph_examples.formats.tflite.subgraph import (
     KEEP_CODES,
     OPTION_TABLES,
     OPTIONS_UNDERSTOOD,
+    SAME,
     SCHEMA_VERSION,
+    TRANSPOSED_WITH_BIAS,
     TYPES,
     Operator,
     Subgraph,
@@ -35,8 +38,9 @@ _OPERATOR_NAMES, _TYPE_NAMES = (
     for enumeration in (schema.BuiltinOperator, schema.TensorType)
 )
 _DAMAGED = "It is cut off or damaged. Download or convert it again."
-_TAKE_PLAIN_BYTES = KEEP_CODES | {"ARG_MAX", "CAST", "CONCATENATION", "PACK", "SHAPE"}
+_TAKE_PLAIN_BYTES = KEEP_CODES | {"ARG_MAX", "ARG_MIN", "CAST", "CONCATENATION", "PACK", "SHAPE"}
 _WEIGHTED = ("CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED", "TRANSPOSE_CONV")
+_WIDEN_A_TABLE = ("BATCH_MATMUL", "EMBEDDING_LOOKUP")
 _NO_FIELDS = struct.pack("<HHi", 4, 4, 4)
 
 
@@ -129,6 +133,7 @@ class _Decoder:
         self._tensor = cache(self._read_tensor)
         self._name = cache(self._read_name)
         self._scales: dict[Tensor, _Scales] = {}
+        self._same_as: dict[int, int] = {}
         self._weight_bytes = 0
 
     def subgraph(self, supported: Collection[str]) -> Subgraph:
@@ -141,13 +146,14 @@ class _Decoder:
         if count > MAX_OPERATORS:
             raise InputError(f"It has {count:,} operators, and the limit is {MAX_OPERATORS:,}.")
         tables = [self._main.Operators(index) for index in range(count)]
-        missing = {self._name(table.OpcodeIndex()) for table in tables}.difference(supported)
+        missing = {self._name(table.OpcodeIndex()) for table in tables}
+        missing = missing.difference(supported, ["DENSIFY"])
         if missing:
             names = sorted(missing)
             raise Unsupported(
                 f"It uses operators that are not supported: {', '.join(names)}.", names
             )
-        operators = [self._operator(table) for table in tables]
+        operators = [op for table in tables if (op := self._operator(table))]
         inputs, outputs = (self._tensors(self._main, end) for end in ("Inputs", "Outputs"))
         if not outputs:
             raise InputError(f"It has no outputs. {_DAMAGED}")
@@ -174,8 +180,12 @@ class _Decoder:
     def _tensors(self, table: Any, field: str) -> list[Tensor]:
         return [self._tensor(index) for index in _numbers(table, field, MAX_OPERANDS)]
 
-    def _operator(self, table: Any) -> Operator:
+    def _operator(self, table: Any) -> Operator | None:
         name = self._name(table.OpcodeIndex())
+        if name == "DENSIFY":  # Sparse weights are dense once read, so its readers take them.
+            (made,), (stored,) = (_numbers(table, end, 1) for end in ("Outputs", "Inputs"))
+            self._same_as[made] = stored
+            return None
         try:
             return self._read_operator(table, name)
         except Unsupported as error:
@@ -203,7 +213,7 @@ class _Decoder:
             return tensor
         stored, name = self._scales[tensor], operator.name
         is_weights = name in _WEIGHTED and index == 1
-        if name == "DEQUANTIZE":
+        if name == "DEQUANTIZE" or (name in _WIDEN_A_TABLE and operator.outputs[0].is_float):
             return stored.dequantized(tensor)
         if is_weights and operator.outputs[0].is_float:
             if any(stored.zero_points) or tensor.dtype != np.int8:
@@ -225,16 +235,16 @@ class _Decoder:
         return tensor
 
     def _read_tensor(self, index: int) -> Tensor:
-        table = _entry(self._main, "Tensors", index)
+        table = _entry(self._main, "Tensors", self._same_as.get(index, index))
         name = _name_of(table, index)
         kind = _TYPE_NAMES.get(table.Type(), f"of type number {table.Type()}")
         shape = tuple(_numbers(table, "Shape", MAX_RANK))
         dtype = TYPES.get("INT8" if kind == "INT4" else kind)
-        constant = None if dtype is None else self._constant(table.Buffer(), shape, kind)
-        if dtype is None or table.Sparsity() or (kind == "INT4" and constant is None):
+        constant = None if dtype is None else self._constant(table, shape, kind)
+        if dtype is None or (kind == "INT4" and (constant is None or table.Sparsity())):
             raise Unsupported(
-                f"Tensor '{name}' is {'sparse' if table.Sparsity() else kind.lower()}. Convert the "
-                "model with dense float32, float16, uint8 or int8 tensors."
+                f"Tensor '{name}' is {kind.lower()}. Convert the model with float32, float16, "
+                "uint8 or int8 tensors."
             )
         stored = None
         if dtype.kind in "iu":
@@ -245,7 +255,8 @@ class _Decoder:
             self._scales[tensor] = stored
         return tensor
 
-    def _constant(self, index: int, shape: tuple[int, ...], kind: str) -> Constant | None:
+    def _constant(self, table: Any, shape: tuple[int, ...], kind: str) -> Constant | None:
+        index, sparsity = table.Buffer(), table.Sparsity()
         buffer = _entry(self._model, "Buffers", index) if index else None
         if buffer and buffer.Offset() > 1:  # Large models keep their weights after the flatbuffer.
             raw = np.frombuffer(
@@ -257,7 +268,7 @@ class _Decoder:
             return Constant.of(np.zeros(shape, TYPES[kind])) if shape == (0,) else None
         count = math.prod(shape)
         size = (count + 1) // 2 if kind == "INT4" else count * TYPES[kind].itemsize
-        if min(shape, default=0) < 0 or raw.size != size:
+        if min(shape, default=0) < 0 or (raw.size != size and not sparsity):
             raise InputError(_DAMAGED)
         self._weight_bytes += size  # Tensors may share a buffer, so the file's size is no bound.
         if self._weight_bytes > MAX_MODEL_BYTES:
@@ -265,7 +276,8 @@ class _Decoder:
         if kind == "INT4":
             unpack = partial(_unpack_int4, count)
             return Constant.derive("int4", unpack, Constant.of(raw), shape=shape, dtype=np.int8)
-        return Constant.of(np.require(raw.view(TYPES[kind]), requirements="A").reshape(shape))
+        values = np.require(raw.view(TYPES[kind]), requirements="A")
+        return Constant.of(densify(values, sparsity, shape) if sparsity else values.reshape(shape))
 
 
 def _unpack_int4(count: int, packed: Array) -> Array:
@@ -307,7 +319,8 @@ def _quantization(stored: _Scales | None) -> Quantization:
 def _options(operator: Any, name: str) -> dict[str, Any]:
     """Read every field of the operator's options, with the schema's defaults if it has none."""
     if name.startswith("custom "):
-        return _custom_options(bytes(_numbers(operator, "CustomOptions", _MAX_OPTION_BYTES)))
+        content = bytes(_numbers(operator, "CustomOptions", _MAX_OPTION_BYTES))
+        return (_window_options if name == TRANSPOSED_WITH_BIAS else _custom_options)(content)
     kind = OPTION_TABLES.get(name)
     if kind is None:
         return {}
@@ -337,6 +350,12 @@ def _values(kind: str, content: bytes, position: int) -> dict[str, Any]:
         else getattr(table, field)()
         for field in _fields(kind)
     }
+
+
+def _window_options(content: bytes) -> dict[str, Any]:
+    """Read the C structure that MediaPipe stores, in which the kinds of padding count from 1."""
+    padding, across, down = struct.unpack_from("<3i", content)
+    return {"Padding": SAME + padding - 1, "StrideH": down, "StrideW": across}
 
 
 def _custom_options(content: bytes) -> dict[str, Any]:

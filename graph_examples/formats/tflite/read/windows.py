@@ -5,8 +5,9 @@ from typing import Literal
 
 import numpy as np
 
+from graph_examples.formats import composites
 from graph_examples.formats.tflite.read.reader import OperatorReader, Translation, axis_of
-from graph_examples.formats.tflite.subgraph import SAME, VALID
+from graph_examples.formats.tflite.subgraph import SAME, TRANSPOSED_WITH_BIAS, VALID
 from graph_examples.graph import Shape, Tensor, ops
 from graph_examples.support.errors import GraphError
 
@@ -17,7 +18,7 @@ MAX_RESIZED_SIDE = 8192
 def _stride(layer: OperatorReader) -> ops.Pair:
     """Read the stride, cut to the image: the result is the same, and kernels size buffers by it."""
     down, across = layer.options["StrideH"], layer.options["StrideW"]
-    if layer.operator.name == "TRANSPOSE_CONV":
+    if layer.operator.name in ("TRANSPOSE_CONV", TRANSPOSED_WITH_BIAS):
         return down, across
     return min(down, layer.x.shape[1]), min(across, layer.x.shape[2])
 
@@ -67,14 +68,30 @@ def _depthwise(layer: OperatorReader) -> Tensor:
 
 def _transposed(layer: OperatorReader) -> Tensor:
     _, weights, x, *_ = layer.inputs
-    stride, sizes = _stride(layer), tuple(layer.integers(0)[1:3])
+    return _spread(layer, tuple(layer.integers(0)[1:3]), x, weights, layer.optional(3))
+
+
+def _transposed_with_bias(layer: OperatorReader) -> Tensor:
+    """MediaPipe's operator is given no size, and has its own rule for one."""
+    x, weights, bias = layer.inputs
+    sizes = []
+    for old, taps, stride in zip(x.shape[1:3], weights.shape[1:3], _stride(layer), strict=True):
+        cut = max(taps - (old - 1) % stride - 1, 0) if layer.options["Padding"] == SAME else 0
+        sizes.append(stride * (old - 1) + taps - cut)
+    return _spread(layer, tuple(sizes), x, weights, bias)
+
+
+def _spread(
+    layer: OperatorReader, sizes: Shape, x: Tensor, weights: Tensor, bias: Tensor | None
+) -> Tensor:
+    stride = _stride(layer)
     before = _pads(layer, sizes, weights.shape[1:3])[:2]
     bottom, right = (
         (x.shape[1 + i] - 1) * stride[i] + weights.shape[1 + i] - before[i] - sizes[i]
         for i in (0, 1)
     )
     op = ops.ConvTranspose(stride, _limited((*before, bottom, right)))
-    return layer.result(op, *_parameters(layer, x, weights, layer.optional(3)))
+    return layer.result(op, *_parameters(layer, x, weights, bias))
 
 
 def _dense(layer: OperatorReader) -> Tensor:
@@ -83,7 +100,24 @@ def _dense(layer: OperatorReader) -> Tensor:
         raise GraphError("shuffled weights are not supported")
     if not layer.options["KeepNumDims"] and x.shape[1:] != weights.shape[1:]:
         x = layer.reshape(x, [-1, weights.shape[1]])
-    return layer.result(ops.Dense(), *_parameters(layer, x, weights, layer.optional(2)))
+    bias = layer.optional(2)
+    if weights.constant is None and x.is_float:
+        y = layer(ops.MatMul(transposed=True), x, weights)
+        return layer.activated(layer.combine("add", y, bias) if bias else y)
+    return layer.result(ops.Dense(), *_parameters(layer, x, weights, bias))
+
+
+def _batch_matmul(layer: OperatorReader) -> Tensor:
+    def turned(x: Tensor) -> Tensor:
+        rank = len(x.shape)
+        return layer(ops.Transpose((*range(rank - 2), rank - 1, rank - 2)), x)
+
+    (left, right), transposed = layer.inputs, bool(layer.options["AdjY"])
+    left = turned(left) if layer.options["AdjX"] else left
+    if right.constant and len(right.shape) == 2 and not right.zero_point:
+        weights = right if transposed else turned(right)
+        return layer.result(ops.Dense(), *_parameters(layer, left, weights, None))
+    return layer.result(ops.MatMul(transposed), left, right)
 
 
 def _pool(function: Literal["max", "avg", "l2"], layer: OperatorReader) -> Tensor:
@@ -93,17 +127,16 @@ def _pool(function: Literal["max", "avg", "l2"], layer: OperatorReader) -> Tenso
     return layer.activated(layer(op, layer.x))
 
 
-def _reduce(function: Literal["max", "avg", "sum"], layer: OperatorReader) -> Tensor:
-    shape = layer.x.shape
-    op = ops.Reduce(function, tuple(sorted({axis_of(a, len(shape)) for a in layer.integers(1)})))
-    y = (
-        layer.like(layer.out, op, layer.x)
-        if op.has_integer_form
-        else layer(op, layer.real(layer.x))
-    )
+def _reduce(function: composites.Reduction, layer: OperatorReader) -> Tensor:
+    x, shape = layer.x, layer.x.shape
+    axes = tuple(sorted({axis_of(axis, len(shape)) for axis in layer.integers(1)}))
+    if x.quantization and function != "sum" and function != "product":
+        y = layer.like(layer.out, ops.Reduce(function, axes), x)
+    else:
+        y = composites.reduce(layer, function, layer.number(x), axes)
     if layer.options["KeepDims"]:
         return y
-    return layer.reshape(y, [size for axis, size in enumerate(shape) if axis not in op.axes])
+    return layer.reshape(y, [size for axis, size in enumerate(shape) if axis not in axes])
 
 
 def _resize(method: Literal["nearest", "linear"], layer: OperatorReader) -> Tensor:
@@ -116,22 +149,25 @@ def _resize(method: Literal["nearest", "linear"], layer: OperatorReader) -> Tens
     coordinates: ops.Coordinates = (
         "align_corners" if corners else "half_pixel" if centres else "asymmetric"
     )
-    op = ops.Resize((height, width), method, coordinates)
-    upsample = op.as_upsample(x.shape)  # It keeps 8-bit codes as they are.
-    return layer(upsample, x) if upsample else layer(op, layer.real(x))
+    op = ops.Resize((height, width), method, coordinates, coarse=x.dtype == np.int8)
+    return layer(op.as_upsample(x.shape) or op, x)
 
 
 TRANSLATIONS: dict[str, Translation] = {
     "CONV_2D": lambda layer: _convolve(layer, layer.inputs[1]),
     "DEPTHWISE_CONV_2D": _depthwise,
     "TRANSPOSE_CONV": _transposed,
+    TRANSPOSED_WITH_BIAS: _transposed_with_bias,
     "FULLY_CONNECTED": _dense,
+    "BATCH_MATMUL": _batch_matmul,
     "MAX_POOL_2D": partial(_pool, "max"),
     "AVERAGE_POOL_2D": partial(_pool, "avg"),
     "L2_POOL_2D": partial(_pool, "l2"),
     "MEAN": partial(_reduce, "avg"),
     "SUM": partial(_reduce, "sum"),
-    "REDUCE_MAX": partial(_reduce, "max"),
+    "REDUCE_PROD": partial(_reduce, "product"),
+    **dict.fromkeys(("REDUCE_MAX", "REDUCE_ANY"), partial(_reduce, "max")),
+    **dict.fromkeys(("REDUCE_MIN", "REDUCE_ALL"), partial(_reduce, "min")),
     "RESIZE_BILINEAR": partial(_resize, "linear"),
     "RESIZE_NEAREST_NEIGHBOR": partial(_resize, "nearest"),
 }

@@ -13,6 +13,8 @@ from graph_examples.formats.tflite.subgraph import (
     ACTIVATIONS,
     ELTWISE,
     FUSED_ACTIVATIONS,
+    INTEGER_ELTWISE,
+    NAMED_ALIKE,
     SAME,
     VALID,
     Operator,
@@ -23,9 +25,8 @@ from graph_examples.graph import Graph, Node, Quantization, Tensor, ops
 from graph_examples.graph.fixed_point import to_codes
 
 _BY_FUNCTION = {op.function: name for name, op in ACTIVATIONS.items() if op.bounds is None} | {
-    name: name.upper() for name in ("log", "rsqrt", "sin", "cos", "floor", "ceil", "round", "sign")
+    name: name.upper() for name in NAMED_ALIKE
 }
-_INTEGER_ELTWISE = ELTWISE | {"floor_div": "FLOOR_DIV", "mod": "FLOOR_MOD"}
 _INT32 = 2  # In the schema's TensorType.
 _BY_BOUNDS = {ops.RELU.bounds: "RELU", ops.RELU6.bounds: "RELU6"}
 
@@ -108,7 +109,7 @@ class _Emitter:
         self.put(ELTWISE[op.function], operands, node.output, FusedActivationFunction=fused)
 
     def integer_eltwise(self, node: Node, op: ops.IntegerEltwise) -> None:
-        self.put(_INTEGER_ELTWISE[op.function], node.inputs, node.output)
+        self.put(INTEGER_ELTWISE[op.function], node.inputs, node.output)
 
     def compare(self, node: Node, op: ops.Compare) -> None:
         truth = replace(node.output, dtype=np.dtype(bool))

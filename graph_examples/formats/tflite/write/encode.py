@@ -136,6 +136,8 @@ def _version(operator: Operator) -> int:
     name, x, options = operator.name, operator.inputs[0], operator.options
     if name == "CONV_2D" and x.shape[3:] != operator.inputs[1].shape[3:]:
         return 6
+    if name == "BROADCAST_TO":  # LiteRT has no version 1 of it.
+        return 2
     if name == "DEQUANTIZE" and x.dtype == np.float16:
         return 3
     if x.dtype == np.int8 and name in _INT8_VERSIONS:
