@@ -32,6 +32,12 @@ TIMM = {
     "vgg16": "vgg16",
     "vgg19": "vgg19",
     "resnext50_32x4d": "resnext50",
+    "mobilenetv3_large_100": "mobilenet_v3",
+    "convnext_tiny": "convnext",
+    "mobilenetv3_small_075": "mobilenet_v3",
+    "convnext_atto": "convnext",
+    "deit_tiny_patch16_224": "vit",
+    "vit_small_patch32_384": "vit",
     "resnet26": "resnet18",
     "resnet34": "resnet50",
     "wide_resnet50_2": "resnet50",
@@ -71,7 +77,9 @@ def write_checkpoint(case: str, folder: Path) -> NDArray[Any]:
 def _recipe(shapes: dict[str, list[int]]) -> Recipe:
     recipe: Recipe = {}
     for key, shape in shapes.items():
-        if len(shape) > 1:
+        if key in ("cls_token", "pos_embed") or key.endswith("gamma"):
+            recipe[key] = shape, 0, 0.5
+        elif len(shape) > 1:
             recipe[key] = shape, 0, round(math.sqrt(5.5 / math.prod(shape[1:])), 5)
         else:
             recipe[key] = shape, float(key.endswith(("weight", "running_var"))), 0.2

@@ -12,6 +12,7 @@ from graph_examples.graph import Shape
 from graph_examples.support.errors import InputError
 from graph_examples.support.files import atomic_write
 from graph_examples.support.options import option_name
+from graph_examples.zoo.hub import CONFIG_FILE, PREPROCESSOR_FILE, WEIGHTS_FILE
 from graph_examples.zoo.model import DataType
 from graph_examples.zoo.network import Network, Request
 
@@ -77,10 +78,11 @@ def download(name: str, folder: str | os.PathLike[str], weights: str = "pretrain
     destination.mkdir(parents=True, exist_ok=True)
     # The weights go last, so that an interrupted copy never leaves them without their settings.
     for source, file in (
-        (checkpoint.config, "config.json"),
-        (checkpoint.path, "model.safetensors"),
+        (checkpoint.config, CONFIG_FILE),
+        (checkpoint.path.with_name(PREPROCESSOR_FILE), PREPROCESSOR_FILE),
+        (checkpoint.path, WEIGHTS_FILE),
     ):
-        if source:
+        if source and source.exists():
             with open(source, "rb") as original, atomic_write(destination / file) as copy:
                 shutil.copyfileobj(original, copy)
     return destination

@@ -1,4 +1,4 @@
-"""Checkpoints with timm's or torchvision's keys: a safetensors file, and perhaps a config.json."""
+"""Checkpoints of timm's, torchvision's or transformers': a safetensors file and its settings."""
 
 import json
 import math
@@ -16,7 +16,7 @@ from graph_examples.graph.parameters import Parameter, Role
 from graph_examples.support.errors import InputError
 from graph_examples.support.options import option_name
 from graph_examples.zoo import hub
-from graph_examples.zoo.model import Preprocessing, WeightsInfo
+from graph_examples.zoo.model import WeightsInfo
 from graph_examples.zoo.sources import (
     WeightLoader,
     WeightsKind,
@@ -29,26 +29,12 @@ _SUFFIXES: Mapping[Role, str] = {
     "weights": "weight",
     "gamma": "weight",
     "beta": "bias",
+    "scale": "gamma",
     "mean": "running_mean",
     "variance": "running_var",
 }
 _STORED_AS = {"F64": "<f8", "F32": "<f4", "F16": "<f2", "BF16": "<u2"}
 _ONLY_FOR_TRAINING = re.compile(r"AuxLogits\.|.*\.num_batches_tracked")
-# A config.json may pass arguments to timm's constructor. These act only in training, or only set
-# the shapes of tensors, which the network then follows or refuses.
-_HARMLESS_ARGUMENT = re.compile(
-    r"drop_\w*rate|zero_init_last|pretrained|num_classes|layers|base_width|cardinality"
-)
-_USUAL_ARGUMENTS = {"in_chans": 3, "output_stride": 32, "global_pool": "avg"}
-
-
-@dataclass(frozen=True)
-class CheckpointSettings:
-    """How a checkpoint is fed, and what its classes are called."""
-
-    size: tuple[int, int]
-    preprocessing: Preprocessing
-    labels: tuple[str, ...] | None = None
 
 
 @dataclass(frozen=True)
@@ -77,36 +63,6 @@ class Checkpoint:
         config = path.with_name(hub.CONFIG_FILE)
         return Checkpoint(path, config if os.path.isfile(config) else None, kind, weights)
 
-    def settings(
-        self, default: CheckpointSettings, network: str, architectures: str
-    ) -> CheckpointSettings:
-        """Read config.json, taking from `default` all that it does not say."""
-        if self.config is None:
-            return default
-        try:
-            config = json.loads(self.config.read_bytes())
-            architecture = str(config.get("architecture", ""))
-            settings, unusual = _settings(config, default), _unusual_arguments(config)
-        except OSError as error:
-            raise unreadable(self.config, error) from error
-        except (ValueError, TypeError, AttributeError, OverflowError, RecursionError) as error:
-            raise InputError(
-                f"{self.config} is not a configuration of timm's that can be used ({error}). "
-                "Repair it, or remove it to get the network's usual preprocessing."
-            ) from error
-        # Some variants have the same keys and compute something else.
-        if architecture and not re.fullmatch(architectures, architecture):
-            raise InputError(
-                f"{self.config} describes {architecture}, which {network} cannot stand for. "
-                "Export that model to ONNX, and run the file."
-            )
-        if unusual:
-            raise InputError(
-                f"{self.config} builds its model with {abridged(unusual)} (model_args), which "
-                f"{network} cannot honour. Export that model to ONNX, and run the file."
-            )
-        return settings
-
 
 def _only_checkpoint(folder: Path) -> Path:
     usual = folder / hub.WEIGHTS_FILE
@@ -117,46 +73,6 @@ def _only_checkpoint(folder: Path) -> Path:
         cure = to_data if is_tree else "Name the file to use."
         raise InputError(f"{folder} holds {len(found)} .safetensors files, not one. {cure}")
     return found[0]
-
-
-def _unusual_arguments(config: Any) -> list[str]:
-    """List the constructor's arguments that would make the model compute something else."""
-    given = {"global_pool": config.get("global_pool") or "avg"} | (config.get("model_args") or {})
-    return [
-        f"{name}={json.dumps(value)}"
-        for name, value in given.items()
-        if not _HARMLESS_ARGUMENT.fullmatch(name) and (name, value) not in _USUAL_ARGUMENTS.items()
-    ]
-
-
-def _settings(config: Any, default: CheckpointSettings) -> CheckpointSettings:
-    given, usual = config.get("pretrained_cfg", config), default.preprocessing
-    mean, deviation = (
-        tuple(255 * float(value) for value in given[key]) if key in given else values
-        for key, values in (("mean", usual.mean), ("std", usual.deviation))
-    )
-    _, height, width = map(int, given.get("input_size", (3, *default.size)))
-    crop = float(given.get("crop_pct", usual.crop))
-    interpolation = given.get("interpolation", usual.interpolation)
-    checks = {
-        "mean": len(mean) == 3 and all(map(math.isfinite, mean)),
-        "std": len(deviation) == 3 and all(0 < value < math.inf for value in deviation),
-        "input_size": min(height, width) > 0,
-        "crop_pct": 0.1 <= crop <= 1,
-        "crop_mode": given.get("crop_mode", "center") == "center",
-        "interpolation": interpolation in ("nearest", "bilinear", "bicubic"),
-    }
-    if wrong := [key for key, right in checks.items() if not right]:
-        raise ValueError(f"{wrong[0]} cannot be {given[wrong[0]]}")
-    preprocessing = Preprocessing(
-        mean=mean, deviation=deviation, crop=crop, interpolation=interpolation
-    )
-    labels = config.get("label_names")
-    return CheckpointSettings(
-        (height, width),
-        preprocessing,
-        tuple(map(str, labels)) if isinstance(labels, list) else None,
-    )
 
 
 class CheckpointWeights(WeightLoader):
@@ -188,6 +104,8 @@ class CheckpointWeights(WeightLoader):
         return super().finish()
 
     def _key(self, parameter: Parameter) -> str:
+        if parameter.role == "values":
+            return parameter.layer
         return f"{parameter.layer}.{_SUFFIXES.get(parameter.role, parameter.role)}"
 
     def _find(self, key: str, parameter: Parameter, graph: Graph) -> Constant | None:

@@ -3,6 +3,7 @@
 import os
 import re
 from concurrent.futures import Future
+from functools import partial
 from pathlib import Path
 from threading import Thread
 
@@ -11,6 +12,7 @@ from graph_examples.support.digest import digest
 from graph_examples.support.errors import InputError
 
 WEIGHTS_FILE, CONFIG_FILE = "model.safetensors", "config.json"
+PREPROCESSOR_FILE = "preprocessor_config.json"  # Only transformers has one.
 ANSWER_SECONDS = 8.0
 _CACHE_KIND = "checkpoint"
 _CARRY_OVER = (
@@ -59,12 +61,16 @@ def _cached_files(hub_id: str) -> list[str]:
     from huggingface_hub import try_to_load_from_cache
 
     # None is a file that was never asked for. One that the repository lacks gives a marker.
-    found = [
-        try_to_load_from_cache(hub_id, file, _cache_folder())
-        for file in (WEIGHTS_FILE, CONFIG_FILE)
-    ]
-    complete = isinstance(found[0], str) and found[1] is not None
+    look = partial(try_to_load_from_cache, hub_id, cache_dir=_cache_folder())
+    found = [look(WEIGHTS_FILE), config := look(CONFIG_FILE)]
+    if isinstance(config, str) and _is_transformers(config):
+        found.append(look(PREPROCESSOR_FILE))
+    complete = isinstance(found[0], str) and None not in found
     return [path for path in found if isinstance(path, str)] if complete else []
+
+
+def _is_transformers(config: str) -> bool:
+    return b'"model_type"' in Path(config).read_bytes()
 
 
 def _download(hub_id: str) -> list[str]:
@@ -75,6 +81,14 @@ def _download(hub_id: str) -> list[str]:
     def get(file: str) -> str:
         return hf_hub_download(hub_id, file, cache_dir=_cache_folder(), endpoint=endpoint)
 
+    def get_if_there(file: str) -> list[str]:
+        try:
+            return [get(file)]
+        except errors.EntryNotFoundError as error:
+            if isinstance(error, errors.LocalEntryNotFoundError):  # The hub gave no verdict.
+                raise
+            return []
+
     try:
         _look_up(hub_id, endpoint).result(ANSWER_SECONDS)
     except Exception as error:  # The client's errors and its transport's share no base class.
@@ -82,13 +96,10 @@ def _download(hub_id: str) -> list[str]:
         cause = "HF_HUB_OFFLINE is set" if offline else f"{endpoint or 'the hub'} does not answer"
         raise _refusal(hub_id, error) or UnavailableError(hub_id, cause) from error
     try:
-        try:
-            config = [get(CONFIG_FILE)]
-        except errors.EntryNotFoundError as error:
-            if isinstance(error, errors.LocalEntryNotFoundError):  # The hub gave no verdict.
-                raise
-            config = []
-        return [get(WEIGHTS_FILE), *config]
+        settings = get_if_there(CONFIG_FILE)
+        if any(map(_is_transformers, settings)):
+            settings += get_if_there(PREPROCESSOR_FILE)
+        return [get(WEIGHTS_FILE), *settings]
     except Exception as error:
         raise _refusal(hub_id, error) or _failure(hub_id, error) from error
 

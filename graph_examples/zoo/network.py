@@ -21,12 +21,13 @@ from graph_examples.support.notices import warn
 from graph_examples.support.options import option_name
 from graph_examples.support.samples import IMAGENET_LABELS, sample_path
 from graph_examples.zoo import hub
-from graph_examples.zoo.checkpoint import Checkpoint, CheckpointSettings, CheckpointWeights
+from graph_examples.zoo.checkpoint import Checkpoint, CheckpointWeights
+from graph_examples.zoo.configs import CheckpointSettings, read_settings
 from graph_examples.zoo.model import DataType, Model
 from graph_examples.zoo.npy_tree import NpyTree
 from graph_examples.zoo.seeded import SeededWeights
 from graph_examples.zoo.sources import WeightLoader
-from graph_examples.zoo.variants import Example, Published, Shapes
+from graph_examples.zoo.variants import Example, Published, Shapes, width_of
 
 MAX_DETECTIONS = 10_000
 
@@ -165,7 +166,7 @@ class Network:
     ) -> tuple[Model, WeightLoader]:
         if published:
             source = SeededWeights(published.preprocessing)
-            settings = CheckpointSettings((published.size,) * 2, published.preprocessing)
+            settings = CheckpointSettings.usual(published)
             return self._build_published(request, settings, {}, source), source
         example = self._example(request)
         source = SeededWeights(example.preprocessing)
@@ -182,10 +183,11 @@ class Network:
         )
 
     def _from_checkpoint(self, request: Request, checkpoint: Checkpoint) -> Model:
-        published = self._published()
-        default = CheckpointSettings((published.size,) * 2, published.preprocessing)
-        settings = checkpoint.settings(default, self.name, published.architectures)
-        source = CheckpointWeights(checkpoint, self.name, published.aliases)
+        source = CheckpointWeights(checkpoint, self.name, self._published().aliases)
+        published = self._published().form_for(source.shapes)
+        settings = CheckpointSettings.usual(published)
+        if checkpoint.config:
+            settings = read_settings(checkpoint.config, published, self.name)
         model = self._build_published(request, settings, source.shapes, source)
         fits = settings.labels and len(settings.labels) == model.graph.outputs[0].shape[-1]
         return replace(model, labels=settings.labels if fits else _imagenet_labels(model))
@@ -210,12 +212,12 @@ class Network:
     def _build_published(
         self, request: Request, settings: CheckpointSettings, shapes: Shapes, source: WeightLoader
     ) -> Model:
-        published = self._published()
+        published = self._published().form_for(shapes)
         stream = self._begin((request.batches or 1, 3, *settings.size), source)
         published.build(stream, shapes)
         if stream.is_image:
             stream << PoolingLayer("avg", name="global_pool")
-        classes, *_ = shapes.get(f"{published.classifier}.weight") or (1000,)
+        classes = width_of(shapes, published.classifier, 1000)
         stream << FullyConnectedLayer(classes, name=published.classifier)
         stream << SoftmaxLayer() << OutputLayer()
         return Model(

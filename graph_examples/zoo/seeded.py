@@ -89,7 +89,7 @@ def _estimate(node: Node, inputs: list[_Estimate]) -> _Estimate:
     """Estimate a node's output, as if its inputs were normal and independent."""
     x, y = inputs[0], inputs[-1]
     match node.op:
-        case ops.Conv() | ops.ConvTranspose() | ops.Dense():
+        case ops.Conv() | ops.ConvTranspose() | ops.Dense() | ops.LayerNorm():
             return _Estimate(0, 1)
         case ops.Activation("relu" | "clamp" | "leaky_relu" | "swish" | "hard_swish" | "gelu"):
             z = x.mean / (x.deviation or _SPREAD)

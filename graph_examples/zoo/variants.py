@@ -1,6 +1,6 @@
 """The two forms of a network: Compute Library's example, and timm's published checkpoint."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from graph_examples.graph import Quantization, Shape
@@ -66,6 +66,8 @@ class Published:
     the global pool and the dense layer `classifier`. `architectures` matches the names of timm's
     that it can stand for.
     `aliases` gives timm's name for each module that torchvision calls something else.
+    `transformers` is the form for that library's checkpoints. Its `config` lists the settings of
+    each model that it stands for.
     """
 
     build: Callable[[Stream, Shapes], object]
@@ -75,3 +77,22 @@ class Published:
     preprocessing: Preprocessing
     size: int = 224
     aliases: Mapping[str, str] = field(default_factory=dict)
+    global_pool: str = "avg"  # What timm's config.json must say of it.
+    transformers: "Published | None" = None
+    config: Sequence[Mapping[str, object]] = ()
+
+    def form_for(self, shapes: Shapes) -> "Published":
+        """Choose the form whose classifier a checkpoint has."""
+        other = self.transformers
+        return other if other and f"{other.classifier}.weight" in shapes else self
+
+
+def width_of(shapes: Shapes, layer: str, usual: int) -> int:
+    """Count a layer's filters in a checkpoint, or else give the usual number."""
+    return (shapes.get(f"{layer}.weight") or (usual,))[0]
+
+
+def depth_of(shapes: Shapes, blocks: str, usual: int) -> int:
+    """Count the numbered modules under `blocks` in a checkpoint, or else give the usual number."""
+    inside = (key.removeprefix(f"{blocks}.") for key in shapes if key.startswith(f"{blocks}."))
+    return len({key.partition(".")[0] for key in inside}) or usual

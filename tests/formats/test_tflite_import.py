@@ -41,12 +41,12 @@ def test_operator(name, dtype):
         assert_close(actual, run_litert(content, feed), steps=int(name in operators.WITHIN_A_STEP))
 
 
-def assert_model_agrees(path, target):
+def assert_model_agrees(path, target, seeds=5):
     """An 8-bit model must give LiteRT's codes exactly."""
     if target == "cl":
         require_opencl()
     with Session(read_model(path), target, Options(threads=2), fallback=False) as session:
-        for seed in range(5):
+        for seed in range(seeds):
             feed = random_feed(session.graph, seed)
             (expected,), (actual,) = run_litert(path.read_bytes(), feed), session.run(*feed)
             tolerance = 1e-4 if expected.dtype.kind == "f" else 0

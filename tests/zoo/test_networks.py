@@ -15,10 +15,11 @@ def run(model, *inputs, target="ref"):
         return session.run(*inputs)
 
 
-def test_the_zoo_has_compute_librarys_examples_and_resnet18():
-    assert len(zoo.names()) == 25
+def test_the_zoo_has_compute_librarys_examples_and_four_of_timms():
+    assert len(zoo.names()) == 28
     assert [zoo.find(name).name for name in zoo.names()] == zoo.names()
-    assert [name for name in zoo.names() if not zoo.find(name).acl] == ["resnet18"]
+    others = [name for name in zoo.names() if not zoo.find(name).acl]
+    assert others == ["convnext", "mobilenet_v3", "resnet18", "vit"]
     with pytest.raises(ge.InputError, match="Did you mean resnext50"):
         zoo.find("resnext_50")
 

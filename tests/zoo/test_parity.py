@@ -4,13 +4,21 @@ import json
 
 import numpy as np
 import pytest
+from safetensors.numpy import save_file
 
 import graph_examples as ge
 from graph_examples import zoo
 from tests.backends.agreement import require_opencl
 from utils import parity, timm_references
 
-QUICK_TIMM = {"mobilenetv1_100", "mobilenetv2_100", "torchvision_mobilenet_v2", "resnet26"}
+QUICK_TIMM = {
+    "mobilenetv3_small_075",
+    "convnext_atto",
+    "mobilenetv1_100",
+    "mobilenetv2_100",
+    "torchvision_mobilenet_v2",
+    "resnet26",
+}
 
 
 def slow_unless(quick, *values):
@@ -98,7 +106,7 @@ def test_a_seeded_checkpoint_gives_timms_output(case, tmp_path):
     (tmp_path / "model.safetensors").unlink()  # Up to 570 MB each.
 
 
-@pytest.mark.parametrize("case", list(timm_references.TIMM)[:9])
+@pytest.mark.parametrize("case", list(timm_references.TIMM)[:11])
 def test_the_defaults_are_timms(case):
     with np.load(timm_references.FOLDER / f"{case}.npz") as record:
         theirs = json.loads(record["config"].item())["pretrained_cfg"]
@@ -118,3 +126,40 @@ def test_the_published_checkpoint_sees_an_egyptian_cat(name, downloads):
     scores = classify_cat(model, "neon")
     assert model.labels[scores.argmax()] == "Egyptian cat"
     assert relative_l2(scores, np.load(timm_references.FOLDER / f"{name}.a1_in1k.npy")) <= 1e-3
+
+
+@pytest.mark.parametrize(
+    ("data_type", "allowed"), [("F32", 1e-3), ("F16", 1e-2), ("QASYMM8_SIGNED", 0.25)]
+)
+def test_googles_vit_agrees_with_transformers(data_type, allowed, downloads):
+    model = ge.load("vit", weights="google/vit-base-patch16-224", data_type=data_type)
+    scores = model.graph.outputs[0].real(classify_cat(model, "neon"))
+    assert model.labels[scores.argmax()] == "Egyptian cat"
+    expected = np.load(timm_references.FOLDER / "vit-base-patch16-224.npy")
+    assert relative_l2(scores, expected) <= allowed
+
+
+@pytest.mark.parametrize(
+    ("config", "preprocessor", "complaint"),
+    [
+        ({"hidden_act": "relu"}, {}, 'hidden_act="relu"'),
+        ({"hidden_size": 768, "num_attention_heads": 8}, {}, "num_attention_heads=8"),
+        ({"model_type": "deit"}, {}, "describes deit"),
+        ({}, {"do_center_crop": True}, "sets do_center_crop"),
+        ({}, {"resample": 1}, "interpolation"),
+    ],
+)
+def test_a_transformers_checkpoint_that_computes_otherwise_is_refused(
+    config, preprocessor, complaint, tmp_path
+):
+    save_file({"classifier.weight": np.zeros((2, 768), "f")}, tmp_path / "model.safetensors")
+    (tmp_path / "config.json").write_text(json.dumps({"model_type": "vit"} | config))
+    (tmp_path / "preprocessor_config.json").write_text(json.dumps(preprocessor))
+    with pytest.raises(ge.InputError, match=complaint):
+        ge.load("vit", weights=tmp_path)
+
+
+def test_each_row_of_a_batch_gets_its_own_class_token(tmp_path):
+    expected = timm_references.write_checkpoint("deit_tiny_patch16_224", tmp_path)
+    scores = classify_cat(ge.load("vit", weights=tmp_path, batches=2), "neon")
+    assert relative_l2(scores, expected.repeat(2, 0)) <= 1e-3

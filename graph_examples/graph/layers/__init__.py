@@ -9,6 +9,7 @@ from graph_examples.graph.layers.functions import (
     NormalizationLayer,
     PoolingLayer,
     QuantizationLayer,
+    ResizeLayer,
     SoftmaxLayer,
 )
 from graph_examples.graph.layers.movement import (
@@ -22,6 +23,7 @@ from graph_examples.graph.layers.movement import (
     UpsampleLayer,
     split,
 )
+from graph_examples.graph.layers.transformer import AttentionLayer, LayerNormLayer, MatMulLayer
 from graph_examples.graph.layers.weighted import (
     BatchNormalizationLayer,
     ConvolutionLayer,
@@ -35,6 +37,7 @@ from graph_examples.graph.tensor import Quantization
 
 __all__ = [
     "ActivationLayer",
+    "AttentionLayer",
     "BatchNormalizationLayer",
     "ChannelShuffleLayer",
     "ConcatLayer",
@@ -49,6 +52,8 @@ __all__ = [
     "FullyConnectedLayer",
     "InputLayer",
     "Layer",
+    "LayerNormLayer",
+    "MatMulLayer",
     "NormalizationLayer",
     "OutputLayer",
     "PadLayer",
@@ -58,6 +63,7 @@ __all__ = [
     "Quantization",
     "QuantizationLayer",
     "ReshapeLayer",
+    "ResizeLayer",
     "ScaleLayer",
     "SliceLayer",
     "SoftmaxLayer",

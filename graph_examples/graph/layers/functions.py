@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from graph_examples.graph import ops
-from graph_examples.graph.layers.window import Padding, Size, Window
+from graph_examples.graph.layers.window import Padding, Size, Window, pair
 from graph_examples.graph.stream import Layer, Stream, Tail
 from graph_examples.graph.tensor import Quantization, Tensor
 from graph_examples.support.errors import GraphError
@@ -75,6 +75,22 @@ class PoolingLayer(Layer):
             self.exclude_padding,
         )
         return stream.graph.add(op, x, name=name)
+
+
+@dataclass(eq=False, repr=False)
+class ResizeLayer(Layer):
+    """Resizes an image to a height and width. `coordinates` are named as in ONNX."""
+
+    kind: ClassVar[str] = "resize"
+    size: Size
+    method: Literal["nearest", "linear"] = "linear"
+    coordinates: ops.Coordinates = "half_pixel"
+
+    def attach(self, stream: Stream, name: str) -> Tensor:
+        _check_choice(name, self.method, ("nearest", "linear"))
+        _check_choice(name, self.coordinates, get_args(ops.Coordinates))
+        op = ops.Resize(pair(self.size), self.method, self.coordinates)
+        return stream.graph.add(op, stream.image(name), name=name)
 
 
 @dataclass(eq=False, repr=False)

@@ -144,9 +144,10 @@ class FullyConnectedLayer(_WeightedLayer):
         return self._add(stream, name, ops.Dense(), x, weights)
 
 
-def _per_channel(
+def per_channel(
     stream: Stream, name: str, role: Role, given: Values | bool, absent: float = 0
 ) -> Constant:
+    """Get a parameter with a value for each channel. False fills it with `absent`."""
     channels = stream.tail.shape[-1]
     if given is False:
         return _filled(channels, absent)
@@ -173,10 +174,10 @@ class BatchNormalizationLayer(Layer):
 
     def attach(self, stream: Stream, name: str) -> Tensor:
         epsilon = self.epsilon
-        mean = _per_channel(stream, name, "mean", self.mean)
-        variance = _per_channel(stream, name, "variance", self.variance, absent=1)
-        gamma = _per_channel(stream, name, "gamma", self.gamma, absent=1)
-        beta = _per_channel(stream, name, "beta", self.beta)
+        mean = per_channel(stream, name, "mean", self.mean)
+        variance = per_channel(stream, name, "variance", self.variance, absent=1)
+        gamma = per_channel(stream, name, "gamma", self.gamma, absent=1)
+        beta = per_channel(stream, name, "beta", self.beta)
 
         def scale_of(variance: Array, gamma: Array) -> Array:
             return np.asarray(gamma / np.sqrt(variance.astype(np.float64) + epsilon))
@@ -198,5 +199,5 @@ class ScaleLayer(Layer):
     shift: Values | bool = True
 
     def attach(self, stream: Stream, name: str) -> Tensor:
-        scale = _per_channel(stream, name, "scale", self.scale, absent=1)
-        return _affine(stream, name, scale, _per_channel(stream, name, "shift", self.shift))
+        scale = per_channel(stream, name, "scale", self.scale, absent=1)
+        return _affine(stream, name, scale, per_channel(stream, name, "shift", self.shift))
