@@ -122,15 +122,21 @@ def _window_sum(layer: Convolution, microkernel: MultiplyAdd) -> list[str]:
     rows, columns = down.outputs, across.outputs
     corners, pointers, access = [], [], Access(layer.dtype)
     masks, tests = _padding_tests(layer, microkernel.pixels)
+    evenly_spaced = all(axis.stride == 1 and axis.outputs == axis.size for axis in (down, across))
     for p, outside in enumerate(tests):
         corners += [
             f"const uint m{p} = pixel + {p};",
             f"const int top{p} = (int)(m{p} / {columns} % {rows}) * {down.stride} - {down.pad};",
             f"const int left{p} = (int)(m{p} % {columns}) * {across.stride} - {across.pad};",
-            f"{_pointer_type(layer)} corner{p} = {_group_start(layer)} + (((int)(m{p} / "
-            f"{rows * columns}) * {down.size} + top{p}) * {across.size} + left{p}) * {pitch};",
         ]
-        address = access.past(f"corner{p}", "tap")
+        if p and evenly_spaced:  # One pointer then serves all, which saves a GPU's registers.
+            address = access.past("corner0", f"tap + {p * pitch}u")
+        else:
+            corners.append(
+                f"{_pointer_type(layer)} corner{p} = {_group_start(layer)} + (((int)(m{p} / "
+                f"{rows * columns}) * {down.size} + top{p}) * {across.size} + left{p}) * {pitch};"
+            )
+            address = access.past(f"corner{p}", "tap")
         chosen = f"{outside} ? blank : {address}" if outside else address
         pointers.append(f"{_pointer_type(layer)} a{p} = {chosen};")
     # One offset for all the pixels costs less than stepping their pointers. But Mesa would then
