@@ -64,6 +64,7 @@ def private_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("HF_HOME", os.environ.get("HF_HOME", str(user_cache / "huggingface")))
         patch.setenv("POCL_CACHE_DIR", os.environ.get("POCL_CACHE_DIR", str(user_cache / "pocl")))
+        patch.setenv("ZIG_GLOBAL_CACHE_DIR", str(user_cache / "zig"))
         patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
         yield
 

@@ -67,7 +67,7 @@ def measure_cell(request: CellRequest, judge: str, expected: list[Array]) -> Mea
     """Time a cell, and check its last output against `expected`, or in a soak every output."""
     phases, target = Phases(), request.target
     with phases.phase("load"):
-        conversion, inputs = _read_quietly(request)
+        conversion, inputs = read_quietly(request)
     stores = cache.stores()
     with phases.phase("prepare"):
         session = open_session(conversion.model, target, request.session)
@@ -107,14 +107,14 @@ def measure_cell(request: CellRequest, judge: str, expected: list[Array]) -> Mea
 
 def time_prepare(request: CellRequest) -> float:
     """Prepare the cell's model once more, as a later start would, and return the milliseconds."""
-    phases, (conversion, _) = Phases(), _read_quietly(request)
+    phases, (conversion, _) = Phases(), read_quietly(request)
     with phases.phase("prepare"):
         session = open_session(conversion.model, request.target, request.session)
     session.close()
     return phases["prepare"].milliseconds
 
 
-def _read_quietly(request: CellRequest) -> tuple[Conversion, Inputs]:
+def read_quietly(request: CellRequest) -> tuple[Conversion, Inputs]:
     """The parent has read the model too, and has given the warnings about it once."""
     with redirect_stderr(io.StringIO()):
         return read_conversion(request.source, request.model, request.inputs)

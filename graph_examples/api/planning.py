@@ -83,7 +83,9 @@ class PendingCell:
     sweep: SweepOptions
 
 
-def plan_cells(entries: Sequence[SweepEntry]) -> list[PendingCell]:
+def plan_cells(
+    entries: Sequence[SweepEntry], default_targets: Sequence[str] = DEFAULT_TARGETS
+) -> list[PendingCell]:
     """Read every model and input now, so that bad input stops the sweep before it starts.
 
     A cell to which a flag or a type does not apply is planned as skipped.
@@ -92,7 +94,8 @@ def plan_cells(entries: Sequence[SweepEntry]) -> list[PendingCell]:
     pending: list[PendingCell] = []
     for entry in entries:
         short = _short_name(entry.source)
-        pending += _plan(entry, entry.name or (entry.source if file_names[short] > 1 else short))
+        name = entry.name or (entry.source if file_names[short] > 1 else short)
+        pending += _plan(entry, name, entry.sweep.targets or default_targets)
     cells = [one.cell for one in pending]
     if all(cell.status == "skipped" for cell in cells):
         raise InputError(str(cells[0].reason))
@@ -110,7 +113,7 @@ def _short_name(source: str) -> str:
     return os.path.basename(os.path.abspath(source))
 
 
-def _plan(entry: SweepEntry, name: str) -> Iterator[PendingCell]:
+def _plan(entry: SweepEntry, name: str, targets: Sequence[str]) -> Iterator[PendingCell]:
     sweep = entry.sweep
     types: Sequence[str | None] = sweep.types or [None]
     for data_type in types:
@@ -118,7 +121,7 @@ def _plan(entry: SweepEntry, name: str) -> Iterator[PendingCell]:
         if data_type in ("F32", "F16"):  # The type of the ends is meant for the 8-bit cells.
             options = replace(options, io_type=None)
         row = _read_row(entry, name, options)
-        for target, threads in product(sweep.targets or DEFAULT_TARGETS, sweep.threads):
+        for target, threads in product(targets, sweep.threads):
             session = replace(entry.session, threads=threads)
             cell = replace(
                 row,

@@ -4,12 +4,16 @@ import math
 import os
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from accessors import Comparison, compare
 from accessors.arrays import check_count, check_shape, check_type, read_arrays
 from graph_examples.graph import Array, Graph, Shape
 from graph_examples.graph.tensor import TO_NCHW
 from graph_examples.runtime import Session
+
+if TYPE_CHECKING:
+    from graph_examples.measure.tolerance import Arithmetic
 
 _ONE_TOLERANCE = (1e-3, 0.0)  # That of nnpkg-test.
 
@@ -43,9 +47,21 @@ class Reference:
 
         `pinned` are the targets that single layers were sent to.
         """
+        from graph_examples.measure.tolerance import Arithmetic
+
+        return self.check(session.graph, Arithmetic.of(session, pinned), outputs, atol, rtol)
+
+    def check(
+        self,
+        graph: Graph,
+        arithmetic: "Arithmetic",
+        outputs: Sequence[Array],
+        atol: float | None,
+        rtol: float | None,
+    ) -> list[Match]:
+        """Do the work of `compare`, for outputs that came from elsewhere."""
         from graph_examples.measure import tolerance
 
-        graph, arithmetic = session.graph, tolerance.Arithmetic.of(session, pinned)
         matches = []
         for tensor, output, expected in zip(graph.outputs, outputs, self.arrays, strict=True):
             if atol is None and rtol is None and not self.packaged:

@@ -28,14 +28,14 @@ class CellRunner:
         """Return the cell with its times and its verdict, or with the reason why it has none."""
         if pending.cell.status == "skipped":
             return pending.cell
-        result, warnings = self._measure(pending, show_progress)
+        result, warnings = self.measure(pending, show_progress)
         cell = replace(pending.cell, warnings=warnings)
         if isinstance(result, Measurement):
             return held_to_limits(replace(cell, status="ok", reason=None, measured=result))
         rejected = result.rejection if isinstance(result, WrongOutput) else None
         return replace(cell, status=result.status, reason=result.reason, rejected=rejected)
 
-    def _measure(
+    def measure(
         self, pending: PendingCell, show_progress: Callable[[str], None]
     ) -> tuple[Measurement | Failure, list[str]]:
         """Do all that needs the board."""
@@ -48,7 +48,7 @@ class CellRunner:
             self._obstacles[place] = answer[0]
         if obstacle := self._obstacles[place]:
             return obstacle, []
-        expected = self._expected_outputs(pending)
+        expected = self.expected_outputs(pending)
         if isinstance(expected, Failure):
             return expected, []
         time.sleep(pending.sweep.rest)
@@ -63,7 +63,8 @@ class CellRunner:
             result = replace(result, warm_prepare_ms=warm)
         return result, warnings
 
-    def _expected_outputs(self, pending: PendingCell) -> tuple[str, list[Array]] | Failure:
+    def expected_outputs(self, pending: PendingCell) -> tuple[str, list[Array]] | Failure:
+        """Give the judge's name and outputs, or why no target could be right."""
         request = pending.request
         judge = "cpu" if request.target == "ref" else "ref"
         key = repr((request.source, request.model, request.inputs, judge))

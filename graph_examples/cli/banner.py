@@ -2,8 +2,8 @@
 
 from graph_examples import zoo
 from graph_examples.backends.base import Device
+from graph_examples.cli.json_output import WhatRan
 from graph_examples.cli.run_request import RunRequest
-from graph_examples.runtime import Session
 from graph_examples.zoo.model import Model
 from graph_examples.zoo.presets import MODEL_LINES
 
@@ -18,7 +18,7 @@ _TARGET_NAMES = {
 _LAST_LINE = 2**32 - 1
 
 
-def print_banner(program: str, request: RunRequest, model: Model, session: Session) -> None:
+def print_banner(program: str, request: RunRequest, model: Model, session: WhatRan) -> None:
     options, accuracy = request.where.session, request.accuracy
     first, last = accuracy.validation_range or (0, _LAST_LINE)
     always = {
@@ -34,6 +34,7 @@ def print_banner(program: str, request: RunRequest, model: Model, session: Sessi
         "Fast math enabled?": str(options.fast_math).lower(),
     }
     when_set = {
+        "Board": request.remote,
         "Data path": request.model.data,
         "Image file": request.inputs.image,
         "Labels file": request.outputs.labels,
@@ -63,7 +64,7 @@ def _example_lines(source: str | zoo.Network, model: Model) -> list[str]:
     return [MODEL_LINES[model.name]] if model.name in MODEL_LINES else []
 
 
-def _facts(model: Model, session: Session) -> dict[str, object]:
+def _facts(model: Model, session: WhatRan) -> dict[str, object]:
     weights, device = model.weights, session.device
     origin = f" {weights.origin}" if weights.origin else ""
     facts: dict[str, object] = {

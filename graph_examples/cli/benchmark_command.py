@@ -35,7 +35,7 @@ def run(request: BenchmarkRequest, invocation: Invocation) -> int:
     baseline = Baseline(read_sweep(path), path) if path else None
     suite = _suite(request, invocation)
     with naming_flags({**(current_flags() or {}), "data_type": "--types"}):
-        pending = planning.plan_cells(_entries(suite))
+        pending, runner, record = _plan(request, _entries(suite))
     if baseline:
         baseline.require_comparable([one.cell for one in pending])
 
@@ -44,8 +44,8 @@ def run(request: BenchmarkRequest, invocation: Invocation) -> int:
 
     created = datetime.now(UTC).strftime("%Y-%m-%d %H:%M UTC")
     cells = [compared(one.cell) for one in pending]
-    sweep = Sweep(created, machine.record(), cells, board=request.board or suite.board)
-    table, runner = SweepTable(sweep), sweeping.CellRunner()
+    sweep = Sweep(created, record, cells, board=request.board or suite.board)
+    table = SweepTable(sweep)
     with time_to_save():
         try:
             print(table.head(), flush=True)
@@ -55,12 +55,24 @@ def run(request: BenchmarkRequest, invocation: Invocation) -> int:
                 # can lose a long sweep.
                 _save(sweep, request, invocation, _is_file)
                 print(table.row(cells[place]), flush=True)
-            if request.html:
+            if request.html and not request.remote:
                 sweep.ceilings.update(sweeping.roofline_ceilings(cells))
         finally:
             _save(sweep, request, invocation, bool)
             _conclude(sweep, baseline)
     return sweep.exit_status
+
+
+def _plan(
+    request: BenchmarkRequest, entries: list[SweepEntry]
+) -> tuple[list[PendingCell], sweeping.CellRunner, machine.Record]:
+    """List the cells, and find what will measure them, here or on a board."""
+    if not request.remote:
+        return planning.plan_cells(entries), sweeping.CellRunner(), machine.record()
+    from graph_examples.api.remote_cells import RemoteCellRunner, plan_for_board
+
+    pending, board = plan_for_board(entries, request.remote)
+    return pending, RemoteCellRunner(board), board.machine
 
 
 def _settle(request: BenchmarkRequest, words: Sequence[str]) -> BenchmarkRequest:

@@ -10,6 +10,7 @@ from graph_examples.api.planning import SweepEntry, SweepOptions
 from graph_examples.api.soaking import SoakOptions
 from graph_examples.cli.shared_options import MODEL_HELP, PictureOptions, TargetOptions
 from graph_examples.measure.limits import LimitOptions
+from graph_examples.remote.address import Address, remote_option
 from graph_examples.support.errors import NotApplicableError
 from graph_examples.support.options import group, option, output_file_option, reads
 
@@ -61,6 +62,7 @@ class BenchmarkRequest:
     suite: str | None = option(
         None, "models, each with its own flags and limits", "FILE.toml", files=reads()
     )
+    remote: Address | None = remote_option()
     board: str | None = option(None, "the board's name, for the title", "NAME")
     csv: str | None = output_file_option("write a row for each cell")
     html: str | None = output_file_option("write a report that opens with the verdict")

@@ -27,6 +27,7 @@ COMMANDS = {
     "export": "Write a model as ONNX, TFLite, TOSA or an nnpackage",
     "quantize": "Calibrate a model, and write it in 8 bits",
     "kernels": "Write the kernels that a named GPU or processor would be given",
+    "bundle": "Write a folder that runs a model on a board with no Python, and a C library",
     "download": "Save a network's weights, for a board that is offline",
 }
 _PROGRAM = "python -m graph_examples"

@@ -5,13 +5,14 @@ import math
 import sys
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, TextIO
+from typing import TYPE_CHECKING, Protocol, TextIO
 
 from graph_examples.support.files import write_bytes
 from graph_examples.support.options import Files, option, output_file
 
 if TYPE_CHECKING:
-    from graph_examples.runtime import Session
+    from graph_examples.backends.base import Device
+    from graph_examples.graph import Graph
     from graph_examples.zoo.model import Model
 
 VERSION = 1
@@ -50,7 +51,20 @@ def model_json(model: "Model") -> dict[str, object]:
     }
 
 
-def session_json(session: "Session") -> dict[str, object]:
+class WhatRan(Protocol):
+    """What is told of a session, or of a run on a board."""
+
+    graph: "Graph"
+    target_requested: str
+    target: str
+    device: "Device"
+    devices: "dict[str, Device]"
+    passed_over: list[str]
+    fallback_nodes: list[str]
+    fallback_operators: list[str]
+
+
+def session_json(session: WhatRan) -> dict[str, object]:
     return {
         "target_requested": session.target_requested,
         "target": session.target,

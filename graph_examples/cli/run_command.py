@@ -5,27 +5,26 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from accessors.writers import save_arrays
 from graph_examples.api.inputs import picture_batch
 from graph_examples.api.options import NETWORK_EXTRAS, ModelOptions
 from graph_examples.api.running import open_session
 from graph_examples.api.verdict import OutputWatch
 from graph_examples.cli.accuracy import measure_accuracy
 from graph_examples.cli.banner import print_banner
-from graph_examples.cli.json_output import JsonOptions, model_json, session_json
+from graph_examples.cli.json_output import JsonOptions
 from graph_examples.cli.legacy import apply_legacy_arguments
 from graph_examples.cli.parser import Command, Invocation
-from graph_examples.cli.run_request import FLOAT, OutputOptions, RunRequest
+from graph_examples.cli.run_outputs import conclude, save_outputs
+from graph_examples.cli.run_request import FLOAT, RunRequest
 from graph_examples.cli.run_result import RunResult, format_layer_errors
 from graph_examples.cli.run_setup import RunSetup, set_up
 from graph_examples.cli.shared_options import PictureOptions
 from graph_examples.cli.terminal import above
 from graph_examples.graph import Array
-from graph_examples.measure.phases import Phases, peak_rss_mb
-from graph_examples.measure.tables import printable
+from graph_examples.measure.phases import Phases
 from graph_examples.runtime import LayerTime, Session
 from graph_examples.support.errors import InputError
-from graph_examples.support.notices import progress, warn
+from graph_examples.support.notices import progress
 from graph_examples.support.options import group
 from graph_examples.zoo import Network
 
@@ -46,6 +45,10 @@ class _NetworkRequest(RunRequest):
 
 
 def run(request: RunRequest, invocation: Invocation) -> int:
+    if request.remote:
+        from graph_examples.cli.remote_run import run_remotely
+
+        return run_remotely(request, request.remote, invocation)
     phases, where, asked = Phases(), request.where, request.inspection
     if request.soak.rate and not (request.soak.duration or asked.iterations):
         raise InputError(
@@ -59,30 +62,10 @@ def run(request: RunRequest, invocation: Invocation) -> int:
     with session:
         print_banner(invocation.program, request, setup.model, session)
         result = _carry_out(request, setup, session, phases, invocation.json)
-    if result.fault and result.fault.kind == "nan":
-        warn(f"The output holds NaN, from '{printable(result.fault.layer)}' on.")
-    for section in result.sections():
-        print(f"\n{section}")
-    if phases.samples:
-        print(f"\n{phases.format()}")
-    else:
-        print(f"\n{phases.format_first_run()} For a steady time, give --iterations.")
     if asked.csv:
         phases.write_csv(asked.csv, setup.model.name, session.target)
-    if result.passed and not (setup.reference or asked.compare_with or setup.validation):
-        print("\nNothing was compared: give --reference or --compare-with to check the output.")
-    else:
-        print()
-    if invocation.json.json:
-        costs = {
-            "timing_ms": phases.timing_ms(),
-            "memory_mb": phases.memory_mb(),
-            "peak_rss_mb": peak_rss_mb(),
-        }
-        what_ran = model_json(setup.model) | session_json(session)
-        invocation.json.write(what_ran | result.json() | costs)
-    print("Test passed" if result.passed else "Test FAILED")
-    return 0 if result.passed else 1
+    checked = bool(setup.reference or asked.compare_with or setup.validation)
+    return conclude(setup, session, result, phases.costs(), checked, invocation.json)
 
 
 COMMAND = Command(RunRequest(), run, apply_legacy_arguments)
@@ -110,7 +93,7 @@ def _carry_out(
     else:
         watch.see(inputs, outputs)
         gathered = _show_all(setup, watch, outputs, bool(wanted.save_output or setup.reference))
-        _save(wanted, session, outputs, gathered)
+        save_outputs(wanted, session.graph, outputs, gathered)
         if setup.reference:
             pinned = request.where.session.pinned_targets
             matches = setup.reference.compare(session, gathered, wanted.atol, wanted.rtol, pinned)
@@ -216,14 +199,3 @@ def _show_all(setup: RunSetup, watch: OutputWatch, outputs: list[Array], keep: b
         if keep:
             kept.append([array[: len(paths)] for array in outputs])
     return [np.concatenate(parts) for parts in zip(*kept, strict=True)]
-
-
-def _save(
-    wanted: OutputOptions, session: Session, outputs: list[Array], gathered: list[Array]
-) -> None:
-    if wanted.save_output:
-        save_arrays(wanted.save_output, gathered)
-    if wanted.dump:
-        from graph_examples.formats.hdf5 import write_tensors
-
-        write_tensors(wanted.dump, session.graph.outputs, outputs, named=False)

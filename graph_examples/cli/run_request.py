@@ -9,6 +9,7 @@ from graph_examples.api.inputs import InputOptions
 from graph_examples.api.options import target_name
 from graph_examples.api.soaking import SoakOptions
 from graph_examples.cli.shared_options import ModelRequest, TargetOptions
+from graph_examples.remote.address import Address, remote_option
 from graph_examples.support.options import (
     Files,
     group,
@@ -109,6 +110,7 @@ class LegacyOptions:
 
 @dataclass(frozen=True, kw_only=True)
 class RunRequest(ModelRequest):
+    remote: Address | None = remote_option()
     inputs: InputOptions = group(InputOptions(), "input (seeded random unless given)")
     outputs: OutputOptions = group(OutputOptions(), "output")
     where: TargetOptions = group(TargetOptions(), "target")

@@ -25,14 +25,14 @@ class RunResult:
     input_source: str
     answers: Sequence[dict[str, object]]  # One for each picture or row.
     machine: "Record | None"
-    soak: "Soak | None"
-    quantization: "ErrorReport | None"
-    accuracy: Accuracy | None
+    soak: "Soak | None" = None
+    quantization: "ErrorReport | None" = None
+    accuracy: Accuracy | None = None
     reference: str | None
     matches: Sequence[Match] | None
     profile: Sequence[LayerTime] | None
-    layers: "LayerComparison | None"
-    drifts: "Sequence[LayerDrift] | None"
+    layers: "LayerComparison | None" = None
+    drifts: "Sequence[LayerDrift] | None" = None
     fault: "Fault | None"
 
     @property

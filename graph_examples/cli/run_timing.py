@@ -29,7 +29,7 @@ def time_request(
             if soak := timer.result().soak:
                 found = {"passed": False, "soak": asdict(soak), "timing_ms": phases.timing_ms()}
                 json.write(session_json(session) | found)
-                print(soak.format(), phases.format(), sep="\n\n", flush=True)
+                print(soak.format(), phases.costs().format(), sep="\n\n", flush=True)
             raise
     timing = timer.result()
     if phases.samples:

@@ -51,16 +51,20 @@ def check_target(target: str, device: str | None = None) -> Device | Failure:
     options = Options(device=device, cl_cache=False)
     if target != "cl" and (failure := why_unavailable(target, options)):
         return failure
-    graph, image, expected = _known_case()
+    graph, image, expected = known_case()
     with Session(graph, target, options, fallback=False) as session:
-        match = compare(session.run(image)[0], expected)
-    if not match.passed:
-        return Failure(
-            "wrong",
-            f"A small convolution is off by {match.max_abs_error:.3g}. Update the driver, and "
-            "find the layer in your own model with --compare-with=ref.",
-        )
-    return session.device
+        return judge_known_case(session.run(image)[0], expected) or session.device
+
+
+def judge_known_case(actual: Array, expected: Array) -> Failure | None:
+    match = compare(actual, expected)
+    if match.passed:
+        return None
+    return Failure(
+        "wrong",
+        f"A small convolution is off by {match.max_abs_error:.3g}. Update the driver, and "
+        "find the layer in your own model with --compare-with=ref.",
+    )
 
 
 def _probe(device: DeviceInfo, use_cache: bool) -> None:
@@ -71,7 +75,8 @@ def _probe(device: DeviceInfo, use_cache: bool) -> None:
     probe(open_device(device, None, use_cache))
 
 
-def _known_case() -> tuple[Graph, Array, Array]:
+def known_case() -> tuple[Graph, Array, Array]:
+    """Make the small network, its input, and its output by NumPy."""
     rng = np.random.default_rng(0)
     image, weights, bias = (
         rng.uniform(-1, 1, shape).astype(np.float32)

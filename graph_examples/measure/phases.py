@@ -41,6 +41,40 @@ class Phase:
     peak_kb: int = 0
 
 
+@dataclass(frozen=True)
+class Costs:
+    """The time and memory of a run, here or on a board, under the keys of its JSON."""
+
+    timing_ms: dict[str, float]
+    samples_ms: Sequence[float]
+    memory_mb: dict[str, dict[str, float]]
+    peak_rss_mb: float
+
+    def format(self) -> str:
+        """The table of phases, and the steady state if any run was timed."""
+        timing, memory = self.timing_ms, self.memory_mb
+        rows = [
+            [title, format_ms(timing[name]), *(f"{size:.0f}" for size in memory[name].values())]
+            for name, title in _TITLES.items()
+            if name in memory
+        ]
+        rows.append(["Other", format_ms(timing["other"]), "", ""])
+        rows.append(["Wall clock", format_ms(timing["wall"]), "", f"{self.peak_rss_mb:.0f}"])
+        text = format_table(["Phase", "ms", "Resident MB", "Peak MB"], rows, "<>>>")
+        if not self.samples_ms:
+            return text
+        steady = summarize(self.samples_ms)
+        figures = format_table(
+            list(steady), [[*map(format_ms, steady.values())]], ">" * len(steady)
+        )
+        return f"{text}\n\nSteady state over {len(self.samples_ms)} run(s), in ms:\n{figures}"
+
+    def format_first_run(self) -> str:
+        """The time of a plain run, which is no steady state."""
+        first, prepare = (format_ms(self.timing_ms[name]) for name in ("first_run", "prepare"))
+        return f"Prepare {prepare} ms, first run {first} ms."
+
+
 class Phases:
     """A stopwatch for one process. Whatever came before it was made counts as start-up."""
 
@@ -105,29 +139,8 @@ class Phases:
             for name, phase in self._phases.items()
         }
 
-    def format(self) -> str:
-        """The table of phases, and the steady state if any run was timed."""
-        timing, memory = self.timing_ms(), self.memory_mb()
-        rows = [
-            [title, format_ms(timing[name]), *(f"{size:.0f}" for size in memory[name].values())]
-            for name, title in _TITLES.items()
-            if name in memory
-        ]
-        rows.append(["Other", format_ms(timing["other"]), "", ""])
-        rows.append(["Wall clock", format_ms(timing["wall"]), "", f"{peak_rss_mb():.0f}"])
-        text = format_table(["Phase", "ms", "Resident MB", "Peak MB"], rows, "<>>>")
-        if not self.samples:
-            return text
-        steady = summarize(self.samples)
-        figures = format_table(
-            list(steady), [[*map(format_ms, steady.values())]], ">" * len(steady)
-        )
-        return f"{text}\n\nSteady state over {len(self.samples)} run(s), in ms:\n{figures}"
-
-    def format_first_run(self) -> str:
-        """The time of a plain run, which is no steady state."""
-        first, prepare = (format_ms(self[name].milliseconds) for name in ("first_run", "prepare"))
-        return f"Prepare {prepare} ms, first run {first} ms."
+    def costs(self) -> Costs:
+        return Costs(self.timing_ms(), self.samples, self.memory_mb(), peak_rss_mb())
 
     def write_csv(self, path: str | os.PathLike[str], model: str, target: str) -> None:
         """Write one row with the columns of Samsung ONE's report, in ms and kB."""

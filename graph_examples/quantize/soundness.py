@@ -38,7 +38,7 @@ _SAMPLES_JUDGED = 4
 class Fault:
     """`message` names the layer, the cause and the cure."""
 
-    kind: Literal["overflow", "lost", "nan", "infinity"]
+    kind: Literal["overflow", "lost", "nan", "infinity", "wrong"]
     layer: str
     message: str
 

@@ -1,0 +1,57 @@
+"""Divides a model into what a bundle runs, and the detection post-processing that it leaves."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+
+from graph_examples.bundle.destination import Destination
+from graph_examples.graph import Graph, Node, Tensor
+from graph_examples.graph.passes import optimize
+from graph_examples.graph.passes.drop_dead import live_nodes
+from graph_examples.runtime.partition import describe_nodes, is_post_processing, partition
+from graph_examples.support.errors import TargetError
+
+
+@dataclass(frozen=True)
+class Division:
+    """`bundled` takes the model's inputs, and `left` turns its outputs into the model's."""
+
+    bundled: Graph
+    left: Graph
+
+
+def divide(graph: Graph) -> Division:
+    """Cut before each detector. Its inputs, constants too, become outputs of the bundle."""
+    kept: list[Node] = []
+    left: list[Node] = []
+    late: set[Tensor] = set()
+    for node in live_nodes(graph):
+        if is_post_processing(node) or not late.isdisjoint(node.inputs):
+            left.append(node)
+            late.update(node.outputs)
+        else:
+            kept.append(node)
+    crossing = [tensor for node in left for tensor in _handed_over(node, late)]
+    outputs = [tensor for tensor in graph.outputs if tensor not in late]
+    outputs += [tensor for tensor in dict.fromkeys(crossing) if tensor not in outputs]
+    computed = [tensor for tensor in dict.fromkeys(outputs) if not tensor.constant]
+    return Division(Graph(graph.inputs, kept, outputs), Graph(computed, left, graph.outputs))
+
+
+def _handed_over(node: Node, late: Collection[Tensor]) -> list[Tensor]:
+    early = [tensor for tensor in node.inputs if tensor not in late]
+    return [tensor for tensor in early if is_post_processing(node) or not tensor.constant]
+
+
+def optimized_for(graph: Graph, destination: Destination) -> tuple[Graph, Graph]:
+    """Return the optimised graph, and the same with only the ends that its nodes touch."""
+    graph = optimize(graph, supports=destination.supports)
+    if foreign := [node for node in graph.nodes if not destination.supports(node)]:
+        raise TargetError(
+            f"Target {destination.target} has no kernel for {describe_nodes(foreign)}, and a "
+            "bundle has nothing to fall back on. Export the model without such layers, or run "
+            "it with Python on the board."
+        )
+    if not graph.nodes:
+        raise TargetError("This model has no layer that our kernels run, so nothing to bundle.")
+    ((_, part),) = partition(graph, dict.fromkeys(graph.nodes, destination.target))
+    return graph, part

@@ -1,0 +1,122 @@
+"""Lays out golden.bin, which `c/program/golden.c` reads: all that `run` knows beyond the library.
+
+The rules stay in Python. The C gets each value's tolerance and each pixel's input, as tables.
+"""
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from accessors.top import class_count
+from graph_examples.bundle.data_file import DataFile, Fields
+from graph_examples.bundle.destination import CompiledPart, Destination
+from graph_examples.graph import Array, Graph
+from graph_examples.measure import tolerance
+from graph_examples.measure.tables import printable
+from graph_examples.runtime.session import layer_time
+from graph_examples.zoo import feeding
+from graph_examples.zoo.model import Model
+
+_TARGET_NAMES = {"neon": "Neon", "cl": "CL"}
+# The keys of `run`'s JSON for what a bundle does not do.
+_NULL_KEYS = ("detections", "accuracy", "layers", "against_float", "quantization", "soak")
+
+
+@dataclass(frozen=True)
+class Golden:
+    """Inputs, and what `ref` makes of them. `rows` of them are distinct enough to show."""
+
+    inputs: Sequence[Array]
+    outputs: Sequence[Array]
+    rows: int | None = None
+
+
+def arithmetic_of(destination: Destination) -> tolerance.Arithmetic:
+    half = destination.native_half
+    winograd = half and destination.target == "neon" and destination.options.fast_math
+    return tolerance.Arithmetic(half_sums=half, against_ref=True, half_winograd=winograd)
+
+
+def golden_file(
+    model: Model, golden: Golden, compiled: CompiledPart, destination: Destination, owner: DataFile
+) -> DataFile:
+    """`model` has the graph that was compiled, and `owner` is its model.bin."""
+    graph, target = model.graph, destination.target
+    fields = Fields().numbers(owner.checksum)
+    fields.texts(target, _banner(model, destination), _identity(model, target))
+    fields.numbers(model.data_type != "F32")
+    _add_classes(fields, model, golden.rows)
+    _add_picture_format(fields, model)
+    for array in golden.inputs:
+        fields.array(array)
+    _add_expected(fields, graph, golden.outputs, arithmetic_of(destination))
+    nodes = {node.name: node for node in graph.nodes}
+    for step in compiled.steps:
+        row = layer_time(step, nodes.pop(step.layer or "", None), target)
+        fields.texts(row.name, row.kind, row.kernel).numbers(row.flops, row.bytes_moved)
+    return DataFile.of(*fields.pieces)
+
+
+def _banner(model: Model, destination: Destination) -> str:
+    weights = model.weights
+    rows = {
+        "Target": _TARGET_NAMES[destination.target],
+        "Data type": model.data_type,
+        "Fast math enabled?": str(destination.options.fast_math).lower(),
+        "Network": model.name + (f" ({model.variant} variant)" if model.variant else ""),
+        "Weights": f"{f'{weights.source} {weights.origin}'.strip()}, digest {weights.digest}",
+        "Compiled for": destination.name,
+    }
+    return "\n".join(f"{name} : {printable(value)}" for name, value in rows.items())
+
+
+def _identity(model: Model, target: str) -> str:
+    members: dict[str, object] = {
+        "model": model.name,
+        "variant": model.variant,
+        "weights": vars(model.weights),
+        "type": model.data_type,
+        "target_requested": target,
+        "target": target,
+        "fallback_nodes": [],
+        "fallback_operators": [],
+        "passed_over": [],
+    }
+    return json.dumps(members | dict.fromkeys(_NULL_KEYS), indent=1)[1:-1].strip()
+
+
+def _add_classes(fields: Fields, model: Model, rows: int | None) -> None:
+    scores = model.graph.outputs[0]
+    classes = class_count(scores.shape) if model.task == "classify" else 0
+    all_rows = scores.size // classes if classes else 0
+    has_labels = len(model.labels or ()) == classes and model.weights.source != "synthetic"
+    labels = (model.labels or ()) if has_labels else ()
+    fields.numbers(classes, min(rows or all_rows, all_rows), len(labels)).texts(*labels)
+
+
+def _add_picture_format(fields: Fields, model: Model) -> None:
+    if model.preprocessing is None:
+        fields.numbers(0)
+        return
+    from PIL import Image
+
+    (tensor,), wanted = model.graph.inputs, feeding.image_format(model)
+    shape = feeding.as_nchw(model.graph, np.broadcast_to(0, tensor.shape)).shape
+    levels = np.empty((shape[1], 1, 256), tensor.dtype)
+    ramp = Image.fromarray(np.arange(256, dtype=np.uint8)[None]).convert("RGB")
+    replace(wanted, crop=None).fill(levels, ramp)
+    is_nhwc = feeding.picture_layout(model.graph) == "NHWC"
+    fields.numbers(*shape[1:], is_nhwc, wanted.bgr, wanted.crop not in (None, 1)).array(levels)
+
+
+def _add_expected(
+    fields: Fields, graph: Graph, outputs: Sequence[Array], arithmetic: tolerance.Arithmetic
+) -> None:
+    for tensor, expected in zip(graph.outputs, outputs, strict=True):
+        allowed = tolerance.allowed_errors(graph, tensor, expected, arithmetic)
+        is_index = not tensor.is_float and not tensor.quantization
+        fields.array(expected).array(allowed.astype(np.float64))
+        fields.real(tolerance.index_error(graph, tensor, arithmetic) if is_index else -1)
+        fields.texts(tolerance.describe(graph, tensor, expected, arithmetic))

@@ -1,0 +1,201 @@
+"""Bundles, here and as aarch64 under qemu."""
+
+import shutil
+
+import numpy as np
+import pytest
+
+import graph_examples as ge
+from tests.bundle.conftest import result_of, start
+from tests.cli.tiny import tiny_scores
+from tests.onnx_format.models import Sketch
+from utils import parity
+
+COLOUR = (10, 200, 90)
+
+
+def needs(*programs):
+    for program in programs:
+        if not shutil.which(program):
+            pytest.skip(f"{program} is not installed")
+
+
+def emulating(core, folder):
+    """The command that runs a bundle as `core`, with no library in sight."""
+    needs("qemu-aarch64-static")
+    (empty := folder.parent / "empty").mkdir(exist_ok=True)
+    return "qemu-aarch64-static", "-cpu", core, "-L", empty, folder / "run"
+
+
+@pytest.fixture
+def bundled(tiny, cli, tmp_path):
+    def make(flags="", model="tiny.onnx", folder="bundle"):
+        outcome = cli(f"bundle {model} -o {folder} {flags}")
+        assert outcome.status == 0, outcome.err
+        return tmp_path / folder
+
+    return make
+
+
+@pytest.mark.parametrize(
+    ("case", "core"),
+    [("resnext50", "cortex-a53"), ("mobilenet_q8", "cortex-a53"), ("mobilenet_q8", "cortex-a76")],
+)
+def test_an_emulated_board_agrees_with_compute_library(case, core, bundled, tmp_path):
+    table, expected = parity.read_case(parity.BUNDLED, case)
+    image = parity.write_case(table, tmp_path / "data")
+    folder = bundled(f"{' '.join(table['flags'])} --data=data --machine={core}", table["example"])
+    result_of(*emulating(core, folder), f"--image={image}", f"--save-output={tmp_path}/out.npy")
+    assert parity.judge([np.load(tmp_path / "out.npy")], expected).passed
+
+
+def test_half_precision_agrees_with_ref_and_is_refused_by_an_older_core(bundled):
+    folder = bundled("--type=F16 --machine=cortex-a76", "lenet")
+    match = result_of(*emulating("cortex-a76", folder))["match"]
+    assert match["passed"] and 0 < match["relative_l2"] < 0.01
+    refused = start(*emulating("cortex-a53", folder))
+    assert refused.returncode == 2 and "compiled for cortex-a76" in refused.stderr
+
+
+def test_a_bundle_gives_the_bits_and_the_keys_of_the_python_path(bundled, cli):
+    flags = "--weights=random --threads=2"
+    folder = bundled(flags, "squeezenet_v1_1")
+    np.save("x.npy", np.random.default_rng(1).normal(0, 50, (1, 3, 227, 227)).astype("f"))
+    asked = "--input=x.npy --iterations=2 --profile"
+    here = cli(f"run squeezenet_v1_1 {flags} {asked} --save-output=a.npy --json=-").json
+    there = result_of(folder / "run", *asked.split(), "--save-output=b.npy")
+    np.testing.assert_array_equal(np.load("a.npy"), np.load("b.npy"), strict=True)
+    assert set(here) <= set(there) and here["top"] == there["top"]
+    for key in ("timing_ms", "machine"):
+        assert set(here[key]) == set(there[key])
+    assert [row["name"] for row in here["profile"]] == [row["name"] for row in there["profile"]]
+    assert (folder / "run").stat().st_size + (folder / "model.bin").stat().st_size < 2e6
+
+
+def test_a_picture_is_preprocessed(bundled, tmp_path):
+    (tmp_path / "one colour.ppm").write_bytes(b"P6\n# a comment\n6 4\n255\n" + bytes(COLOUR) * 24)
+    result_of(bundled() / "run", "--image=one colour.ppm", "--save-output=y.npy")
+    np.testing.assert_allclose(np.load("y.npy"), tiny_scores(COLOUR), rtol=1e-5)
+
+
+@pytest.mark.parametrize("name", ["weights.bin", "golden.bin", "model.bin"])
+def test_a_changed_file_fails_and_a_cut_off_one_is_refused(name, bundled):
+    file = (folder := bundled()) / name
+    content = bytearray(file.read_bytes())
+    content[300] ^= 0x40
+    file.write_bytes(content)
+    changed = start(folder / "run")
+    assert changed.returncode == 1 and "Test FAILED" in changed.stdout
+    file.write_bytes(content[:-9])
+    cut_off = start(folder / "run")
+    assert cut_off.returncode == 2 and name in cut_off.stderr
+
+
+def test_a_wrong_answer_fails_even_with_sound_files(bundled, monkeypatch):
+    true_run = ge.Session.run
+    monkeypatch.setattr(ge.Session, "run", lambda *given: [1.001 * true_run(*given)[0]])
+    done = start(bundled() / "run")
+    assert done.returncode == 1 and "0 out of 3 matches" in done.stdout
+
+
+@pytest.mark.parametrize(
+    ("flag", "complaint"),
+    [
+        ("--input=shape.npy", "shape"),
+        ("--input=short.npy", "cut off"),
+        ("--input=absent.npy", "absent.npy"),
+        ("--image=small.ppm", "small.ppm"),
+        ("--save-output=bundle/weights.bin", "would replace"),
+        ("--threads=many", "no whole number"),
+        ("--target=cl", "no flag"),
+    ],
+)
+def test_bad_input_is_refused(flag, complaint, bundled, tmp_path):
+    np.save("shape.npy", np.zeros((1, 3, 6, 4), "f"))
+    np.save("short.npy", np.zeros((1, 3, 4, 6), "f"))
+    (tmp_path / "short.npy").write_bytes((tmp_path / "short.npy").read_bytes()[:-4])
+    (tmp_path / "small.ppm").write_bytes(b"P6 1 1 255\nabc")
+    done = start(bundled() / "run", flag)
+    assert done.returncode == 2 and complaint in done.stderr
+
+
+def test_a_fallback_node_is_refused_by_name(cli, tmp_path):
+    s = Sketch()
+    (tmp_path / "m.onnx").write_bytes(s.model(s.Hardmax(s.input(2, 5))).SerializeToString())
+    outcome = cli("bundle m.onnx -o bundle")
+    assert outcome.status == 2 and "Hardmax" in outcome.err
+    assert not (tmp_path / "bundle").exists()
+
+
+def test_detection_is_left_to_the_caller(cli, tmp_path):
+    facts = cli("bundle ssd_mobilenet -o bundle --json=-").json
+    assert len(facts["left_to_caller"]) == 1 and len(facts["outputs"]) == 3
+    assert result_of(tmp_path / "bundle/run")["match"]["passed"]
+
+
+def test_a_users_file_is_not_replaced(bundled, cli, tmp_path):
+    (bundled() / "notes.txt").write_text("mine")
+    assert (bundled("--type=F16") / "notes.txt").read_text() == "mine"
+    (tmp_path / "Makefile").write_text("mine")
+    assert cli("bundle tiny.onnx -o .").status == 2
+    assert (tmp_path / "Makefile").read_text() == "mine"
+
+
+def test_a_cl_bundle_agrees(bundled, system_opencl):
+    result = result_of(bundled("--target=cl", "lenet") / "run", "--profile")
+    assert result["target"] == "cl" and result["match"]["passed"] and result["profile"]
+
+
+def test_a_cl_bundle_for_a_mali_links_with_an_old_glibc(bundled):
+    program = (bundled("--machine=cortex-a76 --gpu=mali-g610") / "run").read_bytes()
+    assert b"ld-linux-aarch64" in program
+    assert {part[:2] for part in program.split(b"GLIBC_2.")[1:]} == {b"17"}
+
+
+TWO_THREADS = r"""
+#include <pthread.h>
+#include <stdlib.h>
+#include <string.h>
+#include "graph_bundle.h"
+extern const ge_network first_network, second_network;
+
+static void *work(void *name) {
+    ge_model *model;
+    const ge_network *network = strcmp(name, "first") ? &second_network : &first_network;
+    if (ge_create(network, name, &(ge_options){.threads = 2}, &model)) exit(3);
+    size_t bytes = ge_output(model, 0)->bytes;
+    void *x = calloc(1, ge_input(model, 0)->bytes), *y = malloc(bytes), *again = malloc(bytes);
+    if (ge_run(model, (const void *[]){x}, &y)) exit(4);
+    for (int i = 0; i < 50; i++)
+        if (ge_run(model, (const void *[]){x}, &again) || memcmp(y, again, bytes)) exit(5);
+    free(x), free(y), free(again), ge_destroy(model);
+    return NULL;
+}
+
+int main(void) {
+    pthread_t other;
+    ge_model *model;
+    if (ge_create(&first_network, "second", NULL, &model) != GE_BAD_FILE) return 6;
+    pthread_create(&other, NULL, work, "second");
+    work("first");
+    return pthread_join(other, NULL);
+}
+"""
+
+
+def test_the_library_is_clean_under_address_sanitizer(bundled, tmp_path):
+    needs("make", "cc")
+    sanitize = "-fsanitize=address,undefined -fno-sanitize-recover=all"
+    for name, model in (("first", "lenet"), ("second", "tiny.onnx")):
+        folder = bundled(f"--name={name}", model, name)
+        built = start("make", "-C", folder, f"CFLAGS=-Wall -Werror {sanitize}", "build/example")
+        assert built.returncode == 0, built.stderr
+        shown = start(folder / "build/example", folder)
+        assert shown.returncode == 0 and "values of float32" in shown.stdout, shown.stderr
+    (tmp_path / "two.c").write_text(TWO_THREADS)
+    for place in ("build", "lib"):
+        archives = (f"{name}/{place}/lib{name}_network.a" for name in ("first", "second"))
+        built = start("cc", *sanitize.split(), "-Ifirst/include", "two.c", *archives, "-pthread")
+        assert built.returncode == 0, built.stderr
+        done = start("./a.out")
+        assert (done.returncode, done.stderr) == (0, "")
