@@ -7,12 +7,12 @@ from accessors.detections import DetectionOutputAccessor, decode_yolo, draw_dete
 from accessors.fillers import DummyAccessor, NumPyBinLoader, RandomAccessor
 from accessors.images import ImageAccessor, ImageFormat
 from accessors.labels import read_labels
+from accessors.picture_lists import read_validation_list
 from accessors.preprocessors import CaffePreprocessor, MeanDeviationPreprocessor, TFPreprocessor
 from accessors.top import TopNPredictionsAccessor
 from accessors.validation import (
     ValidationInputAccessor,
     ValidationOutputAccessor,
-    read_validation_list,
 )
 from accessors.writers import PPMWriter, PrintAccessor, SaveNumPyAccessor
 

@@ -52,7 +52,8 @@ class DetectionOutputAccessor:
             if score > 0 and image < len(self._sizes):
                 width, height = self._sizes[int(image)]
                 box = (left * width, top * height, right * width, bottom * height)
-                label = self._labels[int(class_id)] if self._labels else None
+                named = self._labels and 0 <= class_id < len(self._labels)
+                label = self._labels[int(class_id)] if self._labels and named else None
                 self.detections.append(Detection(int(image), int(class_id), label, score, box))
         print("---------------------- Detections ----------------------\n")
         if self.detections:
@@ -81,9 +82,7 @@ def decode_yolo(
                 for head, anchors in zip(coarse_first, YOLOV3_ANCHORS, strict=True)
             ]
         )
-        boxes = boxes[(boxes[:, 1] > confidence) & np.isfinite(boxes).all(axis=1)]
-        best = boxes[np.argsort(-boxes[:, 1], kind="stable")[:_MAX_CANDIDATES]]
-        found += [[image, *row] for row in _suppress(best, overlap, keep)]
+        found += [[image, *row] for row in best_boxes(boxes, confidence, overlap, keep)]
     return np.array(found, np.float32).reshape(-1, 7)
 
 
@@ -102,7 +101,10 @@ def _decode_head(head: Array, anchors: Array) -> Array:
     return boxes.reshape(-1, 6)
 
 
-def _suppress(boxes: Array, overlap: float, keep: int) -> list[Array]:
+def best_boxes(boxes: Array, confidence: float, overlap: float, keep: int) -> list[Array]:
+    """Of rows of class, score and corners, keep those that no better one of its class overlaps."""
+    boxes = boxes[(boxes[:, 1] > confidence) & np.isfinite(boxes).all(axis=1)]
+    boxes = boxes[np.argsort(-boxes[:, 1], kind="stable")[:_MAX_CANDIDATES]]
     kept: list[Array] = []
     while len(boxes) and len(kept) < keep:
         best, rest = boxes[0], boxes[1:]
@@ -113,6 +115,11 @@ def _suppress(boxes: Array, overlap: float, keep: int) -> list[Array]:
         apart = shared <= overlap * (areas[0] + areas[1:] - shared)
         boxes = rest[apart | (rest[:, 0] != best[0])]
     return kept
+
+
+def class_colour(class_id: int) -> tuple[int, ...]:
+    """Give neighbouring classes hues that lie far apart."""
+    return tuple(int(255 * part) for part in colorsys.hsv_to_rgb(class_id * 0.618 % 1, 0.7, 1))
 
 
 def draw_detections(picture: "Image", detections: Sequence[Detection]) -> "Image":
@@ -127,7 +134,7 @@ def draw_detections(picture: "Image", detections: Sequence[Detection]) -> "Image
     for found in sorted(detections, key=lambda detection: detection.score):
         corners = np.sort(np.nan_to_num(np.reshape(found.box, (2, 2))).clip(0, limits), axis=0)
         left, top, right, bottom = corners.ravel().tolist()
-        colour = tuple(int(255 * c) for c in colorsys.hsv_to_rgb(found.id * 0.618 % 1, 0.7, 1))
+        colour = class_colour(found.id)
         caption = f"{found.label or found.id} {found.score:.2f}"
         canvas.rectangle((left, top, right, bottom), outline=colour, width=stroke)
         origin = (left + stroke, top + stroke)

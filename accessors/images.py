@@ -3,12 +3,12 @@
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, get_args
+from typing import TYPE_CHECKING, Protocol, get_args
 
 import numpy as np
 
-from accessors.base import AccessorError, Array, FilePath
-from accessors.pictures import Interpolation, fit_picture, list_pictures, read_picture
+from accessors.base import AccessorError, Array
+from accessors.pictures import Interpolation, Picture, as_picture, fit_picture, list_pictures
 from accessors.preprocessors import Preprocessor
 
 if TYPE_CHECKING:
@@ -17,14 +17,17 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, kw_only=True)
 class ImageFormat:
-    """How a network wants its pictures. Without `crop`, they are stretched to its size."""
+    """How a network wants its pictures. Without `crop` or `letterbox`, they are stretched."""
 
     bgr: bool = False
     preprocessor: Preprocessor | None = None
     crop: float | None = None
     interpolation: Interpolation = "bilinear"
+    letterbox: bool = False
 
     def __post_init__(self) -> None:
+        if self.letterbox and self.crop is not None:
+            raise AccessorError("A letterbox keeps the whole picture, so it cannot have a crop.")
         if self.crop is not None and not 0.1 <= self.crop <= 1:
             raise AccessorError(f"The crop is {self.crop}. Give a fraction from 0.1 to 1, or None.")
         if self.interpolation not in (known := get_args(Interpolation)):
@@ -44,7 +47,7 @@ class ImageFormat:
             )
         channels, height, width = tensor.shape[-3:]
         source = picture.convert("L") if channels == 1 else picture
-        fitted = fit_picture(source, height, width, self.crop, self.interpolation)
+        fitted = fit_picture(source, height, width, self.crop, self.interpolation, self.letterbox)
         planes = np.asarray(fitted).reshape(height, width, channels).transpose(2, 0, 1)
         values = np.asarray(planes[::-1] if self.bgr else planes, np.float32, order="C")
         if self.preprocessor:
@@ -55,27 +58,42 @@ class ImageFormat:
         tensor[...] = values
 
 
+class TakesPictures(Protocol):
+    """Whatever knows how it wants its pictures, as a loaded model does."""
+
+    @property
+    def image_format(self) -> ImageFormat: ...
+
+
 class ImageAccessor:
     """Loads a picture, a folder of them or a list, one to a row, and then ends the run.
 
     The last picture also fills the rows that are left over. `loaded` names the current rows.
+    Given a model as its `image_format`, it follows that model's preprocessing.
     """
 
     def __init__(
-        self, source: FilePath | Sequence[FilePath], image_format: ImageFormat | None = None
+        self,
+        source: "Picture | Sequence[Picture]",
+        image_format: ImageFormat | TakesPictures | None = None,
     ) -> None:
-        if isinstance(source, str | os.PathLike):
-            source = list_pictures(source) if os.path.isdir(source) else [source]
-        self.loaded: Sequence[FilePath] = ()
-        self._paths = source
-        self._format = image_format or ImageFormat()
+        self.loaded: Sequence[Picture] = ()
+        self._pictures: Sequence[Picture]
+        if isinstance(source, str | os.PathLike) and os.path.isdir(source):
+            self._pictures = list_pictures(source)
+        elif isinstance(source, Sequence) and not isinstance(source, str | bytes | bytearray):
+            self._pictures = source
+        else:
+            self._pictures = [source]
+        wanted = image_format or ImageFormat()
+        self._format = wanted if isinstance(wanted, ImageFormat) else wanted.image_format
         self._next = 0
 
     def access_tensor(self, tensor: Array) -> bool:
         rows = tensor[None] if tensor.ndim == 3 else tensor
-        self.loaded = self._paths[self._next : self._next + len(rows)]
+        self.loaded = self._pictures[self._next : self._next + len(rows)]
         self._next = self._next + len(self.loaded) if self.loaded else 0
-        for row, path in enumerate(self.loaded):
+        for row, picture in enumerate(self.loaded):
             end = row + 1 if row + 1 < len(self.loaded) else None
-            self._format.fill(rows[row:end], read_picture(path))
+            self._format.fill(rows[row:end], as_picture(picture))
         return bool(self.loaded)

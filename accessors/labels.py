@@ -45,6 +45,11 @@ def read_labels(path: FilePath, classes: int | None = None, background: bool = F
     )
 
 
+def without_background(labels: list[str]) -> list[str]:
+    """Drop a first label that stands for no class."""
+    return labels[bool(_BACKGROUND.fullmatch(labels[0])) :]
+
+
 def _name(text: str) -> str:
     return unquote(_SYNSET.sub("", unquote(text.rstrip(",;\t") or text)))
 

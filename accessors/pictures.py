@@ -2,9 +2,10 @@
 
 import io
 import math
+import os
 import warnings
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -15,6 +16,8 @@ if TYPE_CHECKING:
     from PIL.Image import Image
 
 Interpolation = Literal["nearest", "bilinear", "bicubic"]
+# A file, its content, a Pillow image, or height × width × channel RGB pixels.
+Picture: TypeAlias = "FilePath | bytes | Image | Array"
 MAX_IMAGE_PIXELS = 175_000_000
 # Pillow knows more, but some of those (EPS) hand the file to another program.
 _FORMATS = {
@@ -28,6 +31,7 @@ _FORMATS = {
 }
 _KINDS = "PPM, JPEG, PNG, BMP, TIFF, WebP or GIF"
 _MAX_RESIZED_PIXELS = 2**24
+_BAR_GREY = (114,) * 3  # As in the training of YOLO.
 
 
 def format_by_suffix(path: FilePath) -> str | None:
@@ -51,7 +55,27 @@ def list_pictures(folder: FilePath) -> list[Path]:
     return found
 
 
-def read_picture(path: FilePath) -> "Image":
+def as_picture(given: Picture) -> "Image":
+    """Make upright RGB of a file, of a file's content, of a Pillow image or of pixels."""
+    from PIL import Image, ImageOps
+
+    if isinstance(given, str | os.PathLike):
+        return read_picture(given)
+    if isinstance(given, bytes | bytearray | memoryview):
+        return read_picture("The given content", io.BytesIO(given))
+    if isinstance(given, Image.Image):
+        return _to_rgb(ImageOps.exif_transpose(given))
+    pixels = np.asarray(given)
+    has_channels = pixels.ndim == 2 or pixels.shape[2:] in ((1,), (3,), (4,))
+    if pixels.dtype != np.uint8 or not has_channels or not pixels.size:
+        raise AccessorError(
+            f"An array of {pixels.dtype} {pixels.shape} is no picture. Give uint8 pixels as "
+            "height × width × channel, in RGB order."
+        )
+    return Image.fromarray(pixels.squeeze(2) if pixels.shape[2:] == (1,) else pixels).convert("RGB")
+
+
+def read_picture(path: FilePath, content: io.BytesIO | None = None) -> "Image":
     """Upright RGB, whatever the file's suffix, depth and colour space. Alpha is dropped."""
     from PIL import Image, ImageOps, UnidentifiedImageError
 
@@ -61,7 +85,10 @@ def read_picture(path: FilePath) -> "Image":
     # With the likely format first, Pillow imports no other decoder.
     formats = sorted(_FORMATS, key=lambda name: name != format_by_suffix(path))
     try:
-        with warnings.catch_warnings(action="ignore"), Image.open(path, formats=formats) as picture:
+        with (
+            warnings.catch_warnings(action="ignore"),
+            Image.open(content or path, formats=formats) as picture,
+        ):
             if picture.width * picture.height > MAX_IMAGE_PIXELS:
                 raise too_large
             if picture.fp and picture.format == "PPM":
@@ -110,26 +137,55 @@ def to_pixels(values: Array) -> Array:
     return pixels
 
 
+class Placement(NamedTuple):
+    """Where a whole picture lies, in the pixels of an input. A crop leaves it hanging over."""
+
+    left: int
+    top: int
+    wide: int
+    high: int
+
+
+def place_picture(
+    size: tuple[int, int], height: int, width: int, crop: float | None, letterbox: bool = False
+) -> Placement:
+    """Place a picture of this width and height as timm crops it, or as YOLO boxes it."""
+    if letterbox:
+        ratio = min(width / size[0], height / size[1])
+        wide, high = (max(round(side * ratio), 1) for side in size)
+        return Placement((width - wide) // 2, (height - high) // 2, wide, high)
+    if crop is None:
+        return Placement(0, 0, width, height)
+    cover_width, cover_height = math.floor(width / crop), math.floor(height / crop)
+    if width == height:
+        wide, high = (int(cover_width * side / min(size)) for side in size)
+    else:
+        ratio = min(size[0] / cover_width, size[1] / cover_height)
+        wide, high = (round(side / ratio) for side in size)
+    return Placement(-round((wide - width) / 2), -round((high - height) / 2), wide, high)
+
+
 def fit_picture(
-    picture: "Image", height: int, width: int, crop: float | None, interpolation: Interpolation
+    picture: "Image",
+    height: int,
+    width: int,
+    crop: float | None,
+    interpolation: Interpolation,
+    letterbox: bool = False,
 ) -> "Image":
-    """Stretch; or, with a `crop` fraction, resize and cut out the centre as timm does."""
+    """Stretch a picture, or resize it and cut out its centre, or fit it whole between grey bars."""
     from PIL import Image
 
     method = Image.Resampling[interpolation.upper()]
-    if crop is None:
-        return picture.resize((width, height), method)
-    cover_width, cover_height = math.floor(width / crop), math.floor(height / crop)
-    if width == height:
-        short = min(picture.size)
-        wide, high = (int(cover_width * side / short) for side in picture.size)
-    else:
-        ratio = min(picture.width / cover_width, picture.height / cover_height)
-        wide, high = (round(side / ratio) for side in picture.size)
-    left, top = round((wide - width) / 2), round((high - height) / 2)
-    if wide * high <= _MAX_RESIZED_PIXELS or min(left, top) < 0:
-        return picture.resize((wide, high), method).crop((left, top, left + width, top + height))
+    left, top, wide, high = place_picture(picture.size, height, width, crop, letterbox)
+    if letterbox:
+        boxed = Image.new("RGB", (width, height), _BAR_GREY).convert(picture.mode)
+        boxed.paste(picture.resize((wide, high), method), (left, top))
+        return boxed
+    window = (-left, -top, width - left, height - top)
+    if wide * high <= _MAX_RESIZED_PIXELS or max(left, top) > 0:
+        return picture.resize((wide, high), method).crop(window)
     # A thin strip would grow to gigabytes, so resize only the part that is kept.
     across, down = picture.width / wide, picture.height / high
-    kept = (left * across, top * down, (left + width) * across, (top + height) * down)
+    kept = (window[0] * across, window[1] * down, window[2] * across, window[3] * down)
     return picture.resize((width, height), method, kept)

@@ -1,83 +1,15 @@
 """Top-1 and top-5 accuracy over a list of labelled pictures."""
 
-import os
-import re
 from collections.abc import Sequence
-from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 
-from accessors.base import AccessorError, Array, FilePath
+from accessors.base import AccessorError, Array
 from accessors.images import ImageFormat
+from accessors.picture_lists import LabelledImage
 from accessors.pictures import read_picture
-from accessors.text import read_lines, unquote
 from accessors.top import best_classes, score_rows
 from graph_examples.support.notices import warn
-
-_ID = r'"?(?P<id>-?[0-9]{1,9})(?:\.0+)?"?'
-_SUFFIX = r"(?i:\.(?:p[pgbn]m|jpe?g|png|bmp|tiff?|webp|gif))"
-_NAME_FIRST = re.compile(rf"(?P<name>.*[^\s,;|])[\s,;|]+{_ID}")
-_CLASS_FIRST = re.compile(rf'{_ID}[\s,;|]+(?P<name>[^\s,;|].*{_SUFFIX}"?)')
-_WITH_NOTE = re.compile(rf'(?P<name>.*{_SUFFIX}"?)[\s,;|]+{_ID}\s*[,;\t]\s*"?[^\W\d].*')
-_ROW_NUMBER = re.compile(r"([0-9]+)[,;\t](.+)")
-_PICTURE_NAME = re.compile(rf"{_SUFFIX}\b|[0-9]$")
-
-
-@dataclass(frozen=True)
-class LabelledImage:
-    path: str
-    class_id: int
-
-
-def read_validation_list(
-    path: FilePath, prefix: str = "", first: int = 0, last: int | None = None
-) -> list[LabelledImage]:
-    """Entries `first` to `last` inclusive, from 0, of a list whose lines are `name class_id`.
-
-    `prefix` is the pictures' folder, or the start of their paths. Without one, names are relative
-    to the working folder, or else to the list.
-    """
-    entries: list[tuple[str, int]] = []
-    for number, line in read_lines(path):
-        text = line.rstrip(",;\t")
-        forms = (form.fullmatch(text) for form in (_WITH_NOTE, _NAME_FIRST, _CLASS_FIRST))
-        if match := next(filter(None, forms), None):
-            entries.append((unquote(match["name"]), int(match["id"])))
-        elif entries or _PICTURE_NAME.search(line):  # Otherwise it is a title or a header.
-            raise AccessorError(
-                f"Line {number} of {path} is '{line[:80]}'. "
-                "Write a file name, then a space, tab or comma, then the class's number."
-            )
-    entries = _without_row_numbers(entries)
-    chosen = entries[first : None if last is None else last + 1]
-    if not chosen:
-        raise AccessorError(
-            f"{path} has {len(entries)} lines of the form 'name class_id', and none from number "
-            f"{first} on. Check the file and the range, which counts from 0."
-        )
-    return [LabelledImage(_locate(name, prefix, path), class_id) for name, class_id in chosen]
-
-
-def _without_row_numbers(entries: list[tuple[str, int]]) -> list[tuple[str, int]]:
-    """Drop a first column that counts the rows from 0, as pandas saves one."""
-    bare = [
-        (unquote(match[2]), class_id)
-        for row, (name, class_id) in enumerate(entries)
-        if (match := _ROW_NUMBER.fullmatch(name)) and match[1] == str(row)
-    ]
-    return bare if len(bare) == len(entries) else entries
-
-
-def _locate(name: str, prefix: str, listing: FilePath) -> str:
-    spellings = (name, name.replace("\\", "/"))
-    if os.path.isdir(prefix):
-        places = [f"{prefix.rstrip('/')}/{spelling.lstrip('/')}" for spelling in spellings]
-    else:
-        places = [prefix + spelling for spelling in spellings]
-    if not prefix:
-        places += [str(Path(listing).parent / spelling) for spelling in spellings]
-    return next(filter(os.path.exists, places), places[0])
 
 
 class ValidationInputAccessor:
@@ -115,6 +47,7 @@ class ValidationOutputAccessor:
 
     def __init__(self, source: ValidationInputAccessor) -> None:
         self.images = 0
+        self.best: list[list[int]] = []  # Each picture's best five. A miss without scores has none.
         self._source = source
         self._hits = {1: 0, 5: 0}
         self._hits_if_shifted = {-1: 0, 1: 0}
@@ -126,6 +59,7 @@ class ValidationOutputAccessor:
     def access_tensor(self, tensor: Array) -> bool:
         for image, scores in zip(self._source.loaded, score_rows(tensor), strict=False):
             self.images += 1
+            best = []
             if image and np.isnan(scores).any():
                 warn(f"The scores of {image.path} hold NaN. It counts as a miss.")
             elif image:
@@ -134,6 +68,7 @@ class ValidationOutputAccessor:
                     self._hits[top_n] += image.class_id in best[:top_n]
                 for shift in self._hits_if_shifted:
                     self._hits_if_shifted[shift] += image.class_id + shift == best[0]
+            self.best.append(best)
         if self.images == len(self._source.images):
             self._report()
         return True

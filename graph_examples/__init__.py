@@ -6,6 +6,8 @@ import sys
 from importlib import import_module
 from typing import TYPE_CHECKING
 
+from graph_examples.support.version import __version__ as __version__
+
 # OpenBLAS's idle threads otherwise spin for a tenth of a second, on the cores that our kernels
 # need. It reads this once, when NumPy is imported.
 os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "16")
@@ -27,9 +29,8 @@ if TYPE_CHECKING:
     from graph_examples.quantize import quantize as quantize_values
     from graph_examples.runtime import Session
     from graph_examples.support.errors import GraphExamplesError, InputError, TargetError
-    from graph_examples.zoo import Example, FileNames, Model, Network, Preprocessing
+    from graph_examples.zoo import Example, FileNames, Model, Network, Preprocessing, TensorInfo
 
-__version__ = "0.1.0"
 __all__ = [
     "Example",
     "FileNames",
@@ -43,6 +44,7 @@ __all__ = [
     "Stream",
     "SubStream",
     "TargetError",
+    "TensorInfo",
     "Timing",
     "compare_layers",
     "dequantize",
@@ -70,7 +72,7 @@ _HOMES = {
     "quantize": ("dequantize", "paddle_dequantize", "paddle_quantize", "quantize_values"),
     "runtime": ("Session",),
     "support.errors": ("GraphExamplesError", "InputError", "TargetError"),
-    "zoo": ("Example", "FileNames", "Model", "Network", "Preprocessing"),
+    "zoo": ("Example", "FileNames", "Model", "Network", "Preprocessing", "TensorInfo"),
 }
 
 

@@ -14,7 +14,7 @@ from graph_examples.support.notices import progress, warn
 from graph_examples.support.options import choice, option, option_name, reads
 from graph_examples.support.samples import resolve
 from graph_examples.zoo import feeding
-from graph_examples.zoo.model import Model, Preprocessing
+from graph_examples.zoo.model import Model
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -109,17 +109,19 @@ def picture_batch(model: Model, paths: Sequence[str]) -> list[Array]:
 
 
 def _pictures(given: str, model: Model) -> Inputs:
-    feeding.image_format(model)
+    model.image_format  # noqa: B018 (It refuses a model that takes no picture.)
     path, (tensor,) = resolve(given), model.graph.inputs
     paths = [str(found) for found in list_pictures(path)] if path.is_dir() else [str(path)]
     batch = tensor.shape[0]
     arrays = picture_batch(model, paths[:batch])
     for later in progress(paths[batch:], "Checking pictures"):
         read_picture(later)
-    if model.variant is None and tensor.is_float and model.preprocessing == Preprocessing():
+    if tensor.is_float and not model.knows_pixels:
         warn(
             f"{model.name} gets RGB pixels of 0..255. If it was trained on others, "
             f"give {', '.join(map(option_name, ('mean', 'deviation', 'channel_order')))}."
+            + f" YOLO takes {option_name('deviation', 255)}."
+            * (model.task == "detect")
         )
     return Inputs(arrays, "pictures", paths)
 

@@ -17,7 +17,8 @@ from graph_examples.support.errors import InputError, NotApplicableError
 from graph_examples.support.notices import warn
 from graph_examples.support.options import option_name
 from graph_examples.zoo.feeding import with_graph
-from graph_examples.zoo.model import DataType, IoType, Model, Precision, Preprocessing
+from graph_examples.zoo.model import DataType, IoType, Model, Precision, Preprocessing, Task
+from graph_examples.zoo.tasks import misfit
 
 _IO_DTYPES = {"F32": "float32", "QASYMM8": "uint8", "QASYMM8_SIGNED": "int8"}
 
@@ -54,7 +55,7 @@ def read_stored(source: Source, options: ModelOptions) -> Model:
         tuple(name.strip() for name in (kept.split(",") if isinstance(kept, str) else kept)),
         cast(IoType | None, options.io_type),
     )
-    network = _network(source)
+    network = network_of(source)
     if network is None:
         _refuse(
             "a model file, which holds its own weights and shapes",
@@ -65,7 +66,7 @@ def read_stored(source: Source, options: ModelOptions) -> Model:
         )
         file = cast(FilePath | Stream, source)
         model = _import(file, options.input_shapes, options.preprocessing)
-        return _with_precision(model, precision)
+        return _with_precision(_as_shown(model, options), precision)
     _refuse(network.name, input_shapes=options.input_shapes, preprocessing=options.preprocessing)
     request = zoo.Request(
         weights=os.fspath(options.weights),
@@ -74,7 +75,7 @@ def read_stored(source: Source, options: ModelOptions) -> Model:
         data_type=cast(DataType, options.data_type or network.default_type),
         **given,
     )
-    return _with_precision(network.load(request), precision)
+    return _with_precision(_as_shown(network.load(request), options), precision)
 
 
 def read_samples(
@@ -144,6 +145,29 @@ def require_convertible(model: Model, data_type: str | None) -> None:
         )
 
 
+def _as_shown(model: Model, options: ModelOptions) -> Model:
+    """Apply the task and the letterbox."""
+    task = cast(Task | None, options.task)
+    if task and not (task == "detect" and model.task in ("ssd", "yolo")):
+        if cause := misfit(task, model.graph):
+            raise NotApplicableError(
+                f"{option_name('task', task)} does not fit {model.name}. {cause}"
+            )
+        model = replace(model, task=task, labels=model.labels if task == model.task else None)
+    if not options.letterbox:
+        return model
+    if model.preprocessing is None:
+        raise NotApplicableError(
+            f"{model.name} takes no picture. Leave out {option_name('letterbox')}."
+        )
+    if options.preprocessing and options.preprocessing.crop:
+        raise InputError(
+            f"{option_name('letterbox')} keeps the whole picture, and {option_name('crop')} only "
+            "its centre. Keep one."
+        )
+    return replace(model, preprocessing=replace(model.preprocessing, letterbox=True, crop=None))
+
+
 def _with_precision(model: Model, precision: Precision) -> Model:
     """Check the names now, before calibration. A model that is stored narrow gets its ends."""
     model = replace(model, precision=precision)
@@ -178,9 +202,12 @@ def graph_of(model: Model | Stream) -> Graph:
     return model.graph
 
 
-def _network(source: Source) -> zoo.Network | None:
+def network_of(source: Source) -> zoo.Network | None:
+    """Find the network that a source is, names or defines. A model file or a stream is none."""
     if isinstance(source, zoo.Network):
         return source
+    if isinstance(source, str | os.PathLike) and os.fspath(source).lower().endswith(".py"):
+        return zoo.from_file(os.path.abspath(source))
     if not isinstance(source, str):
         return None
     if source.lower() not in zoo.names():

@@ -32,6 +32,7 @@ IO_TYPES: tuple[IoType, ...] = get_args(IoType)
 NETWORK_EXTRAS = ("model_id", "image_width", "image_height", "topk")
 PACKAGE_FILES = ("*.tflite", "*.circle", "metadata/MANIFEST", "metadata/tc/*.h5")
 CHECKPOINT_FILES = ("config.json", "*.safetensors")
+TASKS = ("classify", "detect", "segment", "image")
 _WEIGHT_WORDS = ("auto", "pretrained", "random")
 _MAX_SIDE = 16384
 
@@ -152,9 +153,13 @@ class ModelOptions:
         "ORDER",
         parse=choice(get_args(Layout)),
     )
+    task: str | None = option(
+        None, f"how a model file's output is shown: {', '.join(TASKS)}", parse=choice(TASKS)
+    )
+    letterbox: bool = option(False, "fit the whole picture between grey bars")
 
     def __post_init__(self) -> None:
-        normalize(self, "data_type", "io_type", "weights_layout")
+        normalize(self, "data_type", "io_type", "weights_layout", "task")
 
 
 @dataclass(frozen=True, kw_only=True)

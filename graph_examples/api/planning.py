@@ -161,6 +161,6 @@ def _read_row(entry: SweepEntry, name: str, options: ModelOptions) -> Cell:
     if entry.limits.min_accuracy and not pictures:
         raise InputError(
             f"{name} has {option_name('min_accuracy')}, but no labelled pictures to be scored on. "
-            f"Give {option_name('validation_file')}."
+            f"Give {option_name('validation_path')} or {option_name('validation_file')}."
         )
     return row

@@ -1,13 +1,12 @@
 """Prepares a model for a target, runs it and exports it."""
 
-import os
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
 from accessors import Accessor
 from accessors.base import FilePath
-from accessors.pictures import read_picture
+from accessors.pictures import Picture, as_picture
 from graph_examples.api.keywords import prepares_with
 from graph_examples.api.loading import graph_of, read
 from graph_examples.api.options import SessionOptions
@@ -19,6 +18,7 @@ from graph_examples.support.errors import InputError
 from graph_examples.support.samples import resolve
 from graph_examples.zoo.feeding import as_nchw, blank_input, picture_input, random_inputs
 from graph_examples.zoo.model import Model
+from graph_examples.zoo.model_notes import write_notes
 
 
 @prepares_with(SessionOptions)
@@ -34,9 +34,13 @@ def open_session(model: Model | Stream | Graph, target: str, options: SessionOpt
     return Session(graph, target.lower(), options, fallback=options.fallback, op_targets=pinned)
 
 
-def preprocess(model: Model, *pictures: FilePath) -> Array:
-    """Make the model's input from these picture files, one a row."""
-    return picture_input(model, [read_picture(resolve(os.fspath(path))) for path in pictures])
+def preprocess(model: Model, *pictures: Picture) -> Array:
+    """Make the model's input from these pictures, one a row.
+
+    Each is a file, a file's content, a Pillow image, or uint8 RGB as height × width × channel.
+    """
+    found = (resolve(one) if isinstance(one, str) else one for one in pictures)
+    return picture_input(model, [*map(as_picture, found)])
 
 
 def run(
@@ -83,7 +87,9 @@ def export(model: Model | Stream, path: FilePath) -> None:
         with prepare(packaged, "ref") as session:
             return formats.Goldens(inputs, session.run(*inputs))
 
-    formats.write_model(graph_of(model), path, test_case)
+    graph = graph_of(model)
+    metadata = write_notes(model) if isinstance(model, Model) else {}
+    formats.write_model(replace(graph, metadata=metadata), path, test_case)
 
 
 def _access(accessors: Sequence[Accessor | None], arrays: Sequence[Array]) -> bool:

@@ -21,7 +21,15 @@ from graph_examples.zoo.model import Model
 
 _TARGET_NAMES = {"neon": "Neon", "cl": "CL"}
 # The keys of `run`'s JSON for what a bundle does not do.
-_NULL_KEYS = ("detections", "accuracy", "layers", "against_float", "quantization", "soak")
+_NULL_KEYS = (
+    "detections",
+    "segments",
+    "accuracy",
+    "layers",
+    "against_float",
+    "quantization",
+    "soak",
+)
 
 
 @dataclass(frozen=True)
@@ -102,7 +110,7 @@ def _add_picture_format(fields: Fields, model: Model) -> None:
         return
     from PIL import Image
 
-    (tensor,), wanted = model.graph.inputs, feeding.image_format(model)
+    (tensor,), wanted = model.graph.inputs, model.image_format
     shape = feeding.as_nchw(model.graph, np.broadcast_to(0, tensor.shape)).shape
     levels = np.empty((shape[1], 1, 256), tensor.dtype)
     ramp = Image.fromarray(np.arange(256, dtype=np.uint8)[None]).convert("RGB")

@@ -9,7 +9,6 @@ from enum import IntEnum
 from functools import cache
 from pathlib import Path
 
-from graph_examples import __version__
 from graph_examples.backends.neon import layout
 from graph_examples.bundle import data_file
 from graph_examples.bundle.for_cl import BufferRole
@@ -18,6 +17,7 @@ from graph_examples.measure.machine import HOT_CELSIUS
 from graph_examples.support import cpu
 from graph_examples.support.digest import digest
 from graph_examples.support.limits import MAX_THREADS
+from graph_examples.support.version import __version__
 
 TETHER_SECONDS = 30  # A tethered program ends after this much silence.
 _FOLDER = Path(__file__).with_name("c")

@@ -1,10 +1,16 @@
 """A validation run: top-1 and top-5 accuracy over a list of pictures."""
 
+from collections.abc import Sequence
+
+import numpy as np
+
 from accessors import ValidationInputAccessor
+from accessors.writers import save_arrays
 from graph_examples.api.accuracy import Accuracy, Scoring, read_labelled_pictures
 from graph_examples.api.verdict import OutputWatch
 from graph_examples.cli.run_request import RunRequest
 from graph_examples.cli.terminal import above
+from graph_examples.measure.tables import format_table
 from graph_examples.runtime import Session
 from graph_examples.support.errors import InputError
 from graph_examples.support.notices import progress, warn
@@ -12,25 +18,55 @@ from graph_examples.support.options import option_name
 from graph_examples.zoo.model import Model
 
 
-def read_validation(request: RunRequest, model: Model) -> ValidationInputAccessor | None:
-    """Read the list of pictures, if there is one, and refuse the flags that clash with it."""
-    if path := request.accuracy.validation_file:
+def read_validation(
+    request: RunRequest, model: Model, labels: Sequence[str] | None
+) -> ValidationInputAccessor | None:
+    """Read the labelled pictures, if there are any, and refuse the flags that clash with them."""
+    if path := request.accuracy.source:
         given = vars(request.inputs) | vars(request.outputs)
-        for name in ("input", "load", "reference", "save_output", "dump", "save_image"):
+        source = option_name(
+            "validation_file" if request.accuracy.validation_file else "validation_path"
+        )
+        for name in ("input", "load", "reference", "dump", "save_image"):
             if given[name]:
-                flag = option_name(name)
-                raise InputError(f"{flag} does not go with --validation-file. Keep one.")
+                raise InputError(f"{option_name(name)} does not go with {source}. Keep one.")
         if request.inputs.image:
             warn(f"Ignoring {request.inputs.image}, since the pictures come from {path}.")
-    return read_labelled_pictures(request.accuracy, model)
+    elif request.gate.min_accuracy is not None:
+        raise InputError(
+            "--min-accuracy has no labelled pictures to score. "
+            "Give --validation-path or --validation-file."
+        )
+    return read_labelled_pictures(request.accuracy, model, labels)
 
 
 def measure_accuracy(
-    session: Session, source: ValidationInputAccessor, watch: OutputWatch
+    session: Session, source: ValidationInputAccessor, watch: OutputWatch, save_to: str | None
 ) -> Accuracy:
-    """Run every picture, under a progress bar."""
-    scoring = Scoring(session.graph, source, watch.run)
+    """Run every picture, under a progress bar, and perhaps save a row of outputs for each."""
+    scoring, kept = Scoring(session.graph, source, watch.run), []
     for _ in (bar := progress(scoring.batches, "Validating")):
         with above(bar):
-            scoring.score_next_batch()
+            outputs = scoring.score_next_batch()
+        kept += [outputs] * bool(save_to)
+    if save_to:
+        save_arrays(save_to, [np.concatenate(parts) for parts in zip(*kept, strict=True)])
     return scoring.result()
+
+
+def format_pictures(accuracy: Accuracy, labels: Sequence[str] | None) -> str:
+    """Tabulate each picture's result."""
+
+    def called(class_id: int) -> str:
+        return f"{class_id} {labels[class_id].partition(',')[0]}" if labels else str(class_id)
+
+    rows = (
+        [
+            one.image,
+            called(one.expected),
+            called(one.top[0]) if one.top else "-",
+            "right" if one.correct else "top 5" if one.expected in one.top else "wrong",
+        ]
+        for one in accuracy.pictures
+    )
+    return format_table(["Picture", "Expected", "Answer", "Result"], rows, "<<<<")

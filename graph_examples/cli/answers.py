@@ -1,4 +1,4 @@
-"""Shows a run's outputs as what they are: classes, boxes, a picture or plain tensors."""
+"""Shows a run's outputs as what they are: classes, boxes, a mask, a picture or plain tensors."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -9,24 +9,33 @@ import numpy as np
 from accessors import (
     DetectionOutputAccessor,
     TopNPredictionsAccessor,
-    decode_yolo,
     draw_detections,
     read_labels,
 )
+from accessors.labels import without_background
+from accessors.masks import class_map, count_segments, draw_mask
 from accessors.pictures import read_picture
-from accessors.top import class_count, score_rows
+from accessors.top import score_rows
 from accessors.writers import picture_format, save_picture, to_picture
 from graph_examples.api.inputs import Inputs
 from graph_examples.cli.run_request import OutputOptions
-from graph_examples.graph import Array, Tensor, ops
+from graph_examples.graph import Array, Tensor
 from graph_examples.support.errors import InputError
 from graph_examples.support.notices import warn
 from graph_examples.support.samples import resolve
-from graph_examples.zoo.feeding import image_format
+from graph_examples.zoo.decoding import (
+    boxes_in_pictures,
+    classes_in_picture,
+    likely_range,
+    without_bars,
+)
 from graph_examples.zoo.model import Model
+from graph_examples.zoo.tasks import as_planes, classes_of, detector_form, input_size
 
 if TYPE_CHECKING:
     from PIL.Image import Image
+
+_DETECTORS = ("ssd", "yolo", "detect")
 
 
 class AnswerPrinter:
@@ -35,10 +44,13 @@ class AnswerPrinter:
     It checks its options when it is made, which is before anything is compiled.
     """
 
-    def __init__(self, options: OutputOptions, model: Model, inputs: Inputs) -> None:
+    def __init__(
+        self, options: OutputOptions, model: Model, inputs: Inputs, labels: Sequence[str] | None
+    ) -> None:
         self.rows: list[dict[str, object]] = []
         self._inputs = inputs
-        self._labels = _labels(options, model)
+        self.labels = None if model.weights.source == "synthetic" else labels
+        self._min_score = options.min_score
         self._save_to = options.save_image or ""
         self._saved = 0
         if self._save_to:
@@ -50,15 +62,17 @@ class AnswerPrinter:
         given = len(pictures) or (1 if self._inputs.source == "random" else None)
         if model.task == "classify":
             self._classes(model.graph.outputs[0], score_rows(outputs[0])[:given], pictures)
-        elif model.task in ("ssd", "yolo"):
+        elif model.task in _DETECTORS:
             self._boxes(model, outputs, pictures)
+        elif model.task == "segment":
+            self._masks(model, outputs[0][:given], pictures)
         else:
             _summarize(model, outputs)
             if self._save_to:
-                self._picture(model, outputs[0][:given])
+                self._picture(model, outputs[0][:given], pictures)
 
     def _classes(self, tensor: Tensor, scores: Array, pictures: Sequence[str]) -> None:
-        top = TopNPredictionsAccessor(self._labels)
+        top = TopNPredictionsAccessor(self.labels)
         for index, row in enumerate(scores):
             image = pictures[index] if pictures else None
             if len(self._inputs.pictures) > 1 or len(scores) > 1:
@@ -74,14 +88,14 @@ class AnswerPrinter:
             self.rows.append({"image": image, "top": best})
 
     def _boxes(self, model: Model, outputs: Sequence[Array], paths: Sequence[str]) -> None:
-        batch, _, height, width = model.graph.inputs[0].shape
         pictures = [read_picture(path) for path in paths]
-        sizes = [picture.size for picture in pictures] or [(width, height)] * batch
+        sizes = [picture.size for picture in pictures] or [
+            input_size(model.graph)
+        ] * model.graph.inputs[0].shape[0]
         if len(self._inputs.pictures) > 1:
             print(*(f"Image {row} : {path}" for row, path in enumerate(paths)), sep="\n")
-        table = DetectionOutputAccessor(sizes, self._labels)
-        real = [t.real(array) for t, array in zip(model.graph.outputs, outputs, strict=True)]
-        table.access_tensor(real[0] if model.task == "ssd" else decode_yolo(real, (width, height)))
+        table = DetectionOutputAccessor(sizes, self.labels)
+        table.access_tensor(boxes_in_pictures(model, outputs, sizes, self._min_score))
         for row in range(len(sizes)):
             found = [box for box in table.detections if box.image == row]
             image = paths[row] if paths else None
@@ -89,10 +103,31 @@ class AnswerPrinter:
             if self._save_to:
                 self._save(draw_detections(pictures[row], found), len(sizes))
 
-    def _picture(self, model: Model, rows: Array) -> None:
-        bgr = model.preprocessing is not None and image_format(model).bgr
-        for planes in model.graph.outputs[0].real(rows):
-            self._save(to_picture(planes, *model.output_range, bgr), len(rows))
+    def _masks(self, model: Model, rows: Array, paths: Sequence[str]) -> None:
+        tensor = model.graph.outputs[0]
+        for row, planes in enumerate(as_planes(tensor, tensor.real(rows))):
+            classes, image = class_map(planes), paths[row] if paths else None
+            if picture := image and read_picture(image):
+                classes = classes_in_picture(model, classes, picture.size)
+            segments = count_segments(classes, self.labels)
+            if len(self._inputs.pictures) > 1:
+                print("\n" * bool(self.rows) + f"Image : {image}")
+            print("---------- Segments ----------\n", *segments, sep="\n")
+            self.rows.append({"image": image, "segments": [*map(vars, segments)]})
+            if picture and self._save_to:
+                self._save(draw_mask(picture, classes), len(rows))
+
+    def _picture(self, model: Model, rows: Array, paths: Sequence[str]) -> None:
+        tensor, preprocessing = model.graph.outputs[0], model.preprocessing
+        planes = as_planes(tensor, tensor.real(rows))
+        black, white = model.output_range or likely_range(planes)
+        if not model.output_range:
+            print(f"Black is taken to be {black:g}, and white {white:g}.")
+        for row, one in enumerate(planes):
+            picture = to_picture(one, black, white, bool(preprocessing and preprocessing.bgr))
+            if paths and preprocessing and preprocessing.letterbox:
+                picture = without_bars(model, picture, read_picture(paths[row]).size)
+            self._save(picture, len(rows))
 
     def _save(self, picture: "Image", rows: int) -> None:
         path = Path(self._save_to)
@@ -103,33 +138,28 @@ class AnswerPrinter:
         print(f"Saved {path}")
 
 
-def _labels(options: OutputOptions, model: Model) -> Sequence[str] | None:
-    labels: Sequence[str] | None = model.labels
-    if options.labels and options.labels != options.reference:
-        classes = _classes(model)
-        labels = read_labels(resolve(options.labels), classes, background=model.task == "ssd")
-        if classes is None:
-            warn(f"{model.name} yields no classes here, so {options.labels} is not used.")
-    return None if model.weights.source == "synthetic" else labels
-
-
-def _classes(model: Model) -> int | None:
-    if model.task == "classify":
-        return class_count(model.graph.outputs[0].shape)
-    detectors = (node.op for node in model.graph.nodes)
-    return next(
-        (op.classes for op in detectors if isinstance(op, ops.Yolo | ops.DetectionOutput)), None
-    )
+def read_class_names(options: OutputOptions, model: Model) -> Sequence[str] | None:
+    """Read the user's labels, or else take the model's."""
+    if not options.labels or options.labels == options.reference:
+        return model.labels
+    classes = classes_of(model.task, model.graph)
+    labels = read_labels(resolve(options.labels), classes, background=model.task == "ssd")
+    if model.task in ("features", "image"):
+        warn(f"{model.name} yields no classes here, so {options.labels} is not used.")
+    # TFLite's SSD counts from the first real class, though its usual list begins with "???".
+    is_tflite_ssd = model.task == "detect" and detector_form(model.graph).kind == "ssd"
+    return without_background(labels) if is_tflite_ssd else labels
 
 
 def _check_can_draw(model: Model, inputs: Inputs) -> None:
-    if model.task not in ("image", "ssd", "yolo"):
+    if model.task in ("classify", "features"):
+        cure = "Save" if model.variant else "Give it a --task, or save"
         raise InputError(
-            f"--save-image is for detectors and image-to-image networks, and {model.name} is "
-            "neither. Save its tensors with --save-output."
+            "--save-image is for detectors, segmenters and image-to-image networks, and "
+            f"{model.name} is not known as one. {cure} its tensors with --save-output."
         )
     if model.task != "image" and not inputs.pictures:
-        raise InputError("--save-image draws the boxes on a picture. Give one with --image.")
+        raise InputError("--save-image draws on a picture. Give one with --image.")
 
 
 def _summarize(model: Model, outputs: Sequence[Array]) -> None:
@@ -140,3 +170,5 @@ def _summarize(model: Model, outputs: Sequence[Array]) -> None:
                 mean = array.mean(dtype=np.float64)
             line += f", min {float(array.min()):.4g}, mean {mean:.4g}, max {float(array.max()):.4g}"
         print(line)
+    if model.task == "features" and model.variant is None and model.preprocessing:
+        print("To see boxes, a mask or a picture, give --task.")

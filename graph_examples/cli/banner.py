@@ -1,6 +1,7 @@
 """Prints Compute Library's opening lines, then what really runs."""
 
 from graph_examples import zoo
+from graph_examples.api.loading import network_of
 from graph_examples.backends.base import Device
 from graph_examples.cli.json_output import WhatRan
 from graph_examples.cli.run_request import RunRequest
@@ -38,7 +39,7 @@ def print_banner(program: str, request: RunRequest, model: Model, session: WhatR
         "Data path": request.model.data,
         "Image file": request.inputs.image,
         "Labels file": request.outputs.labels,
-        "Validation range": accuracy.validation_file and f"{first}-{last}",
+        "Validation range": accuracy.source and f"{first}-{last}",
         "Validation file": accuracy.validation_file,
         "Validation path": accuracy.validation_path,
     }
@@ -55,9 +56,8 @@ def _print_rows(rows: dict[str, object]) -> None:
 
 def _example_lines(source: str | zoo.Network, model: Model) -> list[str]:
     """Make the lines that only some of Compute Library's examples print."""
-    if model.variant is None:
+    if model.variant is None or not (network := network_of(source)):
         return []
-    network = source if isinstance(source, zoo.Network) else zoo.find(source.lower())
     if "image_width" in network.extra_flags:
         height, width = model.graph.inputs[0].shape[2:]
         return [f"Image width: {width}", f"Image height: {height}"]

@@ -32,7 +32,7 @@ class CellOptions:
 
     def entry(self, source: str, name: str | None = None) -> SweepEntry:
         """Apply the options to one model. Seeded weights serve unless real ones are needed."""
-        needs_real = self.model.data or self.accuracy.validation_file
+        needs_real = self.model.data or self.accuracy.source
         weights = self.model.weights or ("auto" if needs_real else "random")
         model, misfit = replace(self.model, weights=weights), None
         try:

@@ -1,7 +1,6 @@
 """The `bundle` command."""
 
 import re
-from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 
 from graph_examples.api.bundling import compute_golden, named_destination
@@ -16,11 +15,11 @@ from graph_examples.bundle.toolchain import GLIBC, require_zig
 from graph_examples.cli.json_output import model_json
 from graph_examples.cli.parser import Command, Invocation
 from graph_examples.cli.shared_options import ModelRequest
-from graph_examples.graph import Tensor
 from graph_examples.measure.tables import printable
 from graph_examples.support.limits import megabytes
 from graph_examples.support.notices import warn
 from graph_examples.support.options import choice, group, option, output_folder_option
+from graph_examples.zoo.model import TensorInfo
 
 _SHAPE_THE_CODE = (
     "threads", "fast_math", "convolution_method", "isa", "device", "cl_tiles", "tuner_file",
@@ -65,8 +64,8 @@ def run(request: BundleRequest, invocation: Invocation) -> int:
         "architecture": destination.architecture,
         "symbol": f"{builder.name}_network",
         "input": inputs.source,
-        "inputs": _tensors_json(builder.graph.inputs),
-        "outputs": _tensors_json(builder.graph.outputs),
+        "inputs": [TensorInfo.of(tensor).json() for tensor in builder.graph.inputs],
+        "outputs": [TensorInfo.of(tensor).json() for tensor in builder.graph.outputs],
         "left_to_caller": [node.name for node in builder.division.left.nodes],
     }
     golden = compute_golden(conversion, builder.division, inputs)
@@ -89,16 +88,3 @@ def run(request: BundleRequest, invocation: Invocation) -> int:
 
 
 COMMAND = Command(BundleRequest(), run)
-
-
-def _tensors_json(tensors: Sequence[Tensor]) -> list[dict[str, object]]:
-    return [
-        {
-            "name": tensor.name,
-            "shape": tensor.shape,
-            "dtype": tensor.dtype.name,
-            "scale": tensor.scale if tensor.quantization else None,
-            "zero_point": tensor.zero_point if tensor.quantization else None,
-        }
-        for tensor in tensors
-    ]

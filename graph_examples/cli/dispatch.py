@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 COMMANDS = {
     "run": "Run a network of the zoo, an .onnx or .tflite file, or an nnpackage",
     "list": "Show the networks of the zoo",
+    "inspect": "Show a model's inputs, outputs and operators, and what would fall back",
     "doctor": "Check this machine's processor, OpenCL and targets, and say what is missing",
     "benchmark": "Time networks on targets, types and thread counts",
     "report": "Show and compare the results that benchmark has saved",

@@ -46,7 +46,7 @@ def run_remotely(request: RunRequest, address: Address, invocation: Invocation) 
     where, asked = request.where, request.inspection
     local_only = {name: getattr(asked, name) for name in ("csv", "dump_layers")}
     local_only["compare_with"] = asked.compare_with not in (None, "", "ref")
-    local_only |= vars(request.soak) | vars(request.accuracy)
+    local_only |= vars(request.soak) | vars(request.accuracy) | vars(request.gate)
     refuse_for_a_board([where.target], where.session, **local_only)
     setup = set_up(request)
     if setup.inputs.pictures and len(setup.inputs.pictures) > len(setup.inputs.arrays[0]):

@@ -9,7 +9,7 @@ from graph_examples.api.inputs import picture_batch
 from graph_examples.api.options import NETWORK_EXTRAS, ModelOptions
 from graph_examples.api.running import open_session
 from graph_examples.api.verdict import OutputWatch
-from graph_examples.cli.accuracy import measure_accuracy
+from graph_examples.cli.accuracy import format_pictures, measure_accuracy
 from graph_examples.cli.banner import print_banner
 from graph_examples.cli.json_output import JsonOptions
 from graph_examples.cli.legacy import apply_legacy_arguments
@@ -89,7 +89,8 @@ def _carry_out(
     watch = OutputWatch(setup.conversion, session)
     accuracy = matches = None
     if setup.validation:
-        accuracy = measure_accuracy(session, setup.validation, watch)
+        accuracy = measure_accuracy(session, setup.validation, watch, wanted.save_output)
+        print(f"\n{format_pictures(accuracy, setup.answers.labels)}")
     else:
         watch.see(inputs, outputs)
         gathered = _show_all(setup, watch, outputs, bool(wanted.save_output or setup.reference))
@@ -105,6 +106,7 @@ def _carry_out(
         soak=timing.soak if timing else None,
         quantization=quantization,
         accuracy=accuracy,
+        min_accuracy=request.gate.min_accuracy,
         reference=setup.reference.name if setup.reference else None,
         matches=matches,
         profile=_profile(request, session, inputs),

@@ -63,9 +63,16 @@ class OutputOptions:
         None, "absolute tolerance, replacing the default", "X", parse=number(0)
     )
     rtol: float | None = option(None, "relative tolerance, likewise", "X", parse=number(0))
+    min_score: float | None = option(
+        None, "of a box to show (0.25 for a model file)", "X", parse=number(0, 1)
+    )
     save_output: str | None = output_file_option(".npy, or .npz for several outputs")
     save_image: str | None = option(
-        None, "the boxes, or the output picture", "FILE", parse=output_file, files=_saved_pictures
+        None,
+        "the boxes, the mask or the output picture",
+        "FILE",
+        parse=output_file,
+        files=_saved_pictures,
     )
     dump: str | None = output_file_option("the outputs, in Samsung ONE's form", "FILE.h5")
 
@@ -98,6 +105,15 @@ class InspectionOptions:
 
 
 @dataclass(frozen=True, kw_only=True)
+class GateOptions:
+    """Says what accuracy a run must reach."""
+
+    min_accuracy: float | None = option(
+        None, "exit 1 below this top-1", "FRACTION", parse=number(0, 1)
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
 class LegacyOptions:
     """The flags that single examples of Compute Library have. The help leaves them out."""
 
@@ -117,4 +133,5 @@ class RunRequest(ModelRequest):
     inspection: InspectionOptions = group(InspectionOptions(), "timing and layers")
     soak: SoakOptions = group(SoakOptions(), "soak test")
     accuracy: AccuracyOptions = group(AccuracyOptions(), "accuracy")
+    gate: GateOptions = group(GateOptions(), "accuracy")
     legacy: LegacyOptions = group(LegacyOptions(), "output")

@@ -28,6 +28,7 @@ class RunResult:
     soak: "Soak | None" = None
     quantization: "ErrorReport | None" = None
     accuracy: Accuracy | None = None
+    min_accuracy: float | None = None
     reference: str | None
     matches: Sequence[Match] | None
     profile: Sequence[LayerTime] | None
@@ -36,9 +37,14 @@ class RunResult:
     fault: "Fault | None"
 
     @property
+    def missed_accuracy(self) -> bool:
+        return self.accuracy is not None and self.accuracy.top1 < (self.min_accuracy or 0)
+
+    @property
     def passed(self) -> bool:
         matched = all(match.result.passed for match in self.matches or ())
         is_sound = not self.fault and not (self.soak and self.soak.fault)
+        is_sound = is_sound and not self.missed_accuracy
         return matched and (not self.layers or self.layers.passed) and is_sound
 
     def sections(self) -> Iterator[str]:
@@ -55,6 +61,9 @@ class RunResult:
             yield _format_drifts(self.drifts)
         if self.soak:
             yield self.soak.format()
+        if self.accuracy and self.missed_accuracy:
+            top1 = self.accuracy.top1
+            yield f"The top-1 accuracy is {top1:.5g}, under the limit of {self.min_accuracy:g}."
         if self.fault:
             yield printable(self.fault.message)
 
@@ -67,6 +76,7 @@ class RunResult:
             "input": self.input_source,
             "top": first.get("top"),
             "detections": first.get("detections"),
+            "segments": first.get("segments"),
             "rows": self.answers if len(self.answers) > 1 else None,
             "match": matches_json(self.matches) if self.matches else None,
             "accuracy": self.accuracy and asdict(self.accuracy),

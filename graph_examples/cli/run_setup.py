@@ -12,12 +12,12 @@ from graph_examples.api.loading import convert, read_samples, read_stored
 from graph_examples.api.reference import Reference, read_expected, to_reference
 from graph_examples.api.verdict import Conversion
 from graph_examples.cli.accuracy import read_validation
-from graph_examples.cli.answers import AnswerPrinter
+from graph_examples.cli.answers import AnswerPrinter, read_class_names
 from graph_examples.cli.run_request import FLOAT, RunRequest
 from graph_examples.graph import Shape
 from graph_examples.support.errors import InputError, TargetError
 from graph_examples.support.samples import resolve
-from graph_examples.zoo.feeding import image_format, random_inputs
+from graph_examples.zoo.feeding import random_inputs
 from graph_examples.zoo.model import Model
 
 if TYPE_CHECKING:
@@ -48,13 +48,14 @@ def set_up(request: RunRequest) -> RunSetup:
     saved_layers, wanted = _saved_layers(request), request.outputs
     options = request.model_options()
     stored = read_stored(request.source, options)
-    validation = read_validation(request, stored)
+    labels = read_class_names(wanted, stored)
+    validation = read_validation(request, stored, labels)
     given, reference = _packaged(request, stored) or (None, None)
     if validation:
         given = Inputs(random_inputs(stored), "random")
     given = given or read_stored_inputs(request.inputs, stored)
     inputs = given or Inputs([], "golden")  # Codes, which are read once they have a scale.
-    answers = AnswerPrinter(wanted, stored, inputs)
+    answers = AnswerPrinter(wanted, stored, inputs, labels)
     shapes = _gathered_shapes(request, stored, inputs)
     if wanted.save_output and len(shapes) > 1 and not wanted.save_output.lower().endswith(".npz"):
         raise InputError(
@@ -68,7 +69,7 @@ def set_up(request: RunRequest) -> RunSetup:
     conversion = Conversion(stored, model, samples)
     inputs = conversion.converted_inputs(given, request.inputs)
     if validation and model.preprocessing != stored.preprocessing:
-        validation = ValidationInputAccessor(validation.images, image_format(model))
+        validation = ValidationInputAccessor(validation.images, model.image_format)
     if request.inspection.compare_with == FLOAT and not conversion.has_float_form:
         cause = "runs in F32 already" if model.data_type == "F32" else "is stored in 8 bits"
         raise InputError(
@@ -113,7 +114,7 @@ def _require_files(request: RunRequest) -> None:
 
 def _packaged(request: RunRequest, model: Model) -> tuple[Inputs, Reference] | None:
     """Read an nnpackage's own test case, unless the user brings another input."""
-    if model.variant or request.inputs.given or request.accuracy.validation_file:
+    if model.variant or request.inputs.given or request.accuracy.source:
         return None
     if request.model.io_type:
         return None  # Its tensors are for the ends that it is stored with.

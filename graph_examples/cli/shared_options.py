@@ -19,7 +19,7 @@ from graph_examples.support.options import (
 )
 from graph_examples.zoo import Network, Preprocessing, names
 
-MODEL_HELP = "a network's name, an .onnx or .tflite file, or an nnpackage"
+MODEL_HELP = "a network's name or .py file, an .onnx or .tflite file, or an nnpackage"
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -59,12 +59,14 @@ class Graph:
     """A model as nodes in running order, each with a name that is unique in the graph.
 
     A reader may name in `float_tail` the last layers that stay float when the model is quantised.
+    `metadata` is the text that a file carries beside it. Passes keep neither.
     """
 
     inputs: list[Tensor] = field(default_factory=list)
     nodes: list[Node] = field(default_factory=list)
     outputs: list[Tensor] = field(default_factory=list)
     float_tail: tuple[str, ...] = ()
+    metadata: dict[str, str] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         self._names = {node.name for node in self.nodes}

@@ -75,6 +75,7 @@ class Session:
         )
         self.passed_over = targets.passed_over
         self._constant_outputs = {t: t.values() for t in self.graph.outputs if t.constant}
+        self._warned: set[Tensor] = set()
         self._lock = threading.Lock()
         self._process = os.getpid()
         self._closed = False
@@ -145,7 +146,8 @@ class Session:
             raise InputError(
                 f"The model takes {len(self.graph.inputs)} input(s), but got {len(inputs)}."
             )
-        values = {t: _checked(t, given) for t, given in zip(self.graph.inputs, inputs, strict=True)}
+        pairs = zip(self.graph.inputs, inputs, strict=True)
+        values = {tensor: _checked(tensor, given, self._warned) for tensor, given in pairs}
         values.update((tensor, array.copy()) for tensor, array in self._constant_outputs.items())
         with self._lock:
             if self._closed:
@@ -181,7 +183,7 @@ def layer_time(step: Step, node: Node | None, target: str) -> LayerTime:
     )
 
 
-def _checked(tensor: Tensor, given: ArrayLike) -> Array:
+def _checked(tensor: Tensor, given: ArrayLike, warned: set[Tensor]) -> Array:
     array = np.asarray(given)
     if array.shape != tensor.shape:
         order = f" ({tensor.layout})" if tensor.layout else ""
@@ -190,4 +192,10 @@ def _checked(tensor: Tensor, given: ArrayLike) -> Array:
         )
     if not np.can_cast(array.dtype, tensor.dtype, "same_kind" if tensor.is_float else "safe"):
         raise InputError(f"Input '{tensor.name}' must be {tensor.dtype}, not {array.dtype}.")
+    if array.dtype == np.uint8 and tensor.is_float and array.ndim == 4 and tensor not in warned:
+        warned.add(tensor)
+        warn(
+            f"Input '{tensor.name}' takes floats, and got uint8 pixels. They are used as they "
+            "are, with no mean or deviation. Make the input with preprocess."
+        )
     return np.asarray(array, tensor.dtype, order="C")

@@ -5,6 +5,7 @@ from pathlib import Path
 _PACKAGE = Path(__file__).resolve().parent.parent
 SAMPLE_IMAGE = "cat.ppm"
 IMAGENET_LABELS = "imagenet-labels.txt"
+IMAGENET_SYNSETS = "imagenet-synsets.txt"
 
 
 def sample_path(name: str) -> Path:

@@ -4,7 +4,9 @@ import importlib
 import os
 import re
 import shutil
+import sys
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import get_args
 
@@ -47,6 +49,26 @@ def find(name: str) -> Network:
         cure = f"Did you mean {close[0]}?" if close else "The list command shows them all."
         raise InputError(f"There is no network named '{name}'. {cure}")
     network: Network = importlib.import_module(f"graph_examples.{name}").NETWORK
+    return network
+
+
+@cache
+def from_file(path: str) -> Network:
+    """Run a user's Python file, which may import its neighbours, and take its `NETWORK`."""
+    import runpy
+    import traceback
+
+    sys.path.append(os.path.dirname(path))
+    try:
+        network = runpy.run_path(path, run_name=Path(path).stem).get("NETWORK")
+    except Exception as error:  # It is the user's program, and may raise anything.
+        lines = [
+            at.lineno for at in traceback.extract_tb(error.__traceback__) if at.filename == path
+        ]
+        place = f" at line {lines[-1]}" if lines else ""
+        raise InputError(f"Cannot load {path}{place}: {type(error).__name__}: {error}") from error
+    if not isinstance(network, Network):
+        raise InputError(f"{path} defines no network. Give it NETWORK = Network(...).")
     return network
 
 

@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from accessors import ImageFormat, MeanDeviationPreprocessor, RandomAccessor
+from accessors import RandomAccessor
 from graph_examples.graph import Array, Graph, Layout, Tensor
 from graph_examples.graph.fixed_point import to_codes
 from graph_examples.graph.tensor import TO_NCHW
-from graph_examples.support.errors import InputError, NotApplicableError
+from graph_examples.support.errors import InputError
 from graph_examples.support.limits import require_memory
 from graph_examples.zoo.model import Model
 
@@ -28,22 +28,6 @@ def picture_layout(graph: Graph) -> Layout | None:
     return tensor.layout if tensor.layout in fitting else next(iter(fitting), None)
 
 
-def image_format(model: Model) -> ImageFormat:
-    wanted = model.preprocessing
-    if wanted is None:
-        shapes = ", ".join(str(tensor.shape) for tensor in model.graph.inputs)
-        raise NotApplicableError(
-            f"{model.name} takes {shapes or 'no input'}, which is no picture. "
-            "Give it tensors instead."
-        )
-    return ImageFormat(
-        bgr=wanted.bgr,
-        preprocessor=MeanDeviationPreprocessor(wanted.mean, wanted.deviation),
-        crop=wanted.crop,
-        interpolation=wanted.interpolation,
-    )
-
-
 def blank_input(tensor: Tensor) -> Array:
     require_memory(f"Input '{tensor.name}' of shape {tensor.shape}", values=tensor.nbytes)
     return np.zeros(tensor.shape, tensor.dtype)
@@ -56,7 +40,7 @@ def as_nchw(graph: Graph, array: Array) -> Array:
 
 def picture_input(model: Model, pictures: Sequence["Image"]) -> Array:
     """Make the input from one picture a row, over again if the batch is larger."""
-    wanted = image_format(model)
+    wanted = model.image_format
     array = blank_input(model.graph.inputs[0])
     if not 0 < len(pictures) <= len(array):
         raise InputError(f"{model.name} takes 1 to {len(array)} picture(s), not {len(pictures)}.")
@@ -95,7 +79,7 @@ def random_inputs(model: Model, seed: int = 0) -> list[Array]:
         if array.dtype in (np.int8, np.uint8):
             codes = np.iinfo(array.dtype)
             RandomAccessor(codes.min, codes.max, seed + index).access_tensor(array)
-        elif model.preprocessing and (preprocessor := image_format(model).preprocessor):
+        elif model.preprocessing and (preprocessor := model.image_format.preprocessor):
             RandomAccessor(0, 255, seed).access_tensor(array)
             for row in as_nchw(model.graph, array):
                 row[...] = preprocessor(row)

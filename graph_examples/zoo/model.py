@@ -1,9 +1,13 @@
 """A loaded model: its graph, and what is needed to feed it and to read its outputs."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
-from graph_examples.graph import Graph
+import numpy as np
+
+from accessors import ImageFormat, MeanDeviationPreprocessor
+from graph_examples.graph import Graph, Shape, Tensor
+from graph_examples.support.errors import NotApplicableError
 
 DataType = Literal["F32", "F16", "QASYMM8", "QASYMM8_SIGNED"]
 IoType = Literal["F32", "QASYMM8", "QASYMM8_SIGNED"]
@@ -13,6 +17,8 @@ Task = Literal[
     "image",  # The output is a picture.
     "ssd",  # Rows of `ops.DetectionOutput`.
     "yolo",  # Three heads after `ops.Yolo`, not yet decoded.
+    "detect",  # A model file's boxes, in one of the forms of `DetectorForm`.
+    "segment",  # The first output holds a class, or each class's score, for each pixel.
 ]
 
 
@@ -22,7 +28,7 @@ class Preprocessing:
 
     Pixels are 0..255. `mean` and `deviation` hold one value, or one a channel in tensor order.
     With a `crop` fraction, the short side is resized to size / crop and the centre is cut out, as
-    timm does; without one, the whole picture is stretched to the input's size.
+    timm does. A `letterbox` fits the whole picture between grey bars. Otherwise it is stretched.
     An 8-bit input takes the result as its codes.
     """
 
@@ -31,6 +37,26 @@ class Preprocessing:
     deviation: tuple[float, ...] = (1.0,)
     crop: float | None = None
     interpolation: Literal["nearest", "bilinear", "bicubic"] = "bilinear"
+    letterbox: bool = False
+
+
+@dataclass(frozen=True)
+class TensorInfo:
+    """An input or an output. A code stands for scale · (code − zero_point); a float has neither."""
+
+    name: str
+    shape: Shape
+    dtype: np.dtype[Any]
+    scale: float | None
+    zero_point: int | None
+
+    @staticmethod
+    def of(tensor: Tensor) -> "TensorInfo":
+        codes = (tensor.scale, tensor.zero_point) if tensor.quantization else (None, None)
+        return TensorInfo(tensor.name, tensor.shape, tensor.dtype, *codes)
+
+    def json(self) -> dict[str, object]:
+        return vars(self) | {"dtype": self.dtype.name}
 
 
 @dataclass(frozen=True)
@@ -60,8 +86,35 @@ class Model:
     variant: Literal["acl", "timm"] | None = None  # None for a model file.
     task: Task = "features"
     preprocessing: Preprocessing | None = None  # None if the input is no picture.
+    knows_pixels: bool = True  # False where a model file gets raw pixels for want of anything else.
     labels: tuple[str, ...] | None = None  # Only where the weights are real and the classes known.
     data_type: DataType = "F32"
-    output_range: tuple[float, float] = (0.0, 1.0)  # Black and white, for the "image" task.
+    output_range: tuple[float, float] | None = (0.0, 1.0)  # Black and white, if they are known.
     default_input: str | None = None  # A .npy file that comes with the weights.
     precision: Precision = Precision()  # What a conversion to a narrow type must honour.
+
+    @property
+    def inputs(self) -> list[TensorInfo]:
+        return [*map(TensorInfo.of, self.graph.inputs)]
+
+    @property
+    def outputs(self) -> list[TensorInfo]:
+        return [*map(TensorInfo.of, self.graph.outputs)]
+
+    @property
+    def image_format(self) -> ImageFormat:
+        """Its preprocessing, as the accessors take it."""
+        wanted = self.preprocessing
+        if wanted is None:
+            shapes = ", ".join(str(tensor.shape) for tensor in self.graph.inputs)
+            raise NotApplicableError(
+                f"{self.name} takes {shapes or 'no input'}, which is no picture. "
+                "Give it tensors instead."
+            )
+        return ImageFormat(
+            bgr=wanted.bgr,
+            preprocessor=MeanDeviationPreprocessor(wanted.mean, wanted.deviation),
+            crop=wanted.crop,
+            interpolation=wanted.interpolation,
+            letterbox=wanted.letterbox,
+        )

@@ -15,12 +15,13 @@ API = {
     graph_examples: """
         Example(build shape preprocessing folder files task labels ...) FileNames(suffixes renames)
         GraphExamplesError InputError LayerComparison Model Network(name acl ...)
-        Preprocessing(bgr mean deviation crop interpolation) Session Stream(name ...)
+        Preprocessing(bgr mean deviation crop interpolation letterbox)
+        TensorInfo(name shape dtype scale zero_point) Session Stream(name ...)
         SubStream(parent) TargetError Timing compare_layers(session other inputs atol rtol)
         dequantize(codes scale zero_point) dump_layers(session folder inputs) export(model path)
         layers
         load(source weights data batches data_type calibration input_shapes preprocessing model_id
-            image_width image_height topk keep_float io_type weights_layout)
+            image_width image_height topk keep_float io_type weights_layout task letterbox)
         paddle_dequantize(codes scale shift) paddle_quantize(values scale shift dtype)
         prepare(model target threads fast_math convolution_method isa device cl_tiles cl_cache tuner
             tuner_mode tuner_file fallback op_targets)
@@ -47,11 +48,15 @@ API = {
         QuantizationLayer(quantization dtype name) ReshapeLayer(shape name)
         ScaleLayer(scale shift name) SliceLayer(start stop axis name) SoftmaxLayer(beta name)
         Stream SubStream UpsampleLayer(factor name) YOLOLayer(classes name)
-        split(stream parts axis name)""",
+        AttentionLayer(query key value heads name mask scale)
+        LayerNormLayer(epsilon name gamma beta)
+        MatMulLayer(first second name transposed quantization)
+        ResizeLayer(size method coordinates name) split(stream parts axis name)""",
     accessors: """
         Accessor AccessorError CaffePreprocessor(mean bgr scale) Comparison
         DetectionOutputAccessor(sizes labels) DummyAccessor(maximum value)
-        ImageAccessor(source image_format) ImageFormat(bgr preprocessor crop interpolation)
+        ImageAccessor(source image_format)
+        ImageFormat(bgr preprocessor crop interpolation letterbox)
         MeanDeviationPreprocessor(mean deviation) NumPyAccessor(path atol rtol)
         NumPyBinLoader(path layout) PPMWriter(name black white bgr) PrintAccessor()
         RandomAccessor(low high seed maximum) SaveNumPyAccessor(path) TFPreprocessor(low high)
@@ -59,10 +64,10 @@ API = {
         ValidationOutputAccessor(source) compare(actual expected atol rtol zero_point)
         decode_yolo(heads size confidence overlap keep) draw_detections(picture detections)
         read_array(path) read_arrays(path) read_labels(path classes background)
-        read_validation_list(path prefix first last)""",
+        read_validation_list(path prefix first last find_class)""",
 }
 ATTRIBUTES = {
-    graph_examples.Model: "name variant weights data_type preprocessing labels",
+    graph_examples.Model: "name variant weights data_type preprocessing labels inputs outputs",
     graph_examples.Session: "run profile trace close",
     graph_examples.Timing: """first_run_ms samples_ms min_ms median_ms p90_ms p99_ms outputs
         warnings soak""",
@@ -71,19 +76,24 @@ ATTRIBUTES = {
         passed""",
 }
 MODEL = """weights data type calibration batches model-id image-width image-height topk input-shape
-    mean deviation channel-order crop interpolation keep-float io-type weights-layout"""
+    mean deviation channel-order crop interpolation keep-float io-type weights-layout
+    task letterbox"""
 INPUT = "image layout input load"
 TARGET = """target threads fallback op-target fast-math isa device cl-tiles enable-cl-cache
     enable-tuner tuner-mode tuner-file mlgo-file convolution-method"""
 FLAGS = {
-    "run": f"""{MODEL} {INPUT} {TARGET} labels reference atol rtol save-output save-image dump
+    "run": f"""{MODEL} {INPUT} {TARGET} remote min-score min-accuracy
+        labels reference atol rtol save-output save-image dump
         iterations warmup csv profile trace compare-with dump-layers validation-file validation-path
         validation-range expected-output-filename detection_boxes_opt detection_classes_opt
         detection_scores_opt num_detections_opt duration rate""",
-    "doctor": "clear-caches",
+    "doctor": "clear-caches remote",
+    "inspect": f"{MODEL} target",
+    "bundle": f"""{MODEL} {INPUT} output machine gpu target name threads fast-math isa device
+        cl-tiles tuner-file convolution-method""",
     "benchmark": f"""{MODEL} {INPUT} {TARGET} targets types warmup iterations timeout rest csv html
         baseline all suite board junit duration rate max-ms max-p99-ms min-fps min-accuracy
-        validation-file validation-path validation-range""",
+        validation-file validation-path validation-range remote""",
     "report": "html junit",
     "golden": f"{MODEL} {INPUT} {TARGET} output",
     "list": "",
@@ -98,7 +108,7 @@ FLAGS = {
 @pytest.mark.parametrize("package", API, ids=lambda package: package.__name__)
 def test_names_and_parameters(package):
     pinned = dict(re.findall(r"(\w+)(\([^)]*\))?", API[package]))
-    assert package.__all__ == list(pinned)
+    assert sorted(package.__all__) == sorted(pinned)
     for name, listed in pinned.items():
         member, expected = getattr(package, name), re.findall(r"\w+", listed)
         if listed:

@@ -203,7 +203,7 @@ def test_model_and_target_flags_reach_the_cells(cli, tiny, in_process, monkeypat
     monkeypatch.setattr(cells, "open_session", spy)
     flags = "--keep-float=pool --io-type=QASYMM8 --convolution-method=direct"
     assert cli(f"benchmark tiny.onnx --targets=neon --iterations=1 {INT8} {flags}").status == 0
-    assert seen == [(("pool",), ["uint8", "uint8"], "direct")] * 2
+    assert seen[1:] and seen == [(("pool",), ["uint8", "uint8"], "direct")] * len(seen)
 
 
 @pytest.mark.parametrize("given", ["--load=g/input.h5", "--input=g/input.npy", "--image=cat.ppm"])

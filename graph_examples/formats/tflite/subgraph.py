@@ -131,3 +131,4 @@ class Subgraph:
     inputs: list[Tensor]
     operators: list[Operator]
     outputs: list[Tensor]
+    metadata: dict[str, str] = field(default_factory=dict)

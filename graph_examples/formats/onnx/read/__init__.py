@@ -28,12 +28,13 @@ def read_onnx(path: str | os.PathLike[str], input_shapes: InputShapes | None = N
         inputs = model_inputs(source, input_shapes or {})
         walk = Importer(source, inputs)
         try:
-            return _by_layers(walk, source, inputs)
+            graph = _by_layers(walk, source, inputs)
         except RunsWhole as reason:
             faults = sorted({reason.operator, *walk.foreign_operators()} - {""})
             graph = whole_model(source, inputs, faults, path.stem)
             warn(f"{path} {reason}, so it runs whole on cpu.")
-            return graph
+        graph.metadata = {entry.key: entry.value for entry in source.model.metadata_props}
+        return graph
     except RequestError as error:
         raise InputError(f"{path} {error}") from error
     except GraphError as error:

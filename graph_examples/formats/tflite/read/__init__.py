@@ -83,7 +83,7 @@ def _layout(shape: Shape) -> Layout | None:
 class _Translator:
     def __init__(self, subgraph: Subgraph) -> None:
         self._subgraph = subgraph
-        self._graph = Graph()
+        self._graph = Graph(metadata=subgraph.metadata)
         self._made: dict[Tensor, Tensor] = {}
 
     def graph(self, input_shapes: InputShapes) -> Graph:

@@ -31,6 +31,7 @@ from graph_examples.support.limits import MAX_MODEL_BYTES, megabytes
 MAX_OPERATORS = 100_000
 MAX_OPERANDS = 4096
 MAX_RANK = 8
+_MAX_METADATA_ENTRIES = 16
 _MAX_NAME_BYTES = 512
 _MAX_OPTION_BYTES = 4096
 _OPERATOR_NAMES, _TYPE_NAMES = (
@@ -157,7 +158,17 @@ class _Decoder:
         inputs, outputs = (self._tensors(self._main, end) for end in ("Inputs", "Outputs"))
         if not outputs:
             raise InputError(f"It has no outputs. {_DAMAGED}")
-        return Subgraph(inputs, operators, outputs)
+        return Subgraph(inputs, operators, outputs, self._metadata())
+
+    def _metadata(self) -> dict[str, str]:
+        """Read the first entries as text. Those of other tools are binary, and nobody asks."""
+        found = {}
+        for index in range(min(self._model.MetadataLength(), _MAX_METADATA_ENTRIES)):
+            entry = self._model.Metadata(index)
+            buffer = _entry(self._model, "Buffers", entry.Buffer())
+            content = buffer.DataAsNumpy().tobytes() if buffer.DataLength() else b""
+            found[_text(entry.Name())] = content.decode(errors="replace")
+        return found
 
     def outline(self) -> Outline:
         main = self._main

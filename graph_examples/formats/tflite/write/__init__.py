@@ -11,4 +11,6 @@ from graph_examples.graph.rewrite import Rule
 
 
 def to_tflite(graph: Graph, extra_rules: Sequence[Rule] = ()) -> bytes:
-    return encode(emit(lower_for_tflite(exportable(graph, "TFLite"), extra_rules)))
+    subgraph = emit(lower_for_tflite(exportable(graph, "TFLite"), extra_rules))
+    subgraph.metadata = graph.metadata
+    return encode(subgraph)

@@ -32,6 +32,14 @@ def encode(subgraph: Subgraph) -> bytes:
 
     # Arm NN wants a buffer for each tensor, even an empty one. The schema reserves the first.
     buffers = [_buffer(builder, tensor) for tensor in (None, *names)]
+    notes = []
+    for key, text in subgraph.metadata.items():
+        notes.append(
+            _table(builder, "Metadata", Name=builder.CreateString(key), Buffer=len(buffers))
+        )
+        buffers.append(
+            _table(builder, "Buffer", Data=flatbuffer.data_vector(builder, text.encode()))
+        )
     tensors = [_tensor(builder, t, names[t], numbers[t] + 1, axes.get(t, 0)) for t in names]
     codes = list(dict.fromkeys((op.name, _version(op)) for op in operators))
     steps = [
@@ -62,6 +70,7 @@ def encode(subgraph: Subgraph) -> bytes:
         Subgraphs=table_vector(builder, [main]),
         Description=builder.CreateString("Written by graph_examples"),
         Buffers=table_vector(builder, buffers),
+        Metadata=table_vector(builder, notes),
     )
     builder.Finish(model, IDENTIFIER)
     return bytes(builder.Output())

@@ -1,0 +1,107 @@
+"""The `inspect` command. It reads a model, and compiles nothing."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+
+from graph_examples.api.loading import load_model
+from graph_examples.cli.json_output import model_json
+from graph_examples.cli.parser import Command, Invocation
+from graph_examples.cli.shared_options import ModelRequest
+from graph_examples.graph import Graph, Node
+from graph_examples.graph.passes import optimize
+from graph_examples.graph.passes.decompose import Supports
+from graph_examples.measure.tables import counted, format_table, paragraph
+from graph_examples.runtime.partition import describe_nodes, is_post_processing, operators_of
+from graph_examples.support.options import choice, option
+from graph_examples.zoo.model import Model, TensorInfo
+
+_TARGETS = ("neon", "cl")
+
+
+@dataclass(frozen=True, kw_only=True)
+class InspectRequest(ModelRequest):
+    target: str = option("neon", "whose operators to list: neon or cl", parse=choice(_TARGETS))
+
+
+def run(request: InspectRequest, invocation: Invocation) -> int:
+    model = load_model(request.source, request.model_options())
+    graphs = {target: optimize(model.graph, supports=_supports(target)) for target in _TARGETS}
+    fallen = {target: _fallen(graph, _supports(target)) for target, graph in graphs.items()}
+    operators = Counter(operators_of([node])[0] for node in graphs[request.target].nodes)
+    print(*map(paragraph, _summary(model)), sep="\n")
+    print("", _ends("Input", model.inputs), "", _ends("Output", model.outputs), sep="\n")
+    rows = ([kind, str(count)] for kind, count in operators.most_common())
+    print("", format_table(["Operator", "Layers"], rows, "<>"), "", sep="\n")
+    for target, nodes in fallen.items():
+        verdict = f"{describe_nodes(nodes)} would fall back" if nodes else "nothing would fall back"
+        print(paragraph(f"On {target}, {verdict}."))
+    facts = {
+        "task": model.task,
+        "preprocessing": model.preprocessing and asdict(model.preprocessing),
+        "labels": model.labels,
+        "flops": model.graph.flops,
+        "inputs": [info.json() for info in model.inputs],
+        "outputs": [info.json() for info in model.outputs],
+        "operators": operators,
+        "target": request.target,
+        "fallback_nodes": [node.name for node in fallen[request.target]],
+        "fallback_operators": operators_of(fallen[request.target]),
+    }
+    invocation.json.write(model_json(model) | facts)
+    return 0
+
+
+COMMAND = Command(InspectRequest(), run)
+
+
+def _supports(target: str) -> Supports:
+    """Ask the target's table, which needs no device."""
+    if target == "cl":
+        from graph_examples.backends.cl import lowering
+
+        return lowering.supports
+    from graph_examples.backends.neon import operators
+
+    return operators.supports
+
+
+def _fallen(graph: Graph, supports: Supports) -> list[Node]:
+    return [node for node in graph.nodes if not supports(node) and not is_post_processing(node)]
+
+
+def _summary(model: Model) -> list[str]:
+    labels = f", with {counted(len(model.labels), 'label')}" if model.labels else ""
+    lines = [f"{model.name}: {model.data_type}, {model.graph.flops / 1e9:.3g} GFLOP"]
+    lines.append(f"Task: {model.task}{labels}")
+    if (pixels := model.preprocessing) and model.knows_pixels:
+        mean, deviation = (
+            ",".join(f"{x:.6g}" for x in xs) for xs in (pixels.mean, pixels.deviation)
+        )
+        fit = (
+            f"crop {pixels.crop:g}"
+            if pixels.crop
+            else "letterbox"
+            if pixels.letterbox
+            else "stretch"
+        )
+        order = "BGR" if pixels.bgr else "RGB"
+        lines.append(
+            f"Pictures: {fit}, {pixels.interpolation}, {order}, mean {mean}, deviation {deviation}"
+        )
+    elif pixels:
+        lines.append("Pictures: the file does not say how, so they are stretched and left raw")
+    return lines
+
+
+def _ends(title: str, tensors: Sequence[TensorInfo]) -> str:
+    rows = (
+        [
+            info.name,
+            "x".join(map(str, info.shape)) or "scalar",
+            info.dtype.name,
+            *(["-", "-"] if info.scale is None else [f"{info.scale:.6g}", str(info.zero_point)]),
+        ]
+        for info in tensors
+    )
+    return format_table([title, "Shape", "Type", "Scale", "Zero point"], rows, "<<<>>")
