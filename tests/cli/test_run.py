@@ -106,7 +106,9 @@ def test_validation_exits_0_whatever_the_accuracy(tiny):
     assert (
         run.status == 0 and "[1/4] Validating pics/red.png\n" in run.out and "lost.png" in run.err
     )
-    assert json.loads(Path("a").read_text())["accuracy"] == {
+    accuracy = json.loads(Path("a").read_text())["accuracy"]
+    assert [one["correct"] for one in accuracy.pop("pictures")] == [True, False, False, True]
+    assert accuracy == {
         "top1": 0.5, "top5": 0.75, "images": 4, "unreadable": ["pics/lost.png"]
     }  # fmt: skip
 
