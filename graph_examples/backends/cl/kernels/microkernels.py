@@ -8,7 +8,7 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import product
+from itertools import islice, product
 from typing import ClassVar
 
 import numpy as np
@@ -95,10 +95,14 @@ class MultiplyAdd:
         return f"const {register_type(self.layer.dtype, self.depth)} {name} = {value};"
 
     def step(self, inputs: Inputs) -> list[str]:
-        lines = []
-        for loads, xs, d, v, weights in self._weight_vectors(inputs):
-            lines += loads
-            lines += [self._multiply(p, v, x, d, weights) for p, x in enumerate(xs)]
+        # A CPU spreads each input over a register, and has room for one such. So it holds a
+        # channel's weights while the pixels pass. A GPU holds the inputs while the weights pass.
+        held = self.lanes.together if self.family.serial else 1
+        vectors, lines = self._weight_vectors(inputs), []
+        while some := list(islice(vectors, held)):
+            lines += [load for loads, *_ in some for load in loads]
+            for p, (_, xs, d, v, weights) in product(self.rows, some):
+                lines.append(self._multiply(p, v, xs[p], d, weights))
         return [*lines, f"b += {self.layout.distance(len(inputs) * self._tap_length)};"]
 
     def result(self, p: int, v: int) -> str:

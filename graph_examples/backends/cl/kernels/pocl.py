@@ -25,9 +25,10 @@ def stand_ins(text: str) -> str:
         halves = [line for width in widths for line in _half_access(width)]
         lines += ["#if defined(__F16C__) || defined(__aarch64__)", *halves, "#endif"]
     # PoCL makes three copies of each kernel. Out of line, the body is compiled only once.
+    # Unless told the width, LLVM would halve AVX-512's vectors, and so spill every tile.
     # Elsewhere it is inlined and inherits the kernel's `restrict`; its own would trip Oclgrind.
     lines += [
-        "#define WORK_ITEM static __attribute__((noinline))",
+        "#define WORK_ITEM static __attribute__((noinline, min_vector_width(512)))",
         "#define ITEM_RESTRICT restrict",
         "#define OPAQUE_ZERO 0",
         "#else",
