@@ -192,10 +192,18 @@ def _checked(tensor: Tensor, given: ArrayLike, warned: set[Tensor]) -> Array:
         )
     if not np.can_cast(array.dtype, tensor.dtype, "same_kind" if tensor.is_float else "safe"):
         raise InputError(f"Input '{tensor.name}' must be {tensor.dtype}, not {array.dtype}.")
-    if array.dtype == np.uint8 and tensor.is_float and array.ndim == 4 and tensor not in warned:
+    if tensor not in warned and (doubt := _doubt(tensor, array)):
         warned.add(tensor)
-        warn(
-            f"Input '{tensor.name}' takes floats, and got uint8 pixels. They are used as they "
-            "are, with no mean or deviation. Make the input with preprocess."
-        )
+        warn(f"Input '{tensor.name}' {doubt}")
     return np.asarray(array, tensor.dtype, order="C")
+
+
+def _doubt(tensor: Tensor, array: Array) -> str | None:
+    if array.dtype == np.uint8 and tensor.is_float and array.ndim == 4:
+        return (
+            "takes floats, and got uint8 pixels. They are used as they are, with no mean or "
+            "deviation. Make the input with preprocess."
+        )
+    if tensor.dtype == np.int64 and (array != array.astype(np.int32)).any():
+        return "holds integers beyond 32 bits, of which our layers keep only the low ones."
+    return None
