@@ -1,5 +1,6 @@
 """Run, validate and time neural networks on Cortex-A and Mali boards."""
 
+import gc
 import os
 import signal
 import sys
@@ -16,6 +17,7 @@ os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "16")
 _module = sys.orig_argv[-len(sys.argv)] if sys.argv[:1] == ["-m"] else ""
 if _module.split(".")[0] == __name__ and callable(signal.getsignal(signal.SIGINT)):
     signal.signal(signal.SIGINT, lambda number, _: os._exit(128 + number))
+    gc.set_threshold(10_000)  # Imports make many objects and little garbage.
 
 if TYPE_CHECKING:
     from graph_examples.api import export, load, prepare, preprocess, run

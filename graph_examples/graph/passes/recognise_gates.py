@@ -3,7 +3,6 @@
 import math
 
 import numpy as np
-from numpy.polynomial import polynomial
 
 from graph_examples.graph import ops
 from graph_examples.graph.constant import Array
@@ -74,6 +73,8 @@ def _polynomial(
     steps: Rewriter, y: Tensor, x: Tensor, parts: list[Node], depth: int
 ) -> Array | None:
     """Return the coefficients of `y` in powers of `x`, and add the nodes between to `parts`."""
+    from numpy.polynomial import polynomial
+
     if y is x:
         return np.array([0.0, 1.0])
     node = steps.producer(y)
