@@ -29,6 +29,10 @@ _NAMED = (
     re.compile(rf'(?P<id>n[0-9]{{8}})\s+(?P<name>.*{_SUFFIX}"?)'),
     re.compile(rf'"?(?P<name>(?:.*[/\\])?(?P<id>[^/\\]+)[/\\][^/\\]*{_SUFFIX})"?'),
 )
+# A cell such as "30 km/h" is a name too, though it starts with a number.
+_NAMED_FROM_NUMBER = re.compile(
+    rf'(?P<name>.*{_SUFFIX}"?)\s*[,;\t|]\s*(?P<id>{_NUMBER} +{_WORD}.*)'
+)
 _ROW_NUMBER = re.compile(r"([0-9]+)[,;\t](.+)")
 _PICTURE_NAME = re.compile(rf"{_SUFFIX}\b|[0-9]$")
 
@@ -88,8 +92,9 @@ def _entry(text: str, find_class: Callable[[str], int | None]) -> tuple[str, int
         match = form.fullmatch(text)
         return (unquote(match["name"]), int(float(match["id"].strip('"')))) if match else None
 
-    if _NAMED[0].fullmatch(text):
-        return named(_NAMED[0])
+    for form in (_NAMED[0], _NAMED_FROM_NUMBER):
+        if form.fullmatch(text):
+            return named(form)
     entries = chain(map(numbered, (_WITH_NOTE, _NAME_FIRST, _CLASS_FIRST)), map(named, _NAMED[1:]))
     return next(filter(None, entries), None)
 

@@ -7,6 +7,7 @@ import os
 import shutil
 import sys
 import textwrap
+import unicodedata
 from collections.abc import Iterable, Sequence
 from itertools import zip_longest
 
@@ -16,11 +17,16 @@ _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 _LEAST_WIDTH = 80
 _GAP = "  "
 _LONGEST_WHOLE_WORD = 16
+_JOINERS = "\u200c\u200d"  # Persian and emoji are spelt with them.
 
 
 def printable(text: str) -> str:
     """Put `text` on one line, with nothing that a terminal would obey."""
-    return "".join(letter if letter.isprintable() else "?" for letter in text)
+    return "".join(letter if _is_text(letter) else "?" for letter in text)
+
+
+def _is_text(letter: str) -> bool:
+    return letter.isprintable() or letter in _JOINERS or unicodedata.category(letter) == "Zs"
 
 
 def page_width() -> int:

@@ -148,3 +148,13 @@ def test_an_unreadable_picture_is_reported_and_counted(listing, tmp_path, capsys
     out, err = capsys.readouterr()
     assert "Top 1 accuracy ----------\n\nPositive samples : 2\nNegative samples : 3\n" in out
     assert "Unreadable images : 1" in out and "gone.png" in err
+
+
+@pytest.mark.parametrize("line", ["a.jpg,4 to 6", 'a.jpg;"4 to 6"', "a.jpg\t4 to 6"])
+def test_a_class_name_may_start_and_end_with_a_number(tmp_path, line):
+    listing = tmp_path / "ages.csv"
+    listing.write_text(f"{line}\nb.jpg,0\n")
+    entries = read_validation_list(listing, find_class={"4 to 6": 1}.get)
+    assert [(entry.path, entry.class_id) for entry in entries] == [("a.jpg", 1), ("b.jpg", 0)]
+    with pytest.raises(AccessorError, match="Line 1"):
+        read_validation_list(listing, find_class={}.get)
