@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from accessors import Comparison, compare
 from accessors.arrays import check_count, check_shape, check_type, read_arrays
-from graph_examples.graph import Array, Graph, Shape
+from graph_examples.graph import Array, Graph, Shape, ops
 from graph_examples.graph.tensor import TO_NCHW
 from graph_examples.runtime import Session
 
@@ -64,6 +64,7 @@ class Reference:
 
         matches = []
         for tensor, output, expected in zip(graph.outputs, outputs, self.arrays, strict=True):
+            check_shape(expected.shape, output.shape, self.name)
             if atol is None and rtol is None and not self.packaged:
                 result = tolerance.check_output(graph, tensor, output, expected, arithmetic)
                 rule = tolerance.describe(graph, tensor, expected, arithmetic)
@@ -94,8 +95,10 @@ def matches_json(matches: Sequence[Match]) -> dict[str, object]:
     return _json(_merged(results)) | {"outputs": [_json(result) for result in results]}
 
 
-def read_expected(path: str, shapes: Sequence[Shape], may_be_nhwc: bool) -> list[Array] | None:
-    """Read the reference for outputs of these shapes.
+def read_expected(
+    path: str, graph: Graph, shapes: Sequence[Shape], may_be_nhwc: bool
+) -> list[Array] | None:
+    """Read the reference for the graph's outputs, which will have these shapes.
 
     Returns None for an HDF5 file, which can be read only once the outputs' types are final.
     """
@@ -108,8 +111,10 @@ def read_expected(path: str, shapes: Sequence[Shape], may_be_nhwc: bool) -> list
     first = arrays[0]
     if may_be_nhwc and first.ndim > 2 and first.shape[-1:] == shapes[0][1:2]:
         arrays[0] = first.reshape(-1, *first.shape[-3:]).transpose(TO_NCHW)
-    for array, shape in zip(arrays, shapes, strict=True):
-        check_shape(array.shape, shape, path)
+    # A model that runs whole elsewhere may size its outputs by the data, so its run must tell.
+    if not (len(graph.nodes) == 1 and isinstance(graph.nodes[0].op, ops.Opaque)):
+        for array, shape in zip(arrays, shapes, strict=True):
+            check_shape(array.shape, shape, path)
     return arrays
 
 

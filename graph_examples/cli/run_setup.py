@@ -63,7 +63,9 @@ def set_up(request: RunRequest) -> RunSetup:
             "End the name in .npz."
         )
     may_be_nhwc = bool(request.legacy.expected_output_filename)
-    expected = read_expected(wanted.reference, shapes, may_be_nhwc) if wanted.reference else None
+    expected = None
+    if wanted.reference:
+        expected = read_expected(wanted.reference, stored.graph, shapes, may_be_nhwc)
     samples = read_samples(stored, options, inputs.for_calibration)
     model = convert(stored, options.data_type, samples)
     conversion = Conversion(stored, model, samples)

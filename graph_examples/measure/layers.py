@@ -28,6 +28,7 @@ from graph_examples.support.options import option_name
 GROWTH = 4  # How much a layer may magnify the error of its inputs.
 _LEAST_SCALE = 1e-2  # Of the peak, for a quiet slice.
 _COPIES = ops.Movement | ops.Convert
+_SQUEEZING = ("logistic", "tanh", "clamp")
 
 
 @dataclass(frozen=True)
@@ -234,10 +235,16 @@ def _allowed(
     carried = min(GROWTH * inherited.share, inherited.ceiling) * peak
     if isinstance(node.op, ops.Eltwise) and node.op.function not in ("mul", "div"):
         carried = max(carried, len(node.inputs) * inherited.real)
-    if isinstance(node.op, _COPIES | ops.Softmax | ops.Activation | ops.Yolo | ops.Opaque):
-        # These may keep only small values, or squeeze large ones, and pass an error on whole.
+    if _passes_errors_on(node.op):
         carried = max(carried, inherited.real)
     return np.asarray((own + carried) / output.scale)
+
+
+def _passes_errors_on(op: ops.Op) -> bool:
+    """Whether it may keep only small values, or squeeze large ones, and leave an error whole."""
+    if isinstance(op, ops.Weighted):
+        return op.activation.function in _SQUEEZING
+    return isinstance(op, _COPIES | ops.Softmax | ops.Activation | ops.Yolo | ops.Opaque)
 
 
 def _check_alike(node: Node, ours: Array, theirs: Array) -> None:

@@ -224,3 +224,14 @@ def test_8_bit_scores_are_shown_as_real_numbers_too(tiny):
 
 def test_arm_nn_takes_a_device(tiny):
     assert "is for --target=cl" not in tiny("--target=armnn --device=CpuAcc").err
+
+
+def test_an_output_that_the_data_sizes_is_checked_at_its_real_size(cli):
+    nodes = [node("NonZero", ["x"], ["places"]), node("Cast", ["places"], ["y"], to=1)]
+    save_model("sparse.onnx", nodes, np.float32([[0, 3, 0, 5, 7]]))
+    (places,) = onnx_runtime("sparse.onnx")
+    for reference, status in [(places, 0), (places + 1, 1), (places[:, :2], 2)]:
+        np.save("y.npy", reference)
+        outcome = cli("run sparse.onnx --input=x.npy --reference=y.npy")
+        assert outcome.status == status
+    assert "y.npy has shape (2, 2), but (2, 3) is needed" in outcome.err

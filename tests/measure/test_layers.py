@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from graph_examples.graph import Graph, Quantization, ops
+from graph_examples.graph import Graph, Quantization, Tensor, ops
 from graph_examples.measure.box_order import in_order_of
 from graph_examples.measure.layer_files import read_layers, write_layers
 from graph_examples.measure.layers import compare_layers
@@ -190,3 +190,20 @@ def test_detections_may_change_places_and_differ_at_the_cut():
     assert agrees([1, 0, 2, 3, 4]) and agrees([1, 0, 2, 3, 4], [2])
     assert not agrees([1, 0, 2, 3, 4], [0]) and not agrees([0, 0, 2, 3, 4])
     assert not agrees([0, 1, 2, 1, 4])
+
+
+@pytest.mark.parametrize(
+    "squeeze",
+    [ops.Activation("logistic"), ops.Activation("tanh", 1, 1), ops.Activation("clamp", 1)],
+)
+def test_a_fused_activation_that_squeezes_large_sums_keeps_their_error(squeeze):
+    graph = Graph()
+    large = graph.add(ops.RELU, graph.add_input("x", (1, 2)), name="large")
+    weights = Tensor.of("weights", np.float32([[1, -1]]))
+    graph.outputs = [graph.add(ops.Dense(activation=squeeze), large, weights, name="squeezed")]
+    session = Session(graph, "ref")
+    expected = session.trace(np.float32([[4000.5, 4000]]))
+    rounded = session.trace(np.float32([[4000.502, 4000]]))
+    assert compare_layers(session.graph, rounded, expected).passed
+    rounded["squeezed"] = rounded["squeezed"] + np.float32(0.01)
+    assert compare_layers(session.graph, rounded, expected).first_bad == "squeezed"
