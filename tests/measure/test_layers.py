@@ -200,7 +200,10 @@ def test_a_fused_activation_that_squeezes_large_sums_keeps_their_error(squeeze):
     graph = Graph()
     large = graph.add(ops.RELU, graph.add_input("x", (1, 2)), name="large")
     weights = Tensor.of("weights", np.float32([[1, -1]]))
-    graph.outputs = [graph.add(ops.Dense(activation=squeeze), large, weights, name="squeezed")]
+    bias = Tensor.of("bias", np.float32([0]))
+    graph.outputs = [
+        graph.add(ops.Dense(activation=squeeze), large, weights, bias, name="squeezed")
+    ]
     session = Session(graph, "ref")
     expected = session.trace(np.float32([[4000.5, 4000]]))
     rounded = session.trace(np.float32([[4000.502, 4000]]))
