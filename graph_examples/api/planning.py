@@ -18,6 +18,7 @@ from graph_examples.measure.cell import Cell, Workload
 from graph_examples.measure.limits import LimitOptions
 from graph_examples.support.errors import InputError, NotApplicableError
 from graph_examples.support.limits import MAX_THREADS
+from graph_examples.support.notices import warn
 from graph_examples.support.options import (
     choice,
     number,
@@ -95,7 +96,9 @@ def plan_cells(
     for entry in entries:
         short = _short_name(entry.source)
         name = entry.name or (entry.source if file_names[short] > 1 else short)
-        pending += _plan(entry, name, entry.sweep.targets or default_targets)
+        planned = list(_plan(entry, name, entry.sweep.targets or default_targets))
+        _warn_of_idle_limits(name, entry.limits, [one.cell for one in planned])
+        pending += planned
     cells = [one.cell for one in pending]
     if all(cell.status == "skipped" for cell in cells):
         raise InputError(str(cells[0].reason))
@@ -105,6 +108,15 @@ def plan_cells(
                 f"The sweep has {title} twice. List it once, or give each a name in the suite."
             )
     return pending
+
+
+def _warn_of_idle_limits(name: str, limits: LimitOptions, cells: Sequence[Cell]) -> None:
+    """Say which limits no cell will be held to, since a pass would seem to cover them."""
+    measured = {cell.target for cell in cells if cell.status != "skipped"}
+    if not measured and limits != LimitOptions():
+        warn(f"The limits of {name} are not checked, since all its cells are skipped.")
+    elif absent := [target for target in TARGETS if limits.name(target) and target not in measured]:
+        warn(f"The limits of {name} on {', '.join(absent)} are not checked: it does not run there.")
 
 
 def _short_name(source: str) -> str:

@@ -128,7 +128,8 @@ def _probe(workspace: Workspace, architecture: Architecture, target: str) -> dic
 def _explain(reply: Reply, workspace: Workspace) -> str:
     address = workspace.connection.address
     # A shell says of a program whose loader is missing that the program itself is.
-    if reply.status == _NOT_FOUND or "No such file" in reply.complaint or "GLIBC" in reply.errors:
+    is_missing = reply.status == _NOT_FOUND or reply.complaint.endswith("No such file or directory")
+    if is_missing or "GLIBC" in reply.errors:
         return (
             f"A program for cl needs glibc {GLIBC} or newer, which {address} lacks. Write a bundle "
             "with --target=cl, and build its sources with the board's SDK or Android's NDK: "

@@ -151,6 +151,19 @@ def test_what_does_not_apply_to_a_model_skips_its_cell(command, in_process, flag
     assert status == 2 and "Leave" in error
 
 
+@pytest.mark.parametrize(
+    ("entry", "warning"),
+    [
+        ("max-ms = 1e-6\nmean = 1", "The limits of lenet are not checked"),
+        ("max-ms = { cl = 1e-6 }", "The limits of lenet on cl are not checked"),
+    ],
+)
+def test_a_limit_that_no_cell_is_held_to_draws_a_warning(command, in_process, entry, warning):
+    Path("s.toml").write_text(f'[[models]]\nmodel = "lenet"\n{entry}')
+    flags = "--suite=s.toml", "--targets=cpu", "--iterations=1"
+    assert warning in command("benchmark", "small.tflite", *flags)[2]
+
+
 def test_all_plans_every_network(command_json, monkeypatch):
     monkeypatch.setattr(zoo, "names", lambda: ["edsr", "lenet"])
     monkeypatch.setattr(sweeping.CellRunner, "finish", lambda _, pending, __: pending.cell)
