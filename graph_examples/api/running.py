@@ -39,6 +39,8 @@ def preprocess(model: Model, *pictures: Picture) -> Array:
 
     Each is a file, a file's content, a Pillow image, or uint8 RGB as height × width × channel.
     """
+    if not isinstance(model, Model):
+        raise InputError(f"{model!r} is not a Model. Pass it to load first.")
     found = (resolve(one) if isinstance(one, str) else one for one in pictures)
     return picture_input(model, [*map(as_picture, found)])
 

@@ -95,3 +95,8 @@ def test_integers_beyond_32_bits_draw_a_warning(capsys):
         assert not capsys.readouterr().err
         session.run([2**31])
     assert "beyond 32 bits" in capsys.readouterr().err
+
+
+def test_preprocess_refuses_a_name_in_the_place_of_a_model():
+    with pytest.raises(ge.InputError, match="Pass it to load first"):
+        ge.preprocess("lenet", CAT)
