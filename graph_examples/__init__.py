@@ -15,8 +15,10 @@ os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "16")
 
 # `python -m` imports a network and NumPy before the command line can take charge of Ctrl-C.
 _module = sys.orig_argv[-len(sys.argv)] if sys.argv[:1] == ["-m"] else ""
-if _module.split(".")[0] == __name__ and callable(signal.getsignal(signal.SIGINT)):
+_is_command = _module.split(".")[0] == __name__
+if _is_command and callable(signal.getsignal(signal.SIGINT)):
     signal.signal(signal.SIGINT, lambda number, _: os._exit(128 + number))
+if _is_command:
     gc.set_threshold(10_000)  # Imports make many objects and little garbage.
 
 if TYPE_CHECKING:
