@@ -21,17 +21,17 @@ _CLASS_FIRST = re.compile(rf'{_ID}[\s,;|]+(?P<name>[^\s,;|].*{_SUFFIX}"?)')
 _WITH_NOTE = re.compile(rf'(?P<name>.*{_SUFFIX}"?)[\s,;|]+{_ID}\s*[,;\t]\s*"?[^\W\d].*')
 _WORD = r"[^\s,;|]"
 # The class is a synset or a name, which may hold spaces or end in a number.
-_NAMED = (
+_NAMED_AFTER_PICTURE = (
     re.compile(rf'(?P<name>.*{_SUFFIX}"?)[\s,;|]+(?P<id>(?!{_NUMBER}(?:[\s,;|]|$)|\(){_WORD}.*)'),
+    # A cell such as "30 km/h" is a name too, though it starts with a number.
+    re.compile(rf'(?P<name>.*{_SUFFIX}"?)\s*[,;\t|]\s*(?P<id>{_NUMBER} +{_WORD}.*)'),
+)
+_NAMED_BEFORE_PICTURE = (
     re.compile(
         rf'(?P<id>(?!{_NUMBER}[\s,;|])[^/\\]*{_WORD})\s*[,;\t|]\s*(?P<name>{_WORD}.*{_SUFFIX}"?)'
     ),
     re.compile(rf'(?P<id>n[0-9]{{8}})\s+(?P<name>.*{_SUFFIX}"?)'),
     re.compile(rf'"?(?P<name>(?:.*[/\\])?(?P<id>[^/\\]+)[/\\][^/\\]*{_SUFFIX})"?'),
-)
-# A cell such as "30 km/h" is a name too, though it starts with a number.
-_NAMED_FROM_NUMBER = re.compile(
-    rf'(?P<name>.*{_SUFFIX}"?)\s*[,;\t|]\s*(?P<id>{_NUMBER} +{_WORD}.*)'
 )
 _ROW_NUMBER = re.compile(r"([0-9]+)[,;\t](.+)")
 _PICTURE_NAME = re.compile(rf"{_SUFFIX}\b|[0-9]$")
@@ -92,10 +92,12 @@ def _entry(text: str, find_class: Callable[[str], int | None]) -> tuple[str, int
         match = form.fullmatch(text)
         return (unquote(match["name"]), int(float(match["id"].strip('"')))) if match else None
 
-    for form in (_NAMED[0], _NAMED_FROM_NUMBER):
+    for form in _NAMED_AFTER_PICTURE:
         if form.fullmatch(text):
             return named(form)
-    entries = chain(map(numbered, (_WITH_NOTE, _NAME_FIRST, _CLASS_FIRST)), map(named, _NAMED[1:]))
+    entries = chain(
+        map(numbered, (_WITH_NOTE, _NAME_FIRST, _CLASS_FIRST)), map(named, _NAMED_BEFORE_PICTURE)
+    )
     return next(filter(None, entries), None)
 
 
