@@ -22,13 +22,13 @@ if _is_command:
     gc.set_threshold(10_000)  # Imports make many objects and little garbage.
 
 if TYPE_CHECKING:
-    from graph_examples.api import export, load, prepare, preprocess, run
-    from graph_examples.api.layer_checks import compare_layers, dump_layers
-    from graph_examples.api.timing import Timing, time_runs
+    from graph_examples.check.layers import LayerComparison
     from graph_examples.cli import run_network
     from graph_examples.graph import layers
     from graph_examples.graph.stream import Stream, SubStream
-    from graph_examples.measure.layers import LayerComparison
+    from graph_examples.jobs import export, load, prepare, preprocess, run
+    from graph_examples.jobs.layer_checks import compare_layers, dump_layers
+    from graph_examples.jobs.timing import Timing, time_runs
     from graph_examples.quantize import dequantize, paddle_dequantize, paddle_quantize
     from graph_examples.quantize import quantize as quantize_values
     from graph_examples.runtime import Session
@@ -67,10 +67,10 @@ __all__ = [
 ]
 
 _HOMES = {
-    "api": ("export", "load", "prepare", "preprocess", "run"),
-    "api.layer_checks": ("compare_layers", "dump_layers"),
-    "api.timing": ("Timing", "time_runs"),
-    "measure.layers": ("LayerComparison",),
+    "jobs": ("export", "load", "prepare", "preprocess", "run"),
+    "jobs.layer_checks": ("compare_layers", "dump_layers"),
+    "jobs.timing": ("Timing", "time_runs"),
+    "check.layers": ("LayerComparison",),
     "cli": ("run_network",),
     "graph.stream": ("Stream", "SubStream"),
     "quantize": ("dequantize", "paddle_dequantize", "paddle_quantize", "quantize_values"),

@@ -5,6 +5,8 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
+from graph_examples.support.notices import print_warning, warnings_to
+
 settings.register_profile(
     "quick",
     derandomize=True,
@@ -66,6 +68,13 @@ def private_cache(tmp_path_factory):
         patch.setenv("POCL_CACHE_DIR", os.environ.get("POCL_CACHE_DIR", str(user_cache / "pocl")))
         patch.setenv("ZIG_GLOBAL_CACHE_DIR", str(user_cache / "zig"))
         patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
+@pytest.fixture(autouse=True)
+def printed_warnings():
+    """Print warnings as the command line does, for `capsys` to see."""
+    with warnings_to(print_warning):
         yield
 
 

@@ -10,8 +10,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from graph_examples import zoo
+from graph_examples.check.tolerance import BENCHMARK_ERROR
 from graph_examples.measure import machine
-from graph_examples.measure.tolerance import BENCHMARK_ERROR
 from graph_examples.support.errors import GraphExamplesError
 from graph_examples.support.notices import warn
 from utils.peer_goals import MODES, Goal, Settings, print_table

@@ -9,9 +9,9 @@ from pathlib import Path
 
 from graph_examples import zoo
 from graph_examples.backends.neon.peak import fma_peak_gflops
-from graph_examples.measure.tables import format_ms
+from graph_examples.model.description import DataType
 from graph_examples.support import cpu
-from graph_examples.zoo.model import DataType
+from graph_examples.support.tables import format_ms
 from utils import peer_processes
 from utils.peer_race import Race, race, race_file
 from utils.peer_runners import FILE_PEERS, OURS, PEERS, Contender, load_model

@@ -11,11 +11,11 @@ from importlib.metadata import PackageNotFoundError, distribution, version
 from pathlib import Path
 
 import graph_examples
-from graph_examples import api
+from graph_examples import jobs
+from graph_examples.model.description import DataType, Model
 from graph_examples.support import cache as disk_cache
 from graph_examples.support.digest import digest
 from graph_examples.support.errors import GraphExamplesError
-from graph_examples.zoo.model import DataType, Model
 
 # pnnx's wheel asks for PyTorch, which its program does not need for an ONNX file.
 _INSTALL_FLAGS = {"pnnx": "--no-deps "}
@@ -42,7 +42,7 @@ def kept_folder() -> Path:
 def load_seeded(source: str, data_type: DataType | None, io_type: str | None = None) -> Model:
     """Load a model file, or a network of the zoo with seeded weights."""
     with redirect_stderr(io.StringIO()):  # Seeded weights and stock calibration each warn.
-        return api.load(source, weights="random", data_type=data_type, io_type=io_type)
+        return jobs.load(source, weights="random", data_type=data_type, io_type=io_type)
 
 
 def exported(source: str, suffix: str, data_type: DataType, io_type: str | None = None) -> Path:
@@ -59,7 +59,7 @@ def exported(source: str, suffix: str, data_type: DataType, io_type: str | None 
     key = digest(origin, data_type, io_type or "", _exporter_digest())
     file = disk_cache.private_folder("peer-models") / f"{given.stem}-{key}{suffix}"
     if not file.exists():
-        api.export(load_seeded(source, data_type, io_type), file)
+        jobs.export(load_seeded(source, data_type, io_type), file)
     return file
 
 

@@ -11,7 +11,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from graph_examples import api
+from graph_examples import jobs
 from graph_examples.formats.onnx import write_onnx
 from graph_examples.support.samples import SAMPLE_IMAGE, sample_path
 from utils.peer_race import RunnerError
@@ -23,7 +23,7 @@ def warm_start(network: str, threads: int, rounds: int) -> tuple[float, float, s
 
     The weights are those of a run with no flags, since finding them is part of starting.
     """
-    model, image = api.load(network), str(sample_path(SAMPLE_IMAGE))
+    model, image = jobs.load(network), str(sample_path(SAMPLE_IMAGE))
     with tempfile.TemporaryDirectory() as folder:
         file = Path(folder, "model.onnx")
         write_onnx(model.graph, file)

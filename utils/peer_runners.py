@@ -14,13 +14,13 @@ from typing import Any
 
 import numpy as np
 
-from graph_examples import api
+from graph_examples import jobs
 from graph_examples.formats.onnx.engine import runtime, saturates
 from graph_examples.graph import Array
 from graph_examples.graph.tensor import TO_NHWC
+from graph_examples.model.description import DataType, Model
+from graph_examples.model.feeding import random_inputs
 from graph_examples.support import cpu
-from graph_examples.zoo.feeding import random_inputs
-from graph_examples.zoo.model import DataType, Model
 from utils.peer_engines import LiteRt, Ncnn
 from utils.peer_models import ncnn_files, package_version, require_xnnpack
 from utils.peer_quantizer import quantize_file
@@ -56,7 +56,7 @@ class Contender:
 
 def load_model(network: str, batch: int = 1) -> Model:
     with redirect_stderr(io.StringIO()):  # Every process would warn that the weights are seeded.
-        return api.load(network, weights="random", batches=batch)
+        return jobs.load(network, weights="random", batches=batch)
 
 
 def serve(pipe: Connection, network: str, contender: Contender, onnx_file: Path) -> None:
@@ -72,7 +72,7 @@ def serve(pipe: Connection, network: str, contender: Contender, onnx_file: Path)
         # It reads our export, so in int8 it has our per-channel weights, scales and ends.
         file = onnx_file.with_name(f"{contender.label}.tflite")
         model = _converted(model, contender.data_type)
-        api.export(model, file)
+        jobs.export(model, file)
         run, description = _start_litert(model, file, contender)
         if model.graph.inputs[0].layout == "NCHW":  # Its file takes NHWC, at no cost to it.
             image = np.ascontiguousarray(image.transpose(TO_NHWC))
@@ -130,7 +130,7 @@ def import_openvino() -> Any:
 
 def _start_ours(model: Model, contender: Contender) -> tuple[Run, str]:
     options: dict[str, Any] = {"threads": contender.threads, "isa": contender.isa}
-    session = api.prepare(model, contender.runner, fallback=False, **options)
+    session = jobs.prepare(model, contender.runner, fallback=False, **options)
     description = f"{session.device.name} {session.device.driver}".strip()
     return lambda inputs: session.run(*inputs), description
 
@@ -211,7 +211,7 @@ def _engine_run(engine: LiteRt | Ncnn) -> Run:
 
 
 def _converted(model: Model, data_type: DataType) -> Model:
-    return api.convert(model, data_type, _calibration(model) if data_type.startswith("Q") else [])
+    return jobs.convert(model, data_type, _calibration(model) if data_type.startswith("Q") else [])
 
 
 def _calibration(model: Model) -> list[list[Array]]:

@@ -18,13 +18,13 @@ from pathlib import Path
 import numpy as np
 
 from accessors.pictures import list_pictures, read_picture
-from graph_examples import api
+from graph_examples import jobs
 from graph_examples.formats import write_model
 from graph_examples.formats.onnx.engine import runtime
 from graph_examples.graph import Array, Graph, ops
+from graph_examples.model.description import Model
+from graph_examples.model.feeding import picture_input
 from graph_examples.support.samples import SAMPLE_IMAGE
-from graph_examples.zoo.feeding import picture_input
-from graph_examples.zoo.model import Model
 from utils.peer_quantizer import quantize_file
 
 # What scikit-image bundles, less its drawings and the second view of the motorcycle.
@@ -70,7 +70,7 @@ def with_logits(graph: Graph) -> Graph:
 
 def our_answers(graph: Graph, inputs: Sequence[Array], target: str) -> Answers:
     graph = with_logits(graph)
-    with api.prepare(graph, target, fallback=False) as session:
+    with jobs.prepare(graph, target, fallback=False) as session:
         scores, logits = zip(*map(session.run, inputs), strict=True)
     real = graph.outputs[1].real(np.concatenate(logits)).astype(np.float64)
     return Answers(real.reshape(len(inputs), -1), np.array([row.argmax() for row in scores]))
@@ -97,15 +97,15 @@ def names_the_cat(network: str, target: str) -> bool:
     """With no calibration folder, as a first run has it."""
     labels = []
     for data_type in ("F16", "QASYMM8", "QASYMM8_SIGNED"):
-        model = api.load(network, weights="pretrained", data_type=data_type)
-        (best,) = our_answers(model.graph, [api.preprocess(model, SAMPLE_IMAGE)], target).classes
+        model = jobs.load(network, weights="pretrained", data_type=data_type)
+        (best,) = our_answers(model.graph, [jobs.preprocess(model, SAMPLE_IMAGE)], target).classes
         labels.append(model.labels[best] if model.labels else str(best))
         print(f"{network} {data_type} on {SAMPLE_IMAGE}: {labels[-1]}", flush=True)
     return set(labels) == {"Egyptian cat"}
 
 
 def beats_the_peer(network: str, paths: list[Path], crops: int, target: str) -> bool:
-    model = api.load(network, weights="pretrained")
+    model = jobs.load(network, weights="pretrained")
     calibration = list(inputs_from(model, paths[::3], crops // 2 or crops))
     inputs = list(inputs_from(model, [path for i, path in enumerate(paths) if i % 3], crops))
     exact = our_answers(model.graph, inputs, target)
@@ -120,8 +120,8 @@ def beats_the_peer(network: str, paths: list[Path], crops: int, target: str) -> 
         return error
 
     samples = [[array] for array in calibration]
-    score("F16", our_answers(api.convert(model, "F16", []).graph, inputs, target))
-    narrow = our_answers(api.convert(model, "QASYMM8_SIGNED", samples).graph, inputs, target)
+    score("F16", our_answers(jobs.convert(model, "F16", []).graph, inputs, target))
+    narrow = our_answers(jobs.convert(model, "QASYMM8_SIGNED", samples).graph, inputs, target)
     ours = score("int8", narrow)
     score("int8, before the softmax", replace(narrow, classes=narrow.logits.argmax(1)))
     return ours < min(

@@ -9,7 +9,7 @@ from graph_examples.bundle.division import divide, optimized_for
 from graph_examples.bundle.golden_file import Golden, golden_file
 from graph_examples.bundle.model_file import model_file
 from graph_examples.bundle.toolchain import Toolchain, require_zig
-from graph_examples.zoo.model import Model
+from graph_examples.model.description import Model
 
 PROGRAM = "run"
 _KERNELS = "src/kernels.o"

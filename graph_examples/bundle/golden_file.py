@@ -12,12 +12,12 @@ import numpy as np
 from accessors.top import class_count
 from graph_examples.bundle.data_file import DataFile, Fields
 from graph_examples.bundle.destination import CompiledPart, Destination
+from graph_examples.check import tolerance
 from graph_examples.graph import Array, Graph
-from graph_examples.measure import tolerance
-from graph_examples.measure.tables import printable
+from graph_examples.model import feeding
+from graph_examples.model.description import Model
 from graph_examples.runtime.session import layer_time
-from graph_examples.zoo import feeding
-from graph_examples.zoo.model import Model
+from graph_examples.support.tables import printable
 
 _TARGET_NAMES = {"neon": "Neon", "cl": "CL"}
 # The keys of `run`'s JSON for what a bundle does not do.

@@ -6,16 +6,16 @@ import numpy as np
 
 from accessors import ValidationInputAccessor
 from accessors.writers import save_arrays
-from graph_examples.api.accuracy import Accuracy, Scoring, read_labelled_pictures
-from graph_examples.api.verdict import OutputWatch
 from graph_examples.cli.run_request import RunRequest
 from graph_examples.cli.terminal import above
-from graph_examples.measure.tables import format_table
+from graph_examples.jobs.accuracy import Accuracy, Scoring, read_labelled_pictures
+from graph_examples.jobs.verdict import OutputWatch
+from graph_examples.model.description import Model
 from graph_examples.runtime import Session
 from graph_examples.support.errors import InputError
 from graph_examples.support.notices import progress, warn
 from graph_examples.support.options import option_name
-from graph_examples.zoo.model import Model
+from graph_examples.support.tables import format_table
 
 
 def read_validation(

@@ -17,20 +17,20 @@ from accessors.masks import class_map, count_segments, draw_mask
 from accessors.pictures import read_picture
 from accessors.top import score_rows
 from accessors.writers import picture_format, save_picture, to_picture
-from graph_examples.api.inputs import Inputs
 from graph_examples.cli.run_request import OutputOptions
 from graph_examples.graph import Array, Tensor
-from graph_examples.support.errors import InputError
-from graph_examples.support.notices import warn
-from graph_examples.support.samples import resolve
-from graph_examples.zoo.decoding import (
+from graph_examples.jobs.inputs import Inputs
+from graph_examples.model.decoding import (
     boxes_in_pictures,
     classes_in_picture,
     likely_range,
     without_bars,
 )
-from graph_examples.zoo.model import Model
-from graph_examples.zoo.tasks import as_planes, classes_of, detector_form, input_size
+from graph_examples.model.description import Model
+from graph_examples.model.tasks import as_planes, classes_of, detector_form, input_size
+from graph_examples.support.errors import InputError
+from graph_examples.support.notices import warn
+from graph_examples.support.samples import resolve
 
 if TYPE_CHECKING:
     from PIL.Image import Image

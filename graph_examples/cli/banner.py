@@ -1,11 +1,11 @@
 """Prints Compute Library's opening lines, then what really runs."""
 
 from graph_examples import zoo
-from graph_examples.api.loading import network_of
 from graph_examples.backends.base import Device
 from graph_examples.cli.json_output import WhatRan
 from graph_examples.cli.run_request import RunRequest
-from graph_examples.zoo.model import Model
+from graph_examples.jobs.loading import network_of
+from graph_examples.model.description import Model
 from graph_examples.zoo.presets import MODEL_LINES
 
 _TARGET_NAMES = {

@@ -7,26 +7,26 @@ from dataclasses import replace
 from datetime import UTC, datetime
 
 from graph_examples import zoo
-from graph_examples.api import planning, sweeping
-from graph_examples.api.planning import PendingCell, SweepEntry
 from graph_examples.cli.benchmark_request import BenchmarkRequest, CellOptions
 from graph_examples.cli.parser import Command, Invocation
 from graph_examples.cli.paths import check_paths
 from graph_examples.cli.process import time_to_save
 from graph_examples.cli.shared_options import TargetOptions
 from graph_examples.cli.suite import Suite, SuiteModel, read_suite
+from graph_examples.jobs import planning, sweeping
+from graph_examples.jobs.planning import PendingCell, SweepEntry
 from graph_examples.measure import machine
 from graph_examples.measure.baseline import Baseline, changes_table
 from graph_examples.measure.cell import Cell
-from graph_examples.measure.junit import write_junit
-from graph_examples.measure.report import write_report
 from graph_examples.measure.saved import read_sweep
 from graph_examples.measure.status_line import StatusLine
 from graph_examples.measure.sweep import Sweep
-from graph_examples.measure.sweep_text import SweepTable, format_drivers, format_verdict
-from graph_examples.measure.tables import format_table, paragraph
+from graph_examples.report.html import write_report
+from graph_examples.report.junit import write_junit
+from graph_examples.report.sweep_text import SweepTable, format_drivers, format_verdict
 from graph_examples.support.notices import warn
 from graph_examples.support.options import current_flags, naming_flags
+from graph_examples.support.tables import format_table, paragraph
 from graph_examples.zoo.presets import DEFAULT_SWEEP, WHOLE_ZOO_SIZES
 
 
@@ -69,7 +69,7 @@ def _plan(
     """List the cells, and find what will measure them, here or on a board."""
     if not request.remote:
         return planning.plan_cells(entries), sweeping.CellRunner(), machine.record()
-    from graph_examples.api.remote_cells import RemoteCellRunner, plan_for_board
+    from graph_examples.jobs.remote_cells import RemoteCellRunner, plan_for_board
 
     pending, board = plan_for_board(entries, request.remote)
     return pending, RemoteCellRunner(board), board.machine

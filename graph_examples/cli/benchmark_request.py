@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from graph_examples.api.accuracy import AccuracyOptions
-from graph_examples.api.inputs import InputOptions
-from graph_examples.api.options import ModelOptions, SessionOptions, model_files
-from graph_examples.api.planning import SweepEntry, SweepOptions
-from graph_examples.api.soaking import SoakOptions
 from graph_examples.cli.shared_options import MODEL_HELP, PictureOptions, TargetOptions
+from graph_examples.jobs.accuracy import AccuracyOptions
+from graph_examples.jobs.inputs import InputOptions
+from graph_examples.jobs.options import ModelOptions, SessionOptions, model_files
+from graph_examples.jobs.planning import SweepEntry, SweepOptions
+from graph_examples.jobs.soaking import SoakOptions
 from graph_examples.measure.limits import LimitOptions
 from graph_examples.remote.address import Address, remote_option
 from graph_examples.support.errors import NotApplicableError

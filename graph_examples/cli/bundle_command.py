@@ -3,9 +3,6 @@
 import re
 from dataclasses import asdict, dataclass
 
-from graph_examples.api.bundling import compute_golden, named_destination
-from graph_examples.api.inputs import InputOptions
-from graph_examples.api.verdict import read_conversion
 from graph_examples.backends.base import Options
 from graph_examples.bundle.building import PROGRAM, BundleBuilder
 from graph_examples.bundle.destination import TARGETS
@@ -15,11 +12,14 @@ from graph_examples.bundle.toolchain import GLIBC, require_zig
 from graph_examples.cli.json_output import model_json
 from graph_examples.cli.parser import Command, Invocation
 from graph_examples.cli.shared_options import ModelRequest
-from graph_examples.measure.tables import printable
+from graph_examples.jobs.bundling import compute_golden, named_destination
+from graph_examples.jobs.inputs import InputOptions
+from graph_examples.jobs.verdict import read_conversion
+from graph_examples.model.description import TensorInfo
 from graph_examples.support.limits import megabytes
 from graph_examples.support.notices import warn
 from graph_examples.support.options import choice, group, option, output_folder_option
-from graph_examples.zoo.model import TensorInfo
+from graph_examples.support.tables import printable
 
 _SHAPE_THE_CODE = (
     "threads", "fast_math", "convolution_method", "isa", "device", "cl_tiles", "tuner_file",

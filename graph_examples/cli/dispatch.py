@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 from graph_examples.cli.parser import Command, CommandParser, ProgramParser
 from graph_examples.cli.process import BAD_INPUT, own_process
 from graph_examples.support.errors import GraphExamplesError
+from graph_examples.support.notices import print_warning, warnings_to
 from graph_examples.support.options import naming_flags
 
 if TYPE_CHECKING:
@@ -92,7 +93,8 @@ def _execute(parser: ProgramParser | CommandParser, argv: Sequence[str]) -> int:
 
 def _reporting_errors(command: Callable[[], int]) -> int:
     try:
-        return command()
+        with warnings_to(print_warning):
+            return command()
     except SystemExit as done:  # After --help or --version.
         return int(done.code or 0)
     except BrokenPipeError:

@@ -9,9 +9,9 @@ from graph_examples.backends.base import Device
 from graph_examples.backends.cl.discovery import DeviceInfo
 from graph_examples.measure import machine
 from graph_examples.measure.isolation import Failure
-from graph_examples.measure.tables import printable
 from graph_examples.support import cpu
 from graph_examples.support.limits import megabytes
+from graph_examples.support.tables import printable
 
 Part = dict[str, Any]
 Verdict = Device | Failure

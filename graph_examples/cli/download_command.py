@@ -4,8 +4,8 @@ import shlex
 from dataclasses import dataclass
 
 from graph_examples import zoo
-from graph_examples.api.options import CHECKPOINT_FILES, weight_files
 from graph_examples.cli.parser import Command, Invocation
+from graph_examples.jobs.options import CHECKPOINT_FILES, weight_files
 from graph_examples.support.options import option, output_folder_option
 
 

@@ -4,13 +4,13 @@ from dataclasses import dataclass
 from glob import escape
 from pathlib import Path
 
-from graph_examples import api
-from graph_examples.api.loading import load_model
-from graph_examples.api.options import PACKAGE_FILES
+from graph_examples import jobs
 from graph_examples.cli.json_output import model_json
 from graph_examples.cli.parser import Command, Invocation
 from graph_examples.cli.shared_options import ModelRequest
 from graph_examples.formats import check_writable_format
+from graph_examples.jobs.loading import load_model
+from graph_examples.jobs.options import PACKAGE_FILES
 from graph_examples.support.options import Files, option
 
 
@@ -36,7 +36,7 @@ class ExportRequest(ModelRequest):
 def run(request: ExportRequest, invocation: Invocation) -> int:
     check_writable_format(request.output)
     model = load_model(request.source, request.model_options())
-    api.export(model, request.output)
+    jobs.export(model, request.output)
     print(f"Wrote {model.name} as {model.data_type} to {request.output}")
     invocation.json.write(model_json(model) | {"output": request.output})
     return 0

@@ -7,18 +7,18 @@ from itertools import product
 from pathlib import Path
 
 from accessors.writers import save_arrays
-from graph_examples.api.inputs import InputOptions
-from graph_examples.api.running import open_session
-from graph_examples.api.verdict import read_conversion
 from graph_examples.cli.json_output import VERSION, model_json, session_json
 from graph_examples.cli.parser import Command, Invocation
 from graph_examples.cli.shared_options import ModelRequest, TargetOptions
 from graph_examples.formats.hdf5 import write_tensors
 from graph_examples.graph import Array, Tensor
-from graph_examples.measure.tables import printable
+from graph_examples.jobs.inputs import InputOptions
+from graph_examples.jobs.running import open_session
+from graph_examples.jobs.verdict import read_conversion
 from graph_examples.support.files import write_bytes
 from graph_examples.support.notices import warn
 from graph_examples.support.options import group, output_folder_option
+from graph_examples.support.tables import printable
 
 _TENSORS = map("".join, product(("input", "expected"), (".h5", ".np[yz]", "_[0-9]*.npy")))
 

@@ -4,17 +4,17 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 
-from graph_examples.api.loading import load_model
 from graph_examples.cli.json_output import model_json
 from graph_examples.cli.parser import Command, Invocation
 from graph_examples.cli.shared_options import ModelRequest
 from graph_examples.graph import Graph, Node
 from graph_examples.graph.passes import optimize
 from graph_examples.graph.passes.decompose import Supports
-from graph_examples.measure.tables import counted, format_table, paragraph
+from graph_examples.jobs.loading import load_model
+from graph_examples.model.description import Model, TensorInfo
 from graph_examples.runtime.partition import describe_nodes, is_post_processing, operators_of
 from graph_examples.support.options import choice, option
-from graph_examples.zoo.model import Model, TensorInfo
+from graph_examples.support.tables import counted, format_table, paragraph
 
 _TARGETS = ("neon", "cl")
 

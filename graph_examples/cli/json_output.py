@@ -13,7 +13,7 @@ from graph_examples.support.options import Files, option, output_file
 if TYPE_CHECKING:
     from graph_examples.backends.base import Device
     from graph_examples.graph import Graph
-    from graph_examples.zoo.model import Model
+    from graph_examples.model.description import Model
 
 VERSION = 1
 

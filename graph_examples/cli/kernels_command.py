@@ -3,11 +3,11 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from graph_examples.api.loading import load_model
 from graph_examples.backends.base import Options
 from graph_examples.cli.json_output import model_json
 from graph_examples.cli.parser import Command, Invocation
 from graph_examples.cli.shared_options import ModelRequest
+from graph_examples.jobs.loading import load_model
 from graph_examples.runtime.listing import assembly_listing, opencl_listing
 from graph_examples.support.errors import InputError
 from graph_examples.support.files import write_bytes

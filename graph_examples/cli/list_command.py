@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from graph_examples import zoo
 from graph_examples.cli.parser import Command, Invocation
-from graph_examples.measure.tables import format_table
+from graph_examples.support.tables import format_table
 
 _HEADERS = ("Network", "Input", "GFLOP", "Parameters", "Types", "Weights")
 _WEIGHTS = {"acl": "--data", "timm": "timm"}  # Where each variant gets its real weights.

@@ -3,20 +3,20 @@
 from collections.abc import Sequence
 from dataclasses import asdict
 
-from graph_examples import api
-from graph_examples.api.loading import read_samples, read_stored
-from graph_examples.api.options import ModelOptions
+from graph_examples import jobs
 from graph_examples.cli.export_command import ExportRequest
 from graph_examples.cli.json_output import model_json
 from graph_examples.cli.parser import Command, Invocation
 from graph_examples.cli.run_result import format_layer_errors
 from graph_examples.formats import check_writable_format
-from graph_examples.measure.tables import format_table
+from graph_examples.jobs.loading import read_samples, read_stored
+from graph_examples.jobs.options import ModelOptions
 from graph_examples.quantize import error_report
 from graph_examples.quantize.harm import LayerHarm, rank_layers
 from graph_examples.quantize.precision import float_layers
 from graph_examples.quantize.soundness import find_fault
 from graph_examples.support.errors import InputError
+from graph_examples.support.tables import format_table
 
 _LAYERS_RANKED = 10
 
@@ -33,12 +33,12 @@ def run(request: ExportRequest, invocation: Invocation) -> int:
             "Give the F32 model, or write this one as it is with export."
         )
     samples = read_samples(stored, options)
-    model = api.convert(stored, options.data_type, samples)
+    model = jobs.convert(stored, options.data_type, samples)
     report = error_report(stored.graph, model.graph, samples)
     ranking = rank_layers(stored.graph, model.graph, samples)
     fault = find_fault(stored.graph, model.graph, samples, target="neon")
     if not fault:
-        api.export(model, request.output)
+        jobs.export(model, request.output)
     kept = float_layers(model.graph)
     print(format_layer_errors(report), _ranking_table(ranking), report.summary(), sep="\n\n")
     if kept:

@@ -14,10 +14,10 @@ from graph_examples.cli.doctor_text import (
 )
 from graph_examples.measure.checkup import judge_known_case, known_case
 from graph_examples.measure.isolation import Failure, call_isolated
+from graph_examples.model.imported import imported_model
 from graph_examples.remote.address import Address
 from graph_examples.remote.board import Board, reach
 from graph_examples.remote.running import run_on_board
-from graph_examples.zoo.imported import imported_model
 
 _SECONDS = 300
 

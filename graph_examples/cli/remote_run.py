@@ -3,10 +3,8 @@
 from dataclasses import dataclass, field, replace
 from functools import partial
 
-from graph_examples.api.reference import Match, Reference
-from graph_examples.api.remote_cells import refuse_for_a_board
-from graph_examples.api.timing import describe_mismatch
 from graph_examples.backends.base import Device
+from graph_examples.check.tolerance import first_mismatch
 from graph_examples.cli.banner import print_banner
 from graph_examples.cli.parser import Invocation
 from graph_examples.cli.run_outputs import conclude, save_outputs
@@ -14,10 +12,11 @@ from graph_examples.cli.run_request import OutputOptions, RunRequest
 from graph_examples.cli.run_result import RunResult
 from graph_examples.cli.run_setup import RunSetup, set_up
 from graph_examples.graph import Graph
+from graph_examples.jobs.reference import Match, Reference
+from graph_examples.jobs.remote_cells import refuse_for_a_board
+from graph_examples.jobs.timing import describe_mismatch
 from graph_examples.measure import machine
 from graph_examples.measure.profile import write_chrome_trace
-from graph_examples.measure.tables import paragraph
-from graph_examples.measure.tolerance import first_mismatch
 from graph_examples.quantize.soundness import Fault
 from graph_examples.remote.address import Address
 from graph_examples.remote.board import Board, reach
@@ -26,6 +25,7 @@ from graph_examples.remote.running import BoardRun, run_on_board
 from graph_examples.runtime import Session
 from graph_examples.support.errors import InputError, TargetError
 from graph_examples.support.notices import warn
+from graph_examples.support.tables import paragraph
 
 
 @dataclass

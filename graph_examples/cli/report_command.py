@@ -5,14 +5,14 @@ from dataclasses import asdict, dataclass, replace
 
 from graph_examples.cli.parser import Command, Invocation
 from graph_examples.measure.baseline import Baseline, changes_table
-from graph_examples.measure.junit import write_junit
-from graph_examples.measure.report import write_report
 from graph_examples.measure.saved import read_sweep
 from graph_examples.measure.sweep import Sweep, lettered
-from graph_examples.measure.sweep_text import SweepTable, format_drivers, format_verdict
-from graph_examples.measure.tables import format_table, paragraph
+from graph_examples.report.html import write_report
+from graph_examples.report.junit import write_junit
+from graph_examples.report.sweep_text import SweepTable, format_drivers, format_verdict
 from graph_examples.support.errors import InputError
 from graph_examples.support.options import option, output_file_option, reads
+from graph_examples.support.tables import format_table, paragraph
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -5,10 +5,6 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from graph_examples.api.inputs import picture_batch
-from graph_examples.api.options import NETWORK_EXTRAS, ModelOptions
-from graph_examples.api.running import open_session
-from graph_examples.api.verdict import OutputWatch
 from graph_examples.cli.accuracy import format_pictures, measure_accuracy
 from graph_examples.cli.banner import print_banner
 from graph_examples.cli.json_output import JsonOptions
@@ -21,6 +17,10 @@ from graph_examples.cli.run_setup import RunSetup, set_up
 from graph_examples.cli.shared_options import PictureOptions
 from graph_examples.cli.terminal import above
 from graph_examples.graph import Array
+from graph_examples.jobs.inputs import picture_batch
+from graph_examples.jobs.options import NETWORK_EXTRAS, ModelOptions
+from graph_examples.jobs.running import open_session
+from graph_examples.jobs.verdict import OutputWatch
 from graph_examples.measure.phases import Phases
 from graph_examples.runtime import LayerTime, Session
 from graph_examples.support.errors import InputError
@@ -29,8 +29,8 @@ from graph_examples.support.options import group
 from graph_examples.zoo import Network
 
 if TYPE_CHECKING:
-    from graph_examples.api.timing import Timing
-    from graph_examples.measure.layers import LayerComparison
+    from graph_examples.check.layers import LayerComparison
+    from graph_examples.jobs.timing import Timing
     from graph_examples.quantize import ErrorReport
     from graph_examples.quantize.soundness import Fault
 
@@ -155,7 +155,7 @@ def _check_layers(
     asked, inputs = request.inspection, setup.inputs.arrays
     if not (asked.dump_layers or asked.other_target or setup.saved_layers):
         return None
-    from graph_examples.api.layer_checks import compare_layers, dump_layers, open_other_side
+    from graph_examples.jobs.layer_checks import compare_layers, dump_layers, open_other_side
 
     tolerance = {"atol": request.outputs.atol, "rtol": request.outputs.rtol}
     if asked.dump_layers:

@@ -7,8 +7,8 @@ from graph_examples.cli.run_result import RunResult
 from graph_examples.cli.run_setup import RunSetup
 from graph_examples.graph import Array, Graph
 from graph_examples.measure.phases import Costs
-from graph_examples.measure.tables import printable
 from graph_examples.support.notices import warn
+from graph_examples.support.tables import printable
 
 
 def save_outputs(

@@ -4,11 +4,11 @@ from dataclasses import dataclass
 from glob import escape
 from pathlib import Path
 
-from graph_examples.api.accuracy import AccuracyOptions
-from graph_examples.api.inputs import InputOptions
-from graph_examples.api.options import target_name
-from graph_examples.api.soaking import SoakOptions
 from graph_examples.cli.shared_options import ModelRequest, TargetOptions
+from graph_examples.jobs.accuracy import AccuracyOptions
+from graph_examples.jobs.inputs import InputOptions
+from graph_examples.jobs.options import target_name
+from graph_examples.jobs.soaking import SoakOptions
 from graph_examples.remote.address import Address, remote_option
 from graph_examples.support.options import (
     Files,

@@ -4,13 +4,13 @@ from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass
 from typing import TYPE_CHECKING
 
-from graph_examples.api.accuracy import Accuracy
-from graph_examples.api.reference import Match, format_matches, matches_json
-from graph_examples.measure.tables import format_table, printable
+from graph_examples.jobs.accuracy import Accuracy
+from graph_examples.jobs.reference import Match, format_matches, matches_json
 from graph_examples.runtime import LayerTime
+from graph_examples.support.tables import format_table, printable
 
 if TYPE_CHECKING:
-    from graph_examples.measure.layers import LayerComparison
+    from graph_examples.check.layers import LayerComparison
     from graph_examples.measure.machine import Record
     from graph_examples.measure.soak import Soak
     from graph_examples.quantize import ErrorReport

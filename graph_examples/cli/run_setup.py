@@ -7,21 +7,21 @@ from typing import TYPE_CHECKING
 
 from accessors import ValidationInputAccessor
 from accessors.base import unreadable
-from graph_examples.api.inputs import Inputs, read_stored_inputs
-from graph_examples.api.loading import convert, read_samples, read_stored
-from graph_examples.api.reference import Reference, read_expected, to_reference
-from graph_examples.api.verdict import Conversion
 from graph_examples.cli.accuracy import read_validation
 from graph_examples.cli.answers import AnswerPrinter, read_class_names
 from graph_examples.cli.run_request import FLOAT, RunRequest
 from graph_examples.graph import Shape
+from graph_examples.jobs.inputs import Inputs, read_stored_inputs
+from graph_examples.jobs.loading import convert, read_samples, read_stored
+from graph_examples.jobs.reference import Reference, read_expected, to_reference
+from graph_examples.jobs.verdict import Conversion
+from graph_examples.model.description import Model
+from graph_examples.model.feeding import random_inputs
 from graph_examples.support.errors import InputError, TargetError
 from graph_examples.support.samples import resolve
-from graph_examples.zoo.feeding import random_inputs
-from graph_examples.zoo.model import Model
 
 if TYPE_CHECKING:
-    from graph_examples.measure.layer_files import LayerDump
+    from graph_examples.check.layer_files import LayerDump
 
 
 @dataclass(frozen=True)
@@ -86,7 +86,7 @@ def set_up(request: RunRequest) -> RunSetup:
 def _saved_layers(request: RunRequest) -> "LayerDump | None":
     if not isinstance(folder := request.inspection.compare_with, Path):
         return None
-    from graph_examples.measure.layer_files import read_layers
+    from graph_examples.check.layer_files import read_layers
 
     return read_layers(folder)
 

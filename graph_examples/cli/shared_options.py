@@ -4,8 +4,8 @@ from dataclasses import dataclass, replace
 from typing import Any, get_args
 
 from accessors.pictures import Interpolation
-from graph_examples.api.options import ModelOptions, SessionOptions, model_files, target_name
 from graph_examples.backends import TARGETS
+from graph_examples.jobs.options import ModelOptions, SessionOptions, model_files, target_name
 from graph_examples.support.errors import NotApplicableError
 from graph_examples.support.notices import warn
 from graph_examples.support.options import (

@@ -10,9 +10,9 @@ from pathlib import Path
 from typing import Any
 
 from graph_examples import zoo
-from graph_examples.api.options import weight_files
 from graph_examples.cli.benchmark_request import CellOptions
 from graph_examples.cli.parser import filled, offered_options
+from graph_examples.jobs.options import weight_files
 from graph_examples.support.errors import InputError
 from graph_examples.support.options import Option, default_flag
 

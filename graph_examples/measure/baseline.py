@@ -4,8 +4,8 @@ from collections.abc import Mapping, Sequence
 
 from graph_examples.measure.cell import Cell, Change
 from graph_examples.measure.sweep import Sweep
-from graph_examples.measure.tables import format_ms
 from graph_examples.support.errors import InputError
+from graph_examples.support.tables import format_ms
 
 LEAST_NOISE = 0.05  # Two quiet runs of one program differ by about this much.
 MOST_NOISE = 0.1  # More than this could hide a change that matters.

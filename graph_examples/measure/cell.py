@@ -6,8 +6,8 @@ from typing import Any, Literal
 from graph_examples.measure.machine import Record
 from graph_examples.measure.profile import gflops
 from graph_examples.measure.soak import Soak
-from graph_examples.measure.tables import counted, format_ms
 from graph_examples.runtime import LayerTime
+from graph_examples.support.tables import counted, format_ms
 
 Status = Literal[
     "ok", "wrong", "missed", "error", "crashed", "timeout", "unavailable", "skipped", "not run"

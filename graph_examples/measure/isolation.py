@@ -13,15 +13,15 @@ from pathlib import Path
 from typing import Literal, TypeVar
 
 from graph_examples.support.errors import GraphExamplesError
+from graph_examples.support.notices import warnings_to
 from graph_examples.support.options import current_flags, naming_flags
 
 Result = TypeVar("Result")
 
 _CHILD = f"import sys; sys.path[:] = sys.argv[2:]; import {__name__} as m; m._serve(sys.argv[1])"
-_WARNING = "WARNING: "
-_PROGRESS = "PROGRESS: "
 _SECONDS_BETWEEN_LOOKS = 0.5
 _SECONDS_TO_DIE = 5
+_serving: list[Path] = []  # In a child, the folder of its call.
 
 
 @dataclass(frozen=True)
@@ -51,31 +51,32 @@ def call_isolated(
             return Failure("error", f"Cannot start {sys.executable}: {error.strerror}."), []
         if status is None:
             return Failure("timeout", f"No answer within {timeout:g} s."), []
-        lines = (folder / "log").read_text(errors="replace").strip().splitlines()
-        warnings = [line.removeprefix(_WARNING) for line in lines if line.startswith(_WARNING)]
         if status or not (folder / "result").exists():
-            last = [line for line in lines if not line.startswith((_WARNING, _PROGRESS))][-1:]
-            return Failure("crashed", " ".join([_describe_exit(status), *last])), warnings
-        return pickle.loads((folder / "result").read_bytes()), warnings
+            last = (folder / "log").read_text(errors="replace").strip().splitlines()[-1:]
+            return Failure("crashed", " ".join([_describe_exit(status), *last])), []
+        answer: tuple[Result | Failure, list[str]] = pickle.loads((folder / "result").read_bytes())
+        return answer
 
 
 def report_progress(text: str) -> None:
     """Tell the parent how a call is going."""
-    print(f"{_PROGRESS}{text}", file=sys.stderr, flush=True)
+    for folder in _serving:
+        (folder / "progress").write_text(text)
 
 
 def _run_child(folder: Path, timeout: float, on_progress: Callable[[str], None]) -> int | None:
     """Return the child's exit status, or None if it had to be stopped."""
     command = [sys.executable, "-c", _CHILD, str(folder), *sys.path]
-    deadline = time.monotonic() + timeout
-    with open(folder / "log", "wb") as log, open(folder / "log", errors="replace") as reader:
+    deadline, shown = time.monotonic() + timeout, ""
+    (folder / "progress").touch()
+    with open(folder / "log", "wb") as log:
         child = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=log, stderr=log)
         try:
             while (left := deadline - time.monotonic()) > 0:
                 with suppress(subprocess.TimeoutExpired):
                     return child.wait(min(left, _SECONDS_BETWEEN_LOOKS))
-                if news := [line for line in reader.readlines() if line.startswith(_PROGRESS)]:
-                    on_progress(news[-1].removeprefix(_PROGRESS).rstrip())
+                if (news := (folder / "progress").read_text()) not in ("", shown):
+                    on_progress(shown := news)
             return None
         finally:
             child.kill()
@@ -93,9 +94,11 @@ def _describe_exit(status: int) -> str:
 
 def _serve(folder: str) -> None:
     function, arguments, flags = pickle.loads(Path(folder, "call").read_bytes())
+    warnings: list[str] = []
+    _serving.append(Path(folder))
     try:
-        with naming_flags(flags):
+        with naming_flags(flags), warnings_to(warnings.append):
             result = function(*arguments)
     except GraphExamplesError as error:
         result = Failure("error", str(error))
-    Path(folder, "result").write_bytes(pickle.dumps(result))
+    Path(folder, "result").write_bytes(pickle.dumps((result, warnings)))

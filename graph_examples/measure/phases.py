@@ -13,8 +13,8 @@ from typing import Literal
 import numpy as np
 
 from graph_examples.graph import Array
-from graph_examples.measure.tables import format_ms, format_table, write_csv
 from graph_examples.runtime import Session
+from graph_examples.support.tables import format_ms, format_table, write_csv
 
 PhaseName = Literal["startup", "load", "prepare", "first_run", "warmup", "steady"]
 _TITLES: dict[PhaseName, str] = {

@@ -7,9 +7,9 @@ from dataclasses import asdict, replace
 
 from graph_examples.graph import Array
 from graph_examples.measure.phases import summarize
-from graph_examples.measure.tables import format_table
 from graph_examples.runtime import LayerTime, Session
 from graph_examples.support.files import write_bytes
+from graph_examples.support.tables import format_table
 
 _FIGURES = ("ms", "%", "GFLOP/s")
 

@@ -10,7 +10,7 @@ import numpy as np
 from graph_examples.graph import Array
 from graph_examples.measure.machine import Sensors
 from graph_examples.measure.phases import summarize
-from graph_examples.measure.tables import counted, format_ms, format_rate, paragraph
+from graph_examples.support.tables import counted, format_ms, format_rate, paragraph
 
 Check = Callable[[list[Array]], str | None]  # Says what is wrong with a run's outputs.
 

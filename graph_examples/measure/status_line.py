@@ -5,7 +5,7 @@ import sys
 import time
 from typing import Self
 
-from graph_examples.measure.tables import printable
+from graph_examples.support.tables import printable
 
 _SECONDS_BETWEEN_LOG_LINES = 30
 

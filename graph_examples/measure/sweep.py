@@ -12,7 +12,7 @@ from typing import Any
 
 from graph_examples.measure.cell import Cell
 from graph_examples.measure.machine import Record
-from graph_examples.measure.tables import counted, write_csv
+from graph_examples.support.tables import counted, write_csv
 
 FORMAT = "graph_examples.benchmark"
 VERSION = 1

@@ -11,6 +11,7 @@ from dataclasses import astuple, dataclass, replace
 import numpy as np
 
 from graph_examples.graph import Array, Graph, Node, ops
+from graph_examples.model.feeding import retyped_inputs
 from graph_examples.quantize.calibration import CACHE_KIND, cache_key
 from graph_examples.quantize.int8 import equalized
 from graph_examples.quantize.observation import Samples, run_exposed
@@ -19,7 +20,6 @@ from graph_examples.runtime import Session
 from graph_examples.support import cache
 from graph_examples.support.digest import digest
 from graph_examples.support.notices import progress
-from graph_examples.zoo.feeding import retyped_inputs
 
 # Each trial is one float run. A network too large to try every layer within this many operations
 # has those with the largest own errors tried.

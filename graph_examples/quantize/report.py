@@ -8,13 +8,13 @@ import numpy as np
 
 from graph_examples.graph import Array, Graph, Tensor, ops
 from graph_examples.graph.passes import optimize
+from graph_examples.model.feeding import retyped_inputs
 from graph_examples.quantize.calibration import CACHE_KIND, cache_key
 from graph_examples.quantize.int8 import equalized
 from graph_examples.quantize.observation import Samples, run_exposed
 from graph_examples.runtime import Session
 from graph_examples.support import cache
 from graph_examples.support.digest import digest
-from graph_examples.zoo.feeding import retyped_inputs
 
 _LAYERS_SHOWN = 3
 

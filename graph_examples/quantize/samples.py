@@ -8,13 +8,13 @@ from accessors.arrays import load_tensors
 from accessors.base import FilePath
 from accessors.pictures import list_pictures, read_picture
 from graph_examples.graph import Array
+from graph_examples.model.description import Model
+from graph_examples.model.feeding import picture_input, random_inputs
 from graph_examples.support.errors import InputError
 from graph_examples.support.limits import require_memory
 from graph_examples.support.notices import progress, warn
 from graph_examples.support.options import option_name
 from graph_examples.support.samples import SAMPLE_IMAGE, sample_path
-from graph_examples.zoo.feeding import picture_input, random_inputs
-from graph_examples.zoo.model import Model
 
 if TYPE_CHECKING:
     from PIL.Image import Image

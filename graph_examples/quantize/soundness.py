@@ -13,6 +13,7 @@ import numpy as np
 from accessors.tolerance import ENOUGH_VALUES, count_distinct, slices_along
 from graph_examples.graph import Array, Graph, Node, Tensor, ops
 from graph_examples.graph.origins import ancestors, common_step, gives_scores, origins
+from graph_examples.model.feeding import retyped_inputs
 from graph_examples.quantize.observation import Samples
 from graph_examples.quantize.twin import (
     Values,
@@ -23,7 +24,6 @@ from graph_examples.quantize.twin import (
     run_for_values,
 )
 from graph_examples.support.options import option_name
-from graph_examples.zoo.feeding import retyped_inputs
 
 _DROWNED = 0.7  # An error this large, as a share of the values' spread, leaves none of their shape.
 _NEARLY_FLAT = 0.1  # Values that vary by less than this share of their size have no shape to lose.

@@ -12,9 +12,9 @@ from pathlib import Path
 from threading import Event, Thread
 from typing import IO
 
-from graph_examples.measure.tables import printable
 from graph_examples.remote.address import Address
 from graph_examples.support.errors import TargetError
+from graph_examples.support.tables import printable
 
 SHORT_SECONDS = 120  # For a command that only looks or tidies.
 _BEAT_SECONDS = 2

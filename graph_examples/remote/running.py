@@ -10,15 +10,15 @@ import numpy as np
 from graph_examples.backends.base import Device, Options
 from graph_examples.bundle.building import PROGRAM, BundleBuilder
 from graph_examples.bundle.golden_file import Golden, arithmetic_of
+from graph_examples.check.tolerance import Arithmetic
 from graph_examples.graph import Array, Graph, Tensor
 from graph_examples.measure.machine import Record
 from graph_examples.measure.phases import Costs
-from graph_examples.measure.tolerance import Arithmetic
+from graph_examples.model.description import Model
 from graph_examples.remote.board import Board, run_program
 from graph_examples.runtime import LayerTime, Session
 from graph_examples.runtime.partition import is_post_processing
 from graph_examples.support.errors import TargetError
-from graph_examples.zoo.model import Model
 
 _OUTPUTS = "outputs.npz"
 

@@ -18,6 +18,8 @@ from graph_examples.runtime.targets import Targets
 from graph_examples.support.errors import InputError, TargetError
 from graph_examples.support.notices import warn
 
+Feed = ArrayLike | Mapping[str, ArrayLike]
+
 
 @dataclass(frozen=True)
 class LayerTime:
@@ -80,15 +82,15 @@ class Session:
         self._process = os.getpid()
         self._closed = False
 
-    def run(self, *inputs: ArrayLike) -> list[Array]:
-        """One array for each of the graph's inputs in, one for each output out."""
+    def run(self, *inputs: Feed) -> list[Array]:
+        """Take an array for each input, or one dict of them by name, and return the outputs."""
         with self._running(inputs) as values:
             for _, part, program in self._parts:
                 results = program.run([values[tensor] for tensor in part.inputs])
                 values.update(zip(part.outputs, results, strict=True))
             return [values[tensor] for tensor in self.graph.outputs]
 
-    def profile(self, *inputs: ArrayLike) -> list[LayerTime]:
+    def profile(self, *inputs: Feed) -> list[LayerTime]:
         """Run, and time every layer and transfer."""
         rows = []
         with self._running(inputs) as values:
@@ -100,7 +102,7 @@ class Session:
                     rows.append(layer_time(step, node, target))
         return rows
 
-    def trace(self, *inputs: ArrayLike) -> dict[str, Array]:
+    def trace(self, *inputs: Feed) -> dict[str, Array]:
         """Run, and return the output of each node of `graph` that reaches memory, by its name."""
         names = {node.name for node in self.graph.nodes}
         layers: dict[str, Array] = {}
@@ -136,17 +138,13 @@ class Session:
         return [values[tensor] for tensor in wanted.inputs]
 
     @contextmanager
-    def _running(self, inputs: Sequence[ArrayLike]) -> Iterator[dict[Tensor, Array]]:
+    def _running(self, feeds: Sequence[Feed]) -> Iterator[dict[Tensor, Array]]:
         if os.getpid() != self._process:
             raise TargetError(
                 "This session was prepared before a fork, and its threads stayed in the parent. "
                 "Prepare the network again in this process."
             )
-        if len(inputs) != len(self.graph.inputs):
-            raise InputError(
-                f"The model takes {len(self.graph.inputs)} input(s), but got {len(inputs)}."
-            )
-        pairs = zip(self.graph.inputs, inputs, strict=True)
+        pairs = zip(self.graph.inputs, in_order(self.graph.inputs, feeds), strict=True)
         values = {tensor: _checked(tensor, given, self._warned) for tensor, given in pairs}
         values.update((tensor, array.copy()) for tensor, array in self._constant_outputs.items())
         with self._lock:
@@ -181,6 +179,19 @@ def layer_time(step: Step, node: Node | None, target: str) -> LayerTime:
         flops=node.flops if node else 0,
         bytes_moved=sum(t.nbytes for t in node.inputs + node.outputs) if node else 0,
     )
+
+
+def in_order(tensors: Sequence[Tensor], feeds: Sequence[Feed]) -> list[Array]:
+    """Return an array for each input, from as many arrays or from one dict of them by name."""
+    names = [tensor.name for tensor in tensors]
+    if len(feeds) == 1 and isinstance(named := feeds[0], Mapping):
+        if set(named) != set(names):
+            given = ", ".join(map(repr, named)) or "none"
+            raise InputError(f"The model takes {', '.join(map(repr, names))}, but got {given}.")
+        feeds = [named[name] for name in names]
+    if len(feeds) != len(tensors):
+        raise InputError(f"The model takes {len(tensors)} input(s), but got {len(feeds)}.")
+    return [np.asarray(feed) for feed in feeds]
 
 
 def _checked(tensor: Tensor, given: ArrayLike, warned: set[Tensor]) -> Array:

@@ -11,11 +11,11 @@ from pathlib import Path
 from typing import get_args
 
 from graph_examples.graph import Shape
+from graph_examples.model.description import DataType
 from graph_examples.support.errors import InputError
 from graph_examples.support.files import atomic_write
 from graph_examples.support.options import option_name
 from graph_examples.zoo.hub import CONFIG_FILE, PREPROCESSOR_FILE, WEIGHTS_FILE
-from graph_examples.zoo.model import DataType
 from graph_examples.zoo.network import Network, Request
 
 _FOLDER = Path(__file__).parents[1]

@@ -13,10 +13,10 @@ import numpy as np
 
 from graph_examples.graph import Array, Constant, Graph
 from graph_examples.graph.parameters import Parameter, Role
+from graph_examples.model.description import WeightsInfo
 from graph_examples.support.errors import InputError
 from graph_examples.support.options import option_name
 from graph_examples.zoo import hub
-from graph_examples.zoo.model import WeightsInfo
 from graph_examples.zoo.sources import (
     WeightLoader,
     WeightsKind,

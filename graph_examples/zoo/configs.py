@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from graph_examples.model.description import Preprocessing
 from graph_examples.support.errors import InputError
 from graph_examples.zoo.hub import PREPROCESSOR_FILE
-from graph_examples.zoo.model import Preprocessing
 from graph_examples.zoo.sources import abridged, unreadable
 from graph_examples.zoo.variants import Published
 

@@ -15,6 +15,7 @@ from graph_examples.graph.layers import (
     SoftmaxLayer,
     Stream,
 )
+from graph_examples.model.description import DataType, Model
 from graph_examples.support.errors import InputError, NotApplicableError
 from graph_examples.support.limits import MAX_BATCH
 from graph_examples.support.notices import warn
@@ -23,7 +24,6 @@ from graph_examples.support.samples import IMAGENET_LABELS, sample_path
 from graph_examples.zoo import hub
 from graph_examples.zoo.checkpoint import Checkpoint, CheckpointWeights
 from graph_examples.zoo.configs import CheckpointSettings, read_settings
-from graph_examples.zoo.model import DataType, Model
 from graph_examples.zoo.npy_tree import NpyTree
 from graph_examples.zoo.seeded import SeededWeights
 from graph_examples.zoo.sources import WeightLoader

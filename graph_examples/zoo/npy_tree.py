@@ -11,9 +11,9 @@ from accessors.arrays import read_array, read_header
 from graph_examples.graph import Array, Constant, Graph, Layout, Shape, ops
 from graph_examples.graph.parameters import Parameter, Role
 from graph_examples.graph.tensor import TO_NCHW
+from graph_examples.model.description import WeightsInfo
 from graph_examples.support.errors import InputError
 from graph_examples.support.options import option_name
-from graph_examples.zoo.model import WeightsInfo
 from graph_examples.zoo.sources import WeightLoader, abridged, as_input_errors, stored_constant
 
 CAFFE_SUFFIXES: Mapping[Role, str] = {"weights": "_w", "bias": "_b"}

@@ -12,8 +12,8 @@ import numpy as np
 
 from graph_examples.graph import Array, Constant, Graph, Node, Tensor, ops
 from graph_examples.graph.parameters import Parameter, Role
+from graph_examples.model.description import Preprocessing
 from graph_examples.support.digest import digest
-from graph_examples.zoo.model import Preprocessing
 from graph_examples.zoo.sources import WeightLoader
 
 _RECIPE = "PCG64 in 16-bit steps, version 1"

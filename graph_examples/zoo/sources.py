@@ -12,9 +12,9 @@ import numpy as np
 from accessors import AccessorError
 from graph_examples.graph import Array, Constant, Graph
 from graph_examples.graph.parameters import Parameter
+from graph_examples.model.description import WeightsInfo
 from graph_examples.support.digest import digest
 from graph_examples.support.errors import GraphError, InputError
-from graph_examples.zoo.model import WeightsInfo
 
 WeightsKind = Literal["pretrained", "data", "file", "synthetic"]
 _CHUNK_BYTES = 2**18  # It stays in the L2 cache between the read and the digest.

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from graph_examples.graph import Quantization, Shape
 from graph_examples.graph.parameters import Role
 from graph_examples.graph.stream import Stream
-from graph_examples.zoo.model import Preprocessing, Task
+from graph_examples.model.description import Preprocessing, Task
 from graph_examples.zoo.npy_tree import FileNames
 
 Shapes = Mapping[str, Shape]

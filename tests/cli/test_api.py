@@ -9,7 +9,7 @@ from PIL import Image
 import accessors
 import graph_examples as ge
 from graph_examples.graph import Graph
-from graph_examples.zoo.imported import imported_model
+from graph_examples.model.imported import imported_model
 from tests.cli.tiny import tiny_scores, tiny_stream
 from tests.measure.small import disturb
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from graph_examples.api import cells, sweeping
+from graph_examples.jobs import cells, sweeping
 from tests.backends.agreement import require_opencl
 from tests.cli.onnx_files import node, onnx_runtime, save_model
 from tests.measure.small import disturb

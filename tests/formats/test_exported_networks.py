@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from graph_examples import api
+from graph_examples import jobs
 from graph_examples.formats import read_model, write_model
 from graph_examples.formats.tflite.write import to_tflite
 from graph_examples.formats.tosa import to_tosa
@@ -28,9 +28,9 @@ def ours(graph, target):
 
 
 def load(name, data_type="F32"):
-    graph = api.load(name, weights="random").graph
+    graph = jobs.load(name, weights="random").graph
     calibration = None if data_type == "F32" else [random_feed(graph, seed) for seed in (0, 1)]
-    return api.load(name, weights="random", data_type=data_type, calibration=calibration).graph
+    return jobs.load(name, weights="random", data_type=data_type, calibration=calibration).graph
 
 
 def in_tosa(graph, feed, like, folder):

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from graph_examples import api
+from graph_examples import jobs
 from graph_examples.backends.ref import RefProgram
 from graph_examples.formats import nnpackage, read_goldens, read_model, write_model
 from graph_examples.graph import ops
@@ -84,8 +84,8 @@ def test_writing_again_leaves_no_stale_goldens(package):
 @pytest.mark.parametrize("data_type", ["F16", "QASYMM8", "QASYMM8_SIGNED"])
 def test_a_narrow_export_passes_its_own_test_case(data_type, tmp_path):
     write_model(network(), tmp_path / "float.onnx")
-    model = api.load(tmp_path / "float.onnx", data_type=data_type)
-    api.export(model, path := tmp_path / "net.nnpkg")
+    model = jobs.load(tmp_path / "float.onnx", data_type=data_type)
+    jobs.export(model, path := tmp_path / "net.nnpkg")
     stored = read_goldens(path)
     assert_close(RefProgram(read_model(path)).run(stored.inputs), stored.outputs)
 

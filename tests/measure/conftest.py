@@ -2,9 +2,9 @@ import json
 
 import pytest
 
-from graph_examples.api import sweeping
 from graph_examples.cli import main
 from graph_examples.formats import write_model
+from graph_examples.jobs import sweeping
 from tests.measure.cells import misbehave
 from tests.measure.small import residual_network
 

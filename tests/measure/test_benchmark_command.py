@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from graph_examples.api import sweeping
+from graph_examples.jobs import sweeping
 from graph_examples.measure.isolation import Failure
 from tests.measure.small import disturb
 

@@ -1,11 +1,11 @@
 import numpy as np
 import pytest
 
+from graph_examples.check.box_order import in_order_of
+from graph_examples.check.layer_files import read_layers, write_layers
+from graph_examples.check.layers import compare_layers
+from graph_examples.check.tolerance import Tolerance, default_tolerance, output_error
 from graph_examples.graph import Graph, Quantization, Tensor, ops
-from graph_examples.measure.box_order import in_order_of
-from graph_examples.measure.layer_files import read_layers, write_layers
-from graph_examples.measure.layers import compare_layers
-from graph_examples.measure.tolerance import Tolerance, default_tolerance, output_error
 from graph_examples.runtime import Session
 from graph_examples.support.errors import InputError
 from tests.measure.small import disturb, residual_network

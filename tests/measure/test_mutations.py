@@ -7,11 +7,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from graph_examples import api
-from graph_examples.api.reference import Reference
+from graph_examples import jobs
 from graph_examples.graph import Tensor, ops
 from graph_examples.graph.fixed_point import to_codes
-from graph_examples.zoo.imported import imported_model
+from graph_examples.jobs.reference import Reference
+from graph_examples.model.imported import imported_model
 from tests.backends.agreement import require_opencl
 from tests.backends.cases import SAME, Builder
 
@@ -50,8 +50,8 @@ def case(network, data_type):
     b = Builder("float32")
     graph, feed = b.finish(NETWORKS[network](b))
     earlier = [b.values(feed[0].shape)]
-    model = api.convert(imported_model(graph, network), data_type, [feed, earlier])
-    return model, feed, earlier, api.prepare(model, "ref").run(*feed)
+    model = jobs.convert(imported_model(graph, network), data_type, [feed, earlier])
+    return model, feed, earlier, jobs.prepare(model, "ref").run(*feed)
 
 
 def mutants(right, stale):
@@ -88,7 +88,7 @@ def rounding(tensor, right, data_type):
 def tally(network, data_type, target):
     model, feed, earlier, expected = case(network, data_type)
     counts = Counter()
-    with api.prepare(model, target, fallback=False) as session:
+    with jobs.prepare(model, target, fallback=False) as session:
         (tensor,) = session.graph.outputs
 
         def passes(output):
@@ -127,7 +127,7 @@ def test_onnx_runtime_is_a_sound_target(network, data_type):
 @pytest.mark.parametrize("network", NETWORKS)
 def test_f16_passes_against_the_float_model(network):
     model, feed, *_ = case(network, "F16")
-    with api.prepare(model, "neon") as session:
+    with jobs.prepare(model, "neon") as session:
         (match,) = Reference("ref", case(network, "F32")[-1]).compare(session, session.run(*feed))
     assert match.result.passed
 

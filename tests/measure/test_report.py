@@ -12,14 +12,14 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from graph_examples.cli import main
-from graph_examples.measure import report as report_package
 from graph_examples.measure.baseline import Baseline
 from graph_examples.measure.cell import Rejection, Score
-from graph_examples.measure.junit import write_junit
-from graph_examples.measure.report import write_report
 from graph_examples.measure.saved import read_sweep
 from graph_examples.measure.soak import Soak, Span
-from graph_examples.measure.tables import format_table
+from graph_examples.report import html as report_package
+from graph_examples.report.html import write_report
+from graph_examples.report.junit import write_junit
+from graph_examples.support.tables import format_table
 from tests.measure.cells import cell, sweep
 from tests.measure.pages import Page
 from utils.report_picture import photograph

@@ -3,11 +3,11 @@
 import numpy as np
 import pytest
 
-from graph_examples import api
+from graph_examples import jobs
 from graph_examples.graph import Graph, Quantization, Tensor, ops
+from graph_examples.model.feeding import random_inputs
 from graph_examples.quantize import to_half, to_int8
 from graph_examples.quantize.soundness import find_fault
-from graph_examples.zoo.feeding import random_inputs
 
 RANDOM = np.random.default_rng(0)
 
@@ -115,7 +115,7 @@ def test_an_input_far_from_the_calibration_is_judged_as_it_is():
     ],
 )
 def test_seeded_networks_are_sound(name, data_type):
-    model = api.read(name, weights="random")
-    samples = api.calibration_samples(model, data_type, None)[:1] or [random_inputs(model)]
-    narrowed = api.convert(model, data_type, samples).graph
+    model = jobs.read(name, weights="random")
+    samples = jobs.calibration_samples(model, data_type, None)[:1] or [random_inputs(model)]
+    narrowed = jobs.convert(model, data_type, samples).graph
     assert find_fault(model.graph, narrowed, samples) is None

@@ -11,10 +11,10 @@ import pytest
 from PIL import Image
 
 from graph_examples import export, zoo
-from graph_examples.api import sweeping
 from graph_examples.cli.benchmark_request import CellOptions
 from graph_examples.cli.suite import read_suite
 from graph_examples.formats import write_model
+from graph_examples.jobs import sweeping
 from graph_examples.runtime import Session
 from graph_examples.support.errors import InputError
 from tests.cli.tiny import tiny_stream

@@ -1,6 +1,6 @@
 import pytest
 
-from graph_examples.measure.tables import printable
+from graph_examples.support.tables import printable
 
 
 @pytest.mark.parametrize("name", ["Büro\xa03", "試験\u3000一", "\U0001f468\u200d\U0001f527"])

@@ -13,8 +13,8 @@ from graph_examples.backends.neon.machine import NEON, detect
 from graph_examples.backends.neon.microkernels.broadcast import unrolled_loop
 from graph_examples.backends.neon.microkernels.record import GemmMicrokernel
 from graph_examples.backends.ref import RefProgram
+from graph_examples.check.tolerance import Arithmetic, first_mismatch
 from graph_examples.graph import Graph, Tensor, ops
-from graph_examples.measure.tolerance import Arithmetic, first_mismatch
 from graph_examples.runtime import Session
 from graph_examples.support import cpu
 from tests.backends import cases

@@ -5,8 +5,8 @@ import pytest
 
 import graph_examples
 from graph_examples.backends.ref import RefProgram
+from graph_examples.check.tolerance import Arithmetic, first_mismatch
 from graph_examples.graph.passes import optimize
-from graph_examples.measure.tolerance import Arithmetic, first_mismatch
 from utils.arm_cycles.ours import run_ours
 from utils.arm_cycles.tools import CORES, missing_programs
 from utils.quantization_accuracy import with_logits

@@ -10,10 +10,10 @@ import graph_examples as ge
 from graph_examples import layers
 from graph_examples.backends.ref import RefProgram
 from graph_examples.graph import Graph, ops
+from graph_examples.model.feeding import retyped_inputs
 from graph_examples.quantize import error_report, to_half, to_int8
 from graph_examples.quantize.harm import rank_layers
 from graph_examples.quantize.precision import float_layers
-from graph_examples.zoo.feeding import retyped_inputs
 from tests.backends import cases
 from tests.formats.oracles import run_litert
 from tests.onnx_format.models import run_in_runtime

@@ -5,9 +5,9 @@ import pytest
 
 from graph_examples.backends.neon import NeonBackend
 from graph_examples.backends.neon.operators import LOWERINGS
+from graph_examples.check.layers import compare_layers, trace_layers
 from graph_examples.graph import Graph, ops
 from graph_examples.graph.tensor import TO_NCHW, TO_NHWC
-from graph_examples.measure.layers import compare_layers, trace_layers
 from graph_examples.runtime import Session
 from graph_examples.support.errors import TargetError
 

@@ -15,8 +15,8 @@ from graph_examples.backends.base import Options
 from graph_examples.backends.neon.compiler import compile_graph
 from graph_examples.backends.neon.settings import CompileSettings
 from graph_examples.graph.passes import optimize
+from graph_examples.model.feeding import random_inputs
 from graph_examples.support import cache
-from graph_examples.zoo.feeding import random_inputs
 from utils import peer_models
 from utils.arm_cycles import comparison, executable, peers, pricing, report, tools
 from utils.arm_cycles.__main__ import main

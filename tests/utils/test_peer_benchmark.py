@@ -6,7 +6,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from graph_examples import api
+from graph_examples import jobs
 from graph_examples.formats.onnx import write_onnx
 from tests.backends import cases
 from utils import peer_goals, peer_race
@@ -153,7 +153,7 @@ def test_model_files_race_as_they_are(tmp_path, capsys):
     graph, _ = cases.build(cases.eltwise("add"), "float32")
     files = [tmp_path / "sums.onnx", tmp_path / "lenet.tflite"]
     write_onnx(graph, files[0])
-    api.export(load_model("lenet"), files[1])
+    jobs.export(load_model("lenet"), files[1])
     runners = "--runners=neon,onnxruntime,litert"
     assert main(["files", runners, *QUICK, "--files", *map(str, files)]) == 0
     printed = capsys.readouterr().out

@@ -5,7 +5,7 @@ import pytest
 
 import graph_examples as ge
 from graph_examples import deepspeech_v0_4_1, zoo
-from graph_examples.zoo.feeding import random_inputs
+from graph_examples.model.feeding import random_inputs
 
 SMALL = {"image_width": 12, "image_height": 10}
 

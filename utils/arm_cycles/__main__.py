@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from graph_examples import api
+from graph_examples import jobs
 from graph_examples.support.errors import GraphExamplesError
 from utils.arm_cycles.comparison import HEADERS, Settings, compare
 from utils.arm_cycles.report import markdown, markdown_line
@@ -65,7 +65,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--check", action="store_true", help="compute our output too, and compare it with ref's")
     add("--fast-math", action="store_true", help="for ours, in every row")
     add("--direct", action="store_true", help="ours reads MODEL itself, not its TFLite export")
-    add("--io-type", type=str.upper, choices=api.IO_TYPES, help="of the ends, in int8 rows")
+    add("--io-type", type=str.upper, choices=jobs.IO_TYPES, help="of the ends, in int8 rows")
     return parser
 
 

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from graph_examples import api
+from graph_examples import jobs
+from graph_examples.check.tolerance import Arithmetic, first_mismatch
 from graph_examples.graph import Array
-from graph_examples.measure.tolerance import Arithmetic, first_mismatch
-from graph_examples.zoo.feeding import random_inputs
-from graph_examples.zoo.model import Model
+from graph_examples.model.description import Model
+from graph_examples.model.feeding import random_inputs
 from utils.arm_cycles import report
 from utils.arm_cycles.ours import run_ours
 from utils.arm_cycles.peers import run_peer
@@ -102,7 +102,7 @@ def _mismatch(
     arithmetic = Arithmetic(
         half_sums=in_half, against_ref=True, half_winograd=in_half and fast_math
     )
-    with api.prepare(model, "ref") as session:
+    with jobs.prepare(model, "ref") as session:
         found = first_mismatch(session.graph, outputs, session.run(*inputs), arithmetic)
     if found is None:
         return None

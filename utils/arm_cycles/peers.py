@@ -9,13 +9,13 @@ from pathlib import Path
 import numpy as np
 
 from accessors import compare
-from graph_examples import api
+from graph_examples import jobs
+from graph_examples.check.tolerance import BENCHMARK_ERROR
 from graph_examples.graph import Array
-from graph_examples.measure.tolerance import BENCHMARK_ERROR
+from graph_examples.model.description import DataType
+from graph_examples.model.feeding import random_inputs
 from graph_examples.support.digest import digest
 from graph_examples.support.files import write_bytes
-from graph_examples.zoo.feeding import random_inputs
-from graph_examples.zoo.model import DataType
 from utils.arm_cycles import tools
 from utils.arm_cycles.rows import Row
 from utils.arm_cycles.tracing import Block, format_blocks, parse_blocks, trace
@@ -74,7 +74,7 @@ def _emulate(peer: str, file: Path, core: str, data_type: DataType) -> dict[str,
         script = "-m", "utils.arm_cycles.emulated_peer", _aarch64_package(peer), folder, peer
         blocks = trace([AARCH64_PYTHON, *script, *map(str, arguments)], settings)
         *outputs, outside = _read_outputs(f"{folder}/outputs.npz")
-    with api.prepare(model) as session:
+    with jobs.prepare(model) as session:
         tensors, ours = session.graph.outputs, session.run(*inputs)
     if [output.size for output in outputs] != [output.size for output in ours]:
         raise PeerError(f"{peer}'s outputs have other sizes than ours, so it is another network.")

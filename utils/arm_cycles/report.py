@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from graph_examples.measure.tables import printable
 from graph_examples.support.files import write_bytes
+from graph_examples.support.tables import printable
 from utils.arm_cycles.ours import OurRun
 from utils.arm_cycles.pricing import Estimate, disassemble
 from utils.arm_cycles.tracing import INSTRUCTION_BYTES, Block

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from graph_examples.zoo.model import DataType
+from graph_examples.model.description import DataType
 
 
 @dataclass(frozen=True)

@@ -10,8 +10,8 @@ from graph_examples.graph.layers import (
     SoftmaxLayer,
     Stream,
 )
+from graph_examples.model.description import Preprocessing
 from graph_examples.zoo.blocks import Unit
-from graph_examples.zoo.model import Preprocessing
 from graph_examples.zoo.network import Network
 from graph_examples.zoo.npy_tree import CAFFE_SUFFIXES, FileNames
 from graph_examples.zoo.variants import Example, Published, Shapes, imagenet

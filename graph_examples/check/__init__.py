@@ -1,0 +1,1 @@
+"""Judges outputs and layers against what they should be."""

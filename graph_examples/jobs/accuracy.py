@@ -1,0 +1,141 @@
+"""Scores a classifier on a list of labelled pictures."""
+
+import os
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from accessors import ValidationInputAccessor, ValidationOutputAccessor, read_validation_list
+from accessors.class_lookup import ClassLookup
+from accessors.picture_lists import read_class_folders
+from accessors.top import class_count
+from graph_examples.graph import Array, Graph
+from graph_examples.jobs.options import picture_files
+from graph_examples.model.description import Model
+from graph_examples.model.feeding import as_nchw, blank_input
+from graph_examples.support.errors import InputError, NotApplicableError
+from graph_examples.support.notices import warn
+from graph_examples.support.options import Files, option, option_name
+
+
+def _validated_files(path: str, options: "AccuracyOptions") -> Files:
+    def pictures() -> list[str]:
+        listed = read_validation_list(path, options.validation_path or "", find_class=len)
+        return [os.fspath(image.path) for image in listed]
+
+    return Files(path, listed=pictures)
+
+
+def _folder_files(path: str, options: "AccuracyOptions") -> Files:
+    return Files(path) if options.validation_file else picture_files(path, options)
+
+
+def _range(text: str) -> tuple[int, int]:
+    match = re.fullmatch(r"\s*([0-9]{1,10})\s*(?:[,-]\s*([0-9]{1,10})\s*)?", text)
+    if not match or int(match[1]) > int(match[2] or match[1]):
+        raise ValueError(f"'{text}' is neither FIRST,LAST in rising order nor one number")
+    return int(match[1]), int(match[2] or match[1])
+
+
+@dataclass(frozen=True, kw_only=True)
+class AccuracyOptions:
+    """Names a list of labelled pictures to score the model on."""
+
+    validation_file: str | None = option(
+        None, "lines of 'picture class'", "FILE", files=_validated_files
+    )
+    validation_path: str | None = option(
+        None, "where the pictures are; alone, a folder for each class", "DIR", files=_folder_files
+    )
+    validation_range: tuple[int, int] | None = option(
+        None, "inclusive, from 0", "FIRST,LAST", parse=_range
+    )
+
+    @property
+    def source(self) -> str | None:
+        """The list, or else the folder of folders."""
+        return self.validation_file or self.validation_path
+
+
+@dataclass(frozen=True)
+class PictureResult:
+    """A picture's class, and the model's best five. It has none if it could not be scored."""
+
+    image: str
+    expected: int
+    top: list[int]
+    correct: bool
+
+
+@dataclass(frozen=True)
+class Accuracy:
+    """The fractions of the pictures whose class came first, and among the best five."""
+
+    top1: float
+    top5: float
+    images: int
+    unreadable: list[str]
+    pictures: list[PictureResult]
+
+
+def read_labelled_pictures(
+    asked: AccuracyOptions, model: Model, labels: Sequence[str] | None = None
+) -> ValidationInputAccessor | None:
+    """Read the labelled pictures, if there are any, and check them against the model."""
+    path, folder = asked.source, option_name("validation_path")
+    if not path:
+        if asked.validation_range:
+            warn(f"{option_name('validation_range')} does nothing without pictures to score.")
+        return None
+    if model.task != "classify":
+        raise NotApplicableError(f"{model.name} yields no classes here, so {path} cannot score it.")
+    classes, labels = class_count(model.graph.outputs[0].shape), labels or model.labels
+    find_class, (first, last) = (
+        ClassLookup(labels, classes).find,
+        asked.validation_range or (0, None),
+    )
+    if asked.validation_file:
+        images = read_validation_list(path, asked.validation_path or "", first, last, find_class)
+    else:
+        found = read_class_folders(path, find_class, classes, is_unnamed=not labels)
+        if not (images := found[first : None if last is None else last + 1]):
+            raise InputError(f"{path} has {len(found)} pictures, and none from number {first} on.")
+    if stray := next((image for image in images if not 0 <= image.class_id < classes), None):
+        raise InputError(
+            f"{path} gives {stray.path} class {stray.class_id}, but {model.name} has classes 0 to "
+            f"{classes - 1}. If the list counts from 1 or has a background class, renumber it."
+        )
+    if not any(os.path.isfile(image.path) for image in images):
+        raise InputError(
+            f"None of the pictures in {path} exists; the first is {images[0].path}. "
+            f"Give their folder with {folder}."
+        )
+    return ValidationInputAccessor(images, model.image_format)
+
+
+class Scoring:
+    """Runs the labelled pictures a batch at a time. The accessors print Compute Library's lines."""
+
+    def __init__(
+        self, graph: Graph, source: ValidationInputAccessor, run: Callable[[Array], list[Array]]
+    ) -> None:
+        self._graph, self._source, self._run = graph, source, run
+        self._scorer = ValidationOutputAccessor(source)
+        self._array = blank_input(graph.inputs[0])
+        self.batches = range(0, len(source.images), len(self._array))
+
+    def score_next_batch(self) -> list[Array]:
+        """Return the outputs, with a row for each picture of the batch."""
+        self._source.access_tensor(as_nchw(self._graph, self._array))
+        outputs = self._run(self._array)
+        self._scorer.access_tensor(outputs[0])
+        return [output[: len(self._source.loaded)] for output in outputs]
+
+    def result(self) -> Accuracy:
+        scorer, source = self._scorer, self._source
+        pictures = [
+            PictureResult(image.path, image.class_id, best, best[:1] == [image.class_id])
+            for image, best in zip(source.images, scorer.best, strict=False)
+        ]
+        figures = scorer.accuracy(1), scorer.accuracy(5), scorer.images
+        return Accuracy(*figures, source.unreadable, pictures)

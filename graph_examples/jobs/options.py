@@ -1,0 +1,182 @@
+"""The options that choose a model, and where it runs. Each field is an argument and a flag."""
+
+import os
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from itertools import chain
+from pathlib import Path
+from typing import get_args
+
+from accessors.base import FilePath
+from accessors.pictures import list_pictures
+from graph_examples import zoo
+from graph_examples.backends import TARGETS
+from graph_examples.backends.base import Options
+from graph_examples.graph import Array, Layout, Shape
+from graph_examples.graph.stream import Stream
+from graph_examples.model.description import DataType, IoType, Preprocessing
+from graph_examples.support.limits import MAX_BATCH
+from graph_examples.support.options import Files, choice, normalize, option, whole_number
+from graph_examples.support.samples import resolve
+from graph_examples.zoo.network import MAX_DETECTIONS
+
+Samples = Sequence[Sequence[Array]]
+InputShapes = Mapping[str | None, Shape]  # The key None means the only input.
+Source = FilePath | zoo.Network | Stream
+
+DATA_TYPES: tuple[DataType, ...] = get_args(DataType)
+IO_TYPES: tuple[IoType, ...] = get_args(IoType)
+# The options that only some networks take. A `Network` lists its own in `extra_flags`.
+NETWORK_EXTRAS = ("model_id", "image_width", "image_height", "topk")
+PACKAGE_FILES = ("*.tflite", "*.circle", "metadata/MANIFEST", "metadata/tc/*.h5")
+CHECKPOINT_FILES = ("config.json", "*.safetensors")
+TASKS = ("classify", "detect", "segment", "image")
+_WEIGHT_WORDS = ("auto", "pretrained", "random")
+_MAX_SIDE = 16384
+
+target_name = choice(TARGETS, {"clvk": "cl"})
+
+
+def model_files(text: str, _: object) -> Files | None:
+    """List a model's files. A network wins over a file that is called the same."""
+    if os.path.exists(text) and text.lower() in zoo.names():
+        return None
+    return Files(text, Path(text), PACKAGE_FILES)
+
+
+def picture_files(path: str, _: object) -> Files:
+    """List a picture, or the pictures and tensors in a folder."""
+    return Files(path, Path(path), ["*.[nN][pP][yYzZ]"], partial(_pictures, path))
+
+
+def weight_files(text: str, _: object) -> Files | None:
+    if text in _WEIGHT_WORDS:
+        return None
+    if os.path.isfile(text):
+        return Files(text, Path(text).parent, ["config.json"])
+    return Files(text, Path(text), CHECKPOINT_FILES)
+
+
+def _tree_files(path: str, _: object) -> Files:
+    has_root = os.path.isdir(Path(path, "cnn_data"))
+    return Files(path, Path(path), ["cnn_data/" * has_root + "**/*.npy"])
+
+
+def _pictures(path: str) -> list[Path]:
+    return list_pictures(path) if os.path.isdir(path) else [resolve(path)]
+
+
+def _weights(text: str) -> str:
+    return text.lower() if text.lower() in _WEIGHT_WORDS else text
+
+
+def _input_shape(text: str) -> tuple[str | None, Shape]:
+    match = re.fullmatch(r"(?:(.+)[:=])?[\[(]?([0-9]{1,10}(?:\s*[,xX]\s*[0-9]{1,10})*)[\])]?", text)
+    if not match:
+        raise ValueError(f"'{text}' is no shape such as 1,3,224,224 or NAME:1,3,224,224")
+    return match[1], tuple(int(size) for size in re.split(r"[,xX]", match[2]))
+
+
+def _op_targets(text: str) -> list[tuple[str, str]]:
+    pairs = [part.rpartition("=") for part in text.split(",")]
+    if not all(name for name, _, _ in pairs):
+        raise ValueError(f"'{text}' is not of the form conv=cl,softmax=cpu")
+    return [(name.strip(), target_name(target)) for name, _, target in pairs]
+
+
+@dataclass(frozen=True, kw_only=True)
+class ModelOptions:
+    """Says which weights, shape and type to load a model with."""
+
+    weights: FilePath = option(
+        "auto",
+        "auto, pretrained, random, a hub id, a folder or a .safetensors file",
+        parse=_weights,
+        files=weight_files,
+    )
+    data: FilePath | None = option(
+        None, "Compute Library's weights: the folder that holds cnn_data", "DIR", files=_tree_files
+    )
+    batches: int | None = option(
+        None, "batch size (the model's own)", "N", parse=whole_number(1, MAX_BATCH)
+    )
+    data_type: str | None = option(
+        None, ", ".join(DATA_TYPES), "TYPE", parse=choice(DATA_TYPES), flags=("--type",)
+    )
+    calibration: FilePath | Samples | None = option(
+        None, "pictures or .npy inputs, for the 8-bit types", "DIR", files=picture_files
+    )
+    input_shapes: InputShapes | None = option(
+        None,
+        "fix the dynamic axes of a model file's input; repeat for several",
+        "[NAME:]1,3,224,224",
+        parse=_input_shape,
+        flags=("--input-shape",),
+        collect=dict,
+    )
+    preprocessing: Preprocessing | None = None  # It has a flag for each of its fields.
+    model_id: int | None = option(
+        None,
+        "0, or another of Compute Library's models of this network",
+        "N",
+        parse=whole_number(0),
+    )
+    image_width: int | None = option(
+        None, "for networks that take any size", "N", parse=whole_number(1, _MAX_SIDE)
+    )
+    image_height: int | None = option(
+        None, "for networks that take any size", "N", parse=whole_number(1, _MAX_SIDE)
+    )
+    topk: int | None = option(
+        None,
+        "boxes that SSD keeps for each image (100)",
+        "N",
+        parse=whole_number(1, MAX_DETECTIONS),
+    )
+    keep_float: str | Sequence[str] = option(
+        (),
+        "layers or operator kinds that stay F32, with commas between; * matches any text",
+        "NAMES",
+        collect=",".join,
+    )
+    io_type: str | None = option(
+        None,
+        f"of an 8-bit model's inputs and outputs: {', '.join(IO_TYPES)}",
+        "TYPE",
+        parse=choice(IO_TYPES),
+    )
+    weights_layout: str | None = option(
+        None,
+        "the order that the dense weights of --data were trained on: NCHW (default) or NHWC",
+        "ORDER",
+        parse=choice(get_args(Layout)),
+    )
+    task: str | None = option(
+        None, f"how a model file's output is shown: {', '.join(TASKS)}", parse=choice(TASKS)
+    )
+    letterbox: bool = option(False, "fit the whole picture between grey bars")
+
+    def __post_init__(self) -> None:
+        normalize(self, "data_type", "io_type", "weights_layout", "task")
+
+
+@dataclass(frozen=True, kw_only=True)
+class SessionOptions(Options):
+    """The targets' settings, and how a graph is divided among the targets."""
+
+    fallback: bool = option(True, "let another target step in")
+    op_targets: Mapping[str, str] | None = option(
+        None,
+        "pin operator kinds or layer names, as in conv=cl,softmax=cpu",
+        "KIND=TARGET,...",
+        parse=_op_targets,
+        flags=("--op-target",),
+        collect=lambda repeats: dict(chain.from_iterable(repeats)),
+    )
+
+    @property
+    def pinned_targets(self) -> list[str]:
+        """The targets that single layers are sent to."""
+        return list((self.op_targets or {}).values())

@@ -1,0 +1,101 @@
+"""Prepares a model for a target, runs it and exports it."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from accessors import Accessor
+from accessors.base import FilePath
+from accessors.pictures import Picture, as_picture
+from graph_examples.graph import Array, Graph
+from graph_examples.graph.stream import Stream
+from graph_examples.graph.tensor import TO_NCHW
+from graph_examples.jobs.keywords import prepares_with
+from graph_examples.jobs.loading import graph_of, read
+from graph_examples.jobs.options import SessionOptions
+from graph_examples.model.description import Model
+from graph_examples.model.feeding import as_nchw, blank_input, picture_input, random_inputs
+from graph_examples.model.metadata import write_notes
+from graph_examples.runtime import Session
+from graph_examples.support.errors import InputError
+from graph_examples.support.samples import resolve
+
+
+@prepares_with(SessionOptions)
+def prepare(model: Model | Stream | Graph, target: str = "neon", **options: Any) -> Session:
+    """Compile for a target. `session.run(*inputs)` then returns a list of outputs."""
+    return open_session(model, target, SessionOptions(**options))
+
+
+def open_session(model: Model | Stream | Graph, target: str, options: SessionOptions) -> Session:
+    """Do the work of `prepare`, with its options in one record."""
+    pinned = {name: where.lower() for name, where in (options.op_targets or {}).items()}
+    graph = model if isinstance(model, Graph) else graph_of(model)
+    return Session(graph, target.lower(), options, fallback=options.fallback, op_targets=pinned)
+
+
+def preprocess(model: Model, *pictures: Picture) -> Array:
+    """Make the model's input from these pictures, one a row.
+
+    Each is a file, a file's content, a Pillow image, or uint8 RGB as height × width × channel.
+    """
+    if not isinstance(model, Model):
+        raise InputError(f"{model!r} is not a Model. Pass it to load first.")
+    found = (resolve(one) if isinstance(one, str) else one for one in pictures)
+    return picture_input(model, [*map(as_picture, found)])
+
+
+def run(
+    model: Model | Stream,
+    target: str = "neon",
+    *,
+    inputs: Sequence[Accessor | None] | None = None,
+    outputs: Sequence[Accessor | None] | None = None,
+    **options: Any,
+) -> list[Array]:
+    """Fill the inputs, run and consume the outputs until an accessor returns False.
+
+    A stream brings its own accessors. `options` are `prepare`'s. Returns the last outputs.
+    """
+    graph, stream = graph_of(model), model if isinstance(model, Stream) else None
+    fillers = inputs or (stream.input_accessors if stream else [])
+    readers = outputs or (stream.output_accessors if stream else [None] * len(graph.outputs))
+    if len(fillers) != len(graph.inputs) or None in fillers or len(readers) != len(graph.outputs):
+        raise InputError(
+            f"{model.name} has {len(graph.inputs)} input(s) and {len(graph.outputs)} output(s). "
+            "Give an accessor for each input, and an accessor or None for each output."
+        )
+    arrays = [blank_input(tensor) for tensor in graph.inputs]
+    results: list[Array] = []
+    with prepare(model, target, **options) as session:
+        while _access(fillers, [as_nchw(graph, array) for array in arrays]):
+            results = session.run(*arrays)
+            views = [
+                result.transpose(TO_NCHW) if tensor.layout == "NHWC" else result
+                for tensor, result in zip(graph.outputs, results, strict=True)
+            ]
+            if not _access(readers, views) or not fillers:
+                break
+    return results
+
+
+def export(model: Model | Stream, path: FilePath) -> None:
+    """Write .onnx, .tflite, .tosa or .nnpkg. A package also gets golden tensors, from `ref`."""
+    from graph_examples import formats
+
+    def test_case(packaged: Graph) -> formats.Goldens:
+        source = model if isinstance(model, Model) else read(model)
+        inputs = random_inputs(replace(source, graph=packaged))
+        with prepare(packaged, "ref") as session:
+            return formats.Goldens(inputs, session.run(*inputs))
+
+    graph = graph_of(model)
+    metadata = write_notes(model) if isinstance(model, Model) else {}
+    formats.write_model(replace(graph, metadata=metadata), path, test_case)
+
+
+def _access(accessors: Sequence[Accessor | None], arrays: Sequence[Array]) -> bool:
+    """Give every accessor its turn, even after one has asked to stop."""
+    pairs = zip(accessors, arrays, strict=True)
+    answers = [accessor.access_tensor(array) for accessor, array in pairs if accessor is not None]
+    return all(answers)

@@ -1,5 +1,0 @@
-"""Sweeps as one HTML page that needs no script, no other file and no network."""
-
-from graph_examples.measure.report.page import write_report
-
-__all__ = ["write_report"]

@@ -1,0 +1,88 @@
+"""Makes a model's inputs, from pictures or from seeded noise."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from accessors import RandomAccessor
+from graph_examples.graph import Array, Graph, Layout, Tensor
+from graph_examples.graph.fixed_point import to_codes
+from graph_examples.graph.tensor import TO_NCHW
+from graph_examples.model.description import Model
+from graph_examples.support.errors import InputError
+from graph_examples.support.limits import require_memory
+
+if TYPE_CHECKING:
+    from PIL.Image import Image
+
+
+def picture_layout(graph: Graph) -> Layout | None:
+    """Give the order of the graph's only input, if that can hold grey or colour pictures."""
+    if len(graph.inputs) != 1 or len(graph.inputs[0].shape) != 4:
+        return None
+    tensor = graph.inputs[0]
+    channels: dict[Layout, int] = {"NCHW": tensor.shape[1], "NHWC": tensor.shape[3]}
+    fitting = [layout for layout, count in channels.items() if count in (1, 3)]
+    return tensor.layout if tensor.layout in fitting else next(iter(fitting), None)
+
+
+def blank_input(tensor: Tensor) -> Array:
+    require_memory(f"Input '{tensor.name}' of shape {tensor.shape}", values=tensor.nbytes)
+    return np.zeros(tensor.shape, tensor.dtype)
+
+
+def as_nchw(graph: Graph, array: Array) -> Array:
+    """View the graph's picture input in the order that accessors expect."""
+    return array.transpose(TO_NCHW) if picture_layout(graph) == "NHWC" else array
+
+
+def picture_input(model: Model, pictures: Sequence["Image"]) -> Array:
+    """Make the input from one picture a row, over again if the batch is larger."""
+    wanted = model.image_format
+    array = blank_input(model.graph.inputs[0])
+    if not 0 < len(pictures) <= len(array):
+        raise InputError(f"{model.name} takes 1 to {len(array)} picture(s), not {len(pictures)}.")
+    for row, picture in enumerate(pictures):
+        wanted.fill(as_nchw(model.graph, array)[row :: len(pictures)], picture)
+    return array
+
+
+def retyped_inputs(arrays: Sequence[Array], given: Graph, wanted: Graph) -> list[Array]:
+    """Restate the inputs of one graph in the types that another form of it takes."""
+    retyped = []
+    for array, old, new in zip(arrays, given.inputs, wanted.inputs, strict=True):
+        if (old.dtype, old.quantization) != (new.dtype, new.quantization):
+            array = to_codes(old.real(array), new) if new.quantization else old.real(array)
+        retyped.append(array)
+    return retyped
+
+
+def with_graph(model: Model, graph: Graph) -> Model:
+    """Put another form of its graph in a model, and let pictures follow the input's new type."""
+    preprocessing = model.preprocessing
+    if preprocessing and (old := model.graph.inputs[0]) is not (new := graph.inputs[0]):
+        deviation = np.multiply(preprocessing.deviation, new.scale / old.scale)
+        mean = preprocessing.mean + np.multiply(preprocessing.deviation, old.zero_point)
+        mean = mean - new.zero_point * deviation
+        preprocessing = replace(
+            preprocessing, mean=tuple(mean.tolist()), deviation=tuple(deviation.tolist())
+        )
+    return replace(model, graph=graph, preprocessing=preprocessing)
+
+
+def random_inputs(model: Model, seed: int = 0) -> list[Array]:
+    """Make seeded inputs: any 8-bit code, preprocessed pixels, floats in [0, 1), or 0 and 1."""
+    arrays = [blank_input(tensor) for tensor in model.graph.inputs]
+    for index, array in enumerate(arrays):
+        if array.dtype in (np.int8, np.uint8):
+            codes = np.iinfo(array.dtype)
+            RandomAccessor(codes.min, codes.max, seed + index).access_tensor(array)
+        elif model.preprocessing and (preprocessor := model.image_format.preprocessor):
+            RandomAccessor(0, 255, seed).access_tensor(array)
+            for row in as_nchw(model.graph, array):
+                row[...] = preprocessor(row)
+        else:
+            RandomAccessor(0, 1, seed + index).access_tensor(array)
+    return arrays
