@@ -133,6 +133,18 @@ class Graph:
         """Return a graph with the same inputs and outputs."""
         return Graph(list(self.inputs), list(nodes), list(self.outputs), self.float_tail)
 
+    def with_outputs(self, outputs: Iterable[Tensor]) -> "Graph":
+        """Return a graph with the same inputs and nodes, which gives these tensors."""
+        return Graph(list(self.inputs), list(self.nodes), list(outputs))
+
+    @staticmethod
+    def of_nodes(nodes: Sequence[Node], outputs: Iterable[Tensor]) -> "Graph":
+        """Make a graph of some nodes. Its inputs are the variables that they read from outside."""
+        made = {tensor for node in nodes for tensor in node.outputs}
+        read = dict.fromkeys(tensor for node in nodes for tensor in node.inputs)
+        inputs = [tensor for tensor in read if tensor not in made and tensor.constant is None]
+        return Graph(inputs, list(nodes), list(outputs))
+
     def producers(self) -> dict[Tensor, Node]:
         return {tensor: node for node in self.nodes for tensor in node.outputs}
 

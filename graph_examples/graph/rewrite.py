@@ -1,4 +1,7 @@
-"""The one way to change a graph's nodes: rules, which `rewrite` applies until none is left.
+"""The one way to change a graph. Each function returns a new graph, and leaves the old one whole.
+
+`rewrite` replaces nodes by rules, `substitute` retypes or renames tensors, and `replace_inputs` and
+`replace_outputs` change what the graph takes and gives.
 
 Importers build each layer with the same `Steps` that rules and decompositions use.
 """
@@ -7,6 +10,7 @@ import math
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -31,6 +35,21 @@ class Steps:
     def __call__(self, op: ops.Op, *inputs: Tensor, label: str = "", **typed: Any) -> Tensor:
         """Add a step, and return its output. `typed` is as for `Graph.add`."""
         return self.graph.add(op, *inputs, name=f"{self.name}/{label or op.kind}", **typed)
+
+    def insert(self, node: Node) -> None:
+        """Add a ready-made node as a step."""
+        self.graph.nodes.append(node)
+
+    def make(self, output: Tensor, op: ops.Op, *inputs: Tensor, label: str = "") -> Tensor:
+        """Add a step that writes `output`, a tensor whose name and type the caller has chosen."""
+        name = self.graph.unique_name(f"{self.name}/{label or op.kind}")
+        self.insert(Node(name, op, inputs, (output,)))
+        return output
+
+    def input(self, tensor: Tensor) -> Tensor:
+        """Add an input to the graph, after those that it has so far."""
+        self.graph.inputs.append(tensor)
+        return tensor
 
     def within(self, label: str) -> "Steps":
         """Return steps for a part of the work, whose names begin with `label`."""
@@ -78,6 +97,7 @@ class Rewriter(Steps):
         self._places = 0
         self._producers: dict[Tensor, Node] = {}
         self._renamed: dict[Tensor, Tensor] = {}
+        self._outputs = set(graph.outputs)  # Under their old identities and their new.
         self._uses = Counter([*(x for node in graph.nodes for x in node.inputs), *graph.outputs])
 
     def producer(self, tensor: Tensor) -> Node | None:
@@ -114,12 +134,8 @@ class Rewriter(Steps):
         fused = (name for part in absorbed for name in (part.name, *part.fused))
         return replace(node, op=op, inputs=inputs, fused=(*node.fused, *fused))
 
-    def insert(self, node: Node) -> None:
-        """Add a ready-made node as a step."""
-        self.graph.nodes.append(node)
-
-    def apply(self, rules: Sequence["Rule"]) -> Graph:
-        """Do the work of `rewrite`."""
+    def apply(self, rules: Sequence["Rule"], *, once: bool = False) -> Graph:
+        """Return the graph as the rules leave it, which `rewrite` describes."""
         waiting = [(node, 0) for node in reversed(self._source.nodes)]
         steps = self.graph.nodes
         while waiting:
@@ -127,7 +143,7 @@ class Rewriter(Steps):
             if self._renamed and not self._renamed.keys().isdisjoint(node.inputs):
                 node = replace(node, inputs=tuple(map(self._current, node.inputs)))
             self.name = node.name
-            for rule in rules:
+            for rule in () if once and depth else rules:
                 steps.clear()
                 if (result := rule(self, node)) is not None:
                     break
@@ -138,7 +154,7 @@ class Rewriter(Steps):
                 raise GraphError(f"Rewriting an operator {node.op.kind} never ends.")
             waiting += ((new, depth + 1) for new in reversed(self._replace(node, result)))
         outputs = [*map(self._current, self._source.outputs)]
-        return Graph(list(self._source.inputs), list(self._done), outputs)
+        return Graph(self.graph.inputs, list(self._done), outputs)
 
     def _keep(self, node: Node) -> None:
         self._done[node] = self._places
@@ -155,7 +171,7 @@ class Rewriter(Steps):
                 self._redirect(old, new)
         elif steps and steps[-1].outputs == (result,):
             steps[-1] = replace(node, op=steps[-1].op, inputs=steps[-1].inputs)
-        elif node.output in map(self._current, self._source.outputs):
+        elif node.output in self._outputs:
             steps.append(replace(node, op=ops.Reshape(result.shape), inputs=(result,)))
         else:
             self._redirect(node.output, result)
@@ -166,6 +182,8 @@ class Rewriter(Steps):
     def _redirect(self, old: Tensor, new: Tensor) -> None:
         if old is not new:
             self._renamed[old] = new
+            if old in self._outputs:
+                self._outputs.add(new)
             self._uses[new] += self._uses.pop(old, 0)
 
     def _current(self, tensor: Tensor) -> Tensor:
@@ -177,7 +195,9 @@ class Rewriter(Steps):
 Rule = Callable[[Rewriter, Node], Tensor | Node | None]
 
 
-def rewrite(graph: Graph, rules: Sequence[Rule], *, if_any: type[ops.Op] = ops.Op) -> Graph:
+def rewrite(
+    graph: Graph, rules: Sequence[Rule], *, if_any: type[ops.Op] = ops.Op, once: bool = False
+) -> Graph:
     """Offer each node in turn to the rules, and then offer them whatever takes its place.
 
     A rule may add steps. It returns one of these:
@@ -189,11 +209,61 @@ def rewrite(graph: Graph, rules: Sequence[Rule], *, if_any: type[ops.Op] = ops.O
     - A node to stand after the steps. If it has other output tensors, of another type for example,
       then later nodes and the graph's outputs take those.
 
+    With `once`, what takes a node's place is final, and the rules do not see it.
     A graph with no operator of the type `if_any` is only copied, which keeps start-up quick.
     """
     if not any(isinstance(node.op, if_any) for node in graph.nodes):
         return graph.with_nodes(graph.nodes)
-    return Rewriter(graph).apply(rules)
+    return Rewriter(graph).apply(rules, once=once)
+
+
+def substitute(graph: Graph, change: Callable[[Tensor], Tensor]) -> Graph:
+    """Put `change(tensor)` wherever a tensor appears, among the inputs and outputs too.
+
+    `change` is asked once about each tensor, and returns the tensor itself to keep it.
+    """
+    changed = cache(change)
+
+    def substituted(node: Node) -> Node:
+        inputs, outputs = tuple(map(changed, node.inputs)), tuple(map(changed, node.outputs))
+        is_same = (inputs, outputs) == (node.inputs, node.outputs)
+        return node if is_same else replace(node, inputs=inputs, outputs=outputs)
+
+    inputs, nodes = [*map(changed, graph.inputs)], [*map(substituted, graph.nodes)]
+    return Graph(inputs, nodes, [*map(changed, graph.outputs)])
+
+
+def replace_inputs(graph: Graph, rule: Callable[[Steps, Tensor], Tensor | None]) -> Graph:
+    """Offer each input to `rule`, whose steps run before all the graph's nodes.
+
+    The rule returns None to keep the input. Otherwise it declares what the graph takes instead with
+    `steps.input`, and returns the tensor for the old input's readers: a step's output, a new input,
+    or a constant.
+    """
+    front = graph.with_nodes(graph.nodes)
+    front.inputs.clear()
+    front.nodes.clear()  # The old names stay taken.
+    replaced = {}
+    for old in graph.inputs:
+        steps = Steps(front, old.name)
+        replaced[old] = rule(steps, old) or steps.input(old)
+    rest = substitute(graph, lambda tensor: replaced.get(tensor, tensor))
+    return Graph(front.inputs, front.nodes + rest.nodes, rest.outputs)
+
+
+def replace_outputs(
+    graph: Graph, rule: Callable[[Steps, Tensor], Tensor | Sequence[Tensor] | None]
+) -> Graph:
+    """Offer each output to `rule`, whose steps run after all the graph's nodes.
+
+    The rule returns None to keep the output, or else the tensors that take its place. Nodes that
+    are left with no reader stay, for `drop_dead` to remove.
+    """
+    result, outputs = graph.with_nodes(graph.nodes), list[Tensor]()
+    for old in graph.outputs:
+        new = rule(Steps(result, old.name), old)
+        outputs += [old] if new is None else [new] if isinstance(new, Tensor) else new
+    return result.with_outputs(outputs)
 
 
 def merging(merge: Callable[[Node, Node], Node | None], later: type[ops.Op] = ops.Op) -> Rule:
