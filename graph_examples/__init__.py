@@ -28,7 +28,7 @@ if TYPE_CHECKING:
     from graph_examples.graph.stream import Stream, SubStream
     from graph_examples.jobs import export, load, prepare, preprocess, run
     from graph_examples.jobs.layer_checks import compare_layers, dump_layers
-    from graph_examples.jobs.timing import Timing, time_runs
+    from graph_examples.measure.timing import Timing, time_runs
     from graph_examples.quantize import dequantize, paddle_dequantize, paddle_quantize
     from graph_examples.quantize import quantize as quantize_values
     from graph_examples.runtime import Session
@@ -69,7 +69,7 @@ __all__ = [
 _HOMES = {
     "jobs": ("export", "load", "prepare", "preprocess", "run"),
     "jobs.layer_checks": ("compare_layers", "dump_layers"),
-    "jobs.timing": ("Timing", "time_runs"),
+    "measure.timing": ("Timing", "time_runs"),
     "check.layers": ("LayerComparison",),
     "cli": ("run_network",),
     "graph.stream": ("Stream", "SubStream"),

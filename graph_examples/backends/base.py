@@ -18,6 +18,17 @@ def _tuner_files(path: str, options: "Options") -> Files:
     return Files(path, written=options.tuner)
 
 
+def _board_address(text: str) -> str:
+    from graph_examples.backends.board.address import parse_address
+
+    return parse_address(text).text
+
+
+def remote_option() -> str | None:
+    text = "run on a board: ssh://[USER@]HOST[:PORT] or adb://SERIAL"
+    return option(None, text, "URL", parse=_board_address)
+
+
 @dataclass(frozen=True, kw_only=True)
 class Options:
     """The settings of the targets. Each target reads those that concern it.
@@ -47,9 +58,10 @@ class Options:
     )
     # It takes any kind of path, and holds a Path or None.
     tuner_file: Any = option(None, "where tuned tiles are kept", "FILE", files=_tuner_files)
+    remote: str | None = remote_option()
 
     def __post_init__(self) -> None:
-        normalize(self, "threads", "convolution_method", "isa", "cl_tiles", "tuner_mode")
+        normalize(self, "threads", "convolution_method", "isa", "cl_tiles", "tuner_mode", "remote")
         object.__setattr__(self, "tuner_file", Path(self.tuner_file) if self.tuner_file else None)
 
     @property

@@ -35,7 +35,7 @@ def print_banner(program: str, request: RunRequest, model: Model, session: WhatR
         "Fast math enabled?": str(options.fast_math).lower(),
     }
     when_set = {
-        "Board": request.remote,
+        "Board": request.where.session.remote,
         "Data path": request.model.data,
         "Image file": request.inputs.image,
         "Labels file": request.outputs.labels,

@@ -55,7 +55,7 @@ def run(request: BenchmarkRequest, invocation: Invocation) -> int:
                 # can lose a long sweep.
                 _save(sweep, request, invocation, _is_file)
                 print(table.row(cells[place]), flush=True)
-            if request.html and not request.remote:
+            if request.html and not request.cells.session.remote:
                 sweep.ceilings.update(sweeping.roofline_ceilings(cells))
         finally:
             _save(sweep, request, invocation, bool)
@@ -67,11 +67,11 @@ def _plan(
     request: BenchmarkRequest, entries: list[SweepEntry]
 ) -> tuple[list[PendingCell], sweeping.CellRunner, machine.Record]:
     """List the cells, and find what will measure them, here or on a board."""
-    if not request.remote:
+    if not request.cells.session.remote:
         return planning.plan_cells(entries), sweeping.CellRunner(), machine.record()
     from graph_examples.jobs.remote_cells import RemoteCellRunner, plan_for_board
 
-    pending, board = plan_for_board(entries, request.remote)
+    pending, board = plan_for_board(entries, request.cells.session.remote)
     return pending, RemoteCellRunner(board), board.machine
 
 

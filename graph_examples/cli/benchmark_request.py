@@ -8,9 +8,8 @@ from graph_examples.jobs.accuracy import AccuracyOptions
 from graph_examples.jobs.inputs import InputOptions
 from graph_examples.jobs.options import ModelOptions, SessionOptions, model_files
 from graph_examples.jobs.planning import SweepEntry, SweepOptions
-from graph_examples.jobs.soaking import SoakOptions
 from graph_examples.measure.limits import LimitOptions
-from graph_examples.remote.address import Address, remote_option
+from graph_examples.measure.timing import SoakOptions
 from graph_examples.support.errors import NotApplicableError
 from graph_examples.support.options import group, option, output_file_option, reads
 
@@ -62,7 +61,6 @@ class BenchmarkRequest:
     suite: str | None = option(
         None, "models, each with its own flags and limits", "FILE.toml", files=reads()
     )
-    remote: Address | None = remote_option()
     board: str | None = option(None, "the board's name, for the title", "NAME")
     csv: str | None = output_file_option("write a row for each cell")
     html: str | None = output_file_option("write a report that opens with the verdict")

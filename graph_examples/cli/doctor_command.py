@@ -6,6 +6,8 @@ from functools import partial
 from pathlib import Path
 
 from graph_examples.backends import TARGETS
+from graph_examples.backends.base import remote_option
+from graph_examples.backends.board.address import parse_address
 from graph_examples.backends.cl.discovery import (
     DeviceInfo,
     by_preference,
@@ -26,7 +28,6 @@ from graph_examples.cli.parser import Command, Invocation, version
 from graph_examples.measure import machine
 from graph_examples.measure.checkup import check_target
 from graph_examples.measure.isolation import Failure, call_isolated
-from graph_examples.remote.address import Address, remote_option
 from graph_examples.support import cache, cpu
 from graph_examples.support.errors import InputError
 from graph_examples.support.limits import available_memory
@@ -40,7 +41,7 @@ class DoctorRequest:
     clear_caches: bool = option(
         False, "delete compiled code, packed weights and calibrations, and check nothing"
     )
-    remote: Address | None = remote_option()
+    remote: str | None = remote_option()
     root: Path = Path("/")  # Where the board's files are read from.
 
 
@@ -49,8 +50,8 @@ def run(request: DoctorRequest, invocation: Invocation) -> int:
     if request.remote:
         from graph_examples.cli import remote_doctor
 
-        examine = partial(remote_doctor.examine, request.remote)
-        clear_caches = partial(remote_doctor.clear_caches, request.remote)
+        examine = partial(remote_doctor.examine, parse_address(request.remote))
+        clear_caches = partial(remote_doctor.clear_caches, parse_address(request.remote))
     if request.clear_caches:
         invocation.json.write({"cache": clear_caches()})
         return 0

@@ -3,6 +3,7 @@
 from dataclasses import asdict
 
 from graph_examples.backends.base import Options
+from graph_examples.backends.board.address import Address
 from graph_examples.cli.doctor_text import (
     Part,
     Verdict,
@@ -15,7 +16,6 @@ from graph_examples.cli.doctor_text import (
 from graph_examples.measure.checkup import judge_known_case, known_case
 from graph_examples.measure.isolation import Failure, call_isolated
 from graph_examples.model.imported import imported_model
-from graph_examples.remote.address import Address
 from graph_examples.remote.board import Board, reach
 from graph_examples.remote.running import run_on_board
 

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 
 from graph_examples.backends.base import Device
+from graph_examples.backends.board.address import parse_address
 from graph_examples.check.tolerance import first_mismatch
 from graph_examples.cli.banner import print_banner
 from graph_examples.cli.parser import Invocation
@@ -12,13 +13,12 @@ from graph_examples.cli.run_request import OutputOptions, RunRequest
 from graph_examples.cli.run_result import RunResult
 from graph_examples.cli.run_setup import RunSetup, set_up
 from graph_examples.graph import Graph
+from graph_examples.jobs.cells import describe_mismatch
 from graph_examples.jobs.reference import Match, Reference
 from graph_examples.jobs.remote_cells import refuse_for_a_board
-from graph_examples.jobs.timing import describe_mismatch
 from graph_examples.measure import machine
 from graph_examples.measure.profile import write_chrome_trace
 from graph_examples.quantize.soundness import Fault
-from graph_examples.remote.address import Address
 from graph_examples.remote.board import Board, reach
 from graph_examples.remote.connection import LostError
 from graph_examples.remote.running import BoardRun, run_on_board
@@ -42,7 +42,7 @@ class _OnBoard:
     fallback_operators: list[str] = field(default_factory=list)
 
 
-def run_remotely(request: RunRequest, address: Address, invocation: Invocation) -> int:
+def run_remotely(request: RunRequest, address: str, invocation: Invocation) -> int:
     where, asked = request.where, request.inspection
     local_only = {name: getattr(asked, name) for name in ("csv", "dump_layers")}
     local_only["compare_with"] = asked.compare_with not in (None, "", "ref")
@@ -52,7 +52,9 @@ def run_remotely(request: RunRequest, address: Address, invocation: Invocation) 
     if setup.inputs.pictures and len(setup.inputs.pictures) > len(setup.inputs.arrays[0]):
         raise InputError("--remote runs one batch. Give one picture, or as many --batches.")
     where.warn_of_ignored()
-    target, run = _run_or_fall_back(request, setup, reach(address, opencl=where.target == "cl"))
+    target, run = _run_or_fall_back(
+        request, setup, reach(parse_address(address), opencl=where.target == "cl")
+    )
     ran = _OnBoard(run.graph, where.target, target, run.device)
     print_banner(invocation.program, request, setup.model, ran)
     if asked.iterations:

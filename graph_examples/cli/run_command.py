@@ -22,6 +22,7 @@ from graph_examples.jobs.options import NETWORK_EXTRAS, ModelOptions
 from graph_examples.jobs.running import open_session
 from graph_examples.jobs.verdict import OutputWatch
 from graph_examples.measure.phases import Phases
+from graph_examples.measure.timing import Timer, Timing
 from graph_examples.runtime import LayerTime, Session
 from graph_examples.support.errors import InputError
 from graph_examples.support.notices import progress
@@ -30,7 +31,6 @@ from graph_examples.zoo import Network
 
 if TYPE_CHECKING:
     from graph_examples.check.layers import LayerComparison
-    from graph_examples.jobs.timing import Timing
     from graph_examples.quantize import ErrorReport
     from graph_examples.quantize.soundness import Fault
 
@@ -45,10 +45,10 @@ class _NetworkRequest(RunRequest):
 
 
 def run(request: RunRequest, invocation: Invocation) -> int:
-    if request.remote:
+    if request.where.session.remote:
         from graph_examples.cli.remote_run import run_remotely
 
-        return run_remotely(request, request.remote, invocation)
+        return run_remotely(request, request.where.session.remote, invocation)
     phases, where, asked = Phases(), request.where, request.inspection
     if request.soak.rate and not (request.soak.duration or asked.iterations):
         raise InputError(
@@ -121,7 +121,9 @@ def _timed(
 ) -> tuple[list[Array], "Timing | None"]:
     """Run as often as was asked. The machine is looked at only if someone will see the record."""
     if not (request.inspection.iterations or request.soak.asked or json.json):
-        return phases.warm_up(session, inputs, request.inspection.warmup), None
+        timer = Timer(phases, session, inputs)
+        timer.warm_up(request.inspection.warmup)
+        return timer.outputs, None
     from graph_examples.cli.run_timing import time_request
 
     timing = time_request(request, session, inputs, phases, json)

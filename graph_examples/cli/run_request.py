@@ -8,8 +8,7 @@ from graph_examples.cli.shared_options import ModelRequest, TargetOptions
 from graph_examples.jobs.accuracy import AccuracyOptions
 from graph_examples.jobs.inputs import InputOptions
 from graph_examples.jobs.options import target_name
-from graph_examples.jobs.soaking import SoakOptions
-from graph_examples.remote.address import Address, remote_option
+from graph_examples.measure.timing import SoakOptions
 from graph_examples.support.options import (
     Files,
     group,
@@ -126,7 +125,6 @@ class LegacyOptions:
 
 @dataclass(frozen=True, kw_only=True)
 class RunRequest(ModelRequest):
-    remote: Address | None = remote_option()
     inputs: InputOptions = group(InputOptions(), "input (seeded random unless given)")
     outputs: OutputOptions = group(OutputOptions(), "output")
     where: TargetOptions = group(TargetOptions(), "target")

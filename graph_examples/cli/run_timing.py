@@ -6,10 +6,10 @@ from graph_examples.cli.json_output import JsonOptions, session_json
 from graph_examples.cli.process import time_to_save
 from graph_examples.cli.run_request import RunRequest
 from graph_examples.graph import Array
-from graph_examples.jobs.timing import Timer, Timing
 from graph_examples.measure.machine import format_record
 from graph_examples.measure.phases import Phases
 from graph_examples.measure.status_line import StatusLine
+from graph_examples.measure.timing import Timer, Timing
 from graph_examples.runtime import Session
 from graph_examples.support.notices import warn
 from graph_examples.support.tables import paragraph

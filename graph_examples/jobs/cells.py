@@ -6,19 +6,19 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from accessors import Comparison
 from graph_examples.check.tolerance import Arithmetic, first_mismatch, output_error
-from graph_examples.graph import Array
+from graph_examples.graph import Array, Tensor
 from graph_examples.jobs.accuracy import AccuracyOptions, Scoring, read_labelled_pictures
 from graph_examples.jobs.inputs import InputOptions, Inputs
 from graph_examples.jobs.options import ModelOptions, SessionOptions
 from graph_examples.jobs.running import open_session
-from graph_examples.jobs.soaking import SoakOptions
-from graph_examples.jobs.timing import Timer, describe_mismatch
 from graph_examples.jobs.verdict import Conversion, read_conversion
 from graph_examples.measure.cell import Measurement, Rejection, Score
 from graph_examples.measure.isolation import Failure, report_progress
 from graph_examples.measure.phases import Phases, peak_rss_mb
 from graph_examples.measure.profile import profile_layers
+from graph_examples.measure.timing import SoakOptions, Timer
 from graph_examples.model.description import Model
 from graph_examples.runtime import Session
 from graph_examples.support import cache
@@ -118,6 +118,13 @@ def read_quietly(request: CellRequest) -> tuple[Conversion, Inputs]:
     """The parent has read the model too, and has given the warnings about it once."""
     with warnings_to(lambda _: None):
         return read_conversion(request.source, request.model, request.inputs)
+
+
+def describe_mismatch(tensor: Tensor, result: Comparison, other: str) -> str:
+    return (
+        f"Output '{tensor.name}' differs from that of {other} in {result.count - result.matches} "
+        f"of {result.count} values, by a relative L2 error of {result.relative_l2:.2g}."
+    )
 
 
 class _OutputCheck:

@@ -13,9 +13,9 @@ from graph_examples.jobs.cells import CellRequest
 from graph_examples.jobs.inputs import InputOptions, read_stored_inputs
 from graph_examples.jobs.loading import read_stored, require_convertible
 from graph_examples.jobs.options import DATA_TYPES, ModelOptions, SessionOptions, target_name
-from graph_examples.jobs.soaking import SoakOptions
 from graph_examples.measure.cell import Cell, Workload
 from graph_examples.measure.limits import LimitOptions
+from graph_examples.measure.timing import SoakOptions
 from graph_examples.support.errors import InputError, NotApplicableError
 from graph_examples.support.limits import MAX_THREADS
 from graph_examples.support.notices import warn

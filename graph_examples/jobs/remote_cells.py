@@ -4,17 +4,16 @@ import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
+from graph_examples.backends.board.address import parse_address
 from graph_examples.bundle.destination import TARGETS
 from graph_examples.check.tolerance import first_mismatch, output_error
-from graph_examples.jobs.cells import CellRequest, WrongOutput, read_quietly
+from graph_examples.jobs.cells import CellRequest, WrongOutput, describe_mismatch, read_quietly
 from graph_examples.jobs.options import SessionOptions
 from graph_examples.jobs.planning import PendingCell, SweepEntry, plan_cells
 from graph_examples.jobs.sweeping import CellRunner
-from graph_examples.jobs.timing import describe_mismatch
 from graph_examples.measure import machine
 from graph_examples.measure.cell import Measurement, Rejection
 from graph_examples.measure.isolation import Failure, call_isolated
-from graph_examples.remote.address import Address
 from graph_examples.remote.board import Board, reach
 from graph_examples.remote.running import run_on_board
 from graph_examples.support.errors import InputError, TargetError
@@ -35,15 +34,13 @@ def refuse_for_a_board(targets: Sequence[str], session: SessionOptions, **given:
         )
 
 
-def plan_for_board(
-    entries: Sequence[SweepEntry], address: Address
-) -> tuple[list[PendingCell], Board]:
+def plan_for_board(entries: Sequence[SweepEntry], address: str) -> tuple[list[PendingCell], Board]:
     """List the cells, reach the board, and give its number of threads to those that name none."""
     for entry in entries:
         local_only = vars(entry.soak) | vars(entry.accuracy)
         refuse_for_a_board(entry.sweep.targets, entry.session, **local_only)
     pending = plan_cells(entries, TARGETS)
-    board = reach(address, opencl=any(one.cell.target == "cl" for one in pending))
+    board = reach(parse_address(address), opencl=any(one.cell.target == "cl" for one in pending))
     for place, one in enumerate(pending):
         if one.cell.default_threads:
             pending[place] = replace(one, cell=replace(one.cell, threads=board.threads))

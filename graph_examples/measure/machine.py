@@ -8,7 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from graph_examples.backends.base import Device
+from graph_examples.backends.base import Device, Options
 from graph_examples.measure.phases import summarize
 from graph_examples.support import cgroups, cpu
 from graph_examples.support.options import option_name
@@ -88,6 +88,16 @@ def record(
             **{name: str(version) for name, version in versions.items() if version},
         },
     }
+
+
+def record_for(options: Options, device: Device | None = None) -> Record:
+    """Describe the machine on which sessions with these options run."""
+    return record(device)
+
+
+def default_threads(options: Options) -> int:
+    """Count the threads that a session with these options gets if it asks for no number."""
+    return cpu.default_threads()
 
 
 def describe_cores(cores: Sequence[cpu.Core]) -> str:

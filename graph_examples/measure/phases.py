@@ -12,8 +12,6 @@ from typing import Literal
 
 import numpy as np
 
-from graph_examples.graph import Array
-from graph_examples.runtime import Session
 from graph_examples.support.tables import format_ms, format_table, write_csv
 
 PhaseName = Literal["startup", "load", "prepare", "first_run", "warmup", "steady"]
@@ -93,28 +91,6 @@ class Phases:
         finally:
             elapsed = 1e3 * (time.perf_counter() - start)
             self._phases[name] = Phase(self[name].milliseconds + elapsed, *_memory_kb())
-
-    def warm_up(self, session: Session, inputs: Sequence[Array], runs: int) -> list[Array]:
-        """Run untimed, at least once. Return the last outputs.
-
-        For a model that keeps state, return the first, which alone depend only on the inputs.
-        """
-        with self.phase("first_run"):
-            first = outputs = session.run(*inputs)
-        if runs > 1:
-            with self.phase("warmup"):
-                for _ in range(runs - 1):
-                    outputs = session.run(*inputs)
-        return first if session.keeps_state else outputs
-
-    def time_each(self, session: Session, inputs: Sequence[Array], runs: int) -> list[Array]:
-        """Time each of one or more runs. Return the last outputs."""
-        with self.phase("steady"):
-            for _ in range(runs):
-                start = time.perf_counter()
-                outputs = session.run(*inputs)
-                self.samples.append(1e3 * (time.perf_counter() - start))
-        return outputs
 
     def __getitem__(self, name: PhaseName) -> Phase:
         return self._phases.get(name, Phase())

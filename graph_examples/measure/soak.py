@@ -1,8 +1,7 @@
 """A soak test: runs for a long time or at a camera's pace, and watches the output and the board."""
 
 import math
-import time
-from collections.abc import Callable, MutableSequence, Sequence
+from collections.abc import Callable, Iterable, Mapping, MutableSequence, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -10,6 +9,7 @@ import numpy as np
 from graph_examples.graph import Array
 from graph_examples.measure.machine import Sensors
 from graph_examples.measure.phases import summarize
+from graph_examples.runtime.session import TimedRun
 from graph_examples.support.tables import counted, format_ms, format_rate, paragraph
 
 Check = Callable[[list[Array]], str | None]  # Says what is wrong with a run's outputs.
@@ -92,8 +92,8 @@ class Soak:
         return "\n".join([*lines, paragraph(self.fault)] if self.fault else lines)
 
 
-class SoakRunner:
-    """Times and checks each run. `soak` and `samples` are whole even if Ctrl-C ends `run`."""
+class SoakWatcher:
+    """Counts and checks each run. `soak` and `samples` are whole even if Ctrl-C ends `watch`."""
 
     def __init__(
         self,
@@ -104,41 +104,31 @@ class SoakRunner:
     ) -> None:
         self._soak, self._samples, self._check, self._show = soak, samples, check, show_progress
         self._sensors = Sensors()
+        self._sensed_on_board: Mapping[str, float | None] | None = None
         self._span_first = self._wrong_before_span = 0
         self._right: list[Array] | None = None
 
-    def run(
-        self, infer: Callable[[], list[Array]], duration: float | None, iterations: int
-    ) -> list[Array]:
-        """Run for `duration` seconds, or else `iterations` times. Return the last outputs."""
+    def watch(self, runs: Iterable[TimedRun], length: float) -> list[Array]:
+        """Follow runs that are meant to last `length` seconds. Return the last outputs."""
         soak, period = self._soak, 1 / self._soak.rate if self._soak.rate else 0.0
-        length = duration or iterations * period
-        origin, due, next_span, next_progress = time.perf_counter(), 0.0, 0.0, _PROGRESS_SECONDS
+        next_span, next_progress = 0.0, _PROGRESS_SECONDS
         try:
-            while True:
-                start = time.perf_counter()
-                outputs = infer()
-                end = time.perf_counter()
-                self._samples.append(1e3 * (end - start))
-                soak.runs, soak.seconds = soak.runs + 1, end - origin
-                soak.late_runs += bool(period) and soak.seconds > due + period
-                self._see(outputs)
+            for run in runs:
+                self._samples.append(run.milliseconds)
+                self._sensed_on_board = run.sensors
+                soak.runs, soak.seconds = soak.runs + 1, run.ended
+                soak.late_runs += bool(period) and run.ended > run.due + period
+                self._see(run.outputs)
                 if soak.seconds >= next_span:
                     self._end_span()
                     next_span = soak.seconds + length / _SPANS
                 if soak.seconds >= next_progress:
                     self._show(self._progress(length))
                     next_progress = math.ceil(soak.seconds + _PROGRESS_SECONDS / 2)
-                # A camera drops the frames that were missed, so no burst makes up for a late run.
-                due = max(due + period, soak.seconds)
-                if due >= duration - 1e-9 if duration else soak.runs >= iterations:
-                    self._end_span()
-                    soak.seconds = due  # The last run counts for its whole period.
-                    return outputs
-                if (wait := origin + due - time.perf_counter()) > 0:
-                    time.sleep(wait)
         finally:
             self._end_span()
+        soak.seconds = max(run.due + period, run.ended)  # The last counts for its whole period.
+        return run.outputs
 
     def _see(self, outputs: list[Array]) -> None:
         """Check a run, which takes one comparison if it repeats one that was right."""
@@ -158,7 +148,7 @@ class SoakRunner:
             return
         times, wrong = summarize(samples), soak.wrong_runs - self._wrong_before_span
         figures = soak.seconds, len(samples), wrong, times["median"], times["max"]
-        sensed = self._sensors.read()
+        sensed = self._sensed_on_board or self._sensors.read()
         clocks = sensed["clock_mhz"], sensed["gpu_clock_mhz"]
         soak.timeline.append(Span(*figures, *clocks, sensed["temperature_c"]))
         self._span_first, self._wrong_before_span = len(self._samples), soak.wrong_runs

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from graph_examples.backends.base import Options
+from graph_examples.backends.board.address import Address
 from graph_examples.backends.cl.discovery import DeviceInfo, select
 from graph_examples.backends.neon.machine import machine_of
 from graph_examples.backends.neon.settings import CompileSettings
@@ -15,7 +16,6 @@ from graph_examples.bundle.destination import Architecture, Destination
 from graph_examples.bundle.for_neon import NeonDestination
 from graph_examples.bundle.toolchain import GLIBC, require_zig
 from graph_examples.measure.machine import Record
-from graph_examples.remote.address import Address
 from graph_examples.remote.connection import SHORT_SECONDS, Connection, LostError, Reply
 from graph_examples.remote.workspace import Workspace
 from graph_examples.support import cpu

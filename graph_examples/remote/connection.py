@@ -12,7 +12,7 @@ from pathlib import Path
 from threading import Event, Thread
 from typing import IO
 
-from graph_examples.remote.address import Address
+from graph_examples.backends.board.address import Address
 from graph_examples.support.errors import TargetError
 from graph_examples.support.tables import printable
 

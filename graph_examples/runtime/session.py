@@ -1,11 +1,13 @@
 """A graph prepared for a target, ready to run many times."""
 
+import itertools
 import os
 import threading
-from collections.abc import Iterator, Mapping, Sequence
+import time
+from collections.abc import Generator, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -15,6 +17,7 @@ from graph_examples.graph import Array, Graph, Node, Tensor, ops
 from graph_examples.graph.passes import optimize
 from graph_examples.runtime.partition import Placement, partition, place, runs_whole
 from graph_examples.runtime.targets import Targets
+from graph_examples.support.digest import digest, source_digest
 from graph_examples.support.errors import InputError, TargetError
 from graph_examples.support.notices import warn
 
@@ -32,6 +35,16 @@ class LayerTime:
     milliseconds: float
     flops: int
     bytes_moved: int
+
+
+class TimedRun(NamedTuple):
+    """One of a series of runs. `due` and `ended` are in seconds since the series began."""
+
+    milliseconds: float
+    due: float
+    ended: float
+    outputs: list[Array]
+    sensors: Mapping[str, float | None] | None = None  # A board's, at about that time.
 
 
 class Session:
@@ -89,6 +102,29 @@ class Session:
                 results = program.run([values[tensor] for tensor in part.inputs])
                 values.update(zip(part.outputs, results, strict=True))
             return [values[tensor] for tensor in self.graph.outputs]
+
+    def timed_runs(
+        self, *inputs: Feed, count: int, duration: float | None = None, rate: float | None = None
+    ) -> Generator[TimedRun, None, None]:
+        """Run `count` times, or else for `duration` seconds, and at most `rate` times a second."""
+        period, origin, due = 1 / rate if rate else 0.0, time.perf_counter(), 0.0
+        for runs in itertools.count(1):
+            start = time.perf_counter()
+            outputs = self.run(*inputs)
+            end = time.perf_counter()
+            yield TimedRun(1e3 * (end - start), due, end - origin, outputs)
+            # A camera drops the frames that were missed, so no burst makes up for a late run.
+            due = max(due + period, end - origin)
+            if due >= duration - 1e-9 if duration else runs >= count:
+                return
+            if (wait := origin + due - time.perf_counter()) > 0:
+                time.sleep(wait)
+
+    @property
+    def code_digest(self) -> str:
+        """A digest of the code that runs, and of the devices and drivers that run it."""
+        code = self.graph.fingerprint(), repr(self.options), source_digest()
+        return digest(*code, repr(self.devices))
 
     def profile(self, *inputs: Feed) -> list[LayerTime]:
         """Run, and time every layer and transfer."""

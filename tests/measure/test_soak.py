@@ -9,6 +9,7 @@ import pytest
 
 import graph_examples as ge
 from graph_examples.measure import machine, soak
+from graph_examples.runtime import session
 from tests.measure.pages import Page
 from tests.measure.small import residual_network, write_tree
 
@@ -31,10 +32,15 @@ def simulate(monkeypatch, root, milliseconds, rate, duration):
         return [np.zeros(1)]
 
     write_tree(root, {"sys/class/thermal/thermal_zone0/temp": "0"})
-    monkeypatch.setattr(soak, "time", SimpleNamespace(perf_counter=lambda: clock[0], sleep=advance))
+    monkeypatch.setattr(
+        session, "time", SimpleNamespace(perf_counter=lambda: clock[0], sleep=advance)
+    )
     monkeypatch.setattr(soak, "Sensors", partial(machine.Sensors, root, {0}))
     result = soak.Soak(rate)
-    soak.SoakRunner(result, samples, lambda _: None, lines.append).run(infer, duration, 0)
+    runs = ge.Session.timed_runs(
+        SimpleNamespace(run=infer, on_board=None), count=0, duration=duration, rate=rate
+    )
+    soak.SoakWatcher(result, samples, lambda _: None, lines.append).watch(runs, duration)
     return result, starts, lines
 
 

@@ -1,5 +1,6 @@
 import csv
 import json
+from functools import partial
 from types import SimpleNamespace
 
 import numpy as np
@@ -8,7 +9,8 @@ import pytest
 from graph_examples.backends.base import Device
 from graph_examples.measure import machine, phases
 from graph_examples.measure.profile import format_profile, write_chrome_trace
-from graph_examples.runtime import LayerTime
+from graph_examples.measure.timing import Timer
+from graph_examples.runtime import LayerTime, session
 from tests.measure.small import write_tree
 
 CLOCKS = "sys/devices/system/cpu/cpu1/cpufreq"
@@ -45,9 +47,12 @@ def timed(monkeypatch):
     advance(0.04)
     with watch.phase("prepare"):
         advance(2)
-    session = SimpleNamespace(run=lambda: advance(next(lengths)), keeps_state=False)
-    watch.warm_up(session, [], 2)
-    watch.time_each(session, [], 4)
+    monkeypatch.setattr(session, "time", phases.time)
+    fake = SimpleNamespace(run=lambda: advance(next(lengths)), keeps_state=False, on_board=None)
+    fake.timed_runs = partial(session.Session.timed_runs, fake)
+    timer = Timer(watch, fake, [])
+    timer.warm_up(2)
+    timer.time(4)
     return watch
 
 

@@ -1,9 +1,7 @@
-"""Where a board is, and the option that says so."""
+"""Where a board is."""
 
 import re
 from dataclasses import dataclass
-
-from graph_examples.support.options import option
 
 _FOLDER = r"(?P<folder>/[^\0\n]+)?/?"
 # No name starts with a dash, so none can be taken for a flag of ssh or adb.
@@ -36,9 +34,3 @@ def parse_address(text: str) -> Address:
     parts = match.groupdict()
     name = re.sub(r"[][]", "", parts["name"])
     return Address(text, program.lower(), name, parts.get("port"), parts["folder"])
-
-
-def remote_option() -> Address | None:
-    return option(
-        None, "run on a board: ssh://[USER@]HOST[:PORT] or adb://SERIAL", "URL", parse=parse_address
-    )
