@@ -1,5 +1,6 @@
 """Calls a function in a new process, so that a driver that crashes or hangs costs one call."""
 
+import json
 import pickle
 import signal
 import subprocess
@@ -51,11 +52,11 @@ def call_isolated(
             return Failure("error", f"Cannot start {sys.executable}: {error.strerror}."), []
         if status is None:
             return Failure("timeout", f"No answer within {timeout:g} s."), []
+        warnings = list(map(json.loads, (folder / "warnings").read_text().splitlines()))
         if status or not (folder / "result").exists():
             last = (folder / "log").read_text(errors="replace").strip().splitlines()[-1:]
-            return Failure("crashed", " ".join([_describe_exit(status), *last])), []
-        answer: tuple[Result | Failure, list[str]] = pickle.loads((folder / "result").read_bytes())
-        return answer
+            return Failure("crashed", " ".join([_describe_exit(status), *last])), warnings
+        return pickle.loads((folder / "result").read_bytes()), warnings
 
 
 def report_progress(text: str) -> None:
@@ -69,6 +70,7 @@ def _run_child(folder: Path, timeout: float, on_progress: Callable[[str], None])
     command = [sys.executable, "-c", _CHILD, str(folder), *sys.path]
     deadline, shown = time.monotonic() + timeout, ""
     (folder / "progress").touch()
+    (folder / "warnings").touch()
     with open(folder / "log", "wb") as log:
         child = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=log, stderr=log)
         try:
@@ -94,11 +96,15 @@ def _describe_exit(status: int) -> str:
 
 def _serve(folder: str) -> None:
     function, arguments, flags = pickle.loads(Path(folder, "call").read_bytes())
-    warnings: list[str] = []
     _serving.append(Path(folder))
+
+    def keep(warning: str) -> None:
+        with open(Path(folder, "warnings"), "a") as file:  # At once, so that it outlives a crash.
+            print(json.dumps(warning), file=file)
+
     try:
-        with naming_flags(flags), warnings_to(warnings.append):
+        with naming_flags(flags), warnings_to(keep):
             result = function(*arguments)
     except GraphExamplesError as error:
         result = Failure("error", str(error))
-    Path(folder, "result").write_bytes(pickle.dumps((result, warnings)))
+    Path(folder, "result").write_bytes(pickle.dumps(result))

@@ -1,7 +1,7 @@
 """Records a release: its public interface, and one small file of each format that it stores.
 
 Run it in an empty folder, with a checkout of the release first on PYTHONPATH. The files that are
-kept in `files/` came from version 0.1.0 and are never made again: a new release gets a new folder.
+kept beside it are never made again: each release has a folder, named after its commit.
 """
 
 import inspect
@@ -27,6 +27,26 @@ export tiny.onnx -o tiny.tflite
 export tiny.onnx -o tiny.nnpkg
 quantize tiny.onnx -o int8.tflite
 golden int8.tflite -o golden-int8
+export tiny.onnx --mean=100 --deviation=2,3,4 --crop=0.9 -o described.onnx
+export described.onnx --type=QASYMM8 --io-type=QASYMM8 -o described.tflite
+run described.onnx --target=ref --image=cat.ppm --save-output=cat.npy
+run described.tflite --target=ref --image=cat.ppm --save-output=cat-int8.npy
+golden described.onnx --type=QASYMM8_SIGNED --input=x.npy -o golden-calibrated
+benchmark --suite=suite.toml --json=suite.json
+bundle described.onnx -o bundle
+"""
+SUITE = """version = 1
+board = "Bench"
+targets = ["neon"]
+iterations = 3
+
+[[models]]
+model = "tiny.onnx"
+name = "paced"
+mean = 127.5
+deviation = [127.5, 127.5, 127.5]
+rate = 100
+max-ms = { neon = 5000 }
 """
 
 
@@ -69,12 +89,13 @@ def interface():
                 for part in (part for part in dir(member) if not part.startswith("_")):
                     is_method = inspect.isfunction(getattr(member, part))
                     names[f"{title}.{part}"] = parameters(getattr(member, part)) * is_method
-    flags = {name: " ".join(build_parser(name)._option_string_actions) for name in COMMANDS}
+    flags = {name: " ".join(build_parser().commands[name].flags()) for name in COMMANDS}
     return {"names": {name: "; ".join(found) for name, found in names.items()}, "flags": flags}
 
 
 if __name__ == "__main__":
     Path("interface.json").write_text(json.dumps(interface(), indent=1) + "\n")
+    Path("suite.toml").write_text(SUITE)
     ge.export(network(), "tiny.onnx")
     np.save("x.npy", 100 * np.abs(values(1, 3, 6, 6)))
     for line in COMMAND_LINES.strip().splitlines():
