@@ -5,7 +5,7 @@ import os
 import sys
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -20,13 +20,18 @@ if TYPE_CHECKING:
 
 def save_arrays(path: FilePath, arrays: Sequence[Array]) -> None:
     """Write the arrays in order to a .npz file, or the only one to a file of any other name."""
+    _write(path, encode_arrays(path, arrays))
+
+
+def encode_arrays(path: FilePath, arrays: Sequence[Array]) -> bytes:
+    """Make the content that `save_arrays` gives a file of this name."""
     content = io.BytesIO()
     if Path(path).suffix.lower() == ".npz":
         np.savez(content, *arrays)
     else:
         (array,) = arrays
         np.save(content, array)
-    _write(path, content)
+    return content.getvalue()
 
 
 def picture_format(path: FilePath) -> str:
@@ -40,9 +45,23 @@ def picture_format(path: FilePath) -> str:
 
 
 def save_picture(path: FilePath, picture: "Image") -> None:
-    content = io.BytesIO()
-    picture.save(content, picture_format(path))
-    _write(path, content)
+    """Save a picture, with our name where its format has room, which tells it from a user's."""
+    from PIL.PngImagePlugin import PngInfo
+
+    from graph_examples.support.output_kinds import WRITER
+
+    text = PngInfo()
+    text.add_text("Software", WRITER)
+    signatures: dict[str, dict[str, Any]] = {
+        "PNG": {"pnginfo": text},
+        "JPEG": {"comment": WRITER},
+        "GIF": {"comment": WRITER},
+        "TIFF": {"software": WRITER},
+        "WEBP": {"xmp": f'<x:xmpmeta xmlns:x="adobe:ns:meta/" x:xmptk="{WRITER}"/>'.encode()},
+    }
+    content, name = io.BytesIO(), picture_format(path)
+    picture.save(content, name, **signatures.get(name, {}))
+    _write(path, content.getvalue())
 
 
 def to_picture(planes: Array, black: float = 0, white: float = 255, bgr: bool = False) -> "Image":
@@ -60,9 +79,9 @@ def to_picture(planes: Array, black: float = 0, white: float = 255, bgr: bool = 
     return Image.fromarray((pixels[::-1] if bgr else pixels).transpose(1, 2, 0))
 
 
-def _write(path: FilePath, content: io.BytesIO) -> None:
+def _write(path: FilePath, content: bytes) -> None:
     try:
-        write_bytes(path, content.getvalue())
+        write_bytes(path, content)
     except InputError as error:
         raise AccessorError(str(error)) from error
 

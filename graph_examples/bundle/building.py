@@ -1,9 +1,11 @@
 """Joins a bundle's data, program, library and sources."""
 
+import json
+from collections.abc import Mapping
 from dataclasses import replace
 
 from graph_examples.bundle import sources
-from graph_examples.bundle.data_file import Content, DataFile
+from graph_examples.bundle.data_file import VERSION, Content, DataFile
 from graph_examples.bundle.destination import Architecture, Destination
 from graph_examples.bundle.division import divide, optimized_for
 from graph_examples.bundle.golden_file import Golden, golden_file
@@ -12,6 +14,8 @@ from graph_examples.bundle.toolchain import Toolchain, require_zig
 from graph_examples.model.description import Model
 
 PROGRAM = "run"
+MANIFEST = "bundle.json"
+FORMAT = "graph_examples.bundle"
 _KERNELS = "src/kernels.o"
 
 
@@ -62,6 +66,12 @@ class BundleBuilder:
             assembler = Toolchain(toolchain.architecture, is_static=True)  # It uses no libc.
             objects[_KERNELS] = assembler.assemble(sources.named(assembly, self.name))
         return objects
+
+
+def with_manifest(files: Mapping[str, Content], facts: Mapping[str, object]) -> dict[str, Content]:
+    """Add the file that describes a bundle and lists its files."""
+    manifest = {"format": FORMAT, "version": VERSION, **facts, "files": sorted(files)}
+    return {**files, MANIFEST: [json.dumps(manifest, indent=1).encode() + b"\n"]}
 
 
 def probe_program(architecture: Architecture, target: str) -> bytes:

@@ -1,9 +1,10 @@
 """A folder of every layer's output, to carry from one machine to another."""
 
+import io
 import json
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,9 +12,9 @@ import numpy as np
 
 from graph_examples.graph import Array, Constant, Graph
 from graph_examples.support.errors import InputError
-from graph_examples.support.files import atomic_write, write_bytes
 from graph_examples.support.notices import warn
 from graph_examples.support.options import option_name
+from graph_examples.support.outputs import Content, write_folder
 
 INDEX = "layers.json"
 VERSION = 1
@@ -47,17 +48,15 @@ def write_layers(
     graph: Graph,
     inputs: Sequence[Array],
     layers: Mapping[str, Array],
+    *,
+    force: bool = False,
 ) -> None:
     """Write a .npy file for each layer, and an index that gives each file its layer's real name."""
-    folder = Path(folder)
-    folder.mkdir(parents=True, exist_ok=True)
-    # Until the new index is written, the folder must not pass for the dump that it held.
-    write_bytes(folder / INDEX, b"")
+    files: dict[str, Content] = {}
     entries = []
     for number, (name, values) in enumerate(layers.items()):
         file_name = f"{number:04d}_{re.sub(r'[^A-Za-z0-9_-]+', '_', name)[:80]}.npy"
-        with atomic_write(folder / file_name, durable=False) as file:
-            np.save(file, values)
+        files[file_name] = _as_npy(values)
         entries.append({"name": name, "file": file_name})
     index = {
         "version": VERSION,
@@ -65,7 +64,15 @@ def write_layers(
         "inputs": _digests(inputs),
         "layers": entries,
     }
-    write_bytes(folder / INDEX, json.dumps(index, indent=1).encode())
+    files[INDEX] = json.dumps(index, indent=1).encode()
+    write_folder(folder, "layers", files, force=force)
+
+
+def _as_npy(values: Array) -> Iterator[bytes]:
+    """Encode a layer only as it is written, so that the layers are never held twice."""
+    content = io.BytesIO()
+    np.save(content, values)
+    yield content.getvalue()
 
 
 def read_layers(folder: str | os.PathLike[str]) -> LayerDump:

@@ -62,9 +62,9 @@ class BenchmarkRequest:
         None, "models, each with its own flags and limits", "FILE.toml", files=reads()
     )
     board: str | None = option(None, "the board's name, for the title", "NAME")
-    csv: str | None = output_file_option("write a row for each cell")
-    html: str | None = output_file_option("write a report that opens with the verdict")
-    junit: str | None = output_file_option("write a test case for each cell, for CI")
+    csv: str | None = output_file_option("write a row for each cell", "sweep csv")
+    html: str | None = output_file_option("write a report that opens with the verdict", "html")
+    junit: str | None = output_file_option("write a test case for each cell, for CI", "junit")
     baseline: str | None = option(
         None, "an earlier --json; a slowdown exits 1", "FILE", files=reads()
     )

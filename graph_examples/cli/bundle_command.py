@@ -4,9 +4,8 @@ import re
 from dataclasses import asdict, dataclass
 
 from graph_examples.backends.base import Options
-from graph_examples.bundle.building import PROGRAM, BundleBuilder
+from graph_examples.bundle.building import PROGRAM, BundleBuilder, with_manifest
 from graph_examples.bundle.destination import TARGETS
-from graph_examples.bundle.folder import MANIFEST, refuse_foreign_files, write_folder
 from graph_examples.bundle.golden_file import Golden
 from graph_examples.bundle.toolchain import GLIBC, require_zig
 from graph_examples.cli.json_output import model_json
@@ -19,12 +18,12 @@ from graph_examples.model.description import TensorInfo
 from graph_examples.support.limits import megabytes
 from graph_examples.support.notices import warn
 from graph_examples.support.options import choice, group, option, output_folder_option
+from graph_examples.support.outputs import write_folder
 from graph_examples.support.tables import printable
 
 _SHAPE_THE_CODE = (
     "threads", "fast_math", "convolution_method", "isa", "device", "cl_tiles", "tuner_file",
 )  # fmt: skip
-_TOP_FILES = (PROGRAM, "model.bin", "weights.bin", "golden.bin", "example.c", "Makefile")
 
 
 def _identifier(text: str) -> str:
@@ -35,7 +34,7 @@ def _identifier(text: str) -> str:
 
 @dataclass(frozen=True, kw_only=True)
 class BundleRequest(ModelRequest):
-    output: str = output_folder_option("gets run, its data and the library", MANIFEST, *_TOP_FILES)
+    output: str = output_folder_option("gets run, its data and the library", "bundle")
     machine: str = option("host", "cortex-a76 and so on", "NAME", parse=str.lower)
     target: str | None = option(None, "neon, or cl, the default with --gpu", parse=choice(TARGETS))
     gpu: str | None = option(
@@ -51,7 +50,6 @@ class BundleRequest(ModelRequest):
 def run(request: BundleRequest, invocation: Invocation) -> int:
     target = request.target or ("cl" if request.gpu else "neon")
     require_zig()
-    refuse_foreign_files(request.output, _TOP_FILES)
     destination = named_destination(target, request.machine, request.gpu, request.options)
     conversion, inputs = read_conversion(request.source, request.model_options(), request.inputs)
     model = conversion.model
@@ -74,7 +72,7 @@ def run(request: BundleRequest, invocation: Invocation) -> int:
         invocation.json.write(facts | {"files": [], "output": None, "fault": asdict(golden)})
         return 1
     files = builder.runnable(golden) | builder.for_developers()
-    write_folder(request.output, files, facts)
+    write_folder(request.output, "bundle", with_manifest(files, facts), force=invocation.force)
     size = sum(len(piece) for pieces in files.values() for piece in pieces)
     print(printable(f"Bundled {model.name} in {model.data_type} for {destination.name}"))
     if builder.division.left.nodes:

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 from graph_examples.cli.parser import Command, CommandParser, ProgramParser
 from graph_examples.cli.process import BAD_INPUT, own_process
+from graph_examples.cli.stale_verdicts import withdrawn_verdicts
 from graph_examples.support.errors import GraphExamplesError
 from graph_examples.support.notices import print_warning, warnings_to
 from graph_examples.support.options import naming_flags
@@ -83,12 +84,16 @@ def _load(name: str) -> Command[Any]:
 def _execute(parser: ProgramParser | CommandParser, argv: Sequence[str]) -> int:
     from graph_examples.cli.paths import check_paths
 
-    line = parser.read(argv)
-    json = line.invocation.json
-    with naming_flags(line.flags):
-        check_paths(line.request, json)
-        with redirect_stdout(io.StringIO() if json.json == "-" else sys.stdout):
-            return line.command.run(line.request, line.invocation)
+    is_program = isinstance(parser, ProgramParser)
+    with withdrawn_verdicts(
+        argv[0].lower() if is_program else "run", argv[1:] if is_program else argv
+    ):
+        line = parser.read(argv)
+        json = line.invocation.json
+        with naming_flags(line.flags):
+            check_paths(line.request, json)
+            with redirect_stdout(io.StringIO() if json.json == "-" else sys.stdout):
+                return line.command.run(line.request, line.invocation)
 
 
 def _reporting_errors(command: Callable[[], int]) -> int:

@@ -10,15 +10,15 @@ from graph_examples.cli.parser import Command, Invocation
 from graph_examples.cli.shared_options import ModelRequest
 from graph_examples.formats import check_writable_format
 from graph_examples.jobs.loading import load_model
-from graph_examples.jobs.options import PACKAGE_FILES
 from graph_examples.support.options import Files, option
+from graph_examples.support.output_kinds import export_kind
 
 
 def _exported_files(path: str, _: object) -> Files:
-    file = Path(path)
-    if file.suffix.lower() == ".onnx":
-        return Files(path, file.parent, [f"{escape(file.name)}.data"], written=True)
-    return Files(path, file, PACKAGE_FILES, written=True)
+    check_writable_format(path)
+    file, kind = Path(path), export_kind(path)
+    beside = [f"{escape(file.name)}.data"] if kind == ".onnx" else []
+    return Files(path, file.parent, beside, written=True, kind=kind)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,9 +34,8 @@ class ExportRequest(ModelRequest):
 
 
 def run(request: ExportRequest, invocation: Invocation) -> int:
-    check_writable_format(request.output)
     model = load_model(request.source, request.model_options())
-    jobs.export(model, request.output)
+    jobs.export(model, request.output, force=invocation.force)
     print(f"Wrote {model.name} as {model.data_type} to {request.output}")
     invocation.json.write(model_json(model) | {"output": request.output})
     return 0

@@ -3,31 +3,25 @@
 import json
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
-from itertools import product
-from pathlib import Path
 
-from accessors.writers import save_arrays
+from accessors.writers import encode_arrays
 from graph_examples.cli.json_output import VERSION, model_json, session_json
 from graph_examples.cli.parser import Command, Invocation
 from graph_examples.cli.shared_options import ModelRequest, TargetOptions
-from graph_examples.formats.hdf5 import write_tensors
+from graph_examples.formats.hdf5 import encode_tensors
 from graph_examples.graph import Array, Tensor
 from graph_examples.jobs.inputs import InputOptions
 from graph_examples.jobs.running import open_session
 from graph_examples.jobs.verdict import read_conversion
-from graph_examples.support.files import write_bytes
 from graph_examples.support.notices import warn
 from graph_examples.support.options import group, output_folder_option
+from graph_examples.support.outputs import write_folder
 from graph_examples.support.tables import printable
-
-_TENSORS = map("".join, product(("input", "expected"), (".h5", ".np[yz]", "_[0-9]*.npy")))
 
 
 @dataclass(frozen=True, kw_only=True)
 class GoldenRequest(ModelRequest):
-    output: str = output_folder_option(
-        "gets input.h5, expected.h5 and .npy", "golden.json", *_TENSORS
-    )
+    output: str = output_folder_option("gets input.h5, expected.h5 and .npy", "golden")
     inputs: InputOptions = group(InputOptions(), "input (seeded random unless given)")
     where: TargetOptions = group(TargetOptions(target="ref"), "target")
 
@@ -47,20 +41,15 @@ def run(request: GoldenRequest, invocation: Invocation) -> int:
         print(f"{printable(fault.message)}\nNo goldens were written.")
         invocation.json.write(result | {"files": [], "output": None, "fault": asdict(fault)})
         return 1
-    folder = Path(request.output)
-    folder.mkdir(parents=True, exist_ok=True)
-    files = [
-        *_write(folder, "input", model.graph.inputs, inputs.arrays),
-        *_write(folder, "expected", model.graph.outputs, outputs),
-    ]
-    result["files"] = files
-    write_bytes(
-        folder / "golden.json", json.dumps({"version": VERSION, **result}, indent=1).encode()
-    )
+    files = _encoded("input", model.graph.inputs, inputs.arrays)
+    files |= _encoded("expected", model.graph.outputs, outputs)
+    result["files"] = list(files)
+    index = {"golden.json": json.dumps({"version": VERSION, **result}, indent=1).encode()}
+    write_folder(request.output, "golden", files | index, force=invocation.force)
     variant = f" ({model.variant} variant)" if model.variant else ""
     print(f"Ran {model.name}{variant} as {model.data_type} on {session.target}")
     print(f"Weights : {model.weights.source}, digest {model.weights.digest}")
-    print(f"Wrote {', '.join(files)} and golden.json to {folder}")
+    print(f"Wrote {', '.join(files)} and golden.json to {request.output}")
     invocation.json.write(result | {"output": request.output, "fault": None})
     return 0
 
@@ -68,15 +57,11 @@ def run(request: GoldenRequest, invocation: Invocation) -> int:
 COMMAND = Command(GoldenRequest(), run)
 
 
-def _write(
-    folder: Path, stem: str, tensors: Sequence[Tensor], arrays: Sequence[Array]
-) -> list[str]:
-    """Write ONE's file and its NumPy twins. Returns their names."""
-    write_tensors(folder / f"{stem}.h5", tensors, arrays)
-    twins = {f"{stem}.npy": arrays}
+def _encoded(stem: str, tensors: Sequence[Tensor], arrays: Sequence[Array]) -> dict[str, bytes]:
+    """Make ONE's file, and the same as NumPy's."""
+    numpy = {f"{stem}.npy": arrays}
     if len(arrays) != 1:
-        twins = {f"{stem}_{index}.npy": [array] for index, array in enumerate(arrays)}
-        twins[f"{stem}.npz"] = arrays
-    for name, content in twins.items():
-        save_arrays(folder / name, content)
-    return [f"{stem}.h5", *twins]
+        numpy = {f"{stem}_{index}.npy": [array] for index, array in enumerate(arrays)}
+        numpy[f"{stem}.npz"] = arrays
+    files = {name: encode_arrays(name, content) for name, content in numpy.items()}
+    return {f"{stem}.h5": encode_tensors(tensors, arrays), **files}

@@ -18,24 +18,34 @@ if TYPE_CHECKING:
 VERSION = 1
 
 
+def _json_file(path: str, options: "JsonOptions") -> Files | None:
+    return None if path == "-" else Files(path, written=True, kind=f"{options.command} --json")
+
+
 @dataclass(frozen=True)
 class JsonOptions:
-    """Says where the JSON goes. `stdout` is the real one, from before the rest was silenced."""
+    """Holds the flags that every command has.
+
+    `stdout` is the real one, from before the rest was silenced.
+    """
 
     json: str | None = option(
         None,
         "write the result for scripts; - is stdout, and silences the rest",
         "FILE",
         parse=lambda text: text if text == "-" else output_file(text),
-        files=lambda path, _: None if path == "-" else Files(path, written=True),
+        files=_json_file,
     )
+    force: bool = option(False, "replace files that are of another kind, edited or not ours")
+    command: str = "run"
     stdout: TextIO = field(default_factory=lambda: sys.stdout)
 
     def write(self, result: Mapping[str, object]) -> None:
         """Write the result, if it was asked for. NaN and the infinities become null."""
         if not self.json:
             return
-        text = json.dumps(_finite({"version": VERSION, **result}), indent=1) + "\n"
+        named = {"version": VERSION, "command": self.command, **result}
+        text = json.dumps(_finite(named), indent=1) + "\n"
         if self.json == "-":
             self.stdout.write(text)
         else:

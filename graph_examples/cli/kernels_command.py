@@ -1,7 +1,6 @@
 """The `kernels` command."""
 
 from dataclasses import dataclass
-from pathlib import Path
 
 from graph_examples.backends.base import Options
 from graph_examples.cli.json_output import model_json
@@ -10,16 +9,16 @@ from graph_examples.cli.shared_options import ModelRequest
 from graph_examples.jobs.loading import load_model
 from graph_examples.runtime.listing import assembly_listing, opencl_listing
 from graph_examples.support.errors import InputError
-from graph_examples.support.files import write_bytes
 from graph_examples.support.notices import warn
 from graph_examples.support.options import choice, group, option, output_folder_option
+from graph_examples.support.outputs import write_folder
 
 _SHAPE_THE_CODE = ("threads", "fast_math", "convolution_method", "device", "cl_tiles")
 
 
 @dataclass(frozen=True, kw_only=True)
 class KernelsRequest(ModelRequest):
-    output: str = output_folder_option("gets the files", "*.cl", "*.s")
+    output: str = output_folder_option("gets the files", "kernels")
     target: str | None = option(
         None, "neon, or cl, the default with --gpu", parse=choice(("neon", "cl"))
     )
@@ -39,18 +38,13 @@ def run(request: KernelsRequest, invocation: Invocation) -> int:
         listing = opencl_listing(model.graph, request.gpu, options)
     else:
         listing = assembly_listing(model.graph, request.machine or "host", options)
-    folder = Path(request.output)
-    folder.mkdir(parents=True, exist_ok=True)
-    for name, text in listing.files.items():
-        write_bytes(folder / name, text.encode())
+    files = {name: text.encode() for name, text in listing.files.items()}
+    write_folder(request.output, "kernels", files, force=invocation.force)
     if listing.elsewhere:
         warn(f"{len(listing.elsewhere)} layer(s), from '{listing.elsewhere[0]}', run elsewhere.")
-    older = {p.name for p in folder.iterdir() if p.suffix in (".cl", ".s")} - set(listing.files)
-    if older:
-        warn(f"{folder} also holds {len(older)} kernel(s) from before. Give an empty folder.")
     print(
         f"Wrote {len(listing.files)} kernels of {model.name} in {model.data_type}, "
-        f"for {listing.device}, to {folder}"
+        f"for {listing.device}, to {request.output}"
     )
     result = {
         "target": target,

@@ -28,6 +28,10 @@ class Invocation:
     json: JsonOptions
     given: frozenset[str] = frozenset()  # The names of the options that the command line holds.
 
+    @property
+    def force(self) -> bool:
+        return self.json.force
+
 
 @dataclass(frozen=True)
 class Command(Generic[Request]):
@@ -68,9 +72,11 @@ class _Parser(argparse.ArgumentParser):
 class CommandParser(_Parser):
     """The parser of one command. It calls `load` only when used, so that --help stays quick."""
 
-    def __init__(self, load: Callable[[], Command[Any]], **settings: Any) -> None:
+    def __init__(
+        self, load: Callable[[], Command[Any]], command: str = "run", **settings: Any
+    ) -> None:
         super().__init__(argument_default=argparse.SUPPRESS, **settings)
-        self._load = load
+        self._load, self._name = load, command
         self._command: Command[Any] | None = None
         self._names: dict[str, str] = {}
 
@@ -89,9 +95,8 @@ class CommandParser(_Parser):
             self.error(f"Unexpected argument '{words[0]}'")
         if command.settle:
             request = command.settle(request, words)
-        invocation = Invocation(
-            self.prog, filled(JsonOptions(), vars(given)), frozenset(vars(given))
-        )
+        json = filled(JsonOptions(command=self._name), vars(given))
+        invocation = Invocation(self.prog, json, frozenset(vars(given)))
         return ParsedLine(command, request, invocation, self._names)
 
     def flags(self) -> list[str]:
@@ -182,7 +187,9 @@ class ProgramParser(_Parser):
 
     def add_command(self, name: str, summary: str, load: Callable[[], Command[Any]]) -> None:
         add = self._subparsers_action.add_parser
-        self.commands[name] = add(name, help=summary, description=f"{summary}.", load=load)
+        self.commands[name] = add(
+            name, help=summary, description=f"{summary}.", load=load, command=name
+        )
 
     def read(self, argv: Sequence[str]) -> ParsedLine:
         given, words = self.parse_known_args([argv[0].lower(), *argv[1:]])

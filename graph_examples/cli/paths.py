@@ -1,16 +1,16 @@
-"""Refuses a command line whose outputs would replace its inputs, each other or a locked file."""
+"""Refuses a command line whose outputs would replace its inputs, each other or a user's file."""
 
-import mmap
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import permutations
 from pathlib import Path
 
+from graph_examples.cli.json_output import JsonOptions
 from graph_examples.cli.parser import offered_options
 from graph_examples.support.errors import InputError
-from graph_examples.support.files import is_read_only
+from graph_examples.support.files import is_read_only, mapped
 from graph_examples.support.options import Files, option_name
 
 
@@ -19,6 +19,7 @@ class Use(Files):
     """The files of one flag."""
 
     flag: str
+    is_folder: bool = False
 
     def files(self) -> Iterator[Path]:
         """Yield its own path, and those of the others that exist."""
@@ -39,10 +40,32 @@ class Use(Files):
         )
 
 
-def check_paths(*records: object) -> None:
-    """Gather the files that the options of these records declare, and refuse any clash."""
-    uses = [use for record in records for use in _uses(record)]
-    refuse_clashes([use for use in uses if not use.written], [use for use in uses if use.written])
+def check_paths(request: object, json: JsonOptions) -> None:
+    """Gather the files that the options declare, and refuse any output that would lose one."""
+    uses = [*_uses(request), *_uses(json)]
+    writes = [_in_full(use) for use in uses if use.written and not _is_stream(use.path)]
+    if not writes:
+        return
+    from graph_examples.support.outputs import require_replaceable
+
+    _refuse_clashes([use for use in uses if not use.written], writes)
+    for use in writes:
+        for path in [use.path] if use.is_folder else use.files():
+            if use.kind:
+                require_replaceable(path, use.kind, json.force)
+
+
+def _in_full(use: Use) -> Use:
+    """Add the files that a folder's kind, and its record, put at stake."""
+    from graph_examples.support.output_kinds import FOLDER_KINDS
+    from graph_examples.support.outputs import files_at_stake
+
+    if use.kind not in FOLDER_KINDS:
+        return use
+    folder = Path(use.path)
+    present = [folder / name for name in files_at_stake(folder, use.kind)]
+    patterns = FOLDER_KINDS[use.kind].patterns
+    return replace(use, is_folder=True, folder=folder, patterns=patterns, listed=present.copy)
 
 
 def _uses(record: object) -> Iterator[Use]:
@@ -54,9 +77,8 @@ def _uses(record: object) -> Iterator[Use]:
                 yield Use(**vars(files), flag=option_name(name))
 
 
-def refuse_clashes(reads: Sequence[Use], writes: Sequence[Use]) -> None:
+def _refuse_clashes(reads: Sequence[Use], writes: Sequence[Use]) -> None:
     """Raise on the first clash. Device and inode tell files apart, whatever link names them."""
-    writes = [use for use in writes if not _is_stream(use.path)]
     replaced: dict[tuple[int, int], tuple[Use, Path]] = {}
     for use in writes:
         for path in filter(os.path.isfile, use.files()):
@@ -99,11 +121,7 @@ def _holds_weights_of(path: Path, model: str) -> bool:
         return False
     location = os.fsencode(os.path.relpath(os.path.realpath(path), Path(model).resolve().parent))
     entry = b"\x08location\x12" + bytes([len(location) % 256]) + location
-    with (
-        suppress(OSError, ValueError),
-        open(model, "rb") as file,
-        mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content,
-    ):
+    with suppress(OSError), mapped(model) as content:
         return content.find(entry) >= 0
     return False
 

@@ -8,7 +8,6 @@ from graph_examples.cli.export_command import ExportRequest
 from graph_examples.cli.json_output import model_json
 from graph_examples.cli.parser import Command, Invocation
 from graph_examples.cli.run_result import format_layer_errors
-from graph_examples.formats import check_writable_format
 from graph_examples.jobs.loading import read_samples, read_stored
 from graph_examples.jobs.options import ModelOptions
 from graph_examples.quantize import error_report
@@ -22,7 +21,6 @@ _LAYERS_RANKED = 10
 
 
 def run(request: ExportRequest, invocation: Invocation) -> int:
-    check_writable_format(request.output)
     options = request.model_options()
     if options.data_type in ("F32", "F16"):
         raise InputError(f"quantize writes an 8-bit type. Use export for {options.data_type}.")
@@ -38,7 +36,7 @@ def run(request: ExportRequest, invocation: Invocation) -> int:
     ranking = rank_layers(stored.graph, model.graph, samples)
     fault = find_fault(stored.graph, model.graph, samples, target="neon")
     if not fault:
-        jobs.export(model, request.output)
+        jobs.export(model, request.output, force=invocation.force)
     kept = float_layers(model.graph)
     print(format_layer_errors(report), _ranking_table(ranking), report.summary(), sep="\n\n")
     if kept:

@@ -25,8 +25,8 @@ class ReportRequest:
         collect=tuple,
         files=reads(),
     )
-    html: str | None = output_file_option("write a report that opens with the verdict")
-    junit: str | None = output_file_option("write a test case for each cell, for CI")
+    html: str | None = output_file_option("write a report that opens with the verdict", "html")
+    junit: str | None = output_file_option("write a test case for each cell, for CI", "junit")
 
 
 def run(request: ReportRequest, invocation: Invocation) -> int:

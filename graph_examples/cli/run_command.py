@@ -161,7 +161,7 @@ def _check_layers(
 
     tolerance = {"atol": request.outputs.atol, "rtol": request.outputs.rtol}
     if asked.dump_layers:
-        dump_layers(session, asked.dump_layers, *inputs)
+        dump_layers(session, asked.dump_layers, *inputs, force=True)  # `check_paths` has judged it.
     if setup.saved_layers:
         return compare_layers(session, setup.saved_layers, *inputs, **tolerance)
     if not asked.other_target:

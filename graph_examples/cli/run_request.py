@@ -29,7 +29,7 @@ _LAYER_FILES = ("layers.json", "[0-9][0-9][0-9][0-9]*_*.npy")
 def _saved_pictures(path: str, _: object) -> Files:
     file = Path(path)
     numbered = f"{escape(file.stem)}-[0-9]*{escape(file.suffix)}"
-    return Files(path, file.parent, [numbered], written=True)
+    return Files(path, file.parent, [numbered], written=True, kind="picture")
 
 
 def _other_side(text: str) -> str | Path:
@@ -65,7 +65,7 @@ class OutputOptions:
     min_score: float | None = option(
         None, "of a box to show (0.25 for a model file)", "X", parse=number(0, 1)
     )
-    save_output: str | None = output_file_option(".npy, or .npz for several outputs")
+    save_output: str | None = output_file_option(".npy, or .npz for several outputs", "numpy")
     save_image: str | None = option(
         None,
         "the boxes, the mask or the output picture",
@@ -73,7 +73,7 @@ class OutputOptions:
         parse=output_file,
         files=_saved_pictures,
     )
-    dump: str | None = output_file_option("the outputs, in Samsung ONE's form", "FILE.h5")
+    dump: str | None = output_file_option("the outputs, in Samsung ONE's form", "dump", "FILE.h5")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -82,9 +82,9 @@ class InspectionOptions:
 
     iterations: int = option(0, "timed runs", "N", parse=whole_number(1))
     warmup: int = option(0, "untimed runs before them", "N", parse=whole_number(0))
-    csv: str | None = output_file_option("write the phases, in ONE's columns")
+    csv: str | None = output_file_option("write the phases, in ONE's columns", "phases csv")
     profile: bool = option(False, "time, GFLOP/s and kernel of each layer")
-    trace: str | None = output_file_option("also write the profile as a Chrome trace")
+    trace: str | None = output_file_option("also write the profile as a Chrome trace", "trace")
     compare_with: str | Path | None = option(
         None,
         "find the first layer that goes wrong",
@@ -93,7 +93,7 @@ class InspectionOptions:
         files=_compared_files,
     )
     dump_layers: str | None = option(
-        None, "save every layer as .npy", "DIR", parse=output_folder, files=writes(*_LAYER_FILES)
+        None, "save every layer as .npy", "DIR", parse=output_folder, files=writes("layers")
     )
 
     @property

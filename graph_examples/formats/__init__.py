@@ -59,15 +59,22 @@ def check_writable_format(path: FilePath) -> None:
         )
 
 
-def write_model(graph: Graph, path: FilePath, goldens: MakeGoldens | None = None) -> None:
+def write_model(
+    graph: Graph, path: FilePath, goldens: MakeGoldens | None = None, *, force: bool = False
+) -> None:
     """Write the format that the suffix names. An nnpackage stores what `goldens` makes."""
+    from graph_examples.support.output_kinds import export_kind
+    from graph_examples.support.outputs import require_replaceable
+
     check_writable_format(path)
+    require_replaceable(path, export_kind(path), force)
     kind = SUFFIXES[Path(path).suffix.lower()]
     if any(isinstance(n.op, ops.Opaque) and n.op.runtime == "litert" for n in graph.nodes):
         raise InputError("Only litert can run this model, so it cannot be exported. Use its file.")
     if kind == "ONNX":
         from graph_examples.formats.onnx import write_onnx
 
+        require_replaceable(f"{os.fspath(path)}.data", ".onnx", force)
         write_onnx(graph, path)
     elif kind == "TOSA":
         from graph_examples.formats.tosa import to_tosa
@@ -78,4 +85,4 @@ def write_model(graph: Graph, path: FilePath, goldens: MakeGoldens | None = None
 
         write_bytes(path, to_tflite(graph))
     else:
-        nnpackage.write_package(graph, Path(path), goldens)
+        nnpackage.write_package(graph, Path(path), goldens, force)

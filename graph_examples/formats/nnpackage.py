@@ -15,7 +15,7 @@ from graph_examples.formats import hdf5
 from graph_examples.formats.identify import check_size, identify_content, read_whole, reading
 from graph_examples.graph import Array, Graph
 from graph_examples.support.errors import InputError
-from graph_examples.support.files import atomic_write, is_read_only, write_bytes
+from graph_examples.support.files import atomic_write
 from graph_examples.support.limits import MAX_ARCHIVE_BYTES, MAX_MODEL_BYTES, megabytes
 
 MANIFEST = "metadata/MANIFEST"
@@ -65,11 +65,14 @@ def read_goldens(path: Path) -> Goldens | None:
     )
 
 
-def write_package(graph: Graph, path: Path, goldens: MakeGoldens | None) -> None:
+def write_package(
+    graph: Graph, path: Path, goldens: MakeGoldens | None, force: bool = False
+) -> None:
     """Write a zip if the name ends in `.zip`, and otherwise a folder."""
     from graph_examples.formats.lowering import onert
     from graph_examples.formats.tflite.read import from_tflite
     from graph_examples.formats.tflite.write import to_tflite
+    from graph_examples.support.outputs import write_folder
 
     files = {_MODEL_FILE: to_tflite(graph, onert.RULES)}
     if goldens:
@@ -80,7 +83,10 @@ def write_package(graph: Graph, path: Path, goldens: MakeGoldens | None) -> None
     version = {"major-version": "1", "minor-version": "2", "patch-version": "0"}
     manifest = {**version, "configs": [], "models": [_MODEL_FILE], "model-types": ["tflite"]}
     files[MANIFEST] = json.dumps(manifest, indent=2).encode() + b"\n"
-    (_write_zip if path.suffix.lower() == ".zip" else _write_folder)(path, files)
+    if path.suffix.lower() == ".zip":
+        _write_zip(path, files)
+    else:
+        write_folder(path, "nnpackage", files, force=force)
 
 
 def _write_zip(path: Path, files: Mapping[str, bytes]) -> None:
@@ -91,35 +97,6 @@ def _write_zip(path: Path, files: Mapping[str, bytes]) -> None:
             entry = zipfile.ZipInfo(name)  # With a fixed date, so equal models give equal files.
             entry.external_attr = 0o644 << 16
             archive.writestr(entry, content)
-
-
-def _write_folder(path: Path, files: Mapping[str, bytes]) -> None:
-    """Write a package as a folder.
-
-    The old MANIFEST is removed first and the new one comes last, so a half-written folder is no
-    package. Files keep their modes.
-    """
-    manifest = path / MANIFEST
-    if protected := [name for name in (*files, *GOLDEN_FILES) if is_read_only(path / name)]:
-        raise InputError(
-            f"{path / protected[0]} is read-only. Choose another name, or make it writable."
-        )
-    try:
-        path.mkdir(exist_ok=True)
-        for name in files:
-            (path / name).parent.mkdir(parents=True, exist_ok=True)
-        with atomic_write(manifest) as file:
-            manifest.resolve().unlink(missing_ok=True)
-            for name in set(GOLDEN_FILES).difference(files):
-                (path / name).unlink(missing_ok=True)
-            for name, content in files.items():
-                if name != MANIFEST:
-                    write_bytes(path / name, content)
-            file.write(files[MANIFEST])
-    except OSError as error:
-        raise InputError(
-            f"Cannot write the folder {path}: {error.strerror}. Choose another name or place."
-        ) from error
 
 
 def _default_model(path: Path, content: bytes | None) -> str:

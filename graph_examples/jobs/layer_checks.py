@@ -15,6 +15,7 @@ from graph_examples.jobs.options import SessionOptions
 from graph_examples.jobs.running import open_session
 from graph_examples.runtime import Session
 from graph_examples.support.notices import warn
+from graph_examples.support.outputs import require_replaceable
 
 
 def compare_layers(
@@ -47,10 +48,16 @@ def compare_layers(
     return layers.compare_layers(session.graph, actual, expected, tolerance, sides)
 
 
-def dump_layers(session: Session, folder: FilePath, *inputs: ArrayLike) -> None:
-    """Run, and save each layer's output in `folder`, to compare with on another machine."""
+def dump_layers(
+    session: Session, folder: FilePath, *inputs: ArrayLike, force: bool = False
+) -> None:
+    """Run, and save each layer's output in `folder`, to compare with on another machine.
+
+    Without `force`, it replaces no file that it did not write, or that has been changed since.
+    """
+    require_replaceable(folder, "layers", force)
     arrays = _as_fed(session, inputs)
-    write_layers(folder, session.graph, arrays, trace_layers(session, arrays))
+    write_layers(folder, session.graph, arrays, trace_layers(session, arrays), force=force)
 
 
 def open_other_side(graph: Graph, target: str, options: SessionOptions) -> Session:

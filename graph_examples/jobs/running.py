@@ -79,8 +79,11 @@ def run(
     return results
 
 
-def export(model: Model | Stream, path: FilePath) -> None:
-    """Write .onnx, .tflite, .tosa or .nnpkg. A package also gets golden tensors, from `ref`."""
+def export(model: Model | Stream, path: FilePath, *, force: bool = False) -> None:
+    """Write .onnx, .tflite, .tosa or .nnpkg. A package also gets golden tensors, from `ref`.
+
+    Without `force`, it replaces only an earlier export.
+    """
     from graph_examples import formats
 
     def test_case(packaged: Graph) -> formats.Goldens:
@@ -91,7 +94,7 @@ def export(model: Model | Stream, path: FilePath) -> None:
 
     graph = graph_of(model)
     metadata = write_notes(model) if isinstance(model, Model) else {}
-    formats.write_model(replace(graph, metadata=metadata), path, test_case)
+    formats.write_model(replace(graph, metadata=metadata), path, test_case, force=force)
 
 
 def _access(accessors: Sequence[Accessor | None], arrays: Sequence[Array]) -> bool:

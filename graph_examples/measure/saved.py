@@ -39,6 +39,8 @@ def read_sweep(path: str | os.PathLike[str]) -> Sweep:
 
 
 def _sweep(saved: Any) -> Sweep:
+    if isinstance(saved, dict) and saved.get("command") == "benchmark" and "error" in saved:
+        raise ValueError("the benchmark that was to write it did not finish")
     if not isinstance(saved, dict) or saved.get("format") != FORMAT:
         raise ValueError(f"its format is not {FORMAT}")
     if (version := _member(saved, "version", int)) != VERSION:

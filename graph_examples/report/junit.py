@@ -10,20 +10,35 @@ from graph_examples.measure.sweep import Sweep
 from graph_examples.support.files import write_bytes
 from graph_examples.support.tables import printable
 
+_NAME = "graph_examples benchmark"
 _TAGS = {"fail": "failure", "error": "error", "skip": "skipped"}
 
 
 def write_junit(path: str | os.PathLike[str], sweeps: Sequence[Sweep]) -> None:
     every_cell = [cell for sweep in sweeps for cell in sweep.cells]
-    root = ElementTree.Element("testsuites", _counts(every_cell), name="graph_examples benchmark")
+    root = ElementTree.Element("testsuites", _counts(every_cell), name=_NAME)
     for sweep in sweeps:
         suite = _add(root, "testsuite", name=sweep.name, **_counts(sweep.cells))
         drivers = {f"target.{target}": text for target, text in sweep.drivers().items()}
         _add_properties(suite, {"created": sweep.created, "cpu": sweep.machine["cpu"], **drivers})
         for cell in sweep.cells:
             _add_case(suite, cell)
+    write_bytes(path, _document(root))
+
+
+def unfinished_junit(command: str, reason: str) -> bytes:
+    """Make a file whose only test case is the error that a command ended with."""
+    counts = {"tests": "1", "failures": "0", "errors": "1", "skipped": "0"}
+    root = ElementTree.Element("testsuites", counts, name=_NAME)
+    case = _add(_add(root, "testsuite", name=command, **counts), "testcase", name=command)
+    _add(case, "error", message=reason, type="error").text = printable(reason)
+    return _document(root)
+
+
+def _document(root: ElementTree.Element) -> bytes:
     ElementTree.indent(root)
-    write_bytes(path, ElementTree.tostring(root, "utf-8", xml_declaration=True) + b"\n")
+    text: bytes = ElementTree.tostring(root, "utf-8", xml_declaration=True)
+    return text + b"\n"
 
 
 def _add_case(suite: ElementTree.Element, cell: Cell) -> None:

@@ -1,5 +1,6 @@
 """Atomic writes: a reader sees the old file or the whole new one, whenever the writer dies."""
 
+import mmap
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -51,6 +52,17 @@ def atomic_write(path: str | os.PathLike[str], *, durable: bool = True) -> Itera
 def write_bytes(path: str | os.PathLike[str], content: bytes) -> None:
     with atomic_write(path) as file:
         file.write(content)
+
+
+@contextmanager
+def mapped(path: str | os.PathLike[str]) -> Iterator[mmap.mmap | bytes]:
+    """Yield a file's content, without reading it all into memory."""
+    with open(path, "rb") as file:
+        if not os.fstat(file.fileno()).st_size:
+            yield b""
+            return
+        with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
+            yield content
 
 
 def is_read_only(path: Path) -> bool:

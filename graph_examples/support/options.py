@@ -27,7 +27,8 @@ _flags: ContextVar[FlagNames | None] = ContextVar("flags", default=None)
 class Files:
     """The path that an option names, and the files that go with it.
 
-    Those are the matches of `patterns` in `folder`, and whatever `listed` returns.
+    Those are the matches of `patterns` in `folder`, and whatever `listed` returns. An output names
+    its `kind`, from `output_kinds`, unless its writer guards the file itself.
     """
 
     path: str
@@ -35,6 +36,7 @@ class Files:
     patterns: Sequence[str] = ()
     listed: Callable[[], Iterable[str | Path]] = tuple
     written: bool = False
+    kind: str | None = None
 
 
 # Takes an option's value and its record. None means that this value is no path.
@@ -132,9 +134,9 @@ def reads(*patterns: str) -> FileRule:
     return lambda path, _: Files(path, Path(path), patterns)
 
 
-def writes(*patterns: str) -> FileRule:
-    """Say that an option names a file that is written, or a folder in which `patterns` are."""
-    return lambda path, _: Files(path, Path(path), patterns, written=True)
+def writes(kind: str) -> FileRule:
+    """Say that an option names a file or a folder that is written, and its kind."""
+    return lambda path, _: Files(path, written=True, kind=kind)
 
 
 def choice(values: Sequence[str], aliases: Mapping[str, str] | None = None) -> Callable[[str], str]:
@@ -212,12 +214,12 @@ def output_folder(text: str) -> str:
     return text
 
 
-def output_file_option(help: str, metavar: str = "FILE") -> str | None:
+def output_file_option(help: str, kind: str, metavar: str = "FILE") -> str | None:
     """Declare an option that names one file to write."""
-    return option(None, help, metavar, parse=output_file, files=writes())
+    return option(None, help, metavar, parse=output_file, files=writes(kind))
 
 
-def output_folder_option(help: str, *patterns: str) -> str:
-    """Declare a command's -o, for a folder that gets the files that `patterns` match."""
-    details = {"parse": output_folder, "files": writes(*patterns), "required": True}
+def output_folder_option(help: str, kind: str) -> str:
+    """Declare a command's -o, for a folder of this kind."""
+    details = {"parse": output_folder, "files": writes(kind), "required": True}
     return option("", help, "DIR", flags=("-o", "--output"), **details)

@@ -3,7 +3,6 @@
 import importlib
 import os
 import re
-import shutil
 import sys
 from dataclasses import dataclass
 from functools import cache
@@ -13,7 +12,6 @@ from typing import get_args
 from graph_examples.graph import Shape
 from graph_examples.model.description import DataType
 from graph_examples.support.errors import InputError
-from graph_examples.support.files import atomic_write
 from graph_examples.support.options import option_name
 from graph_examples.zoo.hub import CONFIG_FILE, PREPROCESSOR_FILE, WEIGHTS_FILE
 from graph_examples.zoo.network import Network, Request
@@ -87,24 +85,25 @@ def describe(name: str) -> Description:
     )
 
 
-def download(name: str, folder: str | os.PathLike[str], weights: str = "pretrained") -> Path:
+def download(
+    name: str, folder: str | os.PathLike[str], weights: str = "pretrained", *, force: bool = False
+) -> Path:
     """Save a checkpoint, once it is known to fit the network, in a folder that --weights takes."""
+    from graph_examples.support.outputs import require_replaceable, write_folder
+
     network = find(name)
+    require_replaceable(folder, "checkpoint", force)
     if weights == "random":
         raise InputError(
             f"Seeded weights need no download: {option_name('weights', 'random')} works offline."
         )
     checkpoint = network.checkpoint("pretrained" if weights == "auto" else weights)
     network.load(Request(weights=str(checkpoint.path)))
-    destination = Path(folder)
-    destination.mkdir(parents=True, exist_ok=True)
-    # The weights go last, so that an interrupted copy never leaves them without their settings.
-    for source, file in (
-        (checkpoint.config, CONFIG_FILE),
-        (checkpoint.path.with_name(PREPROCESSOR_FILE), PREPROCESSOR_FILE),
-        (checkpoint.path, WEIGHTS_FILE),
-    ):
-        if source and source.exists():
-            with open(source, "rb") as original, atomic_write(destination / file) as copy:
-                shutil.copyfileobj(original, copy)
-    return destination
+    sources = {
+        CONFIG_FILE: checkpoint.config,
+        PREPROCESSOR_FILE: checkpoint.path.with_name(PREPROCESSOR_FILE),
+        WEIGHTS_FILE: checkpoint.path,
+    }
+    files = {file: source for file, source in sources.items() if source and source.exists()}
+    write_folder(folder, "checkpoint", files, force=force)
+    return Path(folder)

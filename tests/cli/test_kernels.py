@@ -14,7 +14,7 @@ pytestmark = pytest.mark.usefixtures("tiny")
 
 
 def written():
-    return {path.name: path.read_text() for path in Path("out").iterdir()}
+    return {path.name: path.read_text() for path in Path("out").glob("[!.]*")}
 
 
 @pytest.mark.parametrize("gpu", ["mali-g610", None])

@@ -67,8 +67,9 @@ def files(cli, tiny_folder):
         "download resnet18 --weights=hub -o hub",
     ],
 )
-def test_an_input_is_never_replaced(cli, files, line):
-    before, run = files(), cli(line)
+@pytest.mark.parametrize("force", ["", "--force"])
+def test_an_input_is_never_replaced(cli, files, line, force):
+    before, run = files(), cli(f"{line} {force}")
     assert run.status == 2 and "which this command reads" in run.err and files() == before
 
 
@@ -129,7 +130,7 @@ def test_a_file_keeps_its_mode_and_a_read_only_one_is_refused(tiny, flags, name)
     run = tiny(flags)
     assert (run.status, run.out, path.read_text()) == (2, "", "old") and "read-only" in run.err
     path.chmod(0o640)
-    assert tiny(flags).status == 0
+    assert tiny(f"{flags} --force").status == 0
     assert path.stat().st_mode & 0o777 == 0o640 and path.read_bytes() != b"old"
 
 

@@ -18,7 +18,8 @@ API = {
         Preprocessing(bgr mean deviation crop interpolation letterbox)
         TensorInfo(name shape dtype scale zero_point) Session Stream(name ...)
         SubStream(parent) TargetError Timing compare_layers(session other inputs atol rtol)
-        dequantize(codes scale zero_point) dump_layers(session folder inputs) export(model path)
+        dequantize(codes scale zero_point) dump_layers(session folder inputs force)
+        export(model path force)
         layers
         load(source weights data batches data_type calibration input_shapes preprocessing model_id
             image_width image_height topk keep_float io_type weights_layout task letterbox)
@@ -136,4 +137,4 @@ def test_the_manual_imports_only_public_names():
 def test_flags(command):
     options = build_parser().commands[command].flags()
     flags = {flag[2:] for flag in options if len(flag) > 2 and not flag.startswith("--no-")}
-    assert flags == {"help", "version", "json", *FLAGS[command].split()}
+    assert flags == {"help", "version", "json", "force", *FLAGS[command].split()}

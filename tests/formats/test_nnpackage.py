@@ -149,7 +149,7 @@ def test_expansion_is_limited(package, monkeypatch):
 def test_writing_over_a_folder_keeps_its_modes_and_heeds_them(tmp_path):
     graph, path = cases.build(cases.dense((1, 4), 2), "float32")[0], tmp_path / "net.nnpkg"
     nnpackage.write_package(graph, path, goldens_of)
-    files = [file for file in path.rglob("*") if file.is_file()]
+    files = [file for file in path.rglob("[!.]*") if file.is_file()]
     for file in files:
         file.chmod(0o600)
     nnpackage.write_package(graph, path, goldens_of)

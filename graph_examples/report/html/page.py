@@ -46,12 +46,20 @@ def write_report(path: str | os.PathLike[str], sweeps: Sequence[Sweep]) -> None:
         details.remarks(sides),
         block("footer", (_versions(side, sweep) for side, sweep in sides.items())),
     ]
-    page = _PAGE.format(
-        title=escape(" | ".join(f"{sweep.verdict}: {sweep.name}" for sweep in sweeps)),
-        style=Path(__file__).with_suffix(".css").read_text(),
-        body="\n".join(sections),
-    )
-    write_bytes(path, page.encode(errors="replace"))
+    title = " | ".join(f"{sweep.verdict}: {sweep.name}" for sweep in sweeps)
+    write_bytes(path, _page(title, sections))
+
+
+def unfinished_page(command: str, reason: str) -> bytes:
+    """Make a page that holds only the error that a command ended with."""
+    banner = block("div", [text("strong", "INCOMPLETE"), text("p", reason)], "verdict")
+    return _page(f"INCOMPLETE: {command}", [block("header", [banner], "card head error")])
+
+
+def _page(title: str, sections: Sequence[str]) -> bytes:
+    style = Path(__file__).with_suffix(".css").read_text()
+    page = _PAGE.format(title=escape(title), style=style, body="\n".join(sections))
+    return page.encode(errors="replace")
 
 
 def _head(side: str, sweep: Sweep) -> str:
