@@ -18,6 +18,7 @@ from numpy.typing import DTypeLike
 from accessors.base import AccessorError, Array, FilePath, Shape, unreadable
 from graph_examples.support.limits import MAX_ARCHIVE_BYTES, MAX_TENSOR_ELEMENTS
 
+_UNNAMED = ".npy"  # The key of the one array in such a file.
 _SAVE_AGAIN = "Save it again with numpy.save."
 _LIKELY_ORDERS = {
     (2, 3, 1, 0): "TensorFlow's HWIO weights, where OIHW is needed",
@@ -47,13 +48,31 @@ def is_array_file(path: FilePath) -> bool:
 
 def read_header(path: FilePath) -> ArrayHeader:
     """Return the shape and type of a file's only array. The values of a .npy are not read."""
-    array = _only(path, _load(path, mmap_mode="r"))
+    array = _only(path, [*_load(path, mmap_mode="r").values()])
     return ArrayHeader(array.shape, array.dtype)
 
 
 def read_arrays(path: FilePath) -> list[Array]:
     """Read every array of a file in stored order, each C-ordered and in native byte order."""
-    return [np.asarray(array, array.dtype.newbyteorder("="), order="C") for array in _load(path)]
+    return [*map(_native, _load(path).values())]
+
+
+def bind_arrays(path: FilePath, names: Sequence[str]) -> list[Array]:
+    """Read one array for each of a model's tensors: by name, or in order if no key is a name.
+
+    A file that names them all may hold other arrays too.
+    """
+    stored = _load(path)
+    missing = [name for name in names if name not in stored]
+    if len(missing) == len(names):
+        check_count(len(stored), len(names), path)
+        return [*map(_native, stored.values())]
+    if missing:
+        raise AccessorError(
+            f"{path} has the keys {', '.join(stored)}, and lacks {', '.join(missing)}. Key every "
+            "array with its tensor's name, or save them all in order with no names."
+        )
+    return [_native(stored[name]) for name in names]
 
 
 def read_array(path: FilePath) -> Array:
@@ -92,7 +111,7 @@ def check_count(given: int, needed: int, source: FilePath) -> None:
     if given != needed:
         raise AccessorError(
             f"{source} holds {given} array(s), where {needed} belong. "
-            "Give a .npy file for one tensor, or a .npz file that has them all in order."
+            "Give a .npy file for one tensor, or a .npz file that has them all."
         )
 
 
@@ -129,12 +148,16 @@ def _likely_cause(given: Shape, needed: Shape) -> str:
     return "Check that the file belongs to this model, variant and input size."
 
 
+def _native(array: Array) -> Array:
+    return np.asarray(array, array.dtype.newbyteorder("="), order="C")
+
+
 def _only(path: FilePath, found: list[Array]) -> Array:
     check_count(len(found), 1, path)
     return found[0]
 
 
-def _load(path: FilePath, mmap_mode: Literal["r"] | None = None) -> list[Array]:
+def _load(path: FilePath, mmap_mode: Literal["r"] | None = None) -> dict[str, Array]:
     try:
         # NumPy warns about headers that Python 2 wrote.
         with open(path, "rb") as file, warnings.catch_warnings(action="ignore"):
@@ -143,7 +166,9 @@ def _load(path: FilePath, mmap_mode: Literal["r"] | None = None) -> list[Array]:
             # Mapping checks the header against the file's size, and allocates nothing.
             loaded = np.load(path, mmap_mode="r")
             arrays = _arrays(path, loaded)
-            return [np.load(file)] if isinstance(loaded, np.memmap) and not mmap_mode else arrays
+            if isinstance(loaded, np.memmap) and not mmap_mode:
+                return {_UNNAMED: np.load(file)}
+            return arrays
     except AccessorError:
         raise
     except (FileNotFoundError, PermissionError, IsADirectoryError, NotADirectoryError) as error:
@@ -157,10 +182,10 @@ def _load(path: FilePath, mmap_mode: Literal["r"] | None = None) -> list[Array]:
         ) from error
 
 
-def _arrays(path: FilePath, loaded: Any) -> list[Array]:
+def _arrays(path: FilePath, loaded: Any) -> dict[str, Array]:
     """Unpack what np.load gave, within the limits."""
-    arrays = [loaded] if isinstance(loaded, np.ndarray) else _members(path, loaded)
-    for array in arrays:
+    arrays = {_UNNAMED: loaded} if isinstance(loaded, np.ndarray) else _members(path, loaded)
+    for array in arrays.values():
         if array.dtype.kind not in "fiub":
             raise AccessorError(f"{path} holds {array.dtype}. Save a plain array of real numbers.")
         if array.size > MAX_TENSOR_ELEMENTS:
@@ -171,7 +196,7 @@ def _arrays(path: FilePath, loaded: Any) -> list[Array]:
     return arrays
 
 
-def _members(path: FilePath, archive: Any) -> list[Array]:
+def _members(path: FilePath, archive: Any) -> dict[str, Array]:
     with archive:
         members = [one for one in archive.zip.infolist() if one.filename.endswith(".npy")]
         if not members:
@@ -182,4 +207,7 @@ def _members(path: FilePath, archive: Any) -> list[Array]:
                 f"{path} expands to {expanded:,} bytes, past the limit of "
                 f"{MAX_ARCHIVE_BYTES:,}. Save only the arrays that the model needs."
             )
-        return [np.lib.format.read_array(archive.zip.open(member)) for member in members]
+        return {
+            member.filename.removesuffix(".npy"): np.lib.format.read_array(archive.zip.open(member))
+            for member in members
+        }
