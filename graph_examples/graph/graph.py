@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
+from typing import Literal
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -54,19 +55,32 @@ class Node:
         return self.op.flops(self)
 
 
+@dataclass(frozen=True)
+class ModelFile:
+    """The file that a graph was read from, which its format's own runtime runs as it is."""
+
+    runtime: Literal["cpu", "litert"]
+    source: bytes | str = field(repr=False)  # Its content, or the path of an ONNX file.
+    stamp: tuple[int, int] | None = None  # That path's size and time, when it was read.
+    signatures: tuple[str, ...] = ()
+    signature: str | None = None  # The one that the graph is.
+    subgraph: int = 0  # That signature's.
+    differs: str = ""  # Why the runtime computes something else than the graph does, if it does.
+
+
 @dataclass(eq=False)
 class Graph:
     """A model as nodes in running order, each with a name that is unique in the graph.
 
-    A reader may name in `float_tail` the last layers that stay float when the model is quantised.
-    `metadata` is the text that a file carries beside it. Passes keep neither.
+    `metadata` is the text that a file carries beside it. Passes drop it. Only the graph that a
+    reader returns has a `file`: no copy does, not even one by `dataclasses.replace`.
     """
 
     inputs: list[Tensor] = field(default_factory=list)
     nodes: list[Node] = field(default_factory=list)
     outputs: list[Tensor] = field(default_factory=list)
-    float_tail: tuple[str, ...] = ()
     metadata: dict[str, str] = field(default_factory=dict)
+    file: ModelFile | None = field(default=None, init=False)
 
     def __post_init__(self) -> None:
         self._names = {node.name for node in self.nodes}
@@ -131,7 +145,7 @@ class Graph:
 
     def with_nodes(self, nodes: Iterable[Node]) -> "Graph":
         """Return a graph with the same inputs and outputs."""
-        return Graph(list(self.inputs), list(nodes), list(self.outputs), self.float_tail)
+        return Graph(list(self.inputs), list(nodes), list(self.outputs))
 
     def with_outputs(self, outputs: Iterable[Tensor]) -> "Graph":
         """Return a graph with the same inputs and nodes, which gives these tensors."""

@@ -55,6 +55,7 @@ class Tensor:
     """An edge of a graph, compared by identity. Elements lie in row-major order of `shape`.
 
     `layout` marks a graph input or output as an image. Between nodes, images are NHWC.
+    `alias` is a second name of an input or output: the one in a TFLite signature.
     """
 
     name: str
@@ -63,6 +64,7 @@ class Tensor:
     quantization: Quantization | None = None
     constant: Constant | None = None
     layout: Layout | None = None
+    alias: str | None = None
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "shape", tuple(int(size) for size in self.shape))

@@ -40,13 +40,12 @@ def to_int8(
 
     Each sample holds one array for each of the graph's inputs. `keep_float` names the layers and
     operator kinds that stay float32. `ends` is the type of all inputs and outputs. Without it,
-    inputs keep their types, and outputs are 8-bit unless a float layer makes them, such as one of
-    the graph's `float_tail`, or one scale would wipe them out.
+    inputs keep their types, and outputs are 8-bit unless a float layer makes them, or
+    one scale would wipe them out.
     """
     require_float(graph)
     lowered = lower(graph)
-    tail = graph.float_tail if ends is None else ()
-    named = {node.name for node in named_nodes(graph, lowered, [*keep_float, *tail])}
+    named = {node.name for node in named_nodes(graph, lowered, keep_float)}
     calibration = calibrate(lowered, samples)
     graph = apply_gains(lowered, calibration.gains)
     required = {n for n in graph.nodes if n.name in named} | unfit_for_codes(graph)

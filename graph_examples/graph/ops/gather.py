@@ -28,7 +28,8 @@ _INDEXED: Operands = (Operand("x"), Operand("indices", index=True))
 class Gather(Movement):
     """Takes the slices along `axis` that the indices name, as `numpy.take` does.
 
-    A negative index counts from the end. One that is still outside takes the nearest slice.
+    A negative index counts from the end. One that is still outside takes the nearest slice, which
+    keeps kernels inside their memory. A reader makes it an error, with a `Guard`.
     """
 
     kind: ClassVar[str] = "gather"

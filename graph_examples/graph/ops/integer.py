@@ -7,12 +7,16 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, Literal, get_args
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, get_args
 
 import numpy as np
 
-from graph_examples.graph.ops.base import Op, Operand, Operands, check_element_type, require
+from graph_examples.graph.ops.base import Op, Operand, Operands, Pair, check_element_type, require
 from graph_examples.graph.tensor import INDEX_TYPE, Shape, Tensor
+
+if TYPE_CHECKING:
+    from graph_examples.graph.graph import Node
+    from graph_examples.graph.rewrite import Steps
 
 PlainType = Literal["float32", "float16", "int32", "int64", "int8", "uint8", "bool"]
 IntegerArithmetic = Literal["add", "sub", "mul", "div", "floor_div", "mod", "max", "min"]
@@ -41,6 +45,28 @@ class Cast(Op):
             require(plain, f"it takes and gives only {', '.join(get_args(PlainType))}, unscaled")
         require(output.dtype == self.to, f"its output must be {self.to}")
         require(not (x.is_float and output.is_float), "it cannot change a float's width")
+
+
+@dataclass(frozen=True)
+class Guard(Op):
+    """Passes integers on, and makes it an error with `complaint` if one is out of range.
+
+    Element i, in row-major order, must lie within `bounds[i % len(bounds)]`, both included. The
+    host makes the check (see `graph.guards`), so to a target or a format this does nothing.
+    """
+
+    kind: ClassVar[str] = "guard"
+    stays_whole: ClassVar[bool] = True
+    bounds: tuple[Pair, ...]
+    complaint: str
+    of_indices: bool = False  # The range is the model's own, and not a limit of our 32 bits.
+
+    def check_types(self, inputs: Sequence[Tensor], output: Tensor) -> None:
+        fits = inputs[0].dtype == output.dtype and output.dtype in (np.int32, np.int64)
+        require(fits, "it takes and gives int32 or int64")
+
+    def decompose(self, steps: Steps, node: Node) -> Tensor:
+        return node.inputs[0]
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,6 @@ import os
 from dataclasses import replace
 from pathlib import Path
 
-from graph_examples.formats.onnx.read.float_tail import float_tail
 from graph_examples.formats.onnx.read.importer import Importer
 from graph_examples.formats.onnx.read.inputs import InputShapes, RequestError, model_inputs
 from graph_examples.formats.onnx.read.qdq import fuse_qdq
@@ -52,8 +51,7 @@ def _by_layers(walk: Importer, source: Source, inputs: list[Tensor]) -> Graph:
         None if len(permuted.order) != 4 else "NCHW" if permuted.order == TO_NHWC else usual
         for permuted in results
     ]
-    tail = float_tail(graph, walk.float_results)
-    return replace(_with_named_outputs(graph, names, layouts), float_tail=tail)
+    return _with_named_outputs(graph, names, layouts)
 
 
 def _with_named_outputs(graph: Graph, names: list[str], layouts: list[Layout | None]) -> Graph:

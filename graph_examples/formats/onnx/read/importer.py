@@ -20,7 +20,6 @@ from graph_examples.formats.onnx.read import (
     resize,
     sizes,
 )
-from graph_examples.formats.onnx.read.float_tail import gives_float
 from graph_examples.formats.onnx.read.reader import (
     Converter,
     Declined,
@@ -62,7 +61,6 @@ class Importer:
         self._functions = {(f.domain, f.name, f.overload): f for f in model.functions}
         self._constant_bytes = self._nesting = self._inlined_nodes = 0
         self._all_or_none = False  # Within a body that is of no use unless all of it converts.
-        self.float_results: set[Tensor] = set()  # As `float_tail` takes them.
         opsets = {
             e.domain: e.version for e in model.opset_import if e.domain not in DEFAULT_DOMAINS
         }
@@ -165,7 +163,6 @@ class Importer:
         state.producers[results[0].name] = node
         operands = [state.values.get(name) for name in node.input if name]
         known = all(permuted and permuted.tensor.constant for permuted in operands)
-        layers_before = len(state.graph.nodes)
         try:
             made = self._convert(node, results, _WITHOUT_A_RUN if known else CONVERTERS)
         except Declined as reason:
@@ -176,9 +173,6 @@ class Importer:
             else:
                 need(not self._all_or_none)
                 made = self._leave(node, results, disputed, str(reason))
-        added = [n for n in state.graph.nodes[layers_before:] if not isinstance(n.op, ops.Opaque)]
-        if not self._all_or_none and gives_float(node, added):
-            self.float_results.update(layer.output for layer in added if layer.output.is_float)
         for result, permuted in zip(results, made, strict=True):
             state.values[result.name], state.types[result.name] = permuted, result.dtype
         if node.op_type == "ConstantOfShape":
