@@ -1,5 +1,6 @@
 """Nodes, and the graph that keeps them in running order."""
 
+import os
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal
@@ -66,6 +67,12 @@ class ModelFile:
     signature: str | None = None  # The one that the graph is.
     subgraph: int = 0  # That signature's.
     differs: str = ""  # Why the runtime computes something else than the graph does, if it does.
+
+    @staticmethod
+    def stamp_of(path: str | os.PathLike[str]) -> tuple[int, int]:
+        """Return what changes whenever a file is written."""
+        status = os.stat(path)
+        return status.st_size, status.st_mtime_ns
 
 
 @dataclass(eq=False)

@@ -1,6 +1,6 @@
 """Turns a graph's `Guard` nodes into checks that the host makes, so that no kernel has to."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -44,7 +44,7 @@ def lift_guards(graph: Graph) -> tuple[Graph, list[Check]]:
     ]
     visible = {*graph.inputs, *graph.outputs}
     hidden = dict.fromkeys(check.tensor for check in checks if check.tensor not in visible)
-    return rewrite(replace(graph, outputs=[*graph.outputs, *hidden]), [_drop_guard]), checks
+    return rewrite(graph.with_outputs([*graph.outputs, *hidden]), [_drop_guard]), checks
 
 
 def input_bounds(graph: Graph) -> dict[Tensor, ops.Pair]:

@@ -14,6 +14,7 @@ from numpy.typing import ArrayLike
 
 from graph_examples.backends.base import Device, Options, Program, Step
 from graph_examples.graph import Array, Graph, Node, Tensor, ops
+from graph_examples.graph.guards import lift_guards
 from graph_examples.graph.passes import optimize
 from graph_examples.runtime.partition import Placement, partition, place, runs_whole
 from graph_examples.runtime.targets import Targets
@@ -54,6 +55,7 @@ class Session:
     `devices` has the device of each target that runs a part, and `passed_over` those that failed.
     `fallback_nodes` names the layers that run elsewhere, and `fallback_operators` their operators.
     `keeps_state` says that the model has variables, so that each run depends on those before it.
+    `runs_file` says that `cpu` or `litert` runs the model's own file, and not our reading of it.
     """
 
     def __init__(
@@ -69,12 +71,20 @@ class Session:
         targets = Targets(self.options, fallback)
         pinned = op_targets or {}
         self.target_requested = target
+        unguarded, self._checks = lift_guards(graph)
         parts = None
         while parts is None:  # Each failure takes a device or a target out of the running.
             self.target = targets.start(target)
-            self.graph = optimize(graph, supports=runs_whole(self.target, pinned, targets))
-            placement = place(self.graph, self.target, pinned, targets)
-            parts = _compile(self.graph, placement, targets)
+            optimised = optimize(unguarded, supports=runs_whole(self.target, pinned, targets))
+            file = None if pinned else _compile_file(graph, self.target, targets)
+            if file:
+                placement, parts = Placement({}, [], [], []), [(self.target, graph, file)]
+                self._checks = [c for c in self._checks if c.of_indices]
+            else:
+                placement = place(optimised, self.target, pinned, targets)
+                parts = _compile(optimised, placement, targets)
+        self.graph = optimised.with_outputs(optimised.outputs[: len(graph.outputs)])
+        self.runs_file = file is not None
         self._parts = parts
         for warning in placement.warnings:
             warn(warning)
@@ -99,8 +109,7 @@ class Session:
         """Take an array for each input, or one dict of them by name, and return the outputs."""
         with self._running(inputs) as values:
             for _, part, program in self._parts:
-                results = program.run([values[tensor] for tensor in part.inputs])
-                values.update(zip(part.outputs, results, strict=True))
+                self._run_part(part, program, values)
             return [values[tensor] for tensor in self.graph.outputs]
 
     def timed_runs(
@@ -140,6 +149,11 @@ class Session:
 
     def trace(self, *inputs: Feed) -> dict[str, Array]:
         """Run, and return the output of each node of `graph` that reaches memory, by its name."""
+        if self.runs_file:  # A file has none of our layers, so our reading of it runs.
+            with self._running(inputs):
+                target, graph, _ = self._parts[0]
+            with Session(graph.with_nodes(graph.nodes), target, self.options) as ours:
+                return ours.trace(*inputs)
         names = {node.name for node in self.graph.nodes}
         layers: dict[str, Array] = {}
         with self._running(inputs) as values:
@@ -169,9 +183,18 @@ class Session:
             if part is wanted:
                 break
             if any(tensor not in values for tensor in part.outputs):
-                results = program.run([values[tensor] for tensor in part.inputs])
-                values.update(zip(part.outputs, results, strict=True))
+                self._run_part(part, program, values)
         return [values[tensor] for tensor in wanted.inputs]
+
+    def _run_part(self, part: Graph, program: Program, values: dict[Tensor, Array]) -> None:
+        results = program.run([values[tensor] for tensor in part.inputs])
+        values.update(zip(part.outputs, results, strict=True))
+        self._verify(part.outputs, values)
+
+    def _verify(self, tensors: Sequence[Tensor], values: Mapping[Tensor, Array]) -> None:
+        for check in self._checks:
+            if check.tensor in tensors:
+                check.verify(values[check.tensor])
 
     @contextmanager
     def _running(self, feeds: Sequence[Feed]) -> Iterator[dict[Tensor, Array]]:
@@ -182,11 +205,25 @@ class Session:
             )
         pairs = zip(self.graph.inputs, in_order(self.graph.inputs, feeds), strict=True)
         values = {tensor: _checked(tensor, given, self._warned) for tensor, given in pairs}
+        self._verify(self.graph.inputs, values)
         values.update((tensor, array.copy()) for tensor, array in self._constant_outputs.items())
         with self._lock:
             if self._closed:
                 raise TargetError("This session is closed. Prepare the network again.")
             yield values
+
+
+def _compile_file(graph: Graph, target: str, targets: Targets) -> Program | None:
+    """Open the file that the graph was read from, if it is of the target's own format."""
+    if graph.file is None or graph.file.runtime != target:
+        return None
+    try:
+        return targets[target].compile(graph)
+    except TargetError as error:
+        if not targets.fallback:
+            raise
+        warn(f"{error} So {target} runs our translation of the model, and not its file.")
+    return None
 
 
 def _compile(
@@ -251,6 +288,4 @@ def _doubt(tensor: Tensor, array: Array) -> str | None:
             "takes floats, and got uint8 pixels. They are used as they are, with no mean or "
             "deviation. Make the input with preprocess."
         )
-    if tensor.dtype == np.int64 and (array != array.astype(np.int32)).any():
-        return "holds integers beyond 32 bits, of which our layers keep only the low ones."
     return None

@@ -86,7 +86,8 @@ def to_model(graph):
 
 
 def run(graph, feed, target="ref"):
-    with Session(graph, target) as session:
+    """Run our reading of a model, which a copy of the graph is even on cpu."""
+    with Session(graph.with_nodes(graph.nodes), target) as session:
         return session.run(*feed)
 
 

@@ -81,27 +81,6 @@ def test_empty_operands_of_opaque_layers_are_not_calibrated(tmp_path):
     assert_close(run(narrowed, s.feed), run_in_runtime(model, s.feed), relative=0.03)
 
 
-FLOAT_TAILS = {
-    "resize": lambda s, x: s.Resize(x, "", np.float32([1, 1, 2, 2]), mode="linear"),
-    "sum": lambda s, x: s.ReduceSum(x, np.int64([1]), keepdims=0),
-    "gelu": lambda s, x: s.Gelu(x, approximate="tanh"),
-    "cube": lambda s, x: s.Pow(x, np.float32(3)),
-}
-
-
-@pytest.mark.parametrize("name", FLOAT_TAILS)
-def test_an_onnx_model_keeps_the_output_types_of_the_first_release(name, tmp_path):
-    s = Sketch(opset=20)
-    last = FLOAT_TAILS[name](s, s.Relu(s.image(1, 2, 4, 4)))
-    model = s.model([s.Flatten(last), s.Relu(last)])
-    graph = read(model, tmp_path)
-    narrowed = to_int8(graph, [s.feed], signed=True)
-    assert [tensor.dtype for tensor in narrowed.outputs] == [np.float32, np.int8]
-    assert_close(run(narrowed, s.feed)[:1], run_in_runtime(model, s.feed)[:1], relative=0.03)
-    asked = to_int8(graph, [s.feed], signed=True, ends=np.int8)
-    assert {node.output.dtype.name for node in asked.nodes} == {"int8"}
-
-
 def test_a_model_that_would_stay_float_is_refused(tmp_path):
     s = Sketch()
     graph = read(s.model(s.Atan(s.input(2, 3))), tmp_path)

@@ -1,9 +1,10 @@
-"""The portable fallback: ONNX Runtime, on our ONNX translation of the graph."""
+"""ONNX Runtime: the portable fallback, and the baseline for an ONNX file."""
 
 from collections.abc import Callable, Iterator, Sequence
 from itertools import groupby
 
 from graph_examples.backends.base import Device, Options, Step
+from graph_examples.backends.cpu.file_program import FileProgram
 from graph_examples.backends.cpu.segment import Segment
 from graph_examples.formats.onnx.engine import runtime
 from graph_examples.formats.onnx.write.opaque import opset_of
@@ -19,19 +20,20 @@ def _split(graph: Graph) -> Iterator[Graph]:
         return isinstance(node.op, ops.Opaque) and opset_of(node.op) < OLDEST_OPSET
 
     for _, run in groupby(graph.nodes, is_old):
-        part = Graph(nodes=list(run))
-        made, read = part.producers(), part.consumers()
+        nodes = list(run)
+        made = dict.fromkeys(tensor for node in nodes for tensor in node.outputs)
         outside = (node for node in graph.nodes if node.output not in made)
         wanted = {*graph.outputs, *(tensor for node in outside for tensor in node.inputs)}
-        part.inputs = [tensor for tensor in read if tensor not in made and not tensor.constant]
-        part.outputs = [tensor for tensor in made if tensor in wanted]
-        yield part
+        yield Graph.of_nodes(nodes, (tensor for tensor in made if tensor in wanted))
 
 
 class CpuProgram:
+    """Runs our ONNX translation of a graph."""
+
     def __init__(self, graph: Graph, threads: int) -> None:
         self._graph = graph
         self._threads = threads
+        self.digest = f"ONNX Runtime {runtime().__version__}"
         self._segments = [Segment(part, threads) for part in _split(graph)]
 
     def run(self, inputs: Sequence[Array]) -> list[Array]:
@@ -46,7 +48,7 @@ class CpuProgram:
     def trace(self, inputs: Sequence[Array]) -> Iterator[tuple[str, Array]]:
         """Run with every layer as an output, which keeps ONNX Runtime from fusing them."""
         nodes = self._graph.nodes
-        exposed = Graph(self._graph.inputs, nodes, [node.output for node in nodes])
+        exposed = self._graph.with_outputs(node.output for node in nodes)
         segments = [Segment(part, self._threads) for part in _split(exposed)]
         values = self._through(segments, inputs, Segment.run)
         return ((node.name, values[node.output]) for node in nodes)
@@ -77,7 +79,9 @@ class CpuBackend:
             return node.op.runtime == "cpu"
         return has_writer(node)
 
-    def compile(self, graph: Graph) -> CpuProgram:
+    def compile(self, graph: Graph) -> CpuProgram | FileProgram:
+        if graph.file and graph.file.runtime == "cpu":
+            return FileProgram(graph.file, self.device.threads)
         return CpuProgram(graph, self.device.threads)
 
 

@@ -1,16 +1,17 @@
 """One ONNX Runtime session, whose profile and errors speak of our layers."""
 
 import re
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from dataclasses import replace
 
 from graph_examples.backends.base import Step
-from graph_examples.backends.cpu.tuned_session import TunedSession
-from graph_examples.formats.onnx.engine import OrtError, saturates
+from graph_examples.backends.cpu.tuned_session import TunedSession, reporting
+from graph_examples.formats.onnx.engine import saturates
 from graph_examples.formats.onnx.protos import fixed_shape
 from graph_examples.formats.onnx.write.translate import translate
-from graph_examples.graph import Array, Graph
+from graph_examples.graph import Array, Graph, Node
+from graph_examples.graph.rewrite import Steps, rewrite
 from graph_examples.support.errors import TargetError
 from graph_examples.support.limits import require_memory
 
@@ -19,6 +20,8 @@ _TAG = re.compile(r"<layer (\d+)>")
 
 
 class Segment:
+    """Runs our translation of a graph whose nodes can share one opset."""
+
     def __init__(self, graph: Graph, threads: int) -> None:
         self.graph = graph
         busiest = max(sum(t.nbytes for t in n.inputs + n.outputs) for n in graph.nodes)
@@ -44,45 +47,30 @@ class Segment:
         """Run, and append a step for each kernel, and one for each layer that needed none."""
         outputs = self.run(inputs)
         with self._explained("profile"):
-            events = self._session.profile(*inputs)
-        timed: list[tuple[int | None, str, float]] = []
-        busy_until = 0
-        for event in events:
-            # The kernels inside a loop or a branch are already in its time.
-            if event["name"].endswith("_kernel_time") and event["ts"] + 1 >= busy_until:
-                busy_until = event["ts"] + event["dur"]
-                tag = _TAG.search(event["name"])
-                timed.append((int(tag[1]) if tag else None, event["args"]["op_name"], event["dur"]))
+            timed = self._session.profile(*inputs)
+        by_layer: dict[int | None, list[Step]] = {}
+        for step in timed:
+            tag = _TAG.search(step.layer or "")
+            by_layer.setdefault(int(tag[1]) if tag else None, []).append(step)
         for index, node in enumerate(self.graph.nodes):
-            own = [(kernel, time) for layer, kernel, time in timed if layer == index]
-            kernels = "+".join(list(dict.fromkeys(kernel for kernel, _ in own))[:4])
-            milliseconds = sum(time for _, time in own) / 1e3
+            own = by_layer.get(index, [])
+            kernels = "+".join(list(dict.fromkeys(step.kernel for step in own))[:4])
+            milliseconds = sum(step.milliseconds for step in own)
             steps.append(Step(node.name, kernels or "fused or elided", milliseconds))
-        steps += [Step(None, kernel, time / 1e3) for layer, kernel, time in timed if layer is None]
+        steps += [replace(step, layer=None) for step in by_layer.get(None, [])]
         return outputs
 
-    @contextmanager
-    def _explained(self, action: str) -> Iterator[None]:
-        try:
-            yield
-        except OrtError as error:
-            cause = _TAG.sub(lambda tag: self.graph.nodes[int(tag[1])].name, str(error))
-            raise TargetError(
-                f"ONNX Runtime cannot {action} the model: {cause}. "
-                "Check the model and its inputs, or upgrade onnxruntime."
-            ) from error
+    def _explained(self, action: str) -> AbstractContextManager[None]:
+        nodes = self.graph.nodes
+        return reporting(action, lambda text: _TAG.sub(lambda tag: nodes[int(tag[1])].name, text))
 
 
 def _tagged(graph: Graph) -> Graph:
-    tags = {node: f"<layer {index}>" for index, node in enumerate(graph.nodes)}
-    ends = {t: replace(t, name=tags[node]) for t, node in graph.producers().items()}
-    nodes = [
-        replace(
-            node,
-            name=tags[node],
-            inputs=tuple(ends.get(tensor, tensor) for tensor in node.inputs),
-            outputs=tuple(ends[tensor] for tensor in node.outputs),
-        )
-        for node in graph.nodes
-    ]
-    return Graph(graph.inputs, nodes, [ends[tensor] for tensor in graph.outputs])
+    """Name each node and its outputs after its place in the graph."""
+    tags = {node.name: f"<layer {index}>" for index, node in enumerate(graph.nodes)}
+
+    def tag(steps: Steps, node: Node) -> Node:
+        name = tags[node.name]
+        return replace(node, name=name, outputs=tuple(replace(t, name=name) for t in node.outputs))
+
+    return rewrite(graph, [tag], once=True)

@@ -4,15 +4,16 @@ import json
 import tempfile
 import threading
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import onnx
 
+from graph_examples.backends.base import Step
 from graph_examples.formats.onnx.engine import (
     FATAL_ONLY,
     OrtError,
@@ -22,14 +23,29 @@ from graph_examples.formats.onnx.engine import (
     saturates,
 )
 from graph_examples.graph import Array, Constant
+from graph_examples.support.errors import TargetError
 from graph_examples.support.notices import warn
 
 _SLOW_SECONDS = 0.25
 
 
+@contextmanager
+def reporting(action: str, reword: Callable[[str], str] = str) -> Iterator[None]:
+    """Say which action ONNX Runtime failed in, and what to do."""
+    try:
+        yield
+    except OrtError as error:
+        raise TargetError(
+            f"ONNX Runtime cannot {action} the model: {reword(str(error))}. "
+            "Check the model and its inputs, or upgrade onnxruntime."
+        ) from error
+
+
 class TunedSession(OrtSession):
+    """Runs a model with all of ONNX Runtime's optimisations, on `threads`."""
+
     def __init__(
-        self, model: onnx.ModelProto, weights: Mapping[str, Constant], threads: int
+        self, model: onnx.ModelProto | str, weights: Mapping[str, Constant], threads: int
     ) -> None:
         self._threads = threads
         self._optimize = self._slow = True
@@ -39,8 +55,8 @@ class TunedSession(OrtSession):
     def run(self, *inputs: Array) -> list[Array]:
         return self._run(self._session, inputs)
 
-    def profile(self, *inputs: Array) -> list[dict[str, Any]]:
-        """Return the events of one warm run, in order, from a session opened for that."""
+    def profile(self, *inputs: Array) -> list[Step]:
+        """Time each of ONNX Runtime's nodes in one warm run, in a session opened for that."""
         with tempfile.TemporaryDirectory() as folder:
             options = self._options()
             options.enable_profiling, options.profile_file_prefix = True, f"{folder}/profile"
@@ -49,16 +65,24 @@ class TunedSession(OrtSession):
                 self._run(session, inputs)
             events = json.loads(Path(session.end_profiling()).read_bytes(), strict=False)
         start = max(event["ts"] for event in events if event["name"] == "model_run")
-        return sorted((e for e in events if e["ts"] >= start), key=lambda e: (e["ts"], -e["dur"]))
+        steps, busy_until = [], start
+        for event in sorted(events, key=lambda event: (event["ts"], -event["dur"])):
+            node = event["name"].removesuffix("_kernel_time")
+            # The kernels inside a loop or a branch are already in its time.
+            if node != event["name"] and event["ts"] + 1 >= busy_until:
+                busy_until = event["ts"] + event["dur"]
+                steps.append(Step(node, event["args"]["op_name"], event["dur"] / 1e3))
+        return steps
 
     def _open(self) -> Any:
         """Open the session, giving up settings in turn: the optimiser fails on some models."""
         with suppress(OrtError):
             return super()._open()
-        fixed, self._model = self._model, _with_open_inputs(self._model)
-        with suppress(OrtError):  # It finds fault with a branch that these sizes never take.
-            return super()._open()
-        self._model = fixed
+        if isinstance(fixed := self._model, bytes):
+            self._model = _with_open_inputs(fixed)
+            with suppress(OrtError):  # It finds fault with a branch that these sizes never take.
+                return super()._open()
+            self._model = fixed
         if self._unsaturated:  # This one fails on layers that share a zero point.
             self._unsaturated = False
             with suppress(OrtError):

@@ -59,23 +59,30 @@ def placeholder(name: str, constant: Constant, **entries: object) -> onnx.Tensor
     return tensor
 
 
-class OrtSession:
-    """Runs a model as it stands, on one thread. `weights` are initializers that it lacks."""
+def _with_placeholders(model: onnx.ModelProto, weights: Mapping[str, Constant]) -> bytes:
+    complete = onnx.ModelProto()
+    complete.CopyFrom(model)
+    complete.graph.initializer.extend(
+        placeholder(name, constant, location="memory") for name, constant in weights.items()
+    )
+    return bytes(complete.SerializeToString())
 
-    def __init__(self, model: onnx.ModelProto, weights: Mapping[str, Constant]) -> None:
+
+class OrtSession:
+    """Runs a model, or the file at a path, as it stands and on one thread.
+
+    `weights` are initializers that the model lacks.
+    """
+
+    def __init__(self, model: onnx.ModelProto | str, weights: Mapping[str, Constant]) -> None:
         require_memory("ONNX Runtime", weights=2 * sum(map(byte_count, weights.values())))
-        complete = onnx.ModelProto()
-        complete.CopyFrom(model)
-        complete.graph.initializer.extend(
-            placeholder(name, constant, location="memory") for name, constant in weights.items()
-        )
-        self._model = complete.SerializeToString()
-        self._input_names = [value.name for value in model.graph.input]
+        self._model = model if isinstance(model, str) else _with_placeholders(model, weights)
         # The session may read these in place for as long as it lives.
         self._arrays = {name: np.ascontiguousarray(c.load()) for name, c in weights.items()}
         with explained():
             self._values = list(map(runtime().OrtValue.ortvalue_from_numpy, self._arrays.values()))
         self._session = self._open()
+        self._input_names = [value.name for value in self._session.get_inputs()]
 
     @property
     def output_shapes(self) -> list[list[int | str | None]]:

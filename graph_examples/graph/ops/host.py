@@ -51,3 +51,4 @@ class Opaque(Op):
     runtime: Literal["cpu", "litert"] = "cpu"
     faults: tuple[str, ...] = ()  # The operators that we cannot run, if `description` says less.
     keeps_state: bool = False  # Its variables carry over from one run to the next.
+    signature: str | None = field(default=None, repr=False)  # Unless the first subgraph runs.

@@ -4,13 +4,15 @@ import os
 from dataclasses import replace
 from pathlib import Path
 
+from graph_examples.formats.integer_ranges import TooWide, guard_integers
 from graph_examples.formats.onnx.read.importer import Importer
 from graph_examples.formats.onnx.read.inputs import InputShapes, RequestError, model_inputs
 from graph_examples.formats.onnx.read.qdq import fuse_qdq
 from graph_examples.formats.onnx.read.single import RunsWhole
 from graph_examples.formats.onnx.read.source import Source, load
 from graph_examples.formats.onnx.read.whole import whole_model
-from graph_examples.graph import Graph, Layout, Tensor, ops
+from graph_examples.graph import Graph, Layout, ModelFile, Tensor, ops
+from graph_examples.graph.rewrite import Steps, replace_outputs, substitute
 from graph_examples.graph.tensor import FLOAT_TYPES, INDEX_TYPE, TO_NHWC
 from graph_examples.support.errors import GraphError, InputError
 from graph_examples.support.notices import warn
@@ -25,14 +27,9 @@ def read_onnx(path: str | os.PathLike[str], input_shapes: InputShapes | None = N
     try:
         source = load(path)
         inputs = model_inputs(source, input_shapes or {})
-        walk = Importer(source, inputs)
-        try:
-            graph = _by_layers(walk, source, inputs)
-        except RunsWhole as reason:
-            faults = sorted({reason.operator, *walk.foreign_operators()} - {""})
-            graph = whole_model(source, inputs, faults, path.stem)
-            warn(f"{path} {reason}, so it runs whole on cpu.")
+        graph = _import(source, inputs, path)
         graph.metadata = {entry.key: entry.value for entry in source.model.metadata_props}
+        graph.file = ModelFile("cpu", os.path.abspath(path), ModelFile.stamp_of(path))
         return graph
     except RequestError as error:
         raise InputError(f"{path} {error}") from error
@@ -40,12 +37,27 @@ def read_onnx(path: str | os.PathLike[str], input_shapes: InputShapes | None = N
         raise InputError(f"Cannot use {path}. {error} Export the model again.") from error
 
 
+def _import(source: Source, inputs: list[Tensor], path: Path) -> Graph:
+    too_wide: set[str] = set()
+    while True:  # Each further round leaves more of the int64 arithmetic to `cpu`.
+        walk = Importer(source, inputs, too_wide)
+        try:
+            return _by_layers(walk, source, inputs)
+        except TooWide as error:
+            too_wide.update(walk.wide[layer] for layer in error.layers)
+        except RunsWhole as reason:
+            faults = sorted({reason.operator, *walk.foreign_operators()} - {""})
+            graph = whole_model(source, inputs, faults, path.stem)
+            warn(f"{path} {reason}, so it runs whole on cpu.")
+            return graph
+
+
 def _by_layers(walk: Importer, source: Source, inputs: list[Tensor]) -> Graph:
     walk.run()
     names = [value.name for value in source.model.graph.output]
     results = [walk.state.values[name] for name in names]
     walk.state.graph.outputs = [*map(walk.state.as_declared, names)]
-    graph = fuse_qdq(walk.state.graph, walk.state.codes)
+    graph = fuse_qdq(guard_integers(walk.state.graph, walk.wide, "cpu"), walk.state.codes)
     usual: Layout = next((tensor.layout for tensor in inputs if tensor.layout), "NCHW")
     layouts: list[Layout | None] = [
         None if len(permuted.order) != 4 else "NCHW" if permuted.order == TO_NHWC else usual
@@ -55,25 +67,17 @@ def _by_layers(walk: Importer, source: Source, inputs: list[Tensor]) -> Graph:
 
 
 def _with_named_outputs(graph: Graph, names: list[str], layouts: list[Layout | None]) -> Graph:
-    renamed: dict[Tensor, Tensor] = {}
-    outputs = []
-    for tensor, name, layout in zip(graph.outputs, names, layouts, strict=True):
-        taken = tensor in renamed or tensor in graph.inputs
-        if (
-            taken
-            and tensor.size
-            and (tensor.dtype in (*FLOAT_TYPES, INDEX_TYPE) or tensor.quantization)
-        ):
-            tensor, taken = graph.add(ops.Reshape(tensor.shape), tensor, name=name), False
-        if not taken:
-            renamed[tensor] = replace(tensor, name=name, layout=layout)
-        outputs.append(renamed.get(tensor, tensor))
-    nodes = [
-        replace(
-            node,
-            inputs=tuple(renamed.get(tensor, tensor) for tensor in node.inputs),
-            outputs=tuple(renamed.get(tensor, tensor) for tensor in node.outputs),
-        )
-        for node in graph.nodes
-    ]
-    return Graph(graph.inputs, nodes, outputs)
+    """Give the outputs the file's names. One that is an input or another output is copied first."""
+    wanted, renamed = zip(names, layouts, strict=True), dict[Tensor, Tensor]()
+
+    def named(steps: Steps, tensor: Tensor) -> Tensor:
+        name, layout = next(wanted)
+        if tensor in renamed or tensor in graph.inputs:
+            is_movable = tensor.dtype in (*FLOAT_TYPES, INDEX_TYPE) or tensor.quantization
+            if not (tensor.size and is_movable):
+                return tensor
+            tensor = steps.graph.add(ops.Reshape(tensor.shape), tensor, name=name)
+        renamed[tensor] = replace(tensor, name=name, layout=layout)
+        return tensor
+
+    return substitute(replace_outputs(graph, named), lambda tensor: renamed.get(tensor, tensor))

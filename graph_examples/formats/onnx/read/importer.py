@@ -1,7 +1,8 @@
 """Takes the nodes in turn: each is folded to a constant, converted, spelt out or left opaque."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 
+import numpy as np
 import onnx
 
 from graph_examples.formats.onnx.protos import DEFAULT_DOMAINS, default_opset, subgraphs
@@ -21,6 +22,7 @@ from graph_examples.formats.onnx.read import (
     sizes,
 )
 from graph_examples.formats.onnx.read.reader import (
+    BEYOND_32_BITS,
     Converter,
     Declined,
     ImportState,
@@ -56,7 +58,15 @@ _UNEXPECTED = (ValueError, TypeError, IndexError, ArithmeticError)
 
 
 class Importer:
-    def __init__(self, source: Source, inputs: Sequence[Tensor]) -> None:
+    """Builds `state.graph`. The nodes that make the values in `too_wide` are left to `cpu`.
+
+    `wide` maps each layer that stands for work in int64 to the value that it is part of.
+    """
+
+    def __init__(self, source: Source, inputs: Sequence[Tensor], too_wide: Container[str]) -> None:
+        self.wide: dict[str, str] = {}
+        self._too_wide = too_wide
+        self._unbounded: set[str] = set()  # The int64 values that `cpu` has computed.
         self._model = model = source.model
         self._functions = {(f.domain, f.name, f.overload): f for f in model.functions}
         self._constant_bytes = self._nesting = self._inlined_nodes = 0
@@ -163,7 +173,11 @@ class Importer:
         state.producers[results[0].name] = node
         operands = [state.values.get(name) for name in node.input if name]
         known = all(permuted and permuted.tensor.constant for permuted in operands)
+        layers_before = len(state.graph.nodes)
         try:
+            reads_values = node.op_type not in ("Shape", "Size")
+            reads_unbounded = reads_values and not self._unbounded.isdisjoint(node.input)
+            need(not reads_unbounded and results[0].name not in self._too_wide, BEYOND_32_BITS)
             made = self._convert(node, results, _WITHOUT_A_RUN if known else CONVERTERS)
         except Declined as reason:
             if known and not node.op_type.startswith(_RANDOM):
@@ -173,10 +187,21 @@ class Importer:
             else:
                 need(not self._all_or_none)
                 made = self._leave(node, results, disputed, str(reason))
+                if str(reason) == BEYOND_32_BITS or self._reads_int64(node.input[:1]):
+                    self._unbounded.update(t.name for t in results if t.dtype == np.int64)
+        narrows = node.op_type.startswith("Cast")  # It is meant to drop the high bits.
+        if results[0].dtype == np.int64 or (self._reads_int64(node.input) and not narrows):
+            for layer in state.graph.nodes[layers_before:]:
+                if layer.output.is_index:
+                    self.wide.setdefault(layer.name, results[0].name)
         for result, permuted in zip(results, made, strict=True):
             state.values[result.name], state.types[result.name] = permuted, result.dtype
         if node.op_type == "ConstantOfShape":
             self._count(results)
+
+    def _reads_int64(self, names: Iterable[str]) -> bool:
+        types = self.state.types
+        return any(types[name] == np.int64 for name in names if name in types)
 
     def _require_known(self, names: list[str]) -> None:
         for name in names:

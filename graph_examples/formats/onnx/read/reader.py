@@ -14,6 +14,8 @@ from graph_examples.graph.ops.integer import PlainType
 from graph_examples.graph.rewrite import Steps
 from graph_examples.graph.tensor import CODE_TYPES, FLOAT_TYPES
 
+BEYOND_32_BITS = "integers beyond 32 bits"
+
 
 class Declined(Exception):
     """Our operators cannot do exactly what this node asks. A message names what they lack."""
@@ -89,7 +91,7 @@ class ImportState:
         need(x.dtype.name in get_args(PlainType), f"{x.dtype} input")
         if x.constant and x.dtype == np.int64:
             values = x.values()
-            need(np.array_equal(values, values.astype(np.int32)), "a constant beyond 32 bits")
+            need(np.array_equal(values, values.astype(np.int32)), BEYOND_32_BITS)
         return Permuted(self.cast(x, "int32"), permuted.order)
 
     def as_declared(self, name: str) -> Tensor:

@@ -1,12 +1,12 @@
 """A model that cannot be taken apart, as one opaque node."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import onnx
 
 from graph_examples.formats.onnx.engine import OrtError, OrtSession
-from graph_examples.formats.onnx.protos import declared_shape, value_info
+from graph_examples.formats.onnx.protos import declared_shape, subgraphs, value_info
 from graph_examples.formats.onnx.read.inputs import RequestError, element_type
 from graph_examples.formats.onnx.read.source import Source
 from graph_examples.formats.onnx.write.translate import translate
@@ -22,7 +22,8 @@ def whole_model(
     """
     model = onnx.ModelProto()
     model.CopyFrom(source.model)
-    operands = [*inputs, *source.constants.values()]
+    read = set(_names_read(model.graph))  # ONNX Runtime refuses weights that nothing reads.
+    operands = [*inputs, *(tensor for name, tensor in source.constants.items() if name in read)]
     del model.graph.input[:], model.graph.value_info[:]
     model.graph.input.extend(value_info(tensor.name, tensor) for tensor in operands)
     for value in model.graph.output:
@@ -48,3 +49,11 @@ def whole_model(
         sizes = [a if isinstance(a, int) else 1 for a in axes or declared_shape(value.type) or ()]
         outputs[index] = replace(outputs[index], shape=tuple(sizes))
     return graph_with(outputs)
+
+
+def _names_read(graph: onnx.GraphProto) -> Iterator[str]:
+    yield from (value.name for value in graph.output)
+    for node in graph.node:
+        yield from node.input
+        for inner in subgraphs(node):
+            yield from _names_read(inner)
