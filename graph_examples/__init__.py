@@ -31,6 +31,7 @@ if TYPE_CHECKING:
     from graph_examples.measure.timing import Timing, time_runs
     from graph_examples.quantize import dequantize, paddle_dequantize, paddle_quantize
     from graph_examples.quantize import quantize as quantize_values
+    from graph_examples.quantize.comparison import FloatComparison, compare_with_float
     from graph_examples.runtime import Session
     from graph_examples.support.errors import GraphExamplesError, InputError, TargetError
     from graph_examples.zoo import Example, FileNames, Model, Network, Preprocessing, TensorInfo
@@ -38,6 +39,7 @@ if TYPE_CHECKING:
 __all__ = [
     "Example",
     "FileNames",
+    "FloatComparison",
     "GraphExamplesError",
     "InputError",
     "LayerComparison",
@@ -51,6 +53,7 @@ __all__ = [
     "TensorInfo",
     "Timing",
     "compare_layers",
+    "compare_with_float",
     "dequantize",
     "dump_layers",
     "export",
@@ -74,6 +77,7 @@ _HOMES = {
     "cli": ("run_network",),
     "graph.stream": ("Stream", "SubStream"),
     "quantize": ("dequantize", "paddle_dequantize", "paddle_quantize", "quantize_values"),
+    "quantize.comparison": ("FloatComparison", "compare_with_float"),
     "runtime": ("Session",),
     "support.errors": ("GraphExamplesError", "InputError", "TargetError"),
     "zoo": ("Example", "FileNames", "Model", "Network", "Preprocessing", "TensorInfo"),

@@ -36,7 +36,7 @@ def run(request: GoldenRequest, invocation: Invocation) -> int:
         outputs = session.run(*inputs.arrays)
         fault = conversion.non_finite_fault(session, inputs.arrays, outputs)
     result = model_json(model) | session_json(session) | {"input": inputs.source}
-    fault = fault or conversion.narrowing_fault(inputs, "ref" if session.target == "ref" else "cpu")
+    fault = fault or conversion.narrowing_fault(inputs)
     if fault:
         print(f"{printable(fault.message)}\nNo goldens were written.")
         invocation.json.write(result | {"files": [], "output": None, "fault": asdict(fault)})

@@ -1,23 +1,16 @@
 """The `quantize` command: `export` in 8 bits, with a report of what that cost."""
 
-from collections.abc import Sequence
 from dataclasses import asdict
 
 from graph_examples import jobs
 from graph_examples.cli.export_command import ExportRequest
 from graph_examples.cli.json_output import model_json
 from graph_examples.cli.parser import Command, Invocation
-from graph_examples.cli.run_result import format_layer_errors
 from graph_examples.jobs.loading import read_samples, read_stored
 from graph_examples.jobs.options import ModelOptions
-from graph_examples.quantize import error_report
-from graph_examples.quantize.harm import LayerHarm, rank_layers
-from graph_examples.quantize.precision import float_layers
-from graph_examples.quantize.soundness import find_fault
+from graph_examples.quantize.comparison import compare_with_float
 from graph_examples.support.errors import InputError
-from graph_examples.support.tables import format_table
-
-_LAYERS_RANKED = 10
+from graph_examples.support.tables import printable
 
 
 def run(request: ExportRequest, invocation: Invocation) -> int:
@@ -32,24 +25,20 @@ def run(request: ExportRequest, invocation: Invocation) -> int:
         )
     samples = read_samples(stored, options)
     model = jobs.convert(stored, options.data_type, samples)
-    report = error_report(stored.graph, model.graph, samples)
-    ranking = rank_layers(stored.graph, model.graph, samples)
-    fault = find_fault(stored.graph, model.graph, samples, target="neon")
-    if not fault:
+    comparison = compare_with_float(model, rank=True)
+    if not (fault := comparison.fault):
         jobs.export(model, request.output, force=invocation.force)
-    kept = float_layers(model.graph)
-    print(format_layer_errors(report), _ranking_table(ranking), report.summary(), sep="\n\n")
-    if kept:
-        print(f"Layers in F32: {', '.join(kept)}")
+    print(comparison.format(), comparison.summary(), sep="\n\n")
+    if comparison.float_layers:
+        print(f"Layers in F32: {printable(', '.join(comparison.float_layers))}")
     if fault:
-        print(f"{fault.message}\n{request.output} was not written.")
+        print(f"{printable(fault.message)}\n{request.output} was not written.")
     else:
         print(f"Wrote {model.name} as {model.data_type} to {request.output}")
-    quantization = asdict(report) | {"ranking": list(map(asdict, ranking)), "float_layers": kept}
     result = {
         "passed": not fault,
         "output": None if fault else request.output,
-        "quantization": quantization,
+        "quantization": comparison.json(),
         "fault": asdict(fault) if fault else None,
     }
     invocation.json.write(model_json(model) | result)
@@ -57,8 +46,3 @@ def run(request: ExportRequest, invocation: Invocation) -> int:
 
 
 COMMAND = Command(ExportRequest(model=ModelOptions(data_type="QASYMM8_SIGNED")), run)
-
-
-def _ranking_table(ranking: Sequence[LayerHarm]) -> str:
-    rows = ([row.name, f"{row.own:.4f}", f"{row.harm:.4f}"] for row in ranking[:_LAYERS_RANKED])
-    return format_table(["Most harmful layers", "Own error", "Harm to output"], rows, "<>>")

@@ -18,12 +18,11 @@ from graph_examples.jobs.reference import Match, Reference
 from graph_examples.jobs.remote_cells import refuse_for_a_board
 from graph_examples.measure import machine
 from graph_examples.measure.profile import write_chrome_trace
-from graph_examples.quantize.soundness import Fault
 from graph_examples.remote.board import Board, reach
 from graph_examples.remote.connection import LostError
 from graph_examples.remote.running import BoardRun, run_on_board
 from graph_examples.runtime import Session
-from graph_examples.support.errors import InputError, TargetError
+from graph_examples.support.errors import Fault, InputError, TargetError
 from graph_examples.support.notices import warn
 from graph_examples.support.tables import paragraph
 

@@ -12,7 +12,7 @@ from graph_examples.cli.legacy import apply_legacy_arguments
 from graph_examples.cli.parser import Command, Invocation
 from graph_examples.cli.run_outputs import conclude, save_outputs
 from graph_examples.cli.run_request import FLOAT, RunRequest
-from graph_examples.cli.run_result import RunResult, format_layer_errors
+from graph_examples.cli.run_result import RunResult
 from graph_examples.cli.run_setup import RunSetup, set_up
 from graph_examples.cli.shared_options import PictureOptions
 from graph_examples.cli.terminal import above
@@ -24,15 +24,14 @@ from graph_examples.jobs.verdict import OutputWatch
 from graph_examples.measure.phases import Phases
 from graph_examples.measure.timing import Timer, Timing
 from graph_examples.runtime import LayerTime, Session
-from graph_examples.support.errors import InputError
+from graph_examples.support.errors import Fault, InputError
 from graph_examples.support.notices import progress
 from graph_examples.support.options import group
 from graph_examples.zoo import Network
 
 if TYPE_CHECKING:
     from graph_examples.check.layers import LayerComparison
-    from graph_examples.quantize import ErrorReport
-    from graph_examples.quantize.soundness import Fault
+    from graph_examples.quantize.comparison import FloatComparison
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -84,7 +83,7 @@ def _carry_out(
     inputs, wanted = setup.inputs.arrays, request.outputs
     outputs, timing = _timed(request, session, inputs, phases, json)
     if quantization := _quantization_errors(setup):
-        table = [format_layer_errors(quantization)] if request.inspection.profile else []
+        table = [quantization.format()] if request.inspection.profile else []
         print(*table, quantization.summary(), sep="\n", end="\n\n")
     watch = OutputWatch(setup.conversion, session)
     accuracy = matches = None
@@ -111,7 +110,7 @@ def _carry_out(
         matches=matches,
         profile=_profile(request, session, inputs),
         layers=_check_layers(request, setup, session),
-        drifts=setup.conversion.drifts(session, inputs) if against_float else None,
+        against_float=_against_float(setup, session) if against_float else None,
         fault=watch.fault or _narrowing_fault(request, setup),
     )
 
@@ -130,13 +129,18 @@ def _timed(
     return timing.outputs, timing
 
 
-def _quantization_errors(setup: RunSetup) -> "ErrorReport | None":
-    conversion = setup.conversion
-    if not conversion.samples:
+def _quantization_errors(setup: RunSetup) -> "FloatComparison | None":
+    if not setup.model.calibration:
         return None
-    from graph_examples.quantize import error_report
+    from graph_examples.quantize.comparison import compare_with_float
 
-    return error_report(conversion.stored.graph, conversion.model.graph, conversion.samples)
+    return compare_with_float(setup.model)
+
+
+def _against_float(setup: RunSetup, session: Session) -> "FloatComparison":
+    from graph_examples.quantize.comparison import compare_with_float
+
+    return compare_with_float(setup.model, *setup.inputs.arrays, session=session)
 
 
 def _profile(request: RunRequest, session: Session, inputs: list[Array]) -> list[LayerTime] | None:
@@ -170,7 +174,7 @@ def _check_layers(
         return compare_layers(session, other, *inputs, **tolerance)
 
 
-def _narrowing_fault(request: RunRequest, setup: RunSetup) -> "Fault | None":
+def _narrowing_fault(request: RunRequest, setup: RunSetup) -> Fault | None:
     """Judge a narrow type against float, if the run is compared with float or with a target.
 
     A folder of layers is for boards where `ref` is too slow, so it asks for no such check.
@@ -178,8 +182,7 @@ def _narrowing_fault(request: RunRequest, setup: RunSetup) -> "Fault | None":
     other = request.inspection.compare_with
     if not other or not isinstance(other, str):
         return None
-    target = "ref" if other in ("ref", FLOAT) else "cpu"
-    return setup.conversion.narrowing_fault(setup.inputs, target)
+    return setup.conversion.narrowing_fault(setup.inputs)
 
 
 def _show_all(setup: RunSetup, watch: OutputWatch, outputs: list[Array], keep: bool) -> list[Array]:

@@ -7,15 +7,14 @@ from typing import TYPE_CHECKING
 from graph_examples.jobs.accuracy import Accuracy
 from graph_examples.jobs.reference import Match, format_matches, matches_json
 from graph_examples.runtime import LayerTime
-from graph_examples.support.tables import format_table, printable
+from graph_examples.support.errors import Fault
+from graph_examples.support.tables import printable
 
 if TYPE_CHECKING:
     from graph_examples.check.layers import LayerComparison
     from graph_examples.measure.machine import Record
     from graph_examples.measure.soak import Soak
-    from graph_examples.quantize import ErrorReport
-    from graph_examples.quantize.soundness import Fault
-    from graph_examples.quantize.twin import LayerDrift
+    from graph_examples.quantize.comparison import FloatComparison
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -26,15 +25,15 @@ class RunResult:
     answers: Sequence[dict[str, object]]  # One for each picture or row.
     machine: "Record | None"
     soak: "Soak | None" = None
-    quantization: "ErrorReport | None" = None
+    quantization: "FloatComparison | None" = None
     accuracy: Accuracy | None = None
     min_accuracy: float | None = None
     reference: str | None
     matches: Sequence[Match] | None
     profile: Sequence[LayerTime] | None
     layers: "LayerComparison | None" = None
-    drifts: "Sequence[LayerDrift] | None" = None
-    fault: "Fault | None"
+    against_float: "FloatComparison | None" = None
+    fault: Fault | None
 
     @property
     def missed_accuracy(self) -> bool:
@@ -57,8 +56,8 @@ class RunResult:
             yield format_profile(self.profile)
         if self.layers:
             yield self.layers.format()
-        if self.drifts is not None:
-            yield _format_drifts(self.drifts)
+        if self.against_float:
+            yield self.against_float.format()
         if self.soak:
             yield self.soak.format()
         if self.accuracy and self.missed_accuracy:
@@ -82,27 +81,9 @@ class RunResult:
             "accuracy": self.accuracy and asdict(self.accuracy),
             "fault": self.fault and asdict(self.fault),
             "layers": self.layers and self.layers.json(),
-            "against_float": self.drifts and [asdict(drift) for drift in self.drifts],
+            "against_float": self.against_float and self.against_float.layers_json(),
             "profile": self.profile and profile_json(self.profile),
-            "quantization": self.quantization and asdict(self.quantization),
+            "quantization": self.quantization and self.quantization.json(),
             "machine": self.machine,
             "soak": self.soak and asdict(self.soak),
         }
-
-
-def format_layer_errors(report: "ErrorReport") -> str:
-    """Tabulate each layer's error against float on the calibration samples."""
-    rows = ([layer.name, f"{layer.relative_l2:.4f}"] for layer in report.layers)
-    return format_table(["Layer", "Relative L2"], rows, "<>")
-
-
-def _format_drifts(drifts: "Sequence[LayerDrift]") -> str:
-    rows = [
-        [layer.name, layer.kind, *(f"{x:.2e}" for x in (layer.own, layer.inherited, layer.total))]
-        for layer in drifts
-    ]
-    table = format_table(["Layer", "Kind", "Own", "Inherited", "Total"], rows, "<<>>>")
-    lines = ["Relative L2 error against float:", table]
-    if worst := max(drifts, key=lambda layer: layer.own, default=None):
-        lines.append(f"Largest own error: {printable(worst.name)}")
-    return "\n".join(lines)

@@ -1,7 +1,5 @@
 """Chooses what a bundle is compiled for, and computes its golden."""
 
-from typing import TYPE_CHECKING
-
 from graph_examples.backends.base import Options
 from graph_examples.backends.neon.machine import HOST, named_machine
 from graph_examples.backends.neon.settings import CompileSettings
@@ -13,11 +11,8 @@ from graph_examples.jobs.inputs import Inputs
 from graph_examples.jobs.verdict import Conversion
 from graph_examples.runtime import Session
 from graph_examples.support import cpu
-from graph_examples.support.errors import InputError
+from graph_examples.support.errors import Fault, InputError
 from graph_examples.support.options import option_name
-
-if TYPE_CHECKING:
-    from graph_examples.quantize.soundness import Fault
 
 
 def named_destination(target: str, machine: str, gpu: str | None, options: Options) -> Destination:
@@ -44,7 +39,7 @@ def named_destination(target: str, machine: str, gpu: str | None, options: Optio
     return ClDestination(device, "aarch64" if is_arm else "x86_64", options)
 
 
-def compute_golden(conversion: Conversion, division: Division, inputs: Inputs) -> "Golden | Fault":
+def compute_golden(conversion: Conversion, division: Division, inputs: Inputs) -> Golden | Fault:
     """Run what is bundled on `ref`. It fails if the model is at fault, so no board could pass."""
     with Session(division.bundled, "ref") as session:
         outputs = session.run(*inputs.arrays)

@@ -58,7 +58,7 @@ def expected_outputs(request: CellRequest, judge: str) -> tuple[str, list[Array]
     with open_session(conversion.model, judge, options) as session:
         outputs = session.run(*inputs.arrays)
         fault = conversion.non_finite_fault(session, inputs.arrays, outputs)
-    if fault := fault or conversion.narrowing_fault(inputs, judge):
+    if fault := fault or conversion.narrowing_fault(inputs):
         return Failure("wrong", fault.message)
     return session.target, outputs
 

@@ -5,7 +5,6 @@ Those are NaN, infinities, and what a narrow type has destroyed.
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -16,11 +15,8 @@ from graph_examples.jobs.options import ModelOptions, Samples, Source
 from graph_examples.model.description import Model
 from graph_examples.model.feeding import random_inputs, retyped_inputs
 from graph_examples.runtime import Session
+from graph_examples.support.errors import Fault
 from graph_examples.support.options import option_name
-
-if TYPE_CHECKING:
-    from graph_examples.quantize.soundness import Fault
-    from graph_examples.quantize.twin import LayerDrift
 
 
 @dataclass(frozen=True)
@@ -45,37 +41,26 @@ class Conversion:
             return replace(inputs, arrays=random_inputs(model))
         return replace(inputs, arrays=retyped_inputs(inputs.arrays, stored.graph, model.graph))
 
-    def narrowing_fault(self, inputs: Inputs, target: str = "ref") -> "Fault | None":
+    def narrowing_fault(self, inputs: Inputs) -> Fault | None:
         """Find an overflow or a lost output that the narrow type causes.
 
         Noise says nothing of scales that were set for real data, so their samples stand in for it.
         """
-        if self.samples and inputs.source == "random":
-            return self._find_fault(self.samples, target)
-        return self.fault_on(inputs.arrays, target)
+        return self.fault_on(() if inputs.source == "random" else inputs.arrays)
 
-    def fault_on(self, inputs: Sequence[Array], target: str = "ref") -> "Fault | None":
-        return self._find_fault([self._real(inputs)], target)
+    def fault_on(self, inputs: Sequence[Array]) -> Fault | None:
+        if not self.has_float_form:
+            return None
+        from graph_examples.quantize.faults import narrowing_fault
 
-    def drifts(self, session: Session, inputs: Sequence[Array]) -> "list[LayerDrift]":
-        """Measure each layer's error against float, as `session` computes it."""
-        from graph_examples.quantize.twin import as_twin_values, float_twin, layer_drifts
-
-        graph, traced = session.graph, session.trace(*inputs)
-        values = {node.output: traced[node.name] for node in graph.nodes if node.name in traced}
-        values.update(zip(self.model.graph.outputs, session.run(*inputs), strict=True))
-        twin = float_twin(self.stored.graph, self.model.graph, self.samples)
-        narrow = as_twin_values(twin, self.model.graph, values)
-        return layer_drifts(twin, narrow, self._real(inputs))
+        return narrowing_fault(self.model, *inputs)
 
     def non_finite_fault(
         self, session: Session, inputs: Sequence[Array], outputs: Sequence[Array]
-    ) -> "Fault | None":
+    ) -> Fault | None:
         """Find a NaN in an output, or an infinity that the float model does not give."""
         if all(map(_is_finite, outputs)):
             return None
-        from graph_examples.quantize.soundness import Fault
-
         found = self._unexplained(inputs, outputs)
         if found is None:
             return None
@@ -99,7 +84,8 @@ class Conversion:
         self, inputs: Sequence[Array], outputs: Sequence[Array]
     ) -> tuple[Tensor, bool] | None:
         """Find the first output at fault, and whether that is for a NaN."""
-        from graph_examples.quantize.twin import exposing, run_for_values, widened
+        from graph_examples.quantize.float_form import widened
+        from graph_examples.quantize.observation import exposing, run_for_values
 
         tensors = self.model.graph.outputs
         for tensor, array in zip(tensors, outputs, strict=True):
@@ -114,14 +100,6 @@ class Conversion:
                 if wanted.shape != array.shape or (wanted != array)[infinite].any():
                     return tensor, False
         return None
-
-    def _find_fault(self, inputs: Samples, target: str) -> "Fault | None":
-        if not self.has_float_form:
-            return None
-        from graph_examples.quantize.soundness import find_fault
-
-        graphs = self.stored.graph, self.model.graph
-        return find_fault(*graphs, inputs, calibration=self.samples, target=target)
 
     def _real(self, inputs: Sequence[Array]) -> list[Array]:
         """Restate the converted model's inputs as the stored one takes them."""

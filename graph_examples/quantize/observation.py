@@ -1,7 +1,7 @@
 """Runs the float graph on the calibration samples, and notes what each tensor held."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,6 +12,7 @@ from graph_examples.support.errors import InputError
 from graph_examples.support.notices import progress
 
 Samples = Sequence[Sequence[Array]]
+Values = dict[Tensor, Array]
 _FEW_PIXELS, _MANY_PIXELS = 100, 3000
 
 
@@ -42,14 +43,23 @@ def coverage(tensor: Tensor) -> float:
     return float(np.interp(math.log(pixels), np.log([_FEW_PIXELS, _MANY_PIXELS]), [0, 1]))
 
 
-def run_exposed(graph: Graph, samples: Samples, title: str) -> Iterator[dict[Tensor, Array]]:
+def exposing(graph: Graph, tensors: Iterable[Tensor], target: str) -> Session:
+    """Prepare a session whose outputs are `tensors`, so that none of them is fused away."""
+    exposed = Graph(graph.inputs, graph.nodes, list(dict.fromkeys(tensors)))
+    return Session(exposed, target, op_targets={ops.Opaque.kind: "cpu"})
+
+
+def run_for_values(session: Session, inputs: Sequence[Array]) -> Values:
+    """Run, and return the inputs and the outputs by their tensors."""
+    tensors = [*session.graph.inputs, *session.graph.outputs]
+    return dict(zip(tensors, [*inputs, *session.run(*inputs)], strict=True))
+
+
+def all_values(graph: Graph, samples: Iterable[Sequence[Array]], target: str) -> Iterator[Values]:
     """Run each sample, and yield the value of every tensor that is not a constant."""
-    # As outputs, none of them can be fused away. `cpu` runs any graph, and compiles nothing.
-    made = [tensor for node in graph.nodes for tensor in node.outputs]
-    with Session(Graph(graph.inputs, graph.nodes, made), "cpu") as session:
-        for sample in progress(list(samples), title):
-            results = session.run(*sample)
-            yield dict(zip([*graph.inputs, *made], [*sample, *results], strict=True))
+    with exposing(graph, graph.producers(), target) as session:
+        for sample in samples:
+            yield run_for_values(session, sample)
 
 
 def observe(graph: Graph, samples: Samples) -> dict[Tensor, ChannelStatistics]:
@@ -64,7 +74,9 @@ def observe(graph: Graph, samples: Samples) -> dict[Tensor, ChannelStatistics]:
     constants = {tensor: tensor.values() for tensor in watched if tensor.constant}
     partners, fillers = _rectified_partners(graph), _pooled_fillers(graph)
     rows: dict[Tensor, list[Array]] = {}
-    for number, values in enumerate(run_exposed(graph, samples, "Calibrating"), 1):
+    # `cpu` runs any graph, and compiles nothing.
+    runs = all_values(graph, progress(list(samples), "Calibrating"), "cpu")
+    for number, values in enumerate(runs, 1):
         values |= constants
         for tensor in watched:
             array = values[tensor]

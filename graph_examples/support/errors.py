@@ -1,4 +1,16 @@
-"""The errors that a user can cure. The command line prints them and exits with status 2."""
+"""The errors that a user can cure, with exit status 2, and the faults that fail a run with 1."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+
+@dataclass(frozen=True)
+class Fault:
+    """Why the outputs cannot be trusted. `message` names the layer, the cause and the cure."""
+
+    kind: Literal["overflow", "lost", "nan", "infinity", "wrong"]
+    layer: str
+    message: str
 
 
 class GraphExamplesError(Exception):

@@ -7,10 +7,12 @@ import pytest
 
 from graph_examples.backends.ref import RefProgram
 from graph_examples.graph import Graph, Tensor, ops
-from graph_examples.quantize import error_report, to_half, to_int8
+from graph_examples.quantize import to_half, to_int8
+from graph_examples.quantize.comparison import compare_with_float
 from graph_examples.quantize.int8 import equalized
 from graph_examples.support.errors import InputError
 from tests.backends import cases
+from tests.quantize.narrow_models import narrow_model
 from tests.quantize.test_graphs import errors
 
 
@@ -81,7 +83,7 @@ def test_scores_below_a_step_of_integer_softmax_keep_their_top_class():
 def test_a_warm_start_loads_no_weights_and_changes_nothing():
     graph, feed = cases.build(cases.residual_block, "float32", seed=101)
     cold = to_int8(graph, [feed], signed=True)
-    report = error_report(graph, cold, [feed], target="ref")
+    report = compare_with_float(narrow_model(graph, cold, [feed]))
 
     def unloadable(tensor):
         return (
@@ -93,7 +95,7 @@ def test_a_warm_start_loads_no_weights_and_changes_nothing():
     )
     warm = to_int8(lazy, [feed], signed=True)
     assert warm.fingerprint() == cold.fingerprint()
-    assert error_report(lazy, warm, [feed], target="ref") == report
+    assert compare_with_float(narrow_model(lazy, warm, [feed])) == report
 
 
 def test_other_samples_or_weights_calibrate_again():
@@ -121,10 +123,10 @@ def test_the_report_measures_each_layer_and_the_top_class():
     x = graph.add_input("x", (2, 2))
     graph.outputs = [layer(graph, ops.Dense(), x, np.eye(2))]
     feed = [np.float32([[1, 1.0001], [0, 1]])]  # The first row becomes a tie.
-    for narrowed in (to_half(graph), to_int8(graph, [feed], signed=True)):
-        report = error_report(graph, narrowed, [feed], target="ref")
+    for narrowed, samples in (to_half(graph), ()), (to_int8(graph, [feed], signed=True), [feed]):
+        report = compare_with_float(narrow_model(graph, narrowed, samples), *feed)
         (expected,) = errors(graph, narrowed, feed)
-        assert [(row.name, row.relative_l2) for row in report.layers] == [
+        assert [(row.name, row.total) for row in report.layers] == [
             ("dense", pytest.approx(expected, rel=0.01))
         ]
         assert report.top1_agreement == 0.5

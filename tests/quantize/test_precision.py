@@ -11,12 +11,13 @@ from graph_examples import layers
 from graph_examples.backends.ref import RefProgram
 from graph_examples.graph import Graph, ops
 from graph_examples.model.feeding import retyped_inputs
-from graph_examples.quantize import error_report, to_half, to_int8
-from graph_examples.quantize.harm import rank_layers
+from graph_examples.quantize import to_half, to_int8
+from graph_examples.quantize.comparison import compare_with_float
 from graph_examples.quantize.precision import float_layers
 from tests.backends import cases
 from tests.formats.oracles import run_litert
 from tests.onnx_format.models import run_in_runtime
+from tests.quantize.narrow_models import narrow_model
 from tests.quantize.test_calibration import layer
 from tests.quantize.test_graphs import CASES, errors
 from tests.quantize.test_wipeout import FAULTS
@@ -70,9 +71,8 @@ def test_a_kind_picks_one_piece_of_a_fused_layer():
 
 @pytest.mark.parametrize("data_type", NARROW)
 def test_a_first_layer_in_float_gets_the_input_unrounded(data_type):
-    graph = load(data_type, keep_float="stem").graph
-    report = error_report(stream().graph, graph, [[X]], target="ref")
-    assert {row.name: row.relative_l2 for row in report.layers}["stem"] < 1e-6
+    report = compare_with_float(load(data_type, keep_float="stem"), X)
+    assert {row.name: row.total for row in report.layers}["stem"] < 1e-6
 
 
 def test_layers_in_float_cure_an_overflow_in_half():
@@ -177,12 +177,13 @@ def test_harm_is_what_reaches_the_output():
     branches = dense(ignored, rng.normal(0, 1e-6, (8, 8)), 1), dense(offset, 20 * np.eye(8), -97)
     graph.outputs = [graph.add(ops.Eltwise("add"), *branches)]
     feed = [rng.normal(size=x.shape).astype(np.float32)]
-    ranking = rank_layers(graph, to_int8(graph, [feed], signed=True), [feed])
+    model = narrow_model(graph, to_int8(graph, [feed], signed=True), [feed])
+    ranking = compare_with_float(model, rank=True).ranking
     rows = {row.name: row for row in ranking}
-    assert rows["exp"].own > rows["offset/conv"].own and rows["exp"].harm < 1e-3
+    assert rows["exp"].own > rows["offset/conv"].own and rows["exp"].output_error < 1e-3
     assert ranking[0].name == "offset/conv"
     (before,) = errors(graph, to_int8(graph, [feed], signed=True), feed)
-    assert ranking[0].harm == pytest.approx(before, rel=0.2)
+    assert ranking[0].output_error == pytest.approx(before, rel=0.2)
 
 
 DETECTOR = f"{FAULTS / 'boxes_and_scores.onnx'}"

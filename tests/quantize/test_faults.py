@@ -1,13 +1,17 @@
 """Narrow types against float, on graphs whose fate follows from their numbers."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 
-from graph_examples import jobs
+from graph_examples import InputError, jobs
 from graph_examples.graph import Graph, Quantization, Tensor, ops
-from graph_examples.model.feeding import random_inputs
-from graph_examples.quantize import to_half, to_int8
-from graph_examples.quantize.soundness import find_fault
+from graph_examples.model.imported import imported_model
+from graph_examples.quantize import faults, to_half, to_int8
+from graph_examples.quantize.comparison import compare_with_float
+from graph_examples.quantize.faults import narrowing_fault
+from tests.quantize.narrow_models import narrow_model
 
 RANDOM = np.random.default_rng(0)
 
@@ -30,7 +34,7 @@ def chain(*gains, rows=16, last=None):
 
 
 def half_fault(graph, inputs):
-    fault = find_fault(graph, to_half(graph), inputs)
+    fault = narrowing_fault(narrow_model(graph, to_half(graph)), *inputs[0])
     return fault and (fault.kind, fault.layer)
 
 
@@ -55,7 +59,7 @@ def test_an_overflow_counts_though_the_output_is_finite():
 
 def test_an_input_too_large_for_f16_is_laid_at_its_reader():
     graph, ((x,),) = chain(1e-3)
-    assert half_fault(graph, [[x], [x * 1e5]]) == ("overflow", "l0")
+    assert half_fault(graph, [[x * 1e5]]) == ("overflow", "l0")
 
 
 def test_an_infinity_that_float_gives_too_is_no_overflow():
@@ -66,7 +70,7 @@ def test_an_infinity_that_float_gives_too_is_no_overflow():
 def test_a_model_stored_in_f16_is_judged_against_its_wide_form():
     graph, inputs = chain(1000, 1000)
     stored = to_half(graph)
-    assert find_fault(stored, stored, inputs).layer == "l1"
+    assert narrowing_fault(imported_model(stored, "stored"), *inputs[0]).layer == "l1"
 
 
 @pytest.mark.parametrize("gain", [1e-3, 0.1, 3])
@@ -75,8 +79,8 @@ def test_a_flat_softmax_is_sound(gain):
     logits = dense(graph, graph.add_input("x", (1, 8)), gain * RANDOM.normal(size=(1000, 8)), "fc")
     graph.outputs = [graph.add(ops.Softmax(), logits)]
     inputs = [[RANDOM.normal(size=(1, 8)).astype(np.float32)] for _ in range(3)]
-    for narrowed in (to_half(graph), to_int8(graph, inputs, signed=True)):
-        assert find_fault(graph, narrowed, inputs) is None
+    assert half_fault(graph, inputs) is None
+    assert narrowing_fault(narrow_model(graph, to_int8(graph, inputs, signed=True), inputs)) is None
 
 
 @pytest.mark.parametrize(("boxes", "scores"), [(4, 1), (4, 80)])
@@ -94,15 +98,46 @@ def test_scores_that_share_a_step_with_pixel_boxes_are_lost(boxes, scores, step)
         codes = Quantization.per_tensor(step)
         y = narrowed.add(ops.Convert(), x, dtype=np.uint8, quantization=codes)
     narrowed.outputs = [narrowed.add(ops.Reshape(x.shape), y, name="head")]
-    fault = find_fault(graph, narrowed, [[values]])
+    fault = narrowing_fault(narrow_model(graph, narrowed, [[values]]))
     assert (fault and fault.layer) == (step and "head")
 
 
 def test_an_input_far_from_the_calibration_is_judged_as_it_is():
     graph, inputs = chain(1, 1)
-    narrowed = to_int8(graph, inputs, signed=False)
-    assert find_fault(graph, narrowed, inputs) is None
-    assert find_fault(graph, narrowed, [[inputs[0][0] / 1000]], calibration=inputs).layer == "l0"
+    model = narrow_model(graph, to_int8(graph, inputs, signed=False), inputs)
+    assert narrowing_fault(model) is None
+    assert narrowing_fault(model, inputs[0][0] / 1000).layer == "l0"
+
+
+@pytest.mark.parametrize(("scale", "fault"), [(1, None), (1e-6, ("overflow", "l1"))])
+def test_an_infinity_is_a_fault_only_if_it_changes_an_output(scale, fault):
+    graph, inputs = chain(1000, 1000, last=ops.Activation("linear", scale, 0))
+    graph.outputs = [graph.add(ops.Activation("tanh", 1, 1), graph.outputs[0])]
+    graph.outputs.append(graph.add(ops.Activation("abs"), graph.nodes[1].output))
+    graph.outputs[1] = graph.add(ops.Activation("logistic"), graph.outputs[1])
+    assert half_fault(graph, inputs) == fault
+
+
+def test_the_square_in_a_tanh_gelu_may_overflow(cli):
+    model = Path(__file__).parents[1] / "faults" / "gelu_tanh"
+    line = f"run {model}.onnx --input={model}.in.npz --type=F16 --compare-with=ref"
+    assert cli(line).status == 0
+
+
+def test_a_second_judgement_runs_nothing(monkeypatch):
+    graph, (inputs,) = chain(1000, 999)
+    model = narrow_model(graph, to_half(graph))
+    first = narrowing_fault(model, *inputs)
+    monkeypatch.setattr(faults, "float_graph", None)
+    assert first.kind == "overflow" and narrowing_fault(model, {"x": inputs[0]}) == first
+    assert compare_with_float(model, *inputs).fault == first
+
+
+def test_only_a_narrow_model_is_compared_with_float():
+    model = imported_model(chain(1)[0], "wide")
+    assert narrowing_fault(model) is None
+    with pytest.raises(InputError, match="wide runs in F32 already"):
+        compare_with_float(model)
 
 
 @pytest.mark.parametrize("data_type", ["F16", "QASYMM8_SIGNED"])
@@ -115,7 +150,4 @@ def test_an_input_far_from_the_calibration_is_judged_as_it_is():
     ],
 )
 def test_seeded_networks_are_sound(name, data_type):
-    model = jobs.read(name, weights="random")
-    samples = jobs.calibration_samples(model, data_type, None)[:1] or [random_inputs(model)]
-    narrowed = jobs.convert(model, data_type, samples).graph
-    assert find_fault(model.graph, narrowed, samples) is None
+    assert narrowing_fault(jobs.load(name, weights="random", data_type=data_type)) is None

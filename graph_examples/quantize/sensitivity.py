@@ -1,7 +1,7 @@
-"""Ranks the layers of an 8-bit graph by what each one's own error does to the outputs.
+"""Ranks the layers of a narrow model by what each one's own error does to the outputs.
 
-A layer's own error is its result less what float makes of the same inputs. Its harm is how far the
-float network's outputs move when that error alone is added to the layer's result.
+A layer's own error is its result less what float makes of the same inputs. That error alone is
+added to the layer's result in the float network, and the outputs' move is measured.
 """
 
 import json
@@ -11,12 +11,19 @@ from dataclasses import astuple, dataclass, replace
 import numpy as np
 
 from graph_examples.graph import Array, Graph, Node, ops
+from graph_examples.model.description import Model
 from graph_examples.model.feeding import retyped_inputs
-from graph_examples.quantize.calibration import CACHE_KIND, cache_key
-from graph_examples.quantize.int8 import equalized
-from graph_examples.quantize.observation import Samples, run_exposed
+from graph_examples.quantize.calibration import CACHE_KIND
+from graph_examples.quantize.float_form import (
+    LayersApart,
+    comparison_key,
+    float_graph,
+    float_samples,
+    paired_values,
+)
+from graph_examples.quantize.observation import all_values, exposing
 from graph_examples.quantize.wipeout import quiet_group
-from graph_examples.runtime import Session
+from graph_examples.runtime.session import Feed
 from graph_examples.support import cache
 from graph_examples.support.digest import digest
 from graph_examples.support.notices import progress
@@ -28,60 +35,59 @@ _ENOUGH_VALUES = 16
 
 
 @dataclass(frozen=True)
-class LayerHarm:
+class Sensitivity:
     """Relative L2 errors: of the layer's result (`own`), and of the outputs because of it."""
 
     name: str
     own: float
-    harm: float
+    output_error: float
 
 
-def rank_layers(graph: Graph, narrowed: Graph, samples: Samples) -> list[LayerHarm]:
-    """Rank the layers of `to_int8(graph, samples)` on the first sample, the most harmful first."""
-    key = digest("harm", cache_key(samples, graph, narrowed), *(n.name for n in narrowed.nodes))
+def rank_layers(model: Model, inputs: Sequence[Feed]) -> tuple[Sensitivity, ...]:
+    """Rank the narrow layers on the first of `float_samples`, the most sensitive first."""
+    key = digest("ranking", comparison_key(model, inputs))
     if (entry := cache.load(CACHE_KIND, key)) is not None:
-        return [LayerHarm(*row) for row in json.loads(bytes(entry))]
-    reference, _ = equalized(graph, samples)
-    errors, own = _own_errors(reference, narrowed, samples[0])
-    trials = max(_FEWEST_TRIALS, int(_TRIAL_FLOPS / max(reference.flops, 1)))
+        return tuple(Sensitivity(*row) for row in json.loads(bytes(entry)))
+    wide, sample = float_graph(model), float_samples(model, inputs)[0]
+    errors, own = _own_errors(wide, model.graph, sample)
+    trials = max(_FEWEST_TRIALS, int(_TRIAL_FLOPS / max(wide.flops, 1)))
     suspects = sorted(errors, key=lambda node: -own[node])[:trials]
-    harms = _harms(reference, {node: errors[node] for node in suspects}, samples[0])
-    rows = [LayerHarm(n.name, own[n], harm) for n, harm in zip(suspects, harms, strict=True)]
-    rows.sort(key=lambda row: -row.harm)
+    moves = _output_errors(wide, {node: errors[node] for node in suspects}, sample)
+    rows = [Sensitivity(n.name, own[n], move) for n, move in zip(suspects, moves, strict=True)]
+    rows.sort(key=lambda row: -row.output_error)
     cache.store(CACHE_KIND, key, json.dumps([astuple(row) for row in rows]).encode())
-    return rows
+    return tuple(rows)
 
 
 def _own_errors(
-    reference: Graph, narrowed: Graph, sample: Sequence[Array]
+    wide: Graph, narrowed: Graph, sample: Sequence[Array]
 ) -> tuple[dict[Node, Array], dict[Node, float]]:
-    """Run each float layer on the 8-bit run's values. Returns the errors, and their sizes.
+    """Run each float layer on the narrow run's values. Returns the errors, and their sizes.
 
     A layer that only moves values gets no row: their rounding counts against the next one.
     """
-    (codes,) = run_exposed(narrowed, [retyped_inputs(sample, reference, narrowed)], "")
-    narrow = {node.name: node.output for node in narrowed.nodes if node.output.quantization}
+    (values,) = all_values(narrowed, [retyped_inputs(sample, wide, narrowed)], "cpu")
     rounded = {
-        node: narrow[node.name].real(codes[narrow[node.name]])
-        for node in reference.nodes
-        if node.name in narrow
-        and (isinstance(node.op, ops.Concat) or not isinstance(node.op, ops.Movement))
+        node.name: values[node.output]
+        for node in narrowed.nodes
+        if (node.output.quantization or node.output.dtype == np.float16)
+        and (isinstance(node.op, ops.Concat) or not isinstance(node.op, ops.Movement | ops.Opaque))
     }
-    given = {node.output: replace(node.output) for node in rounded}
-    apart = Graph(
-        [*reference.inputs, *given.values()],
-        [replace(n, inputs=tuple(given.get(t, t) for t in n.inputs)) for n in reference.nodes],
-    )
-    (exact,) = run_exposed(apart, [[*sample, *rounded.values()]], "")
-    errors = {node: values - exact[node.output] for node, values in rounded.items()}
+    narrow = paired_values(wide, narrowed, rounded)
+    apart = LayersApart(wide, narrow)
+    with apart.session:
+        exact = apart.run(sample, narrow)
+    errors = {n: narrow[n.output] - exact[n.output] for n in wide.nodes if n.output in narrow}
     return errors, {node: _relative(error, exact[node.output]) for node, error in errors.items()}
 
 
-def _harms(reference: Graph, errors: dict[Node, Array], sample: Sequence[Array]) -> Iterator[float]:
+def _output_errors(
+    wide: Graph, errors: dict[Node, Array], sample: Sequence[Array]
+) -> Iterator[float]:
     """Add the errors to the float graph one at a time, and yield how far the outputs move."""
     disturbances = {node: replace(node.output, layout=None) for node in errors}
-    disturbed = Graph([*reference.inputs, *disturbances.values()], [], reference.outputs)
-    for node in reference.nodes:
+    disturbed = Graph([*wide.inputs, *disturbances.values()], [], wide.outputs)
+    for node in wide.nodes:
         if node in errors:
             clean, name = replace(node.output), f"{node.name}/disturbed"
             add = Node(name, ops.Eltwise("add"), (clean, disturbances[node]), node.outputs)
@@ -89,7 +95,7 @@ def _harms(reference: Graph, errors: dict[Node, Array], sample: Sequence[Array])
         else:
             disturbed.nodes.append(node)
     nothing = {node: np.zeros_like(error) for node, error in errors.items()}
-    with Session(disturbed, "cpu") as session:
+    with exposing(disturbed, wide.outputs, "cpu") as session:
         exact = session.run(*sample, *nothing.values())
         for node in progress(errors, "Ranking layers"):
             moved = session.run(*sample, *(nothing | {node: errors[node]}).values())
