@@ -3,7 +3,7 @@
 from collections.abc import Collection
 from dataclasses import dataclass
 
-from graph_examples.bundle.destination import Destination
+from graph_examples.backends.compiler import Compiler
 from graph_examples.graph import Graph, Node, Tensor
 from graph_examples.graph.passes import optimize
 from graph_examples.graph.passes.drop_dead import live_nodes
@@ -42,16 +42,16 @@ def _handed_over(node: Node, late: Collection[Tensor]) -> list[Tensor]:
     return [tensor for tensor in early if is_post_processing(node) or not tensor.constant]
 
 
-def optimized_for(graph: Graph, destination: Destination) -> tuple[Graph, Graph]:
+def optimized_for(graph: Graph, compiler: Compiler) -> tuple[Graph, Graph]:
     """Return the optimised graph, and the same with only the ends that its nodes touch."""
-    graph = optimize(graph, supports=destination.supports)
-    if foreign := [node for node in graph.nodes if not destination.supports(node)]:
+    graph = optimize(graph, supports=compiler.supports)
+    if foreign := [node for node in graph.nodes if not compiler.supports(node)]:
         raise TargetError(
-            f"Target {destination.target} has no kernel for {describe_nodes(foreign)}, and a "
+            f"Target {compiler.target} has no kernel for {describe_nodes(foreign)}, and a "
             "bundle has nothing to fall back on. Export the model without such layers, or run "
             "it with Python on the board."
         )
     if not graph.nodes:
         raise TargetError("This model has no layer that our kernels run, so nothing to bundle.")
-    ((_, part),) = partition(graph, dict.fromkeys(graph.nodes, destination.target))
+    ((_, part),) = partition(graph, dict.fromkeys(graph.nodes, compiler.target))
     return graph, part

@@ -1,20 +1,16 @@
-"""Compiles a graph for `c/library/neon.c`."""
+"""Lays out a compiled graph for `c/library/neon.c`."""
 
 import re
-from dataclasses import dataclass
 
-from graph_examples.backends.base import Options, Step
-from graph_examples.backends.neon import jit, operators
+from graph_examples.backends.base import Step
+from graph_examples.backends.neon import CompiledNeon, jit
 from graph_examples.backends.neon.compiled import CompiledModel
-from graph_examples.backends.neon.compiler import compile_graph
 from graph_examples.backends.neon.listing import listing
 from graph_examples.backends.neon.machine import Machine
-from graph_examples.backends.neon.settings import CompileSettings
 from graph_examples.bundle.data_file import Fields
-from graph_examples.bundle.destination import Architecture, CompiledPart, Place
-from graph_examples.graph import Graph, Node
+from graph_examples.bundle.part import CompiledPart, input_and_output_places, layer_steps
 from graph_examples.support import cache
-from graph_examples.support.digest import digest, source_digest
+from graph_examples.support.digest import digest
 from graph_examples.support.notices import progress
 
 POOL_ENTRIES = ("start", "work", "settle", "serve", "wake")
@@ -22,54 +18,22 @@ TABLE = "NAME_routines"  # The only symbol that the assembly exports. NAME is th
 _EXPORTS_AND_NOTES = re.compile(r"^\t\.(globl|file|section\t\"?\.note).*\n", re.MULTILINE)
 
 
-@dataclass(frozen=True)
-class NeonDestination:
-    name: str
-    settings: CompileSettings
-    options: Options
-    target: str = "neon"
-
-    @property
-    def architecture(self) -> Architecture:
-        return "aarch64" if self.settings.machine.is_arm else "x86_64"
-
-    @property
-    def native_half(self) -> bool:
-        return self.settings.machine.half
-
-    def supports(self, node: Node) -> bool:
-        return operators.supports(node)
-
-    def compile(self, graph: Graph) -> CompiledPart:
-        graph = operators.rewrite(graph)
-        model = self._compiled(graph)
-        table = model.table
-        fields = Fields().texts(model.machine.title)
-        fields.numbers(table.most_tasks, table.step_count, len(model.nodes))
-        fields.words([(node.first_step, node.end_step) for node in model.nodes])
-        fields.numbers(model.arena_bytes, model.scratch_bytes, table.most_arguments)
-        fields.array(table.steps).array(table.groups).array(table.tasks).array(table.loops)
-        ends = zip(graph.inputs + graph.outputs, model.inputs + model.outputs, strict=True)
-        layers = zip(graph.nodes, model.nodes, strict=True)
-        return CompiledPart(
-            fields=fields,
-            weights=model.weights,
-            places={end: Place.of(end, 0, at.offset, at.strides) for end, at in ends},
-            steps=[
-                Step(None, "copy in", 0),
-                *(Step(node.name, layer.kernel, 0) for node, layer in layers),
-                Step(None, "copy out", 0),
-            ],
-            assembly=_assembly(model),
-            features=sorted(model.machine.features),
-        )
-
-    def _compiled(self, graph: Graph) -> CompiledModel:
-        key = digest(graph.fingerprint(), repr(self.settings), source_digest(), "as IR")
-        if (model := CompiledModel.cached(key)) is None:
-            model = compile_graph(graph, self.settings, as_ir=True)
-            model.store(key)
-        return model
+def neon_part(compiled: CompiledNeon) -> CompiledPart:
+    model = compiled.code
+    table = model.table
+    fields = Fields().texts(model.machine.title)
+    fields.numbers(table.most_tasks, table.step_count, len(model.nodes))
+    fields.words([(node.first_step, node.end_step) for node in model.nodes])
+    fields.numbers(model.arena_bytes, model.scratch_bytes, table.most_arguments)
+    fields.array(table.steps).array(table.groups).array(table.tasks).array(table.loops)
+    return CompiledPart(
+        fields=fields,
+        weights=model.weights,
+        places=input_and_output_places(compiled),
+        steps=[Step(None, "copy in", 0), *layer_steps(compiled), Step(None, "copy out", 0)],
+        assembly=_assembly(model),
+        features=sorted(model.machine.features),
+    )
 
 
 def _assembly(model: CompiledModel) -> str:

@@ -10,8 +10,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from accessors.top import class_count
+from graph_examples.backends.compiler import Compiler
 from graph_examples.bundle.data_file import DataFile, Fields
-from graph_examples.bundle.destination import CompiledPart, Destination
+from graph_examples.bundle.part import CompiledPart
 from graph_examples.check import tolerance
 from graph_examples.graph import Array, Graph
 from graph_examples.model import feeding
@@ -41,25 +42,25 @@ class Golden:
     rows: int | None = None
 
 
-def arithmetic_of(destination: Destination) -> tolerance.Arithmetic:
-    half = destination.native_half
-    winograd = half and destination.target == "neon" and destination.options.fast_math
+def arithmetic_of(compiler: Compiler) -> tolerance.Arithmetic:
+    half = compiler.native_half
+    winograd = half and compiler.target == "neon" and compiler.options.fast_math
     return tolerance.Arithmetic(half_sums=half, against_ref=True, half_winograd=winograd)
 
 
 def golden_file(
-    model: Model, golden: Golden, compiled: CompiledPart, destination: Destination, owner: DataFile
+    model: Model, golden: Golden, compiled: CompiledPart, compiler: Compiler, owner: DataFile
 ) -> DataFile:
     """`model` has the graph that was compiled, and `owner` is its model.bin."""
-    graph, target = model.graph, destination.target
+    graph, target = model.graph, compiler.target
     fields = Fields().numbers(owner.checksum)
-    fields.texts(target, _banner(model, destination), _identity(model, target))
+    fields.texts(target, _banner(model, compiler), _identity(model, target))
     fields.numbers(model.data_type != "F32")
     _add_classes(fields, model, golden.rows)
     _add_picture_format(fields, model)
     for array in golden.inputs:
         fields.array(array)
-    _add_expected(fields, graph, golden.outputs, arithmetic_of(destination))
+    _add_expected(fields, graph, golden.outputs, arithmetic_of(compiler))
     nodes = {node.name: node for node in graph.nodes}
     for step in compiled.steps:
         row = layer_time(step, nodes.pop(step.layer or "", None), target)
@@ -67,15 +68,15 @@ def golden_file(
     return DataFile.of(*fields.pieces)
 
 
-def _banner(model: Model, destination: Destination) -> str:
+def _banner(model: Model, compiler: Compiler) -> str:
     weights = model.weights
     rows = {
-        "Target": _TARGET_NAMES[destination.target],
+        "Target": _TARGET_NAMES[compiler.target],
         "Data type": model.data_type,
-        "Fast math enabled?": str(destination.options.fast_math).lower(),
+        "Fast math enabled?": str(compiler.options.fast_math).lower(),
         "Network": model.name + (f" ({model.variant} variant)" if model.variant else ""),
         "Weights": f"{f'{weights.source} {weights.origin}'.strip()}, digest {weights.digest}",
-        "Compiled for": destination.name,
+        "Compiled for": compiler.name,
     }
     return "\n".join(f"{name} : {printable(value)}" for name, value in rows.items())
 

@@ -2,19 +2,20 @@
 
 import numpy as np
 
+from graph_examples.backends.compiler import Compiler
 from graph_examples.bundle import sources
 from graph_examples.bundle.data_file import DataFile, Fields
-from graph_examples.bundle.destination import CompiledPart, Destination
+from graph_examples.bundle.part import CompiledPart
 from graph_examples.graph import Graph, Tensor
 
 
 def model_file(
-    graph: Graph, compiled: CompiledPart, destination: Destination, weights: DataFile
+    graph: Graph, compiled: CompiledPart, compiler: Compiler, weights: DataFile
 ) -> DataFile:
     """Describe the ends and the calls. It names its code and weights, so no mixture will run."""
     fields = Fields().numbers(sources.runtime_id(), sources.code_id(compiled.assembly))
-    fields.texts(destination.name).numbers(len(compiled.features)).texts(*compiled.features)
-    fields.numbers(weights.checksum, destination.options.threads, len(compiled.steps))
+    fields.texts(compiler.name).numbers(len(compiled.features)).texts(*compiled.features)
+    fields.numbers(weights.checksum, compiler.options.threads, len(compiled.steps))
     fields.numbers(len(graph.inputs), len(graph.outputs))
     for tensor in graph.inputs:
         _add_end(fields, tensor, compiled, repeats=-1)

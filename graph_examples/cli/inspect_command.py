@@ -7,12 +7,10 @@ from dataclasses import asdict, dataclass
 from graph_examples.cli.json_output import model_json
 from graph_examples.cli.parser import Command, Invocation
 from graph_examples.cli.shared_options import ModelRequest
-from graph_examples.graph import Graph, Node
-from graph_examples.graph.passes import optimize
-from graph_examples.graph.passes.decompose import Supports
+from graph_examples.jobs.compiling import would_fall_back
 from graph_examples.jobs.loading import load_model
 from graph_examples.model.description import Model, TensorInfo
-from graph_examples.runtime.partition import describe_nodes, is_post_processing, operators_of
+from graph_examples.runtime.partition import describe_nodes, operators_of
 from graph_examples.support.options import choice, option
 from graph_examples.support.tables import counted, format_table, paragraph
 
@@ -26,8 +24,9 @@ class InspectRequest(ModelRequest):
 
 def run(request: InspectRequest, invocation: Invocation) -> int:
     model = load_model(request.source, request.model_options())
-    graphs = {target: optimize(model.graph, supports=_supports(target)) for target in _TARGETS}
-    fallen = {target: _fallen(graph, _supports(target)) for target, graph in graphs.items()}
+    graphs, fallen = {}, {}
+    for target in _TARGETS:
+        graphs[target], fallen[target] = would_fall_back(model.graph, target)
     operators = Counter(operators_of([node])[0] for node in graphs[request.target].nodes)
     print(*map(paragraph, _summary(model)), sep="\n")
     print("", _ends("Input", model.inputs), "", _ends("Output", model.outputs), sep="\n")
@@ -53,21 +52,6 @@ def run(request: InspectRequest, invocation: Invocation) -> int:
 
 
 COMMAND = Command(InspectRequest(), run)
-
-
-def _supports(target: str) -> Supports:
-    """Ask the target's table, which needs no device."""
-    if target == "cl":
-        from graph_examples.backends.cl import lowering
-
-        return lowering.supports
-    from graph_examples.backends.neon import operators
-
-    return operators.supports
-
-
-def _fallen(graph: Graph, supports: Supports) -> list[Node]:
-    return [node for node in graph.nodes if not supports(node) and not is_post_processing(node)]
 
 
 def _summary(model: Model) -> list[str]:

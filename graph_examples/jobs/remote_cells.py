@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from graph_examples.backends.board.address import parse_address
-from graph_examples.bundle.destination import TARGETS
+from graph_examples.backends.compiler import COMPILED_TARGETS
 from graph_examples.check.tolerance import first_mismatch, output_error
 from graph_examples.jobs.cells import CellRequest, WrongOutput, describe_mismatch, read_quietly
 from graph_examples.jobs.options import SessionOptions
@@ -24,8 +24,10 @@ from graph_examples.support.options import option_name
 def refuse_for_a_board(targets: Sequence[str], session: SessionOptions, **given: object) -> None:
     """Refuse the targets, and the options among those `given`, that need Python on the board."""
     remote = option_name("remote")
-    if foreign := [target for target in targets if target not in TARGETS]:
-        raise InputError(f"{remote} has the targets {' and '.join(TARGETS)}, and not {foreign[0]}.")
+    if foreign := [target for target in targets if target not in COMPILED_TARGETS]:
+        raise InputError(
+            f"{remote} has the targets {' and '.join(COMPILED_TARGETS)}, and not {foreign[0]}."
+        )
     given |= {name: getattr(session, name) for name in ("op_targets", "tuner", "tuner_file")}
     if name := next((name for name, value in given.items() if value), None):
         raise InputError(
@@ -39,7 +41,7 @@ def plan_for_board(entries: Sequence[SweepEntry], address: str) -> tuple[list[Pe
     for entry in entries:
         local_only = vars(entry.soak) | vars(entry.accuracy)
         refuse_for_a_board(entry.sweep.targets, entry.session, **local_only)
-    pending = plan_cells(entries, TARGETS)
+    pending = plan_cells(entries, COMPILED_TARGETS)
     board = reach(parse_address(address), opencl=any(one.cell.target == "cl" for one in pending))
     for place, one in enumerate(pending):
         if one.cell.default_threads:
@@ -59,7 +61,7 @@ class RemoteCellRunner(CellRunner):
     ) -> tuple[Measurement | Failure, list[str]]:
         request = pending.request
         try:
-            self._board.destination(request.target, request.session)
+            self._board.compiler(request.target, request.session)
         except (InputError, TargetError) as error:
             return Failure("unavailable", str(error)), []
         if isinstance(fault := self.expected_outputs(pending), Failure):

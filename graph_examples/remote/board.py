@@ -8,12 +8,12 @@ from typing import Any
 
 from graph_examples.backends.base import Options
 from graph_examples.backends.board.address import Address
+from graph_examples.backends.cl.compiler import ClCompiler
 from graph_examples.backends.cl.discovery import DeviceInfo, select
+from graph_examples.backends.compiler import Architecture, Compiler
+from graph_examples.backends.neon import NeonCompiler
 from graph_examples.backends.neon.machine import machine_of
-from graph_examples.backends.neon.settings import CompileSettings
 from graph_examples.bundle.building import probe_program
-from graph_examples.bundle.destination import Architecture, Destination
-from graph_examples.bundle.for_neon import NeonDestination
 from graph_examples.bundle.toolchain import GLIBC, require_zig
 from graph_examples.measure.machine import Record
 from graph_examples.remote.connection import SHORT_SECONDS, Connection, LostError, Reply
@@ -56,25 +56,15 @@ class Board:
             raise TargetError(f"OpenCL on {self.address} has no GPU. Install the board's libmali.")
         return select(self.devices, wanted)
 
-    def destination(self, target: str, options: Options) -> Destination:
-        """Describe what a target's bundle for this board is compiled for."""
+    def compiler(self, target: str, options: Options) -> Compiler:
+        """Make a target's compiler for this board."""
         if target == "neon":
             options = replace(options, threads=options.threads or self.threads)
             machine = machine_of(self.big_cores[0], self.features, *self.cache_bytes, options.isa)
-            settings = CompileSettings(
-                machine, options.threads, options.fast_math, options.convolution_method
-            )
-            return NeonDestination(machine.title, settings, options)
-        from graph_examples.backends.cl.device import detect_features, host_family
-        from graph_examples.backends.cl.listing import untuned
-        from graph_examples.backends.cl.tiles import family_name, find_family
-        from graph_examples.bundle.for_cl import ClDestination
-
+            return NeonCompiler.for_machine(machine, options)
         info = self.cl_device(options.device)
-        tiles = options.cl_tiles or family_name(info.name, info.kind == "gpu")
-        family = find_family(tiles, host_family(self.features, 8 if "avx2" in self.features else 4))
-        device = untuned(info.name, family, detect_features(info, self.features), options)
-        return ClDestination(device, self.architecture, replace(options, device=str(info.index)))
+        options = replace(options, device=str(info.index))
+        return ClCompiler.probed(info, self.features, self.architecture, options)
 
 
 def reach(address: Address, *, opencl: bool) -> Board:

@@ -55,13 +55,13 @@ def run_on_board(
     profile: bool = False,
 ) -> BoardRun:
     """Run a model on a board. Its detection post-processing, if it has any, runs here."""
-    destination = board.destination(target, options)
-    builder = BundleBuilder(model, destination)
+    compiler = board.compiler(target, options)
+    builder = BundleBuilder(model, compiler)
     with Session(builder.division.bundled, "ref") as session:
         golden = Golden(inputs, session.run(*inputs))
     flags = {
-        "threads": destination.options.threads,
-        "device": destination.options.device if target == "cl" else None,
+        "threads": compiler.options.threads,
+        "device": compiler.options.device if target == "cl" else None,
         "warmup": warmup,
         "iterations": iterations,
         "profile": profile,
@@ -86,13 +86,13 @@ def run_on_board(
         graph=model.graph if builder.division.left.nodes else builder.graph,
         outputs=_finished(builder, outputs),
         expected=_finished(builder, golden.outputs),
-        arithmetic=replace(arithmetic_of(destination), against_ref=False),
+        arithmetic=replace(arithmetic_of(compiler), against_ref=False),
         device=Device(
             machine["device"],
             machine["device_type"],
             machine["threads"],
             machine["driver"] or "",
-            destination.native_half,
+            compiler.native_half,
         ),
         machine=machine,
         costs=Costs(

@@ -5,8 +5,9 @@ from shutil import which
 import pytest
 
 from graph_examples.backends.base import Options
+from graph_examples.backends.compiler import compiler_for
 from graph_examples.graph import Graph, Quantization, Tensor, ops
-from graph_examples.runtime.listing import opencl_listing
+from graph_examples.jobs.compiling import list_kernels
 from tests.backends import cases
 from tests.backends.cases import SAME, conv
 from utils.mali_compiler import build
@@ -87,7 +88,7 @@ def compiled(gpu, graphs, folder):
     """Each kernel's build, by its layer's name and its own kind. All must build."""
     files = {}
     for name, graph in graphs.items():
-        for file, text in opencl_listing(graph, gpu, Options()).files.items():
+        for file, text in list_kernels(graph, compiler_for("cl", Options(), gpu=gpu)).files.items():
             files[name, file.rpartition("_")[0]] = path = folder / f"{name}_{file}"
             path.write_text(text)
     builds = build(gpu, list(files.values()))

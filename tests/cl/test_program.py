@@ -12,10 +12,8 @@ import numpy as np
 import pytest
 
 from graph_examples.backends.base import Options
-from graph_examples.backends.cl import compiler, memory, program
+from graph_examples.backends.cl import binaries, memory, program
 from graph_examples.backends.cl.device import open_device
-from graph_examples.backends.cl.lowering import lower
-from graph_examples.backends.cl.plans import default_plan
 from graph_examples.backends.ref import RefProgram
 from graph_examples.graph import Graph, Tensor, ops
 from graph_examples.runtime import Session
@@ -31,8 +29,7 @@ def chain(b):
 
 
 def compiled(device, graph):
-    lowered = lower(graph, device.family, device.features, lambda x: default_plan(x, device.family))
-    return program.ClProgram(device, lowered)
+    return program.ClProgram(device, device.compiler(Options()).compile(graph))
 
 
 def assert_right(device, graph, feed, built=None):
@@ -57,8 +54,10 @@ def own_cache(tmp_path, monkeypatch):
 def test_warm_start_neither_loads_weights_nor_compiles(opened, own_cache, monkeypatch):
     graph, feed = cases.build(chain, "float32")
     assert_right(opened, graph, feed)
-    monkeypatch.setattr(compiler, "_launch_idle", pytest.fail)
-    assert_right(opened, graph, feed, unloadable(graph))
+    monkeypatch.setattr(binaries, "_launch_idle", pytest.fail)
+    with monkeypatch.context() as patch:
+        patch.setattr("graph_examples.backends.cl.lowering.lower", pytest.fail)
+        assert_right(opened, graph, feed, unloadable(graph))
     assert_right(opened, *cases.build(chain, "float32", seed=1))  # Other weights, the same code.
 
 
@@ -114,7 +113,7 @@ def test_names_and_repeats_stay_out_of_the_code(opened):
         weights = Tensor.of(hostile, np.ones((8, 8), np.float32))
         x = graph.add(ops.Dense(), x, weights, Tensor.of(hostile, np.ones(8, "f4")), name=hostile)
     graph.outputs = [x]
-    lowered = lower(graph, opened.family, opened.features, lambda x: default_plan(x, opened.family))
+    lowered = opened.compiler(Options()).compile(graph).lowered
     (source,) = {kernel.source for kernel in lowered.kernels}
     assert "error" not in source
 
@@ -193,13 +192,13 @@ def as_gpu(opened, **changes):
 @pytest.mark.parametrize("largest_buffer", [4096 + 256, 2**20])
 def test_every_tensor_has_spare_bytes_after_it(opened, largest_buffer):
     graph, _ = cases.build(chain, "float32")
-    lowered = lower(graph, opened.family, opened.features, lambda x: default_plan(x, opened.family))
-    placed = memory.Memory(replace(opened, max_buffer_bytes=largest_buffer), lowered)
-    placed.allocate()
-    for view in (view for kernel in lowered.kernels for view in kernel.arguments.values()):
-        buffer, start = placed.place(view.storage)
-        end = start * view.storage.dtype.itemsize + view.storage.nbytes
-        assert end + 64 <= buffer.size <= largest_buffer
+    small = replace(opened, max_buffer_bytes=largest_buffer)
+    model = small.compiler(Options()).compile(graph)
+    buffers = memory.Memory(small, model).buffers
+    for kernel, launch in zip(model.lowered.kernels, model.schedule.launches, strict=True):
+        for view, (buffer, first) in zip(kernel.arguments.values(), launch.arguments, strict=True):
+            end = (first - view.offset) * view.storage.dtype.itemsize + view.storage.nbytes
+            assert end + 64 <= buffers[buffer].size <= largest_buffer
 
 
 def test_a_gpu_gets_whole_copies_cold_and_warm(opened, own_cache):
@@ -213,13 +212,11 @@ def test_no_job_outlasts_a_watchdog(opened, monkeypatch, kind, most):
     """Kernels that claim much work are sliced, and no more than one slice's work is flushed."""
     graph, feed = cases.build(chain, "float32")
     lanes = replace(opened.family, serial=False, group=1)
-    lowered = lower(graph, lanes, opened.features, lambda x: default_plan(x, lanes))
-    stages = [
-        replace(stage, kernels=[replace(kernel, work=10**9) for kernel in stage.kernels])
-        for stage in lowered.stages
-    ]
-    posing = replace(opened, info=replace(opened.info, kind=kind))
-    ready = program.ClProgram(posing, replace(lowered, stages=stages))
+    posing = replace(opened, family=lanes, info=replace(opened.info, kind=kind))
+    model = posing.compiler(Options()).compile(graph)
+    launches = model.schedule.launches
+    launches[:] = [launch._replace(work=10**9) for launch in launches]
+    ready = program.ClProgram(posing, model)
     np.testing.assert_allclose(ready.run(feed)[0], RefProgram(graph).run(feed)[0], atol=1e-4)
     jobs = [0]
 
@@ -229,7 +226,7 @@ def test_no_job_outlasts_a_watchdog(opened, monkeypatch, kind, most):
 
     monkeypatch.setattr(program._Launch, "enqueue", enqueue)
     ready._enqueue(SimpleNamespace(flush=lambda: jobs.append(0)), ready._launches)
-    assert sum(jobs) == pytest.approx(1e9 * len(lowered.kernels))
+    assert sum(jobs) == pytest.approx(1e9 * len(launches))
     assert 0.4 * most < max(jobs) <= 1.3 * most
 
 
@@ -269,17 +266,23 @@ def test_so_is_one_that_only_claims_a_clock(opened, monkeypatch, fault):
 UPLOAD = """
 import numpy as np
 from dataclasses import replace
+from graph_examples.backends.base import Options
 from graph_examples.backends.cl import device, discovery, memory
-from graph_examples.graph import Constant
+from graph_examples.graph import Constant, Graph, Tensor, ops
 
 def kilobytes(name):
     return next(int(x.split()[1]) for x in open("/proc/self/status") if x.startswith(name))
 
 opened = device.open_device(discovery.choose_device(None), None, use_cache=False)
 gpu = replace(opened, info=replace(opened.info, kind="gpu"))
-ones = lambda: np.ones(2**22, np.uint8)
+graph = Graph()
+x = graph.add_input("x", (1, 1024))
+for layer in range(32):
+    ones = Constant((1024, 1024), x.dtype, f"ones {layer}", lambda: np.ones((1024, 1024), "f4"))
+    x = graph.add(ops.Dense(), x, Tensor.of("w", ones), Tensor.of("b", np.ones(1024, "f4")))
+model = gpu.compiler(Options(cl_cache=False)).compile(graph.with_outputs([x]))
 before = kilobytes("VmRSS")
-buffers = list(memory._upload(gpu, [Constant((2**22,), ones().dtype, "ones", ones)] * 32))
+buffers = memory.Memory(gpu, model).buffers
 print((kilobytes("VmHWM") - before) / 2**17)
 """
 
@@ -287,3 +290,42 @@ print((kilobytes("VmHWM") - before) / 2**17)
 def test_weights_are_never_in_memory_twice(opened, pytestconfig):
     command = [sys.executable, "-c", UPLOAD]
     assert float(subprocess.check_output(command, cwd=pytestconfig.rootpath)) < 1.5
+
+
+EXPONENTIAL = """
+import numpy as np
+from graph_examples.backends import open_backend
+from graph_examples.backends.base import Options
+from graph_examples.graph import Graph, ops
+graph = Graph()
+graph.outputs = [graph.add(ops.Softmax(), graph.add_input("x", (1, 2)))]
+program = open_backend("cl", Options()).compile(graph)
+print(program.digest, program.run([np.array([[1, 0]], "f4")])[0][0, 0])
+"""
+
+
+def test_a_binary_does_not_outlive_the_flags_that_it_was_built_with(opened, own_cache):
+    if "Portable" not in opened.info.platform:
+        pytest.skip("Only PoCL takes these flags")
+
+    def run(**variables):
+        command = [sys.executable, "-c", EXPONENTIAL]
+        digest, score = subprocess.check_output(command, env=os.environ | variables).split()
+        return digest, float(score)
+
+    faulty = {"POCL_EXTRA_BUILD_FLAGS": "-D_cl_exp=_cl_exp2"}
+    spoilt, sound = run(**faulty), run()
+    assert (run(**faulty), run()) == (spoilt, sound) and spoilt[0] != sound[0]
+    assert sound[1] == pytest.approx(np.e / (np.e + 1))
+    if "debian" in opened.info.driver:  # Other builds name their functions otherwise.
+        assert spoilt[1] == pytest.approx(2 / 3)
+
+
+@pytest.mark.parametrize(
+    ("name", "matters"),
+    [("PAN_MESA_DEBUG", True), ("POCL_LLVM_CPU_NAME", True), ("POCL_MAX_PTHREAD_COUNT", False)],
+)
+def test_binaries_are_keyed_on_the_drivers_settings(opened, monkeypatch, name, matters):
+    before = binaries._key(opened, "source")
+    monkeypatch.setenv(name, "7")
+    assert (binaries._key(opened, "source") != before) == matters

@@ -3,6 +3,7 @@
 import json
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 
 import pytest
 from hypothesis import given, settings
@@ -11,6 +12,7 @@ from hypothesis import strategies as st
 from graph_examples.backends.base import Options
 from graph_examples.backends.cl import lowering, tuner, tuner_file
 from graph_examples.backends.cl.plans import ConvPlan, default_plan, plans_by_method
+from graph_examples.backends.cl.program import ClProgram
 from graph_examples.backends.cl.tiles import Tile, find_family
 from graph_examples.graph import ops
 from graph_examples.graph.views import find_views
@@ -28,6 +30,11 @@ SAMPLE = {"a device": {"a layer": ConvPlan("gemm", Tile(4, 1, 4, 4), 4, 64)}}
 def kernel_of(**options):
     with Session(GRAPH, "cl", Options(cl_tiles="bifrost", **options), fallback=False) as session:
         return session.profile(*FEED)[1].kernel
+
+
+def trial(opened, layer):
+    load = partial(ClProgram, replace(opened, use_cache=False))
+    return tuner.Trial(opened.compiler(Options()), layer, load)
 
 
 @pytest.fixture
@@ -70,15 +77,14 @@ def test_released_winner_is_still_used(opened, tmp_path):
 
 def test_direct_method_passes_over_a_winograd_winner(opened, tmp_path):
     graph, _ = cases.build(cases.conv((1, 6, 6, 16), 16, (3, 3)), "float32")
-    layer = lowering.Convolution.place(graph.nodes[0], find_views(graph))
     key = "float32 input 1x6x6x16 weights 16x3x3x16 stride 1x1 pads 0x0x0x0 dilation 1x1"
     path = released_file(tmp_path / "old.json", opened, key, ["winograd2", 2, 1, 4, 8, 4, 32])
     bifrost = replace(opened, family=find_family("bifrost", opened.family))
-    methods = [
-        tuner.Tuner(bifrost, Options(tuner_file=path, convolution_method=method)).plan(layer).method
+    tuned, direct = [
+        bifrost.compiler(Options(tuner_file=path, convolution_method=method)).compile(graph)
         for method in ("auto", "direct")
     ]
-    assert methods == ["winograd2", "gemm"]
+    assert "winograd" in tuned.layers[0].kernel and direct.layers[0].kernel.startswith("gemm")
 
 
 def test_faster_plan_with_wrong_results_loses(opened, monkeypatch, capsys):
@@ -94,7 +100,7 @@ def test_faster_plan_with_wrong_results_loses(opened, monkeypatch, capsys):
     clock = iter(range(1000, 0, -1))
     monkeypatch.setattr(lowering, "kernels_for", faulty)
     monkeypatch.setattr(tuner, "layer_milliseconds", lambda ready, feed: 2.0 ** next(clock))
-    assert tuner.Trial(opened, LAYER).fastest([right, wrong]) == right
+    assert trial(opened, LAYER).fastest([right, wrong]) == right
     assert "results differ" in capsys.readouterr().err
 
 
@@ -104,7 +110,7 @@ def test_every_method_agrees(opened, capsys):
     layer = lowering.Convolution.place(graph.nodes[0], find_views(graph))
     plans = [plans[0] for plans in plans_by_method(layer, opened.family)]
     assert {"gemm", "sliding", "winograd2"} <= {plan.method for plan in plans}
-    assert tuner.Trial(opened, layer).fastest(plans) in plans
+    assert trial(opened, layer).fastest(plans) in plans
     assert capsys.readouterr().err == ""
 
 

@@ -5,9 +5,8 @@ from pathlib import Path
 import pytest
 
 import graph_examples
-from graph_examples.backends.cl import compiler, device
-from graph_examples.backends.cl.kernels.prelude import program_source
-from graph_examples.backends.cl.listing import GPUS
+from graph_examples.backends.cl import binaries, device
+from graph_examples.backends.cl.compiler import GPUS
 from tests.backends.agreement import require_opencl
 
 pytestmark = pytest.mark.usefixtures("tiny")
@@ -21,19 +20,24 @@ def written():
 def test_files_are_what_the_device_is_given(gpu, cli, monkeypatch):
     require_opencl()
     done = cli("kernels tiny.onnx --target=cl -o out --json=-", *[f"--gpu={gpu}"] * bool(gpu))
-    given, build = {}, compiler.build
+    given, build = [], binaries.build
 
-    def watched(opened, kernels):
-        given.update({f"{k.name}.cl": program_source([k], opened.features) for k in kernels})
-        return build(opened, kernels)
+    def watched(opened, schedule):
+        given.append(schedule)
+        return build(opened, schedule)
 
-    monkeypatch.setattr(compiler, "build", watched)
+    monkeypatch.setattr(binaries, "build", watched)
     if gpu:
         monkeypatch.setattr(device, "family_name", lambda *_: "valhall")
         monkeypatch.setattr(device, "detect_features", lambda _: GPUS[gpu])
     graph_examples.prepare(graph_examples.load("tiny.onnx"), "cl", fallback=False).close()
-    assert written() == given and sorted(done.json["files"]) == sorted(given)
-    assert all(text.count("__kernel") == 1 for text in given.values())
+    (schedule,) = given
+    programs = {f"{each.kernel}.cl": schedule.programs[each.program] for each in schedule.launches}
+    assert sorted(written()) == sorted(done.json["files"]) == sorted(programs)
+    for name, text in written().items():
+        assert text.count("__kernel") == 1
+        assert text[text.index("WORK_ITEM void") :] in programs[name]
+        assert set(text.splitlines()) <= set(programs[name].splitlines())
 
 
 def test_a_named_gpu_needs_no_opencl(cli, monkeypatch):

@@ -24,6 +24,7 @@ class ArmnnProgram:
         self._engine = engine
         self._graph = graph
         self._network = LoadedNetwork(engine, graph)
+        self.digest = f"pyarmnn {engine.armnn.__version__}"
 
     def run(self, inputs: Sequence[Array]) -> list[Array]:
         return self._network.run(inputs)

@@ -1,19 +1,18 @@
 """An open OpenCL device: its context and its abilities."""
 
-from collections.abc import Collection
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
 import pyopencl as cl
 
+from graph_examples.backends.base import Options
+from graph_examples.backends.cl.compiler import ClCompiler, detect_features, host_family, identity
 from graph_examples.backends.cl.discovery import DeviceInfo
 from graph_examples.backends.cl.faults import reporting
 from graph_examples.backends.cl.kernels.microkernels import Features
-from graph_examples.backends.cl.tiles import Family, cpu_family, family_name, find_family
+from graph_examples.backends.cl.tiles import Family, family_name, find_family
 from graph_examples.support import cpu
-
-_ARM_DOT, _KHRONOS_DOT = "cl_arm_integer_dot_product_int8", "cl_khr_integer_dot_product"
 
 
 @dataclass(frozen=True)
@@ -29,8 +28,21 @@ class OpenDevice:
 
     @property
     def identity(self) -> str:
-        """All that a binary or a tuned plan rests on."""
-        return f"{self.info.name}, {self.info.driver}, {self.info.handle.version.strip()}"
+        """The device and its driver, with their versions."""
+        return identity(self.info, self.info.handle.version)
+
+    def compiler(self, options: Options) -> ClCompiler:
+        """Make the compiler for this device."""
+        return ClCompiler(
+            name=self.info.name,
+            kind=self.info.kind,
+            family=self.family,
+            features=self.features,
+            architecture="aarch64" if cpu.is_arm() else "x86_64",
+            options=options,
+            tuned_as=f"{self.identity}, {self.info.compute_units} units",
+            max_buffer_bytes=self.max_buffer_bytes,
+        )
 
 
 def open_device(info: DeviceInfo, tiles: str | None, use_cache: bool) -> OpenDevice:
@@ -51,25 +63,6 @@ def open_device(info: DeviceInfo, tiles: str | None, use_cache: bool) -> OpenDev
         )
 
 
-def detect_features(info: DeviceInfo, processor: Collection[str] | None = None) -> Features:
-    """`processor` has the features of the device's host, where that is not this machine."""
-    # A CPU driver may offer half arithmetic that it only emulates, far more slowly than floats.
-    real_halves = info.kind == "gpu" or "asimdhp" in (processor or cpu.features())
-    return Features(
-        half="cl_khr_fp16" in info.extensions and real_halves,
-        dot=bool({_ARM_DOT, _KHRONOS_DOT} & info.extensions),
-    )
-
-
 @cache
 def _context(info: DeviceInfo) -> Any:
     return cl.Context([info.handle])
-
-
-def host_family(processor: Collection[str], native_lanes: int) -> Family:
-    """The tiles for a processor with these features."""
-    # PoCL's wheel reports the width that it was built for, yet compiles for this processor.
-    if "avx512f" in processor:
-        return cpu_family(16, 32)
-    lanes = native_lanes if native_lanes in (8, 16) else 4
-    return cpu_family(lanes, 32 if "asimd" in processor else 16)

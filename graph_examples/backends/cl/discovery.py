@@ -29,10 +29,18 @@ class DeviceInfo:
     memory_bytes: int
     extensions: frozenset[str] = field(default=frozenset(), repr=False)
     handle: Any = field(default=None, repr=False, compare=False)
+    settings: str = field(default="", repr=False)  # `driver_settings`, as the driver started.
 
 
 FIRST_DEVICE_VARIABLE = "GRAPH_EXAMPLES_CL_DEVICE"
 _THREAD_LIMITS = ("POCL_MAX_PTHREAD_COUNT", "POCL_CPU_MAX_CU_COUNT")  # Old and new name.
+# The beginnings of the variables that drivers and their compilers read, and the words in those that
+# only choose a device, a folder or a number of threads.
+DRIVER_VARIABLES = (
+    "POCL_", "PYOPENCL_BUILD_", "RUSTICL_", "CLC_", "MESA_", "NIR_", "PAN_", "BIFROST_", "MIDGARD_",
+    "GALLIVM_", "LP_", "MALI_", "AMD_OCL_", "IGC_", "CL_CONFIG_", "OCLGRIND_",
+)  # fmt: skip
+HARMLESS_WORDS = ("CACHE", "_COUNT", "_THREADS", "RUSTICL_ENABLE")
 _starting = threading.Lock()
 _devices_by_process: dict[int, list[DeviceInfo]] = {}
 
@@ -51,6 +59,13 @@ def list_devices(threads: int = 0) -> list[DeviceInfo]:
             with private_vendors(Path("/"), os.environ) as vendors, _environment(vendors | limits):
                 _devices_by_process[os.getpid()] = _enumerate()
     return _devices_by_process[os.getpid()]
+
+
+def driver_settings() -> str:
+    """List the variables of the environment that may change what a driver builds."""
+    names = (name for name in os.environ if name.startswith(DRIVER_VARIABLES))
+    heeded = (name for name in names if not any(word in name for word in HARMLESS_WORDS))
+    return repr({name: os.environ[name] for name in sorted(heeded)})
 
 
 def choose_device(wanted: str | None, threads: int = 0) -> DeviceInfo:
@@ -158,6 +173,7 @@ def _enumerate() -> list[DeviceInfo]:
                         memory_bytes=device.global_mem_size,
                         extensions=frozenset(device.extensions.split()),
                         handle=device,
+                        settings=driver_settings(),
                     )
                 )
     return found

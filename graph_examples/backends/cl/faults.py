@@ -11,8 +11,8 @@ import pyopencl as cl
 from graph_examples.backends.cl.discovery import DeviceInfo, next_device
 from graph_examples.support.errors import DeviceError
 
-# These add to every build's options, so a binary rests on them too.
-BUILD_VARIABLES = ("POCL_EXTRA_BUILD_FLAGS", "PYOPENCL_BUILD_OPTIONS")
+# These add to every build's options.
+_BUILD_VARIABLES = ("POCL_EXTRA_BUILD_FLAGS", "PYOPENCL_BUILD_OPTIONS")
 # pip's and Debian's builds, which run the system's linker. Others may bring their own.
 _NEEDS_LINKER = re.compile(r"Portable Computing Language (3\.0-rc2|.*\+debian)")
 _OUT_OF_MEMORY = re.compile("ALLOCATION_FAILURE|OUT_OF_HOST_MEMORY|OUT_OF_RESOURCES|BUFFER_SIZE")
@@ -58,7 +58,7 @@ def _cure(info: DeviceInfo, log: str) -> str:
             "sudo apt install pocl-opencl-icd."
         )
     if "BUILD_" in log:
-        heeded = BUILD_VARIABLES if "Portable" in info.platform else BUILD_VARIABLES[1:]
+        heeded = _BUILD_VARIABLES if "Portable" in info.platform else _BUILD_VARIABLES[1:]
         if chosen := [name for name in heeded if os.environ.get(name)]:
             return f"Unset {' and '.join(chosen)}."
     if _OUT_OF_MEMORY.search(log):

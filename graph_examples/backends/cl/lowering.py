@@ -10,14 +10,15 @@ from graph_examples.backends.cl.kernels.integers import integer_elementwise
 from graph_examples.backends.cl.kernels.matmul import matmul
 from graph_examples.backends.cl.kernels.microkernels import Features
 from graph_examples.backends.cl.kernels.pool import pool
-from graph_examples.backends.cl.kernels.reductions import arg_max, has_reduction, reduce
+from graph_examples.backends.cl.kernels.reductions import arg_max, reduce
 from graph_examples.backends.cl.kernels.rows import layer_norm, lrn, softmax
 from graph_examples.backends.cl.kernels.sampling import gather, resize
 from graph_examples.backends.cl.kernels.source import Kernel
+from graph_examples.backends.cl.operators import LOWERINGS
 from graph_examples.backends.cl.plans import ConvPlan, kernels_for
 from graph_examples.backends.cl.tiles import Family
 from graph_examples.backends.copies import copies_for
-from graph_examples.graph import Graph, Node, Tensor, ops
+from graph_examples.graph import Graph, Node, Tensor
 from graph_examples.graph.passes.expand_transposed import expand_transposed
 from graph_examples.graph.views import View, find_views
 
@@ -65,42 +66,22 @@ def _one(generate: Callable[[Node, dict[Tensor, View], Family], Kernel]) -> _Low
     return lambda node, context: [generate(node, context.views, context.family)]
 
 
-LOWERINGS: dict[type[ops.Op], _Lowering] = {
-    **dict.fromkeys((ops.Conv, ops.Dense), _convolution),
-    **dict.fromkeys(
-        (
-            ops.Reshape,
-            ops.Transpose,
-            ops.Concat,
-            ops.Slice,
-            ops.Pad,
-            ops.ChannelShuffle,
-            ops.Upsample,
-        ),
-        _copies,
-    ),
-    **dict.fromkeys(
-        (ops.Activation, ops.Affine, ops.Convert, ops.Eltwise, ops.Yolo), _one(elementwise)
-    ),
-    ops.Pool: _one(pool),
-    ops.Softmax: _one(softmax),
-    ops.Lrn: _one(lrn),
-    ops.LayerNorm: _one(layer_norm),
-    ops.MatMul: lambda node, on: matmul(node, on.views, on.family, on.features),
-    ops.Attention: _one(attention),
-    ops.Reduce: lambda node, on: reduce(node, on.views, on.family),
-    ops.ArgMax: _one(arg_max),
-    ops.Gather: _one(gather),
-    ops.Resize: _one(resize),
-    **dict.fromkeys((ops.Cast, ops.Compare, ops.IntegerEltwise), _one(integer_elementwise)),
+EMITTERS: dict[str, _Lowering] = {
+    "convolution": _convolution,
+    "copies": _copies,
+    "elementwise": _one(elementwise),
+    "integer_elementwise": _one(integer_elementwise),
+    "pool": _one(pool),
+    "softmax": _one(softmax),
+    "lrn": _one(lrn),
+    "layer_norm": _one(layer_norm),
+    "matmul": lambda node, on: matmul(node, on.views, on.family, on.features),
+    "attention": _one(attention),
+    "reduce": lambda node, on: reduce(node, on.views, on.family),
+    "arg_max": _one(arg_max),
+    "gather": _one(gather),
+    "resize": _one(resize),
 }
-
-
-def supports(node: Node) -> bool:
-    """A transposed convolution becomes ordinary ones first."""
-    if isinstance(node.op, ops.Reduce):
-        return has_reduction(node)
-    return type(node.op) in LOWERINGS or isinstance(node.op, ops.ConvTranspose)
 
 
 def lower(
@@ -111,7 +92,7 @@ def lower(
     originals = {node.output: node for node in graph.nodes}
     stages, kernels = [], []
     for node in expanded.nodes:
-        kernels += LOWERINGS[type(node.op)](node, context)
+        kernels += EMITTERS[LOWERINGS[type(node.op)]](node, context)
         if node.output in originals:
             stages.append(LoweredNode(originals[node.output], kernels))
             kernels = []

@@ -3,7 +3,7 @@
 import numpy as np
 import pyopencl as cl
 
-from graph_examples.backends.cl import compiler
+from graph_examples.backends.cl import binaries
 from graph_examples.backends.cl.device import OpenDevice
 from graph_examples.backends.cl.faults import device_error, reporting
 
@@ -13,8 +13,8 @@ _ITEMS = 16
 
 def probe(device: OpenDevice) -> None:
     """Raise DeviceError, with the cause and the cure, if the device does not work."""
-    cached = compiler.load_program(device, _SOURCE)
-    program = cached or compiler.build_program(device, _SOURCE)
+    cached = binaries.load_program(device, _SOURCE)
+    program = cached.program if cached else binaries.build_program(device, _SOURCE)
     result = np.zeros(_ITEMS, np.uint32)
     with reporting(device.info, "launch kernels"):
         queue, kernel = cl.CommandQueue(device.context), cl.Kernel(program, "probe")
@@ -25,4 +25,4 @@ def probe(device: OpenDevice) -> None:
     if not np.array_equal(result, 3 * np.arange(_ITEMS)):
         raise device_error(device.info, "gets the simplest kernel wrong", "Update its driver.")
     if not cached:
-        compiler.store_program(device, _SOURCE, program)
+        binaries.store_program(device, _SOURCE, program)

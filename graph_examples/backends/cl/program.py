@@ -10,22 +10,15 @@ import numpy as np
 import pyopencl as cl
 
 from graph_examples.backends.base import Step
-from graph_examples.backends.cl import compiler
+from graph_examples.backends.cl import binaries
+from graph_examples.backends.cl.compiler import CompiledCl
 from graph_examples.backends.cl.device import OpenDevice
 from graph_examples.backends.cl.faults import reporting
-from graph_examples.backends.cl.kernels.source import Kernel
-from graph_examples.backends.cl.lowering import Lowered, LoweredNode
 from graph_examples.backends.cl.memory import Memory
+from graph_examples.backends.cl.schedule import BATCH_LAUNCHES, BATCH_WORK, JOB_WORK, Launch
 from graph_examples.graph import Array
+from graph_examples.support.digest import digest
 from graph_examples.support.rounding import ceil_div, round_up
-
-# Launches go to the device in batches, and the host stays at most two batches ahead. So the device
-# starts early and never runs dry, and Ctrl-C has little to wait for.
-BATCH_LAUNCHES = 24
-BATCH_WORK = 10**9
-# The operations in one launch, and between two flushes. Panfrost resets a GPU whose job takes
-# 500 ms, and a small Mali may do under 10^9 in that time.
-JOB_WORK = {"gpu": 2 * 10**8, "cpu": 2 * 10**9}
 
 
 @dataclass(frozen=True)
@@ -41,22 +34,29 @@ class _Launch:
 
 
 class ClProgram:
-    def __init__(self, device: OpenDevice, lowered: Lowered) -> None:
-        self._device, self._graph, self._stages = device, lowered.graph, lowered.stages
-        self._memory = Memory(device, lowered)
+    """A compiled graph that is loaded on a device of this machine."""
+
+    def __init__(self, device: OpenDevice, compiled: CompiledCl) -> None:
+        self._device, self._compiled, self._graph = device, compiled, compiled.graph
+        self._memory = Memory(device, compiled)
         self._job_work, self._stamps = JOB_WORK[device.info.kind], device.has_timestamps
-        with reporting(device.info, "allocate this network's memory"):
-            self._memory.allocate()
-        programs = compiler.build(device, lowered.kernels)
+        schedule = compiled.schedule
+        self._built = built = binaries.build(device, schedule)
         with reporting(device.info, "launch kernels"):
             self._queue = cl.CommandQueue(device.context)
-            bound = [[self._bind(programs[k.name], k) for k in s.kernels] for s in lowered.stages]
-        self._by_stage = [
-            [part for launch in launches for part in _sliced(launch, self._job_work)]
-            for launches in bound
-        ]
-        self._launches = [launch for launches in self._by_stage for launch in launches]
-        self._rehearse([launch for launches in bound for launch in launches])
+            bound = [self._bind(built[each.program].program, each) for each in schedule.launches]
+        self._by_layer: list[list[_Launch]] = [[] for _ in schedule.layers]
+        for planned, launch in zip(schedule.launches, bound, strict=True):
+            self._by_layer[planned.layer] += _sliced(launch, self._job_work)
+        self._launches = [launch for launches in self._by_layer for launch in launches]
+        self._rehearse(bound)
+
+    @property
+    def digest(self) -> str:
+        """A digest of the driver's binaries, the launches and the weights."""
+        schedule = self._compiled.schedule
+        calls = repr((schedule.buffers, schedule.launches))
+        return digest(*(built.digest for built in self._built), calls, schedule.weights_key)
 
     def run(self, inputs: Sequence[Array]) -> list[Array]:
         with self._working(self._queue):
@@ -78,12 +78,10 @@ class ClProgram:
             computed = time.perf_counter()
             self._download()
         downloaded = time.perf_counter()
+        timed = zip(self._graph.nodes, self._compiled.layers, times, strict=True)
         return [
             Step(None, "upload", 1e3 * (uploaded - start)),
-            *(
-                Step(s.node.name, stage_label(s), ms)
-                for s, ms in zip(self._stages, times, strict=True)
-            ),
+            *(Step(node.name, layer.kernel, ms) for node, layer, ms in timed),
             Step(None, "queue", max(1e3 * (computed - begun) - sum(times), 0.0)),
             Step(None, "download", 1e3 * (downloaded - computed)),
         ]
@@ -91,13 +89,15 @@ class ClProgram:
     def trace(self, inputs: Sequence[Array]) -> Iterator[tuple[str, Array]]:
         with self._working(self._queue):
             self._upload(inputs)
-            for stage, launches in zip(self._stages, self._by_stage, strict=True):
+            layers = zip(self._graph.nodes, self._compiled.layers, self._by_layer, strict=True)
+            for node, layer, launches in layers:
                 self._enqueue(self._queue, launches)
-                yield stage.node.name, self._memory.read(self._queue, stage.node.output)
+                if layer.output:
+                    yield node.name, self._memory.read(self._queue, layer.output, node.output)
 
     def close(self) -> None:
-        self._launches, self._by_stage = [], []
-        self._memory.release()
+        self._launches, self._by_layer = [], []
+        self._memory.buffers.clear()
 
     @contextmanager
     def _working(self, queue: Any) -> Iterator[None]:
@@ -108,14 +108,13 @@ class ClProgram:
             finally:
                 queue.finish()
 
-    def _bind(self, program: Any, kernel: Kernel) -> _Launch:
-        handle = cl.Kernel(program, kernel.name)
-        for index, view in enumerate(kernel.arguments.values()):
-            buffer, start = self._memory.place(view.storage)
-            handle.set_arg(2 * index, buffer)
-            handle.set_arg(2 * index + 1, np.uint64(start + view.offset))
-        group = compiler.group_size(self._device, handle, kernel)
-        return _Launch(handle, (round_up(kernel.items, group),), (group,), None, kernel.work)
+    def _bind(self, program: Any, launch: Launch) -> _Launch:
+        handle = cl.Kernel(program, launch.kernel)
+        for index, (buffer, first) in enumerate(launch.arguments):
+            handle.set_arg(2 * index, self._memory.buffers[buffer])
+            handle.set_arg(2 * index + 1, np.uint64(first))
+        group = binaries.group_size(self._device, handle, launch)
+        return _Launch(handle, (round_up(launch.items, group),), (group,), None, launch.work)
 
     def _rehearse(self, launches: Sequence[_Launch]) -> None:
         """Launch each kernel on work-items beyond its last, which do nothing.
@@ -144,11 +143,12 @@ class ClProgram:
         return events
 
     def _upload(self, inputs: Sequence[Array]) -> None:
-        for tensor, values in zip(self._graph.inputs, inputs, strict=True):
-            self._memory.write(self._queue, tensor, values)
+        for place, values in zip(self._compiled.inputs, inputs, strict=True):
+            self._memory.write(self._queue, place, values)
 
     def _download(self) -> list[Array]:
-        return [self._memory.read(self._queue, tensor) for tensor in self._graph.outputs]
+        outputs = zip(self._compiled.outputs, self._graph.outputs, strict=True)
+        return [self._memory.read(self._queue, place, tensor) for place, tensor in outputs]
 
     def _stamped_times(self) -> list[float] | None:
         """By the device's clock, from the end of one layer to the end of the next.
@@ -166,12 +166,12 @@ class ClProgram:
             stamps = [e.profile.start for e in events[:1]] + [e.profile.end for e in events]
         if not stamps or stamps[-1] <= stamps[0]:
             return None
-        ends = np.cumsum([0, *map(len, self._by_stage)])
+        ends = np.cumsum([0, *map(len, self._by_layer)])
         return [float(ns) / 1e6 for ns in np.diff([stamps[end] for end in ends])]
 
     def _host_times(self) -> list[float]:
         times = []
-        for launches in self._by_stage:
+        for launches in self._by_layer:
             start = time.perf_counter()
             self._enqueue(self._queue, launches)
             self._queue.finish()
@@ -189,7 +189,3 @@ def _sliced(launch: _Launch, most_work: int) -> Iterator[_Launch]:
         offset = (first * group,) if first else None
         work = launch.work * count // groups
         yield _Launch(launch.handle, (count * group,), launch.group, offset, work)
-
-
-def stage_label(stage: LoweredNode) -> str:
-    return " + ".join(dict.fromkeys(kernel.label for kernel in stage.kernels)) or "view"

@@ -1,31 +1,31 @@
-"""Times the plans for each convolution on the device, and remembers the fastest correct one."""
+"""Times the plans for each convolution on a device, and remembers the fastest correct one."""
 
 import math
-from collections.abc import Iterable, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Sequence
+from contextlib import closing
 
 import numpy as np
 
-from graph_examples.backends.base import Options
+from graph_examples.backends.base import Program
 from graph_examples.backends.cl import tuner_file
-from graph_examples.backends.cl.device import OpenDevice
+from graph_examples.backends.cl.compiler import ClCompiler, CompiledCl
 from graph_examples.backends.cl.kernels.convolution import Convolution
-from graph_examples.backends.cl.lowering import lower
 from graph_examples.backends.cl.plans import (
     ConvPlan,
-    default_plan,
     is_sound,
     plans_by_method,
     schedules,
 )
-from graph_examples.backends.cl.program import ClProgram
 from graph_examples.graph import Array, Graph, Tensor, ops
+from graph_examples.graph.passes.expand_transposed import expand_transposed
+from graph_examples.graph.views import find_views
 from graph_examples.support import cache
 from graph_examples.support.digest import digest
 from graph_examples.support.errors import InputError, TargetError
 from graph_examples.support.files import write_bytes
 from graph_examples.support.notices import progress, warn
 
+Load = Callable[[CompiledCl], Program]  # Readies a candidate on the device, here or on a board.
 _CACHE_KIND = "cl-tuner"
 # By mode: how many methods are tried, and how many tiles of each.
 _BREADTH = {"rapid": (1, 2), "normal": (2, 3), "exhaustive": (None, None)}
@@ -35,56 +35,56 @@ _TOLERANCE = {"f32": 1e-4, "f16": 1e-2, "int8": 0.0}  # As a share of the larges
 
 
 class Tuner:
-    """Winners live in the tuner file or, without one that we may write, in the cache."""
+    """Keeps a device's winners in the tuner file or, without one that we may write, the cache."""
 
-    def __init__(self, device: OpenDevice, options: Options) -> None:
-        self._device, self._mode = device, options.tuner_mode
+    def __init__(self, compiler: ClCompiler) -> None:
+        options = compiler.options
+        self._compiler, self._family, self._mode = compiler, compiler.family, options.tuner_mode
         self._winograd = options.convolution_method != "direct"
-        self._section = (
-            f"{device.identity}, {device.info.compute_units} units, {device.family.name}"
-        )
+        self._section = f"{compiler.tuned_as}, {compiler.family.name}"
         self._path = options.tuner_file
         if self._path and not options.tuner and not self._path.exists():
             warn(f"There is no tuner file {self._path}. Add --enable-tuner to make it.")
-        self._winners = self._load().get(self._section, {}) if self._path or options.tuner else {}
+        self.winners = self._load().get(self._section, {})
 
-    def plan(self, layer: Convolution) -> ConvPlan:
-        return self._winner(layer) or default_plan(layer, self._device.family, self._winograd)
-
-    def tune(self, layers: Iterable[Convolution]) -> None:
-        """Each winner is saved at once, so an interrupted search goes on where it stopped."""
-        untuned = {self._key(layer): layer for layer in layers if self._winner(layer) is None}
+    def tune(self, graph: Graph, load: Load) -> None:
+        """Search for each convolution's plan, and save it at once, so that a search can resume."""
+        expanded = expand_transposed(graph)
+        views = find_views(expanded)
+        weighted = (node for node in expanded.nodes if isinstance(node.op, ops.Weighted))
+        layers = (Convolution.place(node, views) for node in weighted)
+        untuned = {self._key(layer): layer for layer in layers if self.winner(layer) is None}
         for key, layer in progress(untuned.items(), "Tuning OpenCL kernels"):
-            self._winners[key] = self._search(layer)
+            self.winners[key] = self._search(layer, load)
             self._save()
 
-    def _winner(self, layer: Convolution) -> ConvPlan | None:
-        """Only a sound plan is trusted to generate code."""
-        plan = self._winners.get(self._key(layer))
-        return plan if plan and is_sound(plan, layer, self._device.family) else None
+    def winner(self, layer: Convolution) -> ConvPlan | None:
+        """Return the layer's tuned plan, if it has one that is sound enough to generate code."""
+        plan = self.winners.get(self._key(layer))
+        return plan if plan and is_sound(plan, layer, self._family) else None
 
     def _key(self, layer: Convolution) -> str:
         """Where Winograd has won, the best of the direct methods is kept beside it."""
         key = _key(layer)
-        kept = self._winners.get(key)
+        kept = self.winners.get(key)
         if self._winograd or (kept and not kept.is_winograd):
             return key
-        methods = plans_by_method(layer, self._device.family)
+        methods = plans_by_method(layer, self._family)
         return f"{key} direct" if any(plans[0].is_winograd for plans in methods) else key
 
-    def _search(self, layer: Convolution) -> ConvPlan:
-        family, (methods, tiles) = self._device.family, _BREADTH[self._mode]
+    def _search(self, layer: Convolution, load: Load) -> ConvPlan:
+        family, (methods, tiles) = self._family, _BREADTH[self._mode]
         allowed = [
             plans
             for plans in plans_by_method(layer, family)
             if self._winograd or not plans[0].is_winograd
         ]
         starts = [plan for plans in allowed[:methods] for plan in plans[:tiles]]
-        trial = Trial(self._device, layer)
+        trial = Trial(self._compiler, layer, load)
         best = trial.fastest(starts)
         if not trial.has_run(best):
             raise TargetError(
-                f"{self._device.info.name} runs none of the tuner's kernels for a layer. "
+                f"{self._compiler.name} runs none of the tuner's kernels for a layer. "
                 "Check the driver with `python -m graph_examples doctor`."
             )
         others = starts if self._mode == "exhaustive" else [best]
@@ -107,7 +107,7 @@ class Tuner:
 
     def _save(self) -> None:
         winners = self._load()  # Another run may have added to it.
-        winners.setdefault(self._section, {}).update(self._winners)
+        winners.setdefault(self._section, {}).update(self.winners)
         if self._path:
             write_bytes(self._path, tuner_file.encode(winners))
         else:
@@ -121,13 +121,12 @@ class Tuner:
 class Trial:
     """One layer on seeded inputs. The first plan that runs sets the results for the others."""
 
-    def __init__(self, device: OpenDevice, layer: Convolution) -> None:
+    def __init__(self, compiler: ClCompiler, layer: Convolution, load: Load) -> None:
         assert layer.node is not None
-        self._device = replace(device, use_cache=False)
+        self._compiler, self._load = compiler, load
         self._tolerance = _TOLERANCE[layer.precision]
-        inputs = [tensor for tensor in dict.fromkeys(layer.node.inputs) if not tensor.constant]
-        self._graph = Graph(inputs, [layer.node], [layer.node.output])
-        self._feed = [_seeded(tensor) for tensor in inputs]
+        self._graph = Graph.of_nodes([layer.node], [layer.node.output])
+        self._feed = [_seeded(tensor) for tensor in self._graph.inputs]
         self._expected: Array | None = None
         self._times: dict[ConvPlan, float] = {}
 
@@ -145,12 +144,10 @@ class Trial:
 
     def _time(self, plan: ConvPlan) -> float:
         """Infinite for a plan that the device refuses or gets wrong."""
-        device = self._device
-        lowered = lower(self._graph, device.family, device.features, lambda _: plan)
         try:
-            program = ClProgram(device, lowered)
-            if self._agrees(program.run(self._feed)[0].astype(np.float32)):
-                return min(layer_milliseconds(program, self._feed) for _ in range(_RUNS))
+            with closing(self._load(CompiledCl(self._compiler, self._graph, plan))) as program:
+                if self._agrees(program.run(self._feed)[0].astype(np.float32)):
+                    return min(layer_milliseconds(program, self._feed) for _ in range(_RUNS))
         except (TargetError, InputError):
             return math.inf
         warn(f"The tuner passes over a {plan.method} kernel, whose results differ on this device.")
@@ -163,7 +160,7 @@ class Trial:
         return bool(np.allclose(result, self._expected, rtol=0, atol=limit, equal_nan=True))
 
 
-def layer_milliseconds(program: ClProgram, feed: Sequence[Array]) -> float:
+def layer_milliseconds(program: Program, feed: Sequence[Array]) -> float:
     return sum(step.milliseconds for step in program.profile(feed) if step.layer)
 
 

@@ -7,25 +7,14 @@ from typing import Literal
 
 import numpy as np
 
+from graph_examples.backends.compiler import TensorPlace
 from graph_examples.backends.neon.machine import Machine
 from graph_examples.graph import Array
 from graph_examples.support import cache
+from graph_examples.support.digest import digest
 
 WEIGHTS_CACHE, _MODEL_CACHE = "neon-weights", "neon-plan"
 _TABLES = ("steps", "groups", "tasks", "loops")
-
-
-@dataclass(frozen=True)
-class TensorPlace:
-    """Where a tensor lies in the arena. The offset and the strides are in bytes."""
-
-    offset: int
-    shape: list[int]
-    strides: list[int]
-    dtype: str
-
-    def within(self, arena: Array) -> Array:
-        return np.ndarray(self.shape, self.dtype, arena.data, self.offset, self.strides)
 
 
 @dataclass(frozen=True)
@@ -90,6 +79,12 @@ class CompiledModel:
     weights: Array  # With `layout.SLACK_BYTES` to spare, as the arena and the scratch need too.
     weights_key: str
 
+    @property
+    def digest(self) -> str:
+        """A digest of the code, the calls and the weights."""
+        tables = (getattr(self.table, name).data for name in _TABLES)
+        return digest(*self.modules, *tables, self.weights_key)
+
     def store(self, key: str) -> None:
         """Keep the model in the cache. Its weights are there already, under their own key."""
         fields = asdict(replace(self, weights=np.empty(0)))
@@ -114,14 +109,14 @@ class CompiledModel:
         blobs = [content[first : first + size] for first, size in zip(starts, sizes, strict=False)]
         tables = {name: np.frombuffer(blobs.pop(0), np.int64) for name in _TABLES}
         for node in fields["nodes"]:
-            node["output"] = node["output"] and TensorPlace(**node["output"])
+            node["output"] = node["output"] and TensorPlace(*node["output"])
         fields.update(
             machine=Machine(**fields["machine"]),
             modules=[bytes(blob) for blob in blobs],
             table=CallTable(fields["table"]["most_arguments"], **tables),
             nodes=[CompiledNode(**node) for node in fields["nodes"]],
-            inputs=[TensorPlace(**place) for place in fields["inputs"]],
-            outputs=[TensorPlace(**place) for place in fields["outputs"]],
+            inputs=[TensorPlace(*place) for place in fields["inputs"]],
+            outputs=[TensorPlace(*place) for place in fields["outputs"]],
             weights=np.frombuffer(weights, np.uint8),
         )
         return CompiledModel(**fields)

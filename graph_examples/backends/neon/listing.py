@@ -33,8 +33,12 @@ def assemblies(graph: Graph, machine_name: str, options: Options) -> dict[str, s
 
     A named machine is planned for four threads, unless the options give a number.
     """
-    settings = CompileSettings.of(machine_name, options)
-    routines = encode(plan_graph(operators.rewrite(graph), settings)).routines
+    return routine_listings(operators.rewrite(graph), CompileSettings.of(machine_name, options))
+
+
+def routine_listings(graph: Graph, settings: CompileSettings) -> dict[str, str]:
+    """Return each routine's assembly, by its name, for a graph from `operators.rewrite`."""
+    routines = encode(plan_graph(graph, settings)).routines
     return {
         routine_name(routine): listing(routine_source(routine, settings.machine), settings.machine)
         for routine in progress(routines, "Compiling")

@@ -1,34 +1,23 @@
-"""A graph ready to run here: its compiled model, from the cache if it can be, once loaded."""
+"""A compiled graph that is loaded here, and can be run, profiled and traced."""
 
 import time
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 
 from graph_examples.backends.base import Step
-from graph_examples.backends.neon import operators
-from graph_examples.backends.neon.compiled import CompiledModel
+from graph_examples.backends.neon import CompiledNeon
 from graph_examples.backends.neon.loader import LoadedModel
-from graph_examples.backends.neon.settings import CompileSettings
-from graph_examples.graph import Array, Graph
-from graph_examples.support.digest import digest, source_digest
-
-
-def _compiled(graph: Graph, settings: CompileSettings) -> CompiledModel:
-    key = digest(graph.fingerprint(), repr(settings), source_digest())
-    if (model := CompiledModel.cached(key)) is None:
-        from graph_examples.backends.neon.compiler import compile_graph
-
-        model = compile_graph(graph, settings)
-        model.store(key)
-    return model
+from graph_examples.graph import Array
 
 
 class NeonProgram:
-    def __init__(self, graph: Graph, settings: CompileSettings) -> None:
-        self._graph, self._settings = operators.rewrite(graph), settings
-        self._model = _compiled(self._graph, settings)
+    def __init__(self, compiled: CompiledNeon) -> None:
+        self._compiled, self._graph, self._model = compiled, compiled.graph, compiled.code
         self._loaded = LoadedModel(self._model)
-        self._twin: NeonProgram | None = None
+        self._unfused: NeonProgram | None = None
+
+    @property
+    def digest(self) -> str:
+        return self._model.digest
 
     def run(self, inputs: Sequence[Array]) -> list[Array]:
         return self._loaded.run(inputs)
@@ -48,31 +37,26 @@ class NeonProgram:
         ]
 
     def trace(self, inputs: Sequence[Array]) -> Iterator[tuple[str, Array]]:
-        """Yield each node's output. Rows that only pass through a ring come from a twin program."""
-        layers, twin = self._model.nodes, None
-        if not all(layer.output for layer in layers):
-            settings = replace(self._settings, keeps_rows=True)
-            self._twin = self._twin or NeonProgram(self._graph, settings)
-            twin = self._twin.trace(inputs)
+        """Yield each node's output. One that fusion hides comes from an unfused program."""
+        if not self._unfused and (traceable := self._compiled.traceable()) is not self._compiled:
+            self._unfused = NeonProgram(traceable)
+        unfused = self._unfused.trace(inputs) if self._unfused else None
         self._loaded.copy_in(inputs)
         reached = 0
-        for node, layer in zip(self._graph.nodes, layers, strict=True):
+        for node, layer in zip(self._graph.nodes, self._model.nodes, strict=True):
             if layer.end_step > reached:
                 self._loaded.threads.run(reached, layer.end_step)
                 reached = layer.end_step
-            kept = next(twin) if twin else None
-            if layer.output:
-                values = layer.output.within(self._loaded.arena).copy()
-                if values.dtype != node.output.dtype:  # The plan has changed the codes' sign.
-                    values = (values.view("uint8") ^ 0x80).view(node.output.dtype)
-                yield node.name, values
-            elif kept:
-                yield kept
+            hidden = next(unfused) if unfused else None
+            if place := layer.output:
+                yield node.name, place.read(self._loaded.arena[place.offset :], node.output)
+            elif hidden:
+                yield hidden
 
     def close(self) -> None:
         self._loaded.close()
-        if self._twin:
-            self._twin.close()
+        if self._unfused:
+            self._unfused.close()
 
     def _layer_times(self, launched: int) -> Iterator[Step]:
         """Time each layer. Those fused into one step divide its time as they divided its work."""

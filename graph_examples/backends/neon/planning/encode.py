@@ -4,7 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from graph_examples.backends.neon.compiled import CallTable, CompiledNode, TensorPlace
+from graph_examples.backends.compiler import TensorPlace
+from graph_examples.backends.neon.compiled import CallTable, CompiledNode
 from graph_examples.backends.neon.layout import REGION_SHIFT, Region
 from graph_examples.backends.neon.planning.loops import EncodedCall, encode_loops
 from graph_examples.backends.neon.planning.plan import GraphPlan
