@@ -4,14 +4,15 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from accessors import ValidationInputAccessor
+from accessors.picture_lists import LabelledImage
+from accessors.validation import validating_line
 from accessors.writers import save_arrays
 from graph_examples.cli.run_request import RunRequest
 from graph_examples.cli.terminal import above
-from graph_examples.jobs.accuracy import Accuracy, Scoring, read_labelled_pictures
+from graph_examples.graph import Array
+from graph_examples.jobs.accuracy import Accuracy, read_labelled_pictures, score
 from graph_examples.jobs.verdict import OutputWatch
 from graph_examples.model.description import Model
-from graph_examples.runtime import Session
 from graph_examples.support.errors import InputError
 from graph_examples.support.notices import progress, warn
 from graph_examples.support.options import option_name
@@ -20,7 +21,7 @@ from graph_examples.support.tables import format_table
 
 def read_validation(
     request: RunRequest, model: Model, labels: Sequence[str] | None
-) -> ValidationInputAccessor | None:
+) -> list[LabelledImage] | None:
     """Read the labelled pictures, if there are any, and refuse the flags that clash with them."""
     if path := request.accuracy.source:
         given = vars(request.inputs) | vars(request.outputs)
@@ -41,17 +42,26 @@ def read_validation(
 
 
 def measure_accuracy(
-    session: Session, source: ValidationInputAccessor, watch: OutputWatch, save_to: str | None
+    model: Model, pictures: list[LabelledImage], watch: OutputWatch, save_to: str | None
 ) -> Accuracy:
     """Run every picture, under a progress bar, and perhaps save a row of outputs for each."""
-    scoring, kept = Scoring(session.graph, source, watch.run), []
-    for _ in (bar := progress(scoring.batches, "Validating")):
+    kept = []
+    bar = progress(range(len(pictures)), "Validating")
+    steps = iter(bar)
+
+    def show(rows: range, outputs: list[Array]) -> None:
         with above(bar):
-            outputs = scoring.score_next_batch()
-        kept += [outputs] * bool(save_to)
+            for row, _ in zip(rows, steps, strict=False):
+                print(validating_line(row, pictures))
+        if save_to:
+            kept.append(outputs)
+
+    accuracy = score(watch.run, model, pictures, show)
+    next(steps, None)  # Ends the bar.
+    print(accuracy.format())
     if save_to:
         save_arrays(save_to, [np.concatenate(parts) for parts in zip(*kept, strict=True)])
-    return scoring.result()
+    return accuracy
 
 
 def format_pictures(accuracy: Accuracy, labels: Sequence[str] | None) -> str:

@@ -44,7 +44,8 @@ def run(request: BenchmarkRequest, invocation: Invocation) -> int:
 
     created = datetime.now(UTC).strftime("%Y-%m-%d %H:%M UTC")
     cells = [compared(one.cell) for one in pending]
-    sweep = Sweep(created, record, cells, board=request.board or suite.board)
+    left_out = baseline.left_out(cells) if baseline else []
+    sweep = Sweep(created, record, cells, board=request.board or suite.board, left_out=left_out)
     table = SweepTable(sweep)
     with time_to_save():
         try:
@@ -158,7 +159,7 @@ def _save(
 
 
 def _conclude(sweep: Sweep, baseline: Baseline | None) -> None:
-    changes = [cell.change for cell in sweep.cells if cell.change]
+    changes = sweep.changes
     for warning, titles in sweep.warnings().items():
         warn(f"{titles[0] if len(titles) == 1 else f'{len(titles)} cells'}: {warning}")
     if unsure := sum(change.verdict == "inconclusive" for change in changes):

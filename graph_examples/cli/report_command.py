@@ -34,12 +34,15 @@ def run(request: ReportRequest, invocation: Invocation) -> int:
     sides, baseline = lettered(sweeps), Baseline(sweeps[0])
     first, *others = sides
     changes = {side: list(map(baseline.compare, sides[side].cells)) for side in others}
+    left_out = {side: baseline.left_out(sides[side].cells) for side in others}
     if request.html:
         write_report(request.html, sweeps)
     if request.junit:
         write_junit(request.junit, sweeps)
     results = [
-        _json(path, sweep) | {"against_first": list(map(asdict, changes.get(side, ()))) or None}
+        _json(path, sweep)
+        | {"against_first": list(map(asdict, changes.get(side, ()))) or None}
+        | {"left_out": list(map(asdict, left_out.get(side, ())))}
         for path, (side, sweep) in zip(request.paths, sides.items(), strict=True)
     ]
     invocation.json.write({"format": "graph_examples.report", "sweeps": results})
@@ -50,7 +53,7 @@ def run(request: ReportRequest, invocation: Invocation) -> int:
     for side in others:
         heading = paragraph(f"{side} ({sides[side].name}) against {first} ({sweeps[0].name}):")
         paired = [change for change in changes[side] if change.old_ms]
-        table = format_table(*changes_table(paired, first, side))
+        table = format_table(*changes_table(paired + left_out[side], first, side))
         sections.append(f"{heading}\n{table if paired else 'They have no timed cell in common.'}")
     print(*sections, sep="\n\n")
     statuses = {sweep.exit_status for sweep in sweeps}

@@ -88,7 +88,7 @@ def _carry_out(
     watch = OutputWatch(setup.conversion, session)
     accuracy = matches = None
     if setup.validation:
-        accuracy = measure_accuracy(session, setup.validation, watch, wanted.save_output)
+        accuracy = measure_accuracy(setup.model, setup.validation, watch, wanted.save_output)
         print(f"\n{format_pictures(accuracy, setup.answers.labels)}")
     else:
         watch.see(inputs, outputs)

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from accessors import ValidationInputAccessor
 from accessors.base import unreadable
+from accessors.picture_lists import LabelledImage
 from graph_examples.cli.accuracy import read_validation
 from graph_examples.cli.answers import AnswerPrinter, read_class_names
 from graph_examples.cli.run_request import FLOAT, RunRequest
@@ -32,7 +32,7 @@ class RunSetup:
     inputs: Inputs
     answers: AnswerPrinter
     reference: Reference | None
-    validation: ValidationInputAccessor | None
+    validation: list[LabelledImage] | None
     saved_layers: "LayerDump | None"
 
     @property
@@ -70,8 +70,6 @@ def set_up(request: RunRequest) -> RunSetup:
     model = convert(stored, options.data_type, samples)
     conversion = Conversion(stored, model, samples)
     inputs = conversion.converted_inputs(given, request.inputs)
-    if validation and model.preprocessing != stored.preprocessing:
-        validation = ValidationInputAccessor(validation.images, model.image_format)
     if request.inspection.compare_with == FLOAT and not conversion.has_float_form:
         cause = "runs in F32 already" if model.data_type == "F32" else "is stored in 8 bits"
         raise InputError(

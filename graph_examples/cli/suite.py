@@ -4,7 +4,7 @@ import json
 import os
 import tomllib
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
@@ -13,6 +13,8 @@ from graph_examples import zoo
 from graph_examples.cli.benchmark_request import CellOptions
 from graph_examples.cli.parser import filled, offered_options
 from graph_examples.jobs.options import weight_files
+from graph_examples.jobs.planning import DEFAULT_TARGETS
+from graph_examples.measure.limits import LimitOptions
 from graph_examples.support.errors import InputError
 from graph_examples.support.options import Option, default_flag
 
@@ -38,7 +40,10 @@ class Suite:
 
 
 def read_suite(path: str, command_line: CellOptions, given: Collection[str]) -> Suite:
-    """Read a suite. A model's own keys come first, then the flags `given`, then the shared keys."""
+    """Read a suite. A model's own keys come first, then the flags `given`, then the shared keys.
+
+    Limits are replaced target by target.
+    """
     top, place = _read_toml(path), path
     keys = _Keys(Path(path).parent)
     try:
@@ -48,8 +53,10 @@ def read_suite(path: str, command_line: CellOptions, given: Collection[str]) -> 
                 f"it is of version {version}, and this release reads version {VERSION}"
             )
         board, tables = _pop_text(top, "board"), top.pop("models", None)
-        values = {name: value for name, value in keys.parse(top).items() if name not in given}
-        shared, models = filled(command_line, values), []
+        values = keys.parse(top)
+        shared = filled(command_line, {key: values[key] for key in values if key not in given})
+        limits = command_line.limits.over(filled(LimitOptions(), values))
+        shared, models = replace(shared, limits=limits), []
         if not (tables and isinstance(tables, list)):
             raise ValueError(f"it lists no models. {_EXAMPLE}")
         for number, table in enumerate(tables, 1):
@@ -59,10 +66,21 @@ def read_suite(path: str, command_line: CellOptions, given: Collection[str]) -> 
             if not source:
                 raise ValueError('it lacks a line such as model = "mine.tflite"')
             source = source if source.lower() in zoo.names() else keys.located(source)
-            models.append(SuiteModel(source, name, filled(shared, keys.parse(own))))
+            options = filled(replace(shared, limits=LimitOptions()), keys.parse(own))
+            models.append(SuiteModel(source, name, options))
     except ValueError as error:
         raise InputError(f"{place}: {str(error).rstrip('.')}.") from error
-    return Suite(board, shared, models)
+    return Suite(board, shared, _with_shared_limits(models, shared.limits))
+
+
+def _with_shared_limits(models: list[SuiteModel], shared: LimitOptions) -> list[SuiteModel]:
+    """A shared limit on a target is for those models that run there, if any does."""
+    targets = [set(model.options.sweep.targets or DEFAULT_TARGETS) for model in models]
+    swept, limited = set().union(*targets), []
+    for model, own in zip(models, targets, strict=True):
+        limits = model.options.limits.over(shared.without(swept - own))
+        limited.append(replace(model, options=replace(model.options, limits=limits)))
+    return limited
 
 
 def _read_toml(path: str) -> dict[str, Any]:
@@ -124,7 +142,7 @@ class _Keys:
                 text = self.located(text)
             return option.parse(text) if option.parse else text
 
-        if not option.collect:
+        if not option.collect or value in ({}, []):
             return parse(value)
         # A list of numbers is one shape, and any other list or table repeats the flag.
         if isinstance(value, dict):

@@ -5,16 +5,15 @@ import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from accessors import ValidationInputAccessor, ValidationOutputAccessor, read_validation_list
 from accessors.class_lookup import ClassLookup
-from accessors.picture_lists import read_class_folders
+from accessors.picture_lists import LabelledImage, read_class_folders, read_validation_list
 from accessors.top import class_count
-from graph_examples.graph import Array, Graph
+from accessors.validation import PictureBatches, Tally, format_accuracy
+from graph_examples.graph import Array
 from graph_examples.jobs.options import picture_files
 from graph_examples.model.description import Model
 from graph_examples.model.feeding import as_nchw, blank_input
 from graph_examples.support.errors import InputError, NotApplicableError
-from graph_examples.support.notices import warn
 from graph_examples.support.options import Files, option, option_name
 
 
@@ -77,15 +76,21 @@ class Accuracy:
     unreadable: list[str]
     pictures: list[PictureResult]
 
+    def format(self) -> str:
+        return format_accuracy(self.top1, self.top5, self.images, len(self.unreadable))
+
 
 def read_labelled_pictures(
     asked: AccuracyOptions, model: Model, labels: Sequence[str] | None = None
-) -> ValidationInputAccessor | None:
+) -> list[LabelledImage] | None:
     """Read the labelled pictures, if there are any, and check them against the model."""
     path, folder = asked.source, option_name("validation_path")
     if not path:
         if asked.validation_range:
-            warn(f"{option_name('validation_range')} does nothing without pictures to score.")
+            raise InputError(
+                f"{option_name('validation_range')} has no pictures to choose from. "
+                f"Give {folder} or {option_name('validation_file')}."
+            )
         return None
     if model.task != "classify":
         raise NotApplicableError(f"{model.name} yields no classes here, so {path} cannot score it.")
@@ -110,32 +115,30 @@ def read_labelled_pictures(
             f"None of the pictures in {path} exists; the first is {images[0].path}. "
             f"Give their folder with {folder}."
         )
-    return ValidationInputAccessor(images, model.image_format)
+    return images
 
 
-class Scoring:
-    """Runs the labelled pictures a batch at a time. The accessors print Compute Library's lines."""
+def score(
+    run: Callable[[Array], list[Array]],
+    model: Model,
+    pictures: Sequence[LabelledImage],
+    on_batch: Callable[[range, list[Array]], None] | None = None,
+) -> Accuracy:
+    """Run the pictures a batch at a time, and count the right answers.
 
-    def __init__(
-        self, graph: Graph, source: ValidationInputAccessor, run: Callable[[Array], list[Array]]
-    ) -> None:
-        self._graph, self._source, self._run = graph, source, run
-        self._scorer = ValidationOutputAccessor(source)
-        self._array = blank_input(graph.inputs[0])
-        self.batches = range(0, len(source.images), len(self._array))
-
-    def score_next_batch(self) -> list[Array]:
-        """Return the outputs, with a row for each picture of the batch."""
-        self._source.access_tensor(as_nchw(self._graph, self._array))
-        outputs = self._run(self._array)
-        self._scorer.access_tensor(outputs[0])
-        return [output[: len(self._source.loaded)] for output in outputs]
-
-    def result(self) -> Accuracy:
-        scorer, source = self._scorer, self._source
-        pictures = [
-            PictureResult(image.path, image.class_id, best, best[:1] == [image.class_id])
-            for image, best in zip(source.images, scorer.best, strict=False)
-        ]
-        figures = scorer.accuracy(1), scorer.accuracy(5), scorer.images
-        return Accuracy(*figures, source.unreadable, pictures)
+    `on_batch` gets each batch's places among `pictures`, and the outputs with a row for each.
+    """
+    array = blank_input(model.graph.inputs[0])
+    batches = PictureBatches(pictures, model.image_format)
+    tally = Tally(batches)
+    for _ in range(0, len(pictures), len(array)):
+        batches.load(as_nchw(model.graph, array))
+        outputs = run(array)
+        tally.add(outputs[0])
+        if on_batch:
+            on_batch(batches.rows, [output[: len(batches.rows)] for output in outputs])
+    results = [
+        PictureResult(image.path, image.class_id, best, best[:1] == [image.class_id])
+        for image, best in zip(pictures, tally.best, strict=True)
+    ]
+    return Accuracy(tally.accuracy(1), tally.accuracy(5), tally.images, batches.unreadable, results)

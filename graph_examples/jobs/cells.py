@@ -1,7 +1,5 @@
 """The work of one benchmark cell. Each function here runs in a process of its own."""
 
-import io
-from contextlib import redirect_stdout
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -9,7 +7,7 @@ import numpy as np
 from accessors import Comparison
 from graph_examples.check.tolerance import Arithmetic, first_mismatch, output_error
 from graph_examples.graph import Array, Tensor
-from graph_examples.jobs.accuracy import AccuracyOptions, Scoring, read_labelled_pictures
+from graph_examples.jobs.accuracy import AccuracyOptions, read_labelled_pictures, score
 from graph_examples.jobs.inputs import InputOptions, Inputs
 from graph_examples.jobs.options import ModelOptions, SessionOptions
 from graph_examples.jobs.running import open_session
@@ -149,11 +147,10 @@ def _score(session: Session, model: Model, options: AccuracyOptions) -> Score | 
     pictures = read_labelled_pictures(options, model)
     if pictures is None:
         return None
-    scoring = Scoring(session.graph, pictures, session.run)
-    with redirect_stdout(io.StringIO()):
-        for done in scoring.batches:
-            if done % 100 == 0 < done:
-                report_progress(f"{done:,} of {len(pictures.images):,} pictures")
-            scoring.score_next_batch()
-    accuracy = scoring.result()
+
+    def show_progress(rows: range, _: object) -> None:
+        if rows.stop // 100 > rows.start // 100:
+            report_progress(f"{rows.stop:,} of {len(pictures):,} pictures")
+
+    accuracy = score(session.run, model, pictures, show_progress)
     return Score(accuracy.top1, accuracy.top5, accuracy.images)

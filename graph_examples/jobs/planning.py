@@ -18,7 +18,6 @@ from graph_examples.measure.limits import LimitOptions
 from graph_examples.measure.timing import SoakOptions
 from graph_examples.support.errors import InputError, NotApplicableError
 from graph_examples.support.limits import MAX_THREADS
-from graph_examples.support.notices import warn
 from graph_examples.support.options import (
     choice,
     number,
@@ -97,7 +96,7 @@ def plan_cells(
         short = _short_name(entry.source)
         name = entry.name or (entry.source if file_names[short] > 1 else short)
         planned = list(_plan(entry, name, entry.sweep.targets or default_targets))
-        _warn_of_idle_limits(name, entry.limits, [one.cell for one in planned])
+        _refuse_idle_limits(name, entry.limits, [one.cell for one in planned])
         pending += planned
     cells = [one.cell for one in pending]
     if all(cell.status == "skipped" for cell in cells):
@@ -110,13 +109,16 @@ def plan_cells(
     return pending
 
 
-def _warn_of_idle_limits(name: str, limits: LimitOptions, cells: Sequence[Cell]) -> None:
-    """Say which limits no cell will be held to, since a pass would seem to cover them."""
+def _refuse_idle_limits(name: str, limits: LimitOptions, cells: Sequence[Cell]) -> None:
+    """Refuse limits that no cell will be held to, since a pass would seem to cover them."""
     measured = {cell.target for cell in cells if cell.status != "skipped"}
     if not measured and limits != LimitOptions():
-        warn(f"The limits of {name} are not checked, since all its cells are skipped.")
-    elif absent := [target for target in TARGETS if limits.name(target) and target not in measured]:
-        warn(f"The limits of {name} on {', '.join(absent)} are not checked: it does not run there.")
+        raise InputError(f"{name} has limits, but would be skipped. {cells[0].reason}")
+    if absent := [target for target in TARGETS if limits.name(target) and target not in measured]:
+        raise InputError(
+            f"{name} has a limit on {absent[0]}, where the sweep does not run it. "
+            f"Add {absent[0]} to {option_name('targets')}, or drop the limit."
+        )
 
 
 def _short_name(source: str) -> str:
@@ -141,6 +143,8 @@ def _plan(entry: SweepEntry, name: str, targets: Sequence[str]) -> Iterator[Pend
                 threads=session.thread_count,
                 default_threads=not threads,
                 required=bool(sweep.targets) or entry.limits.name(target),
+                named_by_limit=entry.limits.name(target),
+                device_requested=session.device,
                 limits=entry.limits.for_target(target),
             )
             runs = sweep.warmup, sweep.iterations, entry.soak, entry.accuracy

@@ -52,6 +52,12 @@ class Baseline:
             return Change(cell.title, "same" if noise <= MOST_NOISE else "inconclusive", *figures)
         return Change(cell.title, "slower" if ratio > 1 else "faster", *figures)
 
+    def left_out(self, cells: Sequence[Cell]) -> list[Change]:
+        """List the baseline's timed cells that a sweep of `cells` lacks."""
+        matched = {id(self._counterpart(cell)) for cell in cells}
+        lacking = (old for old in self._cells if id(old) not in matched)
+        return [Change(old.title, "left out", old.median_ms) for old in lacking]
+
     def _counterpart(self, cell: Cell) -> Cell | None:
         """Find the old cell on as many threads or, between two boards, on each one's default."""
         key = cell.workload.model, cell.target, cell.type

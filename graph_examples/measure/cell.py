@@ -76,7 +76,7 @@ class Measurement:
 
 @dataclass(frozen=True)
 class Rejection:
-    """What is kept of a cell whose output was wrong: how far off it was, and on which driver."""
+    """What is kept of a cell that ran but does not count: its error, and its driver."""
 
     checked_against: str
     relative_l2: float | None
@@ -93,8 +93,9 @@ class Change:
 
     cell: str
     verdict: Literal[
-        "faster", "same", "slower", "inconclusive", "now fails", "no baseline", "unlike", "not run"
-    ]
+        "faster", "same", "slower", "inconclusive", "now fails", "no baseline", "unlike",
+        "not run", "left out",
+    ]  # fmt: skip
     old_ms: float | None = None
     new_ms: float | None = None
     ratio: float | None = None
@@ -118,6 +119,8 @@ class Cell:
     threads: int
     default_threads: bool = False
     required: bool = False
+    named_by_limit: bool = False
+    device_requested: str | None = None
     limits: dict[str, float] = field(default_factory=dict)
     status: Status = "ok"
     reason: str | None = None

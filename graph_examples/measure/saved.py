@@ -59,7 +59,8 @@ def _sweep(saved: Any) -> Sweep:
         for roof in _member(saved, "ceilings", list[dict[str, Any]])
     }
     machine, board = _member(saved, "machine", Record), _member(saved, "board", str | None)
-    return Sweep(_member(saved, "created", str), machine, cells, ceilings, board)
+    left_out = _member(saved, "left_out", list[Change] | None) or []
+    return Sweep(_member(saved, "created", str), machine, cells, ceilings, board, left_out)
 
 
 def _cell(saved: dict[str, Any]) -> Cell:

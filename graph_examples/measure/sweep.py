@@ -10,7 +10,7 @@ from dataclasses import asdict, dataclass, field
 from string import ascii_uppercase
 from typing import Any
 
-from graph_examples.measure.cell import Cell
+from graph_examples.measure.cell import Cell, Change
 from graph_examples.measure.machine import Record
 from graph_examples.support.tables import counted, write_csv
 
@@ -32,7 +32,7 @@ class Sweep:
     """The cells of one benchmark, and the machine that they ran on.
 
     `ceilings` holds the processor's FMA peak and memory bandwidth by number of threads.
-    `board` is the user's name for the machine.
+    `board` is the user's name for the machine. `left_out` has the cells that only its baseline has.
     """
 
     created: str
@@ -40,6 +40,12 @@ class Sweep:
     cells: list[Cell]
     ceilings: dict[int, dict[str, float]] = field(default_factory=dict)
     board: str | None = None
+    left_out: list[Change] = field(default_factory=list)
+
+    @property
+    def changes(self) -> list[Change]:
+        """All that is known against the baseline."""
+        return [cell.change for cell in self.cells if cell.change] + self.left_out
 
     @property
     def name(self) -> str:
@@ -60,7 +66,10 @@ class Sweep:
         order = ("fail", "error", "pass", "skip")
         counts = Counter(c.result for c in sorted(self.cells, key=lambda c: order.index(c.outcome)))
         parts = (f"{count} {_RESULT_WORDS.get(word, word)}" for word, count in counts.items())
-        return f"{counted(len(self.cells), 'cell')}: {', '.join(parts)}"
+        tally = f"{counted(len(self.cells), 'cell')}: {', '.join(parts)}"
+        if self.left_out:
+            tally += f"; {counted(len(self.left_out), 'cell')} of the baseline left out"
+        return tally
 
     def drivers(self) -> dict[str, str]:
         """Name the devices and drivers that really ran each target."""
@@ -104,6 +113,7 @@ class Sweep:
             "ceilings": [{"threads": count, **roof} for count, roof in self.ceilings.items()],
             "cells": [cell.json() for cell in self.cells],
             "baseline": [asdict(cell.change) for cell in self.cells if cell.change] or None,
+            "left_out": list(map(asdict, self.left_out)),
         }
 
     def write_csv(self, path: str | os.PathLike[str]) -> None:

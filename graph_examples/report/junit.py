@@ -20,7 +20,9 @@ def write_junit(path: str | os.PathLike[str], sweeps: Sequence[Sweep]) -> None:
     for sweep in sweeps:
         suite = _add(root, "testsuite", name=sweep.name, **_counts(sweep.cells))
         drivers = {f"target.{target}": text for target, text in sweep.drivers().items()}
-        _add_properties(suite, {"created": sweep.created, "cpu": sweep.machine["cpu"], **drivers})
+        left_out = "; ".join(change.cell for change in sweep.left_out) or None
+        facts = {"created": sweep.created, "cpu": sweep.machine["cpu"], "left_out": left_out}
+        _add_properties(suite, facts | drivers)
         for cell in sweep.cells:
             _add_case(suite, cell)
     write_bytes(path, _document(root))

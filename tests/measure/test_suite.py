@@ -152,16 +152,18 @@ def test_what_does_not_apply_to_a_model_skips_its_cell(command, in_process, flag
 
 
 @pytest.mark.parametrize(
-    ("entry", "warning"),
+    ("entry", "complaint"),
     [
-        ("max-ms = 1e-6\nmean = 1", "The limits of lenet are not checked"),
-        ("max-ms = { cl = 1e-6 }", "The limits of lenet on cl are not checked"),
+        ("max-ms = 1e6\ntypes = 'F16'\nmodel = 'int8.tflite'", "would be skipped"),
+        ("max-ms = { cl = 1e6 }\nmodel = 'lenet'", "lenet has a limit on cl"),
     ],
 )
-def test_a_limit_that_no_cell_is_held_to_draws_a_warning(command, in_process, entry, warning):
-    Path("s.toml").write_text(f'[[models]]\nmodel = "lenet"\n{entry}')
+def test_a_limit_that_no_cell_is_held_to_is_refused(command, in_process, entry, complaint):
+    write_model(residual_network("int8")[0], Path("int8.tflite"))
+    Path("s.toml").write_text(f"[[models]]\n{entry}")
     flags = "--suite=s.toml", "--targets=cpu", "--iterations=1"
-    assert warning in command("benchmark", "small.tflite", *flags)[2]
+    status, printed, error = command("benchmark", "small.tflite", *flags)
+    assert (status, printed) == (2, "") and complaint in error
 
 
 def test_all_plans_every_network(command_json, monkeypatch):
@@ -275,5 +277,5 @@ def test_a_mistake_in_a_suite_is_named(tmp_path, text, complaint):
 )
 def test_a_suite_that_cannot_be_judged_is_refused(command, text, complaint):
     Path("s.toml").write_text(text)
-    status, _, error = command("benchmark", "--suite=s.toml", "--csv=small.tflite")
+    status, _, error = command("benchmark", "--suite=s.toml", "--csv=small.tflite", "--force")
     assert status == 2 and complaint in error

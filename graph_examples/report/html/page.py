@@ -109,8 +109,8 @@ def _board(sweep: Sweep) -> str:
 def _changes(sides: Mapping[str, Sweep]) -> str:
     cards = []
     for side, sweep in sides.items():
-        if changes := [cell.change for cell in sweep.cells if cell.change]:
-            styles = ["fail" * change.regressed for change in changes]
+        if changes := sweep.changes:
+            styles = ["fail" if change.regressed else "" for change in changes]
             cards.append(card(table(*changes_table(changes, "Earlier", side or "Now"), styles)))
     note = "A change counts once it exceeds the noise of the two runs."
     return section("Against the earlier sweep", note, "".join(cards))
