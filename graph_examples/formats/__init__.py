@@ -17,6 +17,7 @@ __all__ = [
     "is_model_path",
     "read_goldens",
     "read_model",
+    "read_signatures",
     "write_model",
 ]
 
@@ -31,19 +32,43 @@ def is_model_path(text: FilePath) -> bool:
 
 
 def read_model(
-    path: FilePath, input_shapes: Mapping[str | None, Sequence[int]] | None = None
+    path: FilePath,
+    input_shapes: Mapping[str | None, Sequence[int]] | None = None,
+    signature: str | None = None,
 ) -> Graph:
-    """Read an ONNX or TFLite file, or an nnpackage. `input_shapes` resizes named inputs."""
-    kind = identify(Path(path))
-    if kind == "ONNX":
-        from graph_examples.formats.onnx import read_onnx
+    """Read an ONNX or TFLite file, or an nnpackage.
 
-        return read_onnx(path, input_shapes)
-    if kind == "nnpackage":
-        return nnpackage.read_package(Path(path), input_shapes)
-    from graph_examples.formats.tflite.read import read_tflite
+    `input_shapes` resizes named inputs, and `signature` chooses among a TFLite model's.
+    """
+    if identify(Path(path)) != "ONNX":
+        from graph_examples.formats.tflite.read import read_tflite
 
-    return read_tflite(read_whole(Path(path)), os.fspath(path), input_shapes)
+        return read_tflite(*_tflite_content(path), input_shapes, signature)
+    if signature is not None:
+        raise InputError(f"{path} is an ONNX file, which has no signatures. Leave out --signature.")
+    from graph_examples.formats.onnx import read_onnx
+
+    return read_onnx(path, input_shapes)
+
+
+def read_signatures(path: FilePath) -> list[str]:
+    """Name a model file's signatures. Only TFLite has any."""
+    if identify(Path(path)) == "ONNX":
+        return []
+    from graph_examples.formats.tflite.read.records import signature_names
+
+    content, source = _tflite_content(path)
+    try:
+        return signature_names(content)
+    except InputError as error:
+        raise InputError(f"Cannot read {source}. {error}") from error
+
+
+def _tflite_content(path: FilePath) -> tuple[bytes, str]:
+    """Return the TFLite model in a file or a package, and what errors call it."""
+    if identify(Path(path)) == "nnpackage":
+        return nnpackage.read_default_model(Path(path))
+    return read_whole(Path(path)), os.fspath(path)
 
 
 def read_goldens(path: FilePath) -> Goldens | None:

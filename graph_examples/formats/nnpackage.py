@@ -34,19 +34,15 @@ class Goldens(NamedTuple):
 MakeGoldens = Callable[[Graph], Goldens]
 
 
-def read_package(
-    path: Path, input_shapes: Mapping[str | None, Sequence[int]] | None = None
-) -> Graph:
-    """Read the package's first model, which is its default."""
-    from graph_examples.formats.tflite.read import read_tflite
-
+def read_default_model(path: Path) -> tuple[bytes, str]:
+    """Return the content and the place of the package's first model, which is its default."""
     with _opened(path) as fetch:
         name = _default_model(path, fetch(MANIFEST, MAX_MANIFEST_BYTES))
         content = fetch(name, MAX_MODEL_BYTES)
     if content is None:
         raise InputError(f"{path} lacks {name!r}, which its MANIFEST names. Build it again.")
     identify_content(content, f"{path}/{name}", "TFLite")
-    return read_tflite(content, f"{path}/{name}", input_shapes)
+    return content, f"{path}/{name}"
 
 
 def read_goldens(path: Path) -> Goldens | None:
@@ -58,7 +54,9 @@ def read_goldens(path: Path) -> Goldens | None:
         raise InputError(
             f"{path} has only one of {' and '.join(GOLDEN_FILES)}. Add the other, or remove it."
         )
-    graph = read_package(path)
+    from graph_examples.formats.tflite.read import read_tflite
+
+    graph = read_tflite(*read_default_model(path))
     return Goldens(
         hdf5.decode_tensors(io.BytesIO(given), graph.inputs, f"{path}/{GOLDEN_FILES[0]}"),
         hdf5.decode_tensors(io.BytesIO(expected), graph.outputs, f"{path}/{GOLDEN_FILES[1]}"),

@@ -29,21 +29,23 @@ def _explained(action: str) -> Iterator[None]:
 
 
 class LiteRtProgram:
-    """A graph as a TFLite file: our export of it, or the file that its one opaque node holds."""
+    """A graph as a TFLite file: the one that it was read from, or else our export of it."""
 
     def __init__(self, graph: Graph, threads: int) -> None:
         self._graph = graph
         self._threads = threads
-        first = graph.nodes[0]
-        if isinstance(first.op, ops.Opaque):
-            content, self._inputs, self._outputs = first.op.model, graph.inputs, first.outputs
+        self._inputs, self._outputs, signature = graph.inputs, tuple(graph.outputs), None
+        if (file := graph.file) and isinstance(file.source, bytes):
+            content, signature = file.source, file.signature if file.subgraph else None
+        elif isinstance(op := graph.nodes[0].op, ops.Opaque):
+            content, signature, self._outputs = op.model, op.signature, graph.nodes[0].outputs
         else:
-            lowered = lower_for_tflite(graph, ())  # Its float16 ends have become float32.
+            lowered = lower_for_tflite(graph, ())  # It takes and gives float32 for float16.
             content, self._inputs = encode(emit(lowered)), lowered.inputs
-            self._outputs = tuple(graph.outputs)
+        self.digest = f"LiteRT {litert_version}"
         shapes = dict(enumerate(tensor.shape for tensor in self._inputs))
         with _explained("load"):
-            self._session: LiteRtSession | None = LiteRtSession(content, threads, shapes)
+            self._session: LiteRtSession | None = LiteRtSession(content, threads, shapes, signature)
 
     def run(self, inputs: Sequence[Array]) -> list[Array]:
         assert self._session is not None
@@ -63,7 +65,7 @@ class LiteRtProgram:
     def trace(self, inputs: Sequence[Array]) -> Iterator[tuple[str, Array]]:
         """Run a fresh copy with every layer as an output."""
         nodes = self._graph.nodes
-        exposed = Graph(self._graph.inputs, nodes, [node.output for node in nodes])
+        exposed = self._graph.with_outputs(node.output for node in nodes)
         outputs = LiteRtProgram(exposed, self._threads).run(inputs)
         return zip((node.name for node in nodes), outputs, strict=True)
 
@@ -79,9 +81,8 @@ class LiteRtBackend:
     def supports(self, node: Node) -> bool:
         if isinstance(node.op, ops.Opaque):
             return node.op.runtime == "litert"
-        inputs = [tensor for tensor in dict.fromkeys(node.inputs) if tensor.constant is None]
         try:
-            lower_for_tflite(Graph(inputs, [node], list(node.outputs)), ())
+            lower_for_tflite(Graph.of_nodes([node], node.outputs), ())
         except InputError:
             return False
         return True

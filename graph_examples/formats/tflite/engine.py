@@ -17,10 +17,25 @@ LITERT_ERRORS = (RuntimeError, ValueError)
 
 
 class LiteRtSession:
-    """A model in LiteRT, with XNNPACK. `shapes` resizes inputs, by their places."""
+    """A model in LiteRT, with XNNPACK. `shapes` resizes inputs, by their places.
 
-    def __init__(self, content: bytes, threads: int, shapes: Mapping[int, Sequence[int]]) -> None:
+    It runs the first subgraph, or else a `signature`, whose inputs and outputs go by name order.
+    """
+
+    def __init__(
+        self,
+        content: bytes,
+        threads: int,
+        shapes: Mapping[int, Sequence[int]],
+        signature: str | None = None,
+    ) -> None:
         self._interpreter = Interpreter(model_content=content, num_threads=threads)
+        self._shapes = shapes
+        self._runner = None
+        if signature is not None:  # A runner resizes and allocates as it is called.
+            self._runner = self._interpreter.get_signature_runner(signature)
+            self._names = sorted(self._runner.get_input_details())
+            return
         self._inputs = self._interpreter.get_input_details()
         for place, shape in shapes.items():
             if list(shape) != self._inputs[place]["shape"].tolist():
@@ -30,41 +45,51 @@ class LiteRtSession:
 
     def run(self, inputs: Sequence[NDArray[Any]]) -> list[NDArray[Any]]:
         """Run once. A model's variables keep their values from one run to the next."""
+        if self._runner:
+            results = self._runner(**dict(zip(self._names, inputs, strict=True)))
+            return [*map(np.asarray, _by_name(results))]
         for details, array in zip(self._inputs, inputs, strict=True):
             self._interpreter.set_tensor(details["index"], array)
         self._interpreter.invoke()
         return [np.asarray(self._interpreter.get_tensor(index)) for index in self._outputs]
 
-    def ends(self) -> list[list[dict[str, Any]]]:
+    def describe(self) -> list[list[dict[str, Any]]]:
         """Describe the inputs and the outputs, as they are now, in plain values."""
-        both = self._interpreter.get_input_details(), self._interpreter.get_output_details()
-        return [
+        owner = self._runner or self._interpreter
+        sides = [owner.get_input_details(), owner.get_output_details()]
+        inputs, outputs = (
             [
                 {
-                    "name": details["name"],
                     "shape": details["shape"].tolist(),
                     "dtype": np.dtype(details["dtype"]).str,
                     "quantization": details["quantization"],
                 }
-                for details in end
+                for details in (_by_name(side) if self._runner else side)
             ]
-            for end in both
-        ]
+            for side in sides
+        )
+        for place, shape in self._shapes.items():
+            inputs[place]["shape"] = list(shape)
+        return [inputs, outputs]
 
 
-def _try_out(shapes: Mapping[int, Sequence[int]]) -> None:
+def _by_name(values: Mapping[str, Any]) -> list[Any]:
+    return [values[name] for name in sorted(values)]
+
+
+def _try_out(shapes: list[tuple[int, list[int]]], signature: str | None) -> None:
     """Print a line for the model on stdin once it loads, and another once it has run on zeros."""
     try:
-        session = LiteRtSession(sys.stdin.buffer.read(), 1, shapes)
-        ends = session.ends()
+        session = LiteRtSession(sys.stdin.buffer.read(), 1, dict(shapes), signature)
+        inputs, outputs = session.describe()
     except LITERT_ERRORS as error:
         print(json.dumps(str(error)))
         return
-    print(json.dumps(ends), flush=True)
+    print(json.dumps([inputs, outputs]), flush=True)
     with suppress(*LITERT_ERRORS):  # Zeros need not be a valid input.
-        session.run([np.zeros(end["shape"], end["dtype"]) for end in ends[0]])
-        print(json.dumps(session.ends()))
+        session.run([np.zeros(details["shape"], details["dtype"]) for details in inputs])
+        print(json.dumps(session.describe()))
 
 
 if __name__ == "__main__":
-    _try_out(dict(json.loads(sys.argv[1])))
+    _try_out(*json.loads(sys.argv[1]))

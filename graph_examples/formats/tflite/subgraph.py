@@ -128,7 +128,10 @@ class Operator:
 
 @dataclass
 class Subgraph:
+    """The operators that one signature runs, in order."""
+
     inputs: list[Tensor]
     operators: list[Operator]
     outputs: list[Tensor]
     metadata: dict[str, str] = field(default_factory=dict)
+    has_dynamic_range: bool = False  # Some float layer has 8-bit weights.

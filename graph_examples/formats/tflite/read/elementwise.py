@@ -72,9 +72,23 @@ def _lrn(layer: OperatorReader) -> Tensor:
 
 def _convert(layer: OperatorReader) -> Tensor:
     x = layer.x
+    if "Scales" in layer.options:
+        return _convert_along_an_axis(layer)
     if x.constant and layer.out.is_float:
         return Tensor.of(x.name, layer.real(x).data.astype(layer.out.dtype))
     return layer.result(ops.Convert(), x)
+
+
+def _convert_along_an_axis(layer: OperatorReader) -> Tensor:
+    """Quantise or dequantise with a scale for each channel. The codes are held as plain bytes."""
+    (scales, zero_points), x = layer.options["Scales"], layer.real(layer.x)
+    if layer.out.is_float:
+        return layer.combine("mul", layer.combine("sub", x, zero_points), scales)
+    x = layer.combine("div", x, scales)
+    # A tie rounds away from zero, before the zero point is added.
+    size = layer(ops.Activation("floor"), layer.combine("add", composites.absolute(layer, x), 0.5))
+    rounded = layer.combine("mul", size, layer(ops.Activation("sign"), x))
+    return layer.like(layer.out, ops.Convert(), layer.combine("add", rounded, zero_points))
 
 
 TRANSLATIONS: dict[str, Translation] = {

@@ -6,12 +6,15 @@ from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cache, partial
+from itertools import product
 from typing import Any
 
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 from flatbuffers import flexbuffers
 
+from graph_examples.formats.tflite.read import layouts
+from graph_examples.formats.tflite.read.outline import Outline, Port, choose_signature
 from graph_examples.formats.tflite.read.sparse import densify
 from graph_examples.formats.tflite.subgraph import (
     KEEP_CODES,
@@ -42,6 +45,7 @@ _DAMAGED = "It is cut off or damaged. Download or convert it again."
 _TAKE_PLAIN_BYTES = KEEP_CODES | {"ARG_MAX", "ARG_MIN", "CAST", "CONCATENATION", "PACK", "SHAPE"}
 _WEIGHTED = ("CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED", "TRANSPOSE_CONV")
 _WIDEN_A_TABLE = ("BATCH_MATMUL", "EMBEDDING_LOOKUP")
+_SIDES = ("Inputs", "Outputs")
 _NO_FIELDS = struct.pack("<HHi", 4, 4, 4)
 
 
@@ -54,15 +58,6 @@ class Unsupported(InputError):
 
 
 @dataclass(frozen=True)
-class Outline:
-    """The names of a model's ends, and whether it has variables."""
-
-    inputs: list[str]
-    outputs: list[str]
-    keeps_state: bool
-
-
-@dataclass(frozen=True)
 class _Scales:
     """A tensor's quantisation as the file has it: one scale, or one for each index of `axis`."""
 
@@ -70,27 +65,39 @@ class _Scales:
     zero_points: list[int]
     axis: int
 
+    def spread(self, rank: int) -> tuple[Array, Array]:
+        """Return the scales and the zero points, shaped to broadcast over the tensor."""
+        shape = [-1 if axis == self.axis else 1 for axis in range(rank)]
+        scales, zero_points = np.array(self.scales, np.float32), np.array(self.zero_points)
+        return scales.reshape(shape), zero_points.reshape(shape)
+
     def dequantized(self, codes: Tensor) -> Tensor:
         def dequantize(values: Array, scales: Array, zero_points: Array) -> Array:
             return np.asarray((values.astype(np.int64) - zero_points).astype(np.float32) * scales)
 
-        spread = [-1 if axis == self.axis else 1 for axis in range(len(codes.shape))]
-        scales = Constant.of(np.array(self.scales, np.float32).reshape(spread))
-        zero_points = Constant.of(np.array(self.zero_points, np.int64).reshape(spread))
-        parts = codes.data, scales, zero_points
+        parts = codes.data, *map(Constant.of, self.spread(len(codes.shape)))
         return Tensor.of(codes.name, Constant.derive("dequantize", dequantize, *parts, dtype="f4"))
 
 
-def decode(content: bytes, supported: Collection[str]) -> Subgraph:
-    """Decode the main subgraph, if all its operators are among the `supported`."""
-    with _watching_for_damage():
-        return _Decoder(content).subgraph(supported)
+_NO_SCALES = _Scales([], [], 0)
 
 
-def outline(content: bytes) -> Outline:
-    """Decode what is needed of a model that LiteRT is to run."""
+def decode(content: bytes, supported: Collection[str], signature: str | None = None) -> Subgraph:
+    """Decode a signature's subgraph, if all its operators are among the `supported`."""
     with _watching_for_damage():
-        return _Decoder(content).outline()
+        return _Decoder(content, signature).subgraph(supported)
+
+
+def outline(content: bytes, signature: str | None = None) -> Outline:
+    """Decode what does not depend on our having the subgraph's operators."""
+    with _watching_for_damage():
+        return _Decoder(content, signature).outline()
+
+
+def signature_names(content: bytes) -> list[str]:
+    """Name the file's signatures."""
+    with _watching_for_damage():
+        return list(_signatures(schema.Model.GetRootAs(content)))
 
 
 @contextmanager
@@ -126,11 +133,27 @@ def _name_of(tensor: Any, index: int) -> str:
     return _text(tensor.Name()) or f"tensor_{index}"
 
 
+def _entries(table: Any, field: str) -> list[Any]:
+    length = getattr(table, f"{field}Length")()
+    if length > MAX_OPERANDS:
+        raise InputError(_DAMAGED)
+    return [getattr(table, field)(index) for index in range(length)]
+
+
+def _signatures(model: Any) -> dict[str, Any]:
+    return {_text(table.SignatureKey()): table for table in _entries(model, "SignatureDefs")}
+
+
 class _Decoder:
-    def __init__(self, content: bytes) -> None:
+    def __init__(self, content: bytes, signature: str | None) -> None:
         self._content = content
         self._model = schema.Model.GetRootAs(content)
-        self._main = _entry(self._model, "Subgraphs", 0)
+        self._signatures = _signatures(self._model)
+        self._chosen = choose_signature(list(self._signatures), signature)
+        self._signature = None if self._chosen is None else self._signatures[self._chosen]
+        self._place = self._signature.SubgraphIndex() if self._signature else 0
+        self._main = _entry(self._model, "Subgraphs", self._place)
+        self._has_dynamic_range = False
         self._tensor = cache(self._read_tensor)
         self._name = cache(self._read_name)
         self._scales: dict[Tensor, _Scales] = {}
@@ -143,10 +166,7 @@ class _Decoder:
                 f"It has schema version {self._model.Version()}, not {SCHEMA_VERSION}. "
                 "Convert it again."
             )
-        count = self._main.OperatorsLength()
-        if count > MAX_OPERATORS:
-            raise InputError(f"It has {count:,} operators, and the limit is {MAX_OPERATORS:,}.")
-        tables = [self._main.Operators(index) for index in range(count)]
+        tables = self._operator_tables()
         missing = {self._name(table.OpcodeIndex()) for table in tables}
         missing = missing.difference(supported, ["DENSIFY"])
         if missing:
@@ -155,10 +175,30 @@ class _Decoder:
                 f"It uses operators that are not supported: {', '.join(names)}.", names
             )
         operators = [op for table in tables if (op := self._operator(table))]
-        inputs, outputs = (self._tensors(self._main, end) for end in ("Inputs", "Outputs"))
+        inputs, outputs = (
+            [self._tensor(index) for index, _ in self._ports(side)] for side in _SIDES
+        )
         if not outputs:
             raise InputError(f"It has no outputs. {_DAMAGED}")
-        return Subgraph(inputs, operators, outputs, self._metadata())
+        return Subgraph(inputs, operators, outputs, self._metadata(), self._has_dynamic_range)
+
+    def _operator_tables(self) -> list[Any]:
+        count = self._main.OperatorsLength()
+        if count > MAX_OPERATORS:
+            raise InputError(f"It has {count:,} operators, and the limit is {MAX_OPERATORS:,}.")
+        return [self._main.Operators(index) for index in range(count)]
+
+    def _ports(self, side: str) -> list[tuple[int, str | None]]:
+        """List the inputs or the outputs, each as its tensor's number and its signature's name.
+
+        LiteRT reaches a later subgraph only through its signature, which it orders by name.
+        """
+        entries = _entries(self._signature, side) if self._signature else []
+        named = sorted((_text(entry.Name()), entry.TensorIndex()) for entry in entries)
+        if self._place:
+            return [(index, alias) for alias, index in named]
+        aliases = {index: alias for alias, index in named}
+        return [(index, aliases.get(index)) for index in _numbers(self._main, side, MAX_OPERANDS)]
 
     def _metadata(self) -> dict[str, str]:
         """Read the first entries as text. Those of other tools are binary, and nobody asks."""
@@ -171,15 +211,42 @@ class _Decoder:
         return found
 
     def outline(self) -> Outline:
-        main = self._main
-        tensors = [main.Tensors(index) for index in range(main.TensorsLength())]
-        inputs, outputs = (
-            [_name_of(tensors[index], index) for index in _numbers(main, end, MAX_OPERANDS)]
-            for end in ("Inputs", "Outputs")
+        tensors = [self._main.Tensors(index) for index in range(self._main.TensorsLength())]
+        names = {*map(self._name, range(self._model.OperatorCodesLength()))}
+        inputs, outputs = map(self._ports, _SIDES)
+        links = self._links(tensors) if names & {"TRANSPOSE", "RESHAPE"} else []
+        planar = layouts.channels_first(links, [i for i, _ in inputs], [i for i, _ in outputs])
+
+        def port(index: int, alias: str | None) -> Port:
+            table = _entry(self._main, "Tensors", index)
+            shape, sizes = (_numbers(table, key, MAX_RANK) for key in ("Shape", "ShapeSignature"))
+            open_axes = tuple(axis for axis, size in enumerate(sizes) if size < 0)
+            name = _name_of(table, index)
+            return Port(index, name, alias, tuple(shape), open_axes, index in planar)
+
+        return Outline(
+            [port(*entry) for entry in inputs],
+            [port(*entry) for entry in outputs],
+            "ASSIGN_VARIABLE" in names or any(table.IsVariable() for table in tensors),
+            tuple(self._signatures),
+            self._chosen,
+            self._place,
         )
-        names = map(self._name, range(self._model.OperatorCodesLength()))
-        keeps_state = "ASSIGN_VARIABLE" in names or any(table.IsVariable() for table in tensors)
-        return Outline(inputs, outputs, keeps_state)
+
+    def _links(self, tensors: list[Any]) -> list[layouts.Link]:
+        """List the ways from one tensor of four axes to another."""
+        links = []
+        for table in self._operator_tables():
+            name = self._name(table.OpcodeIndex())
+            inputs, outputs = (_numbers(table, side, MAX_OPERANDS) for side in _SIDES)
+            order = self._tensor(inputs[1]) if name == "TRANSPOSE" and len(inputs) > 1 else None
+            axes = tuple(order.values().ravel().tolist()) if order and order.constant else ()
+            sources = [i for i in inputs if i >= 0 and tensors[i].ShapeLength() == 4]
+            for source, result in product(sources, outputs):
+                shapes = [tuple(_numbers(tensors[i], "Shape", MAX_RANK)) for i in (source, result)]
+                if len(shapes[1]) == 4:
+                    links.append(layouts.link(name, source, result, shapes, axes))
+        return list(filter(None, links))
 
     def _read_name(self, index: int) -> str:
         code = _entry(self._model, "OperatorCodes", index)
@@ -194,7 +261,7 @@ class _Decoder:
     def _operator(self, table: Any) -> Operator | None:
         name = self._name(table.OpcodeIndex())
         if name == "DENSIFY":  # Sparse weights are dense once read, so its readers take them.
-            (made,), (stored,) = (_numbers(table, end, 1) for end in ("Outputs", "Inputs"))
+            (made,), (stored,) = (_numbers(table, side, 1) for side in ("Outputs", "Inputs"))
             self._same_as[made] = stored
             return None
         try:
@@ -209,6 +276,8 @@ class _Decoder:
             name, inputs, (*self._tensors(table, "Outputs"),), _options(table, name)
         )
         for tensor in filter(None, (*inputs, *operator.outputs)):
+            if tensor.constant is None and len(self._scales.get(tensor, _NO_SCALES).scales) > 1:
+                return self._along_an_axis(operator, tensor)
             if tensor.quantization and tensor not in self._scales and name not in _TAKE_PLAIN_BYTES:
                 raise Unsupported(
                     f"Operator {name} computes with '{tensor.name}', which is 8-bit but has no "
@@ -216,6 +285,17 @@ class _Decoder:
                 )
         operands = (self._operand(operator, index) for index in range(len(inputs)))
         return replace(operator, inputs=tuple(operands))
+
+    def _along_an_axis(self, operator: Operator, codes: Tensor) -> Operator:
+        """Hand the scales of a variable that has several to the operator that converts it."""
+        others = [x for x in (*operator.inputs, *operator.outputs) if x is not codes]
+        converts = operator.name in ("QUANTIZE", "DEQUANTIZE") and codes.quantization
+        if not (converts and all(x and x.dtype == np.float32 for x in others)):
+            raise Unsupported(
+                f"Operator {operator.name} has '{codes.name}' with a scale for each channel. "
+                "Quantise it with one scale."
+            )
+        return replace(operator, options={"Scales": self._scales[codes].spread(len(codes.shape))})
 
     def _operand(self, operator: Operator, index: int) -> Tensor | None:
         """Return an operator's input. Quantised constants that it reads as floats become floats."""
@@ -225,6 +305,7 @@ class _Decoder:
         stored, name = self._scales[tensor], operator.name
         is_weights = name in _WEIGHTED and index == 1
         if name == "DEQUANTIZE" or (name in _WIDEN_A_TABLE and operator.outputs[0].is_float):
+            self._has_dynamic_range |= name == "BATCH_MATMUL"
             return stored.dequantized(tensor)
         if is_weights and operator.outputs[0].is_float:
             if any(stored.zero_points) or tensor.dtype != np.int8:
@@ -232,6 +313,7 @@ class _Decoder:
                     f"Float layer {name} has weights '{tensor.name}' that are not symmetric int8, "
                     "which LiteRT assumes. Quantise them so, or put a DEQUANTIZE before the layer."
                 )
+            self._has_dynamic_range = True
             return stored.dequantized(tensor)
         if tensor.quantization and len(set(stored.zero_points)) > 1:
             raise Unsupported(
@@ -259,8 +341,10 @@ class _Decoder:
             )
         stored = None
         if dtype.kind in "iu":
-            stored = _scales(table.Quantization(), name, shape if constant else ())
-        quantization = _quantization(stored) if dtype in (np.int8, np.uint8) else None
+            stored = _scales(table.Quantization(), name, shape)
+        # Only weights keep several scales. A variable that has them is held as plain bytes.
+        kept = stored if constant or not stored or len(stored.scales) == 1 else None
+        quantization = _quantization(kept) if dtype in (np.int8, np.uint8) else None
         tensor = Tensor(name, shape, dtype, quantization, constant)
         if stored:
             self._scales[tensor] = stored
@@ -297,7 +381,7 @@ def _unpack_int4(count: int, packed: Array) -> Array:
     return np.asarray(halves.reshape(-1)[:count])
 
 
-def _scales(table: Any, name: str, weight_shape: tuple[int, ...]) -> _Scales | None:
+def _scales(table: Any, name: str, shape: tuple[int, ...]) -> _Scales | None:
     if table is None:
         return None
     if table.DetailsType():
@@ -305,13 +389,13 @@ def _scales(table: Any, name: str, weight_shape: tuple[int, ...]) -> _Scales | N
             f"Tensor '{name}' is quantised in blocks, or by a custom scheme. Quantise it with "
             "one scale, or one for each channel."
         )
-    most = max(weight_shape, default=1)
+    most = max(shape, default=1)
     scales = _numbers(table, "Scale", max(most, 1))
     if not scales:
         return None
     zero_points = _numbers(table, "ZeroPoint", len(scales)) or [0]
-    axis = table.QuantizedDimension() if len(scales) > 1 and len(weight_shape) > 1 else 0
-    fits = len(scales) == 1 or (axis >= 0 and len(scales) == weight_shape[axis])
+    axis = table.QuantizedDimension() if len(scales) > 1 and len(shape) > 1 else 0
+    fits = len(scales) == 1 or (axis >= 0 and len(scales) == shape[axis])
     if not fits or len(zero_points) not in (1, len(scales)):
         raise InputError(_DAMAGED)
     return _Scales(scales, zero_points, axis)

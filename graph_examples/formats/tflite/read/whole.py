@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from graph_examples.formats.tflite.read.records import Outline
-from graph_examples.graph import Graph, Quantization, Tensor, ops
+from graph_examples.formats.tflite.read.outline import Outline, Port
+from graph_examples.graph import Graph, Quantization, Shape, Tensor, ops
 from graph_examples.support.errors import InputError
 
 _ENGINE = Path(__file__).parents[1] / "engine.py"
@@ -20,32 +20,33 @@ _TRIAL_SECONDS = 30
 def whole_model(
     content: bytes,
     outline: Outline,
-    shapes: Mapping[str, Sequence[int]],
+    shapes: Mapping[int, Shape],
     faults: Sequence[str],
     name: str,
 ) -> Graph:
     """Wrap a model as one opaque node. `faults` are the operators that keep it off our kernels."""
-    by_place = [(outline.inputs.index(key), list(map(int, shape))) for key, shape in shapes.items()]
-    described = _tried(content, by_place)
+    signature = outline.signature if outline.subgraph else None
+    described = _tried(content, [list(shapes.items()), signature])
     inputs, outputs = (
-        [_tensor(key, details) for key, details in zip(names, end, strict=True)]
-        for names, end in zip((outline.inputs, outline.outputs), described, strict=True)
+        [_tensor(port, details) for port, details in zip(ports, side, strict=True)]
+        for ports, side in zip((outline.inputs, outline.outputs), described, strict=True)
     )
     op = ops.Opaque(
-        "the whole model",
+        "the whole model" if signature is None else f"the whole signature {signature}",
         content,
         runtime="litert",
         faults=tuple(faults),
         keeps_state=outline.keeps_state,
+        signature=signature,
     )
     graph = Graph(inputs, [], outputs)
     graph.add_opaque(op, inputs, outputs, name)
     return graph
 
 
-def _tried(content: bytes, shapes: list[tuple[int, list[int]]]) -> list[list[dict[str, Any]]]:
-    """Ask LiteRT for the model's ends, in a child process, since a bad file can crash it."""
-    command = [sys.executable, "-P", str(_ENGINE), json.dumps(shapes)]
+def _tried(content: bytes, arguments: list[object]) -> list[list[dict[str, Any]]]:
+    """Ask LiteRT for the inputs and outputs, in a child process, since a bad file can crash it."""
+    command = [sys.executable, "-P", str(_ENGINE), json.dumps(arguments)]
     try:
         done = subprocess.run(command, input=content, capture_output=True, timeout=_TRIAL_SECONDS)
         printed = done.stdout if done.returncode == 0 else b""
@@ -60,14 +61,15 @@ def _tried(content: bytes, shapes: list[tuple[int, list[int]]]) -> list[list[dic
     return answer
 
 
-def _tensor(name: str, details: dict[str, Any]) -> Tensor:
+def _tensor(port: Port, details: dict[str, Any]) -> Tensor:
     dtype, shape = np.dtype(details["dtype"]), tuple(details["shape"])
     if dtype.kind not in "biuf":
         raise InputError(
-            f"LiteRT could run it, but '{name}' is no tensor of plain numbers. Convert it with "
-            "float, integer or boolean inputs and outputs."
+            f"LiteRT could run it, but '{port.name}' is no tensor of plain numbers. Convert it "
+            "with float, integer or boolean inputs and outputs."
         )
     scale, zero_point = details["quantization"]
     is_coded = scale and dtype.kind in "iu"
     quantization = Quantization.per_tensor(scale, zero_point) if is_coded else None
-    return Tensor(name, shape, dtype, quantization, layout="NHWC" if len(shape) == 4 else None)
+    layout = port.layout(shape)
+    return Tensor(port.name, shape, dtype, quantization, layout=layout, alias=port.alias)
