@@ -10,6 +10,7 @@ import warnings
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import zip_longest
 from typing import Any, Literal
 
 import numpy as np
@@ -57,12 +58,16 @@ def read_arrays(path: FilePath) -> list[Array]:
     return [*map(_native, _load(path).values())]
 
 
-def bind_arrays(path: FilePath, names: Sequence[str]) -> list[Array]:
+def bind_arrays(
+    path: FilePath, names: Sequence[str], aliases: Sequence[str | None] = ()
+) -> list[Array]:
     """Read one array for each of a model's tensors: by name, or in order if no key is a name.
 
-    A file that names them all may hold other arrays too.
+    A file that names them all may hold other arrays too. `aliases` gives each tensor a second name.
     """
     stored = _load(path)
+    pairs = zip_longest(names, aliases)
+    names = [alias if name not in stored and alias in stored else name for name, alias in pairs]
     missing = [name for name in names if name not in stored]
     if len(missing) == len(names):
         check_count(len(stored), len(names), path)

@@ -1,13 +1,14 @@
 """Boxes from SSD's rows and from YOLO's heads, as a table and drawn on a picture."""
 
 import colorsys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import islice
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from accessors.base import Array
+from accessors.base import AccessorError, Array
 
 if TYPE_CHECKING:
     from PIL.Image import Image
@@ -47,19 +48,29 @@ class DetectionOutputAccessor:
         self._sizes, self._labels = sizes, labels
 
     def access_tensor(self, tensor: Array) -> bool:
-        self.detections = []
-        for image, class_id, score, left, top, right, bottom in tensor.reshape(-1, 7).tolist():
-            if score > 0 and image < len(self._sizes):
-                width, height = self._sizes[int(image)]
-                box = (left * width, top * height, right * width, bottom * height)
-                named = self._labels and 0 <= class_id < len(self._labels)
-                label = self._labels[int(class_id)] if self._labels and named else None
-                self.detections.append(Detection(int(image), int(class_id), label, score, box))
-        print("---------------------- Detections ----------------------\n")
-        if self.detections:
-            print("Image | Label | Confidence | [ xmin, ymin, xmax, ymax ]")
-        print("\n".join(map(str, self.detections)) or "No detection found.")
+        self.detections = to_detections(tensor, self._sizes, self._labels)
+        print(format_detections(self.detections))
         return True
+
+
+def to_detections(
+    rows: Array, sizes: Sequence[tuple[int, int]], labels: Sequence[str] | None
+) -> list[Detection]:
+    """Name rows of image, class, score and corners in 0..1, and scale them to their images."""
+    names, found = dict(enumerate(labels or ())), []
+    for image, class_id, score, left, top, right, bottom in rows.reshape(-1, 7).tolist():
+        if score > 0 and 0 <= image < len(sizes):
+            width, height = sizes[int(image)]
+            box = (left * width, top * height, right * width, bottom * height)
+            found.append(Detection(int(image), int(class_id), names.get(class_id), score, box))
+    return found
+
+
+def format_detections(detections: Sequence[Detection]) -> str:
+    """Make Compute Library's table of boxes."""
+    table = ["Image | Label | Confidence | [ xmin, ymin, xmax, ymax ]", *map(str, detections)]
+    body = "\n".join(table) if detections else "No detection found."
+    return f"---------------------- Detections ----------------------\n\n{body}"
 
 
 def decode_yolo(
@@ -73,6 +84,11 @@ def decode_yolo(
 
     `size` is the width and height of the network's input.
     """
+    if [head.ndim for head in heads] != [4] * len(YOLOV3_ANCHORS):
+        raise AccessorError(
+            f"Outputs of shape {', '.join(str(head.shape) for head in heads)} are not YOLOv3's "
+            "three heads, which are all that decode_yolo reads."
+        )
     coarse_first = sorted(heads, key=lambda head: head.size)
     found = []
     for image in range(len(heads[0])):
@@ -101,20 +117,32 @@ def _decode_head(head: Array, anchors: Array) -> Array:
     return boxes.reshape(-1, 6)
 
 
-def best_boxes(boxes: Array, confidence: float, overlap: float, keep: int) -> list[Array]:
-    """Of rows of class, score and corners, keep those that no better one of its class overlaps."""
+def best_boxes(boxes: Array, confidence: float, overlap: float | None, keep: int) -> Array:
+    """Choose the best rows of class, score and corners. With no `overlap`, none is suppressed."""
     boxes = boxes[(boxes[:, 1] > confidence) & np.isfinite(boxes).all(axis=1)]
     boxes = boxes[np.argsort(-boxes[:, 1], kind="stable")[:_MAX_CANDIDATES]]
-    kept: list[Array] = []
-    while len(boxes) and len(kept) < keep:
-        best, rest = boxes[0], boxes[1:]
-        kept.append(best)
-        sides = np.minimum(best[4:], rest[:, 4:]) - np.maximum(best[2:4], rest[:, 2:4])
-        shared = sides.clip(0).prod(axis=1)
-        areas = (boxes[:, 4:] - boxes[:, 2:4]).prod(axis=1)
-        apart = shared <= overlap * (areas[0] + areas[1:] - shared)
-        boxes = rest[apart | (rest[:, 0] != best[0])]
-    return kept
+    if overlap is None:
+        return boxes[:keep]
+    return boxes[list(islice(suppress(boxes[:, 2:], overlap, boxes[:, 0]), keep))]
+
+
+def suppress(corners: Array, overlap: float, classes: Array | None = None) -> Iterator[int]:
+    """Non-maximum suppression of boxes that come best first. Yields the place of each that stays.
+
+    A box goes if its intersection over union with a kept one of its class exceeds `overlap`.
+    """
+    areas = np.prod(corners[:, 2:] - corners[:, :2], axis=1)
+    candidates = np.arange(len(corners))
+    while candidates.size:
+        best, rest = candidates[0], candidates[1:]
+        yield int(best)
+        sides = np.minimum(corners[best, 2:], corners[rest, 2:])
+        sides -= np.maximum(corners[best, :2], corners[rest, :2])
+        shared = np.prod(np.maximum(sides, 0), axis=1)
+        covered = shared > overlap * (areas[best] + areas[rest] - shared)
+        if classes is not None:
+            covered &= classes[rest] == classes[best]
+        candidates = rest[~covered]
 
 
 def class_colour(class_id: int) -> tuple[int, ...]:

@@ -13,14 +13,17 @@ Preprocessor = Callable[[Array], Array]
 class MeanDeviationPreprocessor:
     """(pixel − mean) / deviation, each one value or one a channel in the tensor's order."""
 
-    def __init__(self, mean: Sequence[float] = (0,), deviation: Sequence[float] = (1,)) -> None:
+    def __init__(
+        self, mean: float | Sequence[float] = 0, deviation: float | Sequence[float] = 1
+    ) -> None:
+        self.mean, self.deviation = _numbers("mean", mean), _numbers("deviation", deviation)
         with np.errstate(over="ignore"):
-            self._mean = np.asarray(mean, np.float32).reshape(-1, 1, 1)
-            self._deviation = np.asarray(deviation, np.float32).reshape(-1, 1, 1)
+            self._mean = np.asarray(self.mean, np.float32).reshape(-1, 1, 1)
+            self._deviation = np.asarray(self.deviation, np.float32).reshape(-1, 1, 1)
         finite = np.isfinite(self._mean).all() and np.isfinite(self._deviation).all()
         if not finite or not self._deviation.all():
             raise AccessorError(
-                f"Mean {tuple(mean)} and deviation {tuple(deviation)} give no finite values. "
+                f"Mean {self.mean} and deviation {self.deviation} give no finite values. "
                 "Give finite numbers, and no deviation of 0."
             )
 
@@ -47,3 +50,12 @@ class TFPreprocessor(MeanDeviationPreprocessor):
     def __init__(self, low: float = -1, high: float = 1) -> None:
         step = 255 / (high - low)
         super().__init__((-low * step,), (step,))
+
+
+def _numbers(name: str, given: float | Sequence[float]) -> tuple[float, ...]:
+    try:
+        return tuple(np.asarray(given, np.float64).ravel().tolist())
+    except (TypeError, ValueError) as error:
+        raise AccessorError(
+            f"The {name} is {given!r}. Give a number, or one for each channel."
+        ) from error

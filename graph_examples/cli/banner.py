@@ -38,7 +38,7 @@ def print_banner(program: str, request: RunRequest, model: Model, session: WhatR
         "Board": request.where.session.remote,
         "Data path": request.model.data,
         "Image file": request.inputs.image,
-        "Labels file": request.outputs.labels,
+        "Labels file": request.model.labels,
         "Validation range": accuracy.source and f"{first}-{last}",
         "Validation file": accuracy.validation_file,
         "Validation path": accuracy.validation_path,

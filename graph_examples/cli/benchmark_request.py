@@ -3,14 +3,13 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from graph_examples.cli.shared_options import MODEL_HELP, PictureOptions, TargetOptions
+from graph_examples.cli.shared_options import MODEL_HELP, TargetOptions
 from graph_examples.jobs.accuracy import AccuracyOptions
 from graph_examples.jobs.inputs import InputOptions
 from graph_examples.jobs.options import ModelOptions, SessionOptions, model_files
 from graph_examples.jobs.planning import SweepEntry, SweepOptions
 from graph_examples.measure.limits import LimitOptions
 from graph_examples.measure.timing import SoakOptions
-from graph_examples.support.errors import NotApplicableError
 from graph_examples.support.options import group, option, output_file_option, reads
 
 
@@ -24,7 +23,6 @@ class CellOptions:
     accuracy: AccuracyOptions = group(AccuracyOptions(), "accuracy")
     # The sweep has lists in the place of the type, the target and the threads.
     model: ModelOptions = group(ModelOptions(weights=""), "model", without=["data_type"])
-    pictures: PictureOptions = group(PictureOptions(), "pictures for a model file")
     inputs: InputOptions = group(InputOptions(), "input (seeded random unless given)")
     session: SessionOptions = group(SessionOptions(), "target", without=["threads"])
     where: TargetOptions = group(TargetOptions(), "target", only=["mlgo_file"])
@@ -33,22 +31,16 @@ class CellOptions:
         """Apply the options to one model. Seeded weights serve unless real ones are needed."""
         needs_real = self.model.data or self.accuracy.source
         weights = self.model.weights or ("auto" if needs_real else "random")
-        model, misfit = replace(self.model, weights=weights), None
-        try:
-            model = self.pictures.added_to(model, source)
-        except NotApplicableError as error:
-            misfit = str(error)
         return SweepEntry(
             source=source,
             name=name,
-            model=model,
+            model=replace(self.model, weights=weights),
             inputs=self.inputs,
             session=self.session,
             sweep=self.sweep,
             soak=self.soak,
             accuracy=self.accuracy,
             limits=self.limits,
-            skip_reason=misfit,
         )
 
 

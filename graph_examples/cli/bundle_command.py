@@ -53,7 +53,7 @@ def run(request: BundleRequest, invocation: Invocation) -> int:
     target = request.target or ("cl" if request.gpu else "neon")
     require_zig()
     compiler = compiler_for(target, request.options, request.machine, request.gpu)
-    conversion, inputs = read_conversion(request.source, request.model_options(), request.inputs)
+    conversion, inputs = read_conversion(request.source, request.model, request.inputs)
     model = conversion.model
     if inputs.pictures and len(inputs.pictures) > len(inputs.arrays[0]):
         warn(f"The golden holds only the first {len(inputs.arrays[0])} picture(s). See --batches.")

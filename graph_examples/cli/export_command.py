@@ -34,7 +34,7 @@ class ExportRequest(ModelRequest):
 
 
 def run(request: ExportRequest, invocation: Invocation) -> int:
-    model = load_model(request.source, request.model_options())
+    model = load_model(request.source, request.model)
     jobs.export(model, request.output, force=invocation.force)
     print(f"Wrote {model.name} as {model.data_type} to {request.output}")
     invocation.json.write(model_json(model) | {"output": request.output})

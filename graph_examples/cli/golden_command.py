@@ -27,7 +27,7 @@ class GoldenRequest(ModelRequest):
 
 
 def run(request: GoldenRequest, invocation: Invocation) -> int:
-    conversion, inputs = read_conversion(request.source, request.model_options(), request.inputs)
+    conversion, inputs = read_conversion(request.source, request.model, request.inputs)
     request.where.warn_of_ignored()
     model = conversion.model
     if inputs.pictures and len(inputs.pictures) > len(inputs.arrays[0]):

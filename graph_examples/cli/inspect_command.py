@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 
 from graph_examples.cli.json_output import model_json
 from graph_examples.cli.parser import Command, Invocation
@@ -23,7 +23,7 @@ class InspectRequest(ModelRequest):
 
 
 def run(request: InspectRequest, invocation: Invocation) -> int:
-    model = load_model(request.source, request.model_options())
+    model = load_model(request.source, request.model)
     graphs, fallen = {}, {}
     for target in _TARGETS:
         graphs[target], fallen[target] = would_fall_back(model.graph, target)
@@ -37,7 +37,8 @@ def run(request: InspectRequest, invocation: Invocation) -> int:
         print(paragraph(f"On {target}, {verdict}."))
     facts = {
         "task": model.task,
-        "preprocessing": model.preprocessing and asdict(model.preprocessing),
+        "head": model.head,
+        "preprocessing": model.preprocessing and model.preprocessing.json(),
         "labels": model.labels,
         "flops": model.graph.flops,
         "inputs": [info.json() for info in model.inputs],
@@ -57,24 +58,13 @@ COMMAND = Command(InspectRequest(), run)
 def _summary(model: Model) -> list[str]:
     labels = f", with {counted(len(model.labels), 'label')}" if model.labels else ""
     lines = [f"{model.name}: {model.data_type}, {model.graph.flops / 1e9:.3g} GFLOP"]
-    lines.append(f"Task: {model.task}{labels}")
-    if (pixels := model.preprocessing) and model.knows_pixels:
-        mean, deviation = (
-            ",".join(f"{x:.6g}" for x in xs) for xs in (pixels.mean, pixels.deviation)
-        )
-        fit = (
-            f"crop {pixels.crop:g}"
-            if pixels.crop
-            else "letterbox"
-            if pixels.letterbox
-            else "stretch"
-        )
-        order = "BGR" if pixels.bgr else "RGB"
-        lines.append(
-            f"Pictures: {fit}, {pixels.interpolation}, {order}, mean {mean}, deviation {deviation}"
-        )
-    elif pixels:
-        lines.append("Pictures: the file does not say how, so they are stretched and left raw")
+    head = f" ({model.head} head)" if model.head else ""
+    lines.append(f"Task: {model.task}{head}{labels}")
+    if model.weights.source == "synthetic":
+        lines.append("Weights: synthetic, so its outputs mean nothing")
+    if model.preprocessing:
+        unstated = "the file does not say how, so give --mean and --deviation"
+        lines.append(f"Pictures: {model.preprocessing if model.knows_pixels else unstated}")
     return lines
 
 

@@ -32,7 +32,7 @@ class KernelsRequest(ModelRequest):
 def run(request: KernelsRequest, invocation: Invocation) -> int:
     target, options = request.target or ("cl" if request.gpu else "neon"), request.options
     compiler = compiler_for(target, options, request.machine or "host", request.gpu)
-    model = load_model(request.source, request.model_options())
+    model = load_model(request.source, request.model)
     listing = list_kernels(model.graph, compiler)
     files = {name: text.encode() for name, text in listing.files.items()}
     write_folder(request.output, "kernels", files, force=invocation.force)

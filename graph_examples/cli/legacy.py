@@ -28,8 +28,10 @@ def apply_legacy_arguments(request: RunRequest, words: Sequence[str]) -> RunRequ
             f"--{name}_opt checks Compute Library's 8-bit detector, which is not supported. "
             "Check a float or calibrated run with --reference."
         )
-    if outputs.labels and is_array_file(outputs.labels):  # Some examples take it in that place.
-        references.append(outputs.labels)
+    labels = request.model.labels
+    if isinstance(labels, str) and is_array_file(labels):  # Some examples take it in that place.
+        references.append(labels)
+        request = replace(request, model=replace(request.model, labels=None))
     given = [path for path in references if path]
     if len(given) > 1:
         raise InputError(f"{' and '.join(given)} are both given as the reference. Keep one.")

@@ -6,7 +6,7 @@ from graph_examples import jobs
 from graph_examples.cli.export_command import ExportRequest
 from graph_examples.cli.json_output import model_json
 from graph_examples.cli.parser import Command, Invocation
-from graph_examples.jobs.loading import read_samples, read_stored
+from graph_examples.jobs.loading import load_model
 from graph_examples.jobs.options import ModelOptions
 from graph_examples.quantize.comparison import compare_with_float
 from graph_examples.support.errors import InputError
@@ -14,17 +14,16 @@ from graph_examples.support.tables import printable
 
 
 def run(request: ExportRequest, invocation: Invocation) -> int:
-    options = request.model_options()
+    options = request.model
     if options.data_type in ("F32", "F16"):
         raise InputError(f"quantize writes an 8-bit type. Use export for {options.data_type}.")
-    stored = read_stored(request.source, options)
+    model = load_model(request.source, options)
+    stored = model.original or model
     if stored.data_type != "F32":
         raise InputError(
             f"{stored.name} is stored as {stored.data_type}, and quantize starts from F32. "
             "Give the F32 model, or write this one as it is with export."
         )
-    samples = read_samples(stored, options)
-    model = jobs.convert(stored, options.data_type, samples)
     comparison = compare_with_float(model, rank=True)
     if not (fault := comparison.fault):
         jobs.export(model, request.output, force=invocation.force)

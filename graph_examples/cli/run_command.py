@@ -14,11 +14,9 @@ from graph_examples.cli.run_outputs import conclude, save_outputs
 from graph_examples.cli.run_request import FLOAT, RunRequest
 from graph_examples.cli.run_result import RunResult
 from graph_examples.cli.run_setup import RunSetup, set_up
-from graph_examples.cli.shared_options import PictureOptions
 from graph_examples.cli.terminal import above
 from graph_examples.graph import Array
-from graph_examples.jobs.inputs import picture_batch
-from graph_examples.jobs.options import NETWORK_EXTRAS, ModelOptions
+from graph_examples.jobs.options import NETWORK_EXTRAS, PICTURE_OPTIONS, ModelOptions
 from graph_examples.jobs.running import open_session
 from graph_examples.jobs.verdict import OutputWatch
 from graph_examples.measure.phases import Phases
@@ -39,8 +37,9 @@ class _NetworkRequest(RunRequest):
     """The request of a network's own module, which has no MODEL and no flags for model files."""
 
     source: str | Network = ""
-    model: ModelOptions = group(ModelOptions(), "model", without=["input_shapes"])
-    pictures: PictureOptions = group(PictureOptions(), "model", only=())
+    model: ModelOptions = group(
+        ModelOptions(), "model", without=["input_shapes", "signature", "head", *PICTURE_OPTIONS]
+    )
 
 
 def run(request: RunRequest, invocation: Invocation) -> int:
@@ -89,7 +88,7 @@ def _carry_out(
     accuracy = matches = None
     if setup.validation:
         accuracy = measure_accuracy(setup.model, setup.validation, watch, wanted.save_output)
-        print(f"\n{format_pictures(accuracy, setup.answers.labels)}")
+        print(f"\n{format_pictures(accuracy, setup.model.labels)}")
     else:
         watch.see(inputs, outputs)
         gathered = _show_all(setup, watch, outputs, bool(wanted.save_output or setup.reference))
@@ -130,7 +129,7 @@ def _timed(
 
 
 def _quantization_errors(setup: RunSetup) -> "FloatComparison | None":
-    if not setup.model.calibration:
+    if not setup.model.calibration or setup.model.data_type == "F16":
         return None
     from graph_examples.quantize.comparison import compare_with_float
 
@@ -197,10 +196,11 @@ def _show_all(setup: RunSetup, watch: OutputWatch, outputs: list[Array], keep: b
         setup.answers.show(setup.model, outputs, pictures)
         return outputs
     batch, kept = len(setup.inputs.arrays[0]), []
-    for start in (bar := progress(range(0, len(pictures), batch), "Running")):
-        paths = pictures[start : start + batch]
+    bar = progress(range(0, len(pictures), batch), "Running")
+    for start, inputs in zip(bar, setup.inputs.batches(setup.model), strict=True):
+        paths = inputs.pictures
         if start:
-            outputs = watch.run(*picture_batch(setup.model, paths))
+            outputs = watch.run(*inputs.arrays)
         with above(bar):
             setup.answers.show(setup.model, outputs, paths)
         if keep:

@@ -52,9 +52,8 @@ def _older_flag(flag: str) -> str | None:
 
 @dataclass(frozen=True, kw_only=True)
 class OutputOptions:
-    """Says how the outputs are named, checked and saved."""
+    """Says how the outputs are checked and saved."""
 
-    labels: str | None = option(None, "class names, one a line", "FILE", files=reads())
     reference: str | None = option(
         None, "compare with a .npy, .npz or expected.h5", "FILE", files=reads()
     )

@@ -1,27 +1,52 @@
 """Reads and checks every file of a run, so that a mistake shows before anything is compiled."""
 
-import os
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from accessors.base import unreadable
 from accessors.picture_lists import LabelledImage
 from graph_examples.cli.accuracy import read_validation
-from graph_examples.cli.answers import AnswerPrinter, read_class_names
-from graph_examples.cli.run_request import FLOAT, RunRequest
-from graph_examples.graph import Shape
-from graph_examples.jobs.inputs import Inputs, read_stored_inputs
-from graph_examples.jobs.loading import convert, read_samples, read_stored
+from graph_examples.cli.run_request import FLOAT, OutputOptions, RunRequest
+from graph_examples.graph import Array, Shape
+from graph_examples.jobs.inputs import InputOptions, Inputs, require_files
+from graph_examples.jobs.loading import load_with_inputs
 from graph_examples.jobs.reference import Reference, read_expected, to_reference
 from graph_examples.jobs.verdict import Conversion
+from graph_examples.model.answers import read_answers
 from graph_examples.model.description import Model
-from graph_examples.model.feeding import random_inputs
+from graph_examples.report.answers import (
+    format_answers,
+    format_outputs,
+    require_drawable,
+    save_drawings,
+)
 from graph_examples.support.errors import InputError, TargetError
-from graph_examples.support.samples import resolve
 
 if TYPE_CHECKING:
     from graph_examples.check.layer_files import LayerDump
+
+
+class AnswerPrinter:
+    """Prints and draws each batch's answers, and keeps them in `rows`."""
+
+    def __init__(self, options: OutputOptions, inputs: Inputs) -> None:
+        self.rows: list[dict[str, object]] = []
+        self._options, self._inputs, self._shown = options, inputs, 0
+
+    def show(self, model: Model, outputs: Sequence[Array], pictures: Sequence[str]) -> None:
+        if model.download_failed:
+            return
+        rows, least, several = self._inputs.rows, self._options.min_score, self._inputs.pictures[1:]
+        answers = read_answers(model, outputs, pictures, rows=rows, min_score=least)
+        if text := format_answers(model, answers, bool(several)):
+            print(f"\n{text}" if self.rows and model.task != "detect" else text)
+            self.rows += [answer.json() for answer in answers]
+        else:
+            print(format_outputs(model, outputs))
+        if path := self._options.save_image:
+            print(*save_drawings(model, answers, path, self._shown, bool(several)), sep="\n")
+        self._shown += len(answers)
 
 
 @dataclass(frozen=True)
@@ -43,41 +68,49 @@ class RunSetup:
 
 def set_up(request: RunRequest) -> RunSetup:
     """Read the request's files, the quick ones first, and convert the model."""
-    _require_files(request)
+    wanted, source = request.outputs, request.accuracy.source
+    require_files(wanted.reference, request.accuracy.validation_file)
     _require_other_target(request)
-    saved_layers, wanted = _saved_layers(request), request.outputs
-    options = request.model_options()
-    stored = read_stored(request.source, options)
-    labels = read_class_names(wanted, stored)
-    validation = read_validation(request, stored, labels)
-    given, reference = _packaged(request, stored) or (None, None)
-    if validation:
-        given = Inputs(random_inputs(stored), "random")
-    given = given or read_stored_inputs(request.inputs, stored)
-    inputs = given or Inputs([], "golden")  # Codes, which are read once they have a scale.
-    answers = AnswerPrinter(wanted, stored, inputs, labels)
-    shapes = _gathered_shapes(request, stored, inputs)
-    if wanted.save_output and len(shapes) > 1 and not wanted.save_output.lower().endswith(".npz"):
-        raise InputError(
-            f"{stored.name} has {len(shapes)} outputs, and {wanted.save_output} can hold one. "
-            "End the name in .npz."
-        )
-    may_be_nhwc = bool(request.legacy.expected_output_filename)
-    expected = None
-    if wanted.reference:
-        expected = read_expected(wanted.reference, stored.graph, shapes, may_be_nhwc)
-    samples = read_samples(stored, options, inputs.for_calibration)
-    model = convert(stored, options.data_type, samples)
-    conversion = Conversion(stored, model, samples)
-    inputs = conversion.converted_inputs(given, request.inputs)
+    saved_layers, expected = _saved_layers(request), None
+    validation: list[LabelledImage] | None = None
+
+    def check(stored: Model, inputs: Inputs) -> None:
+        nonlocal expected, validation
+        validation = read_validation(request, stored, stored.labels)
+        if wanted.save_image:
+            require_drawable(stored, bool(inputs.pictures), wanted.save_image)
+        shapes = _gathered_shapes(request, stored, inputs)
+        saved = wanted.save_output
+        if saved and len(shapes) > 1 and not saved.lower().endswith(".npz"):
+            raise InputError(
+                f"{stored.name} has {len(shapes)} outputs, and {saved} can hold one. "
+                "End the name in .npz."
+            )
+        may_be_nhwc = bool(request.legacy.expected_output_filename)
+        if wanted.reference:
+            expected = read_expected(wanted.reference, stored.graph, shapes, may_be_nhwc)
+
+    model, inputs = load_with_inputs(
+        request.source,
+        request.model,
+        InputOptions() if source else request.inputs,
+        allow_seeded=not (source or wanted.reference or wanted.save_output or wanted.dump),
+        check=check,
+    )
+    conversion = Conversion(model.original or model, model, model.calibration)
     if request.inspection.compare_with == FLOAT and not conversion.has_float_form:
         cause = "runs in F32 already" if model.data_type == "F32" else "is stored in 8 bits"
         raise InputError(
             f"--compare-with=float sets a narrow type against its float model, but {model.name} "
             f"{cause}. Give a float model with --type=F16 or an 8-bit type, or compare with ref."
         )
+    reference = None
     if wanted.reference:
         reference = to_reference(wanted.reference, expected, model.graph)
+    elif inputs.expected_file and inputs.expected and not source:
+        packaged = not request.model.data_type
+        reference = Reference(inputs.expected_file, inputs.expected, packaged=packaged)
+    answers = AnswerPrinter(wanted, inputs)
     return RunSetup(conversion, inputs, answers, reference, validation, saved_layers)
 
 
@@ -98,35 +131,6 @@ def _require_other_target(request: RunRequest) -> None:
 
     if failure := why_unavailable(str(target), request.where.session):
         raise TargetError(f"Cannot compare with {target}. {failure.reason}")
-
-
-def _require_files(request: RunRequest) -> None:
-    """Refuse a missing file now, so that a mistyped name need not wait for a download."""
-    inputs, outputs = request.inputs, request.outputs
-    samples = [resolve(name) for name in (inputs.image, outputs.labels) if name]
-    others = (*inputs.input, inputs.load, outputs.reference, request.accuracy.validation_file)
-    for path in filter(None, (*samples, *others)):
-        try:
-            os.stat(path)
-        except OSError as error:
-            raise unreadable(path, error) from error
-
-
-def _packaged(request: RunRequest, model: Model) -> tuple[Inputs, Reference] | None:
-    """Read an nnpackage's own test case, unless the user brings another input."""
-    if model.variant or request.inputs.given or request.accuracy.source:
-        return None
-    if request.model.io_type:
-        return None  # Its tensors are for the ends that it is stored with.
-    from graph_examples.formats import read_goldens
-
-    path = str(request.source)
-    goldens = read_goldens(path)
-    if goldens is None:
-        return None
-    name = f"{path.rstrip('/')}/metadata/tc/expected.h5"
-    reference = Reference(name, goldens.outputs, packaged=not request.model.data_type)
-    return Inputs(list(goldens.inputs), "golden"), reference
 
 
 def _gathered_shapes(request: RunRequest, model: Model, inputs: Inputs) -> list[Shape]:

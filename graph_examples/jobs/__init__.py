@@ -4,7 +4,7 @@ The public part is listed in `graph_examples.__all__`. The modules that are not 
 imported by name, so that a program pays only for what it uses.
 """
 
-from graph_examples.jobs.loading import calibration_samples, convert, load, read
+from graph_examples.jobs.loading import convert, load
 from graph_examples.jobs.options import DATA_TYPES, IO_TYPES, Samples
 from graph_examples.jobs.running import export, prepare, preprocess, run
 
@@ -12,12 +12,10 @@ __all__ = [
     "DATA_TYPES",
     "IO_TYPES",
     "Samples",
-    "calibration_samples",
     "convert",
     "export",
     "load",
     "prepare",
     "preprocess",
-    "read",
     "run",
 ]

@@ -1,11 +1,13 @@
 """Reads a model's inputs from pictures, tensor files or seeded noise."""
 
-from collections.abc import Sequence
+import os
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal, get_args
 
 from accessors import NumPyBinLoader
-from accessors.arrays import is_array_file, load_tensors, read_header, without_leading_ones
+from accessors.arrays import is_array_file, read_header, without_leading_ones
+from accessors.base import FilePath, unreadable
 from accessors.pictures import list_pictures, read_picture
 from graph_examples.graph import Array, Layout, Shape
 from graph_examples.jobs.options import picture_files
@@ -49,34 +51,46 @@ class Inputs:
     arrays: list[Array]
     source: Literal["pictures", "tensors", "golden", "random"]
     pictures: Sequence[str] = ()
+    expected: Sequence[Array] | None = None  # The outputs that go with an nnpackage's own input.
+    expected_file: str | None = None
 
     @property
-    def for_calibration(self) -> str | list[Array] | None:
-        """The input to calibrate on. Goldens are none: they need the model that made them."""
-        if self.source == "pictures":
-            return self.pictures[0]
-        return self.arrays if self.source == "tensors" else None
+    def rows(self) -> int | None:
+        """How many of the first rows are worth showing. The rest repeat a picture, or are noise."""
+        if self.pictures:
+            return min(len(self.pictures), len(self.arrays[0]))
+        return 1 if self.source == "random" else None
+
+    def batches(self, model: Model) -> Iterator["Inputs"]:
+        """Yield the inputs of each run that it takes to see every picture, beginning with these."""
+        if not self.pictures:
+            yield self
+            return
+        size = len(self.arrays[0])
+        for start in range(0, len(self.pictures), size):
+            paths = self.pictures[start : start + size]
+            yield Inputs(_picture_batch(model, paths) if start else self.arrays, "pictures", paths)
 
 
-def read_stored_inputs(options: InputOptions, stored: Model) -> Inputs | None:
-    """Read the inputs of a model that is still to be converted.
+def require_input_files(options: InputOptions) -> None:
+    """Refuse a missing file at once, so that a mistyped name need not wait for a download."""
+    if len(options.given) > 1:
+        names = " and ".join(map(option_name, options.given))
+        raise InputError(f"{names} each give the input. Keep one.")
+    require_files(options.image and resolve(options.image), *options.input, options.load)
 
-    Returns None for tensor files that may hold 8-bit codes, which have no scale until then.
-    """
-    try:
-        return read_inputs(options, stored)
-    except InputError:
-        takes_codes = stored.precision.io_type not in (None, "F32") and stored.data_type == "F32"
-        if takes_codes and (options.input or options.load):
-            return None
-        raise
+
+def require_files(*paths: FilePath | None) -> None:
+    """Refuse the first of these files or folders that is not there."""
+    for path in filter(None, paths):
+        try:
+            os.stat(path)
+        except OSError as error:
+            raise unreadable(path, error) from error
 
 
 def read_inputs(options: InputOptions, model: Model) -> Inputs:
     """Read the inputs in the shapes and types that `model` takes."""
-    if len(options.given) > 1:
-        names = " and ".join(map(option_name, options.given))
-        raise InputError(f"{names} each give the input. Keep one.")
     tensors, image = model.graph.inputs, options.image
     if image and model.variant and not model.preprocessing and not is_array_file(image):
         warn(f"Ignoring {image}, as {model.name} takes no picture.")  # So does Compute Library.
@@ -92,37 +106,40 @@ def read_inputs(options: InputOptions, model: Model) -> Inputs:
     paths = options.input or [path for path in [image or model.default_input] if path]
     if not paths:
         return Inputs(feeding.random_inputs(model), "random")
-    wanted = [(tensor.shape, tensor.dtype) for tensor in tensors]
     if len(paths) == 1:
-        return Inputs(load_tensors(paths[0], wanted), "tensors")
+        return Inputs(feeding.tensor_inputs(paths[0], tensors), "tensors")
     if len(paths) != len(tensors):
         raise InputError(
             f"{model.name} takes {len(tensors)} input(s), but {option_name('input')} names "
             f"{len(paths)} files. Give, in order: {', '.join(tensor.name for tensor in tensors)}."
         )
-    arrays = [load_tensors(path, [one])[0] for path, one in zip(paths, wanted, strict=True)]
-    return Inputs(arrays, "tensors")
+    pairs = zip(paths, tensors, strict=True)
+    return Inputs([feeding.tensor_inputs(path, [tensor])[0] for path, tensor in pairs], "tensors")
 
 
-def picture_batch(model: Model, paths: Sequence[str]) -> list[Array]:
+def packaged_inputs(path: str) -> Inputs | None:
+    """Read an nnpackage's own test case. Other model files have none."""
+    from graph_examples.formats import read_goldens
+
+    goldens = read_goldens(path)
+    if goldens is None:
+        return None
+    file = f"{path.rstrip('/')}/metadata/tc/expected.h5"
+    return Inputs(list(goldens.inputs), "golden", expected=goldens.outputs, expected_file=file)
+
+
+def _picture_batch(model: Model, paths: Sequence[str]) -> list[Array]:
     return [feeding.picture_input(model, [read_picture(path) for path in paths])]
 
 
 def _pictures(given: str, model: Model) -> Inputs:
-    model.image_format  # noqa: B018 (It refuses a model that takes no picture.)
+    model.image_format  # noqa: B018 (It refuses a model that cannot be given pictures.)
     path, (tensor,) = resolve(given), model.graph.inputs
     paths = [str(found) for found in list_pictures(path)] if path.is_dir() else [str(path)]
     batch = tensor.shape[0]
-    arrays = picture_batch(model, paths[:batch])
+    arrays = _picture_batch(model, paths[:batch])
     for later in progress(paths[batch:], "Checking pictures"):
         read_picture(later)
-    if tensor.is_float and not model.knows_pixels:
-        warn(
-            f"{model.name} gets RGB pixels of 0..255. If it was trained on others, "
-            f"give {', '.join(map(option_name, ('mean', 'deviation', 'channel_order')))}."
-            + f" YOLO takes {option_name('deviation', 255)}."
-            * (model.task == "detect")
-        )
     return Inputs(arrays, "pictures", paths)
 
 

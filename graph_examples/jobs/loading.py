@@ -1,24 +1,39 @@
-"""Loads a model: reads it as it is stored, calibrates it, and converts it to a type."""
+"""Loads a model and its inputs: reads it as it is stored, calibrates it, and gives it its type."""
 
 import os
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Callable
+from dataclasses import fields, replace
 from typing import Any, cast
 
 import numpy as np
 
 from accessors.base import FilePath
 from graph_examples import zoo
-from graph_examples.graph import Array, Graph
+from graph_examples.graph import Graph
 from graph_examples.graph.stream import Stream
+from graph_examples.jobs.describing import described
+from graph_examples.jobs.inputs import (
+    InputOptions,
+    Inputs,
+    packaged_inputs,
+    read_inputs,
+    require_files,
+    require_input_files,
+)
 from graph_examples.jobs.keywords import loads_with
-from graph_examples.jobs.options import NETWORK_EXTRAS, InputShapes, ModelOptions, Samples, Source
-from graph_examples.model.description import DataType, IoType, Model, Precision, Preprocessing, Task
-from graph_examples.model.feeding import with_graph
-from graph_examples.model.tasks import misfit
+from graph_examples.jobs.options import (
+    NETWORK_EXTRAS,
+    PICTURE_OPTIONS,
+    ModelOptions,
+    Samples,
+    Source,
+)
+from graph_examples.model.description import DataType, IoType, Model, Precision, usual_pixels
+from graph_examples.model.feeding import random_inputs, retyped_inputs, tensor_inputs
 from graph_examples.support.errors import InputError, NotApplicableError
 from graph_examples.support.notices import warn
 from graph_examples.support.options import option_name
+from graph_examples.support.samples import resolve
 
 _IO_DTYPES = {"F32": "float32", "QASYMM8": "uint8", "QASYMM8_SIGNED": "int8"}
 
@@ -31,92 +46,115 @@ def load(source: Source, **options: Any) -> Model:
     `keep_float` names layers or operator kinds that stay F32, and `io_type` is the type of the
     inputs and outputs.
     """
+    known = [field.name for field in fields(ModelOptions)]
+    if unknown := next((name for name in options if name not in known), None):
+        raise InputError(f"load has no argument `{unknown}`. It takes {', '.join(known)}.")
     return load_model(source, ModelOptions(**options))
 
 
-@loads_with(ModelOptions)
-def read(source: Source, **options: Any) -> Model:
-    """Read the model as it is stored, before any calibration: the first half of `load`."""
-    return read_stored(source, ModelOptions(**options))
-
-
 def load_model(source: Source, options: ModelOptions) -> Model:
-    """Do the work of `load`, with its options in one record."""
+    """Load the model that `load_with_inputs` gives when it is given no input."""
     stored = read_stored(source, options)
-    return convert(stored, options.data_type, read_samples(stored, options))
+    _require_convertible(stored, options.data_type)
+    return convert(stored, options.data_type, _samples(stored, options, InputOptions(), None))
 
 
-def read_stored(source: Source, options: ModelOptions) -> Model:
-    """Do the work of `read`. The model carries `keep_float` and `io_type` for `convert`."""
+def load_with_inputs(
+    source: Source,
+    options: ModelOptions,
+    inputs: InputOptions,
+    *,
+    allow_seeded: bool = False,
+    check: Callable[[Model, Inputs], None] | None = None,
+) -> tuple[Model, Inputs]:
+    """Load a model in its final type, and read the inputs as it takes them.
+
+    `allow_seeded` lets seeded weights stand in for a checkpoint that cannot be downloaded.
+    `check` sees the stored model and its inputs, to refuse other files before the slow calibration.
+    """
+    require_input_files(inputs)
+    stored = read_stored(source, options, allow_seeded)
+    given = preflight(stored, options, inputs)
+    if check:
+        check(stored, given or Inputs([], "golden" if inputs.load else "tensors"))
+    model = convert(stored, options.data_type, _samples(stored, options, inputs, given))
+    if given is None:
+        return model, read_inputs(inputs, model)
+    if given.source == "random" and model.graph.inputs != stored.graph.inputs:
+        return model, replace(given, arrays=random_inputs(model))
+    return model, replace(given, arrays=retyped_inputs(given.arrays, stored.graph, model.graph))
+
+
+def read_stored(source: Source, options: ModelOptions, allow_seeded: bool = False) -> Model:
+    """Read a model as it is stored. It carries `keep_float` and `io_type` for `convert`."""
+    if isinstance(options.labels, str | os.PathLike):
+        require_files(resolve(os.fspath(options.labels)))
     extras = {name: getattr(options, name) for name in (*NETWORK_EXTRAS, "weights_layout")}
     given = {name: value for name, value in extras.items() if value is not None}
-    kept = options.keep_float
-    precision = Precision(
-        tuple(name.strip() for name in (kept.split(",") if isinstance(kept, str) else kept)),
-        cast(IoType | None, options.io_type),
-    )
-    network = network_of(source)
-    if network is None:
+    if network := network_of(source):
+        _refuse(network.name, input_shapes=options.input_shapes, signature=options.signature)
+        _refuse(
+            f"{network.name}, which has its own preprocessing",
+            **{name: getattr(options, name) for name in ("preprocessing", *PICTURE_OPTIONS)},
+        )
+        request = zoo.Request(
+            weights=os.fspath(options.weights),
+            data=os.fspath(options.data) if options.data else None,
+            batches=options.batches,
+            data_type=cast(DataType, options.data_type or network.default_type),
+            logits=options.logits,
+            allow_seeded=allow_seeded,
+            **given,
+        )
+        model = network.load(request)
+    else:
         _refuse(
             "a model file, which holds its own weights and shapes",
             weights=options.weights not in ("auto", "random"),
             data=options.data,
             batches=options.batches not in (None, 1),
+            logits=options.logits,
             **dict.fromkeys(given, True),
         )
-        file = cast(FilePath | Stream, source)
-        model = _import(file, options.input_shapes, options.preprocessing)
-        return _with_precision(_as_shown(model, options), precision)
-    _refuse(network.name, input_shapes=options.input_shapes, preprocessing=options.preprocessing)
-    request = zoo.Request(
-        weights=os.fspath(options.weights),
-        data=os.fspath(options.data) if options.data else None,
-        batches=options.batches,
-        data_type=cast(DataType, options.data_type or network.default_type),
-        **given,
+        model = _import(cast(FilePath | Stream, source), options)
+    kept = (
+        options.keep_float.split(",") if isinstance(options.keep_float, str) else options.keep_float
     )
-    return _with_precision(_as_shown(network.load(request), options), precision)
+    precision = Precision(
+        tuple(str(name).strip() for name in kept), cast(IoType | None, options.io_type)
+    )
+    return _with_precision(described(model, options), precision)
 
 
-def read_samples(
-    model: Model, options: ModelOptions, run_input: FilePath | Sequence[Array] | None = None
-) -> Samples:
-    """Gather the calibration samples that `options` ask for, and warn if they have no use."""
-    samples = calibration_samples(model, options.data_type, options.calibration, run_input)
-    if options.calibration is not None and not len(samples):
-        warn(
-            f"{option_name('calibration')} is ignored: it serves an 8-bit "
-            f"{option_name('data_type')} with float weights."
-        )
-    return samples
+def preflight(stored: Model, options: ModelOptions, inputs: InputOptions) -> Inputs | None:
+    """Refuse a type or an input that a stored model cannot have, and return its inputs.
 
+    Returns None for tensor files that may hold 8-bit codes, which have no scale until it has.
+    """
+    require_input_files(inputs)
+    _require_convertible(stored, options.data_type)
+    # A package's test case is for the types of input and output that it is stored with.
+    is_whole_file = stored.variant is None and stored.weights.origin and not options.io_type
+    if is_whole_file and not inputs.given and (packaged := packaged_inputs(stored.weights.origin)):
+        return packaged
+    try:
+        given = read_inputs(inputs, stored)
+    except InputError:
+        takes_codes = options.io_type not in (None, "F32") and stored.data_type == "F32"
+        if takes_codes and (inputs.input or inputs.load):
+            return None
+        raise
+    if given.pictures and stored.task == "detect" and not stored.head:
+        from graph_examples.model.heads import unknown_head
 
-def calibration_samples(
-    model: Model,
-    data_type: str | None,
-    calibration: FilePath | Samples | None,
-    run_input: FilePath | Sequence[Array] | None = None,
-) -> Samples:
-    """Gather what `convert` calibrates on: nothing, unless a float model is to become 8-bit."""
-    if not (data_type or "").startswith("Q") or model.data_type.startswith("Q"):
-        return []
-    from graph_examples.quantize.samples import default_samples, folder_samples
-
-    if isinstance(calibration, str | os.PathLike):
-        return folder_samples(model, calibration)
-    if calibration is None:
-        return default_samples(model, run_input)
-    if not len(calibration) or not all(isinstance(run, list | tuple) for run in calibration):
-        raise InputError(
-            "Give calibration a folder, or a list of inputs for each run: [[first], [second]]."
-        )
-    return calibration
+        raise unknown_head(stored)
+    return given
 
 
 def convert(model: Model, data_type: str | None, samples: Samples) -> Model:
-    """Give a model from `read` its type: the second half of `load`."""
+    """Give a model from `read_stored` its type."""
     keep_float, io_type = model.precision.keep_float, model.precision.io_type
-    require_convertible(model, data_type)
+    _require_convertible(model, data_type)
     if data_type is None or data_type == model.data_type:
         return model
     from graph_examples.quantize import to_half, to_int8
@@ -127,11 +165,11 @@ def convert(model: Model, data_type: str | None, samples: Samples) -> Model:
         signed = data_type == "QASYMM8_SIGNED"
         ends = _IO_DTYPES[io_type] if io_type else None
         graph = to_int8(model.graph, samples, signed=signed, keep_float=keep_float, ends=ends)
-    narrow = replace(with_graph(model, graph), original=model, calibration=samples)
+    narrow = replace(model, graph=graph, original=model, calibration=samples)
     return _with_io_type(replace(narrow, data_type=cast(DataType, data_type)))
 
 
-def require_convertible(model: Model, data_type: str | None) -> None:
+def _require_convertible(model: Model, data_type: str | None) -> None:
     """Refuse a type that `convert` cannot give this model."""
     io_type = model.precision.io_type
     if io_type not in (None, "F32") and not (data_type or model.data_type).startswith("Q"):
@@ -146,31 +184,56 @@ def require_convertible(model: Model, data_type: str | None) -> None:
         )
 
 
-def _as_shown(model: Model, options: ModelOptions) -> Model:
-    """Apply the task and the letterbox."""
-    task = cast(Task | None, options.task)
-    if task and not (task == "detect" and model.task in ("ssd", "yolo")):
-        if cause := misfit(task, model.graph):
-            raise NotApplicableError(
-                f"{option_name('task', task)} does not fit {model.name}. {cause}"
+def _samples(
+    model: Model, options: ModelOptions, inputs: InputOptions, given: Inputs | None
+) -> Samples:
+    """Choose what to calibrate on: `calibration`, else the given input, else the default samples.
+
+    The input of a golden stands for the samples that its model was calibrated on. F16 has no
+    scales to set, and takes only what the user gave, to be compared with float on.
+    """
+    calibration = options.calibration
+    if options.data_type in (None, "F32") or model.data_type != "F32":
+        if calibration is not None:
+            warn(
+                f"{option_name('calibration')} is ignored: it serves a narrow "
+                f"{option_name('data_type')} with float weights."
             )
-        model = replace(model, task=task, labels=model.labels if task == model.task else None)
-    if not options.letterbox:
-        return model
-    if model.preprocessing is None:
-        raise NotApplicableError(
-            f"{model.name} takes no picture. Leave out {option_name('letterbox')}."
-        )
-    if options.preprocessing and options.preprocessing.crop:
+        return []
+    if options.data_type == "F16" and calibration is None:
+        return [given.arrays] if given and given.source != "random" else []
+    from graph_examples.quantize import samples
+
+    if isinstance(calibration, str | os.PathLike):
+        return samples.folder_samples(model, calibration)
+    if calibration is not None:
+        if not calibration or not all(isinstance(run, list | tuple) for run in calibration):
+            raise InputError(
+                "Give calibration a folder, or a list of inputs for each run: [[first], [second]]."
+            )
+        return calibration
+    file = inputs.load or next(iter(inputs.input), None)
+    kept = samples.golden_sample_files(file) if file else None
+    if kept:
+        return [tensor_inputs(path, model.graph.inputs) for path in kept]
+    if given and given.source == "pictures":
+        return samples.picture_samples(model, given.pictures)
+    if given and given.source == "tensors":
+        return samples.single_sample(model, given.arrays)
+    if model.preprocessing and (model.knows_pixels or kept is not None):
+        # A golden that keeps no samples was calibrated on the bundled picture, raw if need be.
+        return samples.picture_samples(replace(model, knows_pixels=True))
+    if model.preprocessing and options.weights != "random":  # Which asks only for a time.
         raise InputError(
-            f"{option_name('letterbox')} keeps the whole picture, and {option_name('crop')} only "
-            "its centre. Keep one."
+            f"{model.name} cannot be calibrated on a picture, as it does not say how those are "
+            f"normalised for it. {usual_pixels()} Or give {option_name('calibration', 'DIR')} "
+            "with .npy inputs."
         )
-    return replace(model, preprocessing=replace(model.preprocessing, letterbox=True, crop=None))
+    return samples.single_sample(model)
 
 
 def _with_precision(model: Model, precision: Precision) -> Model:
-    """Check the names now, before calibration. A model that is stored narrow gets its ends."""
+    """Check the names now, before calibration. A model that is stored narrow gets `io_type`."""
     model = replace(model, precision=precision)
     if precision.keep_float:
         if model.data_type != "F32":
@@ -191,7 +254,8 @@ def _with_io_type(model: Model) -> Model:
         return model
     from graph_examples.quantize.ends import with_ends
 
-    return with_graph(model, with_ends(model.graph, np.dtype(_IO_DTYPES[model.precision.io_type])))
+    dtype = np.dtype(_IO_DTYPES[model.precision.io_type])
+    return replace(model, graph=with_ends(model.graph, dtype))
 
 
 def graph_of(model: Model | Stream) -> Graph:
@@ -207,6 +271,11 @@ def network_of(source: Source) -> zoo.Network | None:
     """Find the network that a source is, names or defines. A model file or a stream is none."""
     if isinstance(source, zoo.Network):
         return source
+    if not isinstance(source, str | os.PathLike | Stream):
+        raise InputError(
+            f"Cannot load {type(source).__name__}. Give a network's name, the path of a model "
+            "file, a Stream or a Network."
+        )
     if isinstance(source, str | os.PathLike) and os.fspath(source).lower().endswith(".py"):
         return zoo.from_file(os.path.abspath(source))
     if not isinstance(source, str):
@@ -219,18 +288,16 @@ def network_of(source: Source) -> zoo.Network | None:
     return zoo.find(source.lower())
 
 
-def _import(
-    source: FilePath | Stream,
-    input_shapes: InputShapes | None,
-    preprocessing: Preprocessing | None,
-) -> Model:
+def _import(source: FilePath | Stream, options: ModelOptions) -> Model:
     from graph_examples.formats import read_model
     from graph_examples.model.imported import imported_model
 
     if isinstance(source, Stream):
-        return imported_model(graph_of(source), source.name, preprocessing=preprocessing)
+        _refuse("a stream", signature=options.signature)
+        return imported_model(graph_of(source), source.name)
     name = os.path.basename(os.path.abspath(source))
-    return imported_model(read_model(source, input_shapes), name, os.fspath(source), preprocessing)
+    graph = read_model(source, options.input_shapes, options.signature)
+    return imported_model(graph, name, os.fspath(source))
 
 
 def _refuse(subject: str, **settings: object) -> None:

@@ -2,23 +2,36 @@
 
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import chain
 from pathlib import Path
-from typing import get_args
+from typing import Any, get_args
+
+import numpy as np
 
 from accessors.base import FilePath
-from accessors.pictures import list_pictures
+from accessors.pictures import Interpolation, list_pictures
 from graph_examples import zoo
 from graph_examples.backends import TARGETS
 from graph_examples.backends.base import Options
 from graph_examples.graph import Array, Layout, Shape
 from graph_examples.graph.stream import Stream
 from graph_examples.model.description import DataType, IoType, Preprocessing
+from graph_examples.support.errors import InputError
 from graph_examples.support.limits import MAX_BATCH
-from graph_examples.support.options import Files, choice, normalize, option, whole_number
+from graph_examples.support.options import (
+    Files,
+    choice,
+    normalize,
+    number,
+    numbers,
+    option,
+    option_name,
+    reads,
+    whole_number,
+)
 from graph_examples.support.samples import resolve
 from graph_examples.zoo.network import MAX_DETECTIONS
 
@@ -33,6 +46,23 @@ NETWORK_EXTRAS = ("model_id", "image_width", "image_height", "topk")
 PACKAGE_FILES = ("*.tflite", "*.circle", "metadata/MANIFEST", "metadata/tc/*.h5")
 CHECKPOINT_FILES = ("config.json", "*.safetensors")
 TASKS = ("classify", "detect", "segment", "image")
+HEADS = ("yolov3", "yolov5", "yolov8", "yolox", "rtdetr", "end2end", "ssd")
+# The options that say how a picture reaches a model file. A network of the zoo knows.
+PICTURE_OPTIONS = ("mean", "deviation", "channel_order", "crop", "interpolation")
+_HEAD_ALIASES = {"yolo11": "yolov8", "rt-detr": "rtdetr"}
+# What a program may pass for the options that no flag's parser can check.
+_ARGUMENT_TYPES: dict[str, tuple[Any, str]] = {
+    "weights": (str | os.PathLike, "a name or a path"),
+    "data": (str | os.PathLike | None, "a folder"),
+    "calibration": (str | os.PathLike | list | tuple | None, "a folder, or a list of runs' inputs"),
+    "input_shapes": (Mapping | None, "a dict of shapes by input name"),
+    "signature": (str | None, "a name"),
+    "preprocessing": (Preprocessing | None, "a Preprocessing"),
+    "keep_float": (str | Collection, "a list of names"),
+    "labels": (str | os.PathLike | list | tuple | None, "a file, or a list of names"),
+    "logits": (bool | int, "True or False"),
+    "letterbox": (bool | int, "True or False"),
+}
 _WEIGHT_WORDS = ("auto", "pretrained", "random")
 _MAX_SIDE = 16384
 
@@ -61,7 +91,7 @@ def weight_files(text: str, _: object) -> Files | None:
 
 def _tree_files(path: str, _: object) -> Files:
     has_root = os.path.isdir(Path(path, "cnn_data"))
-    return Files(path, Path(path), ["cnn_data/" * has_root + "**/*.npy"])
+    return Files(path, Path(path), ["cnn_data/**/*.npy" if has_root else "**/*.npy"])
 
 
 def _pictures(path: str) -> list[Path]:
@@ -88,7 +118,7 @@ def _op_targets(text: str) -> list[tuple[str, str]]:
 
 @dataclass(frozen=True, kw_only=True)
 class ModelOptions:
-    """Says which weights, shape and type to load a model with."""
+    """Says which weights, shape and type to load a model with, and what its file leaves unsaid."""
 
     weights: FilePath = option(
         "auto",
@@ -116,7 +146,8 @@ class ModelOptions:
         flags=("--input-shape",),
         collect=dict,
     )
-    preprocessing: Preprocessing | None = None  # It has a flag for each of its fields.
+    signature: str | None = option(None, "which of a TFLite file's signatures runs", "NAME")
+    preprocessing: Preprocessing | None = None  # The picture options in one, which they override.
     model_id: int | None = option(
         None,
         "0, or another of Compute Library's models of this network",
@@ -153,13 +184,61 @@ class ModelOptions:
         "ORDER",
         parse=choice(get_args(Layout)),
     )
+    logits: bool = option(False, "end a classifier of the zoo before its softmax")
+    labels: FilePath | Sequence[str] | None = option(
+        None, "class names, one a line", "FILE", files=reads()
+    )
     task: str | None = option(
         None, f"how a model file's output is shown: {', '.join(TASKS)}", parse=choice(TASKS)
+    )
+    head: str | None = option(
+        None, f"a detector's form: {', '.join(HEADS)}", "NAME", parse=choice(HEADS, _HEAD_ALIASES)
+    )
+    mean: float | str | Sequence[float] | None = option(
+        None, "taken from pixels of 0..255, in input order", "R,G,B", parse=numbers
+    )
+    deviation: float | str | Sequence[float] | None = option(
+        None, "divides them after that; 1 means raw pixels", "R,G,B", parse=numbers
+    )
+    channel_order: str | None = option(
+        None, "RGB (default) or BGR", "ORDER", parse=choice(("RGB", "BGR"))
+    )
+    crop: float | None = option(
+        None, "keep the centre, not stretch", "FRACTION", parse=number(0.1, 1)
+    )
+    interpolation: str | None = option(
+        None,
+        "nearest, bilinear (default) or bicubic",
+        "METHOD",
+        parse=choice(get_args(Interpolation)),
     )
     letterbox: bool = option(False, "fit the whole picture between grey bars")
 
     def __post_init__(self) -> None:
-        normalize(self, "data_type", "io_type", "weights_layout", "task")
+        for name, (kinds, wanted) in _ARGUMENT_TYPES.items():
+            if not isinstance(value := getattr(self, name), kinds):
+                raise InputError(f"{option_name(name)} takes {wanted}, not {value!r:.80}.")
+        for name in ("mean", "deviation"):
+            if isinstance(value := getattr(self, name), list | tuple | np.ndarray):
+                object.__setattr__(self, name, ",".join(map(str, value)))
+        normalize(self, "data_type", "io_type", "weights_layout", "task", "head", "batches")
+        normalize(self, *NETWORK_EXTRAS, *PICTURE_OPTIONS)
+
+    def picture_settings(self) -> dict[str, Any]:
+        """Collect the fields of `Preprocessing` that these options set."""
+        usual, whole = vars(Preprocessing()), vars(self.preprocessing or Preprocessing())
+        settings = {name: value for name, value in whole.items() if value != usual[name]}
+        for name in ("mean", "deviation", "crop", "interpolation", "letterbox"):
+            if value := getattr(self, name):
+                settings[name] = value
+        if self.channel_order:
+            settings["bgr"] = self.channel_order == "BGR"
+        if settings.get("crop") and settings.get("letterbox"):
+            raise InputError(
+                f"{option_name('letterbox')} keeps the whole picture, and {option_name('crop')} "
+                "only its centre. Keep one."
+            )
+        return settings
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -10,8 +10,8 @@ from graph_examples import zoo
 from graph_examples.backends import TARGETS
 from graph_examples.jobs.accuracy import AccuracyOptions, read_labelled_pictures
 from graph_examples.jobs.cells import CellRequest
-from graph_examples.jobs.inputs import InputOptions, read_stored_inputs
-from graph_examples.jobs.loading import read_stored, require_convertible
+from graph_examples.jobs.inputs import InputOptions
+from graph_examples.jobs.loading import preflight, read_stored
 from graph_examples.jobs.options import DATA_TYPES, ModelOptions, SessionOptions, target_name
 from graph_examples.measure.cell import Cell, Workload
 from graph_examples.measure.limits import LimitOptions
@@ -71,7 +71,6 @@ class SweepEntry:
     soak: SoakOptions
     accuracy: AccuracyOptions
     limits: LimitOptions
-    skip_reason: str | None = None  # Where it is known already that a flag does not apply.
 
 
 @dataclass(frozen=True)
@@ -167,10 +166,7 @@ def _read_row(entry: SweepEntry, name: str, options: ModelOptions) -> Cell:
         shapes = [list(tensor.shape) for tensor in model.graph.inputs]
         workload = Workload(name, model.variant, asdict(model.weights), shapes, model.graph.flops)
         row = replace(row, workload=workload, type=row.type or model.data_type)
-        if entry.skip_reason:
-            return replace(row, status="skipped", reason=entry.skip_reason)
-        require_convertible(model, options.data_type)
-        read_stored_inputs(entry.inputs, model)
+        preflight(model, options, entry.inputs)
         pictures = read_labelled_pictures(entry.accuracy, model)
     except NotApplicableError as error:
         return replace(row, status="skipped", reason=str(error))

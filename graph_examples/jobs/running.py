@@ -11,11 +11,10 @@ from graph_examples.graph import Array, Graph
 from graph_examples.graph.stream import Stream
 from graph_examples.graph.tensor import TO_NCHW
 from graph_examples.jobs.keywords import prepares_with
-from graph_examples.jobs.loading import graph_of, read
+from graph_examples.jobs.loading import graph_of, load
 from graph_examples.jobs.options import SessionOptions
 from graph_examples.model.description import Model
 from graph_examples.model.feeding import as_nchw, blank_input, picture_input, random_inputs
-from graph_examples.model.metadata import write_notes
 from graph_examples.runtime import Session
 from graph_examples.support.errors import InputError
 from graph_examples.support.samples import resolve
@@ -85,15 +84,16 @@ def export(model: Model | Stream, path: FilePath, *, force: bool = False) -> Non
     Without `force`, it replaces only an earlier export.
     """
     from graph_examples import formats
+    from graph_examples.model.imported import export_metadata
 
     def test_case(packaged: Graph) -> formats.Goldens:
-        source = model if isinstance(model, Model) else read(model)
+        source = model if isinstance(model, Model) else load(model)
         inputs = random_inputs(replace(source, graph=packaged))
         with prepare(packaged, "ref") as session:
             return formats.Goldens(inputs, session.run(*inputs))
 
     graph = graph_of(model)
-    metadata = write_notes(model) if isinstance(model, Model) else {}
+    metadata = export_metadata(model) if isinstance(model, Model) else {}
     formats.write_model(replace(graph, metadata=metadata), path, test_case, force=force)
 
 

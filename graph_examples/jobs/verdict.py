@@ -4,16 +4,16 @@ Those are NaN, infinities, and what a narrow type has destroyed.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
 from graph_examples.graph import Array, Tensor
-from graph_examples.jobs.inputs import InputOptions, Inputs, read_inputs, read_stored_inputs
-from graph_examples.jobs.loading import convert, read_samples, read_stored
+from graph_examples.jobs.inputs import InputOptions, Inputs
+from graph_examples.jobs.loading import load_with_inputs
 from graph_examples.jobs.options import ModelOptions, Samples, Source
 from graph_examples.model.description import Model
-from graph_examples.model.feeding import random_inputs, retyped_inputs
+from graph_examples.model.feeding import retyped_inputs
 from graph_examples.runtime import Session
 from graph_examples.support.errors import Fault
 from graph_examples.support.options import option_name
@@ -31,15 +31,6 @@ class Conversion:
     def has_float_form(self) -> bool:
         """Whether the model is narrow, and there is a float one to judge it by."""
         return self.model.data_type != "F32" and not self.stored.data_type.startswith("Q")
-
-    def converted_inputs(self, inputs: Inputs | None, options: InputOptions) -> Inputs:
-        """Restate what `read_stored_inputs` gave as the converted model takes it."""
-        stored, model = self.stored, self.model
-        if inputs is None:
-            return read_inputs(options, model)
-        if inputs.source == "random" and model.graph.inputs != stored.graph.inputs:
-            return replace(inputs, arrays=random_inputs(model))
-        return replace(inputs, arrays=retyped_inputs(inputs.arrays, stored.graph, model.graph))
 
     def narrowing_fault(self, inputs: Inputs) -> Fault | None:
         """Find an overflow or a lost output that the narrow type causes.
@@ -109,12 +100,9 @@ class Conversion:
 def read_conversion(
     source: Source, options: ModelOptions, input_options: InputOptions
 ) -> tuple[Conversion, Inputs]:
-    """Load a model and its inputs. The model is not calibrated on those inputs."""
-    stored = read_stored(source, options)
-    inputs = read_stored_inputs(input_options, stored)
-    samples = read_samples(stored, options)
-    conversion = Conversion(stored, convert(stored, options.data_type, samples), samples)
-    return conversion, conversion.converted_inputs(inputs, input_options)
+    """Load a model and its inputs."""
+    model, inputs = load_with_inputs(source, options, input_options)
+    return Conversion(model.original or model, model, model.calibration), inputs
 
 
 class OutputWatch:

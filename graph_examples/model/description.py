@@ -1,44 +1,40 @@
 """A loaded model: its graph, and what is needed to feed it and to read its outputs."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 import numpy as np
 
-from accessors import ImageFormat, MeanDeviationPreprocessor
+from accessors.images import Preprocessing as Preprocessing
 from graph_examples.graph import Array, Graph, Shape, Tensor
-from graph_examples.support.errors import NotApplicableError
+from graph_examples.support.errors import InputError, NotApplicableError
+from graph_examples.support.options import option_name
 
 DataType = Literal["F32", "F16", "QASYMM8", "QASYMM8_SIGNED"]
 IoType = Literal["F32", "QASYMM8", "QASYMM8_SIGNED"]
 Task = Literal[
     "classify",  # The first output holds a score for each class.
-    "features",  # Tensors to compare or save.
-    "image",  # The output is a picture.
-    "ssd",  # Rows of `ops.DetectionOutput`.
-    "yolo",  # Three heads after `ops.Yolo`, not yet decoded.
-    "detect",  # A model file's boxes, in one of the forms of `DetectorForm`.
+    "detect",  # Boxes, in the form that the model's head gives them.
     "segment",  # The first output holds a class, or each class's score, for each pixel.
+    "image",  # The output is a picture.
+    "features",  # Tensors to compare or save.
 ]
-
-
-@dataclass(frozen=True, kw_only=True)
-class Preprocessing:
-    """From a picture to the input: resize, crop, order the channels, (pixel − mean) / deviation.
-
-    Pixels are 0..255. `mean` and `deviation` hold one value, or one a channel in tensor order.
-    With a `crop` fraction, the short side is resized to size / crop and the centre is cut out, as
-    timm does. A `letterbox` fits the whole picture between grey bars. Otherwise it is stretched.
-    An 8-bit input takes the result as its codes.
-    """
-
-    bgr: bool = False
-    mean: tuple[float, ...] = (0.0,)
-    deviation: tuple[float, ...] = (1.0,)
-    crop: float | None = None
-    interpolation: Literal["nearest", "bilinear", "bicubic"] = "bilinear"
-    letterbox: bool = False
+Head = Literal[
+    "yolov3",  # Three grids after `ops.Yolo`.
+    "yolov5",  # For each anchor a centre, a size, a score for any object, and each class's score.
+    "yolov8",  # The same with no score for any object, as YOLO11 has too.
+    "yolox",  # As YOLOv5, with the centre as an offset in its cell and the size as a logarithm.
+    "rtdetr",  # For each query a centre and a size, and each class's score or the best and its id.
+    "end2end",  # Rows of corners, score and class, which need no suppression.
+    "ssd",  # TFLite's four outputs, or Caffe's rows of image, class, score and corners.
+    "detection_output",  # The rows of `ops.DetectionOutput`, shown as Compute Library shows them.
+    "obb",  # Ultralytics' heads of rotated boxes, key points and masks: known, and not decoded.
+    "pose",
+    "segment",
+]
+# The words by which an `Example` or an export's metadata gives the task and the head at once.
+DETECTOR_TASKS: dict[str, Head] = {"ssd": "detection_output", "yolo": "yolov3"}
 
 
 @dataclass(frozen=True)
@@ -71,7 +67,7 @@ class WeightsInfo:
 
 @dataclass(frozen=True)
 class Precision:
-    """The exceptions to a narrow type: layers or operator kinds that stay F32, and the ends."""
+    """The exceptions to a narrow type: layers or operator kinds in F32, and the type of I/O."""
 
     keep_float: tuple[str, ...] = ()
     io_type: IoType | None = None
@@ -86,9 +82,11 @@ class Model:
     weights: WeightsInfo
     variant: Literal["acl", "timm"] | None = None  # None for a model file.
     task: Task = "features"
-    preprocessing: Preprocessing | None = None  # None if the input is no picture.
-    knows_pixels: bool = True  # False where a model file gets raw pixels for want of anything else.
-    labels: tuple[str, ...] | None = None  # Only where the weights are real and the classes known.
+    head: Head | None = None  # Of a detector. None where its file leaves that open.
+    preprocessing: Preprocessing | None = None  # It gives real values. None if there is no picture.
+    knows_pixels: bool = True  # False where nothing states a float input's mean and deviation.
+    labels: tuple[str, ...] | None = None
+    download_failed: bool = False  # Whether seeded weights stand in for a checkpoint.
     data_type: DataType = "F32"
     output_range: tuple[float, float] | None = (0.0, 1.0)  # Black and white, if they are known.
     default_input: str | None = None  # A .npy file that comes with the weights.
@@ -105,19 +103,31 @@ class Model:
         return [*map(TensorInfo.of, self.graph.outputs)]
 
     @property
-    def image_format(self) -> ImageFormat:
-        """Its preprocessing, as the accessors take it."""
-        wanted = self.preprocessing
-        if wanted is None:
+    def image_format(self) -> Preprocessing:
+        """Its preprocessing, which for an 8-bit input ends in that input's codes."""
+        if self.preprocessing is None:
             shapes = ", ".join(str(tensor.shape) for tensor in self.graph.inputs)
             raise NotApplicableError(
                 f"{self.name} takes {shapes or 'no input'}, which is no picture. "
                 "Give it tensors instead."
             )
-        return ImageFormat(
-            bgr=wanted.bgr,
-            preprocessor=MeanDeviationPreprocessor(wanted.mean, wanted.deviation),
-            crop=wanted.crop,
-            interpolation=wanted.interpolation,
-            letterbox=wanted.letterbox,
-        )
+        if not self.knows_pixels:
+            raise InputError(
+                f"{self.name} does not say how pictures are normalised for it. {usual_pixels()}"
+            )
+        tensor = self.graph.inputs[0]
+        return replace(self.preprocessing, quantization=(tensor.scale, tensor.zero_point))
+
+
+def usual_pixels() -> str:
+    """Name the usual ways to normalise a picture, for a message."""
+
+    def both(mean: str, deviation: str) -> str:
+        return f"{option_name('mean', mean)} {option_name('deviation', deviation)}"
+
+    return (
+        "Give what it was trained on: "
+        f"{both('123.675,116.28,103.53', '58.395,57.12,57.375')} for timm and torchvision, "
+        f"{both('127.5', '127.5')} for -1..1, {option_name('deviation', 255)} for 0..1 as in "
+        f"YOLO, or {option_name('deviation', 1)} for raw pixels."
+    )

@@ -1,4 +1,4 @@
-"""Makes a model's inputs, from pictures or from seeded noise."""
+"""Makes a model's inputs, from pictures, from tensor files or from seeded noise."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -7,10 +7,12 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from accessors import RandomAccessor
+from accessors.arrays import bind_arrays, fit_array
+from accessors.base import FilePath
 from graph_examples.graph import Array, Graph, Layout, Tensor
 from graph_examples.graph.fixed_point import to_codes
 from graph_examples.graph.tensor import TO_NCHW
-from graph_examples.model.description import Model
+from graph_examples.model.description import Model, Preprocessing
 from graph_examples.support.errors import InputError
 from graph_examples.support.limits import require_memory
 
@@ -28,6 +30,12 @@ def picture_layout(graph: Graph) -> Layout | None:
     return tensor.layout if tensor.layout in fitting else next(iter(fitting), None)
 
 
+def input_size(graph: Graph) -> tuple[int, int]:
+    """Give the width and height of the picture that a graph takes."""
+    shape = graph.inputs[0].shape
+    return (shape[2], shape[1]) if picture_layout(graph) == "NHWC" else (shape[3], shape[2])
+
+
 def blank_input(tensor: Tensor) -> Array:
     require_memory(f"Input '{tensor.name}' of shape {tensor.shape}", values=tensor.nbytes)
     return np.zeros(tensor.shape, tensor.dtype)
@@ -36,6 +44,13 @@ def blank_input(tensor: Tensor) -> Array:
 def as_nchw(graph: Graph, array: Array) -> Array:
     """View the graph's picture input in the order that accessors expect."""
     return array.transpose(TO_NCHW) if picture_layout(graph) == "NHWC" else array
+
+
+def from_codes(given: Preprocessing, tensor: Tensor) -> Preprocessing:
+    """Restate preprocessing that gives an 8-bit input's codes as giving what those stand for."""
+    mean = np.add(given.mean, np.multiply(given.deviation, tensor.zero_point))
+    deviation = np.divide(given.deviation, tensor.scale)
+    return replace(given, mean=mean.tolist(), deviation=deviation.tolist())
 
 
 def picture_input(model: Model, pictures: Sequence["Image"]) -> Array:
@@ -49,6 +64,15 @@ def picture_input(model: Model, pictures: Sequence["Image"]) -> Array:
     return array
 
 
+def tensor_inputs(path: FilePath, tensors: Sequence[Tensor]) -> list[Array]:
+    """Read a .npy or .npz file as these inputs."""
+    arrays = bind_arrays(
+        path, [tensor.name for tensor in tensors], [tensor.alias for tensor in tensors]
+    )
+    pairs = zip(arrays, tensors, strict=True)
+    return [fit_array(array, tensor.shape, tensor.dtype, path) for array, tensor in pairs]
+
+
 def retyped_inputs(arrays: Sequence[Array], given: Graph, wanted: Graph) -> list[Array]:
     """Restate the inputs of one graph in the types that another form of it takes."""
     retyped = []
@@ -59,19 +83,6 @@ def retyped_inputs(arrays: Sequence[Array], given: Graph, wanted: Graph) -> list
     return retyped
 
 
-def with_graph(model: Model, graph: Graph) -> Model:
-    """Put another form of its graph in a model, and let pictures follow the input's new type."""
-    preprocessing = model.preprocessing
-    if preprocessing and (old := model.graph.inputs[0]) is not (new := graph.inputs[0]):
-        deviation = np.multiply(preprocessing.deviation, new.scale / old.scale)
-        mean = preprocessing.mean + np.multiply(preprocessing.deviation, old.zero_point)
-        mean = mean - new.zero_point * deviation
-        preprocessing = replace(
-            preprocessing, mean=tuple(mean.tolist()), deviation=tuple(deviation.tolist())
-        )
-    return replace(model, graph=graph, preprocessing=preprocessing)
-
-
 def random_inputs(model: Model, seed: int = 0) -> list[Array]:
     """Make seeded inputs: any 8-bit code, preprocessed pixels, floats in [0, 1), or 0 and 1."""
     arrays = [blank_input(tensor) for tensor in model.graph.inputs]
@@ -79,10 +90,10 @@ def random_inputs(model: Model, seed: int = 0) -> list[Array]:
         if array.dtype in (np.int8, np.uint8):
             codes = np.iinfo(array.dtype)
             RandomAccessor(codes.min, codes.max, seed + index).access_tensor(array)
-        elif model.preprocessing and (preprocessor := model.image_format.preprocessor):
+        elif model.preprocessing:
             RandomAccessor(0, 255, seed).access_tensor(array)
             for row in as_nchw(model.graph, array):
-                row[...] = preprocessor(row)
+                row[...] = model.preprocessing.normalize(row)
         else:
             RandomAccessor(0, 1, seed + index).access_tensor(array)
     return arrays

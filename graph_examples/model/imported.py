@@ -1,71 +1,146 @@
-"""Gives a graph from a model file what the zoo's networks come with."""
+"""Describes a model file by the metadata that it carries, and writes that metadata for an export.
 
+Our exports hold one JSON object under `KEY`. Ultralytics' ONNX exports have keys of their own.
+"""
+
+import ast
+import json
+from collections.abc import Mapping
 from dataclasses import replace
+from typing import Any, cast, get_args
 
 import numpy as np
 
-from graph_examples.graph import Graph, Tensor
-from graph_examples.model.description import DataType, Model, Preprocessing, WeightsInfo
-from graph_examples.model.feeding import picture_layout
-from graph_examples.model.metadata import read_notes
+from graph_examples.graph import Graph
+from graph_examples.model import heads
+from graph_examples.model.description import (
+    DETECTOR_TASKS,
+    DataType,
+    Head,
+    Model,
+    Preprocessing,
+    Task,
+    WeightsInfo,
+)
+from graph_examples.model.feeding import from_codes, picture_layout
 from graph_examples.model.tasks import classes_of, misfit, usual_task
 from graph_examples.support.errors import InputError
+from graph_examples.support.notices import warn
+
+KEY = "graph_examples"
+VERSION = 1
 
 
-def imported_model(
-    graph: Graph, name: str, origin: str = "", preprocessing: Preprocessing | None = None
-) -> Model:
-    """Make a `Model` of a graph. Unless it or `preprocessing` says more, it takes raw pixels."""
-    takes_pictures, notes = picture_layout(graph) is not None, read_notes(graph.metadata, name)
-    if preprocessing and not takes_pictures:
-        raise InputError(f"{name} takes no picture, so it has no use for a mean or a deviation.")
-    task = notes.task if notes.task and not misfit(notes.task, graph) else usual_task(graph)
-    has_labels = notes.labels and classes_of(task, graph) in (None, len(notes.labels))
-    knows_pixels = bool(notes.preprocessing) or preprocessing not in (None, Preprocessing())
-    return Model(
+def imported_model(graph: Graph, name: str, origin: str = "") -> Model:
+    """Make a `Model` of a graph, believing all that its metadata says and its tensors bear out."""
+    takes_pictures = picture_layout(graph) is not None
+    plain = Model(
         name=name,
         graph=graph,
         weights=WeightsInfo("file", graph.fingerprint(), origin),
-        task=task,
-        preprocessing=(
-            _for_input(graph.inputs[0], preprocessing or Preprocessing(), notes.preprocessing)
-            if takes_pictures
-            else None
-        ),
-        knows_pixels=knows_pixels,
-        labels=notes.labels if has_labels else None,
+        task=usual_task(graph),
         data_type=_data_type(graph),
-        output_range=notes.output_range,
+        output_range=None,
+    )
+    model = _with_metadata(plain)
+    head = model.head if model.task == "detect" else None
+    if misfit(model.task, graph) or (head and not heads.fits(head, graph)):
+        model = replace(model, task=plain.task, head=None)
+    if model.labels and classes_of(model) not in (None, len(model.labels)):
+        model = replace(model, labels=None)
+    if model.weights.source == "synthetic":
+        warn(f"{name} was exported with synthetic weights, so its outputs mean nothing.")
+    if not takes_pictures:
+        return replace(model, preprocessing=None)
+    if model.preprocessing:
+        return model
+    tensor = graph.inputs[0]
+    if tensor.is_float:
+        return replace(model, preprocessing=Preprocessing(), knows_pixels=False)
+    # An integer input takes the pixels themselves, as TFLite's own examples give them.
+    as_codes = Preprocessing(mean=128 if tensor.dtype == np.int8 else 0)
+    return replace(model, preprocessing=from_codes(as_codes, tensor))
+
+
+def export_metadata(model: Model) -> dict[str, str]:
+    """Make the metadata from which `imported_model` describes the same model again."""
+    pixels = model.preprocessing
+    is_stated = model.knows_pixels and pixels and not pixels.preprocessor
+    saved = {
+        "version": VERSION,
+        "task": model.task,
+        "head": model.head,
+        "preprocessing": pixels.json() if pixels and is_stated else None,
+        "labels": model.labels,
+        "output_range": model.output_range,
+        "synthetic": model.weights.source == "synthetic",
+    }
+    return {KEY: json.dumps(saved)}
+
+
+def _with_metadata(model: Model) -> Model:
+    metadata = model.graph.metadata
+    try:
+        if KEY in metadata:
+            return _from_ours(model, json.loads(metadata[KEY]))
+        if metadata.get("author") == "Ultralytics":
+            return _from_ultralytics(model, metadata)
+    except (ValueError, TypeError, LookupError, SyntaxError, RecursionError) as error:
+        raise InputError(
+            f"The metadata of {model.name} cannot be read ({error}). Export the model again."
+        ) from error
+    return model
+
+
+def _from_ours(model: Model, saved: Any) -> Model:
+    if saved["version"] != VERSION:
+        raise ValueError(f"it is of version {saved['version']}, and this release reads {VERSION}")
+    task, head = saved["task"], saved.get("head")
+    if task in DETECTOR_TASKS:
+        task, head = "detect", DETECTOR_TASKS[task]
+    if task not in get_args(Task) or head not in (None, *get_args(Head)):
+        raise ValueError(f"there is no task {task!r}" + (f" with head {head!r}" if head else ""))
+    pixels, labels, span = saved["preprocessing"], saved["labels"], saved["output_range"]
+    if pixels and pixels.keys() - Preprocessing(squash=True).json().keys():
+        raise ValueError("its preprocessing has steps that this release does not know")
+    if task == "detect" and not head and picture_layout(model.graph):
+        head = heads.only_head(model.graph, len(labels) if labels else None)
+    black, white = map(float, span or (0, 1))
+    return replace(
+        model,
+        weights=replace(model.weights, source="synthetic" if saved.get("synthetic") else "file"),
+        task=task,
+        head=head,
+        preprocessing=Preprocessing(**pixels) if pixels else None,
+        labels=tuple(map(str, labels)) if labels else None,
+        output_range=(black, white) if span else None,
     )
 
 
-def _for_input(
-    tensor: Tensor, given: Preprocessing, carried: Preprocessing | None
-) -> Preprocessing:
-    """A given mean or deviation replaces all that the file carries. Other fields go singly."""
-    usual = Preprocessing()
-    if (given.mean, given.deviation) != (usual.mean, usual.deviation):
-        return _as_codes(tensor, given)
-    if carried is None:
-        return replace(given, mean=(128.0,)) if tensor.dtype == np.int8 else given
-    if given.crop or given.letterbox:
-        carried = replace(carried, crop=None, letterbox=False)
-    changes = {key: value for key, value in vars(given).items() if value != getattr(usual, key)}
-    return _as_codes(tensor, replace(carried, **changes))
-
-
-def _as_codes(tensor: Tensor, given: Preprocessing) -> Preprocessing:
-    """Fold the input's quantisation into the mean and the deviation."""
-    if not tensor.is_float and not tensor.quantization:
-        raise InputError(
-            f"Input '{tensor.name}' takes plain {tensor.dtype} values, which cannot hold "
-            "normalised pixels. Leave out the mean and the deviation."
-        )
-    if not tensor.quantization or len({len(given.mean), len(given.deviation)} - {1}) > 1:
-        return given
-    step = np.multiply(given.deviation, tensor.scale)
-    mean = np.subtract(given.mean, tensor.zero_point * step)
-    return replace(given, mean=tuple(mean.tolist()), deviation=tuple(step.tolist()))
+def _from_ultralytics(model: Model, metadata: Mapping[str, str]) -> Model:
+    task = metadata.get("task")
+    if task not in ("classify", "detect", *heads.UNDECODED) or not picture_layout(model.graph):
+        return model
+    names = ast.literal_eval(metadata["names"])
+    model = replace(model, labels=tuple(str(names[index]) for index in range(len(names))))
+    if task == "classify":
+        return replace(model, task="classify", preprocessing=Preprocessing(deviation=255, crop=1.0))
+    head: Head | None
+    if task != "detect":
+        head = cast(Head, task)
+    elif metadata.get("head") == "RTDETRDecoder":
+        head = "rtdetr"
+    elif metadata.get("end2end") == "True" or "'nms': True" in metadata.get("args", ""):
+        head = "end2end" if heads.fits("end2end", model.graph) else None
+    else:
+        head = None
+    return replace(
+        model,
+        task="detect" if task == "detect" else "features",
+        head=head or heads.only_head(model.graph, len(names)),
+        # Their RT-DETR is trained on stretched pictures.
+        preprocessing=Preprocessing(deviation=255, letterbox=head != "rtdetr"),
+    )
 
 
 def _data_type(graph: Graph) -> DataType:

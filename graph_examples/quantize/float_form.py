@@ -70,7 +70,7 @@ def float_samples(model: Model, inputs: Sequence[Feed]) -> Samples:
         return [retyped_inputs(in_order(model.graph.inputs, inputs), model.graph, stored.graph)]
     if len(model.calibration):
         return model.calibration
-    if not stored.preprocessing:
+    if not (stored.preprocessing and stored.knows_pixels):
         return [random_inputs(stored)]
     from accessors.pictures import read_picture
 

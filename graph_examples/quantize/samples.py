@@ -1,15 +1,19 @@
 """The inputs that a model is calibrated on."""
 
+import io
+import json
 from collections.abc import Callable, Sequence
+from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from accessors.arrays import load_tensors
+import numpy as np
+
 from accessors.base import FilePath
 from accessors.pictures import list_pictures, read_picture
 from graph_examples.graph import Array
 from graph_examples.model.description import Model
-from graph_examples.model.feeding import picture_input, random_inputs
+from graph_examples.model.feeding import picture_input, random_inputs, tensor_inputs
 from graph_examples.support.errors import InputError
 from graph_examples.support.limits import require_memory
 from graph_examples.support.notices import progress, warn
@@ -24,6 +28,7 @@ _CROPS = (
     (0, 0, 1, 1), (0, 0, 1, 1), (0, 0, 0.75, 0.75), (0.25, 0, 1, 0.75),
     (0, 0.25, 0.75, 1), (0.25, 0.25, 1, 1), (0.15, 0.15, 0.85, 0.85), (0.25, 0.25, 0.75, 0.75),
 )  # fmt: skip
+_GOLDEN_KEY = "calibration"
 _MAX_CROP_ELEMENTS = 2**21  # Calibration keeps every layer of a sample, so large inputs get fewer.
 
 
@@ -41,31 +46,60 @@ def folder_samples(model: Model, folder: FilePath) -> list[list[Array]]:
     size = sum(tensor.nbytes for tensor in inputs) // (1 if tensors else inputs[0].shape[0])
     require_memory(f"Calibrating on {len(paths)} files", samples=size * len(paths))
     if tensors:
-        return [load_tensors(path, [(t.shape, t.dtype) for t in inputs]) for path in tensors]
+        return [tensor_inputs(path, inputs) for path in tensors]
     return _batched(model, paths, read_picture)
 
 
-def default_samples(
-    model: Model, given: FilePath | Sequence[Array] | None = None
-) -> list[list[Array]]:
-    """Make samples from the run's own tensors, or from crops of its picture or the bundled one."""
-    if isinstance(given, list | tuple):
-        source, samples = "the input alone", [list(given)]
-    elif model.preprocessing:
-        path: Any = given or sample_path(SAMPLE_IMAGE)
-        picture = read_picture(path)
-        count = max(
-            2, _MAX_CROP_ELEMENTS * model.graph.inputs[0].shape[0] // model.graph.inputs[0].size
-        )
-        source = f"crops of {Path(path).name}"
-        samples = _batched(model, range(len(_CROPS))[:count], lambda index: _crop(picture, index))
-    else:
-        source, samples = "random values", [random_inputs(model)]
+def picture_samples(model: Model, paths: Sequence[FilePath] = ()) -> list[list[Array]]:
+    """Make samples from crops of a few of these pictures, evenly spread, or of the bundled one."""
+    paths, tensor = paths or [sample_path(SAMPLE_IMAGE)], model.graph.inputs[0]
+    count = min(len(_CROPS), max(2, _MAX_CROP_ELEMENTS * tensor.shape[0] // tensor.size))
+    chosen = [paths[index * len(paths) // count] for index in range(count)]
+    read = lru_cache(1)(read_picture)
+    samples = _batched(model, range(count), lambda index: _crop(read(chosen[index]), index))
+    distinct = len(set(chosen))
+    _warn_of_few(f"crops of {f'{distinct} pictures' if distinct > 1 else Path(paths[0]).name}")
+    return samples
+
+
+def single_sample(model: Model, given: Sequence[Array] | None = None) -> list[list[Array]]:
+    """Make the one sample of a run's own tensors, or else of seeded noise."""
+    _warn_of_few("random values" if given is None else "the input alone")
+    return [random_inputs(model) if given is None else list(given)]
+
+
+def calibration_files(model: Model) -> dict[str, bytes]:
+    """Pack a model's samples as files for a golden's folder. golden.json must list their names."""
+    files = {}
+    for index, sample in enumerate(model.calibration):
+        content = io.BytesIO()
+        np.savez_compressed(content, *sample)
+        files[f"{_GOLDEN_KEY}_{index}.npz"] = content.getvalue()
+    return files
+
+
+def golden_sample_files(input_file: FilePath) -> list[Path] | None:
+    """List the samples that are kept beside a golden's input. None if the file is no golden's."""
+    record = Path(input_file).with_name("golden.json")
+    if not record.is_file():
+        return None
+    try:
+        golden = json.loads(record.read_bytes())
+        if Path(input_file).name not in golden["files"]:
+            return None
+        return [record.with_name(name) for name in golden.get(_GOLDEN_KEY) or ()]
+    except (OSError, ValueError, TypeError, LookupError, RecursionError) as error:
+        raise InputError(
+            f"{record} should say what its model was calibrated on, but cannot be read ({error}). "
+            f"Make the golden again, or give {option_name('calibration', 'DIR')}."
+        ) from error
+
+
+def _warn_of_few(source: str) -> None:
     warn(
         f"Calibrating on {source}, which may not suit other inputs. "
         f"Give {option_name('calibration', 'DIR')}."
     )
-    return samples
 
 
 def _batched(

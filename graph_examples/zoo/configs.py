@@ -3,9 +3,12 @@
 import json
 import math
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from graph_examples.model.description import Preprocessing
 from graph_examples.support.errors import InputError
@@ -113,24 +116,29 @@ def _as_timms(config: Any, preprocessor: Path) -> dict[str, Any]:
 def _settings(config: Any, default: CheckpointSettings) -> CheckpointSettings:
     given, usual = config.get("pretrained_cfg", config), default.preprocessing
     mean, deviation = (
-        tuple(255 * float(value) for value in given[key]) if key in given else (values * 3)[:3]
+        tuple(255 * float(value) for value in given[key]) if key in given else _thrice(values)
         for key, values in (("mean", usual.mean), ("std", usual.deviation))
     )
     _, height, width = map(int, given.get("input_size", (3, *default.size)))
     crop = float(given["crop_pct"]) if "crop_pct" in given else usual.crop
     interpolation = given.get("interpolation", usual.interpolation)
+    crop_mode = given.get("crop_mode", "center")
     checks = {
         "mean": len(mean) == 3 and all(map(math.isfinite, mean)),
         "std": len(deviation) == 3 and all(0 < value < math.inf for value in deviation),
         "input_size": min(height, width) > 0,
         "crop_pct": crop is None or 0.1 <= crop <= 1,
-        "crop_mode": given.get("crop_mode", "center") == "center",
+        "crop_mode": crop_mode in ("center", "squash"),
         "interpolation": interpolation in ("nearest", "bilinear", "bicubic"),
     }
     if wrong := [key for key, right in checks.items() if not right]:
         raise ValueError(f"{wrong[0]} cannot be {given[wrong[0]]}")
     preprocessing = Preprocessing(
-        mean=mean, deviation=deviation, crop=crop, interpolation=interpolation
+        mean=mean,
+        deviation=deviation,
+        crop=crop,
+        interpolation=interpolation,
+        squash=crop_mode == "squash",
     )
     labels = config.get("label_names")
     return CheckpointSettings(
@@ -138,3 +146,7 @@ def _settings(config: Any, default: CheckpointSettings) -> CheckpointSettings:
         preprocessing,
         tuple(map(str, labels)) if isinstance(labels, list) else None,
     )
+
+
+def _thrice(values: float | Sequence[float]) -> tuple[float, ...]:
+    return tuple(np.broadcast_to(values, 3).tolist())

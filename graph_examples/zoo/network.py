@@ -3,10 +3,11 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import cast
 
 import numpy as np
 
-from graph_examples.graph import Graph, Layout, Quantization, Shape
+from graph_examples.graph import Graph, Layout, Quantization, Shape, ops
 from graph_examples.graph.layers import (
     FullyConnectedLayer,
     InputLayer,
@@ -15,7 +16,8 @@ from graph_examples.graph.layers import (
     SoftmaxLayer,
     Stream,
 )
-from graph_examples.model.description import DataType, Model
+from graph_examples.model.description import DETECTOR_TASKS, DataType, Model, Task
+from graph_examples.model.feeding import from_codes
 from graph_examples.support.errors import InputError, NotApplicableError
 from graph_examples.support.limits import MAX_BATCH
 from graph_examples.support.notices import warn
@@ -48,6 +50,8 @@ class Request:
     image_height: int | None = None
     topk: int = 100
     weights_layout: Layout = "NCHW"  # The order in which the dense weights of `data` were trained.
+    logits: bool = False  # Whether a classifier ends before its softmax.
+    allow_seeded: bool = False  # Whether seeded weights may stand in for a failed download.
 
     def __post_init__(self) -> None:
         for flag, value, most in (
@@ -94,18 +98,8 @@ class Network:
         """Build the graph. Weight files are checked now, and converted only when a target asks."""
         request = request or Request(data_type=self.default_type)
         self._check_flags(request)
-        if request.data:
-            return self._from_tree(request, Path(request.data))
-        if request.weights == "random" or (request.weights == "auto" and request.model_id):
-            return self._seeded(request, None if self.acl else self.timm)
-        if request.weights != "auto":
-            return self._from_checkpoint(request, self.checkpoint(request.weights))
-        if self.timm:
-            try:
-                return self._from_checkpoint(request, self.checkpoint("pretrained"))
-            except hub.UnavailableError as error:
-                warn(str(error))
-        return self._seeded(request, self.timm)
+        model = self._with_weights(request)
+        return _without_softmax(model) if request.logits else model
 
     def checkpoint(self, weights: str | Path) -> Checkpoint:
         """Find the checkpoint that `weights` names, and download it if need be."""
@@ -116,6 +110,24 @@ class Network:
         """Build the default variant's graph and count its parameters, touching no weights."""
         model, source = self._build_seeded(request, self.timm)
         return model.graph, source.elements
+
+    def _with_weights(self, request: Request) -> Model:
+        if request.data:
+            return self._from_tree(request, Path(request.data))
+        if request.weights == "random" or (request.weights == "auto" and request.model_id):
+            return self._seeded(request, None if self.acl else self.timm)
+        if request.weights != "auto":
+            return self._from_checkpoint(request, self.checkpoint(request.weights))
+        if not self.timm:
+            return self._seeded(request, None)
+        try:
+            return self._from_checkpoint(request, self.checkpoint("pretrained"))
+        except hub.UnavailableError as error:
+            if not request.allow_seeded:
+                seeded = option_name("weights", "random")
+                raise InputError(f"{error} For seeded weights, give {seeded}.") from error
+            warn(str(error))
+        return replace(self._seeded(request, self.timm), download_failed=True)
 
     def _check_flags(self, request: Request) -> None:
         for flag in ("model_id", "image_width", "image_height", "topk"):
@@ -198,13 +210,17 @@ class Network:
         example.build(stream)
         if not stream.graph.outputs:
             stream << OutputLayer()
+        head, preprocessing = DETECTOR_TASKS.get(example.task), example.preprocessing
+        if preprocessing and example.quantization:
+            preprocessing = from_codes(preprocessing, stream.graph.inputs[0])
         return Model(
             name=self.name,
             graph=stream.graph,
             weights=source.finish(),
             variant="acl",
-            task=example.task,
-            preprocessing=example.preprocessing,
+            task="detect" if head else cast(Task, example.task),
+            head=head,
+            preprocessing=preprocessing,
             data_type="QASYMM8" if example.quantization else "F32",
             output_range=example.output_range,
         )
@@ -234,6 +250,20 @@ class Network:
     ) -> Stream:
         dtype = np.uint8 if codes else np.float32
         return Stream(self.name, source) << InputLayer(shape, dtype=dtype, quantization=codes)
+
+
+def _without_softmax(model: Model) -> Model:
+    graph = model.graph
+    last = graph.producers().get(graph.outputs[0])
+    if model.task != "classify" or last is None or not isinstance(last.op, ops.Softmax):
+        raise NotApplicableError(
+            f"{model.name} is no classifier that ends in a softmax. "
+            f"Leave out {option_name('logits')}."
+        )
+    from graph_examples.graph.passes.drop_dead import drop_dead
+
+    outputs = [last.inputs[0], *graph.outputs[1:]]
+    return replace(model, graph=drop_dead(replace(graph, outputs=outputs)))
 
 
 def _imagenet_labels(model: Model) -> tuple[str, ...] | None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Literal
 
 from graph_examples.graph import Quantization, Shape
 from graph_examples.graph.parameters import Role
@@ -49,7 +50,7 @@ class Example:
     preprocessing: Preprocessing | None = RAW_RGB
     folder: str = ""
     files: Callable[[str, Role], str] = field(default_factory=FileNames)
-    task: Task = "classify"
+    task: Task | Literal["ssd", "yolo"] = "classify"
     labels: tuple[str, ...] | None = None
     batch: int = 1  # When none is asked for.
     steps: int | None = None  # For a sequence, whose first axis is time and not a batch.

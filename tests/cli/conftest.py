@@ -3,7 +3,7 @@ from dataclasses import dataclass
 
 import pytest
 
-from graph_examples import export
+from graph_examples import export, load
 from graph_examples.cli import main
 from tests.cli.tiny import tiny_stream
 
@@ -36,7 +36,7 @@ def cli(capsys, tmp_path, monkeypatch):
 def tiny_folder(tmp_path_factory):
     folder = tmp_path_factory.mktemp("tiny")
     for suffix in ("onnx", "tflite"):
-        export(tiny_stream(), folder / f"tiny.{suffix}")
+        export(load(tiny_stream(), deviation=1), folder / f"tiny.{suffix}")
     return folder
 
 

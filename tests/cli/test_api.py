@@ -8,8 +8,6 @@ from PIL import Image
 
 import accessors
 import graph_examples as ge
-from graph_examples.graph import Graph
-from graph_examples.model.imported import imported_model
 from tests.cli.tiny import tiny_scores, tiny_stream
 from tests.measure.small import disturb
 
@@ -57,7 +55,7 @@ def test_a_quantised_input_takes_pixels_or_real_values(pictures, preprocessing, 
     quantization = ge.layers.Quantization.per_tensor(0.1, 3)
     source = ge.layers.InputLayer((1, 3, 1, 1), dtype=np.int8, quantization=quantization)
     stream = ge.Stream() << source << ge.layers.OutputLayer()
-    model = imported_model(stream.graph, "codes", preprocessing=preprocessing)
+    model = ge.load(stream, preprocessing=preprocessing)
     assert ge.preprocess(model, pictures / "200.png").ravel().tolist() == codes
 
 
@@ -71,7 +69,7 @@ def preprocessed(**settings):
     [
         lambda: ge.load("lenet", data_type="F64"),
         lambda: ge.load("lenet", batches=0),
-        lambda: ge.preprocess(ge.load(tiny_stream()), "gone.png"),
+        lambda: ge.preprocess(ge.load(tiny_stream(), deviation=1), "gone.png"),
         lambda: ge.prepare(tiny_stream(), "ref", tuner_mode="fast"),
         lambda: ge.prepare("lenet"),
         lambda: ge.prepare(ge.Stream() << ge.layers.InputLayer((1, 4)), "ref"),
@@ -87,10 +85,10 @@ def test_every_mistake_is_an_input_error(mistake):
 
 
 def test_plain_integer_pixels_cannot_be_normalised():
-    graph = Graph()
-    graph.outputs = [graph.add_input("pixels", (1, 8, 8, 3), np.uint8, layout="NHWC")]
+    stream = ge.Stream()
+    stream.graph.outputs = [stream.graph.add_input("pixels", (1, 8, 8, 3), np.uint8, layout="NHWC")]
     with pytest.raises(ge.InputError, match="plain uint8"):
-        imported_model(graph, "raw", preprocessing=ge.Preprocessing(mean=(127.5,)))
+        ge.load(stream, mean=127.5)
 
 
 def test_runs_are_timed_and_nothing_is_printed(capsys, monkeypatch):

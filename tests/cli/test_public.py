@@ -15,14 +15,16 @@ API = {
     graph_examples: """
         Example(build shape preprocessing folder files task labels ...) FileNames(suffixes renames)
         GraphExamplesError InputError LayerComparison Model Network(name acl ...)
-        Preprocessing(bgr mean deviation crop interpolation letterbox)
+        Preprocessing(bgr mean deviation crop interpolation letterbox squash preprocessor ...)
         TensorInfo(name shape dtype scale zero_point) Session Stream(name ...)
         SubStream(parent) TargetError Timing compare_layers(session other inputs atol rtol)
         dequantize(codes scale zero_point) dump_layers(session folder inputs force)
         export(model path force)
         layers
-        load(source weights data batches data_type calibration input_shapes preprocessing model_id
-            image_width image_height topk keep_float io_type weights_layout task letterbox)
+        load(source weights data batches data_type calibration input_shapes signature preprocessing
+            model_id
+            image_width image_height topk keep_float io_type weights_layout logits labels task head
+            mean deviation channel_order crop interpolation letterbox)
         paddle_dequantize(codes scale shift) paddle_quantize(values scale shift dtype)
         prepare(model target threads fast_math convolution_method isa device cl_tiles cl_cache tuner
             tuner_mode tuner_file fallback op_targets)
@@ -57,7 +59,7 @@ API = {
         Accessor AccessorError CaffePreprocessor(mean bgr scale) Comparison
         DetectionOutputAccessor(sizes labels) DummyAccessor(maximum value)
         ImageAccessor(source image_format)
-        ImageFormat(bgr preprocessor crop interpolation letterbox)
+        ImageFormat(bgr mean deviation crop interpolation letterbox squash preprocessor ...)
         MeanDeviationPreprocessor(mean deviation) NumPyAccessor(path atol rtol)
         NumPyBinLoader(path layout) PPMWriter(name black white bgr) PrintAccessor()
         RandomAccessor(low high seed maximum) SaveNumPyAccessor(path) TFPreprocessor(low high)
@@ -78,7 +80,7 @@ ATTRIBUTES = {
 }
 MODEL = """weights data type calibration batches model-id image-width image-height topk input-shape
     mean deviation channel-order crop interpolation keep-float io-type weights-layout
-    task letterbox"""
+    task letterbox labels head logits signature"""
 INPUT = "image layout input load"
 TARGET = """target threads fallback op-target fast-math isa device cl-tiles enable-cl-cache
     enable-tuner tuner-mode tuner-file mlgo-file convolution-method"""

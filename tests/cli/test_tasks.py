@@ -8,8 +8,9 @@ import pytest
 from PIL import Image
 
 import graph_examples as ge
-from accessors.detector_outputs import DetectorForm
 from graph_examples import layers
+from graph_examples.graph import Graph, Tensor
+from graph_examples.model import heads
 
 SIDE, CLASSES = 64, 3
 # The picture is 256 × 128, so a letterbox shrinks it by 4 and puts a bar of 16 above it.
@@ -72,7 +73,7 @@ def test_planted_boxes_in_a_letterbox(suffix, data_type, within, cli, picture, t
 
 def test_an_export_remembers_its_task(cli, picture):
     ge.export(yolov8(), "bare.onnx")
-    assert cli("export bare.onnx --task=detect --letterbox --deviation=255 -o y.tflite").status == 0
+    assert cli("export bare.onnx --head=yolov8 --letterbox --deviation=255 -o y.tflite").status == 0
     assert_planted(cli("run y.tflite --image=squares.png --json=-").json["detections"], 0.1)
     assert cli("run y.tflite --image=squares.png --min-score=1 --json=-").json["detections"] == []
 
@@ -113,10 +114,16 @@ FORMS = {
 }
 
 
+STATED = {"v8 with anchors first": "yolov8", "v8 in two outputs": "yolov8", "decoded": "end2end"}
+
+
 @pytest.mark.parametrize("name", FORMS)
 def test_each_form_of_output(name):
-    form = DetectorForm.of([array.shape for array in FORMS[name]], (64, 64))
-    rows = form.rows(FORMS[name], (64, 64), 0.25)
+    outputs = [Tensor(f"y{n}", array.shape, array.dtype) for n, array in enumerate(FORMS[name])]
+    graph = Graph([Tensor("x", (1, 3, SIDE, SIDE), np.dtype(np.float32))], [], outputs)
+    only = heads.only_head(graph, classes=2)
+    assert (only is None) == (name in STATED)
+    rows = heads.decode(only or STATED[name], graph, FORMS[name], 0.25)
     np.testing.assert_allclose(rows, [[0, 1, 0.9, 0.25, 0.125, 0.75, 0.375]])
 
 
@@ -129,7 +136,8 @@ def per_pixel(weights, bias):
 @pytest.mark.parametrize("suffix", ["onnx", "tflite"])
 def test_a_mask(suffix, cli, picture):
     ge.export(per_pixel([[0, 0, 0], [1, 0, 0], [0, 0, 1]], [127, 0, 0]), f"m.{suffix}")
-    flags = "--task=segment --letterbox --image=squares.png --save-image=mask.png --json=-"
+    flags = "--task=segment --letterbox --deviation=1 --image=squares.png"
+    flags += " --save-image=mask.png --json=-"
     shares = {one["id"]: one["share"] for one in cli(f"run m.{suffix} {flags}").json["segments"]}
     assert shares == {0: 30 / 32, 1: 1 / 32, 2: 1 / 32}
     changed = (np.asarray(Image.open("mask.png")) != np.asarray(Image.open("squares.png"))).any(2)
@@ -137,7 +145,9 @@ def test_a_mask(suffix, cli, picture):
 
 
 @pytest.mark.parametrize("suffix", ["onnx", "tflite"])
-@pytest.mark.parametrize("pixels", ["--deviation=255", "--mean=127.5 --deviation=127.5", ""])
+@pytest.mark.parametrize(
+    "pixels", ["--deviation=255", "--mean=127.5 --deviation=127.5", "--deviation=1"]
+)
 def test_a_picture_loses_its_bars(suffix, pixels, cli, picture):
     ge.export(per_pixel(np.eye(3), [0, 0, 0]), f"m.{suffix}")
     flags = f"--task=image --letterbox --image=squares.png --save-image=out.png {pixels}"
@@ -149,7 +159,7 @@ def test_a_picture_loses_its_bars(suffix, pixels, cli, picture):
 @pytest.mark.parametrize(
     ("flags", "complaint"),
     [
-        ("--task=detect", "not those of YOLOv5"),
+        ("--task=detect", "cannot be read as a detector"),
         ("--task=image", "does not fit tiny.tflite"),
         ("--letterbox --crop=0.9", "Keep one"),
         ("--min-accuracy=0.5", "no labelled pictures"),

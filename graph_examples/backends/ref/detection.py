@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from accessors import detections
 from graph_examples.graph import Array, ops
 
 
@@ -31,16 +32,7 @@ def _decode(offsets: Array, priors: Array) -> Array:
 
 
 def suppress(boxes: Array, scores: Array, least: float, overlap: float, most: int) -> list[int]:
-    """Of the `most` best boxes that score above `least`, those that no kept box overlaps."""
+    """Of the `most` best boxes that score above `least`, list those that no kept box overlaps."""
     candidates = np.flatnonzero(scores > least)
     candidates = candidates[np.argsort(-scores[candidates], kind="stable")[:most]]
-    areas = np.prod(boxes[:, 2:] - boxes[:, :2], axis=1)
-    kept = []
-    while candidates.size:
-        best, rest = candidates[0], candidates[1:]
-        kept.append(int(best))
-        sides = np.minimum(boxes[best, 2:], boxes[rest, 2:])
-        sides -= np.maximum(boxes[best, :2], boxes[rest, :2])
-        shared = np.prod(np.maximum(sides, 0), axis=1)
-        candidates = rest[~(shared > overlap * (areas[best] + areas[rest] - shared))]
-    return kept
+    return [int(candidates[kept]) for kept in detections.suppress(boxes[candidates], overlap)]
