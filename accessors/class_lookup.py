@@ -9,15 +9,15 @@ from accessors.base import AccessorError
 from graph_examples.support.samples import IMAGENET_LABELS, IMAGENET_SYNSETS, sample_path
 
 _SYNSET = re.compile(r"n[0-9]{8}(?![0-9])")
-_IMAGENET_CLASSES = (1000, 1001)  # The extra one is a background, and comes first.
+IMAGENET_CLASSES = (1000, 1001)  # The extra one is a background, and comes first.
 
 
 class ClassLookup:
     """Looks up names, synsets and numbers. Without `labels`, 1000 classes are ImageNet's."""
 
     def __init__(self, labels: Sequence[str] | None = None, classes: int | None = None) -> None:
-        self._classes = classes or len(labels or ()) or _IMAGENET_CLASSES[0]
-        self._is_imagenet = self._classes in _IMAGENET_CLASSES
+        self._classes = classes or len(labels or ()) or IMAGENET_CLASSES[0]
+        self._is_imagenet = self._classes in IMAGENET_CLASSES
         self._given = labels
 
     def find(self, name: str) -> int | None:

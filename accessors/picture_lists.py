@@ -8,14 +8,14 @@ from itertools import chain
 from pathlib import Path
 
 from accessors.base import AccessorError, FilePath
-from accessors.class_lookup import ClassLookup
-from accessors.pictures import list_pictures
+from accessors.class_lookup import IMAGENET_CLASSES, ClassLookup
+from accessors.pictures import PICTURE_SUFFIXES, list_pictures
 from accessors.text import read_lines, unquote
 from graph_examples.support.notices import warn
 
 _NUMBER = r'"?-?[0-9]{1,9}(?:\.0+)?"?'
 _ID = rf"(?P<id>{_NUMBER})"
-_SUFFIX = r"(?i:\.(?:p[pgbn]m|jpe?g|png|bmp|tiff?|webp|gif))"
+_SUFFIX = f"(?i:{'|'.join(map(re.escape, PICTURE_SUFFIXES))})"
 _NAME_FIRST = re.compile(rf"(?P<name>.*[^\s,;|])[\s,;|]+{_ID}")
 _CLASS_FIRST = re.compile(rf'{_ID}[\s,;|]+(?P<name>[^\s,;|].*{_SUFFIX}"?)')
 _WITH_NOTE = re.compile(rf'(?P<name>.*{_SUFFIX}"?)[\s,;|]+{_ID}\s*[,;\t]\s*"?[^\W\d].*')
@@ -116,6 +116,8 @@ def read_class_folders(
         )
     names = [path.relative_to(folder).parts[0] for path in pictures]
     ids = {name: find_class(name) for name in sorted(set(names))}
+    if is_unnamed and classes not in IMAGENET_CLASSES:
+        _refuse_two_orders(folder, list(ids), classes)
     unknown = [name for name, class_id in ids.items() if class_id is None]
     if unknown and not (is_unnamed and len(ids) == classes):
         raise AccessorError(
@@ -127,6 +129,19 @@ def read_class_folders(
         ids = {name: place for place, name in enumerate(ids)}
     pairs = zip(pictures, names, strict=True)
     return [LabelledImage(str(path), ids[name] or 0) for path, name in pairs]
+
+
+def _refuse_two_orders(folder: FilePath, names: list[str], classes: int) -> None:
+    """Refuse numbers that sort otherwise as text, since a model may have learnt either order."""
+    width = len(str(classes - 1))
+    is_numbered = all(name.isdecimal() for name in names)
+    if is_numbered and any(len(name) < width and int(name) > 1 for name in names):
+        raise AccessorError(
+            f"The folders in {folder} are numbered, and the model has no labels, so its class 2 "
+            "may be folder 2 or, sorted as text by torchvision and Keras, folder 10. Give labels "
+            f"that list the folders' names in the model's order, or rename 2 to {2:0{width}} and "
+            "so on if the numbers are the classes."
+        )
 
 
 def _without_row_numbers(entries: list[tuple[str, int]]) -> list[tuple[str, int]]:

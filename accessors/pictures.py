@@ -3,7 +3,10 @@
 import io
 import math
 import os
+import re
 import warnings
+from collections.abc import Iterator
+from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal, NamedTuple, TypeAlias
 
@@ -11,27 +14,55 @@ import numpy as np
 
 from accessors.base import AccessorError, Array, FilePath, unreadable
 from accessors.netpbm import read_binary_netpbm
+from accessors.pixel_modes import scale_transparent_colour, to_rgb
+from graph_examples.support.notices import warn
 
 if TYPE_CHECKING:
     from PIL.Image import Image
+    from PIL.ImageFile import ImageFile
 
 Interpolation = Literal["nearest", "bilinear", "bicubic"]
 # A file, its content, a Pillow image, or height × width × channel RGB pixels.
 Picture: TypeAlias = "FilePath | bytes | Image | Array"
 MAX_IMAGE_PIXELS = 175_000_000
-# Pillow knows more, but some of those (EPS) hand the file to another program.
+# Pillow knows more, but those have no signature, or (EPS) hand the file to another program.
 _FORMATS = {
     "PPM": (".ppm", ".pgm", ".pbm", ".pnm"),
-    "JPEG": (".jpg", ".jpeg"),
+    "JPEG": (".jpg", ".jpeg", ".jpe", ".jfif"),
     "PNG": (".png",),
     "BMP": (".bmp",),
     "TIFF": (".tif", ".tiff"),
     "WEBP": (".webp",),
     "GIF": (".gif",),
+    "AVIF": (".avif",),
+    "JPEG2000": (".jp2", ".j2k"),
+    "QOI": (".qoi",),
+    "ICO": (".ico",),
+    "PSD": (".psd",),
+    "DDS": (".dds",),
+    "SGI": (".sgi",),
+    "SUN": (".ras",),
+    "PCX": (".pcx",),
+    "TGA": (".tga",),
 }
-_KINDS = "PPM, JPEG, PNG, BMP, TIFF, WebP or GIF"
+# A camera's raw file is a TIFF, of which Pillow would read only the thumbnail.
+_RAW_SUFFIXES = (".arw", ".cr2", ".cr3", ".dng", ".nef", ".orf", ".pef", ".raf", ".rw2")
+_UNDECODED_SUFFIXES = (".heic", ".heif", ".hif", ".jxl", ".exr", ".hdr", ".svg", ".eps", ".dcm")
+_UNDECODED_START = re.compile(rb"(?s)....ftyp(hei|hev|mif1|msf1)|\xff\x0a|....JXL |v/1\x01")
+_SYSTEM_LITTER = re.compile(r"(?i)\._.*|\.DS_Store|__MACOSX|Thumbs\.db|desktop\.ini")
+PICTURE_SUFFIXES = tuple(chain(*_FORMATS.values(), _RAW_SUFFIXES, _UNDECODED_SUFFIXES))
+_KINDS = "PPM, JPEG, PNG, BMP, TIFF, WebP, AVIF or GIF"
 _MAX_RESIZED_PIXELS = 2**24
 _BAR_GREY = (114,) * 3  # As in the training of YOLO.
+
+
+class UndecodedPictureError(AccessorError):
+    """A sound picture is in a format that we have no decoder for."""
+
+    def __init__(self, path: FilePath) -> None:
+        super().__init__(
+            f"{path} is in a format that cannot be decoded. Convert it to PNG or JPEG."
+        )
 
 
 def format_by_suffix(path: FilePath) -> str | None:
@@ -40,19 +71,82 @@ def format_by_suffix(path: FilePath) -> str | None:
 
 
 def list_pictures(folder: FilePath) -> list[Path]:
-    """The pictures in a folder and below it, by suffix, in order of their paths."""
-    root = Path(folder)
-    found = sorted(
-        path
-        for path in root.rglob("*")
-        if format_by_suffix(path)
-        and not any(part.startswith(".") for part in path.relative_to(root).parts)
-        and not path.is_dir()
-    )
+    """List the pictures in a folder and below it, through links, in order of their paths.
+
+    A picture is told by its suffix or else its content. A warning names what is left out.
+    """
+    if not os.path.isdir(folder):
+        raise AccessorError(f"{folder} is not a folder. Give a folder of {_KINDS} files.")
+    found: list[Path] = []
+    others: list[Path] = []
+    try:
+        for path in sorted(_walk(Path(folder), ())):
+            (found if _is_picture(path) else others).append(path)
+    except OSError as error:
+        raise unreadable(error.filename or folder, error) from error
     if not found:
-        cause = "holds no pictures" if root.is_dir() else "is not a folder"
-        raise AccessorError(f"{folder} {cause}. Give a folder of {_KINDS} files.")
+        raise AccessorError(f"{folder} holds no pictures. Give a folder of {_KINDS} files.")
+    if others:
+        more = f", and {len(others) - 1:,} more like it" if others[1:] else ""
+        warn(f"Leaving out {others[0]}, which is hidden or no picture{more}.")
     return found
+
+
+def _walk(folder: Path, above: tuple[Path, ...]) -> Iterator[Path]:
+    """Yield the files and the hidden folders. A link back to a folder above has nothing new."""
+    real = folder.resolve()
+    if any(one.is_relative_to(real) for one in above):
+        return
+    for path in folder.iterdir():
+        if _SYSTEM_LITTER.fullmatch(path.name):
+            continue
+        if path.is_dir() and not path.name.startswith("."):
+            yield from _walk(path, (*above, real))
+        else:
+            yield path
+
+
+def _is_picture(path: Path) -> bool:
+    from PIL import Image
+
+    if path.name.startswith("."):
+        return False
+    if format_by_suffix(path):
+        return True
+    if not os.path.exists(path):
+        raise AccessorError(f"{path} is a link that leads nowhere. Mend or remove it.")
+    if not path.is_file():
+        return False
+    try:
+        with warnings.catch_warnings(action="ignore"), _opened(path):
+            return True
+    except UndecodedPictureError:
+        raise
+    except Image.DecompressionBombError:
+        return True
+    except Exception as error:  # Pillow's decoders share no base class.
+        if isinstance(error, OSError) and error.filename:
+            raise
+        return False
+
+
+def _opened(path: FilePath, content: io.BytesIO | None = None) -> "ImageFile":
+    """Open a picture by its content, and read only its header."""
+    from PIL import Image, UnidentifiedImageError
+
+    suffix, likely = Path(path).suffix.lower(), format_by_suffix(path)
+    if suffix in _RAW_SUFFIXES:
+        raise UndecodedPictureError(path)
+    # With the likely format first, Pillow imports no other decoder. TGA has no signature.
+    formats = sorted(_FORMATS, key=lambda name: name != likely)
+    try:
+        return Image.open(content or path, formats=formats if likely == "TGA" else formats[:-1])
+    except (UnidentifiedImageError, SyntaxError):
+        with content or open(path, "rb") as file:
+            file.seek(0)
+            if suffix in _UNDECODED_SUFFIXES or _UNDECODED_START.match(file.read(16)):
+                raise UndecodedPictureError(path) from None
+        raise
 
 
 def as_picture(given: Picture) -> "Image":
@@ -64,7 +158,7 @@ def as_picture(given: Picture) -> "Image":
     if isinstance(given, bytes | bytearray | memoryview):
         return read_picture("The given content", io.BytesIO(given))
     if isinstance(given, Image.Image):
-        return _to_rgb(ImageOps.exif_transpose(given))
+        return to_rgb(ImageOps.exif_transpose(given), "The given picture")
     pixels = np.asarray(given)
     has_channels = pixels.ndim == 2 or pixels.shape[2:] in ((1,), (3,), (4,))
     if pixels.dtype != np.uint8 or not has_channels or not pixels.size:
@@ -72,32 +166,29 @@ def as_picture(given: Picture) -> "Image":
             f"An array of {pixels.dtype} {pixels.shape} is no picture. Give uint8 pixels as "
             "height × width × channel, in RGB order."
         )
-    return Image.fromarray(pixels.squeeze(2) if pixels.shape[2:] == (1,) else pixels).convert("RGB")
+    picture = Image.fromarray(pixels.squeeze(2) if pixels.shape[2:] == (1,) else pixels)
+    return to_rgb(picture, "The given array")
 
 
 def read_picture(path: FilePath, content: io.BytesIO | None = None) -> "Image":
-    """Upright RGB, whatever the file's suffix, depth and colour space. Alpha is dropped."""
+    """Decode a picture to upright RGB, whatever its suffix, depth, colours and transparency."""
     from PIL import Image, ImageOps, UnidentifiedImageError
 
     too_large = AccessorError(
         f"{path} is past the limit of {MAX_IMAGE_PIXELS:,} pixels. Scale it down first."
     )
-    # With the likely format first, Pillow imports no other decoder.
-    formats = sorted(_FORMATS, key=lambda name: name != format_by_suffix(path))
     try:
-        with (
-            warnings.catch_warnings(action="ignore"),
-            Image.open(content or path, formats=formats) as picture,
-        ):
+        with warnings.catch_warnings(action="ignore"), _opened(path, content) as picture:
             if picture.width * picture.height > MAX_IMAGE_PIXELS:
                 raise too_large
             if picture.fp and picture.format == "PPM":
                 pixels = read_binary_netpbm(picture.fp)
                 if pixels is not None:
                     return Image.fromarray(pixels).convert("RGB")
+            scale_transparent_colour(picture)
             picture.filename = ""  # Or Pillow maps the file, and misreads a rotated grey TIFF.
             ImageOps.exif_transpose(picture, in_place=True)
-            return _to_rgb(picture)
+            return to_rgb(picture, path)
     except (AccessorError, MemoryError):
         raise
     except Image.DecompressionBombError as error:
@@ -110,26 +201,6 @@ def read_picture(path: FilePath, content: io.BytesIO | None = None) -> "Image":
         raise AccessorError(
             f"{path} is a damaged or cut-off picture ({error}). Copy or save it again."
         ) from error
-
-
-def _to_rgb(picture: "Image") -> "Image":
-    from PIL import Image
-
-    if picture.mode.startswith(("I", "F")):
-        # Pillow would clip deep grey values at 255 instead of scaling them.
-        values = np.nan_to_num(np.asarray(picture, np.float32))
-        white = 65535 if picture.mode != "F" else 1 if values.max() <= 1 else 255
-        picture = Image.fromarray(to_pixels(values * (255 / white)))
-    elif picture.mode in ("CMYK", "LAB"):
-        from PIL import ImageCms
-
-        if profile := picture.info.get("icc_profile"):
-            screen = ImageCms.createProfile("sRGB")
-            converted = ImageCms.profileToProfile(
-                picture, io.BytesIO(profile), screen, outputMode="RGB"
-            )
-            picture = converted or picture
-    return picture.convert("RGB")
 
 
 def to_pixels(values: Array) -> Array:

@@ -7,7 +7,7 @@ import numpy as np
 from accessors.base import AccessorError, Array
 from accessors.images import ImageFormat
 from accessors.picture_lists import LabelledImage
-from accessors.pictures import read_picture
+from accessors.pictures import UndecodedPictureError, read_picture
 from accessors.top import best_classes, score_rows
 from graph_examples.support.notices import warn
 from graph_examples.support.tables import printable
@@ -32,6 +32,8 @@ class PictureBatches:
         for row, image in enumerate(self.images[self.rows.start : self.rows.stop]):
             try:
                 picture = read_picture(image.path)
+            except UndecodedPictureError:
+                raise  # The model is not to blame, so it is no miss.
             except AccessorError as error:
                 warn(f"{error} It counts as a miss.")
                 self.unreadable.append(image.path)

@@ -17,6 +17,8 @@ from graph_examples.support.files import write_bytes
 if TYPE_CHECKING:
     from PIL.Image import Image
 
+_WRITTEN_FORMATS = ("PNG", "JPEG", "PPM", "BMP", "TIFF", "WEBP", "GIF")
+
 
 def save_arrays(path: FilePath, arrays: Sequence[Array]) -> None:
     """Write the arrays in order to a .npz file, or the only one to a file of any other name."""
@@ -37,11 +39,11 @@ def encode_arrays(path: FilePath, arrays: Sequence[Array]) -> bytes:
 def picture_format(path: FilePath) -> str:
     """Pillow's name for the format that a file's suffix asks for."""
     name = format_by_suffix(path)
-    if name is None:
+    if name not in _WRITTEN_FORMATS:
         raise AccessorError(
             f"Cannot tell how to write {path}. End it in .png, .jpg, .ppm, .bmp, .tiff or .webp."
         )
-    return name
+    return str(name)
 
 
 def save_picture(path: FilePath, picture: "Image") -> None:

@@ -11,6 +11,7 @@ from graph_examples.cli.json_output import JsonOptions
 from graph_examples.cli.parser import offered_options
 from graph_examples.support.errors import InputError
 from graph_examples.support.files import is_read_only, mapped
+from graph_examples.support.notices import warnings_to
 from graph_examples.support.options import Files, option_name
 
 
@@ -26,8 +27,11 @@ class Use(Files):
         yield Path(self.path)
         for pattern in self.patterns:
             yield from self.folder.glob(pattern)
-        with suppress(ValueError, OSError):  # Whoever reads them will say what is wrong.
-            yield from map(Path, self.listed())
+        listed: list[str | Path] = []
+        # Whoever reads them will say what is wrong.
+        with suppress(ValueError, OSError), warnings_to(lambda _: None):
+            listed += self.listed()
+        yield from map(Path, listed)
 
     def would_write(self, path: str) -> bool:
         """Whether `path`, which need not exist, is this output, one of its files or its folder."""

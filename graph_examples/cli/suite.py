@@ -110,6 +110,7 @@ class _Keys:
             _key(flag): (name, option, isinstance(getattr(owner, name), bool))
             for _, name, option, owner in offered_options(CellOptions())
             for flag in option.flags or (default_flag(name),)
+            if name != "remote"  # A sweep has one board, and a shared file reaches for none.
         }
 
     def parse(self, table: Mapping[str, Any]) -> dict[str, Any]:
