@@ -8,9 +8,9 @@ from numpy.typing import ArrayLike
 
 from accessors.arrays import check_shape, read_array
 from accessors.base import Array, FilePath, Shape
-from accessors.tolerance import allowance_by_type, magnitudes
 
-_OTHER_TOLERANCE = 1e-4
+_SHARE, _HALF_SHARE = 1e-4, 2e-2
+_ENOUGH_VALUES = 16
 
 
 @dataclass(frozen=True)
@@ -53,19 +53,23 @@ def compare(
     *,
     zero_point: int = 0,
 ) -> Comparison:
-    """Compare value by value, by default within an allowance that follows the reference's scale.
+    """Compare value by value. NaN never matches.
+
+    Integers must be equal, and a float may be off by 0.01 % (in float16 2 %) of the peak of the
+    quietest row, column or channel that holds it and has 16 values besides zeros.
 
     Given `atol` or `rtol`, a value matches if |actual − expected| ≤ atol + rtol·|expected|, and the
-    other is 0.0001. NaN never matches. Integer codes are measured from their `zero_point`, lest it
-    flatter the relative error.
+    other is 0.0001. Codes are measured from their `zero_point`, lest it flatter the relative error.
     """
     actual, expected = np.asarray(actual), np.asarray(expected)
-    centred = expected.astype(np.float64) - zero_point
-    if atol is None and rtol is None:
-        allowed = allowance_by_type(actual.dtype, expected.dtype).of(centred)
+    sizes = magnitudes(expected.astype(np.float64) - zero_point)
+    if atol is not None or rtol is not None:
+        allowed = (_SHARE if atol is None else atol) + (_SHARE if rtol is None else rtol) * sizes
+    elif "f" in (actual.dtype.kind, expected.dtype.kind):
+        share = _HALF_SHARE if np.float16 in (actual.dtype, expected.dtype) else _SHARE
+        allowed = (1 + 1e-9) * share * quietest_peaks(sizes, _ENOUGH_VALUES)  # The edge counts.
     else:
-        atol, rtol = (_OTHER_TOLERANCE if given is None else given for given in (atol, rtol))
-        allowed = atol + rtol * magnitudes(centred)
+        allowed = np.zeros(sizes.shape)
     return compare_within(actual, expected, allowed, zero_point=zero_point)
 
 
@@ -92,6 +96,26 @@ def compare_within(
         relative_l2=distance / length if length else distance and math.inf,
         top_class_agrees=_top_class_agrees(ours, theirs),
     )
+
+
+def magnitudes(values: Array) -> Array:
+    """Take absolute values. What is not finite becomes 0, so that it cannot widen a tolerance."""
+    return np.where(np.isfinite(values), np.abs(values), 0.0)
+
+
+def quietest_peaks(sizes: Array, enough: int) -> Array:
+    """Give each place the peak of the quietest slice through it that has `enough` besides zeros.
+
+    So scores have a scale of their own beside boxes that are measured in pixels.
+    """
+    peak = sizes.max(initial=0.0)
+    peaks = np.full(sizes.shape, peak)
+    for axis in range(sizes.ndim):
+        others = tuple(other for other in range(sizes.ndim) if other != axis)
+        counts = np.count_nonzero(sizes, others, keepdims=True) >= enough
+        along = np.where(counts, sizes.max(others, keepdims=True, initial=0.0), peak)
+        np.minimum(peaks, along, out=peaks)
+    return peaks
 
 
 def _top_class_agrees(ours: Array, theirs: Array) -> bool | None:

@@ -22,12 +22,11 @@ if _is_command:
     gc.set_threshold(10_000)  # Imports make many objects and little garbage.
 
 if TYPE_CHECKING:
-    from graph_examples.check.layers import LayerComparison
+    from graph_examples.check.layers import LayerComparison, compare_layers, dump_layers
     from graph_examples.cli import run_network
     from graph_examples.graph import layers
     from graph_examples.graph.stream import Stream, SubStream
     from graph_examples.jobs import export, load, prepare, preprocess, run
-    from graph_examples.jobs.layer_checks import compare_layers, dump_layers
     from graph_examples.measure.timing import Timing, time_runs
     from graph_examples.quantize import dequantize, paddle_dequantize, paddle_quantize
     from graph_examples.quantize import quantize as quantize_values
@@ -71,9 +70,8 @@ __all__ = [
 
 _HOMES = {
     "jobs": ("export", "load", "prepare", "preprocess", "run"),
-    "jobs.layer_checks": ("compare_layers", "dump_layers"),
     "measure.timing": ("Timing", "time_runs"),
-    "check.layers": ("LayerComparison",),
+    "check.layers": ("LayerComparison", "compare_layers", "dump_layers"),
     "cli": ("run_network",),
     "graph.stream": ("Stream", "SubStream"),
     "quantize": ("dequantize", "paddle_dequantize", "paddle_quantize", "quantize_values"),

@@ -10,9 +10,9 @@ from pathlib import Path
 
 import numpy as np
 
+from graph_examples.check.rounding import Arithmetic
 from graph_examples.graph import Array, Constant, Graph
 from graph_examples.support.errors import InputError
-from graph_examples.support.notices import warn
 from graph_examples.support.options import option_name
 from graph_examples.support.outputs import Content, write_folder
 
@@ -28,18 +28,13 @@ class LayerDump:
     layers: dict[str, Array]
     graph_digest: str
     input_digests: list[str]
+    arithmetic: Arithmetic
 
-    def warn_if_foreign(self, graph: Graph, inputs: Sequence[Array]) -> None:
-        """Say when a difference would be no fault of the target's."""
-        if self.graph_digest != graph.fingerprint():
-            warn(
-                f"{self.folder} was made with other weights or another model, type or version, "
-                "so its layers may differ on a healthy target. Give both runs the same options."
-            )
+    def require_inputs(self, inputs: Sequence[Array]) -> None:
         if self.input_digests != _digests(inputs):
-            warn(
-                f"{self.folder} was made from another input, so its layers may differ on a "
-                "healthy target. Give both runs the same input."
+            raise InputError(
+                f"{self.folder} was made from another input, so its layers would differ on a "
+                f"healthy target. Give both runs the same file with {option_name('input')}."
             )
 
 
@@ -48,6 +43,7 @@ def write_layers(
     graph: Graph,
     inputs: Sequence[Array],
     layers: Mapping[str, Array],
+    arithmetic: Arithmetic,
     *,
     force: bool = False,
 ) -> None:
@@ -62,6 +58,7 @@ def write_layers(
         "version": VERSION,
         "graph": graph.fingerprint(),
         "inputs": _digests(inputs),
+        "arithmetic": vars(arithmetic),
         "layers": entries,
     }
     files[INDEX] = json.dumps(index, indent=1).encode()
@@ -85,12 +82,14 @@ def read_layers(folder: str | os.PathLike[str]) -> LayerDump:
             raise ValueError(f"its version is {index['version']!r}, and only {VERSION} is known")
         files = {str(entry["name"]): str(entry["file"]) for entry in index["layers"]}
         graph_digest, input_digests = str(index["graph"]), list(index["inputs"])
+        # A folder that does not say may have been made by any runtime.
+        arithmetic = Arithmetic(**index.get("arithmetic", {"own_kernels": False}))
     except OSError as error:
         raise InputError(f"Cannot read {folder / INDEX}: {error.strerror}. {cure}") from error
     except (ValueError, KeyError, TypeError, RecursionError) as error:
         raise InputError(f"{folder / INDEX} is no index of layers ({error}). {cure}") from error
     layers = {name: _map_layer(folder, file_name) for name, file_name in files.items()}
-    return LayerDump(folder, layers, graph_digest, input_digests)
+    return LayerDump(folder, layers, graph_digest, input_digests, arithmetic)
 
 
 def _map_layer(folder: Path, file_name: str) -> Array:

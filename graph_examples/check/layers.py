@@ -1,8 +1,7 @@
 """Compares two runs layer by layer, and finds the first layer that went wrong.
 
-Rounding errors grow with a tensor's scale and pile up with depth. So a layer may be off by its own
-rounding, as a share of its largest value, plus a multiple of what its healthy inputs were off by.
-A fault shows as a jump that its inputs do not explain.
+Each layer is judged as a small model of its own, on the very inputs that it was given. So no layer
+inherits an error, and a fault shows in the layer that has it.
 """
 
 from collections.abc import Mapping, Sequence
@@ -10,50 +9,21 @@ from dataclasses import asdict, dataclass, replace
 
 import numpy as np
 
-from accessors import compare
-from accessors.comparison import compare_within
-from accessors.tolerance import slice_peaks
-from graph_examples.check.tolerance import (
-    Arithmetic,
-    Tolerance,
-    computes_in_half,
-    largest_magnitude,
-)
-from graph_examples.graph import Array, Graph, Node, Tensor, ops
+from accessors.base import FilePath
+from graph_examples.check.expectation import Expectation, nothing_independent
+from graph_examples.check.layer_files import LayerDump, read_layers, write_layers
+from graph_examples.check.reference import Reference
+from graph_examples.check.rounding import Arithmetic, Simulation
+from graph_examples.check.verdict import Match
+from graph_examples.graph import Array, Graph, Node, Tensor
 from graph_examples.runtime import Session
+from graph_examples.runtime.session import Feed, in_order
 from graph_examples.support.errors import InputError
 from graph_examples.support.options import option_name
+from graph_examples.support.outputs import require_replaceable
 from graph_examples.support.tables import format_table, printable
 
-GROWTH = 4  # How much a layer may magnify the error of its inputs.
-_LEAST_SCALE = 1e-2  # Of the peak, for a quiet slice.
-_COPIES = ops.Movement | ops.Convert
-_SQUEEZING = ("logistic", "tanh", "clamp")
-
-
-@dataclass(frozen=True)
-class _Limits:
-    """The errors that a layer of one type may have, as shares of its largest value."""
-
-    own: float
-    ceiling: float
-
-
-_F32 = _Limits(own=1e-4, ceiling=1e-3)
-_F16 = _Limits(own=1e-2, ceiling=1e-1)
-_HALF_SUMS = _Limits(own=2e-2, ceiling=_F16.ceiling)
-_HALF_WINOGRAD = _Limits(own=6e-2, ceiling=_F16.ceiling)
-_CODES = _Limits(own=1 / 255, ceiling=0.25)
-
-
-@dataclass(frozen=True)
-class _Error:
-    """How far a tensor is off: in real units, and as a share of its largest value."""
-
-    real: float = 0.0
-    share: float = 0.0
-    ceiling: float = 0.0  # That of the narrowest layer before it.
-    is_fault: bool = False
+Values = dict[Tensor, Array]
 
 
 @dataclass(frozen=True)
@@ -76,6 +46,7 @@ class LayerComparison:
     layers: list[LayerMatch]
     not_compared: list[str]  # One side fused these into the next layer.
     missing_outputs: list[str]
+    weak: str | None = None  # Why the comparison could not have failed.
 
     @property
     def first_bad(self) -> str | None:
@@ -92,6 +63,7 @@ class LayerComparison:
             "layers": list(map(asdict, self.layers)),
             "not_compared": self.not_compared,
             "outputs_not_compared": self.missing_outputs,
+            "weak": self.weak,
         }
 
     def format(self) -> str:
@@ -120,137 +92,179 @@ class LayerComparison:
         if self.first_bad is not None:
             lines.append(f"First layer out of tolerance: {printable(self.first_bad)}")
         elif self.passed:
-            lines.append(f"All {len(self.layers)} compared layers are within tolerance.")
+            agreement = f"All {len(self.layers)} compared layers are within tolerance."
+            lines.append(self.weak or agreement)
         return "\n".join(lines)
+
+
+def compare_layers(
+    session: Session,
+    other: Session | FilePath | LayerDump,
+    *inputs: Feed,
+    atol: float | None = None,
+    rtol: float | None = None,
+) -> LayerComparison:
+    """Run `session`, and judge each layer against `other`: a session, or a folder of `dump_layers`.
+
+    By default a layer may be off by its own rounding. `atol` and `rtol` replace that rule, and the
+    one that is left out is 0.
+    """
+    graph, arrays, sides = session.graph, _as_fed(session, inputs), [Arithmetic.of(session)]
+    if isinstance(other, Session):
+        expected = trace_layers(other, arrays)
+        sides.append(Arithmetic.of(other))
+    else:
+        other = other if isinstance(other, LayerDump) else read_layers(other)
+        other.require_inputs(arrays)
+        expected = other.layers
+        sides.append(other.arithmetic)
+    arithmetic = Arithmetic(
+        all(side.own_kernels for side in sides),
+        any(side.half_sums for side in sides),
+        any(side.half_winograd for side in sides),
+    )
+    actual = trace_layers(session, arrays)
+    tolerance = None if atol is None and rtol is None else (atol or 0.0, rtol or 0.0)
+    result = compare_traces(graph, arrays, actual, expected, arithmetic, tolerance)
+    if isinstance(other, Session):
+        ours, theirs = ((s.placement, s.devices, s.options) for s in (session, other))
+        is_same, itself = ours == theirs, f"{other.target} was compared with itself. Try another."
+        return replace(result, weak=nothing_independent(session) or (itself if is_same else None))
+    # Another release or target may describe the same model otherwise, so a digest proves nothing.
+    is_doubted = not result.passed and other.graph_digest != graph.fingerprint()
+    if is_doubted and compare_traces(graph, arrays, actual, None, arithmetic).passed:
+        raise InputError(
+            f"{other.folder} was made with other weights or another model: its layers differ, and "
+            "this run's agree with those of ref. Give both runs the same options."
+        )
+    return result
+
+
+def dump_layers(session: Session, folder: FilePath, *inputs: Feed, force: bool = False) -> None:
+    """Run, and save each layer's output in `folder`, to compare with on another machine.
+
+    Without `force`, it replaces no file that it did not write, or that has been changed since.
+    """
+    require_replaceable(folder, "layers", force)
+    arrays = _as_fed(session, inputs)
+    layers = trace_layers(session, arrays)
+    write_layers(folder, session.graph, arrays, layers, Arithmetic.of(session), force=force)
 
 
 def trace_layers(session: Session, inputs: Sequence[Array]) -> dict[str, Array]:
     """Return the session's trace, with any output of the graph that it leaves out."""
     graph, layers = session.graph, session.trace(*inputs)
-    producers = graph.producers()
-    names = {t: _name(producers[t], t) for t in graph.outputs if t in producers}
+    names = {t: name for t, name in _names(graph).items() if t in graph.outputs}
     if not layers.keys() >= set(names.values()):
         outputs = dict(zip(graph.outputs, session.run(*inputs), strict=True))
         layers = layers | {name: outputs[t] for t, name in names.items() if name not in layers}
     return layers
 
 
-def compare_layers(
+def compare_traces(
     graph: Graph,
+    inputs: Sequence[Array],
     actual: Mapping[str, Array],
-    expected: Mapping[str, Array],
-    tolerance: Tolerance | None = None,
-    sides: Sequence[Arithmetic] = (),
+    expected: Mapping[str, Array] | None,
+    arithmetic: Arithmetic,
+    tolerance: tuple[float, float] | None = None,
 ) -> LayerComparison:
-    """Compare two traces of the optimised `graph`. A `tolerance` replaces the rule above.
-
-    `sides` say how the traces were computed, as far as that is known.
-    """
-    float_limits = _F16 if computes_in_half(graph) else _F32
-    ends = _ends(graph)
-    errors: dict[Tensor, _Error] = {}
-    layers, not_compared, missing = [], [], []
-    for node in graph.nodes:
-        if isinstance(node.op, ops.DetectionOutput):
-            continue  # Both sides run the same host code, and near ties reorder its rows.
-        quantised = any(t.quantization for t in (*node.inputs[:1], node.output))
-        limits = _CODES if quantised else _half_sum_limits(node, sides) or float_limits
-        inherited = _inherited(node, errors, limits)
-        for output in node.outputs:
-            name = _name(node, output)
-            if name not in actual or name not in expected:
-                if output in ends:
-                    missing.append(name)
-                elif output is node.output:
-                    not_compared.append(name)
-                errors[output] = replace(inherited, share=inherited.share + limits.own / GROWTH)
-                continue
-            ours, theirs = actual[name], expected[name]
-            _check_alike(node, ours, theirs)
-            peak = largest_magnitude(output.real(theirs))
-            if tolerance:
-                allowed = tolerance.atol
-                match = compare(ours, theirs, *tolerance, zero_point=output.zero_point)
-            else:
-                # In an output, scores must not hide beside boxes.
-                is_sliced = output in ends and output.is_float and theirs.size
-                scale = slice_peaks(theirs.astype(np.float64)) if is_sliced else np.array(peak)
-                each = _allowed(node, output, peak, scale, inherited, limits)
-                allowed, each = float(each.max()), np.broadcast_to(each, theirs.shape or 1)
-                match = compare_within(ours, theirs, each, zero_point=output.zero_point)
-            figures = match.max_abs_error, allowed, match.relative_l2, match.percent
-            layers.append(LayerMatch(name, node.op.kind, *figures, match.passed))
-            real = float(np.nan_to_num(match.max_abs_error * output.scale, nan=0, posinf=0))
-            is_fault = inherited.is_fault or not match.passed
-            errors[output] = _Error(real, real / peak if peak else 0.0, inherited.ceiling, is_fault)
-    if not layers:
+    """Compare two traces of the optimised `graph`, or with no `expected` one with `ref`."""
+    names, given = _names(graph), dict(zip(graph.inputs, inputs, strict=True))
+    shared = [t for t, name in names.items() if name in actual and name in (expected or actual)]
+    if not shared or expected == {}:
         raise InputError(
             "The two runs have no layer in common, so nothing can be compared. "
             "Compare runs of the same model."
         )
-    return LayerComparison(layers, not_compared, missing)
+    ours = given | {tensor: actual[names[tensor]] for tensor in shared}
+    theirs = expected and given | {tensor: expected[names[tensor]] for tensor in shared}
+    producers, layers = graph.producers(), []
+    order = {node: place for place, node in enumerate(graph.nodes)}
+    for tensor in shared:
+        if theirs:
+            _require_alike(names[tensor], ours[tensor], theirs[tensor])
+        part = _part_for(tensor, producers, order, ours)
+        match, allowed = _judge(part, ours, theirs or None, arithmetic, tolerance)
+        result, kind = match.result, producers[tensor].op.kind
+        figures = result.max_abs_error, allowed, result.relative_l2, result.percent
+        layers.append(LayerMatch(names[tensor], kind, *figures, result.passed))
+    absent = [tensor for tensor in names if tensor not in ours]
+    fused = [t for t in absent if t not in graph.outputs and t is producers[t].output]
+    missing = [tensor for tensor in absent if tensor in graph.outputs]
+    return LayerComparison(layers, [names[t] for t in fused], [names[t] for t in missing])
 
 
-def _half_sum_limits(node: Node, sides: Sequence[Arithmetic]) -> _Limits | None:
-    """The limits of a layer whose products either side may have summed in half precision."""
-    op = node.op
-    if not isinstance(op, ops.Weighted | ops.MatMul) or node.output.dtype != np.float16:
-        return None
-    is_3x3 = isinstance(op, ops.Conv) and op.groups == 1 and node.inputs[1].shape[1:3] == (3, 3)
-    if is_3x3 and any(side.half_winograd for side in sides):
-        return _HALF_WINOGRAD
-    return _HALF_SUMS if any(side.half_sums for side in sides) else None
+def _part_for(
+    tensor: Tensor, producers: Mapping[Tensor, Node], order: Mapping[Node, int], known: Values
+) -> Graph:
+    """Cut out the nodes that make a tensor from those that are known."""
+    nodes, inputs, pending = set[Node](), dict[Tensor, None](), [producers[tensor]]
+    while pending:
+        nodes.add(node := pending.pop())
+        for read in node.inputs:
+            if read in known:
+                inputs[read] = None
+            elif read in producers and producers[read] not in nodes:
+                pending.append(producers[read])
+    return Graph(list(inputs), sorted(nodes, key=order.__getitem__), [tensor])
 
 
-def _name(node: Node, output: Tensor) -> str:
-    index = node.outputs.index(output)
-    return f"{node.name}:{index}" if index else node.name
-
-
-def _ends(graph: Graph) -> set[Tensor]:
-    """The outputs, and what detection post-processing reads."""
-    detectors = (node for node in graph.nodes if isinstance(node.op, ops.DetectionOutput))
-    return {*graph.outputs, *(tensor for node in detectors for tensor in node.inputs)}
-
-
-def _inherited(node: Node, errors: Mapping[Tensor, _Error], limits: _Limits) -> _Error:
-    """The worst error of a layer's inputs. Only a copy is excused that of a layer that failed."""
-    known = [errors[tensor] for tensor in node.inputs if tensor in errors]
-    counted = [e for e in known if not e.is_fault or isinstance(node.op, _COPIES)]
-    return _Error(
-        max((error.real for error in counted), default=0.0),
-        max((error.share for error in counted), default=0.0),
-        max([limits.ceiling, *(error.ceiling for error in known)]),
-        any(error.is_fault for error in counted),
+def _judge(
+    part: Graph,
+    ours: Values,
+    theirs: Values | None,
+    arithmetic: Arithmetic,
+    tolerance: tuple[float, float] | None,
+) -> tuple[Match, float]:
+    """Judge one layer, and give the most that it was allowed. Where runs agree, `ref` is spared."""
+    (tensor,), fed, reference = part.outputs, [ours[t] for t in part.inputs], None
+    if theirs:
+        reference = Reference("the other run", [theirs[tensor]], is_target=True)
+        direct = Expectation(part, fed, arithmetic, reference, *tolerance or (None, None))
+        verdict = direct.judge_quickly([ours[tensor]])
+        if tolerance or verdict.passed:
+            return verdict.matches[0], tolerance[0] if tolerance else verdict.matches[0].allowed
+        # What the other run would have made of our inputs.
+        run = Simulation(part).run
+        (of_ours,), (of_theirs,) = run(fed), run([theirs[t] for t in part.inputs])
+        reference = replace(reference, arrays=[_shifted(theirs[tensor], of_theirs, of_ours)])
+    (match,) = (
+        Expectation(part, fed, arithmetic, reference, keep=False).judge([ours[tensor]]).matches
     )
+    return match, match.allowed
 
 
-def _allowed(
-    node: Node, output: Tensor, peak: float, scale: Array, inherited: _Error, limits: _Limits
-) -> Array:
-    """The largest healthy error for values of this scale, in the unit of the layer's elements."""
-    if not output.is_float and not output.quantization:
-        return np.zeros(())
-    own = output.scale if output.quantization else limits.own * (scale + _LEAST_SCALE * peak)
-    carried = min(GROWTH * inherited.share, inherited.ceiling) * peak
-    if isinstance(node.op, ops.Eltwise) and node.op.function not in ("mul", "div"):
-        carried = max(carried, len(node.inputs) * inherited.real)
-    if _passes_errors_on(node.op):
-        carried = max(carried, inherited.real)
-    return np.asarray((own + carried) / output.scale)
+@np.errstate(all="ignore")
+def _shifted(values: Array, old: Array, new: Array) -> Array:
+    """Move values by as much as `new` is from `old`."""
+    moved = np.where(values == old, new, values + (new.astype(np.float64) - old))
+    if values.dtype.kind in "iu":
+        moved = moved.clip(np.iinfo(values.dtype).min, np.iinfo(values.dtype).max)
+    return np.asarray(moved, values.dtype)
 
 
-def _passes_errors_on(op: ops.Op) -> bool:
-    """Whether it may keep only small values, or squeeze large ones, and leave an error whole."""
-    if isinstance(op, ops.Weighted):
-        return op.activation.function in _SQUEEZING
-    return isinstance(op, _COPIES | ops.Softmax | ops.Activation | ops.Yolo | ops.Opaque)
+def _names(graph: Graph) -> dict[Tensor, str]:
+    return {
+        tensor: f"{node.name}:{index}" if index else node.name
+        for node in graph.nodes
+        for index, tensor in enumerate(node.outputs)
+    }
 
 
-def _check_alike(node: Node, ours: Array, theirs: Array) -> None:
+def _as_fed(session: Session, inputs: Sequence[Feed]) -> list[Array]:
+    """Give floats the type that the session will, so that their digests are those of its inputs."""
+    tensors = session.graph.inputs
+    return [
+        array.astype(tensor.dtype, copy=False) if tensor.is_float else array
+        for array, tensor in zip(in_order(tensors, inputs), tensors, strict=True)
+    ]
+
+
+def _require_alike(name: str, ours: Array, theirs: Array) -> None:
     if (ours.shape, ours.dtype.name) != (theirs.shape, theirs.dtype.name):
         raise InputError(
-            f"Layer '{node.name}' is {ours.dtype.name} {ours.shape} here, but "
+            f"Layer '{name}' is {ours.dtype.name} {ours.shape} here, but "
             f"{theirs.dtype.name} {theirs.shape} in the other run. "
             f"Give both the same model, {option_name('data_type')} and {option_name('batches')}."
         )

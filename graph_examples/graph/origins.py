@@ -1,8 +1,53 @@
 """Looks back from a tensor, past copies and conversions, to what computed its values."""
 
+from typing import Literal
+
 from graph_examples.graph import ops
 from graph_examples.graph.graph import Graph, Node
-from graph_examples.graph.tensor import Tensor
+from graph_examples.graph.tensor import Shape, Tensor
+
+Role = Literal["values", "probabilities", "indices", "rows"]
+
+
+def role_of(graph: Graph, tensor: Tensor) -> Role:
+    """Say what an output means, which decides how it is judged."""
+    if tensor in rankings(graph):
+        return "rows"
+    if chooser(graph, tensor):
+        return "indices"
+    return "probabilities" if all(map(gives_scores, origins(graph, tensor))) else "values"
+
+
+def chooser(graph: Graph, tensor: Tensor) -> Node | None:
+    """Find the arg-max or the comparison whose choices `tensor` holds, in the same order."""
+    for node in reversed(graph.nodes):
+        if node.output is tensor and isinstance(node.op, ops.ArgMax | ops.Compare):
+            return node
+        if node.output is tensor and isinstance(node.op, ops.Reshape | ops.Cast | ops.Convert):
+            tensor = node.inputs[0]
+    return None
+
+
+def rankings(graph: Graph) -> dict[Tensor, Node]:
+    """Find the tensors that have a row for each item that a TopK or a detector keeps, and that."""
+    ranked: dict[Tensor, Node] = {}
+    for node in graph.nodes:
+        rankers = [node] if ranked_shape(node) else [ranked[t] for t in node.inputs if t in ranked]
+        for ranker in rankers:
+            count = ranked_shape(ranker)[-1]
+            ranked |= {tensor: ranker for tensor in node.outputs if count in tensor.shape}
+    return ranked
+
+
+def ranked_shape(node: Node) -> Shape:
+    """Give the shape of the lists that a node ranks, which ends with their length, or else ()."""
+    op, shape = node.op, node.output.shape
+    if isinstance(op, ops.DetectionOutput) or (isinstance(op, ops.Opaque) and op.detects):
+        return shape[:2]
+    if isinstance(op, ops.Opaque) and op.description in ("TopK", "TOPK_V2"):
+        sizes = enumerate(zip(shape, node.inputs[0].shape, strict=True))
+        return next((shape[: axis + 1] for axis, (kept, given) in sizes if kept != given), shape)
+    return ()
 
 
 def ancestors(graph: Graph, tensor: Tensor) -> list[Node]:

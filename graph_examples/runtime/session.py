@@ -56,6 +56,8 @@ class Session:
     `fallback_nodes` names the layers that run elsewhere, and `fallback_operators` their operators.
     `keeps_state` says that the model has variables, so that each run depends on those before it.
     `runs_file` says that `cpu` or `litert` runs the model's own file, and not our reading of it.
+    `file_differs` then says why that computes something else than our layers do, if it does.
+    `placement` gives each layer's name the target that runs it.
     """
 
     def __init__(
@@ -85,6 +87,8 @@ class Session:
                 parts = _compile(optimised, placement, targets)
         self.graph = optimised.with_outputs(optimised.outputs[: len(graph.outputs)])
         self.runs_file = file is not None
+        self.file_differs = graph.file.differs if file and graph.file else ""
+        self.placement = {n.name: placement.targets.get(n, self.target) for n in optimised.nodes}
         self._parts = parts
         for warning in placement.warnings:
             warn(warning)

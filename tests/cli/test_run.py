@@ -203,7 +203,7 @@ def test_layers_against_a_target_and_a_folder(tiny):
     assert tiny("--image=pics/red.png --compare-with=CPU --dump-layers=red").status == 0
     assert tiny("--image=pics/red.png --compare-with=red").status == 0
     run = tiny("--image=pics/blue.png --compare-with=red")
-    assert run.status == 1 and "First layer out of tolerance: " in run.out
+    assert run.status == 2 and "another input" in run.err
 
 
 def test_a_target_to_compare_with_is_tried_before_the_first_run(tiny, monkeypatch):

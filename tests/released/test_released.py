@@ -106,7 +106,7 @@ def test_dumped_layers_are_all_compared(command):
     status, result, _ = command("run tiny.onnx --target=ref --input=x.npy --compare-with=layers")
     names = [layer["name"] for layer in stored("layers/layers.json")["layers"]]
     assert (status, [layer["name"] for layer in result["layers"]["layers"]]) == (0, names)
-    assert command("run tiny.onnx --target=ref --compare-with=layers")[0] == 1
+    assert main(["run", "tiny.onnx", "--target=ref", "--compare-with=layers"]) == 2  # Other input.
 
 
 @pytest.mark.parametrize("model", ["tiny.onnx", "tiny.tflite", "tiny.nnpkg"])

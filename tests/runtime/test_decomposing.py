@@ -5,7 +5,7 @@ import pytest
 
 from graph_examples.backends.neon import NeonBackend
 from graph_examples.backends.neon.operators import LOWERINGS
-from graph_examples.check.layers import compare_layers, trace_layers
+from graph_examples.check.layers import compare_layers
 from graph_examples.graph import Graph, ops
 from graph_examples.graph.tensor import TO_NCHW, TO_NHWC
 from graph_examples.runtime import Session
@@ -55,5 +55,4 @@ def test_the_target_that_takes_over_gets_the_operator_whole(monkeypatch):
 def test_layers_line_up_between_whole_and_decomposed(size):
     with Session(resizing(size), "cpu") as whole, Session(resizing(size), "ref") as pieces:
         for ours, theirs in ((whole, pieces), (pieces, whole)):
-            traces = (trace_layers(session, [X]) for session in (ours, theirs))
-            assert compare_layers(ours.graph, *traces).passed
+            assert compare_layers(ours, theirs, X).passed

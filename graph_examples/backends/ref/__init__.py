@@ -9,6 +9,7 @@ from graph_examples.backends.base import Device, Options, Step
 from graph_examples.backends.ref import floats, indices, integers, movement
 from graph_examples.graph import Array, Graph, Node, Tensor, ops
 from graph_examples.graph.passes.decompose import decompose
+from graph_examples.support.digest import digest, source_digest
 from graph_examples.support.errors import TargetError
 from graph_examples.support.limits import require_memory
 
@@ -32,14 +33,19 @@ def _in_floats(node: Node) -> bool:
 
 def evaluate(node: Node, inputs: Sequence[Array]) -> Array:
     """Compute one node's output from the values of all its inputs."""
+    with np.errstate(all="ignore"):
+        return np.array(unrounded(node, inputs), node.output.dtype, order="C")
+
+
+def unrounded(node: Node, inputs: Sequence[Array]) -> Array:
+    """Do the work of `evaluate`, but for giving the result the output's type."""
     kernel = kernel_for(node)
     if kernel is None:
         raise TargetError(f"Target ref has no kernel for '{node.name}' ({node.op.kind}).")
     if _in_floats(node) and not isinstance(node.op, ops.Movement | ops.DetectionOutput):
-        inputs = [array.astype(np.float64) for array in inputs]
+        inputs = [array.astype(np.float64, copy=False) for array in inputs]
     with np.errstate(all="ignore"):
-        result = kernel(node, node.op, *inputs)
-        return np.array(result, node.output.dtype, order="C").reshape(node.output.shape)
+        return np.asarray(kernel(node, node.op, *inputs)).reshape(node.output.shape)
 
 
 class RefProgram:
@@ -55,6 +61,10 @@ class RefProgram:
         self._graph = graph
         self._constants = {tensor: tensor.values() for tensor in graph.constants()}
         self._last_reader = {tensor: node for node in graph.nodes for tensor in node.inputs}
+
+    @property
+    def digest(self) -> str:
+        return digest(source_digest(), np.__version__)
 
     def run(self, inputs: Sequence[Array]) -> list[Array]:
         values = self._bind(inputs)
@@ -83,8 +93,13 @@ class RefProgram:
     def _bind(self, inputs: Sequence[Array]) -> dict[Tensor, Array]:
         return self._constants | dict(zip(self._graph.inputs, inputs, strict=True))
 
+    def compute(self, node: Node, inputs: list[Array]) -> list[Array]:
+        """Give each of a node's outputs. A subclass may compute them another way."""
+        return [evaluate(node, inputs)]
+
     def _advance(self, node: Node, values: dict[Tensor, Array]) -> Array:
-        values[node.output] = evaluate(node, [values[tensor] for tensor in node.inputs])
+        results = self.compute(node, [values[tensor] for tensor in node.inputs])
+        values.update(zip(node.outputs, results, strict=True))
         for tensor in set(node.inputs).difference(self._graph.outputs):
             if self._last_reader[tensor] is node:
                 del values[tensor]

@@ -1,0 +1,102 @@
+"""Matches the rows that a TopK or a detector keeps as a set, since rounding reorders them."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from accessors.comparison import magnitudes
+from graph_examples.check.rounding import MULTIPLE
+from graph_examples.graph import Array, Shape
+
+
+@dataclass(frozen=True)
+class RowSet:
+    """One list of rows, each of which is whole: a box with its class and its score.
+
+    A row that is not `steady` stands at a tie or a threshold. It may give way to any row between
+    `low` and `high`, the range of those that came or went in the noisy runs.
+    """
+
+    values: Array
+    allowed: Array  # For each column.
+    steady: Array
+    low: Array
+    high: Array
+
+    @staticmethod
+    def measure(values: Array, least: Array, runs: Sequence[Array]) -> "RowSet":
+        """Allow `least`, or more as the `runs` show: `ref`'s own, and then the noisy ones."""
+        exact, noisy = (runs[0], runs[1:]) if runs else (values, [])
+        peaks = np.maximum(magnitudes(exact).max(axis=0), np.finfo(np.float32).tiny)
+        moves = [
+            np.abs(run[(np.abs(run - row) / peaks).max(axis=1).argmin()] - row)
+            for run in noisy
+            for row in exact[exact.any(axis=1)]
+        ]
+        allowed = np.maximum(least, 2 * MULTIPLE * np.median(moves, axis=0) if moves else 0)
+        fickle = [exact[:0]]
+        for run in noisy:
+            _, places, rows = _pair(exact, run, allowed)
+            fickle += [exact[places], run[rows]]
+        loose = np.concatenate(fickle)
+        low = loose.min(axis=0, initial=np.inf) - allowed
+        high = loose.max(axis=0, initial=-np.inf) + allowed
+        kept = exact[~_among(exact, loose, allowed)]
+        steady = ~_between(values, low, high) | _among(values, kept, allowed)
+        return RowSet(values, allowed, steady, low, high)
+
+    def line_up(self, actual: Array) -> Array:
+        """Put each row where it is expected, and the expected one in place of one excused."""
+        result, places, rows = _pair(self.values, actual, self.allowed)
+        excused = ~self.steady[places] & _between(actual[rows], self.low, self.high)
+        result[places] = np.where(excused[:, None], self.values[places], actual[rows])
+        return result
+
+
+def to_rows(arrays: Sequence[Array], ranked: Shape) -> Array:
+    """Join the outputs of one ranking, as lists × rows × columns."""
+    return np.concatenate([array.ravel()[_places(array.shape, ranked)] for array in arrays], axis=2)
+
+
+def from_rows(rows: Array, shapes: Sequence[Shape], ranked: Shape) -> list[Array]:
+    """Undo `to_rows`."""
+    arrays = []
+    for shape in shapes:
+        places, array = _places(shape, ranked), np.empty(math.prod(shape))
+        array[places], rows = np.split(rows, [places.shape[2]], axis=2)
+        arrays.append(array.reshape(shape))
+    return arrays
+
+
+def _places(shape: Shape, ranked: Shape) -> Array:
+    """Give each column of each row of each list its flat index in an output of this shape."""
+    axes = [axis for axis, size in enumerate(shape) if size == ranked[-1]]
+    axis = min(axes, key=lambda axis: abs(axis + 1 - len(ranked)))
+    lists = math.prod(shape[: min(axis, len(ranked) - 1)])
+    places = np.moveaxis(np.arange(math.prod(shape)).reshape(shape), axis, -1)
+    return places.reshape(lists, -1, ranked[-1]).swapaxes(1, 2)
+
+
+def _pair(expected: Array, actual: Array, allowed: Array) -> tuple[Array, Array, Array]:
+    """Move rows to the places that they match. Also list the places and rows that are left."""
+    result = actual.copy()
+    open_places = ~_is_near(actual, expected, allowed)
+    free = open_places.copy()
+    for place in np.flatnonzero(open_places):
+        if (near := np.flatnonzero(free & _is_near(actual, expected[place], allowed))).size:
+            result[place], open_places[place], free[near[0]] = actual[near[0]], False, False
+    return result, np.flatnonzero(open_places), np.flatnonzero(free)
+
+
+def _is_near(rows: Array, others: Array, allowed: Array) -> Array:
+    return np.asarray(((rows == others) | (np.abs(rows - others) <= allowed)).all(axis=1))
+
+
+def _among(rows: Array, others: Array, allowed: Array) -> Array:
+    return np.array([_is_near(others, row, allowed).any() for row in rows], bool)
+
+
+def _between(rows: Array, low: Array, high: Array) -> Array:
+    return np.asarray(((low <= rows) & (rows <= high)).all(axis=1))
