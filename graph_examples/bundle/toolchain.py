@@ -13,6 +13,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from graph_examples.bundle.destination import Architecture
+from graph_examples.bundle.errata import without_adrp_at_page_ends
 from graph_examples.support import cache
 from graph_examples.support.digest import digest
 from graph_examples.support.errors import TargetError
@@ -37,15 +38,22 @@ class Toolchain:
     @property
     def _cc(self) -> list[str]:
         libc = "musl" if self.is_static else f"gnu.{GLIBC}"
-        return ["cc", "-target", f"{self.architecture}-linux-{libc}"]
+        # Named as the processor's feature, the A53's erratum is mended in zig's libc too.
+        errata = ["-mcpu=generic+fix_cortex_a53_835769"] if self._is_arm else []
+        return ["cc", "-target", f"{self.architecture}-linux-{libc}", *errata]
+
+    @property
+    def _is_arm(self) -> bool:
+        return self.architecture == "aarch64"
 
     def compile(self, sources: Sources, defines: Sequence[str]) -> dict[str, bytes]:
         """Compile each C file among the sources. The objects go by the same paths."""
         headers = {path: text for path, text in sources.items() if path.endswith(".h")}
         paths = [path for path in sources if path.endswith(".c")]
+        reserved = ["-ffixed-x18"] if self._is_arm else []  # Android's, if the library goes there.
 
         def one(path: str) -> bytes:
-            flags = [*self._cc, *_C_FLAGS, *defines, "-c", path, "-o", "result"]
+            flags = [*self._cc, *_C_FLAGS, *reserved, *defines, "-c", path, "-o", "result"]
             return _zig(flags, headers | {path: sources[path]})
 
         with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
@@ -57,7 +65,8 @@ class Toolchain:
     def link(self, objects: Mapping[str, bytes]) -> bytes:
         files, libraries = _flattened(objects), ["-lpthread", "-ldl", "-lm"]
         flags = [*self._cc, "-O2", "-s", "-Wl,--gc-sections", *files, *libraries, "-o", "result"]
-        return _zig(flags, files)
+        program = _zig(flags, files)
+        return without_adrp_at_page_ends(program) if self._is_arm else program
 
     def archive(self, objects: Mapping[str, bytes]) -> bytes:
         files = _flattened(objects)

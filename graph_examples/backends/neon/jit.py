@@ -20,6 +20,9 @@ def llvm_target(machine: Machine) -> Target:
     """LLVM's triple, processor and features."""
     if machine.is_arm:
         features = ["+neon", *(_ARM_FEATURES[name] for name in sorted(machine.extensions))]
+        features.append("+reserve-x18")  # Android keeps its shadow call stack there.
+        if not machine.extensions:  # Whichever core it is tuned for, it may run on an A53 beside.
+            features.append(llvm_driver.FOR_A53)
         in_order = "cortex-a55" if machine.dot and machine.half else "cortex-a53"
         processor = in_order if machine.in_order else "cortex-a72"
         return (
@@ -30,7 +33,7 @@ def llvm_target(machine: Machine) -> Target:
     processor, dot = {"avx2": ("x86-64-v3", "+avxvnni"), "avx512": ("x86-64-v4", "+avx512vnni")}[
         machine.isa
     ]
-    return "x86_64-unknown-linux-gnu", processor, dot * machine.dot
+    return "x86_64-unknown-linux-gnu", processor, dot if machine.dot else ""
 
 
 def _checked_target(machine: Machine) -> Target:

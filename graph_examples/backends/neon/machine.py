@@ -65,8 +65,8 @@ class Machine:
     @property
     def title(self) -> str:
         name = {"neon": "NEON", "avx2": "AVX2", "avx512": "AVX-512"}[self.isa]
-        dot = " + dot product" if self.is_arm else " + VNNI"
-        return name + dot * self.dot + " + fp16" * self.half + " + i8mm" * self.i8mm
+        titles = {"dot": "dot product" if self.is_arm else "VNNI", "half": "fp16", "i8mm": "i8mm"}
+        return " + ".join([name, *(title for key, title in titles.items() if getattr(self, key))])
 
 
 AVX2 = Machine("avx2", lanes=8, registers=16)

@@ -8,6 +8,11 @@
 
 CFLAGS ?= -O2 -Wall
 FLAGS := -std=gnu11 -fPIC -pthread -Iinclude -Isrc -Isrc/library DEFINES
+# The Cortex-A53's errata 835769 and 843419.
+ifneq ($(filter aarch64%,$(shell $(CC) $(CFLAGS) -dumpmachine)),)
+FLAGS += -mfix-cortex-a53-835769
+LINK_FLAGS := -mfix-cortex-a53-835769 -mfix-cortex-a53-843419
+endif
 LIBRARY := build/libNAME_network.a
 objects = $(patsubst src/%.c,build/%.o,$(wildcard $(1)))
 
@@ -18,11 +23,11 @@ $(LIBRARY): $(call objects,src/network.c src/library/*.c) $(wildcard src/kernels
 	$(AR) rcs $@ $^
 
 build/example: example.c $(LIBRARY)
-	$(CC) -Iinclude -pthread $(CFLAGS) $(LDFLAGS) -o $@ $^ -ldl
+	$(CC) -Iinclude -pthread $(LINK_FLAGS) $(CFLAGS) $(LDFLAGS) -o $@ $^ -ldl
 
 # `run` finds its data beside itself.
 build/run: $(call objects,src/program/*.c) $(LIBRARY)
-	$(CC) -pthread $(CFLAGS) $(LDFLAGS) -o $@ $^ -ldl -lm
+	$(CC) -pthread $(LINK_FLAGS) $(CFLAGS) $(LDFLAGS) -o $@ $^ -ldl -lm
 	ln -sf ../model.bin ../weights.bin ../golden.bin build
 
 build/%.o: src/%.c $(wildcard include/*.h src/*.h src/*/*.h)
