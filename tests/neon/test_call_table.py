@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from graph_examples.backends.neon.machine import NEON, detect
+from graph_examples.backends.neon.machine import NEON
 from graph_examples.backends.neon.planning import plan_graph
 from graph_examples.backends.neon.planning.encode import encode
 from graph_examples.backends.neon.planning.loops import EncodedCall, encode_loops
@@ -16,6 +16,7 @@ from graph_examples.backends.neon.settings import CompileSettings
 from graph_examples.graph import ops
 from tests.backends import cases
 from tests.backends.agreement import assert_agrees_with_ref
+from tests.neon.machines import MACHINE
 from tests.neon.tables import listed_calls, task_calls
 
 
@@ -76,7 +77,7 @@ BATCHES = {
 
 @pytest.mark.parametrize("kernel", BATCHES)
 def test_repeated_tasks_cover_an_uneven_batch(kernel, pretend):
-    machine = replace(detect(), l1_bytes=1024, l2_bytes=24 * 1024, memory_bytes_per_cycle=100)
+    machine = replace(MACHINE, l1_bytes=1024, l2_bytes=24 * 1024, memory_bytes_per_cycle=100)
     pretend(machine)
     graph, feed = cases.build(BATCHES[kernel], "float32")
     plan = plan_graph(graph, CompileSettings(machine, threads=3))

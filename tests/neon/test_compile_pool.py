@@ -6,7 +6,7 @@ from threading import Barrier
 import pytest
 
 from graph_examples.backends.neon import compile_pool, jit, llvm_driver
-from graph_examples.backends.neon.machine import detect
+from tests.neon.machines import HOST
 
 SOURCES = [f"define i32 @f() {{ ret i32 {number} }}" for number in range(3)]
 
@@ -14,7 +14,7 @@ SOURCES = [f"define i32 @f() {{ ret i32 {number} }}" for number in range(3)]
 def compile_side_by_side(monkeypatch, sources):
     """The barrier gives each module to a different compiler."""
     monkeypatch.setattr(compile_pool, "_process_count", lambda modules: modules - 1)
-    target, together = jit.llvm_target(detect()), Barrier(len(sources), timeout=60)
+    target, together = jit.llvm_target(HOST), Barrier(len(sources), timeout=60)
     with compile_pool.CompilePool(len(sources)) as pool:
         jobs = [
             pool.submit(lambda emit, s=s: (together.wait(), emit(s, target))[1]) for s in sources

@@ -12,7 +12,6 @@ from graph_examples.backends.base import Options
 from graph_examples.backends.neon import compiler, microkernels
 from graph_examples.backends.neon.compiler import compile_graph
 from graph_examples.backends.neon.loader import LoadedModel
-from graph_examples.backends.neon.machine import detect
 from graph_examples.backends.neon.microkernels.record import GemmMicrokernel
 from graph_examples.backends.neon.settings import CompileSettings
 from graph_examples.backends.ref import RefProgram
@@ -22,6 +21,7 @@ from graph_examples.support import cpu
 from graph_examples.support.errors import TargetError
 from tests.backends import cases
 from tests.backends.agreement import assert_agrees_with_ref
+from tests.neon.machines import MACHINE
 
 
 def small():
@@ -85,13 +85,13 @@ def test_what_has_no_lowering_is_refused_by_name(op, dtype):
 
 @pytest.mark.parametrize(("needs", "chosen"), [((), True), (("unheard",), False)])
 def test_a_cheaper_microkernel_is_chosen_if_the_machine_can_run_it(needs, chosen, monkeypatch):
-    (usual,) = microkernels.candidates(GemmMicrokernel, detect(), "float32")
+    (usual,) = microkernels.candidates(GemmMicrokernel, MACHINE, "float32")
     added = replace(
         usual, name="added", needs=needs, step_cycles=lambda *tile: usual.step_cycles(*tile) / 2
     )
     monkeypatch.setattr(microkernels, "MICROKERNELS", [*microkernels.MICROKERNELS, added])
     graph, feed = cases.build(cases.conv((1, 3, 3, 20), 40), "float32")
-    model = compile_graph(graph, CompileSettings(detect(), threads=1))
+    model = compile_graph(graph, CompileSettings(MACHINE, threads=1))
     assert ("added" in model.nodes[0].kernel) == chosen
     np.testing.assert_allclose(LoadedModel(model).run(feed), RefProgram(graph).run(feed), atol=1e-5)
 

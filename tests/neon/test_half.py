@@ -9,7 +9,7 @@ import graph_examples
 from graph_examples.backends.base import Options
 from graph_examples.backends.neon import microkernels
 from graph_examples.backends.neon.codegen.values import Value
-from graph_examples.backends.neon.machine import NEON, detect
+from graph_examples.backends.neon.machine import NEON
 from graph_examples.backends.neon.microkernels.broadcast import unrolled_loop
 from graph_examples.backends.neon.microkernels.record import GemmMicrokernel
 from graph_examples.backends.ref import RefProgram
@@ -20,8 +20,9 @@ from graph_examples.support import cpu
 from tests.backends import cases
 from tests.backends.agreement import assert_agrees_with_ref
 from tests.measure.small import disturb
+from tests.neon.machines import MACHINE
 
-pytestmark = pytest.mark.runs_if(not cpu.is_arm() or detect().half)
+pytestmark = pytest.mark.runs_if(not cpu.is_arm() or MACHINE.half)
 
 
 def multiply_add(value, factor, addend):

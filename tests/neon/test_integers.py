@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from graph_examples.backends.base import Options
-from graph_examples.backends.neon.machine import AVX512, detect
+from graph_examples.backends.neon.machine import AVX512
 from graph_examples.backends.neon.planning import plan_graph
 from graph_examples.backends.neon.planning.encode import encode
 from graph_examples.backends.neon.settings import CompileSettings
@@ -19,6 +19,7 @@ from graph_examples.runtime import Session
 from graph_examples.support import cpu
 from tests.backends import cases
 from tests.backends.agreement import assert_agrees_with_ref
+from tests.neon.machines import MACHINE
 from tests.neon.test_emitted_code import STACK, VECTOR, emitted, multiply_loops
 
 CASES = cases.ANY_TYPE | cases.INTEGER_ONLY
@@ -29,7 +30,7 @@ GROUPED = [name for name in CASES if name.startswith(("groups_of", "depth"))]
 @pytest.mark.parametrize("name", GROUPED)
 def test_grouped_layers_by_dot_products(name, dtype, pretend):
     """Where this processor has them, or can imitate them."""
-    pretend(detect() if cpu.is_arm() else replace(AVX512, dot=True))
+    pretend(MACHINE if cpu.is_arm() else replace(AVX512, dot=True))
     assert_agrees_with_ref(*cases.build(CASES[name], dtype), "neon")
 
 
@@ -66,7 +67,7 @@ def followed_block(b):
 
 @pytest.mark.parametrize("l2_bytes", [1024, 16 * 1024], ids=["by_panels", "through_rings"])
 def test_followers_take_no_step_and_can_be_traced(l2_bytes, pretend):
-    pretend(replace(detect(), l2_bytes=l2_bytes))
+    pretend(replace(MACHINE, l2_bytes=l2_bytes))
     graph, feed = cases.build(followed_block, "int8")
     with Session(graph, "neon", Options(threads=2)) as session:
         kernels = [row.kernel for row in session.profile(*feed) if row.kind != "transfer"]
@@ -137,7 +138,7 @@ def signs_kept_and_changed(b):
 
 @pytest.mark.parametrize("dtype", ["int8", "uint8"])
 def test_codes_that_change_sign_are_traced_as_they_were(dtype, pretend):
-    pretend(detect() if cpu.is_arm() else replace(AVX512, dot=True))
+    pretend(MACHINE if cpu.is_arm() else replace(AVX512, dot=True))
     graph, feed = cases.build(signs_kept_and_changed, dtype)
     with Session(graph, "neon") as session:
         traced, expected = session.trace(*feed), dict(RefProgram(session.graph).trace(feed))

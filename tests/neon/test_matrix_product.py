@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from graph_examples.backends.neon.codegen.vectors import LINE_BYTES, Element
 from graph_examples.backends.neon.compiler import compile_plan
 from graph_examples.backends.neon.loader import LoadedModel
-from graph_examples.backends.neon.machine import AVX512, detect
+from graph_examples.backends.neon.machine import AVX512
 from graph_examples.backends.neon.planning.matrix import MatrixProduct
 from graph_examples.backends.neon.planning.plan import GraphPlan, Scratch
 from graph_examples.backends.neon.planning.tasks import (
@@ -27,6 +27,7 @@ from graph_examples.backends.ref import RefProgram
 from graph_examples.graph import Graph, ops
 from graph_examples.support import cpu
 from tests.backends import cases
+from tests.neon.machines import MACHINE
 
 
 def check(machine, dtype, shape, transposed):
@@ -85,7 +86,7 @@ def check(machine, dtype, shape, transposed):
 @pytest.mark.parametrize("transposed", [False, True])
 @pytest.mark.parametrize("dtype", ["float32", "float16", "int8", "uint8"])
 def test_many_panels_and_a_narrow_last_one(dtype, transposed):
-    check(detect(), dtype, (13, 131, 205), transposed)
+    check(MACHINE, dtype, (13, 131, 205), transposed)
 
 
 @settings(max_examples=settings.default.max_examples // 2)
@@ -95,12 +96,12 @@ def test_many_panels_and_a_narrow_last_one(dtype, transposed):
     transposed=st.booleans(),
 )
 def test_any_shape(dtype, shape, transposed):
-    check(detect(), dtype, shape, transposed)
+    check(MACHINE, dtype, shape, transposed)
 
 
 @pytest.mark.parametrize("dtype", ["int8", "uint8"])
 def test_codes_that_keep_their_zero_points(dtype, pretend):
     """Dot products, where this processor has them or can imitate them."""
-    machine = detect() if cpu.is_arm() else replace(AVX512, dot=True)
+    machine = MACHINE if cpu.is_arm() else replace(AVX512, dot=True)
     pretend(machine)
     check(machine, dtype, (3, 39, 21), transposed=False)

@@ -7,7 +7,7 @@ import pytest
 
 from graph_examples.backends.base import Options
 from graph_examples.backends.neon.compiler import compile_graph
-from graph_examples.backends.neon.machine import AVX512, detect
+from graph_examples.backends.neon.machine import AVX512, detect, named_machine
 from graph_examples.backends.neon.peak import fma_peak_gflops
 from graph_examples.backends.neon.planning import plan, plan_graph
 from graph_examples.backends.neon.settings import CompileSettings
@@ -20,6 +20,7 @@ from graph_examples.support.errors import InputError
 from graph_examples.support.limits import MAX_THREADS
 from tests.backends import cases
 from tests.backends.agreement import assert_agrees_with_ref
+from tests.neon.machines import MACHINE
 
 HEAVY = [
     "pointwise",
@@ -44,7 +45,7 @@ def kernels(graph, feed, **options):
 @pytest.mark.parametrize("dtype", ["float32", "float16", "uint8"])
 @pytest.mark.parametrize("name", HEAVY)
 def test_tiny_caches_and_three_threads(name, dtype, pretend):
-    pretend(replace(detect(), l1_bytes=1024, l2_bytes=4096))
+    pretend(replace(MACHINE, l1_bytes=1024, l2_bytes=4096))
     assert_agrees_with_ref(*cases.build(cases.ANY_TYPE[name], dtype), "neon", threads=3)
 
 
@@ -67,7 +68,7 @@ def expanded_block(b):
 
 @pytest.mark.parametrize("dtype", ["float32", "int8"])
 def test_rows_fused_through_rings_are_right_and_can_be_traced(dtype, pretend):
-    pretend(replace(detect(), l2_bytes=32 * 1024 if dtype == "float32" else 16 * 1024))
+    pretend(replace(MACHINE, l2_bytes=32 * 1024 if dtype == "float32" else 16 * 1024))
     graph, feed = cases.build(expanded_block, dtype)
     assert kernels(graph, feed, threads=2).count("fused") >= 2
     assert_agrees_with_ref(graph, feed, "neon")
@@ -83,7 +84,7 @@ def test_winograd_in_stages_and_in_blocks(side, threads, pretend):
         x = b.input(2, side, side + 1, 35)
         return b.conv(x, 35, (3, 3), pads=cases.SAME, residual=x)
 
-    pretend(replace(detect(), memory_bytes_per_cycle=100, l2_bytes=128 * 1024))
+    pretend(replace(MACHINE, memory_bytes_per_cycle=100, l2_bytes=128 * 1024))
     graph, feed = cases.build(layer, "float32")
     assert "winograd" in kernels(graph, feed, threads=threads)
     assert_agrees_with_ref(graph, feed, "neon", threads=threads)
@@ -91,13 +92,13 @@ def test_winograd_in_stages_and_in_blocks(side, threads, pretend):
 
 @pytest.mark.parametrize(("side", "stride"), [(13, 1), (41, 2), (45, 1)])
 def test_strassen_in_stages_and_in_blocks_with_an_odd_pixel(side, stride, pretend):
-    channels = 32 * detect().lanes * (2 if cpu.is_arm() else 1)
+    channels = 32 * MACHINE.lanes * (2 if cpu.is_arm() else 1)
 
     def layer(b):
         y = b.conv(b.input(2, side, side, channels), 2 * channels, stride=(stride, stride))
         return b.add(ops.Eltwise("add", ops.RELU), y, b.input(*y.shape))
 
-    pretend(replace(detect(), memory_bytes_per_cycle=100, l2_bytes=512 * 1024))
+    pretend(replace(MACHINE, memory_bytes_per_cycle=100, l2_bytes=512 * 1024))
     graph, feed = cases.build(layer, "float32")
     assert "strassen" in kernels(graph, feed, threads=3, fast_math=True)
     assert_agrees_with_ref(graph, feed, "neon", threads=3, fast_math=True)
@@ -128,7 +129,7 @@ def test_the_direct_method_transforms_nothing_even_after_a_plan_that_did(pretend
     def layers(b):
         return b.conv(b.conv(b.input(1, 20, 20, 512), 512), 64, (3, 3))
 
-    pretend(replace(detect(), memory_bytes_per_cycle=100))
+    pretend(replace(MACHINE, memory_bytes_per_cycle=100))
     graph, feed = cases.build(layers, "float32")
     for method, transforms in (("auto", True), ("direct", False)):
         used = kernels(graph, feed, fast_math=True, convolution_method=method)
@@ -136,7 +137,7 @@ def test_the_direct_method_transforms_nothing_even_after_a_plan_that_did(pretend
 
 
 def test_fast_math_allows_the_largest_winograd_tile(pretend):
-    pretend(replace(detect(), memory_bytes_per_cycle=100))
+    pretend(replace(MACHINE, memory_bytes_per_cycle=100))
     graph, feed = cases.build(cases.conv((1, 38, 38, 96), 96, (3, 3)), "float32")
     assert "6x6" not in kernels(graph, feed)
     assert "winograd 6x6" in kernels(graph, feed, fast_math=True)
@@ -168,7 +169,7 @@ def test_layers_that_share_weights_pack_them_once():
         y, parameters = b.input(1, 64), b.parameters(64, 64)
         for _ in range(layers):
             y = b.add(ops.Dense(), y, *parameters)
-        return plan_graph(b.finish(y)[0], CompileSettings(detect(), threads=2)).weights.size
+        return plan_graph(b.finish(y)[0], CompileSettings(MACHINE, threads=2)).weights.size
 
     assert size(5) == size(1)
 
@@ -182,15 +183,22 @@ def test_the_peak_can_be_measured():
     assert np.isfinite(fma_peak_gflops(1))
 
 
-def test_a_recurrent_layer_takes_few_steps_and_its_times_share_routines_and_weights():
-    def compiled(length):
-        b = cases.Builder("float32")
-        parameters = *b.parameters(64, 8), *b.parameters(64, 16)
-        y = b.add(ops.Lstm(), b.input(length, 1, 8), *parameters, b.input(1, 16), b.input(1, 16))
-        graph, feed = b.finish(y)
-        assert_agrees_with_ref(graph, feed, "neon")
-        return compile_graph(optimize(graph), CompileSettings(detect(), threads=2))
+def recurrent(length):
+    b = cases.Builder("float32")
+    parameters = *b.parameters(64, 8), *b.parameters(64, 16)
+    y = b.add(ops.Lstm(), b.input(length, 1, 8), *parameters, b.input(1, 16), b.input(1, 16))
+    return b.finish(y)
 
-    short, long = compiled(4), compiled(20)
-    assert long.table.step_count < 20
+
+@pytest.mark.parametrize("length", [4, 20])
+def test_a_recurrent_layer_is_right(length):
+    assert_agrees_with_ref(*recurrent(length), "neon")
+
+
+@pytest.mark.parametrize("name", ["avx2", "avx512-vnni", "cortex-a72"])
+def test_a_recurrent_layer_takes_few_steps_and_its_times_share_routines_and_weights(name):
+    """Both lengths fill a register tile. A shorter one may get a tile of another width."""
+    settings = CompileSettings(named_machine(name), threads=2)
+    short, long = (compile_graph(optimize(recurrent(n)[0]), settings, as_ir=True) for n in (20, 40))
+    assert short.table.step_count < 20
     assert (len(long.routines), long.weights.size) == (len(short.routines), short.weights.size)
