@@ -1,4 +1,4 @@
-"""Finds the 8-bit nodes whose sums could overflow 32 bits, which a target must then widen."""
+"""How long a sum may be before a target must widen it: in integers, and in floats."""
 
 import math
 
@@ -15,6 +15,11 @@ _CACHE_KIND = "sum-bounds"
 _INT32_MAX = 2**31 - 1
 # So many products of two centred codes fit 32 bits, whatever the codes.
 MAX_INT32_PRODUCTS = _INT32_MAX // 255**2
+# A running float32 sum of n equal terms is off by up to n / 2²⁶ of itself. A sum of more terms than
+# this is taken in runs, each of which is carried into a more precise total.
+MAX_FLOAT_TERMS, FLOAT_RUN = 1024, 256
+# The same for a matrix product, which has no registers to spare. This is 3 × 3 × 1024.
+MAX_FLOAT_PRODUCTS = 9216
 
 
 def needs_wide_sums(node: Node) -> bool:

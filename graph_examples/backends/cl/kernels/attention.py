@@ -8,6 +8,7 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
+from graph_examples.backends.cl.kernels.long_sums import Carry
 from graph_examples.backends.cl.kernels.source import (
     C_TYPES,
     Kernel,
@@ -20,6 +21,7 @@ from graph_examples.backends.cl.kernels.vectors import Access, Lanes, lanes_of, 
 from graph_examples.backends.cl.tiles import Family
 from graph_examples.backends.copies import broadcast
 from graph_examples.graph import Node, Tensor, ops
+from graph_examples.graph.sum_bounds import MAX_FLOAT_PRODUCTS
 from graph_examples.graph.views import View
 from graph_examples.support.rounding import ceil_div
 
@@ -107,7 +109,9 @@ def attention(node: Node, views: Mapping[Tensor, View], family: Family) -> Kerne
     }
     heads = _Heads(node.op, tensors, {name: views[tensor] for name, tensor in tensors.items()})
     fits_stack = heads.channels("q") + heads.channels("y") <= _MAX_STACKED_CHANNELS
-    return (_across_queries if family.serial and fits_stack else _across_values)(heads, family)
+    if family.serial and fits_stack and heads.keys <= MAX_FLOAT_PRODUCTS:
+        return _across_queries(heads, family)
+    return _across_values(heads, family)
 
 
 def _statistics(width: int, v: int) -> str:
@@ -127,6 +131,10 @@ def _across_values(heads: _Heads, family: Family) -> Kernel:
     numbers = [f"part * {lanes.together} + {v}" for v in vectors]
     overhangs = channels % (width * lanes.together)
     offsets = [f"{lanes.start(numbers[v])} - c" if overhangs else v * width for v in vectors]
+    carries = [
+        Carry(sums, f"float{suffix(size)}", heads.keys, MAX_FLOAT_PRODUCTS)
+        for sums, size in (([f"o{v}" for v in vectors], width), (["total0"], 1))
+    ]
 
     def score(keys: int, depth: int) -> list[str]:
         lines = [f"const float{suffix(depth)} x = {heads.load('q', 'a', 0, depth)};"]
@@ -146,12 +154,13 @@ def _across_values(heads: _Heads, family: Family) -> Kernel:
             *steps_along(heads.channels("q"), _DEPTH, lambda depth: score(keys, depth)),
             *heads.softmax(scores, masks, 1, 0),
             *(f"o{v} *= fade0;" for v in vectors),
+            *(f"{name}_total *= fade0;" for carry in carries for name in carry.carried),
         ]
         for j in range(keys):
             for v in vectors:
                 address = access.past("vp", f"{j * heads.pitch('values')} + {offsets[v]}")
                 lines.append(f"o{v} += s{j} * {access.load(address, width)};")
-        return lines
+        return lines + [line for carry in carries for line in carry.step()]
 
     body = [
         f"const int c = {lanes.start(numbers[0])};",
@@ -160,7 +169,9 @@ def _across_values(heads: _Heads, family: Family) -> Kernel:
         heads.access("values").pointer("vp", heads.row("values", channel="c")),
         *(f"float{suffix(width)} o{v} = 0;" for v in vectors),
         _statistics(1, 0),
+        *(line for carry in carries for line in carry.begin()),
         *heads.over_keys(tile.keys, step),
+        *(line for carry in carries for line in carry.finish()),
         "const float gain = 1.0f / total0;",
     ]
     for v in vectors:

@@ -54,7 +54,9 @@ def gemm(
             for v, number in _vector_numbers(lanes).items()
         ),
         *microkernel.begin(),
+        *microkernel.carry.begin(),
         *(_pointwise_sum if layer.is_pointwise else _window_sum)(layer, microkernel),
+        *microkernel.carry.finish(),
     ]
     body += _store(layer, microkernel, epilogue)
     # Groups that lie side by side share their pixels' cache lines, so a band takes them all.
@@ -195,4 +197,6 @@ def _channels(
     names = [f"x{p}" for p in microkernel.rows]
     body = [*map(microkernel.load, names, addresses), *microkernel.step([names]), *after_step]
     steps = _run_length(layer) // microkernel.depth
-    return loop("k", 0, steps, body, unroll=2 if microkernel.depth == 1 else 1)
+    return loop(
+        "k", 0, steps, body, microkernel.carry.step(), unroll=2 if microkernel.depth == 1 else 1
+    )

@@ -12,6 +12,7 @@ from itertools import product
 
 from graph_examples.backends.cl.kernels import arithmetic
 from graph_examples.backends.cl.kernels.elementwise import copy
+from graph_examples.backends.cl.kernels.long_sums import Carry
 from graph_examples.backends.cl.kernels.microkernels import Features
 from graph_examples.backends.cl.kernels.source import (
     C_TYPES,
@@ -32,6 +33,7 @@ from graph_examples.backends.cl.kernels.vectors import (
 from graph_examples.backends.cl.tiles import Family, Tile, precision_of
 from graph_examples.backends.copies import Copy, Walk, broadcast, merge_axes
 from graph_examples.graph import Node, Tensor, ops
+from graph_examples.graph.sum_bounds import MAX_FLOAT_PRODUCTS
 from graph_examples.graph.views import View
 from graph_examples.support.rounding import ceil_div, round_up
 
@@ -139,7 +141,10 @@ class _ColumnProduct:
             start = f"in1 + ({right} + c{v} * {self._column_step})"
             body.append(f"const int c{v} = {lanes.start(self._number(v))};")
             body.append(self.second.access().pointer(f"b{v}", start))
-        body += [*self._begin(), *steps_along(terms, self.depth, self._step), *self._store(result)]
+        sums = [f"s{p}_{v}" for p, v in self._cells()]
+        carry = Carry(sums, self._kind(lanes.width), terms, MAX_FLOAT_PRODUCTS)
+        products = steps_along(terms, self.depth, lambda depth: self._step(depth) + carry.step())
+        body += [*self._begin(), *carry.begin(), *products, *carry.finish(), *self._store(result)]
         axes = {f"i{n}": size for n, size in enumerate(sizes)}
         axes |= {"band": ceil_div(rows, self.rows), "tile": lanes.tiles}
         arguments = {"in0": self.first.view, "in1": self.second.view, "y": self.out.view}

@@ -15,6 +15,7 @@ import numpy as np
 
 from graph_examples.backends.cl.kernels.convolution import Convolution
 from graph_examples.backends.cl.kernels.epilogue import TileWriter
+from graph_examples.backends.cl.kernels.long_sums import Carry
 from graph_examples.backends.cl.kernels.source import C_TYPES
 from graph_examples.backends.cl.kernels.vectors import (
     LOAD_BYTES,
@@ -29,6 +30,7 @@ from graph_examples.backends.cl.kernels.weight_layout import WeightLayout
 from graph_examples.backends.cl.tiles import Family
 from graph_examples.backends.common.zero_points import ZeroPoints, centred_weights
 from graph_examples.graph import Array, Constant
+from graph_examples.graph.sum_bounds import MAX_FLOAT_PRODUCTS
 
 Inputs = Sequence[Sequence[str]]  # The variable that each pixel reads, for each tap.
 
@@ -85,6 +87,12 @@ class MultiplyAdd:
 
     def epilogue(self) -> TileWriter:
         return TileWriter(self.layer, self.lanes)
+
+    @property
+    def carry(self) -> Carry:
+        """The kernel puts this round its loops, and its `step` after each of ours."""
+        sums, terms = [f"s{p}_{v}" for p, v in self._cells()], self.layer.weights.shape[1:]
+        return Carry(sums, self._sum_type, math.prod(terms), MAX_FLOAT_PRODUCTS)
 
     def begin(self) -> list[str]:
         return [f"{self._sum_type} s{p}_{v} = 0;" for p, v in self._cells()]

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 
 from graph_examples.backends.cl.kernels import arithmetic
+from graph_examples.backends.cl.kernels.long_sums import Carry
 from graph_examples.backends.cl.kernels.source import C_TYPES, Kernel, kernel_over, loop
 from graph_examples.backends.cl.kernels.vectors import Lanes, register_type
 from graph_examples.backends.cl.tiles import Family
@@ -21,10 +22,13 @@ def pool(node: Node, views: Mapping[Tensor, View], family: Family) -> Kernel:
     zero_point = 0 if op.function == "max" else x.zero_point
     value = lanes.access(views[x]).load("a", lanes.width, zero_point)
     start, update = _reduction(op, x)
+    carry = Carry(["v"], kind, 0 if op.function == "max" else op.kernel[0] * op.kernel[1])
     row = [
         f"__global const {C_TYPES[x.dtype.name]}* a = "
         f"x + (((image * {height} + iy) * {width} + x0) * {pitch} + c);",
-        *loop("ix", "x0", "x1", [f"const {kind} e = {value};", update, f"a += {pitch};"]),
+        *loop(
+            "ix", "x0", "x1", [f"const {kind} e = {value};", update, f"a += {pitch};"], carry.step()
+        ),
     ]
     target = f"y + (((image * {rows} + oy) * {columns} + ox) * {views[out].pitch} + c)"
     body = [
@@ -34,7 +38,9 @@ def pool(node: Node, views: Mapping[Tensor, View], family: Family) -> Kernel:
         f"const int y0 = max(top, 0), y1 = min(top + {op.kernel[0]}, {height});",
         f"const int x0 = max(left, 0), x1 = min(left + {op.kernel[1]}, {width});",
         f"{kind} v = {start};",
+        *carry.begin(),
         *loop("iy", "y0", "y1", row),
+        *carry.finish(),
         *(_average(node, op, lanes.width, wide) if op.function != "max" else []),
         *lanes.store(lanes.access(views[out]), "v", target, "vector"),
     ]

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from graph_examples.backends.cl.kernels.lockstep import Lockstep
+from graph_examples.backends.cl.kernels.long_sums import Carry
 from graph_examples.backends.cl.kernels.source import Kernel, loop, steps_along
 from graph_examples.backends.cl.kernels.vectors import lanes_of, literal, register_type, suffix
 from graph_examples.backends.cl.tiles import Family
@@ -22,11 +23,6 @@ _UPDATES = {
     "max": "{v} = ({e} > {v}) | ({e} != {e}) ? {e} : {v};",
     "min": "{v} = ({e} < {v}) | ({e} != {e}) ? {e} : {v};",
 }
-
-
-def has_reduction(node: Node) -> bool:
-    """An 8-bit average rounds as the pooling that it decomposes into."""
-    return node.output.is_float or node.op.selects
 
 
 def reduce(node: Node, views: Mapping[Tensor, View], family: Family) -> list[Kernel]:
@@ -77,6 +73,12 @@ def _reduction(
     extreme = "INFINITY" if dtype.kind == "f" else "INT_MAX"
     start = {"max": f"-{extreme}", "min": extreme}.get(op.function, "0")
     along = family.width if stride == 1 and width == 1 and length >= family.width else 1
+    total = math.prod(size for size, _ in terms)
+    carry = Carry(
+        ["v" if along == 1 else "running"],
+        register_type(dtype, along * width),
+        0 if op.selects else total // along,
+    )
 
     def step(count: int) -> list[str]:
         access = sweep.access(0, count * stride, *(step for _, step in outer))
@@ -86,6 +88,7 @@ def _reduction(
             f"const {register_type(dtype, lanes)} e = {access.load('a', lanes)};",
             update(v=into, e="e"),
             f"a += {count * stride};",
+            *carry.step(),
         ]
 
     offset = " + ".join(f"j{n} * {step}" for n, (_, step) in enumerate(outer)) or 0
@@ -95,13 +98,14 @@ def _reduction(
     ]
     for n, (size, _) in reversed(list(enumerate(outer))):
         lines = loop(f"j{n}", 0, size, lines)
+    lines = [*carry.begin(), *lines, *carry.finish()]
     if along > 1:
         lines.insert(0, f"{register_type(dtype, along)} running = {start};")
         lines += [update(v="v", e=lanes_of("running", along, [lane])) for lane in range(along)]
     lines = [sweep.pointer(0, "origin"), f"{register_type(dtype, width)} v = {start};", *lines]
     if gain != 1:
         lines.append(f"v *= {literal(gain)};")
-    return sweep.kernel(f"reduce {op.function}", lines, 8 * math.prod(size for size, _ in terms))
+    return sweep.kernel(f"reduce {op.function}", lines, 8 * total)
 
 
 def arg_max(node: Node, views: Mapping[Tensor, View], family: Family) -> Kernel:

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from graph_examples.backends.cl.kernels.long_sums import Carry
 from graph_examples.backends.cl.kernels.source import (
     C_TYPES,
     Kernel,
@@ -59,12 +60,15 @@ def _float_softmax(node: Node, views: Mapping[Tensor, View], lanes: Lanes) -> li
     add = f"totals += {term} * (vector == {lanes.tiles - 1} ? ({kind})({own}) : ({kind})1.0f);"
     target = lanes.access(views[node.output])
     write = lanes.store(target, "v", f"out + {lanes.start('vector')}", "vector")
+    carry = Carry(["totals"], kind, lanes.tiles)
     return [
         f"{kind} maxima = -INFINITY, totals = 0;",
         *loop("vector", 0, lanes.tiles, [f"maxima = fmax(maxima, {value});"]),
         "float largest = -INFINITY;",
         *(f"largest = fmax(largest, {lanes_of('maxima', width, [i])});" for i in range(width)),
-        *loop("vector", 0, lanes.tiles, [add]),
+        *carry.begin(),
+        *loop("vector", 0, lanes.tiles, [add], carry.step()),
+        *carry.finish(),
         f"const float total = {' + '.join(lanes_of('totals', width, [i]) for i in range(width))};",
         *loop("vector", 0, lanes.tiles, [f"const {kind} v = {term} / total;"], write),
     ]
@@ -107,13 +111,17 @@ def layer_norm(node: Node, views: Mapping[Tensor, View], family: Family) -> Kern
         return f"const float{suffix(count)} e = {value} - mean;"
 
     def average(name: str, term: str) -> list[str]:
+        carry = Carry([f"{name}s"], f"float{suffix(width)}", length // width)
+
         def step(count: int) -> list[str]:
             into = lanes_of(f"{name}s", width, range(count))
-            return [centred(count), f"{into} += {term};", f"b += {count};"]
+            return [centred(count), f"{into} += {term};", f"b += {count};", *carry.step()]
 
         return [
             f"float{suffix(width)} {name}s = 0;",
+            *carry.begin(),
             *steps_along(length, width, step),
+            *carry.finish(),
             f"const float {name} = {sum_of_lanes(f'{name}s', width)} * {literal(1 / length)};",
             "b = a;",
         ]
@@ -158,13 +166,16 @@ def lrn(node: Node, views: Mapping[Tensor, View], family: Family) -> Kernel:
     # The usual power is two roots, which cost a fraction of `pow`.
     power = f"pow(base, ({kind}){literal(-op.beta)})"
     factor = "rsqrt(base * sqrt(base))" if op.beta == 0.75 else power
+    carry = Carry(["sum"], kind, 2 * reach + 1)
     body = [
         *_row_pointers(node, views),
         f"const int c = {lanes.start('vector')};",
         f"float squares[{width + 2 * reach}];",
         *loop("i", 0, width + 2 * reach, gather),
         f"{kind} sum = 0;",
-        *loop("i", 0, 2 * reach + 1, [f"sum += ({kind})({window});"]),
+        *carry.begin(),
+        *loop("i", 0, 2 * reach + 1, [f"sum += ({kind})({window});"], carry.step()),
+        *carry.finish(),
         f"const {kind} base = {literal(op.kappa)} + {literal(op.alpha / op.size)} * sum;",
         f"const {kind} v = {lanes.access(views[x]).load('a + c', width)} * {factor};",
         *lanes.store(lanes.access(views[node.output]), "v", "out + c", "vector"),

@@ -10,6 +10,7 @@ from collections.abc import Sequence
 
 from graph_examples.backends.cl.kernels.convolution import Convolution, borders
 from graph_examples.backends.cl.kernels.epilogue import TileWriter
+from graph_examples.backends.cl.kernels.long_sums import Carry
 from graph_examples.backends.cl.kernels.microkernels import (
     Features,
     MultiplyAdd,
@@ -27,6 +28,7 @@ from graph_examples.backends.cl.kernels.vectors import Access, Lanes, lanes_of, 
 from graph_examples.backends.cl.kernels.weight_layout import WeightLayout
 from graph_examples.backends.cl.tiles import Family, Tile
 from graph_examples.graph import Constant
+from graph_examples.graph.sum_bounds import MAX_FLOAT_PRODUCTS
 from graph_examples.support.rounding import ceil_div
 
 _MAX_TAPS = 16  # A row of taps is unrolled.
@@ -89,7 +91,9 @@ def sliding(
         f"* {layer.group_inputs};",
         f"const int stream = {start};",
         *taps.begin(),
+        *taps.carry.begin(),
         *loop("ky", 0, layer.kernel[0], filter(None, row)),
+        *taps.carry.finish(),
         f"const int pixel = (image * {rows} + oy) * {columns} + ox;",
         f"const int c0 = {lanes.start('vector')};",
         *epilogue.apply([taps.result(p) for p in range(pixels)], 0, family.scalar),
@@ -159,6 +163,8 @@ class _LanewiseRow:
         exact = not family.serial and math.prod(shape[1:]) <= _EXACT_FLOAT_PRODUCTS
         self._codes_in_floats = layer.precision == "int8" and exact
         self._scalar = "int" if layer.precision == "int8" and not exact else "float"
+        sums, kind = [f"s{p}" for p in range(pixels)], f"{self._scalar}{suffix(lanes.width)}"
+        self.carry = Carry(sums, kind, math.prod(shape[1:]), MAX_FLOAT_PRODUCTS)
 
     def begin(self) -> list[str]:
         return [f"{self._scalar}{suffix(self._lanes.width)} s{p} = 0;" for p in range(self._pixels)]
@@ -205,7 +211,7 @@ class _LanewiseRow:
         for kx, column, p in sorted(terms) if self._tap_by_tap else terms:
             lines += [unloaded.pop(name) for name in (f"w{kx}", f"x{column}") if name in unloaded]
             lines.append(f"s{p} += x{column} * w{kx};")
-        return lines
+        return lines + self.carry.step()
 
 
 class _VectorRow:
@@ -221,7 +227,7 @@ class _VectorRow:
         )
         self.layout, self.label = self._microkernel.layout, self._microkernel.label
         self.weights: Constant = self._microkernel.weights()
-        self.epilogue = self._microkernel.epilogue()
+        self.epilogue, self.carry = self._microkernel.epilogue(), self._microkernel.carry
         # Dot products take raw codes, so the padding's count too.
         self.skips_padding = self._microkernel.run == 1 or not any(borders(layer.down))
 
@@ -239,9 +245,8 @@ class _VectorRow:
             [f"x{p * stride + kx * dilation}" for p in microkernel.rows]
             for kx in range(microkernel.taps)
         ]
-        return loop(
-            "k", 0, layer.group_inputs // microkernel.depth, loads, microkernel.step(inputs)
-        )
+        steps = layer.group_inputs // microkernel.depth
+        return loop("k", 0, steps, loads, microkernel.step(inputs), self.carry.step())
 
     def result(self, p: int) -> str:
         return self._microkernel.result(p, 0)

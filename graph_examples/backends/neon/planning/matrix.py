@@ -4,6 +4,7 @@ It knows nothing of layers. The left operand is rows, which im2col may have to l
 right one is panels, packed from a constant by `pack` or at run time by `packing_calls`.
 """
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
@@ -23,6 +24,7 @@ from graph_examples.backends.neon.routines.gemm import Gemm, GemmSizes
 from graph_examples.backends.neon.routines.im2col import Im2col
 from graph_examples.backends.neon.routines.pack import PackPanels
 from graph_examples.graph import Array, Node
+from graph_examples.graph.sum_bounds import FLOAT_RUN, MAX_FLOAT_PRODUCTS
 from graph_examples.support.rounding import ceil_div, round_up
 
 # Shallower tiles are over so soon that working out their rows' addresses would show.
@@ -79,6 +81,11 @@ class MatrixProduct:
     @property
     def steps(self) -> int:
         return ceil_div(self.depth, self.microkernel.depth)
+
+    @property
+    def is_long(self) -> bool:
+        """Whether one running float32 sum would round too much."""
+        return self.microkernel.sums.element == "float" and self.depth > MAX_FLOAT_PRODUCTS
 
     @property
     def row_bytes(self) -> int:
@@ -222,6 +229,8 @@ def _block_steps(product: MatrixProduct, tiles: int) -> int:
     most = product.machine.l1_bytes // 2 // product.tile.step_bytes if tiles > 1 else steps
     if kernel.sums.element != product.epilogue.total_element:
         most = min(most, kernel.most_terms // (kernel.depth * kernel.unroll) * kernel.unroll)
+    if product.is_long:  # As many terms in a block as there are blocks gives the least error.
+        most = min(most, max(FLOAT_RUN, math.isqrt(steps)))
     if steps <= most:
         return steps
     return round_up(ceil_div(steps, ceil_div(steps, most)), kernel.unroll)
@@ -256,6 +265,7 @@ def _routine(
         product.has_parameters,
         row_correction=bool(product.zero_points.row_factor),
         prefetch_lines=lines,
+        restarts_sums=product.is_long,
     )
     shared = sizes._asdict() if is_shared else {}
     counts = tuple(heights.values())

@@ -38,6 +38,7 @@ class PoolPlan(RowPlan):
             Element.of(x),
             plan.pitch(x),
             plan.pitch(out),
+            0 if op.function == "max" else op.kernel[0] * op.kernel[1],
             after_overflow,
         )
 

@@ -45,6 +45,7 @@ class Gemm:
     has_parameters: bool = True
     row_correction: bool = False  # Each row ends in an int32 to add to its sums.
     prefetch_lines: int = 1
+    restarts_sums: bool = False  # Each block sums from zero, and is then added to the totals.
 
     @property
     def arguments(self) -> tuple[str, ...]:
@@ -142,7 +143,7 @@ class _GemmEmitter:
             if last:
                 self.prefetch_output(height, output, residual)
         # Sums that are narrower than the epilogue's totals start afresh in each block.
-        narrow = kernel.sums.element != (
+        narrow = gemm.restarts_sums or kernel.sums.element != (
             self.total.element if single else gemm.epilogue.total_element
         )
         sums = self.zeros(height) if narrow else self.earlier(height, is_first, parameters, partial)

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from graph_examples.backends.neon.codegen.function import Function
+from graph_examples.backends.neon.codegen.long_sums import Carry
 from graph_examples.backends.neon.codegen.values import Type, Value
 from graph_examples.backends.neon.codegen.vectors import (
     FLOAT32,
@@ -48,6 +49,7 @@ class FloatLayerNorm(RowRoutine):
         """A lane for each row, with its mean, or given that its variance."""
         f, lanes = sources[0].function, sources[0].function.machine.lanes
         totals = [f.variable(f.constant(Type("float", lanes), 0)) for _ in sources]
+        carry = Carry(totals, self.length // lanes)
         for start, count in spans(f, self.length, lanes):
             for row, (source, total) in enumerate(zip(sources, totals, strict=True)):
                 x = self.element.read(source + start * self.element.size, count, lanes)
@@ -56,4 +58,6 @@ class FloatLayerNorm(RowRoutine):
                 else:
                     centred = keep_first(x - means[row], count, 0)
                     total.set(centred.multiply_add(centred, total.get()))
+            carry.step()
+        carry.finish()
         return reduce_each([total.get() for total in totals], operator.add) / self.length

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from graph_examples.backends.neon.codegen import series
 from graph_examples.backends.neon.codegen.function import Function
 from graph_examples.backends.neon.codegen.integers import shift_away
+from graph_examples.backends.neon.codegen.long_sums import Carry
 from graph_examples.backends.neon.codegen.values import I32, Type, Value
 from graph_examples.backends.neon.codegen.vectors import (
     Element,
@@ -91,12 +92,15 @@ class FloatSoftmax(RowRoutine):
         """Store each row's terms, and return the reciprocals of their sums."""
         f, element, lanes = sources[0].function, self.element, sources[0].function.machine.lanes
         totals = [f.variable(peak.like(0)) for peak in peaks]
+        carry = Carry(totals, self.length // lanes)
         for start, count in spans(f, self.length, lanes):
             for row, (source, peak, total) in enumerate(zip(sources, peaks, totals, strict=True)):
                 x = element.read(source + start * element.size, lanes, lanes)
                 term = keep_first(series.decay(x - peak, self.beta), count, 0)
                 f.store(self._place(start, row), term)
                 total.add(term)
+            carry.step()
+        carry.finish()
         return spread(1 / reduce_each([total.get() for total in totals], operator.add), lanes)
 
 
@@ -156,8 +160,11 @@ class FloatLrn(RowRoutine):
                 f.store(padded + (start + op.size // 2) * 4, x * x)
             for start, count, x in self.vectors(source):
                 total = f.variable(f.constant(vector, 0))
+                carry = Carry([total], op.size)
                 for neighbour in f.loop(op.size):
                     total.add(f.load(padded + (start + neighbour) * 4, vector))
+                    carry.step()
+                carry.finish()
                 base = total.get().multiply_add(op.alpha / op.size, op.kappa)
                 self.element.write(target + start * self.element.size, x / self._power(base), count)
 

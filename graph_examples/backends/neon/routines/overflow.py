@@ -7,6 +7,7 @@ at finished sums, before an activation can hide it.
 from collections.abc import Iterator, Sequence
 
 from graph_examples.backends.neon.codegen.function import Function, Variable
+from graph_examples.backends.neon.codegen.long_sums import Carry
 from graph_examples.backends.neon.codegen.values import Type, Value
 
 
@@ -44,8 +45,11 @@ def add_in_float32(
 ) -> None:
     """Add products to float32 sums: a run of halves, times rows of halves `pitch` apart."""
     f, lanes = inputs.function, sums[0].type.lanes
+    carry = Carry(sums, terms if isinstance(terms, int) else 0)
     for term in f.loop(terms):
         factor = f.load(inputs + term * 2, Type("half")).to("float").splat(lanes)
         for index, total in enumerate(sums):
             row = f.load(weights + (term * pitch + 2 * lanes * index), Type("half", lanes))
             total.set(row.to("float").multiply_add(factor, total.get()))
+        carry.step()
+    carry.finish()

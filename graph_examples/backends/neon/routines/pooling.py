@@ -6,6 +6,7 @@ from typing import Protocol
 
 from graph_examples.backends.common.window import WindowAxis
 from graph_examples.backends.neon.codegen.function import Function
+from graph_examples.backends.neon.codegen.long_sums import Carry
 from graph_examples.backends.neon.codegen.values import Value
 from graph_examples.backends.neon.codegen.vectors import Element, pieces, spans
 from graph_examples.backends.neon.routines.overflow import OverflowWatch
@@ -41,6 +42,7 @@ class PoolRow:
     element: Element
     pitch: int
     output_pitch: int
+    terms: int  # The most that a total adds up. A maximum adds none.
     after_overflow: Reduction | None = None
 
     def emit(self, f: Function) -> None:
@@ -56,6 +58,7 @@ class PoolRow:
             for start, span in spans(f, self.channels, _VECTORS_AT_ONCE * lanes):
                 parts = pieces(span, lanes)
                 totals = [f.variable(nothing) for _ in parts]
+                carry = Carry(totals, self.terms)
                 for row in f.loop(f.integer("row_count")):
                     line = f.pointer("rows", row) + start * size
                     for column in f.loop(right.at_most(across.size), left.at_least(0)):
@@ -63,6 +66,8 @@ class PoolRow:
                         for total, (offset, count) in zip(totals, parts, strict=True):
                             stored = element.load(pixel + offset * size, count, lanes)
                             total.set(reduction.include(total.get(), stored, element))
+                        carry.step()
+                carry.finish()
                 target = f.pointer("output") + (x * self.output_pitch + start * size)
                 for total, (offset, count) in zip(totals, parts, strict=True):
                     result = reduction.result(total.get(), divisor, element)

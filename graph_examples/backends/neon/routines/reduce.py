@@ -7,8 +7,10 @@ from typing import Protocol
 
 from graph_examples.backends.neon.codegen import floats
 from graph_examples.backends.neon.codegen.function import Function, Variable
+from graph_examples.backends.neon.codegen.long_sums import Carry
 from graph_examples.backends.neon.codegen.values import Type, Value
 from graph_examples.backends.neon.codegen.vectors import Element, nest, pieces, reduce_lanes, spans
+from graph_examples.support.rounding import ceil_div
 
 _VECTORS_AT_ONCE = 4
 State = tuple[Value, ...]
@@ -115,28 +117,37 @@ class FoldAxes:
         f, size, lanes = source.function, self.element.size, source.function.machine.lanes
         for start, span in spans(f, self.shape[-1], _VECTORS_AT_ONCE * lanes):
             parts = [(start + first, count, self._start(f)) for first, count in pieces(span, lanes)]
+            carry = self._carry([state[0] for *_, state in parts], math.prod(self.folded))
             for (line,) in nest(self.folded[:-1], [source], [self.folded_strides]):
                 for index in f.loop(self.folded[-1]):
                     row, places = line + index * self.folded_strides[-1], index.to("i32")
                     for first, count, state in parts:
                         values = self.element.read(row + first * size, count, lanes)
                         _include(self.fold, state, values, places.splat(lanes), lanes)
+                    carry.step()
+            carry.finish()
             for first, count, state in parts:
                 self._write(target + first * self.output.size, state[-1].get(), count)
 
     def _one(self, source: Value, target: Value) -> None:
         f, stride, lanes = source.function, self.folded_strides[-1], source.function.machine.lanes
         state = self._start(f)
+        carry = self._carry(state, math.prod(self.folded[:-1]) * ceil_div(self.folded[-1], lanes))
         for (line,) in nest(self.folded[:-1], [source], [self.folded_strides]):
             for start, count in spans(f, self.folded[-1], lanes):
                 stored = self.element.load_strided(line + start * stride, stride, count, lanes)
                 places = start.to("i32").splat(lanes) + f.lane_numbers(lanes)
                 _include(self.fold, state, self.element.widen(stored), places, count)
+                carry.step()
+        carry.finish()
         self._write(target, self.fold.across_lanes(tuple(each.get() for each in state)), 1)
 
     def _start(self, f: Function) -> list[Variable]:
         vector = Type("float" if self.element.is_float else "i32", f.machine.lanes)
         return [f.variable(value) for value in self.fold.start(f, vector)]
+
+    def _carry(self, results: list[Variable], terms: int) -> Carry:
+        return Carry(results, terms if isinstance(self.fold, Total) else 0)
 
     def _write(self, address: Value, result: Value, count: int) -> None:
         self.output.write(address, result if self.factor == 1 else result * self.factor, count)

@@ -9,12 +9,14 @@ from itertools import accumulate, groupby
 
 from graph_examples.backends.common.window import WindowAxis
 from graph_examples.backends.neon.codegen.function import Function, Variable
+from graph_examples.backends.neon.codegen.long_sums import Carry
 from graph_examples.backends.neon.codegen.values import Type, Value
 from graph_examples.backends.neon.codegen.vectors import Element, pieces, spans
 from graph_examples.backends.neon.microkernels.half import in_float32
 from graph_examples.backends.neon.microkernels.record import SlidingMicrokernel
 from graph_examples.backends.neon.routines.epilogue import EpilogueEmitter
 from graph_examples.backends.neon.routines.overflow import OverflowWatch
+from graph_examples.graph.sum_bounds import MAX_FLOAT_PRODUCTS
 from graph_examples.support.rounding import ceil_div
 
 
@@ -133,6 +135,7 @@ class _SlidingEmitter:
         skipped = f.integer("first_tap") * (grouping.inputs * self.taps_bytes)
         weights = parameters + conv.epilogue.parameter_bytes(self.lanes) + skipped
         together = self.channels_together()
+        carry = Carry(sums, conv.height * grouping.inputs * conv.across.kernel, MAX_FLOAT_PRODUCTS)
         for tap in f.loop(f.integer("taps")):
             line = f.pointer("rows", tap) + source
             for batch in f.loop(grouping.inputs // together):
@@ -147,6 +150,8 @@ class _SlidingEmitter:
                             operands[column] = self.operand(address, phase, together, count)
                         total, operand = sums[pixel].get(), operands[column]
                         sums[pixel].set(self.kernel.multiply_add(total, operand, taps[across]))
+                    carry.step()
+        carry.finish()
         return sums
 
     def channels_together(self) -> int:
