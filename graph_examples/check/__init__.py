@@ -3,10 +3,11 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
+from graph_examples.model.default_inputs import default_inputs as default_inputs
+
 if TYPE_CHECKING:
     from graph_examples.check.expectation import Expectation as Expectation
     from graph_examples.check.expectation import expect as expect
-    from graph_examples.check.inputs import default_inputs as default_inputs
     from graph_examples.check.layers import compare_layers as compare_layers
     from graph_examples.check.layers import dump_layers as dump_layers
     from graph_examples.check.non_finite import find_non_finite as find_non_finite
@@ -19,7 +20,6 @@ if TYPE_CHECKING:
 
 _HOMES = {
     "expectation": ("Expectation", "expect"),
-    "inputs": ("default_inputs",),
     "layers": ("compare_layers", "dump_layers"),
     "non_finite": ("find_non_finite",),
     "reference": ("Reference", "read_reference"),

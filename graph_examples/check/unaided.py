@@ -6,11 +6,11 @@ from dataclasses import replace
 import numpy as np
 
 from graph_examples.check.expectation import Expectation, expect, nothing_independent, on_cpu
-from graph_examples.check.inputs import ATTEMPTS, default_inputs
 from graph_examples.check.layers import compare_layers, compare_traces, trace_layers
 from graph_examples.check.rounding import Arithmetic
 from graph_examples.check.verdict import Verdict
 from graph_examples.graph import Array, Graph
+from graph_examples.model.default_inputs import ATTEMPTS, default_inputs
 from graph_examples.model.description import Model
 from graph_examples.runtime import Session
 

@@ -12,6 +12,7 @@ from accessors.pictures import list_pictures, read_picture
 from graph_examples.graph import Array, Layout, Shape
 from graph_examples.jobs.options import picture_files
 from graph_examples.model import feeding
+from graph_examples.model.default_inputs import default_inputs
 from graph_examples.model.description import Model
 from graph_examples.support.errors import InputError
 from graph_examples.support.notices import progress, warn
@@ -105,7 +106,7 @@ def read_inputs(options: InputOptions, model: Model) -> Inputs:
         return Inputs([_array_image(image, options.layout, model)], "tensors")
     paths = options.input or [path for path in [image or model.default_input] if path]
     if not paths:
-        return Inputs(feeding.random_inputs(model), "random")
+        return Inputs(default_inputs(model), "random")
     if len(paths) == 1:
         return Inputs(feeding.tensor_inputs(paths[0], tensors), "tensors")
     if len(paths) != len(tensors):

@@ -13,8 +13,9 @@ from graph_examples.graph.tensor import TO_NCHW
 from graph_examples.jobs.keywords import prepares_with
 from graph_examples.jobs.loading import graph_of, load
 from graph_examples.jobs.options import SessionOptions
+from graph_examples.model.default_inputs import default_inputs
 from graph_examples.model.description import Model
-from graph_examples.model.feeding import as_nchw, blank_input, picture_input, random_inputs
+from graph_examples.model.feeding import as_nchw, blank_input, picture_input
 from graph_examples.runtime import Session
 from graph_examples.support.errors import InputError
 from graph_examples.support.samples import resolve
@@ -88,7 +89,7 @@ def export(model: Model | Stream, path: FilePath, *, force: bool = False) -> Non
 
     def test_case(packaged: Graph) -> formats.Goldens:
         source = model if isinstance(model, Model) else load(model)
-        inputs = random_inputs(replace(source, graph=packaged))
+        inputs = default_inputs(replace(source, graph=packaged))
         with prepare(packaged, "ref") as session:
             return formats.Goldens(inputs, session.run(*inputs))
 

@@ -1,11 +1,14 @@
 """Makes the input for a model that is given none: one on which a check can fail."""
 
+from dataclasses import replace
+from typing import Any
+
 import numpy as np
 
 from graph_examples.graph import Array, Graph, Node, Tensor, ops
 from graph_examples.graph.fixed_point import to_codes
 from graph_examples.model import feeding
-from graph_examples.model.description import Model
+from graph_examples.model.description import Model, Preprocessing
 from graph_examples.support.samples import SAMPLE_IMAGE, sample_path
 
 # The strength of each input in turn, for a model that the one before saturates.
@@ -18,10 +21,9 @@ def default_inputs(model: Model, attempt: int = 0) -> list[Array]:
     """Make seeded inputs: a photograph, normal noise, ids from all over their table, or a mask."""
     arrays, gain = [], _GAINS[attempt]
     for index, tensor in enumerate(model.graph.inputs):
-        array = feeding.blank_input(tensor)
-        if feeding.picture_layout(model.graph) and (model.preprocessing or tensor.is_float):
-            array = _photographs(model, array)
-            values = tensor.real(array) * gain
+        feeding.blank_input(tensor)  # It refuses an input that memory cannot hold.
+        if model.preprocessing:
+            values = tensor.real(_photographs(model, model.preprocessing)) * gain
         else:
             values = _noise(model.graph, tensor, np.random.default_rng([index, attempt]), gain)
         values = to_codes(values, tensor) if tensor.quantization else values
@@ -29,17 +31,14 @@ def default_inputs(model: Model, attempt: int = 0) -> list[Array]:
     return arrays
 
 
-def _photographs(model: Model, array: Array) -> Array:
+def _photographs(model: Model, wanted: Preprocessing) -> Array:
     """Fill a batch with the sample, moved further in each row, so that no two rows are the same."""
-    from accessors import ImageFormat
     from accessors.pictures import read_picture
 
-    picture, rows = read_picture(sample_path(SAMPLE_IMAGE)), feeding.as_nchw(model.graph, array)
-    if model.preprocessing and model.knows_pixels:
-        model.image_format.fill(rows[:1], picture)
-    else:
-        ImageFormat().fill(rows[:1], picture)
-        rows[0] /= 255
+    if not model.knows_pixels:  # Of the usual ranges, 0..1 is the least likely to overflow.
+        model = replace(model, knows_pixels=True, preprocessing=replace(wanted, deviation=(255,)))
+    array = feeding.picture_input(model, [read_picture(sample_path(SAMPLE_IMAGE))])
+    rows = feeding.as_nchw(model.graph, array)
     for row in range(1, len(rows)):
         rows[row] = np.roll(rows[0], row * max(rows.shape[3] // len(rows), 1), axis=2)
     return array
@@ -60,14 +59,14 @@ def _noise(graph: Graph, tensor: Tensor, random: "np.random.Generator", gain: fl
     return np.asarray(np.abs(noise)) if _must_be_positive(graph, tensor) else noise
 
 
-def _readers(graph: Graph, tensor: Tensor, through: type | object) -> list[tuple[Node, Tensor]]:
+def _readers(graph: Graph, tensor: Tensor, through: Any) -> list[tuple[Node, Tensor]]:
     """List the nodes that read `tensor`, or what nodes of the kinds `through` make of it."""
     reached, readers = {tensor}, []
     for node in graph.nodes:
         for read in reached.intersection(node.inputs):
             readers.append((node, read))
             is_index = isinstance(node.op, ops.Gather) and read is node.inputs[1]
-            if isinstance(node.op, through) and not is_index:  # type: ignore[arg-type]
+            if isinstance(node.op, through) and not is_index:
                 reached.update(node.outputs)
     return readers
 
@@ -75,7 +74,7 @@ def _readers(graph: Graph, tensor: Tensor, through: type | object) -> list[tuple
 def _id_count(graph: Graph, tensor: Tensor) -> int:
     """Find how many ids the tables that an input indexes have. With no table, 0 and 1 are safe."""
     counts = []
-    for node, read in _readers(graph, tensor, ops.Movement | ops.Cast):
+    for node, read in _readers(graph, tensor, ops.Movement | ops.Cast | ops.Guard):
         if isinstance(node.op, ops.Gather) and read is node.inputs[1]:
             counts.append(node.inputs[0].shape[node.op.axis])
         elif node.op == ops.Compare("equal"):  # One-hot, against a constant list of the ids.
