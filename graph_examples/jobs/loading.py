@@ -163,8 +163,8 @@ def convert(model: Model, data_type: str | None, samples: Samples) -> Model:
         graph = to_half(model.graph, keep_float=keep_float)
     else:
         signed = data_type == "QASYMM8_SIGNED"
-        ends = _IO_DTYPES[io_type] if io_type else None
-        graph = to_int8(model.graph, samples, signed=signed, keep_float=keep_float, ends=ends)
+        dtype = _IO_DTYPES[io_type] if io_type else None
+        graph = to_int8(model.graph, samples, signed=signed, keep_float=keep_float, io_type=dtype)
     narrow = replace(model, graph=graph, original=model, calibration=samples)
     return _with_io_type(replace(narrow, data_type=cast(DataType, data_type)))
 
@@ -252,10 +252,10 @@ def _with_precision(model: Model, precision: Precision) -> Model:
 def _with_io_type(model: Model) -> Model:
     if model.precision.io_type is None:
         return model
-    from graph_examples.quantize.ends import with_ends
+    from graph_examples.quantize.io_types import with_io_type
 
     dtype = np.dtype(_IO_DTYPES[model.precision.io_type])
-    return replace(model, graph=with_ends(model.graph, dtype))
+    return replace(model, graph=with_io_type(model.graph, dtype))
 
 
 def graph_of(model: Model | Stream) -> Graph:

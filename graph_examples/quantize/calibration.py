@@ -7,8 +7,8 @@ from dataclasses import dataclass, fields
 import numpy as np
 
 from graph_examples.graph import Array, Graph, Tensor, ops
-from graph_examples.quantize import wipeout
 from graph_examples.quantize.equalization import apply_gains, choose_gains
+from graph_examples.quantize.mixed_ranges import find_gridded, find_mixed, protected_nodes
 from graph_examples.quantize.observation import ChannelStatistics, Samples, observe
 from graph_examples.quantize.ranges import choose_ranges
 from graph_examples.support import cache
@@ -33,11 +33,12 @@ class Calibration:
     filter_peaks: dict[Tensor, Array]
     bias_sizes: dict[Tensor, Array]
     flat_scores: dict[Tensor, Array]  # The highest score of each softmax that must stay float.
-    mixed: dict[Tensor, Array]  # The ranges of the tensors from `wipeout.find_mixed`,
-    gridded: dict[Tensor, Array]  # and of those from `wipeout.find_gridded`.
+    mixed: dict[Tensor, Array]  # The ranges of the tensors from `find_mixed`,
+    gridded: dict[Tensor, Array]  # and of those from `find_gridded`.
 
 
 def cache_key(samples: Samples, *graphs: Graph) -> str:
+    """Digest the samples, the graphs and the code that works on them."""
     if not len(samples):
         raise InputError("Calibration needs at least one sample. Give it some typical inputs.")
     arrays = (np.asarray(array, order="C") for sample in samples for array in sample)
@@ -63,8 +64,8 @@ def _measure(graph: Graph, observed: Mapping[Tensor, ChannelStatistics]) -> Cali
     graph = apply_gains(graph, gains)
     scores = (node.output for node in graph.nodes if isinstance(node.op, ops.Softmax))
     flat = {t: peak for t in scores if (peak := observed[t].highs.max()) < _FLAT_SCORE}
-    mixed, gridded = wipeout.find_mixed(graph, observed), wipeout.find_gridded(graph, observed)
-    protected, _ = wipeout.protected_nodes(graph, mixed, gridded)
+    mixed, gridded = find_mixed(graph, observed), find_gridded(graph, observed)
+    protected, _ = protected_nodes(graph, mixed, gridded)
     chosen = choose_ranges(graph, protected, observed)
     ranges = {tensor: np.array(pair, np.float32) for tensor, pair in chosen.items()}
     means, peaks, biases = {}, {}, {}
@@ -91,7 +92,7 @@ def _pack(calibration: Calibration, tensors: list[Tensor]) -> bytes:
 def _unpack(entry: memoryview, tensors: list[Tensor]) -> Calibration:
     stream, tables = io.BytesIO(entry), []
     for _ in fields(Calibration):
-        ends = np.cumsum(np.load(stream), dtype=np.int64)
-        arrays = np.split(np.load(stream), ends)[:-1]
+        stops = np.cumsum(np.load(stream), dtype=np.int64)
+        arrays = np.split(np.load(stream), stops)[:-1]
         tables.append({t: array for t, array in zip(tensors, arrays, strict=True) if array.size})
     return Calibration(*tables)

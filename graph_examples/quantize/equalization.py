@@ -10,9 +10,10 @@ from dataclasses import replace
 import numpy as np
 
 from graph_examples.graph import Array, Constant, Graph, Node, Tensor, ops
+from graph_examples.graph.rewrite import Steps, rewrite
 from graph_examples.graph.verify import graph_pass
-from graph_examples.quantize.groups import connected
 from graph_examples.quantize.observation import ChannelStatistics, coverage
+from graph_examples.quantize.topology import connected
 
 # The limit leaves room for a channel that was quiet during calibration, and spares the readers'
 # weights, whose ranges grow uneven as those of the activations even out.
@@ -48,9 +49,9 @@ def apply_gains(graph: Graph, gains: Mapping[Tensor, Array]) -> Graph:
     def gain_of(tensor: Tensor) -> Constant:
         return Constant.of(gains.get(tensor, np.ones(tensor.shape[-1], np.float32)))
 
-    def rescale(node: Node) -> Node:
+    def rescale(steps: Steps, node: Node) -> Node | None:
         if not isinstance(node.op, ops.Weighted):
-            return node
+            return None
         x, weights, bias = node.inputs
         before, after = gain_of(x), gain_of(node.output)
         filters = Constant.derive("equalize", _rescale_filters, weights.data, before, after)
@@ -59,7 +60,7 @@ def apply_gains(graph: Graph, gains: Mapping[Tensor, Array]) -> Graph:
             node, inputs=(x, Tensor.of(weights.name, filters), Tensor.of(bias.name, shifts))
         )
 
-    return graph.with_nodes(map(rescale, graph.nodes))
+    return rewrite(graph, [rescale], once=True)
 
 
 def _commutes(activation: ops.Activation) -> bool:

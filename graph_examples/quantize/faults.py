@@ -1,4 +1,4 @@
-"""Finds what a narrow type has destroyed: an F16 overflow that does harm, or a lost output.
+"""Finds what a narrow type has destroyed: an F16 overflow that matters, or a lost output.
 
 Two targets that agree in a narrow type prove nothing if the type itself has killed the model.
 """
@@ -41,7 +41,7 @@ _ENOUGH_VALUES = 8
 _DROWNED = 0.7  # An error this large, as a share of the values' spread, leaves none of their shape.
 _NEARLY_FLAT = 0.1  # Values that vary by less than this share of their size have no shape to lose.
 _SCORE_NOISE = 1 / 128  # Two steps of an 8-bit score. An empty scene has no more than that.
-_WIPED_SLICES = 0.1  # Fewer than this share are the quiet channels that any feature map has.
+_COLLAPSED_SLICES = 0.1  # Fewer than this share are the quiet channels that any feature map has.
 _VISIBLE_SCORE = 0.05
 _FEW_STEPS = 8
 _SAMPLES_JUDGED = 4
@@ -212,7 +212,7 @@ class _Output:
             return bool(largest > max(_FEW_STEPS * (self.step or 0), _DROWNED * abs(exact).max()))
         if _drowned(ours.reshape(1, -1), exact.reshape(1, -1))[0]:
             return True
-        return any(_has_wiped_slices(ours, exact, 1 + axis) for axis in self._axes())
+        return any(_has_collapsed_slices(ours, exact, 1 + axis) for axis in self._axes())
 
     def _axes(self) -> Sequence[int]:
         """All but the batch's; of an image only the channels, as a picture may have dark rows."""
@@ -227,13 +227,14 @@ def _drowned(ours: Array, exact: Array) -> Array:
     return np.asarray(error > _DROWNED * np.maximum(exact.std(axis=1), _NEARLY_FLAT * size))
 
 
-def _has_wiped_slices(ours: Array, exact: Array, axis: int) -> bool:
+def _has_collapsed_slices(ours: Array, exact: Array, axis: int) -> bool:
     """Whether a part of the output has sunk to a code or two, as scores do beside pixel boxes."""
     ours, exact = (np.moveaxis(a, axis, 0).reshape(a.shape[axis], -1) for a in (ours, exact))
     if exact.shape[1] < _ENOUGH_VALUES:
         return False
-    wiped = _drowned(ours, exact) & (np.count_nonzero(np.diff(np.sort(ours)), axis=1) < 2)
-    return bool(wiped.mean() >= _WIPED_SLICES and abs(ours - exact)[wiped].max() >= _VISIBLE_SCORE)
+    collapsed = _drowned(ours, exact) & (np.count_nonzero(np.diff(np.sort(ours)), axis=1) < 2)
+    errors = abs(ours - exact)[collapsed]
+    return bool(collapsed.mean() >= _COLLAPSED_SLICES and errors.max() >= _VISIBLE_SCORE)
 
 
 def _blame(output: _Output, narrowed: Graph, samples: Samples, target: str) -> _Finding:

@@ -10,6 +10,7 @@ import numpy as np
 
 from graph_examples.graph import Array, Graph, Node, Tensor, ops
 from graph_examples.graph.passes import optimize
+from graph_examples.graph.rewrite import Steps, rewrite
 from graph_examples.graph.verify import graph_pass
 from graph_examples.model.description import Model
 from graph_examples.model.feeding import picture_input, random_inputs, retyped_inputs
@@ -108,13 +109,15 @@ class LayersApart:
     """
 
     def __init__(self, wide: Graph, cut: Iterable[Tensor]) -> None:
-        self._given = {tensor: replace(tensor) for tensor in cut}
-        nodes = [
-            replace(node, inputs=tuple(self._given.get(t, t) for t in node.inputs))
-            for node in wide.nodes
-        ]
-        apart = Graph([*wide.inputs, *self._given.values()], nodes)
-        self.session = exposing(apart, apart.producers(), "cpu")
+        self._cut = list(cut)
+        given = {tensor: replace(tensor) for tensor in self._cut}
+
+        def read_given(steps: Steps, node: Node) -> Node:
+            return replace(node, inputs=tuple(given.get(t, t) for t in node.inputs))
+
+        apart = Graph([*wide.inputs, *given.values()], wide.nodes)
+        self.session = exposing(rewrite(apart, [read_given], once=True), wide.producers(), "cpu")
 
     def run(self, inputs: Sequence[Array], narrow: Values) -> Values:
-        return run_for_values(self.session, [*inputs, *(narrow[t] for t in self._given)])
+        """Return what each layer makes of `inputs` and of the `narrow` values before it."""
+        return run_for_values(self.session, [*inputs, *(narrow[t] for t in self._cut)])

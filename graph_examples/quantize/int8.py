@@ -9,9 +9,10 @@ from numpy.typing import DTypeLike
 from graph_examples.graph import Graph, Node, Quantization, Tensor, ops
 from graph_examples.graph.verify import graph_pass
 from graph_examples.quantize.calibration import Calibration, calibrate
-from graph_examples.quantize.ends import with_ends
 from graph_examples.quantize.equalization import apply_gains
+from graph_examples.quantize.io_types import with_io_type
 from graph_examples.quantize.lowering import lower, rejoin
+from graph_examples.quantize.mixed_ranges import protected_nodes
 from graph_examples.quantize.observation import Samples
 from graph_examples.quantize.precision import (
     float_region,
@@ -22,7 +23,6 @@ from graph_examples.quantize.precision import (
 from graph_examples.quantize.ranges import only_selects, share_ranges, sharing_groups, step_of
 from graph_examples.quantize.retyping import ElementType, Retyper, require_float
 from graph_examples.quantize.weights import filter_scales, quantize_parameters
-from graph_examples.quantize.wipeout import protected_nodes
 from graph_examples.support.notices import warn
 from graph_examples.support.options import option_name
 from graph_examples.zoo.sources import abridged
@@ -34,14 +34,14 @@ def to_int8(
     *,
     signed: bool,
     keep_float: Sequence[str] = (),
-    ends: DTypeLike | None = None,
+    io_type: DTypeLike | None = None,
 ) -> Graph:
     """Give the network int8 weights, and int8 or uint8 activations.
 
     Each sample holds one array for each of the graph's inputs. `keep_float` names the layers and
-    operator kinds that stay float32. `ends` is the type of all inputs and outputs. Without it,
-    inputs keep their types, and outputs are 8-bit unless a float layer makes them, or
-    one scale would wipe them out.
+    operator kinds that stay float32. `io_type` is the type of all inputs and outputs. Without it,
+    inputs keep their types, and outputs are 8-bit unless a float layer makes them, or if one scale
+    would lose a part of them.
     """
     require_float(graph)
     lowered = lower(graph)
@@ -56,17 +56,17 @@ def to_int8(
     dtype = np.dtype(np.int8 if signed else np.uint8)
     types = _element_types(graph, integers, calibration, dtype)
 
-    coded_ends = ends is not None and np.dtype(ends).kind != "f"
-    coded = set(graph.outputs) if coded_ends else set()
-    if ends is None:
+    coded_io = io_type is not None and np.dtype(io_type).kind != "f"
+    coded = set(graph.outputs) if coded_io else set()
+    if io_type is None:
         optional = floats - with_movements(graph, required | flat)
         coded = {node.output for node in optional | (flat - required)} - mixed
-    _announce(graph, floats - float_region(graph, required | flat), calibration, mixed, coded_ends)
+    _announce(graph, floats - float_region(graph, required | flat), calibration, mixed, coded_io)
 
-    converted = {*coded, *(graph.inputs if coded_ends else ())}
+    converted = {*coded, *(graph.inputs if coded_io else ())}
     narrowed = quantize_layers(graph, floats, types, calibration, converted)
-    if ends is not None:
-        narrowed = with_ends(narrowed, np.dtype(ends))
+    if io_type is not None:
+        narrowed = with_io_type(narrowed, np.dtype(io_type))
     return rejoin(narrowed) if named or protected else narrowed
 
 
@@ -84,21 +84,21 @@ def quantize_layers(
     floats: Collection[Node],
     types: dict[Tensor, ElementType],
     calibration: Calibration,
-    coded_ends: Collection[Tensor],
+    coded_io: Collection[Tensor],
 ) -> Graph:
-    """Give all layers but `floats` their integer forms, and each of `coded_ends` a conversion."""
+    """Give all layers but `floats` their integer forms, and each of `coded_io` a conversion."""
     retyper = Retyper(graph)
-    ends = {tensor: types[tensor] for tensor in coded_ends if tensor in types}
+    io_types = {tensor: types[tensor] for tensor in coded_io if tensor in types}
 
     def retype(node: Node) -> Node:
         if node is graph.nodes[0]:  # An input that only float layers read needs a scale too.
-            for tensor in filter(ends.__contains__, graph.inputs):
-                retyper.read(tensor, ends[tensor])
+            for tensor in filter(io_types.__contains__, graph.inputs):
+                retyper.read(tensor, io_types[tensor])
         if node in floats:
             return retyper.kept(node)
         return _integer_node(retyper, node, types, calibration)
 
-    return retyper.apply(retype, ends)
+    return retyper.apply(retype, io_types)
 
 
 def _integer_node(
@@ -122,24 +122,24 @@ def _announce(
     chosen: Collection[Node],
     calibration: Calibration,
     mixed: Collection[Tensor],
-    coded_ends: bool,
+    coded_io: bool,
 ) -> None:
-    """Say which layers stay float though nobody asked, and which ends that affects."""
-    wide_ends = [f"'{t.name}'" for t in (*graph.inputs, *graph.outputs) if t in mixed]
+    """Say which layers stay float though nobody asked, and what that does to the outputs."""
+    mixed_io = [f"'{t.name}'" for t in (*graph.inputs, *graph.outputs) if t in mixed]
     if chosen:
         nodes = [node for node in graph.nodes if node in chosen]
         computing = [node for node in nodes if not isinstance(node.op, ops.Movement)] or nodes
-        ends = [tensor for tensor in graph.outputs if tensor in mixed]
-        cause = [*ends, *calibration.mixed, *calibration.gridded][0]
-        outputs = [f"'{t.name}'" for t in graph.outputs if t in mixed and not coded_ends]
+        mixed_outputs = [tensor for tensor in graph.outputs if tensor in mixed]
+        cause = [*mixed_outputs, *calibration.mixed, *calibration.gridded][0]
+        outputs = [f"'{t.name}'" for t in graph.outputs if t in mixed and not coded_io]
         warn(
             f"One 8-bit scale would wipe out part of '{cause.name}', so these layers stay in "
             f"float: {abridged([node.name for node in computing])}."
             + (f" Output in F32: {abridged(outputs)}." if outputs else "")
         )
-    if coded_ends and wide_ends:
+    if coded_io and mixed_io:
         warn(
-            f"As 8-bit codes, {abridged(wide_ends)} loses its small values. "
+            f"As 8-bit codes, {abridged(mixed_io)} loses its small values. "
             f"Give {option_name('io_type', 'F32')}."
         )
 

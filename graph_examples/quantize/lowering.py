@@ -33,14 +33,13 @@ def pieces_by_layer(lowered: Graph) -> dict[str, list[Node]]:
 def rejoin(narrowed: Graph) -> Graph:
     """Fuse again the pieces of the layers that stayed float, under each layer's own name."""
 
-    def renamed(node: Node) -> Node:
+    def rename(steps: Steps, node: Node) -> Node | None:
         layer = next((name for name in node.fused if _is_piece(node, name)), None)
         if layer is None:
-            return node
+            return None
         return replace(node, name=layer, fused=tuple(n for n in node.fused if n != layer))
 
-    optimised = optimize(narrowed)
-    return optimised.with_nodes(map(renamed, optimised.nodes))
+    return rewrite(optimize(narrowed), [rename], once=True)
 
 
 def _is_piece(node: Node, layer: str) -> bool:

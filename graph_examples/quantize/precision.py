@@ -5,7 +5,7 @@ from fnmatch import fnmatchcase
 
 from graph_examples.graph import Graph, Node, Tensor, ops
 from graph_examples.quantize.lowering import pieces_by_layer
-from graph_examples.quantize.wipeout import upstream
+from graph_examples.quantize.topology import upstream
 from graph_examples.support.errors import InputError, NotApplicableError
 
 _STEEP = ("log", "reciprocal", "rsqrt", "pow", "floor", "ceil", "round", "sign", "sin", "cos")

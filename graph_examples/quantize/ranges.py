@@ -5,9 +5,8 @@ from collections.abc import Collection, Mapping
 import numpy as np
 
 from graph_examples.graph import Array, Graph, Node, Tensor, ops
-from graph_examples.quantize.groups import connected
 from graph_examples.quantize.observation import ChannelStatistics, coverage
-from graph_examples.quantize.wipeout import head_nodes, upstream
+from graph_examples.quantize.topology import connected, head_nodes, upstream
 
 Range = tuple[float, float]
 
@@ -22,6 +21,7 @@ _CERTAIN_LOGIT = 4.0  # A score of 0.98.
 
 
 def step_of(real_range: Range) -> float:
+    """Give the scale at which 256 codes cover a range."""
     low, high = real_range
     return float(np.float32((high - low) / 255)) if high - low > 1e-20 else 1.0
 
@@ -38,6 +38,7 @@ def shares_quantization(node: Node) -> bool:
 
 
 def sharing_groups(nodes: list[Node]) -> list[list[Tensor]]:
+    """Group the tensors that `nodes` require to have one quantisation."""
     return connected([*_values(node), node.output] for node in nodes if shares_quantization(node))
 
 
@@ -118,6 +119,7 @@ def _merged(
 
 
 def only_selects(node: Node) -> bool:
+    """Test whether a node's results all lie within the range of its inputs."""
     return shares_quantization(node) and not isinstance(node.op, ops.Pad)
 
 

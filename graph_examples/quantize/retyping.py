@@ -8,7 +8,7 @@ import numpy as np
 
 from graph_examples.graph import Array, Constant, Graph, Node, Quantization, Tensor, ops
 from graph_examples.graph.fixed_point import to_codes
-from graph_examples.graph.rewrite import Rewriter
+from graph_examples.graph.rewrite import Rewriter, Steps, replace_outputs
 from graph_examples.support.errors import InputError
 from graph_examples.support.options import option_name
 
@@ -24,6 +24,7 @@ class ElementType(NamedTuple):
 
 
 def require_float(graph: Graph) -> None:
+    """Refuse a graph whose types cannot change: one in 8 bits, or wholly opaque."""
     tensors = [*graph.inputs, *(node.output for node in graph.nodes)]
     if any(tensor.quantization for tensor in tensors):
         raise InputError(
@@ -48,27 +49,23 @@ class Retyper:
         self._forms = {tensor: [tensor] for tensor in (*old.inputs, *old.constants())}
 
     def apply(
-        self, retype: Callable[[Node], Node], ends: Mapping[Tensor, ElementType] | None = None
+        self, retype: Callable[[Node], Node], io_types: Mapping[Tensor, ElementType] | None = None
     ) -> Graph:
         """Put in each node's place what `retype` makes of it, with `typed` or `kept`.
 
-        Outputs that are left float are converted to their types in `ends`, if they have one.
+        Outputs that are left float are converted to their `io_types`, if they have one.
         """
-        waiting = {node.name: node for node in self._old.nodes}
+        old_nodes = {node.name: node for node in self._old.nodes}
+        graph = self._steps.apply([lambda _, node: retype(old_nodes[node.name])], once=True)
+        old_outputs = dict(zip(graph.outputs, self._old.outputs, strict=True))
 
-        def rule(steps: Rewriter, node: Node) -> Node | None:
-            old = waiting.pop(node.name, None)
-            return old and retype(old)
+        def convert(steps: Steps, new: Tensor) -> Tensor | None:
+            wanted = (io_types or {}).get(old_outputs[new])
+            if not (wanted and new.is_float):
+                return None
+            return steps.make(wanted.of(new), ops.Convert(), new, label=wanted.dtype.name)
 
-        graph = self._steps.apply([rule])
-        made = dict(zip(self._old.outputs, graph.outputs, strict=True))
-        for old, new in made.items():
-            if ends and old in ends and new.is_float:
-                made[old] = ends[old].of(old)  # It keeps the output's name.
-                name = graph.unique_name(f"{old.name}/{made[old].dtype}")
-                graph.nodes.append(Node(name, ops.Convert(), (new,), (made[old],)))
-        graph.outputs = [made[old] for old in self._old.outputs]
-        return graph
+        return replace_outputs(graph, convert)
 
     def read(self, old: Tensor, wanted: ElementType) -> Tensor:
         """Return a tensor in the wanted type. Its readers share one conversion. Indices stay."""

@@ -10,7 +10,8 @@ from dataclasses import astuple, dataclass, replace
 
 import numpy as np
 
-from graph_examples.graph import Array, Graph, Node, ops
+from graph_examples.graph import Array, Graph, Node, Tensor, ops
+from graph_examples.graph.rewrite import Steps, rewrite
 from graph_examples.model.description import Model
 from graph_examples.model.feeding import retyped_inputs
 from graph_examples.quantize.calibration import CACHE_KIND
@@ -21,8 +22,8 @@ from graph_examples.quantize.float_form import (
     float_samples,
     paired_values,
 )
+from graph_examples.quantize.mixed_ranges import quiet_group
 from graph_examples.quantize.observation import all_values, exposing
-from graph_examples.quantize.wipeout import quiet_group
 from graph_examples.runtime.session import Feed
 from graph_examples.support import cache
 from graph_examples.support.digest import digest
@@ -85,16 +86,16 @@ def _output_errors(
     wide: Graph, errors: dict[Node, Array], sample: Sequence[Array]
 ) -> Iterator[float]:
     """Add the errors to the float graph one at a time, and yield how far the outputs move."""
-    disturbances = {node: replace(node.output, layout=None) for node in errors}
-    disturbed = Graph([*wide.inputs, *disturbances.values()], [], wide.outputs)
-    for node in wide.nodes:
-        if node in errors:
-            clean, name = replace(node.output), f"{node.name}/disturbed"
-            add = Node(name, ops.Eltwise("add"), (clean, disturbances[node]), node.outputs)
-            disturbed.nodes += [replace(node, outputs=(clean,)), add]
-        else:
-            disturbed.nodes.append(node)
-    nothing = {node: np.zeros_like(error) for node, error in errors.items()}
+    by_name = {node.name: replace(node.output, layout=None) for node in errors}
+
+    def disturb(steps: Steps, node: Node) -> Tensor | None:
+        if node.name not in by_name:
+            return None
+        clean = steps.make(replace(node.output), node.op, *node.inputs)
+        return steps(ops.Eltwise("add"), clean, steps.input(by_name[node.name]))
+
+    disturbed = rewrite(wide, [disturb], once=True)
+    nothing = {node: np.zeros_like(errors[node]) for node in wide.nodes if node in errors}
     with exposing(disturbed, wide.outputs, "cpu") as session:
         exact = session.run(*sample, *nothing.values())
         for node in progress(errors, "Ranking layers"):

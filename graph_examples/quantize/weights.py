@@ -40,8 +40,8 @@ def quantize_parameters(
         width = real.shape[-1]
         groups = means.size // width
         per_channel = error.reshape(groups, len(real) // groups, -1, width).sum(2)
-        drift = (per_channel * means.reshape(groups, 1, width)).sum(2).reshape(-1)
-        return np.asarray(np.rint((shifts - drift) / (steps.astype(np.float64) * input_scale)))
+        mean_error = (per_channel * means.reshape(groups, 1, width)).sum(2).reshape(-1)
+        return np.asarray(np.rint((shifts - mean_error) / (steps.astype(np.float64) * input_scale)))
 
     codes = Constant.derive(
         recipe, lambda w, s: _round(w, s, correlation), weights.data, steps, dtype=np.int8

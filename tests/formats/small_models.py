@@ -39,5 +39,5 @@ def small_model(name, dtype):
     network = ge.Network(name=name, acl=ge.Example(build, (3, 14, 11), None))
     graph = ge.load(network, weights="random").graph
     if dtype == "int8":
-        graph = to_int8(graph, [random_feed(graph)], signed=True, ends=dtype)
+        graph = to_int8(graph, [random_feed(graph)], signed=True, io_type=dtype)
     return to_tflite(graph)

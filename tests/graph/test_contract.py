@@ -136,7 +136,7 @@ def mirrored(request):
         return graph
     with pytest.MonkeyPatch.context() as patch:  # Calibration has to run it.
         give_to_ref(patch)
-        narrowed = to_int8(graph, [[X]], signed=True, ends="float32")
+        narrowed = to_int8(graph, [[X]], signed=True, io_type="float32")
     assert [n.output.dtype for n in narrowed.nodes if n.op == Mirror()] == [np.int8]
     return narrowed
 

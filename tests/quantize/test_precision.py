@@ -20,7 +20,7 @@ from tests.onnx_format.models import run_in_runtime
 from tests.quantize.narrow_models import narrow_model
 from tests.quantize.test_calibration import layer
 from tests.quantize.test_graphs import CASES, errors
-from tests.quantize.test_wipeout import FAULTS
+from tests.quantize.test_mixed_ranges import FAULTS
 
 X = np.random.default_rng(0).uniform(-1, 1, (1, 3, 6, 6)).astype(np.float32)
 PIXELS = ge.Preprocessing(mean=(127.5,), deviation=(127.5,))
@@ -226,7 +226,7 @@ def test_any_choice_of_layers_and_ends_stays_near_float(name, data):
     graph, feed = cases.build(CASES[name], "float32")
     names = data.draw(st.lists(st.sampled_from([node.name for node in graph.nodes]), max_size=3))
     ends = data.draw(st.sampled_from([None, *DTYPES.values()]))
-    codes = to_int8(graph, [feed], signed=True, keep_float=names, ends=ends)
+    codes = to_int8(graph, [feed], signed=True, keep_float=names, io_type=ends)
     for narrowed in (codes, to_half(graph, keep_float=names)):
         named = [node for node in narrowed.nodes if {node.name, *node.fused} & set(names)]
         assert all(node.output.dtype == np.float32 for node in named)

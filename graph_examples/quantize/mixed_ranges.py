@@ -1,52 +1,25 @@
-"""Finds the tensors of which one 8-bit scale would wipe out a part, and the layers around them.
+"""Finds the tensors whose parts differ too much in size for one 8-bit scale, and their layers.
 
 The usual case is a detector's output, which joins boxes in pixels and scores below 1. A quiet
 channel deep in a network is no such case: it matters little, and equalisation serves it.
 """
 
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Collection, Mapping
 
 import numpy as np
 
 from graph_examples.graph import Array, Graph, Node, Tensor, ops
 from graph_examples.quantize.observation import ChannelStatistics
+from graph_examples.quantize.topology import head_nodes, scales_channels, upstream
 
 Statistics = Mapping[Tensor, ChannelStatistics]
 
-# A part is wiped out if it is this many times smaller than its tensor, which leaves it 16 codes in
+# A part is lost if it is this many times smaller than its tensor, which leaves it 16 codes in
 # the head, where each value is an answer, and 4 before a layer that sums many of them.
 _HEAD_RATIO, _BODY_RATIO = 16, 64
 _GRID_RATIO = 0.25  # A grid this wide, beside the offsets added to it, takes codes from them.
 _TELLING_SHARE = 0.01  # Of the energy of a layer's sums.
 _DEAD = 1e-5  # A channel this far below the loudest carries nothing.
-
-
-def head_nodes(graph: Graph) -> set[Node]:
-    """Find the nodes that only decode: no learnt sum over channels is in them or after them."""
-    producers = graph.producers()
-
-    def is_learnt_sum(node: Node) -> bool:
-        if not isinstance(node.op, ops.Weighted) or _scales_channels(node):
-            return False
-        # A weighted sum of a softmax is an expectation, as YOLOv8 decodes a box's sides.
-        maker = producers.get(node.inputs[0])
-        while maker and isinstance(maker.op, ops.Movement):
-            maker = producers.get(maker.inputs[0])
-        return not (maker and isinstance(maker.op, ops.Softmax) and node.output.shape[-1] == 1)
-
-    sums = [node for node in graph.nodes if is_learnt_sum(node)]
-    body = upstream(graph, (node.output for node in sums), lambda _: True)
-    return set(graph.nodes) - body
-
-
-def upstream(graph: Graph, tensors: Iterable[Tensor], enters: Callable[[Node], bool]) -> set[Node]:
-    """Collect the nodes that lead to `tensors`, going back only through those that `enters`."""
-    wanted, nodes = set(tensors), set()
-    for node in reversed(graph.nodes):
-        if not wanted.isdisjoint(node.outputs) and enters(node):
-            nodes.add(node)
-            wanted.update(node.inputs)
-    return nodes
 
 
 def find_mixed(graph: Graph, seen: Statistics) -> list[Tensor]:
@@ -57,7 +30,7 @@ def find_mixed(graph: Graph, seen: Statistics) -> list[Tensor]:
         (node.inputs[0] for node in head if isinstance(node.op, ops.Softmax)),
         lambda node: True,
     )
-    ends = {*graph.outputs, *(tensor for node in head for tensor in node.inputs)}
+    decoded = {*graph.outputs, *(tensor for node in head for tensor in node.inputs)}
     mixed = [tensor for tensor in graph.inputs if _has_mixed_features(tensor, seen)]
     for node in graph.nodes:
         out, ratio = node.output, _HEAD_RATIO if node in head else _BODY_RATIO
@@ -68,7 +41,7 @@ def find_mixed(graph: Graph, seen: Statistics) -> list[Tensor]:
             if found and node not in head and isinstance(node.op, ops.Concat):
                 found = _quiet_part_matters(graph, spread(graph, [out], head), seen)
         elif isinstance(node.op, ops.Weighted):
-            found = out in ends and node not in logits and _has_quiet_filters(node, seen)
+            found = out in decoded and node not in logits and _has_quiet_filters(node, seen)
         elif _function(node) in ("mul", "div"):
             factors = (np.abs(tensor.values()) for tensor in node.inputs if tensor.constant)
             found = node in head and any(quiet_group(values).any() for values in factors)
@@ -95,7 +68,7 @@ def spread(graph: Graph, mixed: Collection[Tensor], head: Collection[Node]) -> s
     """Follow mixed tensors until a layer sums their parts, or brings them to one size."""
     tensors = set(mixed)
     for node in graph.nodes:
-        sums = isinstance(node.op, ops.Weighted) and node not in head and not _scales_channels(node)
+        sums = isinstance(node.op, ops.Weighted) and node not in head and not scales_channels(node)
         if not tensors.isdisjoint(node.inputs) and not sums and not _is_score(node):
             tensors.update(node.outputs)
     return tensors
@@ -124,10 +97,6 @@ def _function(node: Node) -> str | None:
 
 def _is_score(node: Node) -> bool:
     return isinstance(node.op, ops.Softmax) or _function(node) == "logistic"
-
-
-def _scales_channels(node: Node) -> bool:
-    return isinstance(node.op, ops.Conv) and node.inputs[1].shape[1:] == (1, 1, 1)
 
 
 def _span(seen: ChannelStatistics) -> float:
