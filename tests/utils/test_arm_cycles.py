@@ -18,7 +18,7 @@ from graph_examples.graph.passes import optimize
 from graph_examples.model.feeding import random_inputs
 from graph_examples.support import cache
 from utils import peer_models
-from utils.arm_cycles import comparison, executable, peers, pricing, report, tools
+from utils.arm_cycles import comparison, executable, in_order, peers, pricing, report, tools
 from utils.arm_cycles.__main__ import main
 from utils.arm_cycles.comparison import Comparison
 from utils.arm_cycles.ours import run_ours
@@ -158,18 +158,46 @@ def test_blocks_are_priced_apart_at_the_cores_documented_rates(tmp_path):
     assert call < 3
 
 
+FMLAS = [f"fmla v{n}.4s, v30.4s, v31.s[0]" for n in range(12)]
+
+
+def after_every(count, *others):
+    return [x for start in range(0, 12, count) for x in (*FMLAS[start : start + count], *others)]
+
+
+@pytest.mark.parametrize(
+    ("lines", "a53", "a55"),
+    [
+        (FMLAS, 12, 12),
+        (FMLAS[:1], 4, 4),
+        (after_every(1, "ldr x0, [x1]"), 12, 12),
+        (after_every(3, "ldr d20, [x1]"), 16, 12),
+        (after_every(3, "ldr d20, [x1]", "mov v21.d[1], x2"), 16, 12),
+        (after_every(12, "ldr d20, [x1]"), 17, 12),
+        (["ldr q0, [x1]", "ldr q1, [x1]"], 4, 4),
+        (["add v0.2s, v8.2s, v9.2s", "add v1.2s, v8.2s, v9.2s"] * 2, 2, 2),
+    ],
+    ids=["peak", "chain", "integer loads", "beat", "insert", "off the beat", "wide", "halves"],
+)
+def test_in_order_cores_are_priced_by_their_issue_rules(lines, a53, a55):
+    """One `fmla` a cycle. A vector load pairs with it on the A55, and on the A53 needs a gap."""
+    assert [in_order.price(lines, core) for core in ("cortex-a53", "cortex-a55")] == [a53, a55]
+
+
 @needs_programs
 def test_only_multiply_adds_are_skipped(tmp_path):
     skipped = """fmla v1.4s, v2.4s, v3.4s; fmls v1.8h, v2.8h, v3.8h; fmla v1.8h, v2.8h, v3.h[7]
         fmla v1.4s, v2.4s, v31.s[3]; sdot v1.4s, v2.16b, v3.16b; udot v1.4s, v2.16b, v3.4b[2]
-        smmla v1.4s, v2.16b, v3.16b"""
+        smmla v1.4s, v2.16b, v3.16b; smull v1.8h, v2.8b, v3.8b; smlal2 v1.8h, v2.16b, v3.16b
+        smlal v1.4s, v2.4h, v3.h[7]; smull2 v1.4s, v2.8h, v3.h[0]; sadalp v1.4s, v2.8h"""
     kept = """fadd v1.4s, v2.4s, v3.4s; fmul v1.4s, v2.4s, v3.s[1]; fmadd s0, s1, s2, s3
         ssra v1.4s, v2.4s, #3; mla v1.4s, v2.4s, v3.s[1]; movi v1.4s, #1; ldr q1, [x0], #16
-        fcmp s0, s1; umov w0, v1.b[3]; madd x0, x1, x2, x3"""
+        fcmp s0, s1; umov w0, v1.b[3]; madd x0, x1, x2, x3; sshll v1.8h, v2.8b, #0
+        sqdmulh v1.4s, v2.4s, v3.s[1]; sqshrun v1.8b, v2.8h, #3; sqxtn v1.8b, v2.8h"""
     code = encoded(f"{skipped}\n{kept}", tmp_path)
     start = executable.CODE_ADDRESS
     program = executable.Executable(code, {"f": range(start, start + len(code))})
-    assert program.without_multiply_adds() == encoded("nop\n" * 7 + kept, tmp_path)
+    assert program.without_multiply_adds() == encoded("nop\n" * 12 + kept, tmp_path)
 
 
 @needs_programs

@@ -24,11 +24,14 @@ MEMORY_ADDRESS = 1 << 32  # Where the program maps its memory. The thread's own 
 CODE_ADDRESS = 1 << 22
 _CONSTANTS_SECTION = re.compile(r"^\s*\.section\s+\.rodata.*$", re.MULTILINE)
 _NOP = 0xD503201F
-# The mask and the value that pick out each multiply that adds to a vector.
+# The mask and the value that pick out each instruction that multiplies into a vector of sums.
 _MULTIPLY_ADDS = {
     "fmla, fmls": (0xBF20FC00, 0x0E20CC00),
     "fmla, fmls in half precision": (0xBF60FC00, 0x0E400C00),
     "fmla, fmls by element": (0xBF00B400, 0x0F001000),
+    "smull, smlal": (0xBF20BC00, 0x0E208000),
+    "smull, smlal by element": (0xBF007400, 0x0F002000),
+    "sadalp": (0xBF3FFC00, 0x0E206800),
     "sdot, udot": (0x9FE0FC00, 0x0E809400),
     "sdot, udot by element": (0x9FC0F400, 0x0F80E000),
     "smmla, ummla, usmmla": (0xDFE0F400, 0x4E80A400),

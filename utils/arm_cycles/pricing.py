@@ -1,4 +1,4 @@
-"""Prices blocks of instructions with llvm-mca, each as if it ran in a loop of its own."""
+"""Prices blocks with llvm-mca or `in_order`, each as if it ran in a loop of its own."""
 
 import re
 import sqlite3
@@ -6,9 +6,10 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from contextlib import closing
 from dataclasses import dataclass
+from pathlib import Path
 
 from graph_examples.support.digest import digest
-from utils.arm_cycles import tools
+from utils.arm_cycles import in_order, tools
 from utils.arm_cycles.tools import LLVM_FEATURES, Core, EstimateError
 from utils.arm_cycles.tracing import INSTRUCTION_BYTES, Block
 from utils.peer_models import kept_folder
@@ -69,7 +70,9 @@ def disassemble(codes: Iterable[bytes]) -> list[str]:
 
 
 def price(codes: Sequence[bytes], core: Core) -> list[float]:
-    """The cycles of one pass through each block, from one run of llvm-mca."""
+    """The cycles of one pass through each block, from at most one run of llvm-mca."""
+    if core.mca_model is None:
+        return [in_order.price(text.splitlines(), core.name) for text in disassemble(codes)]
     # llvm-mca charges 100 cycles for a call, so calls become branches.
     regions = "".join(
         f"// LLVM-MCA-BEGIN {number}\n{_CALL.sub(_as_branch, assembly)}// LLVM-MCA-END\n"
@@ -93,7 +96,8 @@ def _as_branch(call: re.Match[str]) -> str:
 
 def _kept_prices(codes: Sequence[bytes], core: Core) -> dict[bytes, float]:
     """Price the blocks that no earlier run has."""
-    method = digest(tools.run("llvm-mca-22", "--version"), core.mca_model, str(_ITERATIONS))
+    model = core.mca_model or core.name + Path(in_order.__file__).read_text()
+    method = digest(tools.run("llvm-mca-22", "--version"), model, str(_ITERATIONS))
     keys = {code: digest(method, code) for code in codes}
     with closing(sqlite3.connect(kept_folder() / "prices.sqlite", timeout=60)) as table:
         table.execute("CREATE TABLE IF NOT EXISTS prices (key TEXT PRIMARY KEY, cycles REAL)")

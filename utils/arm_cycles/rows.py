@@ -21,12 +21,17 @@ class Row:
 
 
 _INT8_LIMITS = {"resnext50": 0.9, "mobilenet_v2": 0.9}
+_A72_LIMITS = {"resnet18": 0.9, "mobilenet_v2": 0.9}
 _FAST_F16_LIMITS = {"resnet50": 1.0, "mobilenet_v2": 0.95}
 _F16_LIMITS = {"resnet50": 1.1, "mobilenet_v2": 1.1}
 _F32_LIMITS = {"resnet50": 1.06, "mobilenet_v2": 0.97}
 ROWS = {
     row.name: row
     for row in (
+        Row("a53-int8", "cortex-a53", "QASYMM8_SIGNED", ("litert",), {"mobilenet_v2": 0.9}),
+        Row("a53-f32", "cortex-a53", "F32", ("litert",), {"mobilenet_v2": 0.95}),
+        Row("a55-int8", "cortex-a55", "QASYMM8_SIGNED", ("litert",), {"mobilenet_v2": 0.9}),
+        Row("a72-int8", "cortex-a72", "QASYMM8_SIGNED", ("litert",), _A72_LIMITS),
         Row("a76-int8", "cortex-a76", "QASYMM8_SIGNED", ("litert",), _INT8_LIMITS),
         Row("n2-int8", "neoverse-n2", "QASYMM8_SIGNED", ("litert",), _INT8_LIMITS),
         Row("a76-f16-fast", "cortex-a76", "F16", ("ncnn",), _FAST_F16_LIMITS, fast_math=True),

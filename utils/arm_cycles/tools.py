@@ -22,14 +22,17 @@ LLVM_FEATURES = "-mattr=+v8.6a,+fullfp16,+fp16fml,+dotprod,+i8mm,+bf16"
 class Core:
     name: str
     qemu_cpu: str
-    mca_model: str
+    mca_model: str | None  # None for a core that `in_order` prices.
 
 
-# LLVM's own A76 model is an A57's, so the N1, its server twin, stands in. There is no in-order
-# core here because LLVM's models of them beat the silicon's peak.
+# LLVM's own A76 model is an A57's, so the N1, which has the same pipelines, stands in. qemu has no
+# A55, whose instructions are the A76's.
 CORES = {
     core.name: core
     for core in (
+        Core("cortex-a53", "cortex-a53", None),
+        Core("cortex-a55", "cortex-a76", None),
+        Core("cortex-a72", "cortex-a72", "cortex-a72"),
         Core("cortex-a76", "cortex-a76", "neoverse-n1"),
         Core("neoverse-n2", "max,sve=off,sme=off,pauth=off", "neoverse-n2"),
     )
