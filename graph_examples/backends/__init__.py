@@ -12,5 +12,9 @@ def open_backend(target: str, options: Options) -> Backend:
     """Start a target, or raise TargetError with the cause and the cure."""
     if target not in TARGETS:
         raise InputError(f"There is no target '{target}'. Choose from {', '.join(TARGETS)}.")
+    if options.remote:
+        from graph_examples.backends.board.backend import open_on_board
+
+        return open_on_board(target, options.remote, options)
     backend: Backend = import_module(f"{__name__}.{target}").open_backend(options)
     return backend

@@ -1,9 +1,9 @@
 """The small protocol that every target implements."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal, Protocol, get_args
+from typing import Any, Literal, NamedTuple, Protocol, get_args
 
 from graph_examples.graph import Array, Graph, Node
 from graph_examples.support import cpu
@@ -67,6 +67,10 @@ class Options:
     @property
     def thread_count(self) -> int:
         """The threads asked for, or one for each big core within any quota of processor time."""
+        if self.remote and not self.threads:
+            from graph_examples.backends.board.machine import reach
+
+            return reach(self.remote).default_threads
         return self.threads or cpu.default_threads()
 
 
@@ -90,8 +94,22 @@ class Step:
     milliseconds: float
 
 
+class TimedRun(NamedTuple):
+    """One of a series of runs. `due` and `ended` are in seconds since the series began."""
+
+    milliseconds: float
+    due: float
+    ended: float
+    outputs: list[Array]
+    sensors: Mapping[str, float | None] | None = None  # A board's, at about that time.
+
+
 class Program(Protocol):
     """A compiled graph. The runtime checks the arrays, and never makes two calls at once."""
+
+    @property
+    def digest(self) -> str:
+        """A digest of the code that really runs. For another runtime's, its version will do."""
 
     def run(self, inputs: Sequence[Array]) -> list[Array]:
         """Return new host arrays, once the device has finished."""

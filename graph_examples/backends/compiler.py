@@ -41,6 +41,8 @@ class TensorPlace(NamedTuple):
 
     def read(self, span: Array, tensor: Tensor) -> Array:
         """Copy the tensor's values out of bytes that begin at its first element."""
+        if not tensor.size:
+            return np.empty(self.shape, tensor.dtype)
         values = np.ndarray(self.shape, self.dtype, span.data, 0, self.strides).copy()
         if values.dtype == tensor.dtype:
             return values

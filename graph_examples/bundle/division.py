@@ -7,7 +7,12 @@ from graph_examples.backends.compiler import Compiler
 from graph_examples.graph import Graph, Node, Tensor
 from graph_examples.graph.passes import optimize
 from graph_examples.graph.passes.drop_dead import live_nodes
-from graph_examples.runtime.partition import describe_nodes, is_post_processing, partition
+from graph_examples.runtime.partition import (
+    describe_nodes,
+    is_post_processing,
+    partition,
+    post_processing,
+)
 from graph_examples.support.errors import TargetError
 
 
@@ -21,18 +26,13 @@ class Division:
 
 def divide(graph: Graph) -> Division:
     """Cut before each detector. Its inputs, constants too, become outputs of the bundle."""
-    kept: list[Node] = []
-    left: list[Node] = []
-    late: set[Tensor] = set()
-    for node in live_nodes(graph):
-        if is_post_processing(node) or not late.isdisjoint(node.inputs):
-            left.append(node)
-            late.update(node.outputs)
-        else:
-            kept.append(node)
+    left = post_processing(nodes := live_nodes(graph))
+    late = {tensor for node in left for tensor in node.outputs}
+    kept = [node for node in nodes if late.isdisjoint(node.outputs)]
     crossing = [tensor for node in left for tensor in _handed_over(node, late)]
     outputs = [tensor for tensor in graph.outputs if tensor not in late]
-    outputs += [tensor for tensor in dict.fromkeys(crossing) if tensor not in outputs]
+    given = set(outputs)
+    outputs += [tensor for tensor in dict.fromkeys(crossing) if tensor not in given]
     computed = [tensor for tensor in dict.fromkeys(outputs) if not tensor.constant]
     return Division(Graph(graph.inputs, kept, outputs), Graph(computed, left, graph.outputs))
 

@@ -11,8 +11,8 @@ import numpy as np
 
 from accessors.top import class_count
 from graph_examples.backends.compiler import Compiler
-from graph_examples.bundle.data_file import DataFile, Fields
-from graph_examples.bundle.part import CompiledPart
+from graph_examples.backends.native.data_file import DataFile, Fields
+from graph_examples.backends.native.part import CompiledPart
 from graph_examples.check import tolerance
 from graph_examples.graph import Array, Graph
 from graph_examples.model import feeding

@@ -7,6 +7,7 @@ from dataclasses import replace
 from datetime import UTC, datetime
 
 from graph_examples import zoo
+from graph_examples.backends.compiler import COMPILED_TARGETS
 from graph_examples.cli.benchmark_request import BenchmarkRequest, CellOptions
 from graph_examples.cli.parser import Command, Invocation
 from graph_examples.cli.paths import check_paths
@@ -68,12 +69,9 @@ def _plan(
     request: BenchmarkRequest, entries: list[SweepEntry]
 ) -> tuple[list[PendingCell], sweeping.CellRunner, machine.Record]:
     """List the cells, and find what will measure them, here or on a board."""
-    if not request.cells.session.remote:
-        return planning.plan_cells(entries), sweeping.CellRunner(), machine.record()
-    from graph_examples.jobs.remote_cells import RemoteCellRunner, plan_for_board
-
-    pending, board = plan_for_board(entries, request.cells.session.remote)
-    return pending, RemoteCellRunner(board), board.machine
+    options = request.cells.session
+    targets = COMPILED_TARGETS if options.remote else planning.DEFAULT_TARGETS
+    return planning.plan_cells(entries, targets), sweeping.CellRunner(), machine.record_for(options)
 
 
 def _settle(request: BenchmarkRequest, words: Sequence[str]) -> BenchmarkRequest:

@@ -5,9 +5,9 @@ from dataclasses import asdict, dataclass
 
 from graph_examples.backends.base import Options
 from graph_examples.backends.compiler import COMPILED_TARGETS, compiler_for
+from graph_examples.backends.native.toolchain import GLIBC, require_zig
 from graph_examples.bundle.building import PROGRAM, BundleBuilder, with_manifest
 from graph_examples.bundle.golden_file import Golden
-from graph_examples.bundle.toolchain import GLIBC, require_zig
 from graph_examples.cli.json_output import model_json
 from graph_examples.cli.parser import Command, Invocation
 from graph_examples.cli.shared_options import ModelRequest

@@ -1,20 +1,23 @@
 """The `doctor` command. Drivers load only in child processes, since a bad one may crash or hang."""
 
 import os
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from graph_examples.backends import TARGETS
 from graph_examples.backends.base import remote_option
-from graph_examples.backends.board.address import parse_address
 from graph_examples.backends.cl.discovery import (
     DeviceInfo,
+    Finding,
     by_preference,
     diagnose,
     explain,
     list_devices,
 )
+from graph_examples.backends.compiler import COMPILED_TARGETS
 from graph_examples.cli.doctor_text import (
     Part,
     Verdict,
@@ -32,8 +35,13 @@ from graph_examples.support import cache, cpu
 from graph_examples.support.errors import InputError
 from graph_examples.support.limits import available_memory
 from graph_examples.support.options import option
+from graph_examples.support.tables import printable
+
+if TYPE_CHECKING:
+    from graph_examples.backends.board.machine import Board, OpenCl
 
 _SECONDS = 120
+_BOARD_SECONDS = 300  # The first program for an architecture waits for its C library.
 
 
 @dataclass(frozen=True)
@@ -46,17 +54,16 @@ class DoctorRequest:
 
 
 def run(request: DoctorRequest, invocation: Invocation) -> int:
-    examine, clear_caches = partial(_examine, request.root), _clear_caches
+    board = None
     if request.remote:
-        from graph_examples.cli import remote_doctor
+        from graph_examples.backends.board.machine import reach
 
-        examine = partial(remote_doctor.examine, parse_address(request.remote))
-        clear_caches = partial(remote_doctor.clear_caches, parse_address(request.remote))
+        board = reach(request.remote)
     if request.clear_caches:
-        invocation.json.write({"cache": clear_caches()})
+        invocation.json.write({"cache": _clear_board(board) if board else _clear_caches()})
         return 0
     print(version())
-    result = examine()
+    result = _examine_board(board) if board else _examine(request.root)
     # A processor's driver that cannot build does no harm beside a device that works.
     devices = [
         d for d in result["opencl"]["devices"] if (d["kind"], d["status"]) != ("cpu", "error")
@@ -64,7 +71,8 @@ def run(request: DoctorRequest, invocation: Invocation) -> int:
     outcomes = [*result["targets"].values(), result["opencl"], *devices]
     passed = all(outcome["status"] in ("ok", "unavailable") for outcome in outcomes)
     ready = [name for name, outcome in result["targets"].items() if outcome["status"] == "ok"]
-    print(f"\nReady: {', '.join(ready) or 'no target'}." + " Something is broken." * (not passed))
+    trouble = "" if passed else " Something is broken."
+    print(f"\nReady: {', '.join(ready) or 'no target'}.{trouble}")
     invocation.json.write(result | {"passed": passed})
     return 0 if passed else 1
 
@@ -76,19 +84,39 @@ def _examine(root: Path) -> Part:
     record, cores = machine.record(root=root), cpu.cores(root)
     big, memory = cpu.big_cores(cores), available_memory(root)
     result: Part = {"machine": describe_processor(record, cores, big, cpu.features(), memory)}
-    result["opencl"], of_cl = _opencl(root)
-    result["targets"] = describe_targets(
-        TARGETS, lambda target: of_cl if target == "cl" else _check(target)
-    )
+    print("\nOpenCL", flush=True)
+    devices, _ = call_isolated(_devices, timeout=_SECONDS)
+    result |= _check_all(TARGETS, devices, diagnose(root, os.environ), explain())
     return result | {"cache": _cache()}
 
 
-def _opencl(root: Path) -> tuple[Part, Verdict]:
-    """Check each device. Also returns the verdict on the one that `--target=cl` would use."""
+def _examine_board(board: "Board") -> Part:
+    processor = describe_processor(board.record(), board.cores, board.big_cores, board.features)
     print("\nOpenCL", flush=True)
-    answer, _ = call_isolated(_devices, timeout=_SECONDS)
+    opencl, _ = call_isolated(_board_opencl, board.url, timeout=_BOARD_SECONDS)
+    devices, advice = (opencl, "") if isinstance(opencl, Failure) else opencl
+    lacks_gpu = isinstance(devices, list) and all(device.kind != "gpu" for device in devices)
+    needs_advice = lacks_gpu and processor["mali"]
+    findings = [Finding("OpenCL does not offer the board's Mali.", advice)] if needs_advice else []
+    checked = _check_all(COMPILED_TARGETS, devices, findings, advice, board.url)
+    folder, size = board.workspace.folder, board.workspace.usage()
+    print(f"\nCaches\n  {printable(folder)}: {describe_size(size)}")
+    kept = {"folder": folder, "bytes": {"bundles": size}, "writable": True}
+    return {"machine": processor, **checked, "cache": kept}
+
+
+def _check_all(
+    targets: Sequence[str],
+    answer: list[DeviceInfo] | Failure,
+    findings: Sequence[Finding],
+    advice: str,
+    remote: str | None = None,
+) -> Part:
+    """Check each of OpenCL's devices, and then each target."""
     devices = [] if isinstance(answer, Failure) else answer
-    verdicts = {device: describe_device(device, partial(_check, "cl")) for device in devices}
+    verdicts = {
+        device: describe_device(device, partial(_check, remote, "cl")) for device in devices
+    }
     outcome: Part = {"status": "ok", "reason": None}
     if isinstance(answer, Failure):
         print(f"  Cannot list the devices. {answer.reason}")
@@ -98,7 +126,6 @@ def _opencl(root: Path) -> tuple[Part, Verdict]:
         )
     elif not any(device.kind == "gpu" for device in devices):
         print("  No GPU was found." if devices else "  No platform has a device.")
-    findings = diagnose(root, os.environ)
     for finding in findings:
         print(f"  Cause: {finding.cause}\n  Cure:  {finding.cure}")
     outcome["devices"] = [
@@ -108,12 +135,23 @@ def _opencl(root: Path) -> tuple[Part, Verdict]:
     outcome["findings"] = [asdict(finding) for finding in findings]
     # A run passes over a device that reports an error, but not one that crashes or is wrong.
     ordered = [verdicts[device] for device in by_preference(devices)]
-    absent = Failure("unavailable", outcome["reason"] or f"OpenCL has no device. {explain()}")
-    return outcome, min(ordered, key=lambda v: status_of(v)["status"] == "error", default=absent)
+    absent = Failure("unavailable", outcome["reason"] or f"OpenCL has no device. {advice}")
+    of_cl = min(ordered, key=lambda v: status_of(v)["status"] == "error", default=absent)
+    checked = describe_targets(
+        targets, lambda name: of_cl if name == "cl" else _check(remote, name)
+    )
+    return {"opencl": outcome, "targets": checked}
 
 
-def _check(target: str, device: str | None = None) -> Verdict:
-    return call_isolated(check_target, target, device, timeout=_SECONDS)[0]
+def _check(remote: str | None, target: str, device: str | None = None) -> Verdict:
+    seconds = _BOARD_SECONDS if remote else _SECONDS
+    return call_isolated(check_target, target, device, remote, timeout=seconds)[0]
+
+
+def _board_opencl(url: str) -> "OpenCl":
+    from graph_examples.backends.board.machine import reach
+
+    return reach(url).opencl()
 
 
 def _devices() -> list[DeviceInfo]:
@@ -142,3 +180,9 @@ def _clear_caches() -> Part:
         raise InputError(f"Cannot empty {cache.folder()}. Check who owns it, or delete it by hand.")
     print(f"Cleared {describe_size(size)} from {cache.folder()}")
     return {"folder": str(cache.folder()), "cleared_bytes": size}
+
+
+def _clear_board(board: "Board") -> Part:
+    folder, size = board.workspace.folder, board.workspace.clear()
+    print(f"Cleared {describe_size(size)} from {printable(folder)} on {board.url}")
+    return {"folder": folder, "cleared_bytes": size}

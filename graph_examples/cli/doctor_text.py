@@ -60,7 +60,7 @@ def describe_device(device: DeviceInfo, check: Callable[[str], Verdict]) -> Verd
     kind = "GPU" if device.kind == "gpu" else "not a GPU"
     print(
         f"  Device {device.index}: {printable(device.name)} ({kind})\n"
-        f"    {printable(device.driver)}, {device.compute_units} compute unit(s), "
+        f"    {printable(device.release)}, {device.compute_units} compute unit(s), "
         f"{megabytes(device.memory_bytes)}, "
         f"{'with' if 'cl_khr_fp16' in device.extensions else 'no'} cl_khr_fp16",
         flush=True,

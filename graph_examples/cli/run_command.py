@@ -43,10 +43,6 @@ class _NetworkRequest(RunRequest):
 
 
 def run(request: RunRequest, invocation: Invocation) -> int:
-    if request.where.session.remote:
-        from graph_examples.cli.remote_run import run_remotely
-
-        return run_remotely(request, request.where.session.remote, invocation)
     phases, where, asked = Phases(), request.where, request.inspection
     if request.soak.rate and not (request.soak.duration or asked.iterations):
         raise InputError(

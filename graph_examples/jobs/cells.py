@@ -14,7 +14,7 @@ from graph_examples.jobs.running import open_session
 from graph_examples.jobs.verdict import Conversion, read_conversion
 from graph_examples.measure.cell import Measurement, Rejection, Score
 from graph_examples.measure.isolation import Failure, report_progress
-from graph_examples.measure.phases import Phases, peak_rss_mb
+from graph_examples.measure.phases import Phases
 from graph_examples.measure.profile import profile_layers
 from graph_examples.measure.timing import SoakOptions, Timer
 from graph_examples.model.description import Model
@@ -52,7 +52,7 @@ def expected_outputs(request: CellRequest, judge: str) -> tuple[str, list[Array]
     It fails if the model is at fault itself, so that no target could be right.
     """
     conversion, inputs = read_conversion(request.source, request.model, request.inputs)
-    options = replace(request.session, fallback=True, op_targets=None)
+    options = replace(request.session, fallback=True, op_targets=None, remote=None)
     with open_session(conversion.model, judge, options) as session:
         outputs = session.run(*inputs.arrays)
         fault = conversion.non_finite_fault(session, inputs.arrays, outputs)
@@ -78,7 +78,7 @@ def measure_cell(request: CellRequest, judge: str, expected: list[Array]) -> Mea
         was_cold = cache.stores() > stores
         if not (request.soak.asked and check(timer.outputs)):  # No soak for what starts wrong.
             timer.time(request.iterations, request.soak, report_progress, check)
-        timing, timing_ms, peak = timer.result(), phases.timing_ms(), peak_rss_mb()
+        timing, timing_ms, peak = timer.result(), phases.timing_ms(), phases.costs().peak_rss_mb
         if fault := check(timing.outputs):
             fault += f" Find the layer with {option_name('compare_with', judge)}."
         if fault := (timing.soak and timing.soak.fault) or fault:

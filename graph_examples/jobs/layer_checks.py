@@ -15,6 +15,9 @@ def open_other_side(graph: Graph, target: str, options: SessionOptions) -> Sessi
 
     Layers may fall back, but not the whole target, lest one be compared with itself unawares.
     """
+    if options.remote and target in ("neon", "cl"):
+        return open_session(graph, target, replace(options, fallback=False))
+    options = replace(options, remote=None)
     empty = Graph(graph.inputs, [], graph.inputs)
     open_session(empty, target, replace(options, fallback=False, op_targets=None)).close()
     pins = {ops.Opaque.kind: "cpu"}

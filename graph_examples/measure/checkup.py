@@ -15,16 +15,18 @@ from graph_examples.backends.cl.discovery import (
 from graph_examples.graph import Array, Graph, Tensor, ops
 from graph_examples.measure.isolation import Failure
 from graph_examples.runtime import Session
-from graph_examples.support.errors import TargetError
+from graph_examples.support.errors import BoardError, NotApplicableError, TargetError
 
 
 def why_unavailable(target: str, options: Options) -> Failure | None:
     """Give the cause and the cure, if `target` cannot start, or its OpenCL device cannot build."""
     try:
         open_backend(target, options)
-        if target == "cl":
+        if target == "cl" and not options.remote:
             _probe(choose_device(options.device), options.cl_cache)
-    except (TargetError, ImportError) as error:
+    except BoardError:
+        raise
+    except (TargetError, NotApplicableError, ImportError) as error:
         return Failure("unavailable", str(error))
     return None
 
@@ -46,17 +48,19 @@ def find_working_device(use_cache: bool = True) -> int | Failure:
     return Failure("error", reasons[0])
 
 
-def check_target(target: str, device: str | None = None) -> Device | Failure:
+def check_target(
+    target: str, device: str | None = None, remote: str | None = None
+) -> Device | Failure:
     """Run the small network, with no cache, and return the device if its answer is right."""
-    options = Options(device=device, cl_cache=False)
+    options = Options(device=device, cl_cache=False, remote=remote)
     if target != "cl" and (failure := why_unavailable(target, options)):
         return failure
-    graph, image, expected = known_case()
+    graph, image, expected = _known_case()
     with Session(graph, target, options, fallback=False) as session:
-        return judge_known_case(session.run(image)[0], expected) or session.device
+        return _judge(session.run(image)[0], expected) or session.device
 
 
-def judge_known_case(actual: Array, expected: Array) -> Failure | None:
+def _judge(actual: Array, expected: Array) -> Failure | None:
     match = compare(actual, expected)
     if match.passed:
         return None
@@ -75,7 +79,7 @@ def _probe(device: DeviceInfo, use_cache: bool) -> None:
     probe(open_device(device, None, use_cache))
 
 
-def known_case() -> tuple[Graph, Array, Array]:
+def _known_case() -> tuple[Graph, Array, Array]:
     """Make the small network, its input, and its output by NumPy."""
     rng = np.random.default_rng(0)
     image, weights, bias = (

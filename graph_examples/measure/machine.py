@@ -5,6 +5,7 @@ import sys
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +17,6 @@ from graph_examples.support.sysfs import read_number, read_text
 
 Record = dict[str, Any]
 
-HOT_CELSIUS = 80
 WIDE_SPREAD = 0.25
 SLOWING = 0.10
 _LIBRARIES = (
@@ -29,6 +29,12 @@ _LIBRARIES = (
     "ai_edge_litert",
 )
 _PI_FLAGS = "sys/devices/platform/soc*/soc*:firmware/get_throttled"  # A Pi 5's has an address.
+_MALI_SIGNS = (
+    "dev/mali[0-9]*",
+    "sys/bus/platform/drivers/panfrost/[0-9a-f]*.*",
+    "sys/bus/platform/drivers/panthor/[0-9a-f]*.*",
+)
+_GPU_ALIASES = [f"sys/bus/platform/devices/*{name}*/modalias" for name in ("gpu", "mali")]
 _FIXED_ZONES = {"PMIC-Die"}  # On a Jetson Nano it always reads 100 C.
 _COLDEST_CELSIUS = -100  # A sensor that is off reads far below this.
 _PI_CAUSES = {1: "under-voltage", 2: "a capped clock", 4: "throttling", 8: "its heat limit"}
@@ -73,14 +79,12 @@ def record(
         "cpu": describe_cores(cores),
         "architecture": system.machine,
         "cores_available": min(len(cores), cgroups.cpu_limit(root) or len(cores)),
-        "threads": device.threads if device else None,
         "governor": _text(policy / "scaling_governor"),
         **sensors.read(),
         "max_clock_mhz": _number(policy / "cpuinfo_max_freq", 1e3),
         "throttling": list(_throttling(root, policy)),
-        "device": device.name if device else None,
-        "device_type": device.kind if device else None,
-        "driver": (device.driver or None) if device else None,
+        **_device_record(device),
+        "mali": _has_mali(root),
         "gpu_governor": _text(gpu / "governor") if gpu else None,
         "versions": {
             "linux": system.release,
@@ -92,12 +96,25 @@ def record(
 
 def record_for(options: Options, device: Device | None = None) -> Record:
     """Describe the machine on which sessions with these options run."""
-    return record(device)
+    if not options.remote:
+        return record(device)
+    from graph_examples.backends.board.machine import reach
+
+    return reach(options.remote).record() | _device_record(device)
 
 
 def default_threads(options: Options) -> int:
     """Count the threads that a session with these options gets if it asks for no number."""
-    return cpu.default_threads()
+    return replace(options, threads=0).thread_count
+
+
+def _device_record(device: Device | None) -> Record:
+    return {
+        "threads": device.threads if device else None,
+        "device": device.name if device else None,
+        "device_type": device.kind if device else None,
+        "driver": (device.driver or None) if device else None,
+    }
 
 
 def describe_cores(cores: Sequence[cpu.Core]) -> str:
@@ -128,7 +145,7 @@ def doubts(machine: Record, samples: Sequence[float]) -> list[str]:
         "Check its cooling and its power supply."
         for cause in machine["throttling"]
     ]
-    if (machine["temperature_c"] or 0) >= HOT_CELSIUS:
+    if (machine["temperature_c"] or 0) >= cpu.HOT_CELSIUS:
         found.append(
             f"The board is at {machine['temperature_c']:.0f} C, where many throttle. "
             "Let it cool and measure again."
@@ -181,6 +198,13 @@ def _throttling(root: Path, policy: Path) -> Iterable[str]:
     with suppress(ValueError):
         flags = int(next(map(read_text, root.glob(_PI_FLAGS)), "0"), 16)
         yield from (f"the firmware reports {why}" for bit, why in _PI_CAUSES.items() if flags & bit)
+
+
+def _has_mali(root: Path) -> bool:
+    """Whether the kernel shows a Mali, whatever becomes of its OpenCL."""
+    aliases = (path for pattern in _GPU_ALIASES for path in root.glob(pattern))
+    is_driven = any(any(root.glob(pattern)) for pattern in _MALI_SIGNS)
+    return is_driven or any("arm,mali" in read_text(path) for path in aliases)
 
 
 def _is_gpu(devfreq: Path) -> bool:

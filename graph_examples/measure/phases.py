@@ -4,7 +4,7 @@ import os
 import resource
 import time
 from array import array
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,6 +12,7 @@ from typing import Literal
 
 import numpy as np
 
+from graph_examples.runtime import Session
 from graph_examples.support.tables import format_ms, format_table, write_csv
 
 PhaseName = Literal["startup", "load", "prepare", "first_run", "warmup", "steady"]
@@ -78,19 +79,31 @@ class Phases:
 
     def __init__(self) -> None:
         age = _process_age()
-        self._origin = time.perf_counter() - age
+        self._clock: Callable[[], float] = time.perf_counter
+        self._memory_kb: Callable[[], tuple[int, int]] = _memory_kb
+        self._origin = self._clock() - age
         self._phases: dict[PhaseName, Phase] = {"startup": Phase(1e3 * age, *_memory_kb())}
         self.samples = array("d")  # A quarter of a list's size, which counts in a day's soak.
+
+    def follow(self, session: Session) -> None:
+        """If a session runs on a board, start again by that one's clock and memory.
+
+        What this machine did to get the model there then counts for nothing.
+        """
+        if program := session.on_board:
+            self._clock, self._memory_kb = lambda: program.seconds, lambda: program.memory_kb
+            self._origin = program.seconds - program.load_ms / 1e3
+            self._phases = {"prepare": Phase(program.load_ms, *program.memory_kb)}
 
     @contextmanager
     def phase(self, name: PhaseName) -> Iterator[None]:
         """Add the time of a block to a phase."""
-        start = time.perf_counter()
+        start = self._clock()
         try:
             yield
         finally:
-            elapsed = 1e3 * (time.perf_counter() - start)
-            self._phases[name] = Phase(self[name].milliseconds + elapsed, *_memory_kb())
+            elapsed = 1e3 * (self._clock() - start)
+            self._phases[name] = Phase(self[name].milliseconds + elapsed, *self._memory_kb())
 
     def __getitem__(self, name: PhaseName) -> Phase:
         return self._phases.get(name, Phase())
@@ -100,7 +113,7 @@ class Phases:
 
         The phases and `other` add up to `wall`.
         """
-        wall = 1e3 * (time.perf_counter() - self._origin)
+        wall = 1e3 * (self._clock() - self._origin)
         phases: dict[str, float] = {name: self[name].milliseconds for name in _TITLES}
         return {
             **phases,
@@ -116,7 +129,9 @@ class Phases:
         }
 
     def costs(self) -> Costs:
-        return Costs(self.timing_ms(), self.samples, self.memory_mb(), peak_rss_mb())
+        return Costs(
+            self.timing_ms(), self.samples, self.memory_mb(), _megabytes(self._memory_kb()[1])
+        )
 
     def write_csv(self, path: str | os.PathLike[str], model: str, target: str) -> None:
         """Write one row with the columns of Samsung ONE's report, in ms and kB."""
@@ -131,7 +146,7 @@ class Phases:
         row |= {f"{title}_RSS": self[name].resident_kb for title, name in _ONE_PHASES.items()}
         row["Peak_RSS"] = max(phase.resident_kb for phase in self._phases.values())
         row |= {f"{title}_HWM": self[name].peak_kb for title, name in _ONE_PHASES.items()}
-        row["Peak_HWM"] = _memory_kb()[1]
+        row["Peak_HWM"] = self._memory_kb()[1]
         write_csv(path, list(row), [list(row.values())])
 
 

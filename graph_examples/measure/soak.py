@@ -6,10 +6,10 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from graph_examples.backends.base import TimedRun
 from graph_examples.graph import Array
 from graph_examples.measure.machine import Sensors
 from graph_examples.measure.phases import summarize
-from graph_examples.runtime.session import TimedRun
 from graph_examples.support.tables import counted, format_ms, format_rate, paragraph
 
 Check = Callable[[list[Array]], str | None]  # Says what is wrong with a run's outputs.
@@ -107,6 +107,7 @@ class SoakWatcher:
         self._sensed_on_board: Mapping[str, float | None] | None = None
         self._span_first = self._wrong_before_span = 0
         self._right: list[Array] | None = None
+        self._last: tuple[list[Array], str | None] = [], None
 
     def watch(self, runs: Iterable[TimedRun], length: float) -> list[Array]:
         """Follow runs that are meant to last `length` seconds. Return the last outputs."""
@@ -131,16 +132,21 @@ class SoakWatcher:
         return run.outputs
 
     def _see(self, outputs: list[Array]) -> None:
-        """Check a run, which takes one comparison if it repeats one that was right."""
-        if self._right and all(map(np.array_equal, outputs, self._right)):
-            return
-        if fault := self._check(outputs):
+        if outputs is not self._last[0]:  # A board gives one list for as long as nothing changes.
+            self._last = outputs, self._fault_in(outputs)
+        if fault := self._last[1]:
             soak = self._soak
             soak.wrong_runs += 1
             first = f"The first was run {soak.runs:,}, after {soak.seconds:.1f} s. {fault}"
             soak.first_fault = soak.first_fault or first
-        else:
+
+    def _fault_in(self, outputs: list[Array]) -> str | None:
+        """Check a run, which takes one comparison if it repeats one that was right."""
+        if self._right and all(map(np.array_equal, outputs, self._right)):
+            return None
+        if not (fault := self._check(outputs)):
             self._right = outputs
+        return fault
 
     def _end_span(self) -> None:
         soak, samples = self._soak, self._samples[self._span_first :]

@@ -103,6 +103,7 @@ class Timer:
     def __init__(self, phases: Phases, session: Session, inputs: Sequence[ArrayLike]) -> None:
         self._phases, self._session, self._inputs = phases, session, inputs
         self._soak: Soak | None = None
+        phases.follow(session)
         self.outputs: list[Array] = []
 
     def warm_up(self, runs: int) -> None:

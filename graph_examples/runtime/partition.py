@@ -1,10 +1,10 @@
 """Gives each node a target, and cuts the graph where the target changes."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from itertools import groupby
 
-from graph_examples.graph import Graph, Node, ops
+from graph_examples.graph import Graph, Node, Tensor, ops
 from graph_examples.graph.passes.decompose import Supports
 from graph_examples.runtime.targets import Targets
 from graph_examples.support.errors import InputError, TargetError
@@ -32,6 +32,8 @@ def runs_whole(target: str, pinned: Mapping[str, str], targets: Targets) -> Supp
 
 def place(graph: Graph, target: str, pinned: Mapping[str, str], targets: Targets) -> Placement:
     """`pinned` maps layer names or operator kinds to targets; a name wins over a kind."""
+    if targets.remote:
+        return _place_on_board(graph, target, targets)
     _check_pins(graph, pinned)
     placed: dict[Node, str] = {}
     moved: dict[tuple[str, str], list[Node]] = {}
@@ -59,6 +61,36 @@ def place(graph: Graph, target: str, pinned: Mapping[str, str], targets: Targets
             f"{lacks}, so {used} takes over there. Choose target {used} to save the transfers."
         )
     return Placement(placed, [node.name for node in fallen], operators_of(fallen), warnings)
+
+
+def _place_on_board(graph: Graph, target: str, targets: Targets) -> Placement:
+    """Give the board all but a detector's last steps, which come after it and are not timed."""
+    late = dict.fromkeys(post_processing(graph.nodes))
+    early = [node for node in graph.nodes if node not in late]
+    foreign = [node for node in early if not targets[target].supports(node)]
+    if foreign := foreign or [node for node in late if isinstance(node.op, ops.Weighted)]:
+        raise TargetError(
+            f"Target {target} on {targets.remote} cannot run {describe_nodes(foreign)}. That would "
+            "run on this machine, and falsify the board's time. Export the model without such "
+            "layers, or run it with Python on the board."
+        )
+    if not early:
+        raise TargetError(f"This model has no layer that {targets.remote} would run.")
+    placed = dict.fromkeys(early, target)
+    for node in late:
+        runtime = node.op.runtime if isinstance(node.op, ops.Opaque) else "ref"
+        placed[node] = targets.start_here(runtime)
+    return Placement(placed, [], [], [])
+
+
+def post_processing(nodes: Iterable[Node]) -> list[Node]:
+    """List the nodes that pick a detector's boxes, and all that depend on those."""
+    found, made = [], set[Tensor]()
+    for node in nodes:
+        if is_post_processing(node) or not made.isdisjoint(node.inputs):
+            found.append(node)
+            made.update(node.outputs)
+    return found
 
 
 def is_post_processing(node: Node) -> bool:
@@ -114,19 +146,12 @@ def describe_nodes(nodes: list[Node]) -> str:
 
 
 def partition(graph: Graph, targets: Mapping[Node, str]) -> list[tuple[str, Graph]]:
-    """Runs of nodes on one target, each as a graph whose ends are the tensors that cross."""
+    """Cut `targets`, which is in running order, into a graph for each stretch on one target."""
     consumers = graph.consumers()
-    parts = []
-    for target, run in groupby(graph.nodes, targets.__getitem__):
-        nodes = list(run)
-        inside = set(nodes)
-        made = dict.fromkeys(tensor for node in nodes for tensor in node.outputs)
-        read = dict.fromkeys(tensor for node in nodes for tensor in node.inputs)
-        inputs = [tensor for tensor in read if tensor not in made and tensor.constant is None]
-        outputs = [
-            tensor
-            for tensor in made
-            if tensor in graph.outputs or not inside.issuperset(consumers.get(tensor, ()))
-        ]
-        parts.append((target, Graph(inputs, nodes, outputs)))
+    given, parts = set(graph.outputs), []
+    for target, run in groupby(targets, targets.__getitem__):
+        inside = set(nodes := list(run))
+        made = (tensor for node in nodes for tensor in node.outputs)
+        outputs = [t for t in made if t in given or not inside.issuperset(consumers.get(t, ()))]
+        parts.append((target, Graph.of_nodes(nodes, outputs)))
     return parts

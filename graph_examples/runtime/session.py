@@ -5,22 +5,26 @@ import os
 import threading
 import time
 from collections.abc import Generator, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
-from typing import NamedTuple, Self
+from typing import TYPE_CHECKING, Self, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from graph_examples.backends.base import Device, Options, Program, Step
+from graph_examples.backends.base import Device, Options, Program, Step, TimedRun
 from graph_examples.graph import Array, Graph, Node, Tensor, ops
 from graph_examples.graph.guards import lift_guards
 from graph_examples.graph.passes import optimize
 from graph_examples.runtime.partition import Placement, partition, place, runs_whole
 from graph_examples.runtime.targets import Targets
-from graph_examples.support.digest import digest, source_digest
+from graph_examples.support.digest import digest
 from graph_examples.support.errors import InputError, TargetError
 from graph_examples.support.notices import warn
+from graph_examples.support.options import option_name
+
+if TYPE_CHECKING:
+    from graph_examples.backends.board.program import BoardProgram
 
 Feed = ArrayLike | Mapping[str, ArrayLike]
 
@@ -38,16 +42,6 @@ class LayerTime:
     bytes_moved: int
 
 
-class TimedRun(NamedTuple):
-    """One of a series of runs. `due` and `ended` are in seconds since the series began."""
-
-    milliseconds: float
-    due: float
-    ended: float
-    outputs: list[Array]
-    sensors: Mapping[str, float | None] | None = None  # A board's, at about that time.
-
-
 class Session:
     """Compiles `graph` for `target`. Threads may share a session: their calls take turns.
 
@@ -58,6 +52,8 @@ class Session:
     `runs_file` says that `cpu` or `litert` runs the model's own file, and not our reading of it.
     `file_differs` then says why that computes something else than our layers do, if it does.
     `placement` gives each layer's name the target that runs it.
+    With `options.remote`, `on_board` is the program on that board. It runs every layer but a
+    detector's last steps, which run here afterwards and count in no time.
     """
 
     def __init__(
@@ -72,6 +68,11 @@ class Session:
         self.options = options or Options()
         targets = Targets(self.options, fallback)
         pinned = op_targets or {}
+        if pinned and self.options.remote:
+            raise InputError(
+                f"A board runs a model on one target, so {option_name('op_targets')} does not go "
+                f"with {option_name('remote')}. Leave it out."
+            )
         self.target_requested = target
         unguarded, self._checks = lift_guards(graph)
         parts = None
@@ -90,6 +91,7 @@ class Session:
         self.file_differs = graph.file.differs if file and graph.file else ""
         self.placement = {n.name: placement.targets.get(n, self.target) for n in optimised.nodes}
         self._parts = parts
+        self.on_board = cast("BoardProgram", parts[0][2]) if self.options.remote else None
         for warning in placement.warnings:
             warn(warning)
         self.devices = {name: targets[name].device for name, _, _ in parts}
@@ -119,8 +121,15 @@ class Session:
     def timed_runs(
         self, *inputs: Feed, count: int, duration: float | None = None, rate: float | None = None
     ) -> Generator[TimedRun, None, None]:
-        """Run `count` times, or else for `duration` seconds, and at most `rate` times a second."""
-        period, origin, due = 1 / rate if rate else 0.0, time.perf_counter(), 0.0
+        """Run `count` times, or else for `duration` seconds, and at most `rate` times a second.
+
+        A board keeps the pace and the time itself, and the session is busy until its runs end.
+        """
+        period = 1 / rate if rate else 0.0
+        if self.on_board:
+            yield from self._runs_on_board(self.on_board, inputs, count, duration or 0.0, period)
+            return
+        origin, due = time.perf_counter(), 0.0
         for runs in itertools.count(1):
             start = time.perf_counter()
             outputs = self.run(*inputs)
@@ -136,14 +145,14 @@ class Session:
     @property
     def code_digest(self) -> str:
         """A digest of the code that runs, and of the devices and drivers that run it."""
-        code = self.graph.fingerprint(), repr(self.options), source_digest()
-        return digest(*code, repr(self.devices))
+        code = ((part.fingerprint(), program.digest) for _, part, program in self._parts)
+        return digest(*itertools.chain(*code), repr(self.devices))
 
     def profile(self, *inputs: Feed) -> list[LayerTime]:
         """Run, and time every layer and transfer."""
         rows = []
         with self._running(inputs) as values:
-            for target, part, program in self._parts:
+            for target, part, program in self._parts[:1] if self.on_board else self._parts:
                 given = self._feed(part, values)
                 nodes = {node.name: node for node in part.nodes}
                 for step in program.profile(given):
@@ -180,6 +189,29 @@ class Session:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+    def _runs_on_board(
+        self,
+        board: "BoardProgram",
+        feeds: Sequence[Feed],
+        count: int,
+        duration: float,
+        period: float,
+    ) -> Iterator[TimedRun]:
+        with self._running(feeds) as values:
+            (_, sent, _), *here = self._parts
+            runs = board.timed_runs([values[t] for t in sent.inputs], count, duration, period)
+            finished = None
+            with closing(runs):
+                for run in runs:
+                    if run.outputs is not finished:
+                        finished = run.outputs
+                        values.update(zip(sent.outputs, finished, strict=True))
+                        self._verify(sent.outputs, values)
+                        for _, part, program in here:
+                            self._run_part(part, program, values)
+                        outputs = [values[tensor].copy() for tensor in self.graph.outputs]
+                    yield run._replace(outputs=outputs)
 
     def _feed(self, wanted: Graph, values: dict[Tensor, Array]) -> list[Array]:
         """The inputs of one part, after running those before it whose outputs are not known."""

@@ -7,7 +7,7 @@ from dataclasses import replace
 from graph_examples.backends import open_backend
 from graph_examples.backends.base import Backend, Options, Program
 from graph_examples.graph import Graph
-from graph_examples.support.errors import DeviceError, TargetError
+from graph_examples.support.errors import BoardError, DeviceError, TargetError
 from graph_examples.support.notices import warn
 
 _NEXT_TARGET = {"armnn": "neon", "cl": "neon", "neon": "cpu"}
@@ -18,6 +18,7 @@ class Targets:
 
     def __init__(self, options: Options, fallback: bool) -> None:
         self.fallback = fallback
+        self.remote = options.remote
         self.passed_over: list[str] = []
         self._options = options
         self._started: dict[str, Backend] = {}
@@ -35,6 +36,13 @@ class Targets:
                 self._pass_over(target, error, "cannot start")
             else:
                 return target
+
+    def start_here(self, target: str) -> str:
+        """Start a target on this machine, to finish what a board has computed."""
+        if target not in self._started:
+            with _as_target_error():
+                self._started[target] = open_backend(target, replace(self._options, remote=None))
+        return target
 
     def compile(self, target: str, graph: Graph) -> Program | None:
         """Compile on a started target. None means that it failed, and `start` now gives another."""
@@ -54,11 +62,14 @@ class Targets:
 
     def _pass_over(self, target: str, error: TargetError, failure: str) -> None:
         """Give up the target's device or the whole target, or raise if nothing may step in."""
+        if isinstance(error, BoardError):
+            raise error
         of_device = error if isinstance(error, DeviceError) else None
         message = str(of_device or f"Target {target} {failure}. {error}")
         # Whoever names a device wants that device, not some other one.
         demanded = target == "cl" and self._options.device is not None
-        if not self.fallback or demanded or target not in _NEXT_TARGET:
+        is_last = target not in _NEXT_TARGET or (self.remote and target == "neon")
+        if not self.fallback or demanded or is_last:
             if of_device:
                 raise error
             raise TargetError(message) from error

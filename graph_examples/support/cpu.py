@@ -11,6 +11,7 @@ from pathlib import Path
 from graph_examples.support import cgroups
 from graph_examples.support.sysfs import read_number
 
+HOT_CELSIUS = 80  # Many boards throttle from here.
 _AT_HWCAP, _AT_HWCAP2 = 16, 26
 ARM_FEATURE_BITS = {
     "asimd": (_AT_HWCAP, 1),

@@ -33,6 +33,10 @@ class TargetError(GraphExamplesError, RuntimeError):
     """A target cannot start, or cannot run what it was asked to."""
 
 
+class BoardError(TargetError):
+    """A board cannot be reached or written to, so no other target there could do better."""
+
+
 class DeviceError(TargetError):
     """One of a target's devices failed. `next_device` is the one to try next, as for `--device`."""
 

@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 
-from graph_examples.bundle.toolchain import Toolchain
+from graph_examples.backends.native.toolchain import Toolchain
 from tests.bundle.conftest import start
 from tests.neon import errata
 

@@ -38,7 +38,7 @@ def doctor(tmp_path, monkeypatch, capsys):
         monkeypatch.delenv(name, raising=False)
 
     def run(changes, devices=(), verdicts=(), **targets):
-        def answer(function, target=None, device=None, *, timeout):
+        def answer(function, target=None, device=None, remote=None, *, timeout):
             if device:
                 return verdicts[int(device)], []
             return targets.get(target, Device("device", "cpu", 1)) if target else devices, []

@@ -22,7 +22,7 @@ class ClBackend:
                 f"{info.name} runs {threads} thread(s), not {options.threads}. Only PoCL takes a "
                 "number of threads, and only when OpenCL first starts in a process."
             )
-        self.device = Device(info.name, info.kind, threads, info.driver, self._open.features.half)
+        self.device = Device(info.name, info.kind, threads, info.release, self._open.features.half)
 
     def supports(self, node: Node) -> bool:
         return self._compiler.supports(node)

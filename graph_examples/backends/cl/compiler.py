@@ -103,9 +103,8 @@ class ClCompiler:
         processor: Collection[str],
         architecture: Architecture,
         options: Options,
-        version: str = "",
     ) -> ClCompiler:
-        """Make the compiler for a board's device, from its CL_DEVICE_VERSION and CPU's features."""
+        """Make the compiler for a board's device, beside a CPU with these features."""
         tiles = options.cl_tiles or family_name(info.name, info.kind == "gpu")
         return ClCompiler(
             name=info.name,
@@ -114,7 +113,7 @@ class ClCompiler:
             features=detect_features(info, processor),
             architecture=architecture,
             options=options,
-            tuned_as=f"{identity(info, version)}, {info.compute_units} units",
+            tuned_as=f"{identity(info, info.version)}, {info.compute_units} units",
         )
 
     @property

@@ -30,6 +30,13 @@ class DeviceInfo:
     extensions: frozenset[str] = field(default=frozenset(), repr=False)
     handle: Any = field(default=None, repr=False, compare=False)
     settings: str = field(default="", repr=False)  # `driver_settings`, as the driver started.
+    version: str = field(default="", repr=False)  # CL_DEVICE_VERSION
+
+    @property
+    def release(self) -> str:
+        """The driver, for reports. Arm's has its release only in `version`: v1.g13p0-01eac0."""
+        _, mark, release = self.version.partition(" v1.")
+        return f"{self.driver}{mark}{release}"
 
 
 FIRST_DEVICE_VARIABLE = "GRAPH_EXAMPLES_CL_DEVICE"
@@ -76,12 +83,13 @@ def choose_device(wanted: str | None, threads: int = 0) -> DeviceInfo:
     return select(devices, wanted)
 
 
-def select(devices: Sequence[DeviceInfo], wanted: str | None) -> DeviceInfo:
+def select(devices: Sequence[DeviceInfo], wanted: str | None, no_gpu: str = "") -> DeviceInfo:
+    """Choose among devices. `no_gpu` is the advice if a GPU is wanted, where they are a board's."""
     matches = _matching(devices, wanted or "")
     if not matches:
         listed = ", ".join(f"{d.index}: {d.name} ({d.kind.upper()})" for d in devices)
         wants_gpu = (wanted or "").strip().lower() == "gpu"
-        advice = explain() if wants_gpu else "Give --device an index or part of a name."
+        advice = no_gpu or explain() if wants_gpu else "Give --device an index or part of a name."
         raise TargetError(f"No OpenCL device matches '{wanted}' among {listed}. {advice}")
     return next(device for device in by_preference(devices) if device in matches)
 
@@ -173,6 +181,7 @@ def _enumerate() -> list[DeviceInfo]:
                         memory_bytes=device.global_mem_size,
                         extensions=frozenset(device.extensions.split()),
                         handle=device,
+                        version=device.version.strip(),
                         settings=driver_settings(),
                     )
                 )

@@ -21,7 +21,7 @@ from graph_examples.graph.passes.expand_transposed import expand_transposed
 from graph_examples.graph.views import find_views
 from graph_examples.support import cache
 from graph_examples.support.digest import digest
-from graph_examples.support.errors import InputError, TargetError
+from graph_examples.support.errors import BoardError, InputError, TargetError
 from graph_examples.support.files import write_bytes
 from graph_examples.support.notices import progress, warn
 
@@ -148,6 +148,8 @@ class Trial:
             with closing(self._load(CompiledCl(self._compiler, self._graph, plan))) as program:
                 if self._agrees(program.run(self._feed)[0].astype(np.float32)):
                     return min(layer_milliseconds(program, self._feed) for _ in range(_RUNS))
+        except BoardError:
+            raise
         except (TargetError, InputError):
             return math.inf
         warn(f"The tuner passes over a {plan.method} kernel, whose results differ on this device.")

@@ -1,0 +1,223 @@
+/* The public functions. graph_examples/backends/native/model_file.py writes what they read. */
+#include "model.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "cores.h"
+
+/* This comes before any kernel, as an instruction that is missing would kill the process. */
+static ge_status check_features(ge_file *file) {
+    const char *machine = ge_take_text(file);
+    for (int64_t count = ge_take_number(file); count; count--) {
+        const char *feature = ge_take_text(file);
+        if (!ge_has_feature(feature))
+            return ge_fail(GE_UNAVAILABLE,
+                           "This bundle is compiled for %s, and this processor "
+                           "lacks %s. Bundle the model again, with --machine naming this one.",
+                           machine, feature);
+    }
+    return GE_OK;
+}
+
+static void take_end(ge_file *file, ge_end *end) {
+    ge_tensor *tensor = &end->tensor;
+    size_t size;
+    tensor->name = ge_take_text(file);
+    tensor->type = ge_take_text(file);
+    tensor->kind = *ge_take_text(file);
+    tensor->element_bytes = ge_take_number(file);
+    tensor->shape = ge_take_bytes(file, &size);
+    tensor->rank = size / sizeof *tensor->shape;
+    tensor->elements = ge_take_number(file);
+    tensor->bytes = tensor->elements * tensor->element_bytes;
+    tensor->scale = ge_take_real(file);
+    tensor->zero_point = ge_take_number(file);
+    end->place = ge_take_bytes(file, &size);
+    if (!size) end->place = NULL;
+    end->input = ge_take_number(file);
+    end->constant = ge_take_bytes(file, NULL);
+}
+
+static ge_status take_guards(ge_model *model) {
+    model->guard_count = ge_take_number(&model->file);
+    model->guards = calloc(model->guard_count + 1, sizeof *model->guards);
+    if (!model->guards) return ge_no_memory();
+    for (ge_guard *guard = model->guards; guard < model->guards + model->guard_count; guard++) {
+        size_t size;
+        guard->end = ge_take_number(&model->file);
+        guard->bounds = ge_take_bytes(&model->file, &size);
+        guard->pair_count = size / (2 * sizeof *guard->bounds);
+        guard->complaint = ge_take_text(&model->file);
+    }
+    return GE_OK;
+}
+
+static ge_status load(ge_model *model, const char *folder, const char *model_name,
+                      const char *weights_name, ge_options options) {
+    ge_file *file = &model->file;
+    GE_TRY(ge_open(file, folder, model_name));
+    if ((uint64_t)ge_take_number(file) != GE_RUNTIME_ID)
+        return ge_fail(GE_BAD_FILE,
+                       "%s/model.bin is from another version of graph_examples than "
+                       "this program's library. Make all its bundles with one version.",
+                       folder);
+    if ((uint64_t)ge_take_number(file) != model->network->code_id)
+        return ge_foreign_file(folder, model_name);
+    GE_TRY(check_features(file));
+    GE_TRY(ge_open(&model->weights, folder, weights_name));
+    if ((uint64_t)ge_take_number(file) != model->weights.header->checksum)
+        return ge_foreign_file(folder, weights_name);
+    int bundled_threads = ge_take_number(file);
+    if (!options.threads) options.threads = bundled_threads;
+    model->step_count = ge_take_number(file);
+    model->input_count = ge_take_number(file);
+    model->output_count = ge_take_number(file);
+    model->hidden_count = ge_take_number(file);
+    size_t ends = model->input_count + model->output_count + model->hidden_count;
+    if (!(model->inputs = calloc(ends, sizeof *model->inputs))) return ge_no_memory();
+    model->outputs = model->inputs + model->input_count;
+    for (size_t i = 0; i < ends; i++) take_end(file, &model->inputs[i]);
+    GE_TRY(take_guards(model));
+    return model->network->target->create(model, &options);
+}
+
+ge_status ge_create(const ge_network *network, const char *folder, const ge_options *options,
+                    ge_model **result) {
+    return ge_create_from(network, folder, "model.bin", "weights.bin", options, result);
+}
+
+ge_status ge_create_from(const ge_network *network, const char *folder, const char *model_name,
+                         const char *weights_name, const ge_options *options, ge_model **result) {
+    if (result) *result = NULL;
+    if (!network || !folder || !result)
+        return ge_fail(GE_BAD_ARGUMENT, "Of ge_create's arguments, only `options` may be NULL.");
+    if (options && (options->threads < 0 || options->threads > GE_MAX_THREADS))
+        return ge_fail(GE_BAD_ARGUMENT, "`threads` must be from 0 to %d.", GE_MAX_THREADS);
+    ge_model *model = calloc(1, sizeof *model);
+    if (!model) return ge_no_memory();
+    model->network = network;
+    pthread_mutex_init(&model->running, NULL);
+    ge_status status =
+        load(model, folder, model_name, weights_name, options ? *options : (ge_options){0});
+    if (status == GE_OK) *result = model;
+    else ge_destroy(model);
+    return status;
+}
+
+size_t ge_input_count(const ge_model *model) { return model->input_count; }
+size_t ge_output_count(const ge_model *model) { return model->output_count; }
+
+const ge_tensor *ge_input(const ge_model *model, size_t index) {
+    return index < model->input_count ? &model->inputs[index].tensor : NULL;
+}
+
+const ge_tensor *ge_output(const ge_model *model, size_t index) {
+    return index < model->output_count ? &model->outputs[index].tensor : NULL;
+}
+
+static ge_status check_range(const ge_guard *guard, const ge_tensor *tensor, const char *values) {
+    int spare_bits = 64 - 8 * tensor->element_bytes;
+    for (size_t i = 0; i < tensor->elements; i++) {
+        uint64_t bits = 0;
+        memcpy(&bits, values + i * tensor->element_bytes, tensor->element_bytes);
+        int64_t value = bits;
+        if (tensor->kind == 'i') value = (int64_t)(bits << spare_bits) >> spare_bits;
+        const int64_t *pair = guard->bounds + 2 * (i % guard->pair_count);
+        if (value < pair[0] || value > pair[1])
+            return ge_fail(GE_BAD_ARGUMENT, "%s The value is %ld.", guard->complaint, value);
+    }
+    return GE_OK;
+}
+
+static ge_status check_guards(const ge_model *model, const ge_end *end, const void *values) {
+    for (ge_guard *guard = model->guards; guard < model->guards + model->guard_count; guard++)
+        if (guard->end == end - model->inputs) GE_TRY(check_range(guard, &end->tensor, values));
+    return GE_OK;
+}
+
+static ge_status fetch(ge_model *model, const ge_end *end, const void *const *inputs, void *to) {
+    if (end->place) GE_TRY(model->network->target->read(model, end->place, to));
+    else if (end->tensor.bytes)
+        memmove(to, end->input < 0 ? end->constant : inputs[end->input], end->tensor.bytes);
+    return check_guards(model, end, to);
+}
+
+static ge_status check_hidden(ge_model *model, const ge_end *end, const void *const *inputs) {
+    void *values = malloc(end->tensor.bytes + 1);
+    ge_status status = values ? fetch(model, end, inputs, values) : ge_no_memory();
+    free(values);
+    return status;
+}
+
+ge_status ge_write_inputs(ge_model *model, const void *const *inputs) {
+    const ge_target *target = model->network->target;
+    for (size_t i = 0; i < model->input_count; i++) {
+        GE_TRY(check_guards(model, &model->inputs[i], inputs[i]));
+        if (model->inputs[i].place) GE_TRY(target->write(model, model->inputs[i].place, inputs[i]));
+    }
+    return GE_OK;
+}
+
+static ge_status run(ge_model *model, const void *const *inputs, void *const *outputs,
+                     double *step_ms) {
+    const ge_target *target = model->network->target;
+    int64_t started = ge_now_ns();
+    GE_TRY(ge_write_inputs(model, inputs));
+    int64_t written = ge_now_ns();
+    GE_TRY(target->compute(model, step_ms ? step_ms + 1 : NULL));
+    int64_t computed = ge_now_ns();
+    for (size_t i = 0; i < model->output_count; i++)
+        GE_TRY(fetch(model, &model->outputs[i], inputs, outputs[i]));
+    for (size_t i = 0; i < model->hidden_count; i++)
+        GE_TRY(check_hidden(model, &model->outputs[model->output_count + i], inputs));
+    if (step_ms) {
+        step_ms[0] = (written - started) / 1e6;
+        step_ms[model->step_count - 1] = (ge_now_ns() - computed) / 1e6;
+    }
+    return GE_OK;
+}
+
+static bool has_buffers(const ge_end *ends, size_t count, const void *const *buffers) {
+    for (size_t i = 0; i < count; i++)
+        if (!buffers || (ends[i].tensor.bytes && !buffers[i])) return false;
+    return true;
+}
+
+ge_status ge_profile(ge_model *model, const void *const *inputs, void *const *outputs,
+                     double *step_ms) {
+    if (!model || !has_buffers(model->inputs, model->input_count, inputs) ||
+        !has_buffers(model->outputs, model->output_count, (const void *const *)outputs))
+        return ge_fail(GE_BAD_ARGUMENT, "ge_run needs a model, and a buffer for each tensor.");
+    pthread_mutex_lock(&model->running);
+    ge_status status = run(model, inputs, outputs, step_ms);
+    pthread_mutex_unlock(&model->running);
+    return status;
+}
+
+ge_status ge_run(ge_model *model, const void *const *inputs, void *const *outputs) {
+    return ge_profile(model, inputs, outputs, NULL);
+}
+
+void ge_destroy(ge_model *model) {
+    if (!model) return;
+    if (model->state) model->network->target->destroy(model);
+    ge_close(&model->weights);
+    ge_close(&model->file);
+    pthread_mutex_destroy(&model->running);
+    free(model->guards);
+    free(model->inputs);
+    free(model);
+}
+
+void ge_scatter(const ge_place *place, void *rows, const void *values) {
+    for (int64_t row = 0; row < place->rows; row++)
+        memcpy((char *)rows + row * place->pitch, (const char *)values + row * place->row_bytes,
+               place->row_bytes);
+}
+
+void ge_gather(const ge_place *place, const void *rows, void *values) {
+    for (int64_t row = 0; row < place->rows; row++)
+        memcpy((char *)values + row * place->row_bytes, (const char *)rows + row * place->pitch,
+               place->row_bytes);
+}

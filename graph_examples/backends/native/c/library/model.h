@@ -1,0 +1,85 @@
+/* A loaded model, and what a target must do to run one. */
+#ifndef GE_MODEL_H
+#define GE_MODEL_H
+
+#include <pthread.h>
+
+#include "data.h"
+
+/* Where a tensor lies in a target's memory: `rows` runs of `row_bytes`, `pitch` bytes apart. */
+typedef struct {
+    int64_t buffer, offset, rows, row_bytes, pitch;
+} ge_place;
+
+/* An input or an output. With no place, an input is unused and an output needs no computing. */
+typedef struct {
+    ge_tensor tensor;
+    const ge_place *place;
+    int64_t input; /* The input that such an output repeats, or -1 if it is `constant`. */
+    const void *constant;
+} ge_end;
+
+/* A range that an integer tensor must keep to, as the indices of a gather must. */
+typedef struct {
+    int64_t end;           /* Counted through the inputs, the outputs and the hidden outputs. */
+    const int64_t *bounds; /* Pairs of the least and the most, which the elements take in turn. */
+    size_t pair_count;
+    const char *complaint;
+} ge_guard;
+
+typedef struct {
+    char name[256], driver[384]; /* `driver` is empty for a processor. */
+    bool is_gpu;
+    int threads;
+} ge_device;
+
+typedef struct {
+    /* Takes the rest of the model's fields, and sets its `state` and `device`. */
+    ge_status (*create)(ge_model *model, const ge_options *options);
+    ge_status (*write)(ge_model *model, const ge_place *place, const void *values);
+    /* Runs the layers. Given `step_ms`, it times each step of the profile between the copies. */
+    ge_status (*compute)(ge_model *model, double *step_ms);
+    /* Runs a part, for a trace: neon's steps, or cl's layers, from `first` up to `end`. */
+    ge_status (*compute_part)(ge_model *model, int64_t first, int64_t end);
+    ge_status (*read)(ge_model *model, const ge_place *place, void *values);
+    void (*destroy)(ge_model *model); /* Also after a `create` that failed. */
+} ge_target;
+
+extern const ge_target ge_neon, ge_opencl;
+
+typedef int64_t (*ge_routine)(int64_t *words);
+
+struct ge_network {
+    const ge_target *target;
+    uint64_t code_id;           /* model.bin names the code that it was compiled with. */
+    const ge_routine *routines; /* For neon: the thread pool's entries, and then the kernels. */
+};
+
+struct ge_model {
+    const ge_network *network;
+    ge_file file, weights;
+    size_t input_count, output_count;
+    ge_end *inputs, *outputs;
+    size_t hidden_count, guard_count; /* Hidden outputs follow the others, for guards alone. */
+    ge_guard *guards;
+    size_t step_count; /* The rows of a profile. The first and the last are the copies. */
+    ge_device device;
+    void *state;
+    pthread_mutex_t running;
+};
+
+/* Like ge_create, where model.bin and weights.bin go by other names. */
+ge_status ge_create_from(const ge_network *network, const char *folder, const char *model_name,
+                         const char *weights_name, const ge_options *options, ge_model **model);
+
+ge_status ge_write_inputs(ge_model *model, const void *const *inputs);
+
+/* Like ge_run. If `step_ms` is not NULL, it gets the time of each step. */
+ge_status ge_profile(ge_model *model, const void *const *inputs, void *const *outputs,
+                     double *step_ms);
+
+/* Copy between dense values and a place, whose first row is at `rows`. */
+void ge_scatter(const ge_place *place, void *rows, const void *values);
+void ge_gather(const ge_place *place, const void *rows, void *values);
+
+#endif

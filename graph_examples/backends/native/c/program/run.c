@@ -1,0 +1,239 @@
+/* A bundle's program: checks the golden, times the network and profiles its layers. It reports as
+ * `python -m graph_examples run` does. */
+#include <limits.h>
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+
+#include "machine.h"
+#include "run.h"
+
+extern const ge_network *const ge_bundled_network;
+
+enum { PROFILE_RUNS = 3 };
+
+typedef struct {
+    request asked;
+    ge_model *model;
+    golden known;
+    const void **inputs;
+    void **outputs;
+    double *samples, *step_ms;
+    machine *machine;
+    bool has_own_input;
+    match *matches; /* Of the outputs for the golden's input. */
+    struct {
+        const char *kind, *layer;
+        char message[512];
+    } fault;
+    bool passed;
+} session;
+
+static bool is_quiet(const request *asked) { return asked->json && !strcmp(asked->json, "-"); }
+
+static void json_fault(const char *kind, const char *layer, const char *message) {
+    json_open("fault", '{');
+    json_text("kind", kind);
+    json_text("layer", layer);
+    json_text("message", message);
+    json_close('}');
+}
+
+/* Data that have changed fail the test. Any other failure means that nothing could be tested. */
+static void require(const request *asked, ge_status status) {
+    if (status == GE_OK) return;
+    if (status != GE_DAMAGED) refuse("%s", ge_last_error());
+    fprintf(stderr, "ERROR: %s\n", printable(ge_last_error()));
+    if (asked->json) {
+        json_start();
+        json_text("command", "run");
+        json_truth("passed", false);
+        json_fault("damaged", NULL, ge_last_error());
+        json_save(asked->json);
+    }
+    if (!is_quiet(asked)) puts("Test FAILED");
+    exit(FAILED);
+}
+
+#ifdef GE_OPENCL
+/* Makes the folder for the driver's binaries: in the user's cache, or else in the bundle. */
+static const char *cache_folder(const char *bundle) {
+    const char *xdg = getenv("XDG_CACHE_HOME"), *home = getenv("HOME");
+    char *path = allocate(PATH_MAX);
+    if (xdg && *xdg) snprintf(path, PATH_MAX, "%s/graph_examples/bundle-programs/", xdg);
+    else if (home && *home)
+        snprintf(path, PATH_MAX, "%s/.cache/graph_examples/bundle-programs/", home);
+    else snprintf(path, PATH_MAX, "%s/cache/", bundle);
+    for (char *slash = path; (slash = strchr(slash + 1, '/'));)
+        mkdir(strndup(path, slash - path), 0700);
+    return path;
+}
+#endif
+
+static void prepare(session *s) {
+    ge_options options = {s->asked.threads, s->asked.device, NULL};
+#ifdef GE_OPENCL
+    configure_drivers(s->asked.threads);
+    options.cache_folder = cache_folder(s->asked.folder);
+#else
+    if (options.device) warn_that("Ignoring %s: --device is for a cl bundle.", options.device);
+#endif
+    require(&s->asked, ge_create(ge_bundled_network, s->asked.folder, &options, &s->model));
+}
+
+static void **room_for_outputs(const ge_model *model) {
+    void **outputs = allocate(model->output_count * sizeof *outputs);
+    for (size_t i = 0; i < model->output_count; i++)
+        outputs[i] = allocate(ge_output(model, i)->bytes);
+    return outputs;
+}
+
+static void load(session *s) {
+    const request *asked = &s->asked;
+    const ge_model *model = s->model;
+    golden *known = &s->known;
+    require(asked, read_golden(known, model, asked->folder));
+    s->has_own_input = asked->image || asked->input_count;
+    s->inputs = s->has_own_input ? allocate(model->input_count * sizeof *s->inputs) : known->inputs;
+    if (asked->image) {
+        if (!known->picture.channels)
+            refuse("This model takes no picture. Give it --input tensors.");
+        s->inputs[0] = read_picture(asked->image, ge_input(model, 0), &known->picture);
+        known->rows_shown = 1;
+    } else if (asked->input_count) {
+        if (asked->input_count != model->input_count)
+            refuse("The model takes %zu input(s), but --input names %zu file(s). Give a .npy file "
+                   "for each, in order.",
+                   model->input_count, asked->input_count);
+        for (size_t i = 0; i < model->input_count; i++)
+            s->inputs[i] = read_npy(asked->inputs[i], ge_input(model, i));
+        if (known->classes) known->rows_shown = ge_output(model, 0)->elements / known->classes;
+    }
+    if (asked->save_output) save_outputs(asked->save_output, model, NULL);
+    s->outputs = room_for_outputs(model);
+}
+
+static void run_phase(session *s, phase which, long runs, double *samples) {
+    if (runs < 1) return;
+    start_phase();
+    for (long i = 0; i < runs; i++) {
+        int64_t started = ge_now_ns();
+        require(&s->asked, ge_run(s->model, s->inputs, s->outputs));
+        if (samples) samples[i] = (ge_now_ns() - started) / 1e6;
+    }
+    end_phase(which);
+}
+
+/* Each step's median time over several runs. */
+static void profile(session *s) {
+    size_t count = s->model->step_count;
+    double (*runs)[count] = allocate(PROFILE_RUNS * sizeof *runs), times[PROFILE_RUNS];
+    for (int i = 0; i < PROFILE_RUNS; i++)
+        require(&s->asked, ge_profile(s->model, s->inputs, s->outputs, runs[i]));
+    s->step_ms = runs[0];
+    for (size_t step = 0; step < count; step++) {
+        for (int i = 0; i < PROFILE_RUNS; i++) times[i] = runs[i][step];
+        s->step_ms[step] = quantile(times, PROFILE_RUNS, 0.5);
+    }
+}
+
+/* NaN is always a fault. So is an infinity in a narrow type, unless the golden has one too. */
+static void find_fault(session *s, const ge_tensor *tensor, const void *values, const void *usual) {
+    bool has_nan = false, has_infinity = false, may_be_infinite = !s->known.is_narrow;
+    for (size_t i = 0; i < tensor->elements && tensor->kind == 'f'; i++) {
+        has_nan |= isnan(value_at(tensor, values, i)) != 0;
+        has_infinity |= isinf(value_at(tensor, values, i)) != 0;
+        may_be_infinite |= isinf(value_at(tensor, usual, i)) != 0;
+    }
+    if (!has_nan && (!has_infinity || may_be_infinite)) return;
+    s->fault.kind = has_nan ? "nan" : "infinity";
+    s->fault.layer = tensor->name;
+    snprintf(s->fault.message, sizeof s->fault.message,
+             "Output '%.200s' holds %s. Check the input, "
+             "and find the layer in Python with --compare-with=ref.",
+             tensor->name, has_nan ? "NaN" : "an infinity");
+}
+
+/* Nothing knows the right outputs for the user's own input, so then the golden's is run too. */
+static void judge(session *s) {
+    void **checked = s->has_own_input ? room_for_outputs(s->model) : s->outputs;
+    if (s->has_own_input) require(&s->asked, ge_run(s->model, s->known.inputs, checked));
+    s->matches = allocate(s->model->output_count * sizeof *s->matches);
+    s->passed = true;
+    for (size_t i = 0; i < s->model->output_count; i++) {
+        const ge_tensor *tensor = ge_output(s->model, i);
+        s->matches[i] = compare(tensor, checked[i], &s->known.outputs[i]);
+        if (!s->fault.kind) find_fault(s, tensor, s->outputs[i], s->known.outputs[i].values);
+        s->passed &= !s->fault.kind && s->matches[i].passed;
+    }
+}
+
+static void print_banner(const session *s) {
+    const ge_device *device = &s->model->device;
+    bool is_stand_in = *device->driver && !device->is_gpu;
+    printf("\nThreads : %d\n%s\nDevice : %s%s\n\n", device->threads, s->known.banner,
+           printable(device->name), is_stand_in ? " (not a GPU)" : "");
+    fflush(stdout);
+}
+
+static void print_result(const session *s) {
+    if (s->asked.iterations) print_machine(s->machine, &s->model->device);
+    print_answers(s->model, &s->known, s->outputs);
+    if (s->has_own_input) puts("As a check, the golden's input was run too.");
+    print_matches(s->model, &s->known, s->matches);
+    if (s->step_ms) print_profile(&s->known, s->step_ms, s->model->step_count);
+    if (s->fault.kind) printf("%s\n\n", printable(s->fault.message));
+    if (s->asked.iterations) print_phases(s->samples, s->asked.iterations);
+}
+
+static void write_json(const session *s) {
+    const ge_device *device = &s->model->device;
+    json_start();
+    json_text("command", "run");
+    json_literal(NULL, s->known.identity);
+    json_text("device", device->name);
+    json_text("device_type", device->is_gpu ? "gpu" : "cpu");
+    json_number("threads", device->threads);
+    json_truth("passed", s->passed);
+    json_text("input", !s->has_own_input ? "golden" : s->asked.image ? "pictures" : "tensors");
+    json_answers(s->model, &s->known, s->outputs);
+    json_matches(s->model, s->matches);
+    if (s->fault.kind) json_fault(s->fault.kind, s->fault.layer, s->fault.message);
+    else json_literal("fault", "null");
+    if (s->step_ms) json_profile(&s->known, s->step_ms, s->model->step_count);
+    else json_literal("profile", "null");
+    json_machine(s->machine, device);
+    json_phases(s->samples, s->asked.iterations);
+    json_save(s->asked.json);
+}
+
+int main(int argc, char **argv) {
+    static session s;
+    start_phase();
+    s.asked = read_flags(argc, argv);
+    end_phase(STARTUP);
+    start_phase();
+    prepare(&s);
+    end_phase(PREPARE);
+    start_phase();
+    load(&s);
+    end_phase(LOAD);
+    if (!is_quiet(&s.asked)) print_banner(&s);
+
+    s.samples = allocate(s.asked.iterations * sizeof *s.samples);
+    run_phase(&s, FIRST_RUN, 1, NULL);
+    run_phase(&s, WARMUP, s.asked.warmup - 1, NULL);
+    run_phase(&s, STEADY, s.asked.iterations, s.samples);
+    s.machine = look_at_machine();
+    judge(&s);
+    if (s.asked.save_output) save_outputs(s.asked.save_output, s.model, s.outputs);
+    if (s.asked.profile) profile(&s);
+
+    if (!is_quiet(&s.asked)) print_result(&s);
+    if (s.asked.json) write_json(&s);
+    if (!is_quiet(&s.asked)) puts(s.passed ? "Test passed" : "Test FAILED");
+    if (fflush(stdout)) refuse("Cannot write the results.");
+    ge_destroy(s.model);
+    return s.passed ? PASSED : FAILED;
+}

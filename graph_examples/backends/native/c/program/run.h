@@ -1,0 +1,93 @@
+/* The parts of the `run` program. */
+#ifndef RUN_H
+#define RUN_H
+
+#include "model.h"
+#include "output.h"
+
+/* flags.c */
+typedef struct {
+    const char *folder, *image, *save_output, *json, *device, **inputs;
+    size_t input_count;
+    long threads, warmup, iterations;
+    bool profile, force;
+} request;
+
+request read_flags(int argc, char **argv);
+
+/* replacing.c */
+void check_outputs(const request *asked);
+
+/* Marks an earlier run's JSON as not passed, so that it is right however this run ends. */
+void withdraw_verdict(const char *path);
+
+/* golden.c: all that the program knows beyond the library. */
+typedef struct {
+    const void *values;
+    const double *allowed; /* The largest error of each value, which Python worked out. */
+    double most_l2;        /* Indices pass as a whole, within this relative error. */
+    const char *rule;
+} expectation;
+
+typedef struct {
+    const char *name, *kind, *kernel;
+    int64_t flops, bytes_moved;
+} profile_step;
+
+typedef struct {
+    int64_t channels, height, width; /* No channels if the input is no picture. */
+    bool is_nhwc, is_bgr, is_cropped;
+    const char *values; /* For each channel, the input's element for each of the 256 levels. */
+} picture_format;
+
+typedef struct {
+    const char *target, *banner;
+    const char *identity; /* Members of the JSON. */
+    bool is_narrow;
+    size_t classes, label_count, rows_shown;
+    const char **labels;
+    picture_format picture;
+    const void **inputs;
+    expectation *outputs;
+    profile_step *steps;
+} golden;
+
+typedef struct {
+    size_t matches, count, worst;
+    double largest_error, relative_l2;
+    bool passed;
+    int top_class_agrees; /* -1 unless the output is rows of scores. */
+} match;
+
+ge_status read_golden(golden *into, const ge_model *model, const char *folder);
+match compare(const ge_tensor *tensor, const void *values, const expectation *expected);
+void print_matches(const ge_model *model, const golden *known, const match *matches);
+void json_matches(const ge_model *model, const match *matches);
+
+/* tensors.c */
+double element(char kind, size_t bytes, const void *values, size_t index);
+double value_at(const ge_tensor *tensor, const void *values, size_t index);
+const char *shape_text(const int64_t *shape, size_t rank);
+const char *read_file(const char *path, size_t most, size_t *size);
+void *read_npy(const char *path, const ge_tensor *tensor);
+void save_outputs(const char *path, const ge_model *model, void *const *outputs);
+
+/* picture.c */
+void *read_picture(const char *path, const ge_tensor *tensor, const picture_format *format);
+
+/* answers.c */
+void print_answers(const ge_model *model, const golden *known, void *const *outputs);
+void json_answers(const ge_model *model, const golden *known, void *const *outputs);
+
+/* timing.c */
+typedef enum { STARTUP, LOAD, PREPARE, FIRST_RUN, WARMUP, STEADY, PHASE_COUNT } phase;
+
+void start_phase(void);
+void end_phase(phase which);
+double quantile(const double *samples, size_t count, double share);
+void print_phases(const double *samples, size_t count);
+void json_phases(const double *samples, size_t count);
+void print_profile(const golden *known, const double *step_ms, size_t count);
+void json_profile(const golden *known, const double *step_ms, size_t count);
+
+#endif
