@@ -85,13 +85,6 @@ def read_array(path: FilePath) -> Array:
     return _only(path, read_arrays(path))
 
 
-def load_tensors(path: FilePath, wanted: Sequence[tuple[Shape, DTypeLike]]) -> list[Array]:
-    """Read a file's arrays in order, as tensors of these shapes and types."""
-    arrays = read_arrays(path)
-    check_count(len(arrays), len(wanted), path)
-    return [fit_array(array, *one, path) for array, one in zip(arrays, wanted, strict=True)]
-
-
 def fit_array(array: Array, shape: Shape, dtype: DTypeLike, source: FilePath) -> Array:
     """Give `array` this shape and type, or raise an error about `source` if that misreads it."""
     check_shape(array.shape, shape, source)

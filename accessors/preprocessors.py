@@ -14,7 +14,7 @@ class MeanDeviationPreprocessor:
     """(pixel − mean) / deviation, each one value or one a channel in the tensor's order."""
 
     def __init__(
-        self, mean: float | Sequence[float] = 0, deviation: float | Sequence[float] = 1
+        self, mean: float | Sequence[float] = (0,), deviation: float | Sequence[float] = (1,)
     ) -> None:
         self.mean, self.deviation = _numbers("mean", mean), _numbers("deviation", deviation)
         with np.errstate(over="ignore"):

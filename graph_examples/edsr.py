@@ -101,7 +101,7 @@ def example(request: Request) -> Example:
         (3, 640, 360),
         RAW_BGR,
         "cnn_data/edsr_model",
-        lambda layer, role: FILES(layer, role) + "_transposed" * (layer == "upscale_net"),
+        lambda layer, role: FILES(layer, role) + ("_transposed" if layer == "upscale_net" else ""),
         task="image",
         quantization=codes(3.921569, 0),
     )

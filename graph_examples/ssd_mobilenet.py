@@ -16,9 +16,13 @@ from graph_examples.graph.layers import (
 )
 from graph_examples.zoo import Example, FileNames, Network, Preprocessing, Request
 from graph_examples.zoo.blocks import Unit
-from graph_examples.zoo.class_names import VOC
 from graph_examples.zoo.families.mobilenet import V1_BLOCKS, refuse_8bit_files
 
+VOC = (
+    "background", "aeroplane", "bicycle", "bird", "boat", "bottle", "bus", "car", "cat", "chair",
+    "cow", "diningtable", "dog", "horse", "motorbike", "person", "pottedplant", "sheep", "sofa",
+    "train", "tvmonitor",
+)  # fmt: skip
 FOLDER = "cnn_data/ssd_mobilenet_model"
 FILES = FileNames(
     {

@@ -14,9 +14,20 @@ from graph_examples.graph.layers import (
 )
 from graph_examples.zoo import Example, FileNames, Network
 from graph_examples.zoo.blocks import Unit, add_shortcut
-from graph_examples.zoo.class_names import COCO
 from graph_examples.zoo.variants import ZERO_TO_ONE
 
+COCO = (
+    "person", "bicycle", "car", "motorcycle", "airplane", "bus", "train", "truck", "boat",
+    "traffic light", "fire hydrant", "stop sign", "parking meter", "bench", "bird", "cat", "dog",
+    "horse", "sheep", "cow", "elephant", "bear", "zebra", "giraffe", "backpack", "umbrella",
+    "handbag", "tie", "suitcase", "frisbee", "skis", "snowboard", "sports ball", "kite",
+    "baseball bat", "baseball glove", "skateboard", "surfboard", "tennis racket", "bottle",
+    "wine glass", "cup", "fork", "knife", "spoon", "bowl", "banana", "apple", "sandwich", "orange",
+    "broccoli", "carrot", "hot dog", "pizza", "donut", "cake", "chair", "couch", "potted plant",
+    "bed", "dining table", "toilet", "tv", "laptop", "mouse", "remote", "keyboard", "cell phone",
+    "microwave", "oven", "toaster", "sink", "refrigerator", "book", "clock", "vase", "scissors",
+    "teddy bear", "hair drier", "toothbrush",
+)  # fmt: skip
 DARKNET_53 = ((64, 1), (128, 2), (256, 8), (512, 8), (1024, 4))  # Filters and residual blocks.
 ANCHORS_PER_CELL = 3
 unit = Unit(conv="{}", activation="{}/LeakyRelu", epsilon=1e-6, function="leaky_relu", a=0.1)

@@ -4,7 +4,6 @@ import os
 from dataclasses import replace
 from typing import cast
 
-from accessors.labels import read_labels, without_background
 from graph_examples.jobs.options import ModelOptions
 from graph_examples.model.description import Head, Model, Preprocessing, Task
 from graph_examples.model.tasks import classes_of, misfit
@@ -100,6 +99,8 @@ def _with_labels(model: Model, options: ModelOptions) -> Model:
         return model
     # TFLite's SSD counts from the first real class, though its usual list begins with "???".
     if model.head == "ssd" and len(model.graph.outputs) > 1:
+        from accessors.labels import without_background
+
         labels = without_background(labels)
     return replace(model, labels=tuple(labels))
 
@@ -109,6 +110,8 @@ def _read_labels(options: ModelOptions, classes: int | None, background: bool) -
     if not given:
         return None
     if isinstance(given, str | os.PathLike):
+        from accessors.labels import read_labels
+
         return read_labels(resolve(os.fspath(given)), classes, background)
     if classes not in (None, len(given)):
         raise InputError(

@@ -39,21 +39,28 @@ DETECTOR_TASKS: dict[str, Head] = {"ssd": "detection_output", "yolo": "yolov3"}
 
 @dataclass(frozen=True)
 class TensorInfo:
-    """An input or an output. A code stands for scale · (code − zero_point); a float has neither."""
+    """An input or an output. A code stands for scale · (code − zero_point); a float has neither.
+
+    An output's `role` is what it holds: values, probabilities, indices, or rows in no fixed order.
+    """
 
     name: str
     shape: Shape
     dtype: np.dtype[Any]
     scale: float | None
     zero_point: int | None
+    role: str | None = None
 
     @staticmethod
-    def of(tensor: Tensor) -> "TensorInfo":
-        codes = (tensor.scale, tensor.zero_point) if tensor.quantization else (None, None)
-        return TensorInfo(tensor.name, tensor.shape, tensor.dtype, *codes)
+    def of(tensor: Tensor, role: str | None = None) -> "TensorInfo":
+        scale, zero_point = (
+            (tensor.scale, tensor.zero_point) if tensor.quantization else (None, None)
+        )
+        return TensorInfo(tensor.name, tensor.shape, tensor.dtype, scale, zero_point, role)
 
     def json(self) -> dict[str, object]:
-        return vars(self) | {"dtype": self.dtype.name}
+        facts = vars(self) | {"dtype": self.dtype.name}
+        return {key: value for key, value in facts.items() if key != "role" or value}
 
 
 @dataclass(frozen=True)
@@ -100,7 +107,9 @@ class Model:
 
     @property
     def outputs(self) -> list[TensorInfo]:
-        return [*map(TensorInfo.of, self.graph.outputs)]
+        from graph_examples.graph.origins import role_of
+
+        return [TensorInfo.of(tensor, role_of(self.graph, tensor)) for tensor in self.graph.outputs]
 
     @property
     def image_format(self) -> Preprocessing:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from accessors.base import FilePath
-from accessors.pictures import list_pictures, read_picture
+from accessors.pictures import format_by_suffix, list_pictures, read_picture
 from graph_examples.graph import Array
 from graph_examples.model.description import Model
 from graph_examples.model.feeding import picture_input, random_inputs, tensor_inputs
@@ -37,7 +37,14 @@ def folder_samples(model: Model, folder: FilePath) -> list[list[Array]]:
     if not Path(folder).is_dir():
         raise InputError(f"{folder} is not a folder. Give a folder of pictures or .npy files.")
     inputs = model.graph.inputs
-    tensors = sorted(Path(folder).glob("[!.]*.[nN][pP][yYzZ]"))
+    files = sorted(Path(folder).rglob("[!.]*.*"))
+    files = [path for path in files if "/." not in f"/{path.relative_to(folder)}"]
+    tensors = [path for path in files if path.suffix.lower() in (".npy", ".npz")]
+    if tensors and model.preprocessing and (picture := next(filter(format_by_suffix, files), None)):
+        raise InputError(
+            f"{folder} holds both tensors and pictures, such as {tensors[0].name} and "
+            f"{picture.name}. Give a folder of one kind."
+        )
     if not tensors and not model.preprocessing:
         raise InputError(
             f"{folder} holds no .npy or .npz files, and {model.name} takes no picture."

@@ -141,7 +141,9 @@ FOLDER_KINDS = {
         "bundle.json",
         ("bundle.json", "run", "model.bin", "weights.bin", "golden.bin", "example.c", "Makefile"),
     ),
-    "golden": FolderKind("goldens", "golden.json", ("golden.json", *_TENSOR_FILES)),
+    "golden": FolderKind(
+        "goldens", "golden.json", ("golden.json", "calibration_[0-9]*.npz", *_TENSOR_FILES)
+    ),
     "layers": FolderKind(
         "a dump of layers", "layers.json", ("layers.json", "[0-9][0-9][0-9][0-9]*_*.npy")
     ),

@@ -80,7 +80,7 @@ def describe(name: str) -> Description:
         gflop=graph.flops / 1e9,
         parameters=parameters,
         types=get_args(DataType) if network.default_type == "F32" else (network.default_type,),
-        variants=("acl",) * bool(network.acl) + ("timm",) * bool(network.timm),
+        variants=tuple(variant for variant in ("acl", "timm") if getattr(network, variant)),
         weights=network.timm.hub_id if network.timm else "--data, or else seeded",
     )
 

@@ -11,9 +11,12 @@ from typing import Any
 
 import numpy as np
 
+from accessors.base import unreadable
 from graph_examples.graph import Array, Constant, Graph
 from graph_examples.graph.parameters import Parameter, Role
 from graph_examples.model.description import WeightsInfo
+from graph_examples.support import cache
+from graph_examples.support.digest import digest
 from graph_examples.support.errors import InputError
 from graph_examples.support.options import option_name
 from graph_examples.zoo import hub
@@ -21,8 +24,8 @@ from graph_examples.zoo.sources import (
     WeightLoader,
     WeightsKind,
     abridged,
+    digest_file,
     stored_constant,
-    unreadable,
 )
 
 _SUFFIXES: Mapping[Role, str] = {
@@ -88,6 +91,7 @@ class CheckpointWeights(WeightLoader):
             if key != "__metadata__" and not _ONLY_FOR_TRAINING.match(module + dot + suffix):
                 self._entries[aliases.get(module, module) + dot + suffix] = entry
         self.shapes = {key: tuple(entry["shape"]) for key, entry in self._entries.items()}
+        self._known = self._remembered_digests() if checkpoint.kind == "pretrained" else {}
 
     def finish(self) -> WeightsInfo:
         unused = [key for key in self._entries if key not in self._digests]
@@ -118,7 +122,7 @@ class CheckpointWeights(WeightLoader):
         if complaint or form not in _STORED_AS:
             complaint = complaint or f"holds {form}, but floats of 16 bits or more are needed"
             raise InputError(f"Tensor {key} of {path} {complaint}.")
-        span = range(*(self._start + offset for offset in self._entries[key]["data_offsets"]))
+        span = self._span(key)
 
         def read() -> Array:
             try:
@@ -127,7 +131,29 @@ class CheckpointWeights(WeightLoader):
                 raise unreadable(path, error) from error
             return (values.astype(np.uint32) << 16).view(np.float32) if form == "BF16" else values
 
-        return stored_constant(parameter, read, path, form, span)
+        return stored_constant(parameter, read, path, form, span, self._known.get(key))
+
+    def _span(self, key: str) -> range:
+        return range(*(self._start + offset for offset in self._entries[key]["data_offsets"]))
+
+    def _remembered_digests(self) -> dict[str, str]:
+        """Digest each tensor of a download once, so that a warm start need not read the file.
+
+        The hub's client names a file for its content, and never writes to it again. A user's own
+        file is always read, since its time stamps prove nothing on a board's flashed image.
+        """
+        file = self._path.resolve()
+        try:
+            status = file.stat()
+        except OSError as error:
+            raise unreadable(file, error) from error
+        identity = f"{status.st_ino} {status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
+        key = digest(os.fsencode(file), identity, *self._entries)
+        digests = bytes(cache.load(hub.CACHE_KIND, key) or b"").decode().split()
+        if not digests:
+            digests = [digest_file(file, self._span(name)) for name in self._entries]
+            cache.store(hub.CACHE_KIND, key, " ".join(digests).encode())
+        return dict(zip(self._entries, digests, strict=True))
 
 
 def _read_header(path: Path) -> tuple[dict[str, Any], int]:

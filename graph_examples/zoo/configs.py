@@ -10,10 +10,11 @@ from typing import Any
 
 import numpy as np
 
+from accessors.base import unreadable
 from graph_examples.model.description import Preprocessing
 from graph_examples.support.errors import InputError
 from graph_examples.zoo.hub import PREPROCESSOR_FILE
-from graph_examples.zoo.sources import abridged, unreadable
+from graph_examples.zoo.sources import abridged
 from graph_examples.zoo.variants import Published
 
 # A config.json may pass arguments to timm's constructor. These act only in training, or only set

@@ -2,19 +2,21 @@
 
 import os
 import re
-from concurrent.futures import Future
 from functools import partial
 from pathlib import Path
-from threading import Thread
+from typing import TYPE_CHECKING
 
 from graph_examples.support import cache
 from graph_examples.support.digest import digest
 from graph_examples.support.errors import InputError
 
+if TYPE_CHECKING:
+    from concurrent.futures import Future
+
 WEIGHTS_FILE, CONFIG_FILE = "model.safetensors", "config.json"
 PREPROCESSOR_FILE = "preprocessor_config.json"  # Only transformers has one.
 ANSWER_SECONDS = 8.0
-_CACHE_KIND = "checkpoint"
+CACHE_KIND = "checkpoint"
 _CARRY_OVER = (
     "Save it with the download command on a connected machine, and give that folder as the weights."
 )
@@ -39,11 +41,11 @@ def fetch(hub_id: str) -> Path:
     """
     settings = (f"{name}={value}" for name, value in os.environ.items() if _moves_cache(name))
     key = digest(hub_id, *sorted(settings))
-    remembered = bytes(cache.load(_CACHE_KIND, key) or b"").split(b"\0")
+    remembered = bytes(cache.load(CACHE_KIND, key) or b"").split(b"\0")
     if all(map(os.path.isfile, remembered)):
         return Path(os.fsdecode(remembered[0])).parent
     files = [os.path.abspath(file) for file in _cached_files(hub_id) or _download(hub_id)]
-    cache.store(_CACHE_KIND, key, b"\0".join(map(os.fsencode, files)))
+    cache.store(CACHE_KIND, key, b"\0".join(map(os.fsencode, files)))
     return Path(files[0]).parent
 
 
@@ -104,8 +106,11 @@ def _download(hub_id: str) -> list[str]:
         raise _refusal(hub_id, error) or _failure(hub_id, error) from error
 
 
-def _look_up(hub_id: str, endpoint: str | None) -> Future[object]:
+def _look_up(hub_id: str, endpoint: str | None) -> "Future[object]":
     """Ask for the weights' size in a thread, as no time-out of the client's covers DNS."""
+    from concurrent.futures import Future
+    from threading import Thread
+
     from huggingface_hub import get_hf_file_metadata, hf_hub_url
 
     answer: Future[object] = Future()

@@ -8,13 +8,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from accessors.arrays import read_array, read_header
-from graph_examples.graph import Array, Constant, Graph, Layout, Shape, ops
+from graph_examples.graph import Constant, Graph, Layout, Shape, ops
 from graph_examples.graph.parameters import Parameter, Role
 from graph_examples.graph.tensor import TO_NCHW
 from graph_examples.model.description import WeightsInfo
 from graph_examples.support.errors import InputError
 from graph_examples.support.options import option_name
-from graph_examples.zoo.sources import WeightLoader, abridged, as_input_errors, stored_constant
+from graph_examples.zoo.sources import WeightLoader, abridged, stored_constant
 
 CAFFE_SUFFIXES: Mapping[Role, str] = {"weights": "_w", "bias": "_b"}
 _TENSORFLOW_SUFFIXES: Mapping[Role, str] = {
@@ -82,16 +82,10 @@ class NpyTree(WeightLoader):
         path = self._absolute / key
         if not os.path.exists(path):
             return None
-        with as_input_errors():
-            header = read_header(path)
+        header = read_header(path)
         if complaint := parameter.misfit(header.shape, header.dtype):
             raise InputError(f"{path} {complaint}.")
-
-        def read() -> Array:
-            with as_input_errors():
-                return read_array(path)
-
-        values = stored_constant(parameter, read, path)
+        values = stored_constant(parameter, lambda: read_array(path), path)
         if self._layout == "NHWC" and (image := _flattened_image(parameter, graph)):
             filters = values.reshape(values.shape[0], *image)
             return filters.transpose(*TO_NCHW).reshape(*values.shape)

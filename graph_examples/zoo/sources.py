@@ -2,14 +2,13 @@
 
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Literal
 
 import numpy as np
 
-from accessors import AccessorError
+from accessors.base import unreadable
 from graph_examples.graph import Array, Constant, Graph
 from graph_examples.graph.parameters import Parameter
 from graph_examples.model.description import WeightsInfo
@@ -69,17 +68,18 @@ def stored_constant(
     path: Path,
     form: str = "",
     span: range | None = None,
+    known: str | None = None,
 ) -> Constant:
     """Make a lazy constant of what `read` finds in a file, or in a `span` of it, in some `form`.
 
     It is known by the digest of those bytes, which is checked again once they have been read: a
-    file that changes meanwhile must not be cached under its old digest.
+    file that changes meanwhile must not be cached under its old digest. It may be `known` already.
     """
-    content = _digest_file(path, span)
+    content = known or digest_file(path, span)
 
     def load() -> Array:
         values = read()
-        if _digest_file(path, span) != content:
+        if digest_file(path, span) != content:
             raise InputError(f"{path} changed after the network was loaded. Load it again.")
         return np.asarray(values, parameter.dtype).reshape(parameter.shape)
 
@@ -87,20 +87,8 @@ def stored_constant(
     return Constant(parameter.shape, parameter.dtype, key, load)
 
 
-@contextmanager
-def as_input_errors() -> Iterator[None]:
-    """Turn the errors of accessors, which know nothing of this package, into `InputError`."""
-    try:
-        yield
-    except AccessorError as error:
-        raise InputError(str(error)) from error
-
-
-def unreadable(path: Path, error: OSError) -> InputError:
-    return InputError(f"Cannot read {path}: {error.strerror}. Check the path and its permissions.")
-
-
-def _digest_file(path: Path, span: range | None) -> str:
+def digest_file(path: Path, span: range | None) -> str:
+    """Digest a file, or a span of its bytes."""
     try:
         with open(path, "rb", buffering=0) as file:
             span = range(os.fstat(file.fileno()).st_size) if span is None else span

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from accessors import AccessorError, NumPyBinLoader, arrays, read_array, read_arrays
-from accessors.arrays import load_tensors, read_header
+from accessors.arrays import fit_array, read_header
 
 VALUES = np.arange(120, dtype=np.float32).reshape(2, 3, 4, 5) / 8
 
@@ -25,7 +25,7 @@ def test_every_form_gives_the_same_tensor(tmp_path, save, order, dtype):
     path = tmp_path / "any name.bin"
     with path.open("wb") as file:
         save(file, np.asarray(VALUES[None], dtype, order=order))
-    (tensor,) = load_tensors(path, [(VALUES.shape, np.float32)])
+    tensor = fit_array(read_array(path), VALUES.shape, np.float32, path)
     assert tensor.dtype == np.float32 and tensor.flags.c_contiguous
     np.testing.assert_array_equal(tensor, VALUES)
     assert read_header(path).shape == (1, *VALUES.shape)
@@ -53,7 +53,7 @@ def test_an_archive_keeps_its_order(tmp_path):
 def test_a_misfit_names_its_cause(tmp_path, stored, cause):
     np.save(tmp_path / "w.npy", stored)
     with pytest.raises(AccessorError, match=cause):
-        load_tensors(tmp_path / "w.npy", [(VALUES.shape, np.float32)])
+        fit_array(read_array(tmp_path / "w.npy"), VALUES.shape, np.float32, "w.npy")
 
 
 def test_nothing_is_unpickled(tmp_path):

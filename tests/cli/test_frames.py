@@ -55,8 +55,9 @@ def test_an_accessor_follows_a_model(model):
 
 def test_a_model_describes_its_ends(model):
     assert model.inputs == [ge.TensorInfo("input", (1, 3, 4, 6), np.dtype("f"), None, None)]
-    (scores,) = ge.load(tiny_stream(), data_type="QASYMM8").outputs
+    (scores,) = ge.load(tiny_stream(), data_type="QASYMM8", deviation=1).outputs
     assert (scores.dtype, scores.scale, scores.zero_point) == (np.uint8, 1 / 256, 0)
+    assert scores.role == "probabilities"
 
 
 def test_raw_pixels_draw_one_warning(model, capsys):

@@ -140,6 +140,12 @@ def test_a_goldens_input_gives_the_model_that_made_it(bare, photos, tmp_path):
     assert again.graph.fingerprint() == model.graph.fingerprint()
 
 
+def test_no_calibration_file_is_left_out(bare, photos):
+    np.save(photos / "x.npy", np.ones((1, 3, 8, 8), np.float32))
+    with pytest.raises(ge.InputError, match="both tensors and pictures"):
+        ge.load(bare, deviation=1, data_type=INT8, calibration=photos)
+
+
 def test_a_folder_yields_every_batch(photos):
     model, inputs = loaded("lenet", {"image": str(photos)}, batches=2)
     batches = list(inputs.batches(model))

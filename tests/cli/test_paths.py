@@ -140,4 +140,4 @@ def test_every_option_that_takes_a_path_declares_its_files(command):
     for _, name, option, record in offered_options(defaults):
         takes_any_text = option.parse is None and not isinstance(getattr(record, name), bool)
         if takes_any_text or any(word in str(option.metavar) for word in ("FILE", "DIR")):
-            assert option.files or name in ("device", "keep_float", "board"), name
+            assert option.files or name in ("device", "keep_float", "board", "signature"), name

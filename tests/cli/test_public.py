@@ -16,7 +16,7 @@ API = {
         Example(build shape preprocessing folder files task labels ...) FileNames(suffixes renames)
         GraphExamplesError InputError LayerComparison Model Network(name acl ...)
         Preprocessing(bgr mean deviation crop interpolation letterbox squash preprocessor ...)
-        TensorInfo(name shape dtype scale zero_point) Session Stream(name ...)
+        TensorInfo(name shape dtype scale zero_point role) Session Stream(name ...)
         SubStream(parent) TargetError Timing compare_layers(session other inputs atol rtol)
         dequantize(codes scale zero_point) dump_layers(session folder inputs force)
         export(model path force)

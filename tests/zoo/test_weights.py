@@ -15,7 +15,7 @@ from safetensors.numpy import save, save_file
 import graph_examples as ge
 from graph_examples import zoo
 from graph_examples.graph.layers import ConvolutionLayer, FlattenLayer, FullyConnectedLayer
-from graph_examples.zoo import catalogue, hub
+from graph_examples.zoo import Request, catalogue, hub
 from graph_examples.zoo.variants import imagenet
 
 TINY = zoo.Network(
@@ -234,19 +234,34 @@ def empty_hub_cache(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("listening", [False, True], ids=["refused", "silent"])
-def test_without_a_hub_only_auto_falls_back(listening, empty_hub_cache, monkeypatch, capsys):
+def test_without_a_hub_only_auto_may_fall_back(listening, empty_hub_cache, monkeypatch, capsys):
     with socket.socket() as server:
         server.bind(("127.0.0.1", 0))
         if listening:
             server.listen()
         monkeypatch.setenv("HF_ENDPOINT", f"http://127.0.0.1:{server.getsockname()[1]}")
         monkeypatch.setattr(hub, "ANSWER_SECONDS", 0.2)
-        model = ge.load(TINY)
-        with pytest.raises(ge.InputError, match="does not answer"):
-            ge.load(TINY, weights="pretrained")
+        model = TINY.load(Request(allow_seeded=True))
+        for request in (Request(), Request(weights="pretrained", allow_seeded=True)):
+            with pytest.raises(ge.InputError, match="does not answer"):
+                TINY.load(request)
     assert (model.variant, model.weights.source) == ("timm", "synthetic")
     warnings = capsys.readouterr().err
     assert "Cannot download test/tiny" in warnings and "outputs mean nothing" in warnings
+
+
+def test_a_download_is_digested_once_and_again_if_it_is_replaced(tmp_path, monkeypatch):
+    monkeypatch.setattr(hub, "fetch", lambda _: tmp_path)
+    (file := tmp_path / hub.WEIGHTS_FILE).write_bytes(save(TENSORS))
+    first = ge.load(TINY).weights.digest
+    assert first == ge.load(TINY, weights=file).weights.digest
+    with monkeypatch.context() as unread:
+        unread.setattr("graph_examples.zoo.checkpoint.digest_file", None)
+        unread.setattr("graph_examples.zoo.sources.digest_file", None)
+        assert ge.load(TINY).weights.digest == first
+    (tmp_path / "new").write_bytes(save({key: value + 1 for key, value in TENSORS.items()}))
+    (tmp_path / "new").replace(file)
+    assert ge.load(TINY).weights.digest != first
 
 
 class Hub(http.server.BaseHTTPRequestHandler):
