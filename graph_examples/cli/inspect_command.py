@@ -2,13 +2,14 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from graph_examples.cli.json_output import model_json
 from graph_examples.cli.parser import Command, Invocation
 from graph_examples.cli.shared_options import ModelRequest
+from graph_examples.formats import DEFAULT_SIGNATURE, read_signatures
 from graph_examples.jobs.compiling import would_fall_back
-from graph_examples.jobs.loading import load_model
+from graph_examples.jobs.loading import load_model, network_of
 from graph_examples.model.description import Model, TensorInfo
 from graph_examples.runtime.partition import describe_nodes, operators_of
 from graph_examples.support.options import choice, option
@@ -23,13 +24,19 @@ class InspectRequest(ModelRequest):
 
 
 def run(request: InspectRequest, invocation: Invocation) -> int:
-    model = load_model(request.source, request.model)
+    signatures = [] if network_of(request.source) else read_signatures(str(request.source))
+    # Nothing runs, so a file with no default is no error here, and the text says which is shown.
+    usual = DEFAULT_SIGNATURE if DEFAULT_SIGNATURE in signatures else next(iter(signatures), None)
+    signature = request.model.signature or usual
+    model = load_model(request.source, replace(request.model, signature=signature))
     graphs, fallen = {}, {}
     for target in _TARGETS:
         graphs[target], fallen[target] = would_fall_back(model.graph, target)
     operators = Counter(operators_of([node])[0] for node in graphs[request.target].nodes)
     print(*map(paragraph, _summary(model)), sep="\n")
-    print("", _ends("Input", model.inputs), "", _ends("Output", model.outputs), sep="\n")
+    if signatures:
+        print(paragraph(f"Signatures: {', '.join(signatures)}. This is {signature}."))
+    print("", _table("Input", model.inputs), "", _table("Output", model.outputs), sep="\n")
     rows = ([kind, str(count)] for kind, count in operators.most_common())
     print("", format_table(["Operator", "Layers"], rows, "<>"), "", sep="\n")
     for target, nodes in fallen.items():
@@ -43,6 +50,8 @@ def run(request: InspectRequest, invocation: Invocation) -> int:
         "flops": model.graph.flops,
         "inputs": [info.json() for info in model.inputs],
         "outputs": [info.json() for info in model.outputs],
+        "signatures": signatures,
+        "signature": signature,
         "operators": operators,
         "target": request.target,
         "fallback_nodes": [node.name for node in fallen[request.target]],
@@ -68,7 +77,7 @@ def _summary(model: Model) -> list[str]:
     return lines
 
 
-def _ends(title: str, tensors: Sequence[TensorInfo]) -> str:
+def _table(title: str, tensors: Sequence[TensorInfo]) -> str:
     rows = (
         [
             info.name,

@@ -7,11 +7,13 @@ from pathlib import Path
 from graph_examples.formats import nnpackage
 from graph_examples.formats.identify import SUFFIXES, identify, read_whole
 from graph_examples.formats.nnpackage import Goldens, MakeGoldens
+from graph_examples.formats.tflite import DEFAULT_SIGNATURE
 from graph_examples.graph import Graph, ops
 from graph_examples.support.errors import InputError
 from graph_examples.support.files import write_bytes
 
 __all__ = [
+    "DEFAULT_SIGNATURE",
     "Goldens",
     "check_writable_format",
     "is_model_path",
@@ -22,6 +24,7 @@ __all__ = [
 ]
 
 FilePath = str | os.PathLike[str]
+InputShapes = Mapping[str | None, Sequence[int]]
 
 
 def is_model_path(text: FilePath) -> bool:
@@ -33,7 +36,7 @@ def is_model_path(text: FilePath) -> bool:
 
 def read_model(
     path: FilePath,
-    input_shapes: Mapping[str | None, Sequence[int]] | None = None,
+    input_shapes: InputShapes | None = None,
     signature: str | None = None,
 ) -> Graph:
     """Read an ONNX or TFLite file, or an nnpackage.
@@ -71,9 +74,13 @@ def _tflite_content(path: FilePath) -> tuple[bytes, str]:
     return read_whole(Path(path)), os.fspath(path)
 
 
-def read_goldens(path: FilePath) -> Goldens | None:
+def read_goldens(
+    path: FilePath, input_shapes: InputShapes | None = None, signature: str | None = None
+) -> Goldens | None:
     """Read the test case in an nnpackage's `metadata/tc`. Other models have none."""
-    return nnpackage.read_goldens(Path(path)) if identify(Path(path)) == "nnpackage" else None
+    if identify(Path(path)) != "nnpackage":
+        return None
+    return nnpackage.read_goldens(Path(path), lambda: read_model(path, input_shapes, signature))
 
 
 def check_writable_format(path: FilePath) -> None:

@@ -104,7 +104,8 @@ def running_sum(steps: Steps, x: Tensor, axis: int, exclusive: bool, reverse: bo
     def shifted(y: Tensor, distance: int) -> Tensor:
         widths = [(0, 0)] * len(y.shape)
         widths[axis] = (0, distance) if reverse else (distance, 0)
-        return steps.cut(steps(ops.Pad(tuple(widths)), y), axis, distance * reverse, length)
+        padded = steps(ops.Pad(tuple(widths)), y)
+        return steps.cut(padded, axis, distance if reverse else 0, length)
 
     x = shifted(x, 1) if exclusive else x
     for doubling in range((length - 1).bit_length()):

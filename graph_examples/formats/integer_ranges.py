@@ -26,7 +26,7 @@ _GATHERS = (ops.Gather, ops.GatherElements, ops.GatherNd)
 
 
 class TooWide(Exception):
-    """The `layers` need more than 32 bits even for small inputs."""
+    """The `layers` need more than 32 bits even for small inputs, or feed one that does."""
 
     def __init__(self, layers: list[str]) -> None:
         super().__init__(layers)
@@ -95,7 +95,7 @@ def _source_limits(nodes: list[Node], wide: Collection[str]) -> dict[Tensor, tup
             allowed |= dict.fromkeys(wrapping, bits)
             wrapping = _Ranges(nodes, wide, bits).wrapping
     if wrapping:
-        raise TooWide([node.name for node in wrapping])
+        raise TooWide([node.name for node in _with_terms(nodes, wrapping) if node.name in wide])
     limits: dict[Tensor, tuple[int, str]] = {}
 
     def tighten(tensor: Tensor, limit: tuple[int, str]) -> None:
@@ -112,6 +112,16 @@ def _source_limits(nodes: list[Node], wide: Collection[str]) -> dict[Tensor, tup
         for x, limit in limits.items()
         if x in sources and not _within(_of_type(x), _span(limit[0]))
     }
+
+
+def _with_terms(nodes: list[Node], chosen: list[Node]) -> list[Node]:
+    """Add the nodes that feed the chosen ones, which would else limit what those are given."""
+    found, wanted = [], {node.output for node in chosen}
+    for node in reversed(nodes):
+        if node.output in wanted and (node in chosen or not isinstance(node.op, ops.Cast)):
+            found.append(node)
+            wanted.update(_terms(node))
+    return found
 
 
 class _Ranges:

@@ -45,7 +45,8 @@ def read_default_model(path: Path) -> tuple[bytes, str]:
     return content, f"{path}/{name}"
 
 
-def read_goldens(path: Path) -> Goldens | None:
+def read_goldens(path: Path, read_graph: Callable[[], Graph]) -> Goldens | None:
+    """Read the package's test case, if it has one, in the shapes and types of its graph."""
     with _opened(path) as fetch:
         given, expected = (fetch(name, MAX_MODEL_BYTES) for name in GOLDEN_FILES)
     if given is None and expected is None:
@@ -54,9 +55,7 @@ def read_goldens(path: Path) -> Goldens | None:
         raise InputError(
             f"{path} has only one of {' and '.join(GOLDEN_FILES)}. Add the other, or remove it."
         )
-    from graph_examples.formats.tflite.read import read_tflite
-
-    graph = read_tflite(*read_default_model(path))
+    graph = read_graph()
     return Goldens(
         hdf5.decode_tensors(io.BytesIO(given), graph.inputs, f"{path}/{GOLDEN_FILES[0]}"),
         hdf5.decode_tensors(io.BytesIO(expected), graph.outputs, f"{path}/{GOLDEN_FILES[1]}"),

@@ -11,6 +11,7 @@ from accessors.arrays import bind_arrays, fit_array
 from accessors.base import FilePath
 from graph_examples.graph import Array, Graph, Layout, Tensor
 from graph_examples.graph.fixed_point import to_codes
+from graph_examples.graph.guards import input_bounds
 from graph_examples.graph.tensor import TO_NCHW
 from graph_examples.model.description import Model, Preprocessing
 from graph_examples.support.errors import InputError
@@ -96,4 +97,7 @@ def random_inputs(model: Model, seed: int = 0) -> list[Array]:
                 row[...] = model.preprocessing.normalize(row)
         else:
             RandomAccessor(0, 1, seed + index).access_tensor(array)
+    for tensor, (low, high) in input_bounds(model.graph).items():  # A table may have one entry.
+        array = arrays[model.graph.inputs.index(tensor)]
+        array.clip(low, high, out=array)
     return arrays

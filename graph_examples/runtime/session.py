@@ -294,6 +294,8 @@ def in_order(tensors: Sequence[Tensor], feeds: Sequence[Feed]) -> list[Array]:
     """Return an array for each input, from as many arrays or from one dict of them by name."""
     names = [tensor.name for tensor in tensors]
     if len(feeds) == 1 and isinstance(named := feeds[0], Mapping):
+        aliases = [tensor.alias or tensor.name for tensor in tensors]
+        names = aliases if set(named) == set(aliases) else names
         if set(named) != set(names):
             given = ", ".join(map(repr, named)) or "none"
             raise InputError(f"The model takes {', '.join(map(repr, names))}, but got {given}.")

@@ -38,7 +38,7 @@ class ArmnnProgram:
 
     def trace(self, inputs: Sequence[Array]) -> Iterator[tuple[str, Array]]:
         nodes = self._graph.nodes
-        exposed = Graph(self._graph.inputs, nodes, [node.output for node in nodes])
+        exposed = self._graph.with_outputs(node.output for node in nodes)
         with closing(LoadedNetwork(self._engine, exposed)) as network:
             yield from zip((node.name for node in nodes), network.run(inputs), strict=True)
 

@@ -7,6 +7,7 @@ import numpy as np
 from graph_examples.backends.armnn.network import ComputeDevice, translate
 from graph_examples.formats.tflite.subgraph import Operator
 from graph_examples.graph import Constant, Graph, Node, Tensor, ops
+from graph_examples.graph.rewrite import substitute
 from graph_examples.support.errors import InputError, TargetError
 
 MAX_RANK = 4
@@ -21,11 +22,8 @@ _PARSED = frozenset(
 
 def alone(node: Node) -> Graph:
     """Make a graph of one layer, with zeros for constants: Arm NN looks only at shapes."""
-    hollow = {tensor: _zeros(tensor) if tensor.constant else tensor for tensor in node.inputs}
-    inputs = [tensor for tensor in hollow if tensor.constant is None]
-    return Graph(
-        inputs, [replace(node, inputs=tuple(hollow[t] for t in node.inputs))], [node.output]
-    )
+    graph = Graph.of_nodes([node], [node.output])
+    return substitute(graph, lambda tensor: _zeros(tensor) if tensor.constant else tensor)
 
 
 def overflows(engine: ComputeDevice, node: Node) -> bool:

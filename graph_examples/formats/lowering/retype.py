@@ -1,6 +1,5 @@
 """Changes the element type of a whole graph."""
 
-from collections.abc import Callable
 from dataclasses import replace
 from functools import cache
 
@@ -8,6 +7,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from graph_examples.graph import Constant, Graph, Node, Tensor, ops
+from graph_examples.graph.rewrite import Steps, replace_inputs, replace_outputs, rewrite, substitute
 
 
 def recoded(tensor: Tensor, dtype: DTypeLike) -> Tensor:
@@ -24,44 +24,43 @@ def recoded(tensor: Tensor, dtype: DTypeLike) -> Tensor:
 
 
 def with_codes(graph: Graph, dtype: DTypeLike) -> Graph:
-    """Hold every 8-bit tensor as `dtype`. The ends keep their type, and are converted."""
+    """Hold every 8-bit tensor as `dtype`. Inputs and outputs keep their type, and are converted."""
     inner = cache(lambda tensor: recoded(tensor, dtype))
-    result = graph.with_nodes(_retyped(node, inner) for node in graph.nodes)
+    outer = {inner(t): t for t in (*graph.inputs, *graph.outputs) if inner(t) is not t}
+    unconverted = set(graph.producers())
 
-    def conversion(source: Tensor, target: Tensor) -> Node:
-        name = result.unique_name(f"{source.name}/recode")
-        return Node(name, ops.Convert(), (source,), (target,))
+    def take(steps: Steps, held: Tensor) -> Tensor | None:
+        if held not in outer:
+            return None
+        return steps.make(held, ops.Convert(), steps.input(outer[held]), label="recode")
 
-    result.nodes[:0] = [conversion(t, inner(t)) for t in graph.inputs if inner(t) is not t]
-    made = graph.producers()
-    outputs = [t for t in dict.fromkeys(graph.outputs) if t in made and inner(t) is not t]
-    result.nodes += [conversion(inner(t), t) for t in outputs]
-    return result
+    def give(steps: Steps, held: Tensor) -> Tensor | None:
+        if (given := outer.get(held)) and given in unconverted:
+            unconverted.remove(given)
+            steps.make(given, ops.Convert(), held, label="recode")
+        return given
+
+    return replace_outputs(replace_inputs(substitute(graph, inner), take), give)
 
 
 def widened(graph: Graph) -> Graph:
-    """Compute in float32 what was float16, ends included. Parameters keep their width."""
+    """Make every float16 tensor float32, but for parameters, which keep their width."""
+    narrow: dict[Tensor, Tensor] = {}
 
-    @cache
-    def wide(tensor: Tensor) -> Tensor:
+    def widen(tensor: Tensor) -> Tensor:
         if tensor.dtype != np.float16:
             return tensor
         constant = tensor.constant and tensor.constant.astype(np.float32)
-        return replace(tensor, dtype=np.dtype(np.float32), constant=constant)
+        wide = replace(tensor, dtype=np.dtype(np.float32), constant=constant)
+        narrow[wide] = tensor
+        return wide
 
-    def widen(node: Node) -> Node:
-        kept = {o.name: node.operand(o.name) for o in node.op.operands if o.parameter}
-        return _retyped(node, wide).with_operands(**kept)
-
-    nodes = [*map(widen, graph.nodes)]
-    for place, node in enumerate(nodes):
+    def mend(steps: Steps, node: Node) -> Node:
         if isinstance(node.op, ops.Convert) and node.inputs[0].is_float and node.output.is_float:
-            nodes[place] = replace(node, op=ops.Reshape(node.output.shape))
-        elif node.op == ops.Cast("float16"):
-            nodes[place] = replace(node, op=ops.Cast("float32"))
-    return Graph([*map(wide, graph.inputs)], nodes, [*map(wide, graph.outputs)])
+            return replace(node, op=ops.Reshape(node.output.shape))
+        if node.op == ops.Cast("float16"):
+            return replace(node, op=ops.Cast("float32"))
+        parameters = {o.name: node.operand(o.name) for o in node.op.operands if o.parameter}
+        return node.with_operands(**{name: narrow.get(x, x) for name, x in parameters.items()})
 
-
-def _retyped(node: Node, change: Callable[[Tensor], Tensor]) -> Node:
-    inputs, outputs = tuple(map(change, node.inputs)), tuple(map(change, node.outputs))
-    return replace(node, inputs=inputs, outputs=outputs)
+    return rewrite(substitute(graph, widen), [mend], once=True)

@@ -1,1 +1,3 @@
 """TensorFlow Lite models, in (`read`) and out (`write`)."""
+
+DEFAULT_SIGNATURE = "serving_default"

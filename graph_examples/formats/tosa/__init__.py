@@ -1,6 +1,6 @@
 """TOSA 1.0 export: lower the graph, emit its operators, and serialise those."""
 
-from graph_examples.formats.lowering.ends import exportable
+from graph_examples.formats.lowering.exportable import exportable
 from graph_examples.formats.tosa.emit import emit
 from graph_examples.formats.tosa.lower import lower_for_tosa
 from graph_examples.graph import Graph

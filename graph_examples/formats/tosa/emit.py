@@ -38,7 +38,7 @@ def has_writer(node: Node) -> bool:
         return op.function not in floats.MISSING
     if isinstance(op, ops.ArgMax):
         return not (op.smallest or op.last or node.inputs[0].is_index)
-    if isinstance(op, ops.Cast):  # Indices may stay int32, but an end must keep its type.
+    if isinstance(op, ops.Cast):  # Indices may stay int32, but a model's input or output may not.
         return node.inputs[0].is_index and node.output.is_float
     return type(op) in _WRITERS and not (isinstance(op, ops.Pool) and op.function == "l2")
 

@@ -25,7 +25,7 @@ def compute(builder: TosaBuilder, node: Node, inputs: Sequence[TosaValue]) -> To
         case ops.Eltwise(function, activation):
             return activate(builder, activation, builder.binary(_BINARY[function], x, inputs[1]))
         case ops.Softmax(beta):
-            last, x = len(x.shape) - 1, builder.cast(x, "FP32")  # A long FP16 sum drifts.
+            last, x = len(x.shape) - 1, builder.cast(x, "FP32")  # A long FP16 sum is inexact.
             below = builder.binary("SUB", x, builder.reduce("REDUCE_MAX", x, last))
             terms = builder.add("EXP", [below if beta == 1 else builder.multiply(below, beta)])
             total = builder.reduce("REDUCE_SUM", terms, last)

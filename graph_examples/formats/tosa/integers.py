@@ -65,20 +65,20 @@ def _rescale(
 ) -> TosaValue:
     """Add a RESCALE.
 
-    `source` and `target` are the 8-bit tensors at each end. None stands for plain int32.
+    `source` and `target` are the 8-bit tensors before and after. None stands for plain int32.
     """
     operands = [
         x,
         builder.constant(rescale.multiplier, "INT32"),
         builder.constant(31 - rescale.exponent, "INT8"),
         *(
-            builder.constant([end.zero_point], "INT8") if end else builder.constant([0], "INT32")
-            for end in (source, target)
+            builder.constant([side.zero_point], "INT8") if side else builder.constant([0], "INT32")
+            for side in (source, target)
         ),
     ]
     # The two roundings differ only in a shift to the right, and the double one is an extension.
     rounding = ROUNDINGS[rescale.rounding if rescale.exponent.min() < 0 else "single"]
-    unsigned = (end is not None and end.dtype.kind == "u" for end in (source, target))
+    unsigned = (side is not None and side.dtype.kind == "u" for side in (source, target))
     scale32, per_channel = True, len(rescale.multiplier) > 1
     dtype = "INT8" if target else "INT32"
     return builder.add("RESCALE", operands, scale32, rounding, per_channel, *unsigned, dtype=dtype)

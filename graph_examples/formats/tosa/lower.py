@@ -65,7 +65,7 @@ def _unstep_slices(steps: Steps, node: Node) -> Tensor | None:
         x = steps.cut(x, axis, start, (size - 1) * step + 1)
         if step > 1:
             before, after = x.shape[:axis], x.shape[axis + 1 :]
-            widths = tuple((0, (step - 1) * (other == axis)) for other in range(len(x.shape)))
+            widths = tuple((0, step - 1 if other == axis else 0) for other in range(len(x.shape)))
             rows = steps(ops.Reshape((*before, size, step, *after)), steps(ops.Pad(widths), x))
             x = steps(ops.Reshape((*before, size, *after)), steps.cut(rows, axis + 1, 0, 1))
     return x

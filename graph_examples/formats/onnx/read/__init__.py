@@ -56,8 +56,9 @@ def _by_layers(walk: Importer, source: Source, inputs: list[Tensor]) -> Graph:
     walk.run()
     names = [value.name for value in source.model.graph.output]
     results = [walk.state.values[name] for name in names]
-    walk.state.graph.outputs = [*map(walk.state.as_declared, names)]
-    graph = fuse_qdq(guard_integers(walk.state.graph, walk.wide, "cpu"), walk.state.codes)
+    outputs = [*map(walk.state.as_declared, names)]
+    graph = guard_integers(walk.state.graph.with_outputs(outputs), walk.wide, "cpu")
+    graph = fuse_qdq(graph, walk.state.codes)
     usual: Layout = next((tensor.layout for tensor in inputs if tensor.layout), "NCHW")
     layouts: list[Layout | None] = [
         None if len(permuted.order) != 4 else "NCHW" if permuted.order == TO_NHWC else usual

@@ -93,8 +93,8 @@ def _placed(
     _rename(graph, lambda name: names.get(name, name), attributes)
     for node in graph.node:
         node.name = f"{title}/{node.name or node.op_type}"
-    ends = zip(outputs, caller.output, strict=False)
-    copies = (onnx.helper.make_node("Identity", [names.get(a, a)], [b]) for a, b in ends if b)
+    pairs = zip(outputs, caller.output, strict=False)
+    copies = (onnx.helper.make_node("Identity", [names.get(a, a)], [b]) for a, b in pairs if b)
     return [*graph.node, *copies]
 
 

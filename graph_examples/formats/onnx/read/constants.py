@@ -1,4 +1,4 @@
-"""Converters for nodes whose result is known before the run, and for the ends of 8-bit runs."""
+"""Converters for nodes whose result is known before the run, and for QDQ's two nodes."""
 
 import numpy as np
 

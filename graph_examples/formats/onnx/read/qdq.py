@@ -11,7 +11,7 @@ import numpy as np
 
 from graph_examples.formats.onnx.read.reader import Codes, Declined, need
 from graph_examples.graph import Graph, Node, Tensor, ops
-from graph_examples.graph.passes.drop_dead import live_nodes
+from graph_examples.graph.passes.drop_dead import drop_dead
 from graph_examples.graph.rewrite import Rewriter, rewrite
 from graph_examples.graph.verify import graph_pass
 from graph_examples.support.errors import GraphError
@@ -39,10 +39,8 @@ def fuse_qdq(graph: Graph, constants: Mapping[Tensor, Codes]) -> Graph:
         return added.pop() if added and added[-1].output is codes else codes
 
     # An integer layer has the name of its float one, which is mostly dead by now.
-    fused = rewrite(graph, [fuse])
-    names = Graph()
-    live = live_nodes(fused)
-    return fused.with_nodes(replace(n, name=names.unique_name(n.name)) for n in live)
+    live, names = drop_dead(rewrite(graph, [fuse])), Graph()
+    return rewrite(live, [lambda _, n: replace(n, name=names.unique_name(n.name))], once=True)
 
 
 class _Fuser:

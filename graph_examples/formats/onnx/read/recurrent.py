@@ -43,7 +43,7 @@ def _recurrent(
             return _part(reader, index, place, (batch, size))
         return steps.reshape(steps.cut(reader.operand(index, order), 0, place, 1), (batch, size))
 
-    ends = []
+    by_direction = []
     for place, reverse in enumerate(directions):
         op = layer(reverse)
         states = (_HIDDEN, _CELL) if isinstance(op, ops.Lstm) else (_HIDDEN,)
@@ -58,15 +58,16 @@ def _recurrent(
         )
         sequence = steps.reshape(steps.cut(y, 0, 0, length), (length, 1, batch, size))
         finals = [0 if reverse else length - 1, length][: len(states)]
-        ends.append([sequence, *(steps.cut(y, 0, final, 1) for final in finals)])
+        by_direction.append([sequence, *(steps.cut(y, 0, final, 1) for final in finals)])
     results = []
-    for name, parts in zip(reader.node.output, zip(*ends, strict=True), strict=False):
+    for name, parts in zip(reader.node.output, zip(*by_direction, strict=True), strict=False):
         axis = len(parts[0].shape) - 3  # That of the directions, which the batch follows.
         y = steps(ops.Concat(axis), *parts) if len(parts) > 1 else parts[0]
         result = Permuted.plain(y)
         if batch_first:
             result = result.transposed((2, 0, 1, 3) if axis else order)
-        results += [result] * bool(name)
+        if name:
+            results.append(result)
     return results
 
 

@@ -77,8 +77,8 @@ def _opaque(
         for declared, shape in zip(layer.operator.outputs, shapes, strict=True)
     ]
     graph = parser.parse_graph(f"host () => () {{{body}}}")
-    for ends, prefix, tensors in ((graph.input, "in", inputs), (graph.output, "out", outputs)):
-        ends.extend(
+    for values, prefix, tensors in ((graph.input, "in", inputs), (graph.output, "out", outputs)):
+        values.extend(
             helper.make_tensor_value_info(
                 f"{prefix}{index}", helper.np_dtype_to_tensor_dtype(tensor.dtype), tensor.shape
             )

@@ -20,7 +20,8 @@ def _arg_extreme(smallest: bool, layer: OperatorReader) -> Tensor:
 def _gather(layer: OperatorReader) -> Tensor:
     x, places = layer.inputs
     axis, batch = axis_of(layer.options["Axis"], len(x.shape)), layer.options["BatchDims"]
-    batch += len(places.shape) * (batch < 0)
+    if batch < 0:
+        batch += len(places.shape)
     if not batch:
         return layer(ops.Gather(axis), x, places)
     if axis != batch:

@@ -3,11 +3,11 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+from graph_examples.formats.tflite import DEFAULT_SIGNATURE
 from graph_examples.graph import Layout, Shape
 from graph_examples.support.errors import InputError
 
 InputShapes = Mapping[str | None, Sequence[int]]
-_DEFAULT_SIGNATURE = "serving_default"
 
 
 @dataclass(frozen=True)
@@ -81,8 +81,8 @@ def choose_signature(names: Sequence[str], wanted: str | None) -> str | None:
     if wanted is not None and wanted not in names:
         cure = f"Give --signature one of: {listed}" if names else "Leave out --signature"
         raise InputError(f"It has no signature '{wanted}'. {cure}.")
-    if wanted is None and len(names) > 1 and _DEFAULT_SIGNATURE not in names:
+    if wanted is None and len(names) > 1 and DEFAULT_SIGNATURE not in names:
         raise InputError(f"It has several signatures: {listed}. Choose one with --signature=NAME.")
     if wanted is None and names:
-        return names[0] if len(names) == 1 else _DEFAULT_SIGNATURE
+        return names[0] if len(names) == 1 else DEFAULT_SIGNATURE
     return wanted

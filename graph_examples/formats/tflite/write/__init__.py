@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from graph_examples.formats.lowering.ends import exportable
+from graph_examples.formats.lowering.exportable import exportable
 from graph_examples.formats.tflite.write.emit import emit
 from graph_examples.formats.tflite.write.encode import encode
 from graph_examples.formats.tflite.write.lower import lower_for_tflite

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from graph_examples.formats.lowering import rules, windows
-from graph_examples.formats.lowering.ends import tidy
+from graph_examples.formats.lowering.exportable import tidy
 from graph_examples.formats.lowering.retype import recoded, widened, with_codes
 from graph_examples.formats.tflite.write import restate
 from graph_examples.formats.tflite.write.emit import has_writer, padding
