@@ -10,7 +10,7 @@ from accessors.arrays import is_array_file, read_header, without_leading_ones
 from accessors.base import FilePath, unreadable
 from accessors.pictures import list_pictures, read_picture
 from graph_examples.graph import Array, Layout, Shape
-from graph_examples.jobs.options import picture_files
+from graph_examples.jobs.options import ModelOptions, picture_files
 from graph_examples.model import feeding
 from graph_examples.model.default_inputs import default_inputs
 from graph_examples.model.description import Model
@@ -118,11 +118,11 @@ def read_inputs(options: InputOptions, model: Model) -> Inputs:
     return Inputs([feeding.tensor_inputs(path, [tensor])[0] for path, tensor in pairs], "tensors")
 
 
-def packaged_inputs(path: str) -> Inputs | None:
+def packaged_inputs(path: str, options: ModelOptions) -> Inputs | None:
     """Read an nnpackage's own test case. Other model files have none."""
     from graph_examples.formats import read_goldens
 
-    goldens = read_goldens(path)
+    goldens = read_goldens(path, options.input_shapes, options.signature)
     if goldens is None:
         return None
     file = f"{path.rstrip('/')}/metadata/tc/expected.h5"

@@ -135,7 +135,8 @@ def preflight(stored: Model, options: ModelOptions, inputs: InputOptions) -> Inp
     _require_convertible(stored, options.data_type)
     # A package's test case is for the types of input and output that it is stored with.
     is_whole_file = stored.variant is None and stored.weights.origin and not options.io_type
-    if is_whole_file and not inputs.given and (packaged := packaged_inputs(stored.weights.origin)):
+    origin = stored.weights.origin
+    if is_whole_file and not inputs.given and (packaged := packaged_inputs(origin, options)):
         return packaged
     try:
         given = read_inputs(inputs, stored)
