@@ -118,9 +118,9 @@ def test_an_infinity_passes_only_if_the_float_model_gives_it(cli, monkeypatch):
     save_model("m.onnx", [node("Exp", ["x"], ["y"])], np.float32([[1, 2, 1000]]))
     for flags in ("--target=neon", "--target=cpu", "--target=ref --type=F16"):
         assert cli(f"run m.onnx --input=x.npy {flags}").status == 0
-    from graph_examples.backends.cpu import CpuProgram
+    from graph_examples.backends.cpu import FileProgram
 
-    monkeypatch.setattr(CpuProgram, "run", lambda *_: [np.float32([[1, np.inf, np.inf]])])
+    monkeypatch.setattr(FileProgram, "run", lambda *_: [np.float32([[1, np.inf, np.inf]])])
     run = cli("run m.onnx --input=x.npy --target=cpu")
     assert run.status == 1 and "an infinity that the float model does not give" in run.out
 
