@@ -6,6 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
+from unicodedata import normalize
 
 from accessors.base import AccessorError, FilePath
 from accessors.class_lookup import IMAGENET_CLASSES, ClassLookup
@@ -13,7 +14,8 @@ from accessors.pictures import PICTURE_SUFFIXES, list_pictures
 from accessors.text import read_lines, unquote
 from graph_examples.support.notices import warn
 
-_NUMBER = r'"?-?[0-9]{1,9}(?:\.0+)?"?'
+# The form with an exponent is what numpy.savetxt writes.
+_NUMBER = r'"?-?(?:[0-9](?:\.[0-9]+)?[eE]\+0?[0-8]|[0-9]{1,9}(?:\.0+)?)"?'
 _ID = rf"(?P<id>{_NUMBER})"
 _SUFFIX = f"(?i:{'|'.join(map(re.escape, PICTURE_SUFFIXES))})"
 _NAME_FIRST = re.compile(rf"(?P<name>.*[^\s,;|])[\s,;|]+{_ID}")
@@ -67,6 +69,7 @@ def read_validation_list(
                 "or comma, then the class's number, its synset or its name among the labels."
             )
     entries = _without_row_numbers(entries)
+    _refuse_stray_row(entries, prefix, path)
     chosen = entries[first : None if last is None else last + 1]
     if not chosen:
         raise AccessorError(
@@ -74,6 +77,13 @@ def read_validation_list(
             f"{first} on. Check the file and the range, which counts from 0."
         )
     return [LabelledImage(_locate(name, prefix, path), class_id) for name, class_id in chosen]
+
+
+def _refuse_stray_row(entries: list[tuple[str, int]], prefix: str, listing: FilePath) -> None:
+    """Refuse a row such as a spreadsheet's total, which would count as a missed picture."""
+    bare = [name for name, _ in entries if not name.lower().endswith(PICTURE_SUFFIXES)]
+    if len(bare) == 1 < len(entries) and not os.path.exists(_locate(bare[0], prefix, listing)):
+        raise AccessorError(f"{listing} lists '{bare[0]}', which is no picture. Remove that line.")
 
 
 def _entry(text: str, find_class: Callable[[str], int | None]) -> tuple[str, int] | None:
@@ -89,8 +99,10 @@ def _entry(text: str, find_class: Callable[[str], int | None]) -> tuple[str, int
         return None
 
     def numbered(form: re.Pattern[str]) -> tuple[str, int] | None:
-        match = form.fullmatch(text)
-        return (unquote(match["name"]), int(float(match["id"].strip('"')))) if match else None
+        if not (match := form.fullmatch(text)):
+            return None
+        class_id = float(match["id"].strip('"'))
+        return (unquote(match["name"]), int(class_id)) if class_id.is_integer() else None
 
     for form in _NAMED_AFTER_PICTURE:
         if form.fullmatch(text):
@@ -155,7 +167,9 @@ def _without_row_numbers(entries: list[tuple[str, int]]) -> list[tuple[str, int]
 
 
 def _locate(name: str, prefix: str, listing: FilePath) -> str:
-    spellings = (name, name.replace("\\", "/"))
+    """Find a picture, perhaps under the name that another system or an editor has respelt."""
+    plain = name.replace("\\", "/").replace("\xa0", " ")
+    spellings = dict.fromkeys((name, plain, normalize("NFC", plain), normalize("NFD", plain)))
     if os.path.isdir(prefix):
         places = [f"{prefix.rstrip('/')}/{spelling.lstrip('/')}" for spelling in spellings]
     else:

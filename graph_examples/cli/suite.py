@@ -48,7 +48,7 @@ def read_suite(path: str, command_line: CellOptions, given: Collection[str]) -> 
     keys = _Keys(Path(path).parent)
     try:
         top = _respelled(top)
-        if (version := top.pop("version", VERSION)) != VERSION:
+        if (version := top.pop("version", VERSION)) not in (VERSION, str(VERSION)):
             raise ValueError(
                 f"it is of version {version}, and this release reads version {VERSION}"
             )

@@ -110,7 +110,8 @@ def _read(kind: Any, value: Any, place: str) -> Any:
         return kind(**{name: _member(value, name, _hints(kind)[name]) for name in needed})
     if kind is Any or (origin is Literal and value in parts):
         return value
-    if kind in (int, float) and type(value) in (int, kind) and abs(value) < _LARGEST:
+    is_number = type(value) in (int, float) and abs(value) < _LARGEST
+    if is_number and (kind is float or (kind is int and value == int(value))):
         return kind(value)
     if kind in (str, bool) and type(value) is kind:
         return value

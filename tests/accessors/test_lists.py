@@ -158,3 +158,18 @@ def test_a_class_name_may_start_and_end_with_a_number(tmp_path, line):
     assert [(entry.path, entry.class_id) for entry in entries] == [("a.jpg", 1), ("b.jpg", 0)]
     with pytest.raises(AccessorError, match="Line 1"):
         read_validation_list(listing, find_class={}.get)
+
+
+def test_a_list_from_savetxt_or_a_spreadsheet(tmp_path):
+    listing, picture = tmp_path / "list.csv", tmp_path / "a cafe\u0301.png"
+    picture.touch()
+    listing.write_text("a\xa0café.png 2.850000000000000000e+02\nb.png,1E+00\n", encoding="utf-8")
+    first, second = read_validation_list(listing)
+    assert (first.path, first.class_id, second.class_id) == (str(picture), 285, 1)
+    for row, complaint in (
+        ("Total,286", "'Total', which is no picture"),
+        ("b.png,1.5e+00", "Line 2"),
+    ):
+        listing.write_text(f"a.png,1\n{row}")
+        with pytest.raises(AccessorError, match=complaint):
+            read_validation_list(listing)

@@ -43,7 +43,7 @@ def _soak_plots(soak: Soak) -> str:
         for name, title, unit in SERIES
         if soak.series(name)
     ]
-    lacking = "The board reports no clock and no temperature." * (len(drawn) == 1)
+    lacking = "The board reports no clock and no temperature." if len(drawn) == 1 else ""
     return block("div", drawn, "pair") + text("small", lacking)
 
 

@@ -22,7 +22,8 @@ def card(body: str | Iterable[str]) -> str:
 
 
 def fold(title: str, body: str, is_open: bool) -> str:
-    return f'<details class="card"{" open" * is_open}>{text("summary", title)}{body}</details>'
+    state = " open" if is_open else ""
+    return f'<details class="card"{state}>{text("summary", title)}{body}</details>'
 
 
 def table(
@@ -32,7 +33,8 @@ def table(
 
     def line(tag: str, texts: Sequence[str], style: str = "") -> str:
         pairs = zip(texts, align, strict=True)
-        return block("tr", (text(tag, one, "number" * (side == ">")) for one, side in pairs), style)
+        cells = (text(tag, one, "number" if side == ">" else "") for one, side in pairs)
+        return block("tr", cells, style)
 
     styled = zip(rows, styles or [""] * len(rows), strict=True)
     return block("table", [line("th", headers), *(line("td", *row) for row in styled)])

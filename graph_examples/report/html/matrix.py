@@ -23,7 +23,9 @@ def matrix(sides: Mapping[str, Sweep]) -> str:
     used = dict.fromkeys(cell.target for _, cell in chain(*groups.values()))
     targets = sorted(used, key=lambda target: target in BASELINE_TARGETS)
     heads = (
-        block("th", [text("b", name), text("small", " baseline" * (name in BASELINE_TARGETS))])
+        block(
+            "th", [text("b", name), text("small", " baseline" if name in BASELINE_TARGETS else "")]
+        )
         for name in targets
     )
     head = block("tr", [text("th", "Network", "network"), *heads])
@@ -47,7 +49,7 @@ def _rows(sides: Mapping[str, Sweep], group: list[_Placed], targets: list[str]) 
 def _heading(side: str, cell: Cell) -> str:
     workload = cell.workload
     shapes = ", ".join("×".join(map(str, shape)) for shape in workload.input_shapes)
-    weights = "seeded weights" * (workload.weights.get("source") == "synthetic")
+    weights = "seeded weights" if workload.weights.get("source") == "synthetic" else ""
     lines = (cell.type, counted(cell.threads, "thread")), (shapes, weights)
     details = (text("small", " · ".join(filter(None, parts))) for parts in lines)
     letter = text("span", side, "side") if side else ""
@@ -58,14 +60,14 @@ def _box(sides: Mapping[str, Sweep], side: str, cell: Cell, longest: float) -> s
     top = [text("span", _BADGES.get(cell.result, cell.result.capitalize()), "badge")]
     if cell.checked:
         top.append(text("small", f"error {format_error(cell.checked.relative_l2)}"))
-    parts = [block("div", top, "ends")]
+    parts = [block("div", top, "spread")]
     if cell.median_ms and cell.fps:
         speed = (
             text("b", f"{format_ms(cell.median_ms)} ms"),
             text("span", f"{format_rate(cell.fps)} fps"),
         )
         bar = f'<div class="bar" style="width:{100 * cell.median_ms / longest:.1f}%"></div>'
-        parts += [block("div", speed, "ends speed"), bar]
+        parts += [block("div", speed, "spread speed"), bar]
     remarks = [_standing(sides[side], cell), *cell.notes]
     if cell.measured and cell.limits:
         remarks.append(f"limit {describe_limits(cell.limits)}")
@@ -89,6 +91,6 @@ def _standing(sweep: Sweep, cell: Cell) -> str:
 
 def _against(change: Change, side: str) -> str:
     if change.ratio is None:
-        return f"not the same work as {side}" * (change.verdict == "unlike")
-    caveat = " (within the noise)" * (change.verdict in ("same", "inconclusive"))
+        return f"not the same work as {side}" if change.verdict == "unlike" else ""
+    caveat = " (within the noise)" if change.verdict in ("same", "inconclusive") else ""
     return f"{1 / change.ratio:.2f}× the speed of {side}{caveat}"

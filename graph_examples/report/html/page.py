@@ -120,4 +120,5 @@ def _versions(side: str, sweep: Sweep) -> str:
     records = [sweep.machine, *(cell.checked.machine for cell in sweep.cells if cell.checked)]
     versions = {name: number for record in records for name, number in record["versions"].items()}
     listed = ", ".join(f"{name} {number}" for name, number in versions.items())
-    return text("p", f"Versions{f' of {side}' * bool(side)}: {listed}", "note")
+    title = f"Versions of {side}" if side else "Versions"
+    return text("p", f"{title}: {listed}", "note")
