@@ -69,10 +69,10 @@ def test_batch_four_gives_what_batch_one_gives(name):
     (together,) = run(four, x, target="neon")
     with ge.prepare(one, "neon") as session:
         apart = np.concatenate([session.run(row[None])[0] for row in x])
-    if one.task == "ssd":
+    if one.task == "detect":
         together, apart = together[..., 1:], apart[..., 1:]  # The first column numbers the image.
     assert not np.allclose(apart[0], apart[3], rtol=1e-2)
-    np.testing.assert_allclose(together, apart, rtol=1e-3, atol=1e-6 if one.task != "ssd" else 1e-4)
+    np.testing.assert_allclose(together, apart, rtol=1e-3, atol=1e-4 if one.head else 1e-6)
 
 
 def write_deepspeech(folder, hidden):
