@@ -176,6 +176,7 @@ def test_the_configuration_sets_preprocessing_and_labels(tmp_path):
     settings = {
         "input_size": [3, 6, 4],
         "crop_pct": 0.5,
+        "crop_mode": "squash",
         "mean": [0, 0, 1],
         "interpolation": "nearest",
     }
@@ -186,6 +187,7 @@ def test_the_configuration_sets_preprocessing_and_labels(tmp_path):
     assert (model.graph.inputs[0].shape, model.labels) == ((1, 3, 6, 4), ("no", "yes"))
     found = model.preprocessing
     assert (found.crop, found.mean, found.interpolation) == (0.5, (0, 0, 255), "nearest")
+    assert found.squash
 
 
 @pytest.mark.parametrize(
