@@ -27,16 +27,27 @@ if TYPE_CHECKING:
     from graph_examples.graph import layers
     from graph_examples.graph.stream import Stream, SubStream
     from graph_examples.jobs import export, load, prepare, preprocess, run
+    from graph_examples.jobs.evaluation import evaluate
+    from graph_examples.jobs.result import Result
+    from graph_examples.jobs.sweeping import benchmark
+    from graph_examples.jobs.writing import write_bundle, write_golden
+    from graph_examples.measure.sweep import Sweep
     from graph_examples.measure.timing import Timing, time_runs
     from graph_examples.quantize import dequantize, paddle_dequantize, paddle_quantize
     from graph_examples.quantize import quantize as quantize_values
     from graph_examples.quantize.comparison import FloatComparison, compare_with_float
     from graph_examples.runtime import Session
-    from graph_examples.support.errors import GraphExamplesError, InputError, TargetError
+    from graph_examples.support.errors import (
+        FaultError,
+        GraphExamplesError,
+        InputError,
+        TargetError,
+    )
     from graph_examples.zoo import Example, FileNames, Model, Network, Preprocessing, TensorInfo
 
 __all__ = [
     "Example",
+    "FaultError",
     "FileNames",
     "FloatComparison",
     "GraphExamplesError",
@@ -45,16 +56,20 @@ __all__ = [
     "Model",
     "Network",
     "Preprocessing",
+    "Result",
     "Session",
     "Stream",
     "SubStream",
+    "Sweep",
     "TargetError",
     "TensorInfo",
     "Timing",
+    "benchmark",
     "compare_layers",
     "compare_with_float",
     "dequantize",
     "dump_layers",
+    "evaluate",
     "export",
     "layers",
     "load",
@@ -66,18 +81,25 @@ __all__ = [
     "run",
     "run_network",
     "time_runs",
+    "write_bundle",
+    "write_golden",
 ]
 
 _HOMES = {
     "jobs": ("export", "load", "prepare", "preprocess", "run"),
     "measure.timing": ("Timing", "time_runs"),
     "check.layers": ("LayerComparison", "compare_layers", "dump_layers"),
+    "jobs.evaluation": ("evaluate",),
+    "jobs.result": ("Result",),
+    "jobs.sweeping": ("benchmark",),
+    "jobs.writing": ("write_bundle", "write_golden"),
+    "measure.sweep": ("Sweep",),
     "cli": ("run_network",),
     "graph.stream": ("Stream", "SubStream"),
     "quantize": ("dequantize", "paddle_dequantize", "paddle_quantize", "quantize_values"),
     "quantize.comparison": ("FloatComparison", "compare_with_float"),
     "runtime": ("Session",),
-    "support.errors": ("GraphExamplesError", "InputError", "TargetError"),
+    "support.errors": ("FaultError", "GraphExamplesError", "InputError", "TargetError"),
     "zoo": ("Example", "FileNames", "Model", "Network", "Preprocessing", "TensorInfo"),
 }
 

@@ -18,7 +18,6 @@ from graph_examples.support.options import naming_flags
 if TYPE_CHECKING:
     from graph_examples.zoo import Network
 
-# Each is the `COMMAND` of the module NAME_command, which is imported only when it is asked for.
 COMMANDS = {
     "run": "Run a network of the zoo, an .onnx or .tflite file, or an nnpackage",
     "list": "Show the networks of the zoo",
@@ -32,6 +31,14 @@ COMMANDS = {
     "kernels": "Write the kernels that a named GPU or processor would be given",
     "bundle": "Write a folder that runs a model on a board with no Python, and a C library",
     "download": "Save a network's weights, for a board that is offline",
+}
+# A command is the constant NAME of its module, which is imported only when it is asked for.
+_MODULES = {
+    "run_command": ("run",),
+    "catalogue_commands": ("list", "inspect", "download"),
+    "doctor_command": ("doctor",),
+    "sweep_commands": ("benchmark", "report"),
+    "writing_commands": ("golden", "export", "quantize", "kernels", "bundle"),
 }
 _PROGRAM = "python -m graph_examples"
 _DESCRIPTION = "Run, validate and time neural networks on Cortex-A and Mali boards."
@@ -77,12 +84,13 @@ def build_parser() -> ProgramParser:
 
 
 def _load(name: str) -> Command[Any]:
-    command: Command[Any] = import_module(f"{__package__}.{name}_command").COMMAND
+    module = next(module for module, names in _MODULES.items() if name in names)
+    command: Command[Any] = getattr(import_module(f"{__package__}.{module}"), name.upper())
     return command
 
 
 def _execute(parser: ProgramParser | CommandParser, argv: Sequence[str]) -> int:
-    from graph_examples.cli.paths import check_paths
+    from graph_examples.jobs.paths import check_paths
 
     is_program = isinstance(parser, ProgramParser)
     with withdrawn_verdicts(
@@ -91,7 +99,7 @@ def _execute(parser: ProgramParser | CommandParser, argv: Sequence[str]) -> int:
         line = parser.read(argv)
         json = line.invocation.json
         with naming_flags(line.flags):
-            check_paths(line.request, json)
+            check_paths(line.request, json, force=json.force)
             with redirect_stdout(io.StringIO() if json.json == "-" else sys.stdout):
                 return line.command.run(line.request, line.invocation)
 

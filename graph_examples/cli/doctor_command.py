@@ -77,7 +77,7 @@ def run(request: DoctorRequest, invocation: Invocation) -> int:
     return 0 if passed else 1
 
 
-COMMAND = Command(DoctorRequest(), run)
+DOCTOR = Command(DoctorRequest(), run)
 
 
 def _examine(root: Path) -> Part:

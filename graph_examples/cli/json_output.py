@@ -5,15 +5,10 @@ import math
 import sys
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Protocol, TextIO
+from typing import TextIO
 
 from graph_examples.support.files import write_bytes
 from graph_examples.support.options import Files, option, output_file
-
-if TYPE_CHECKING:
-    from graph_examples.backends.base import Device
-    from graph_examples.graph import Graph
-    from graph_examples.model.description import Model
 
 VERSION = 1
 
@@ -50,41 +45,6 @@ class JsonOptions:
             self.stdout.write(text)
         else:
             write_bytes(self.json, text.encode())
-
-
-def model_json(model: "Model") -> dict[str, object]:
-    return {
-        "model": model.name,
-        "variant": model.variant,
-        "weights": vars(model.weights),
-        "type": model.data_type,
-    }
-
-
-class WhatRan(Protocol):
-    """What is told of a session, or of a run on a board."""
-
-    graph: "Graph"
-    target_requested: str
-    target: str
-    device: "Device"
-    devices: "dict[str, Device]"
-    passed_over: list[str]
-    fallback_nodes: list[str]
-    fallback_operators: list[str]
-
-
-def session_json(session: WhatRan) -> dict[str, object]:
-    return {
-        "target_requested": session.target_requested,
-        "target": session.target,
-        "device": session.device.name,
-        "device_type": session.device.kind,
-        "threads": session.device.threads,
-        "fallback_nodes": session.fallback_nodes,
-        "fallback_operators": session.fallback_operators,
-        "passed_over": session.passed_over,
-    }
 
 
 def _finite(value: object) -> object:

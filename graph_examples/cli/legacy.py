@@ -1,13 +1,14 @@
 """Compute Library's older spellings: the positional form, and flags of single examples."""
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 from accessors.arrays import is_array_file
 from graph_examples import zoo
-from graph_examples.cli.run_request import RunRequest
+from graph_examples.jobs.request import Request
 from graph_examples.support.errors import InputError
+from graph_examples.support.options import group, option, reads
 
 _TARGETS = {"0": ("neon", False), "1": ("cl", False), "2": ("cl", True)}
 _SWITCHES: dict[str, dict[str, object]] = {
@@ -17,12 +18,34 @@ _SWITCHES: dict[str, dict[str, object]] = {
 }
 
 
-def apply_legacy_arguments(request: RunRequest, words: Sequence[str]) -> RunRequest:
+def _older_flag(flag: str) -> str | None:
+    return option(None, None, flags=(flag,), files=reads())
+
+
+@dataclass(frozen=True, kw_only=True)
+class LegacyOptions:
+    """The flags that single examples of Compute Library have. The help leaves them out."""
+
+    expected_output_filename: str | None = _older_flag("--expected-output-filename")
+    detection_boxes: str | None = _older_flag("--detection_boxes_opt")
+    detection_classes: str | None = _older_flag("--detection_classes_opt")
+    detection_scores: str | None = _older_flag("--detection_scores_opt")
+    num_detections: str | None = _older_flag("--num_detections_opt")
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunLine(Request):
+    """A request as the command line takes it, with Compute Library's flags too."""
+
+    legacy: LegacyOptions = group(LegacyOptions(), "output")
+
+
+def apply_legacy_arguments(request: RunLine, words: Sequence[str]) -> RunLine:
     """Return the same request in today's options. `words` are those of the positional form."""
     if words:
         request = _with_positional(request, words)
-    outputs, older = request.outputs, dict(vars(request.legacy))
-    references = [outputs.reference, older.pop("expected_output_filename")]
+    checks, older = request.checks, dict(vars(request.legacy))
+    references = [checks.reference, in_any_order := older.pop("expected_output_filename")]
     if name := next((name for name, path in older.items() if path), None):
         raise InputError(
             f"--{name}_opt checks Compute Library's 8-bit detector, which is not supported. "
@@ -35,11 +58,13 @@ def apply_legacy_arguments(request: RunRequest, words: Sequence[str]) -> RunRequ
     given = [path for path in references if path]
     if len(given) > 1:
         raise InputError(f"{' and '.join(given)} are both given as the reference. Keep one.")
-    return replace(request, outputs=replace(outputs, reference=next(iter(given), None)))
+    reference = next(iter(given), None)
+    checks = replace(checks, reference=reference, reference_may_be_nhwc=bool(in_any_order))
+    return replace(request, checks=checks)
 
 
-def _with_positional(request: RunRequest, words: Sequence[str]) -> RunRequest:
-    names = ["model_id", "layout"] * _has_models(request.source)
+def _with_positional(request: RunLine, words: Sequence[str]) -> RunLine:
+    names = ["model_id", "layout"] if _has_models(request.source) else []
     names += ["data", "image", "labels", "fast_math"]
     first, *rest = words
     if first not in _TARGETS or len(rest) > len(names):
@@ -62,12 +87,11 @@ def _with_positional(request: RunRequest, words: Sequence[str]) -> RunRequest:
         request,
         model=updated(request.model),
         inputs=updated(request.inputs),
-        outputs=updated(request.outputs),
         where=replace(request.where, target=target, session=updated(request.where.session)),
     )
 
 
-def _has_models(source: str | zoo.Network) -> bool:
+def _has_models(source: object) -> bool:
     """Whether Compute Library's example has several models, and so a longer positional form."""
     if isinstance(source, str) and source.lower() in zoo.names():
         source = zoo.find(source.lower())

@@ -5,17 +5,16 @@ toggle may take true or false. No other module sees argparse.
 """
 
 import argparse
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Generic, NoReturn, TypeVar
 
 from graph_examples import __version__
 from graph_examples.cli.json_output import JsonOptions
 from graph_examples.support.errors import InputError
-from graph_examples.support.options import Group, Option, declarations, default_flag
+from graph_examples.support.options import Option, default_flag, filled, offered_options
 
 Request = TypeVar("Request")
-Record = TypeVar("Record")
 _TRUTH = {"true": True, "false": False, "1": True, "0": False}
 _COMMAND = "command name"  # No field can be called this.
 
@@ -201,32 +200,6 @@ class ProgramParser(_Parser):
 
 def version() -> str:
     return f"graph_examples {__version__}"
-
-
-def offered_options(
-    record: Any, group: Group | None = None
-) -> Iterator[tuple[str | None, str, Option, Any]]:
-    """Yield each option of a request that has a flag: its heading, name, declaration and record."""
-    for name, declared in declarations(record):
-        if group and not group.offers(name):
-            continue
-        if isinstance(declared, Group):
-            yield from offered_options(getattr(record, name), declared)
-        else:
-            yield group.title if group else None, name, declared, record
-
-
-def filled(record: Record, given: dict[str, Any], group: Group | None = None) -> Record:
-    """Copy a record of defaults, with the values that were given in their places."""
-    changes = {}
-    for name, declared in declarations(record):
-        if group and not group.offers(name):
-            continue
-        if isinstance(declared, Group):
-            changes[name] = filled(getattr(record, name), given, declared)
-        elif name in given:
-            changes[name] = declared.collect(given[name]) if declared.collect else given[name]
-    return replace(record, **changes)  # type: ignore[type-var]
 
 
 def _help(option: Option, default: object) -> str:

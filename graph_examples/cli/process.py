@@ -8,7 +8,7 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 
 from graph_examples.support.files import remove_open_partials
 
@@ -46,9 +46,9 @@ def own_process(command: Callable[[], int]) -> int:
 
 
 @contextmanager
-def time_to_save() -> Iterator[None]:
+def time_to_save(is_needed: bool = True) -> Iterator[None]:
     """Give a block that catches Ctrl-C some seconds in which to save its results."""
-    with _has_results:
+    with _has_results if is_needed else nullcontext():
         yield
 
 

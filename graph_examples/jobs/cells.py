@@ -1,42 +1,24 @@
-"""The work of one benchmark cell. Each function here runs in a process of its own."""
+"""Measures the cells of a sweep one by one, each by evaluations in processes of their own."""
 
+import time
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
 
-import numpy as np
-
-from accessors import Comparison
-from graph_examples.check.tolerance import Arithmetic, first_mismatch, output_error
-from graph_examples.graph import Array, Tensor
-from graph_examples.jobs.accuracy import AccuracyOptions, read_labelled_pictures, score
-from graph_examples.jobs.inputs import InputOptions, Inputs
-from graph_examples.jobs.options import ModelOptions, SessionOptions
-from graph_examples.jobs.running import open_session
-from graph_examples.jobs.verdict import Conversion, read_conversion
-from graph_examples.measure.cell import Measurement, Rejection, Score
-from graph_examples.measure.isolation import Failure, report_progress
-from graph_examples.measure.phases import Phases
-from graph_examples.measure.profile import profile_layers
-from graph_examples.measure.timing import SoakOptions, Timer
-from graph_examples.model.description import Model
-from graph_examples.runtime import Session
-from graph_examples.support import cache
+from graph_examples.jobs.accuracy import AccuracyOptions
+from graph_examples.jobs.evaluation import Observer, evaluate
+from graph_examples.jobs.planning import PendingCell
+from graph_examples.jobs.request import Request, TimingOptions
+from graph_examples.measure.cell import Cell, Measurement, Rejection, Score
+from graph_examples.measure.checkup import why_unavailable
+from graph_examples.measure.isolation import Failure, call_isolated, report_progress
+from graph_examples.measure.limits import held_to_limits
+from graph_examples.measure.timing import SoakOptions
 from graph_examples.support.notices import warn, warnings_to
 from graph_examples.support.options import option_name
 
-
-@dataclass(frozen=True)
-class CellRequest:
-    """One model to time, in one type, on one target. It is sent to a child process."""
-
-    source: str
-    model: ModelOptions
-    inputs: InputOptions
-    target: str
-    session: SessionOptions
-    warmup: int
-    iterations: int
-    soak: SoakOptions
-    accuracy: AccuracyOptions
+if TYPE_CHECKING:
+    from accessors.picture_lists import LabelledImage
 
 
 @dataclass(frozen=True)
@@ -46,111 +28,98 @@ class WrongOutput(Failure):
     rejection: Rejection
 
 
-def expected_outputs(request: CellRequest, judge: str) -> tuple[str, list[Array]] | Failure:
-    """Run the model on `judge`, and return the target that really ran it and the outputs.
+class CellRunner:
+    """Measures cells, and remembers which targets cannot start."""
 
-    It fails if the model is at fault itself, so that no target could be right.
+    def __init__(self) -> None:
+        self._obstacles: dict[tuple[str, str | None, str | None], Failure | None] = {}
+
+    def finish(self, pending: PendingCell, show_progress: Callable[[str], None]) -> Cell:
+        """Return the cell with its times and its verdict, or with the reason why it has none."""
+        if pending.cell.status == "skipped":
+            return pending.cell
+        obstacle = self._obstacle(pending)
+        result, warnings = (obstacle, []) if obstacle else _measure(pending, show_progress)
+        cell = replace(pending.cell, warnings=warnings)
+        if isinstance(result, Measurement):
+            return held_to_limits(replace(cell, status="ok", reason=None, measured=result))
+        rejected = result.rejection if isinstance(result, WrongOutput) else None
+        return replace(cell, status=result.status, reason=result.reason, rejected=rejected)
+
+    def _obstacle(self, pending: PendingCell) -> Failure | None:
+        target, options = pending.request.where.target, pending.request.where.session
+        place = target, options.device, options.isa
+        if place in self._obstacles:
+            return self._obstacles[place]
+        found, _ = call_isolated(why_unavailable, target, options, timeout=pending.sweep.timeout)
+        if not (found and found.status == "error"):  # A lost link may be back for the next cell.
+            self._obstacles[place] = found
+        return found
+
+
+def _measure(
+    pending: PendingCell, show_progress: Callable[[str], None]
+) -> tuple[Measurement | Failure, list[str]]:
+    """Try the cell once, which fills the caches, and then time it in a fresh process.
+
+    So every cell's times and memory are those of a warm start, with no compiler or judge in them.
     """
-    conversion, inputs = read_conversion(request.source, request.model, request.inputs)
-    options = replace(request.session, fallback=True, op_targets=None, remote=None)
-    with open_session(conversion.model, judge, options) as session:
-        outputs = session.run(*inputs.arrays)
-        fault = conversion.non_finite_fault(session, inputs.arrays, outputs)
-    if fault := fault or conversion.narrowing_fault(inputs):
-        return Failure("wrong", fault.message)
-    return session.target, outputs
+    request, timeout = pending.request, pending.sweep.timeout
+    once = replace(request, timing=TimingOptions(), soak=SoakOptions(), accuracy=AccuracyOptions())
+    trial, warnings = call_isolated(measure_cell, once, timeout=timeout)
+    if isinstance(trial, Failure):
+        return trial, warnings
+    time.sleep(pending.sweep.rest)
+    timeout += request.soak.seconds(request.timing.iterations)
+    timed, warnings = call_isolated(
+        measure_cell, request, timeout=timeout, on_progress=show_progress
+    )
+    if isinstance(timed, Measurement):
+        timed = replace(timed, cold_prepare_ms=trial.cold_prepare_ms)
+    return timed, warnings
 
 
-def measure_cell(request: CellRequest, judge: str, expected: list[Array]) -> Measurement | Failure:
-    """Time a cell, and check its last output against `expected`, or in a soak every output."""
-    phases, target = Phases(), request.target
-    with phases.phase("load"):
-        conversion, inputs = read_quietly(request)
-    stores = cache.stores()
-    with phases.phase("prepare"):
-        session = open_session(conversion.model, target, request.session)
-    with session:
-        if session.target != target:
-            return Failure("error", f"Target {target} would run none of this model's layers.")
-        check = _OutputCheck(session, request, judge, expected)
-        timer = Timer(phases, session, inputs.arrays)
-        timer.warm_up(request.warmup)
-        was_cold = cache.stores() > stores
-        if not (request.soak.asked and check(timer.outputs)):  # No soak for what starts wrong.
-            timer.time(request.iterations, request.soak, report_progress, check)
-        timing, timing_ms, peak = timer.result(), phases.timing_ms(), phases.costs().peak_rss_mb
-        if fault := check(timing.outputs):
-            fault += f" Find the layer with {option_name('compare_with', judge)}."
-        if fault := (timing.soak and timing.soak.fault) or fault:
-            rejection = Rejection(judge, check.worst_error, timing.machine, timing.soak)
-            return WrongOutput("wrong", fault, rejection)
-        for doubt in timing.warnings:
-            warn(doubt)
-        return Measurement(
-            checked_against=judge,
-            relative_l2=check.worst_error,
-            fallback_nodes=session.fallback_nodes,
-            timing_ms=timing_ms,
-            samples_ms=timing.samples_ms,
-            memory_mb=phases.memory_mb(),
-            peak_rss_mb=peak,
-            machine=timing.machine,
-            layers=profile_layers(session, inputs.arrays),
-            cold_prepare_ms=timing_ms["prepare"] if was_cold else None,
-            warm_prepare_ms=None if was_cold else timing_ms["prepare"],
-            accuracy=_score(session, conversion.model, request.accuracy),
-            soak=timing.soak,
-        )
-
-
-def time_prepare(request: CellRequest) -> float:
-    """Prepare the cell's model once more, as a later start would, and return the milliseconds."""
-    phases, (conversion, _) = Phases(), read_quietly(request)
-    with phases.phase("prepare"):
-        session = open_session(conversion.model, request.target, request.session)
-    session.close()
-    return phases["prepare"].milliseconds
-
-
-def read_quietly(request: CellRequest) -> tuple[Conversion, Inputs]:
-    """The parent has read the model too, and has given the warnings about it once."""
-    with warnings_to(lambda _: None):
-        return read_conversion(request.source, request.model, request.inputs)
-
-
-def describe_mismatch(tensor: Tensor, result: Comparison, other: str) -> str:
-    return (
-        f"Output '{tensor.name}' differs from that of {other} in {result.count - result.matches} "
-        f"of {result.count} values, by a relative L2 error of {result.relative_l2:.2g}."
+def measure_cell(request: Request) -> Measurement | Failure:
+    """Evaluate a request, and keep what a sweep shows of it."""
+    warnings: list[str] = []
+    with warnings_to(warnings.append):
+        result = evaluate(request, observer=_Progress())
+    timing, costs, check, accuracy = result.timing, result.costs, result.check, result.accuracy
+    assert timing and costs
+    if result.session.target != request.where.target:
+        cause = " ".join(warnings[-1:])
+        return Failure("error", f"Target {request.where.target} would run no layer. {cause}")
+    against = check.against if check and not check.weak else None
+    error = check.relative_l2 if check and against else None
+    if reason := result.failure:
+        if check and reason == check.reason:
+            reason += f" Find the layer with {option_name('compare_with', check.against)}."
+        return WrongOutput("wrong", reason, Rejection(against, error, timing.machine, timing.soak))
+    for warning in (*warnings, *timing.warnings, *filter(None, [check.weak] if check else [])):
+        warn(warning)
+    prepare_ms = costs.timing_ms["prepare"]
+    return Measurement(
+        checked_against=against,
+        relative_l2=error,
+        fallback_nodes=result.session.fallback_nodes,
+        timing_ms=costs.timing_ms,
+        samples_ms=timing.samples_ms,
+        memory_mb=costs.memory_mb,
+        peak_rss_mb=costs.peak_rss_mb,
+        machine=timing.machine,
+        layers=list(result.profile or ()),
+        cold_prepare_ms=prepare_ms if result.compiled else None,
+        warm_prepare_ms=None if result.compiled else prepare_ms,
+        accuracy=Score(accuracy.top1, accuracy.top5, accuracy.images) if accuracy else None,
+        soak=timing.soak,
     )
 
 
-class _OutputCheck:
-    """Says what is wrong with a run's outputs, and keeps the worst error that it has seen."""
+class _Progress(Observer):
+    """Passes a cell's progress to the process that waits for it."""
 
-    def __init__(
-        self, session: Session, request: CellRequest, judge: str, expected: list[Array]
-    ) -> None:
-        arithmetic = Arithmetic.of(session, [judge, *request.session.pinned_targets])
-        self._arithmetic = replace(arithmetic, against_ref=judge == "ref")
-        self._graph, self._judge, self._expected = session.graph, judge, expected
-        self.worst_error = 0.0
+    def waiting(self, text: str) -> None:
+        report_progress(text)
 
-    def __call__(self, outputs: list[Array]) -> str | None:
-        error = output_error(self._graph, outputs, self._expected)
-        self.worst_error = float(np.maximum(self.worst_error, error))  # NaN stays.
-        mismatch = first_mismatch(self._graph, outputs, self._expected, self._arithmetic)
-        return mismatch and describe_mismatch(*mismatch, self._judge)
-
-
-def _score(session: Session, model: Model, options: AccuracyOptions) -> Score | None:
-    pictures = read_labelled_pictures(options, model)
-    if pictures is None:
-        return None
-
-    def show_progress(rows: range, _: object) -> None:
-        if rows.stop // 100 > rows.start // 100:
-            report_progress(f"{rows.stop:,} of {len(pictures):,} pictures")
-
-    accuracy = score(session.run, model, pictures, show_progress)
-    return Score(accuracy.top1, accuracy.top5, accuracy.images)
+    def scored(self, rows: range, pictures: Sequence["LabelledImage"]) -> None:
+        report_progress(f"{rows.stop:,} of {len(pictures):,} pictures")

@@ -54,6 +54,7 @@ class Inputs:
     pictures: Sequence[str] = ()
     expected: Sequence[Array] | None = None  # The outputs that go with an nnpackage's own input.
     expected_file: str | None = None
+    is_of_folder: bool = False  # Whether it is one batch of several pictures.
 
     @property
     def rows(self) -> int | None:
@@ -70,7 +71,8 @@ class Inputs:
         size = len(self.arrays[0])
         for start in range(0, len(self.pictures), size):
             paths = self.pictures[start : start + size]
-            yield Inputs(_picture_batch(model, paths) if start else self.arrays, "pictures", paths)
+            arrays = _picture_batch(model, paths) if start else self.arrays
+            yield Inputs(arrays, "pictures", paths, is_of_folder=len(self.pictures) > 1)
 
 
 def require_input_files(options: InputOptions) -> None:

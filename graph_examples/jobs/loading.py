@@ -30,7 +30,7 @@ from graph_examples.jobs.options import (
 )
 from graph_examples.model.description import DataType, IoType, Model, Precision, usual_pixels
 from graph_examples.model.feeding import random_inputs, retyped_inputs, tensor_inputs
-from graph_examples.support.errors import InputError, NotApplicableError
+from graph_examples.support.errors import Fault, InputError, NotApplicableError
 from graph_examples.support.notices import warn
 from graph_examples.support.options import option_name
 from graph_examples.support.samples import resolve
@@ -87,6 +87,9 @@ def load_with_inputs(
 
 def read_stored(source: Source, options: ModelOptions, allow_seeded: bool = False) -> Model:
     """Read a model as it is stored. It carries `keep_float` and `io_type` for `convert`."""
+    if isinstance(source, Model):
+        _refuse("a model that is loaded already", **_changed(options))
+        return source
     if isinstance(options.labels, str | os.PathLike):
         require_files(resolve(os.fspath(options.labels)))
     extras = {name: getattr(options, name) for name in (*NETWORK_EXTRAS, "weights_layout")}
@@ -259,6 +262,18 @@ def _with_io_type(model: Model) -> Model:
     return replace(model, graph=with_io_type(model.graph, dtype))
 
 
+def find_narrowing_fault(model: Model, inputs: Inputs | None = None) -> Fault | None:
+    """Find what a narrow type has destroyed: on the model's own samples, or on a real input."""
+    if model.original is None and model.data_type != "F16":
+        return None
+    from graph_examples.quantize.faults import narrowing_fault
+
+    fault = narrowing_fault(model)
+    if fault or inputs is None or inputs.source == "random":
+        return fault
+    return narrowing_fault(model, *inputs.arrays)
+
+
 def graph_of(model: Model | Stream) -> Graph:
     """Return the graph of a model, or of a stream that has been given its outputs."""
     if not isinstance(model, Model | Stream):
@@ -272,7 +287,7 @@ def network_of(source: Source) -> zoo.Network | None:
     """Find the network that a source is, names or defines. A model file or a stream is none."""
     if isinstance(source, zoo.Network):
         return source
-    if not isinstance(source, str | os.PathLike | Stream):
+    if not isinstance(source, str | os.PathLike | Stream | Model):
         raise InputError(
             f"Cannot load {type(source).__name__}. Give a network's name, the path of a model "
             "file, a Stream or a Network."
@@ -299,6 +314,11 @@ def _import(source: FilePath | Stream, options: ModelOptions) -> Model:
     name = os.path.basename(os.path.abspath(source))
     graph = read_model(source, options.input_shapes, options.signature)
     return imported_model(graph, name, os.fspath(source))
+
+
+def _changed(options: ModelOptions) -> dict[str, bool]:
+    usual = vars(ModelOptions())
+    return {name: value is not usual[name] for name, value in vars(options).items()}
 
 
 def _refuse(subject: str, **settings: object) -> None:

@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain
 from pathlib import Path
@@ -16,9 +16,9 @@ from accessors.pictures import Interpolation, list_pictures
 from graph_examples import zoo
 from graph_examples.backends import TARGETS
 from graph_examples.backends.base import Options
-from graph_examples.graph import Array, Layout, Shape
+from graph_examples.graph import Array, Layout, Shape, ops
 from graph_examples.graph.stream import Stream
-from graph_examples.model.description import DataType, IoType, Preprocessing
+from graph_examples.model.description import DataType, IoType, Model, Preprocessing
 from graph_examples.support.errors import InputError
 from graph_examples.support.limits import MAX_BATCH
 from graph_examples.support.options import (
@@ -37,7 +37,7 @@ from graph_examples.zoo.network import MAX_DETECTIONS
 
 Samples = Sequence[Sequence[Array]]
 InputShapes = Mapping[str | None, Shape]  # The key None means the only input.
-Source = FilePath | zoo.Network | Stream
+Source = FilePath | zoo.Network | Stream | Model
 
 DATA_TYPES: tuple[DataType, ...] = get_args(DataType)
 IO_TYPES: tuple[IoType, ...] = get_args(IoType)
@@ -259,3 +259,9 @@ class SessionOptions(Options):
     def pinned_targets(self) -> list[str]:
         """The targets that single layers are sent to."""
         return list((self.op_targets or {}).values())
+
+    def to_compare_on(self, target: str) -> "SessionOptions":
+        """Give the options of the other side of a comparison. It is on the board, if it can be."""
+        if self.remote and target in ("neon", "cl"):
+            return replace(self, fallback=False)
+        return replace(self, remote=None, fallback=True, op_targets={ops.Opaque.kind: "cpu"})

@@ -11,13 +11,13 @@ from graph_examples.graph import Array, Graph
 from graph_examples.graph.stream import Stream
 from graph_examples.graph.tensor import TO_NCHW
 from graph_examples.jobs.keywords import prepares_with
-from graph_examples.jobs.loading import graph_of, load
+from graph_examples.jobs.loading import find_narrowing_fault, graph_of, load
 from graph_examples.jobs.options import SessionOptions
 from graph_examples.model.default_inputs import default_inputs
 from graph_examples.model.description import Model
 from graph_examples.model.feeding import as_nchw, blank_input, picture_input
 from graph_examples.runtime import Session
-from graph_examples.support.errors import InputError
+from graph_examples.support.errors import FaultError, InputError
 from graph_examples.support.samples import resolve
 
 
@@ -82,7 +82,8 @@ def run(
 def export(model: Model | Stream, path: FilePath, *, force: bool = False) -> None:
     """Write .onnx, .tflite, .tosa or .nnpkg. A package also gets golden tensors, from `ref`.
 
-    Without `force`, it replaces only an earlier export.
+    Without `force`, it replaces only an earlier export. It refuses a model that a narrow type has
+    killed.
     """
     from graph_examples import formats
     from graph_examples.model.imported import export_metadata
@@ -94,6 +95,8 @@ def export(model: Model | Stream, path: FilePath, *, force: bool = False) -> Non
             return formats.Goldens(inputs, session.run(*inputs))
 
     graph = graph_of(model)
+    if isinstance(model, Model) and (fault := find_narrowing_fault(model)):
+        raise FaultError(fault)
     metadata = export_metadata(model) if isinstance(model, Model) else {}
     formats.write_model(replace(graph, metadata=metadata), path, test_case, force=force)
 

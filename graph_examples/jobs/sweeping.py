@@ -1,84 +1,167 @@
-"""Measures the cells of a benchmark sweep one by one, each in a process of its own."""
+"""Checks and times every cell of a sweep, and writes its reports as it goes."""
 
-import time
-from collections.abc import Callable, Sequence
-from dataclasses import replace
+import os
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+from functools import partial
+from typing import Any
 
-from graph_examples.graph import Array
-from graph_examples.jobs.cells import WrongOutput, expected_outputs, measure_cell, time_prepare
-from graph_examples.jobs.planning import PendingCell
+from accessors.base import FilePath
+from graph_examples import zoo
+from graph_examples.jobs.cells import CellRunner
+from graph_examples.jobs.options import model_files
+from graph_examples.jobs.paths import check_paths, request_from_keywords
+from graph_examples.jobs.planning import CellOptions, SweepEntry, plan_cells
+from graph_examples.jobs.request import MODEL_HELP
+from graph_examples.jobs.suite import Suite, read_suite
+from graph_examples.measure import machine
+from graph_examples.measure.baseline import Baseline
 from graph_examples.measure.ceilings import measure_ceilings
-from graph_examples.measure.cell import Cell, Measurement
-from graph_examples.measure.checkup import why_unavailable
+from graph_examples.measure.cell import Cell
 from graph_examples.measure.isolation import Failure, call_isolated
-from graph_examples.measure.limits import held_to_limits
+from graph_examples.measure.saved import read_sweep
+from graph_examples.measure.sweep import Sweep
+from graph_examples.report.html import write_report
+from graph_examples.report.junit import write_junit
 from graph_examples.support.notices import warn
+from graph_examples.support.options import group, option, output_file_option, reads
+from graph_examples.zoo.presets import DEFAULT_SWEEP, WHOLE_ZOO_SIZES
 
 _CEILING_SECONDS = 60
 
 
-class CellRunner:
-    """Measures cells, and remembers what several of them need."""
+@dataclass(frozen=True, kw_only=True)
+class SweepRequest:
+    """Asks for a sweep. Each field is a flag, and a keyword of `benchmark`."""
 
-    def __init__(self) -> None:
-        self._obstacles: dict[tuple[str, str | None, str | None], Failure | None] = {}
-        self._expected: dict[str, tuple[str, list[Array]] | Failure] = {}
+    sources: Sequence[str] = option(
+        (), MODEL_HELP, "MODEL", positional=True, collect=tuple, files=model_files
+    )
+    all: bool = option(False, "every network of the zoo")
+    suite: str | None = option(
+        None, "models, each with its own flags and limits", "FILE.toml", files=reads()
+    )
+    board: str | None = option(None, "the board's name, for the title", "NAME")
+    csv: str | None = output_file_option("write a row for each cell", "sweep csv")
+    html: str | None = output_file_option("write a report that opens with the verdict", "html")
+    junit: str | None = output_file_option("write a test case for each cell, for CI", "junit")
+    baseline: str | None = option(
+        None, "an earlier --json; a slowdown exits 1", "FILE", files=reads()
+    )
+    cells: CellOptions = group(CellOptions(), "sweep")
 
-    def finish(self, pending: PendingCell, show_progress: Callable[[str], None]) -> Cell:
-        """Return the cell with its times and its verdict, or with the reason why it has none."""
-        if pending.cell.status == "skipped":
-            return pending.cell
-        result, warnings = self.measure(pending, show_progress)
-        cell = replace(pending.cell, warnings=warnings)
-        if isinstance(result, Measurement):
-            return held_to_limits(replace(cell, status="ok", reason=None, measured=result))
-        rejected = result.rejection if isinstance(result, WrongOutput) else None
-        return replace(cell, status=result.status, reason=result.reason, rejected=rejected)
 
-    def measure(
-        self, pending: PendingCell, show_progress: Callable[[str], None]
-    ) -> tuple[Measurement | Failure, list[str]]:
-        """Do all that needs the board."""
-        request, timeout = pending.request, pending.sweep.timeout
-        place = request.target, request.session.device, request.session.isa
-        if place not in self._obstacles:
-            answer = call_isolated(
-                why_unavailable, request.target, request.session, timeout=timeout
-            )
-            self._obstacles[place] = answer[0]
-        if obstacle := self._obstacles[place]:
-            return obstacle, []
-        expected = self.expected_outputs(pending)
-        if isinstance(expected, Failure):
-            return expected, []
-        time.sleep(pending.sweep.rest)
-        allowed = timeout + request.soak.seconds(request.iterations)
-        result, warnings = call_isolated(
-            measure_cell, request, *expected, timeout=allowed, on_progress=show_progress
+def benchmark(*models: FilePath, **options: Any) -> Sweep:
+    """Check and time networks or model files, as the `benchmark` command does.
+
+    The keywords are its flags. It prints nothing.
+    """
+    request = request_from_keywords(SweepRequest(sources=tuple(map(str, models))), **options)
+    job = SweepJob(request, options)
+    job.check_paths(force=options.get("force", False))
+    job.run()
+    return job.sweep
+
+
+class SweepJob:
+    """A sweep that is planned, with every model and file read. `run` fills in its cells.
+
+    `given` names the options that the caller set, which replace a suite's shared keys.
+    """
+
+    def __init__(self, request: SweepRequest, given: Collection[str] = ()) -> None:
+        self._request = request
+        path = request.baseline
+        self.baseline = Baseline(read_sweep(path), path) if path else None
+        self._suite = _gather(request, given)
+        self._pending = plan_cells(self._suite.models)
+        cells = [one.cell for one in self._pending]
+        if self.baseline:
+            self.baseline.require_comparable(cells)
+        self.sweep = Sweep(
+            datetime.now(UTC).strftime("%Y-%m-%d %H:%M UTC"),
+            machine.record_for(request.cells.session),
+            list(map(self._compared, cells)),
+            board=request.board or self._suite.board,
+            left_out=self.baseline.left_out(cells) if self.baseline else [],
         )
-        if isinstance(result, Measurement) and result.warm_prepare_ms is None:
-            warm, _ = call_isolated(time_prepare, request, timeout=timeout)
-            if isinstance(warm, Failure):
-                return replace(warm, reason=f"A second start failed. {warm.reason}"), warnings
-            result = replace(result, warm_prepare_ms=warm)
-        return result, warnings
 
-    def expected_outputs(self, pending: PendingCell) -> tuple[str, list[Array]] | Failure:
-        """Give the judge's name and outputs, or why no target could be right."""
-        request = pending.request
-        judge = "cpu" if request.target == "ref" else "ref"
-        key = repr((request.source, request.model, request.inputs, judge))
-        if key not in self._expected:
-            outputs = call_isolated(expected_outputs, request, judge, timeout=pending.sweep.timeout)
-            self._expected[key] = outputs[0]
-        expected = self._expected[key]
-        if isinstance(expected, Failure) and expected.status != "wrong":
-            reason = f"There is no output from {judge} to check against. {expected.reason}"
-            return replace(expected, reason=reason)
-        return expected
+    def check_paths(self, *others: object, force: bool) -> None:
+        """Refuse reports that would replace a file which the suite names."""
+        for entry in self._suite.models:
+            own = replace(self._request, sources=(entry.source,), cells=entry.options)
+            check_paths(own, *others, force=force)
+
+    def run(
+        self,
+        on_cell: Callable[[Cell], None] = lambda _: None,
+        show_progress: Callable[[str], None] = lambda _: None,
+    ) -> None:
+        """Measure each cell. The reports are written after each, so no hang can lose them."""
+        cells, runner, request = self.sweep.cells, CellRunner(), self._request
+        try:
+            for place, pending in enumerate(self._pending):
+                cell = pending.cell
+                name = f"[{place + 1}/{len(cells)}] {cell.workload.model} on {cell.target}"
+                show_progress(name)
+                cell = runner.finish(pending, partial(_show_under, show_progress, name))
+                cells[place] = self._compared(cell)
+                self._write_reports(is_rewritable)
+                on_cell(cells[place])
+            if request.html and not request.cells.session.remote:
+                self.sweep.ceilings.update(_roofline_ceilings(cells))
+        finally:
+            self._write_reports(bool)
+
+    def _compared(self, cell: Cell) -> Cell:
+        return replace(cell, change=self.baseline.compare(cell)) if self.baseline else cell
+
+    def _write_reports(self, chosen: Callable[[str], bool]) -> None:
+        request = self._request
+        if request.junit and chosen(request.junit):
+            write_junit(request.junit, [self.sweep])
+        if request.csv and chosen(request.csv):
+            self.sweep.write_csv(request.csv)
+        if request.html and chosen(request.html):
+            write_report(request.html, [self.sweep])
 
 
-def roofline_ceilings(cells: Sequence[Cell]) -> dict[int, dict[str, float]]:
+def is_rewritable(path: str) -> bool:
+    """Say whether a file can be written again and again, as stdout and a pipe cannot."""
+    is_stream = path == "-" or path.startswith("/dev/std")
+    return not is_stream and (os.path.isfile(path) or not os.path.exists(path))
+
+
+def _show_under(show_progress: Callable[[str], None], name: str, text: str) -> None:
+    show_progress(f"{name}: {text}")
+
+
+def _gather(request: SweepRequest, given: Collection[str]) -> Suite:
+    """List the suite's models, and then the others that the request names."""
+    suite, networks = Suite(None, request.cells, []), zoo.names()
+    if request.suite:
+        suite = read_suite(request.suite, request.cells, given)
+    named = [one.lower() if one.lower() in networks else one for one in request.sources]
+    if not (named or request.suite or request.all):
+        named = list(DEFAULT_SWEEP)
+    listed = {entry.source for entry in suite.models}
+    whole_zoo = {name: _within_reach(suite.shared, name) for name in networks if request.all}
+    others = whole_zoo | dict.fromkeys(named, suite.shared)
+    added = [SweepEntry(one, None, options) for one, options in others.items() if one not in listed]
+    return replace(suite, models=suite.models + added)
+
+
+def _within_reach(options: CellOptions, network: str) -> CellOptions:
+    """Give a very large network a small picture, unless the user has chosen a size."""
+    model = options.model
+    if network not in WHOLE_ZOO_SIZES or model.image_width or model.image_height:
+        return options
+    width, height = WHOLE_ZOO_SIZES[network]
+    return replace(options, model=replace(model, image_width=width, image_height=height))
+
+
+def _roofline_ceilings(cells: Sequence[Cell]) -> dict[int, dict[str, float]]:
     """Measure the roofs for every number of threads that ran on the processor."""
     records = [cell.measured.machine for cell in cells if cell.measured]
     ceilings = {}

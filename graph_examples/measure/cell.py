@@ -59,7 +59,7 @@ class Measurement:
     A cold prepare had to fill the cache, and a warm one found all that it needed there.
     """
 
-    checked_against: str
+    checked_against: str | None
     relative_l2: float | None
     fallback_nodes: list[str]
     timing_ms: dict[str, float]
@@ -78,7 +78,7 @@ class Measurement:
 class Rejection:
     """What is kept of a cell that ran but does not count: its error, and its driver."""
 
-    checked_against: str
+    checked_against: str | None
     relative_l2: float | None
     machine: Record
     soak: Soak | None = None
@@ -160,12 +160,21 @@ class Cell:
             return "fail"
         if self.status == "skipped" or (self.status == "unavailable" and not self.required):
             return "skip"
+        if self.is_unchecked:
+            return "skip"
         return "pass" if self.status == "ok" else "error"
 
     @property
+    def is_unchecked(self) -> bool:
+        """Whether it has a time, but no check that could have failed."""
+        return self.status == "ok" and bool(self.measured and not self.measured.checked_against)
+
+    @property
     def result(self) -> str:
-        """The status, unless the cell is right but slower than the baseline."""
-        return "slower" if self.status == "ok" and self.outcome == "fail" else self.status
+        """The status, unless the cell is slower than the baseline, or could not be checked."""
+        if self.status == "ok" and self.outcome == "fail":
+            return "slower"
+        return "unchecked" if self.is_unchecked else self.status
 
     @property
     def explanation(self) -> str:

@@ -13,9 +13,9 @@ _SECONDS_BETWEEN_LOG_LINES = 30
 class StatusLine:
     """On a terminal it is redrawn in place. A log gets a line now and then, as a sign of life."""
 
-    def __init__(self) -> None:
+    def __init__(self, quiet_seconds: float = 0) -> None:
         self._drawn = 0
-        self._next_log_line = 0.0
+        self._next_log_line = time.monotonic() + quiet_seconds
 
     def show(self, text: str) -> None:
         if sys.stderr.isatty():
@@ -28,6 +28,10 @@ class StatusLine:
         return self
 
     def __exit__(self, *_: object) -> None:
+        self.clear()
+
+    def clear(self) -> None:
+        """Wipe the line, so that something else may be printed."""
         if self._drawn:
             self._draw("")
 

@@ -17,6 +17,14 @@ class GraphExamplesError(Exception):
     """Base class. The message gives the file, the cause and the cure in a sentence or two."""
 
 
+class FaultError(GraphExamplesError):
+    """A model gives no sound answer, so nothing was written. The command line exits with 1."""
+
+    def __init__(self, fault: Fault, facts: dict[str, object] | None = None) -> None:
+        super().__init__(fault.message)
+        self.fault, self.facts = fault, facts or {}
+
+
 class InputError(GraphExamplesError, ValueError):
     """A file, flag or array is missing, malformed or beyond a stated limit."""
 

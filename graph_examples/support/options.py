@@ -10,13 +10,14 @@ import os
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any, TypeVar
 
 from graph_examples.support.errors import InputError
 
 Value = TypeVar("Value")
+Record = TypeVar("Record")
 FlagNames = Mapping[str, str]  # The flag of each option, by the name of its field.
 
 _DECLARATION = "declaration"
@@ -56,6 +57,12 @@ class Option:
     required: bool = False
     positional: bool = False
 
+    @staticmethod
+    def pair(key: object, value: object) -> str:
+        """Spell one entry of a table as a flag takes it. The key None stands for no name."""
+        text = ",".join(map(str, value)) if isinstance(value, list | tuple) else str(value)
+        return text if key is None else f"{key}={text}"
+
 
 @dataclass(frozen=True)
 class Group:
@@ -84,6 +91,73 @@ def declarations(record: Any) -> Iterator[tuple[str, Option | Group]]:
     for member in fields(record):
         if _DECLARATION in member.metadata:
             yield member.name, member.metadata[_DECLARATION]
+
+
+def offered_options(
+    record: Any, group: Group | None = None
+) -> Iterator[tuple[str | None, str, Option, Any]]:
+    """Yield each option of a request that has a flag: its heading, name, declaration and record."""
+    for name, declared in declarations(record):
+        if group and not group.offers(name):
+            continue
+        if isinstance(declared, Group):
+            yield from offered_options(getattr(record, name), declared)
+        else:
+            yield group.title if group else None, name, declared, record
+
+
+def filled(record: Record, given: dict[str, Any], group: Group | None = None) -> Record:
+    """Copy a record of defaults, with the values that were given in their places."""
+    changes = {}
+    for name, declared in declarations(record):
+        if group and not group.offers(name):
+            continue
+        if isinstance(declared, Group):
+            changes[name] = filled(getattr(record, name), given, declared)
+        elif name in given:
+            changes[name] = declared.collect(given[name]) if declared.collect else given[name]
+    return replace(record, **changes)  # type: ignore[type-var]
+
+
+def from_keywords(record: Record, keywords: Mapping[str, Any]) -> Record:
+    """Fill a record of defaults from a Python caller's keywords, by the rules of their flags."""
+    known = {name: (one, getattr(owner, name)) for _, name, one, owner in offered_options(record)}
+    given = {}
+    for name, value in keywords.items():
+        if name not in known or known[name][0].positional:
+            from difflib import get_close_matches
+
+            close = get_close_matches(name, known, 1)
+            cure = f" The nearest is {option_name(close[0])}." if close else ""
+            raise InputError(f"There is no argument {option_name(name)}.{cure}")
+        declared, default = known[name]
+        try:
+            if isinstance(default, bool):
+                given[name] = bool(value)
+            elif value is not None and not _is_default(value, default):
+                given[name] = _parsed(declared, value)
+        except (ValueError, TypeError) as error:
+            raise InputError(f"{option_name(name)}: {str(error).rstrip('.')}.") from error
+    return filled(record, given)
+
+
+def _is_default(value: object, default: object) -> bool:
+    return isinstance(value, int) and value == default
+
+
+def _parsed(declared: Option, value: Any) -> Any:
+    """Read a Python value as the flag's text would be read. What has no text stays as it is."""
+    plain, parse = str | int | float | os.PathLike, declared.parse or str
+    items = list(value) if isinstance(value, list | tuple) else [value]
+    if declared.collect and declared.parse and isinstance(value, Mapping):
+        return [parse(declared.pair(key, item)) for key, item in value.items()]
+    if not all(isinstance(item, plain) for item in items):
+        return items if declared.collect else value
+    if declared.collect:
+        return [parse(str(item)) for item in items]
+    if isinstance(value, plain) or declared.parse:
+        return parse(",".join(map(str, items)))
+    return value
 
 
 def normalize(record: Any, *names: str) -> None:

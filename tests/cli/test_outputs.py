@@ -212,7 +212,7 @@ def test_an_interrupted_run_leaves_no_pass_and_help_changes_nothing(cli, monkeyp
     shutil.copy(RELEASED / "run.json", "run.json")
     cli(f"{RUN} --json=run.json --help")
     assert json.loads(Path("run.json").read_text())["passed"]
-    monkeypatch.setattr("graph_examples.cli.paths.check_paths", interrupt)
+    monkeypatch.setattr("graph_examples.jobs.paths.check_paths", interrupt)
     with pytest.raises(KeyboardInterrupt):
         cli(f"{RUN} --json=run.json")
     assert not json.loads(Path("run.json").read_text())["passed"]

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from graph_examples.jobs import cells, sweeping
+from graph_examples.jobs import cells, evaluation
 from tests.backends.agreement import require_opencl
 from tests.cli.onnx_files import node, onnx_runtime, save_model
 from tests.measure.small import disturb
@@ -27,7 +27,7 @@ def in_process(monkeypatch):
     def call(function, *arguments, timeout, on_progress=None):
         return function(*arguments), []
 
-    monkeypatch.setattr(sweeping, "call_isolated", call)
+    monkeypatch.setattr(cells, "call_isolated", call)
 
 
 def fault_case(name):
@@ -193,14 +193,14 @@ def test_a_benchmark_of_a_bit_exact_target_allows_no_step(cli, tiny, in_process,
 
 
 def test_model_and_target_flags_reach_the_cells(cli, tiny, in_process, monkeypatch):
-    seen, open_session = [], cells.open_session
+    seen, open_session = [], evaluation.open_session
 
     def spy(model, target, options):
         types = [tensor.dtype.name for tensor in model.graph.inputs + model.graph.outputs]
         seen.append((model.precision.keep_float, types, options.convolution_method))
         return open_session(model, target, options)
 
-    monkeypatch.setattr(cells, "open_session", spy)
+    monkeypatch.setattr(evaluation, "open_session", spy)
     flags = "--keep-float=pool --io-type=QASYMM8 --convolution-method=direct"
     assert cli(f"benchmark tiny.onnx --targets=neon --iterations=1 {INT8} {flags}").status == 0
     assert seen[1:] and seen == [(("pool",), ["uint8", "uint8"], "direct")] * len(seen)

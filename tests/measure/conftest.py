@@ -4,7 +4,7 @@ import pytest
 
 from graph_examples.cli import main
 from graph_examples.formats import write_model
-from graph_examples.jobs import sweeping
+from graph_examples.jobs import cells, sweeping
 from tests.measure.cells import misbehave
 from tests.measure.small import residual_network
 
@@ -28,11 +28,12 @@ def in_process(monkeypatch):
     faults, isolated = {}, sweeping.call_isolated
 
     def call(function, *arguments, timeout, on_progress=None):
-        if function is sweeping.measure_cell and (how := faults.get(arguments[0].target)):
+        if function is cells.measure_cell and (how := faults.get(arguments[0].where.target)):
             return isolated(misbehave, how, timeout=0.3 if how == "hang" else timeout)
         return function(*arguments), []
 
     monkeypatch.setattr(sweeping, "call_isolated", call)
+    monkeypatch.setattr(cells, "call_isolated", call)
     return faults
 
 

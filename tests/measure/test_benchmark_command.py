@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from graph_examples.jobs import sweeping
+from graph_examples.jobs import cells
 from graph_examples.measure.isolation import Failure
 from tests.measure.small import disturb
 
@@ -63,7 +63,7 @@ def test_a_missing_target_is_an_error_only_if_it_was_named(command_json, in_proc
     def only_cpu(target, _):
         return None if target == "cpu" else Failure("unavailable", "Install it.")
 
-    monkeypatch.setattr(sweeping, "why_unavailable", only_cpu)
+    monkeypatch.setattr(cells, "why_unavailable", only_cpu)
     status, result = command_json(*SWEEP)
     assert status == 0
     assert [cell["status"] for cell in result["cells"]] == ["unavailable", "unavailable", "ok"]
@@ -86,7 +86,7 @@ def test_bad_input_stops_the_sweep_before_it_starts(command, command_json, in_pr
     assert old["cells"][0]["weights"]["source"] == "synthetic"
     old["cells"][0]["variant"] = "timm"
     Path("old.json").write_text(json.dumps(old))
-    monkeypatch.setattr(sweeping, "call_isolated", None)
+    monkeypatch.setattr(cells, "call_isolated", None)
     for words, complaint in [
         (["--baseline=old.json"], "variant 'timm' and not 'acl'"),
         (["absent.onnx"], "absent.onnx"),

@@ -7,7 +7,7 @@ import pytest
 
 from graph_examples.backends.cl.discovery import list_devices
 from graph_examples.cli.dispatch import build_parser
-from graph_examples.cli.suite import read_suite
+from graph_examples.jobs.suite import read_suite
 from graph_examples.measure.limits import held_to_limits
 from tests.measure.cells import cell, sweep
 

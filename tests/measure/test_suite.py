@@ -11,10 +11,11 @@ import pytest
 from PIL import Image
 
 from graph_examples import export, zoo
-from graph_examples.cli.benchmark_request import CellOptions
-from graph_examples.cli.suite import read_suite
 from graph_examples.formats import write_model
+from graph_examples.jobs import cells as cell_jobs
 from graph_examples.jobs import sweeping
+from graph_examples.jobs.planning import CellOptions
+from graph_examples.jobs.suite import read_suite
 from graph_examples.runtime import Session
 from graph_examples.support.errors import InputError
 from tests.cli.tiny import tiny_stream
@@ -211,13 +212,13 @@ def test_ctrl_c_keeps_the_finished_rows_in_every_output(command):
 
 
 def test_a_row_is_printed_before_the_next_cell_starts(command, in_process, monkeypatch, capsys):
-    seen, measure = [], sweeping.measure_cell
+    seen, measure = [], cell_jobs.measure_cell
 
     def watched(*arguments):
         seen.append(capsys.readouterr().out.count("small.tflite"))
         return measure(*arguments)
 
-    monkeypatch.setattr(sweeping, "measure_cell", watched)
+    monkeypatch.setattr(cell_jobs, "measure_cell", watched)
     command("benchmark", "small.tflite", "--targets=cpu", "--threads=1,2")
     assert seen == [0, 1]
 

@@ -1,4 +1,4 @@
-"""Refuses a command line whose outputs would replace its inputs, each other or a user's file."""
+"""Refuses a request whose outputs would replace its inputs, each other or a user's file."""
 
 import os
 from collections.abc import Iterator, Sequence
@@ -6,13 +6,18 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import permutations
 from pathlib import Path
+from typing import Any
 
-from graph_examples.cli.json_output import JsonOptions
-from graph_examples.cli.parser import offered_options
 from graph_examples.support.errors import InputError
 from graph_examples.support.files import is_read_only, mapped
 from graph_examples.support.notices import warnings_to
-from graph_examples.support.options import Files, option_name
+from graph_examples.support.options import (
+    Files,
+    Record,
+    from_keywords,
+    offered_options,
+    option_name,
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,9 +49,16 @@ class Use(Files):
         )
 
 
-def check_paths(request: object, json: JsonOptions) -> None:
+def request_from_keywords(defaults: Record, *, force: bool = False, **keywords: Any) -> Record:
+    """Make a request of a Python caller's keywords, and judge its paths as a command's are."""
+    request = from_keywords(defaults, keywords)
+    check_paths(request, force=force)
+    return request
+
+
+def check_paths(*records: object, force: bool) -> None:
     """Gather the files that the options declare, and refuse any output that would lose one."""
-    uses = [*_uses(request), *_uses(json)]
+    uses = [use for record in records for use in _uses(record)]
     writes = [_in_full(use) for use in uses if use.written and not _is_stream(use.path)]
     if not writes:
         return
@@ -56,7 +68,7 @@ def check_paths(request: object, json: JsonOptions) -> None:
     for use in writes:
         for path in [use.path] if use.is_folder else use.files():
             if use.kind:
-                require_replaceable(path, use.kind, json.force)
+                require_replaceable(path, use.kind, force)
 
 
 def _in_full(use: Use) -> Use:

@@ -10,24 +10,15 @@ from pathlib import Path
 from typing import Any
 
 from graph_examples import zoo
-from graph_examples.cli.benchmark_request import CellOptions
-from graph_examples.cli.parser import filled, offered_options
 from graph_examples.jobs.options import weight_files
-from graph_examples.jobs.planning import DEFAULT_TARGETS
+from graph_examples.jobs.planning import CellOptions, SweepEntry
 from graph_examples.measure.limits import LimitOptions
 from graph_examples.support.errors import InputError
-from graph_examples.support.options import Option, default_flag
+from graph_examples.support.options import Option, default_flag, filled, offered_options
 
 VERSION = 1
 _MAX_BYTES = 2**20
 _EXAMPLE = 'Start each with a line [[models]], and then one such as model = "mine.tflite"'
-
-
-@dataclass(frozen=True)
-class SuiteModel:
-    source: str
-    name: str | None
-    options: CellOptions
 
 
 @dataclass(frozen=True)
@@ -36,7 +27,7 @@ class Suite:
 
     board: str | None
     shared: CellOptions
-    models: list[SuiteModel]
+    models: list[SweepEntry]
 
 
 def read_suite(path: str, command_line: CellOptions, given: Collection[str]) -> Suite:
@@ -67,15 +58,15 @@ def read_suite(path: str, command_line: CellOptions, given: Collection[str]) -> 
                 raise ValueError('it lacks a line such as model = "mine.tflite"')
             source = source if source.lower() in zoo.names() else keys.located(source)
             options = filled(replace(shared, limits=LimitOptions()), keys.parse(own))
-            models.append(SuiteModel(source, name, options))
+            models.append(SweepEntry(source, name, options))
     except ValueError as error:
         raise InputError(f"{place}: {str(error).rstrip('.')}.") from error
     return Suite(board, shared, _with_shared_limits(models, shared.limits))
 
 
-def _with_shared_limits(models: list[SuiteModel], shared: LimitOptions) -> list[SuiteModel]:
+def _with_shared_limits(models: list[SweepEntry], shared: LimitOptions) -> list[SweepEntry]:
     """A shared limit on a target is for those models that run there, if any does."""
-    targets = [set(model.options.sweep.targets or DEFAULT_TARGETS) for model in models]
+    targets = [set(model.options.targets) for model in models]
     swept, limited = set().union(*targets), []
     for model, own in zip(models, targets, strict=True):
         limits = model.options.limits.over(shared.without(swept - own))

@@ -1,21 +1,71 @@
-"""The `inspect` command. It reads a model, and compiles nothing."""
+"""The commands that compile nothing: `list`, `download` and `inspect`."""
 
+import shlex
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from graph_examples.cli.json_output import model_json
+from graph_examples import zoo
 from graph_examples.cli.parser import Command, Invocation
-from graph_examples.cli.shared_options import ModelRequest
 from graph_examples.formats import DEFAULT_SIGNATURE, read_signatures
 from graph_examples.jobs.compiling import would_fall_back
-from graph_examples.jobs.loading import load_model, network_of
+from graph_examples.jobs.loading import network_of
+from graph_examples.jobs.options import weight_files
+from graph_examples.jobs.request import ModelRequest
+from graph_examples.jobs.result import model_json
 from graph_examples.model.description import Model, TensorInfo
 from graph_examples.runtime.partition import describe_nodes, operators_of
-from graph_examples.support.options import choice, option
+from graph_examples.support.options import choice, option, output_folder_option
 from graph_examples.support.tables import counted, format_table, paragraph
 
 _TARGETS = ("neon", "cl")
+_HEADERS = ("Network", "Input", "GFLOP", "Parameters", "Types", "Weights")
+_WEIGHTS = {"acl": "--data", "timm": "timm"}  # Where each variant gets its real weights.
+
+
+@dataclass(frozen=True)
+class ListRequest:
+    """It takes only the flags that every command has."""
+
+
+def list_networks(request: ListRequest, invocation: Invocation) -> int:
+    networks = [zoo.describe(name) for name in zoo.names()]
+    rows = [
+        [
+            network.name,
+            "x".join(map(str, network.input_shape)),
+            f"{network.gflop:.2f}",
+            f"{network.parameters / 1e6:.2f} M",
+            "any" if "F32" in network.types else " ".join(network.types),
+            ", ".join(sorted(map(_WEIGHTS.__getitem__, network.variants), reverse=True)),
+        ]
+        for network in networks
+    ]
+    print(format_table(_HEADERS, rows, "<<>><<"))
+    invocation.json.write({"networks": [vars(network) for network in networks]})
+    return 0
+
+
+LIST = Command(ListRequest(), list_networks)
+
+
+@dataclass(frozen=True, kw_only=True)
+class DownloadRequest:
+    network: str = option("", "a name from `list`", "NETWORK", parse=str.lower, positional=True)
+    output: str = output_folder_option("the folder to fill", "checkpoint")
+    weights: str = option("pretrained", "pretrained, or a hub id", files=weight_files)
+
+
+def download(request: DownloadRequest, invocation: Invocation) -> int:
+    asked = request.network, request.output, request.weights
+    saved = str(zoo.download(*asked, force=invocation.force))
+    print(f"Saved the weights in {saved}. Copy that to the board, and run there:")
+    print(f"python -m graph_examples.{request.network} --weights={shlex.quote(saved)}")
+    invocation.json.write({"model": request.network, "output": saved})
+    return 0
+
+
+DOWNLOAD = Command(DownloadRequest(), download)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -23,12 +73,12 @@ class InspectRequest(ModelRequest):
     target: str = option("neon", "whose operators to list: neon or cl", parse=choice(_TARGETS))
 
 
-def run(request: InspectRequest, invocation: Invocation) -> int:
+def inspect(request: InspectRequest, invocation: Invocation) -> int:
     signatures = [] if network_of(request.source) else read_signatures(str(request.source))
     # Nothing runs, so a file with no default is no error here, and the text says which is shown.
     usual = DEFAULT_SIGNATURE if DEFAULT_SIGNATURE in signatures else next(iter(signatures), None)
     signature = request.model.signature or usual
-    model = load_model(request.source, replace(request.model, signature=signature))
+    model = replace(request, model=replace(request.model, signature=signature)).load()
     graphs, fallen = {}, {}
     for target in _TARGETS:
         graphs[target], fallen[target] = would_fall_back(model.graph, target)
@@ -61,7 +111,7 @@ def run(request: InspectRequest, invocation: Invocation) -> int:
     return 0
 
 
-COMMAND = Command(InspectRequest(), run)
+INSPECT = Command(InspectRequest(), inspect)
 
 
 def _summary(model: Model) -> list[str]:

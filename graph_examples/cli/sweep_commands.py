@@ -1,22 +1,88 @@
-"""The `report` command."""
+"""The `benchmark` and `report` commands."""
 
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 
 from graph_examples.cli.parser import Command, Invocation
+from graph_examples.cli.process import time_to_save
+from graph_examples.jobs.sweeping import SweepJob, SweepRequest, is_rewritable
 from graph_examples.measure.baseline import Baseline, changes_table
+from graph_examples.measure.cell import Cell
 from graph_examples.measure.saved import read_sweep
+from graph_examples.measure.status_line import StatusLine
 from graph_examples.measure.sweep import Sweep, lettered
 from graph_examples.report.html import write_report
 from graph_examples.report.junit import write_junit
 from graph_examples.report.sweep_text import SweepTable, format_drivers, format_verdict
 from graph_examples.support.errors import InputError
-from graph_examples.support.options import option, output_file_option, reads
+from graph_examples.support.notices import warn
+from graph_examples.support.options import (
+    current_flags,
+    naming_flags,
+    option,
+    output_file_option,
+    reads,
+)
 from graph_examples.support.tables import format_table, paragraph
+from graph_examples.zoo.presets import DEFAULT_SWEEP
+
+
+def benchmark(request: SweepRequest, invocation: Invocation) -> int:
+    json = invocation.json
+    with naming_flags({**(current_flags() or {}), "data_type": "--types"}):
+        job = SweepJob(request, invocation.given)
+    job.check_paths(json, force=json.force)
+    sweep, status = job.sweep, StatusLine(quiet_seconds=10)
+    table = SweepTable(sweep)
+
+    def show(cell: Cell) -> None:
+        if json.json and is_rewritable(json.json):  # First, lest a closed pipe lose a long sweep.
+            json.write(sweep.json())
+        status.clear()
+        print(table.row(cell), flush=True)
+
+    with time_to_save():
+        try:
+            print(table.head(), flush=True)
+            job.run(show, status.show)
+        finally:
+            status.clear()
+            json.write(sweep.json())
+            _conclude(sweep, job.baseline)
+    return sweep.exit_status
+
+
+BENCHMARK = Command(
+    SweepRequest(),
+    benchmark,
+    lambda request, words: replace(request, sources=(*request.sources, *words)),
+    epilog=(
+        f"With no MODEL, --all or --suite: {', '.join(DEFAULT_SWEEP)}. "
+        "Without --data or pictures to score, --weights is random."
+    ),
+)
+
+
+def _conclude(sweep: Sweep, baseline: Baseline | None) -> None:
+    changes = sweep.changes
+    for warning, titles in sweep.warnings().items():
+        warn(f"{titles[0] if len(titles) == 1 else f'{len(titles)} cells'}: {warning}")
+    if unsure := sum(change.verdict == "inconclusive" for change in changes):
+        warn(
+            f"{unsure} cell(s) are too noisy to judge against the baseline. Steady the clocks, "
+            "give more --iterations, and make both sweeps again."
+        )
+    sections = [format_drivers(sweep)]
+    if baseline:
+        heading = paragraph(f"Against {baseline.path}, from {baseline.sweep.name}:")
+        sections.append(f"{heading}\n{format_table(*changes_table(changes))}")
+    print("", "\n\n".join(filter(None, [*sections, format_verdict(sweep)])), sep="\n", flush=True)
 
 
 @dataclass(frozen=True, kw_only=True)
 class ReportRequest:
+    """Names the saved sweeps to show."""
+
     paths: Sequence[str] = option(
         (),
         "what benchmark --json wrote; each later one is compared with the first",
@@ -29,7 +95,7 @@ class ReportRequest:
     junit: str | None = output_file_option("write a test case for each cell, for CI", "junit")
 
 
-def run(request: ReportRequest, invocation: Invocation) -> int:
+def report(request: ReportRequest, invocation: Invocation) -> int:
     sweeps = [read_sweep(path) for path in request.paths]
     sides, baseline = lettered(sweeps), Baseline(sweeps[0])
     first, *others = sides
@@ -67,7 +133,7 @@ def _settle(request: ReportRequest, words: Sequence[str]) -> ReportRequest:
     return replace(request, paths=(*request.paths, *words))
 
 
-COMMAND = Command(ReportRequest(), run, _settle)
+REPORT = Command(ReportRequest(), report, _settle)
 
 
 def _json(path: str, sweep: Sweep) -> dict[str, object]:
