@@ -141,6 +141,15 @@ def test_a_users_file_is_not_replaced(bundled, cli, tmp_path):
     assert (tmp_path / "Makefile").read_text() == "mine"
 
 
+def test_an_edited_example_is_kept_unless_forced(bundled, cli):
+    example = bundled() / "example.c"
+    ours = example.read_text()
+    example.write_text("mine")
+    assert cli(f"bundle tiny.onnx -o {example.parent}").status == 2
+    assert example.read_text() == "mine"
+    assert (bundled("--force") / "example.c").read_text() == ours
+
+
 def test_a_cl_bundle_agrees(bundled, system_opencl):
     result = result_of(bundled("--target=cl", "lenet") / "run", "--profile")
     assert result["target"] == "cl" and result["match"]["passed"] and result["profile"]
