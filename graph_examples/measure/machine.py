@@ -11,7 +11,7 @@ from typing import Any
 
 from graph_examples.backends.base import Device, Options
 from graph_examples.measure.phases import summarize
-from graph_examples.support import cgroups, cpu
+from graph_examples.support import cpu, sysfs
 from graph_examples.support.options import option_name
 from graph_examples.support.sysfs import read_number, read_text
 
@@ -78,7 +78,7 @@ def record(
         "board": _text(root / "proc/device-tree/model"),
         "cpu": describe_cores(cores),
         "architecture": system.machine,
-        "cores_available": min(len(cores), cgroups.cpu_limit(root) or len(cores)),
+        "cores_available": min(len(cores), sysfs.cpu_limit(root) or len(cores)),
         "governor": _text(policy / "scaling_governor"),
         **sensors.read(),
         "max_clock_mhz": _number(policy / "cpuinfo_max_freq", 1e3),

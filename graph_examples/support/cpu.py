@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
-from graph_examples.support import cgroups
+from graph_examples.support import sysfs
 from graph_examples.support.sysfs import read_number
 
 HOT_CELSIUS = 80  # Many boards throttle from here.
@@ -107,7 +107,7 @@ def big_cores(among: list[Core] | None = None) -> list[Core]:
 def default_threads(root: Path = Path("/"), allowed: set[int] | None = None) -> int:
     """One for each big core, but no more than the cgroups' quota of time keeps running."""
     big = len(big_cores(cores(root, allowed)))
-    return min(big, cgroups.cpu_limit(root) or big)
+    return min(big, sysfs.cpu_limit(root) or big)
 
 
 def cache_bytes(level: int, core: int) -> int | None:

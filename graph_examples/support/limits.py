@@ -3,7 +3,7 @@
 from contextlib import suppress
 from pathlib import Path
 
-from graph_examples.support import cgroups
+from graph_examples.support import sysfs
 from graph_examples.support.errors import InputError
 
 MAX_TENSOR_ELEMENTS = 2**31 - 1
@@ -24,7 +24,7 @@ def available_memory(root: Path = Path("/")) -> int | None:
         lines = (root / "proc/meminfo").read_text().splitlines()
         kilobytes = {line.split(":")[0]: int(line.split()[1]) for line in lines}
         found.append(1024 * (kilobytes["MemAvailable"] + kilobytes.get("SwapFree", 0)))
-    if (left := cgroups.memory_left(root)) is not None:
+    if (left := sysfs.memory_left(root)) is not None:
         found.append(left)
     return min(found, default=None)
 

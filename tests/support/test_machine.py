@@ -7,7 +7,7 @@ import pytest
 
 from graph_examples.backends.base import Options
 from graph_examples.measure import machine
-from graph_examples.support import cgroups, cpu, limits
+from graph_examples.support import cpu, limits, sysfs
 from graph_examples.support.errors import InputError
 
 A53, A55, A72, A73, A76, A78, X1 = 0xD03, 0xD05, 0xD08, 0xD09, 0xD0B, 0xD41, 0xD44
@@ -142,7 +142,7 @@ def test_threads_keep_within_the_cgroups_quota(tmp_path, membership, files, thre
 
 
 def test_only_the_default_number_of_threads_heeds_a_quota(monkeypatch):
-    monkeypatch.setattr(cgroups, "cpu_limit", lambda root: 1)
+    monkeypatch.setattr(sysfs, "cpu_limit", lambda root: 1)
     assert (Options().thread_count, Options(threads=3).thread_count) == (1, 3)
 
 

@@ -16,7 +16,7 @@ from typing import Self
 
 from graph_examples.backends.neon import llvm_driver
 from graph_examples.backends.neon.llvm_driver import Target
-from graph_examples.support import cgroups, cpu
+from graph_examples.support import cpu, sysfs
 from graph_examples.support.limits import available_memory
 
 Emit = Callable[[str, Target], bytes]
@@ -93,5 +93,5 @@ def _process_count(modules: int) -> int:
         return 0
     cores = len(cpu.cores())
     room = (available_memory() or sys.maxsize) // 2 // _PROCESS_BYTES
-    others = min(cores, cgroups.cpu_limit() or cores) - 1
+    others = min(cores, sysfs.cpu_limit() or cores) - 1
     return min(others, modules // _MODULES_FOR_A_PROCESS, room, _MOST_PROCESSES)
