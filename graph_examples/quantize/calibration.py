@@ -1,15 +1,16 @@
 """Learns ranges and gains from the samples, and caches them."""
 
 import io
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, fields
 
 import numpy as np
 
 from graph_examples.graph import Array, Graph, Tensor, ops
+from graph_examples.quantize.dynamic_range import find_masked
 from graph_examples.quantize.equalization import apply_gains, choose_gains
 from graph_examples.quantize.mixed_ranges import find_gridded, find_mixed, protected_nodes
-from graph_examples.quantize.observation import ChannelStatistics, Samples, observe
+from graph_examples.quantize.observation import ChannelStatistics, Samples, observe, pooled_fillers
 from graph_examples.quantize.ranges import choose_ranges
 from graph_examples.support import cache
 from graph_examples.support.digest import digest, source_digest
@@ -33,6 +34,7 @@ class Calibration:
     filter_peaks: dict[Tensor, Array]
     bias_sizes: dict[Tensor, Array]
     flat_scores: dict[Tensor, Array]  # The highest score of each softmax that must stay float.
+    masked: dict[Tensor, Array]  # Its keys are the tensors from `find_masked`.
     mixed: dict[Tensor, Array]  # The ranges of the tensors from `find_mixed`,
     gridded: dict[Tensor, Array]  # and of those from `find_gridded`.
 
@@ -53,12 +55,15 @@ def calibrate(graph: Graph, samples: Samples) -> Calibration:
     tensors = list(dict.fromkeys(t for node in graph.nodes for t in node.inputs + node.outputs))
     if (entry := cache.load(CACHE_KIND, key)) is not None:
         return _unpack(entry, tensors)
-    calibration = _measure(graph, observe(graph, samples))
+    masked = find_masked(graph, pooled_fillers(graph))
+    calibration = _measure(graph, observe(graph, samples, masked), masked)
     cache.store(CACHE_KIND, key, _pack(calibration, tensors))
     return calibration
 
 
-def _measure(graph: Graph, observed: Mapping[Tensor, ChannelStatistics]) -> Calibration:
+def _measure(
+    graph: Graph, observed: Mapping[Tensor, ChannelStatistics], masked: Collection[Tensor]
+) -> Calibration:
     gains = choose_gains(graph, observed)
     observed = {t: seen.scaled(gains[t]) if t in gains else seen for t, seen in observed.items()}
     graph = apply_gains(graph, gains)
@@ -75,8 +80,9 @@ def _measure(graph: Graph, observed: Mapping[Tensor, ChannelStatistics]) -> Cali
             means[node.output] = observed[node.inputs[0]].means.mean(0)
             peaks[node.output] = weights.reshape(len(weights), -1).max(1)
             biases[node.output] = bias
-    wide = ({tensor: ranges[tensor] for tensor in found} for found in (mixed, gridded))
-    return Calibration(gains, ranges, means, peaks, biases, flat, *wide)
+    found = ({tensor: ranges[tensor] for tensor in tensors} for tensors in (mixed, gridded))
+    marks = {n.output: np.ones(1, np.float32) for n in graph.nodes if n.output in masked}
+    return Calibration(gains, ranges, means, peaks, biases, flat, marks, *found)
 
 
 def _pack(calibration: Calibration, tensors: list[Tensor]) -> bytes:

@@ -118,7 +118,7 @@ def compare_with_float(
     """Measure how far an F16 or 8-bit model is from its float form.
 
     `inputs` are those of one run, as `session.run` takes them. Without them, the model's
-    calibration samples serve, or else the bundled picture or seeded noise. The errors are those of
+    calibration samples serve, or else the default input. The errors are those of
     `session`, which must run `model`; by default they are this machine's, and are cached. `rank`
     also orders the layers by what their own errors do to the outputs, at one float run for each.
     """

@@ -12,15 +12,15 @@ from graph_examples.graph import Array, Graph, Node, Tensor, ops
 from graph_examples.graph.passes import optimize
 from graph_examples.graph.rewrite import Steps, rewrite
 from graph_examples.graph.verify import graph_pass
+from graph_examples.model.default_inputs import default_inputs
 from graph_examples.model.description import Model
-from graph_examples.model.feeding import picture_input, random_inputs, retyped_inputs
+from graph_examples.model.feeding import retyped_inputs
 from graph_examples.quantize.calibration import cache_key
 from graph_examples.quantize.int8 import equalized
 from graph_examples.quantize.observation import Samples, Values, exposing, run_for_values
 from graph_examples.quantize.retyping import ElementType, Retyper
 from graph_examples.runtime.session import Feed, in_order
 from graph_examples.support.digest import digest, source_digest
-from graph_examples.support.samples import SAMPLE_IMAGE, sample_path
 
 _FLOAT = ElementType(np.dtype(np.float32))
 
@@ -64,18 +64,12 @@ def _widen(graph: Graph) -> Graph:
 def float_samples(model: Model, inputs: Sequence[Feed]) -> Samples:
     """Restate one run's inputs as the float form takes them.
 
-    With no inputs, give the calibration samples, or else the bundled picture, or else seeded noise.
+    With no inputs, give the calibration samples, or else the default input.
     """
     stored = model.original or model
     if inputs:
         return [retyped_inputs(in_order(model.graph.inputs, inputs), model.graph, stored.graph)]
-    if len(model.calibration):
-        return model.calibration
-    if not (stored.preprocessing and stored.knows_pixels):
-        return [random_inputs(stored)]
-    from accessors.pictures import read_picture
-
-    return [[picture_input(stored, [read_picture(sample_path(SAMPLE_IMAGE))])]]
+    return model.calibration if len(model.calibration) else [default_inputs(stored)]
 
 
 def comparison_key(model: Model, inputs: Sequence[Feed]) -> str:

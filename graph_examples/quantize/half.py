@@ -9,6 +9,7 @@ import numpy as np
 from graph_examples.graph import Graph, Node, ops
 from graph_examples.graph.passes import optimize
 from graph_examples.graph.verify import graph_pass
+from graph_examples.quantize.dynamic_range import norm_nodes
 from graph_examples.quantize.lowering import lower, pieces_by_layer
 from graph_examples.quantize.precision import float_region, named_nodes
 from graph_examples.quantize.retyping import ElementType, Retyper, require_float
@@ -20,11 +21,12 @@ _LARGEST = float(np.finfo(np.float16).max)
 def to_half(graph: Graph, *, keep_float: Sequence[str] = ()) -> Graph:
     """Give the network float16 weights and activations. Its inputs keep their types.
 
-    `keep_float` names the layers and operator kinds that stay float32.
+    `keep_float` names the layers and operator kinds that stay float32, as norms and floors do.
     """
     require_float(graph)
     optimised = optimize(graph)  # First, so that batch norm is folded before the one rounding.
-    return halve(optimised, float_region(optimised, _named_layers(graph, optimised, keep_float)))
+    kept = {*_named_layers(graph, optimised, keep_float), *norm_nodes(optimised)}
+    return halve(optimised, float_region(optimised, kept))
 
 
 @graph_pass

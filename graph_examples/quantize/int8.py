@@ -9,6 +9,7 @@ from numpy.typing import DTypeLike
 from graph_examples.graph import Graph, Node, Quantization, Tensor, ops
 from graph_examples.graph.verify import graph_pass
 from graph_examples.quantize.calibration import Calibration, calibrate
+from graph_examples.quantize.dynamic_range import mask_nodes
 from graph_examples.quantize.equalization import apply_gains
 from graph_examples.quantize.io_types import with_io_type
 from graph_examples.quantize.lowering import lower, rejoin
@@ -51,6 +52,7 @@ def to_int8(
     required = {n for n in graph.nodes if n.name in named} | unfit_for_codes(graph)
     flat = {node for node in graph.nodes if node.output in calibration.flat_scores}
     protected, mixed = protected_nodes(graph, calibration.mixed, calibration.gridded)
+    protected |= mask_nodes(graph, calibration.masked) - required
     floats = float_region(graph, required | flat | protected)
     integers = [node for node in graph.nodes if node not in floats]
     dtype = np.dtype(np.int8 if signed else np.uint8)
@@ -130,7 +132,7 @@ def _announce(
         nodes = [node for node in graph.nodes if node in chosen]
         computing = [node for node in nodes if not isinstance(node.op, ops.Movement)] or nodes
         mixed_outputs = [tensor for tensor in graph.outputs if tensor in mixed]
-        cause = [*mixed_outputs, *calibration.mixed, *calibration.gridded][0]
+        cause = [*mixed_outputs, *calibration.mixed, *calibration.gridded, *calibration.masked][0]
         outputs = [f"'{t.name}'" for t in graph.outputs if t in mixed and not coded_io]
         warn(
             f"One 8-bit scale would wipe out part of '{cause.name}', so these layers stay in "

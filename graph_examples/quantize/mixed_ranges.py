@@ -10,7 +10,7 @@ import numpy as np
 
 from graph_examples.graph import Array, Graph, Node, Tensor, ops
 from graph_examples.quantize.observation import ChannelStatistics
-from graph_examples.quantize.topology import head_nodes, scales_channels, upstream
+from graph_examples.quantize.topology import head_nodes, sums_channels, upstream
 
 Statistics = Mapping[Tensor, ChannelStatistics]
 
@@ -68,7 +68,7 @@ def spread(graph: Graph, mixed: Collection[Tensor], head: Collection[Node]) -> s
     """Follow mixed tensors until a layer sums their parts, or brings them to one size."""
     tensors = set(mixed)
     for node in graph.nodes:
-        sums = isinstance(node.op, ops.Weighted) and node not in head and not scales_channels(node)
+        sums = sums_channels(node) and node not in head
         if not tensors.isdisjoint(node.inputs) and not sums and not _is_score(node):
             tensors.update(node.outputs)
     return tensors

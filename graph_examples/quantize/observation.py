@@ -1,12 +1,13 @@
 """Runs the float graph on the calibration samples, and notes what each tensor held."""
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from graph_examples.graph import Array, Graph, Node, Tensor, ops
+from graph_examples.quantize.dynamic_range import is_filler
 from graph_examples.runtime import Session
 from graph_examples.support.errors import InputError
 from graph_examples.support.notices import progress
@@ -62,8 +63,13 @@ def all_values(graph: Graph, samples: Iterable[Sequence[Array]], target: str) ->
             yield run_for_values(session, sample)
 
 
-def observe(graph: Graph, samples: Samples) -> dict[Tensor, ChannelStatistics]:
-    """Gather statistics of the float operands and results of our own layers, weights apart."""
+def observe(
+    graph: Graph, samples: Samples, masked: Collection[Tensor]
+) -> dict[Tensor, ChannelStatistics]:
+    """Gather statistics of the float operands and results of our own layers, weights apart.
+
+    The fillers in `masked` tensors count as zero.
+    """
     watched = dict.fromkeys(t for t in graph.inputs if t.is_float and t.size)
     for node in graph.nodes:
         if not isinstance(node.op, ops.Opaque):
@@ -72,7 +78,7 @@ def observe(graph: Graph, samples: Samples) -> dict[Tensor, ChannelStatistics]:
                 operands = operands[:3]
             watched |= dict.fromkeys(t for t in operands + node.outputs if t.is_float)
     constants = {tensor: tensor.values() for tensor in watched if tensor.constant}
-    partners, fillers = _rectified_partners(graph), _pooled_fillers(graph)
+    partners, fillers = _rectified_partners(graph), pooled_fillers(graph)
     rows: dict[Tensor, list[Array]] = {}
     # `cpu` runs any graph, and compiles nothing.
     runs = all_values(graph, progress(list(samples), "Calibrating"), "cpu")
@@ -80,7 +86,9 @@ def observe(graph: Graph, samples: Samples) -> dict[Tensor, ChannelStatistics]:
         values |= constants
         for tensor in watched:
             array = values[tensor]
-            if tensor in fillers:
+            if tensor in masked:
+                array = np.where(is_filler(array), 0, array)
+            elif tensor in fillers:
                 array = np.maximum(array, min(values[pooled].min() for pooled in fillers[tensor]))
             # Below minus its partner, an operand's value makes no difference after the ReLU.
             floored = np.maximum(array, -values[partners[tensor]]) if tensor in partners else array
@@ -98,7 +106,7 @@ def observe(graph: Graph, samples: Samples) -> dict[Tensor, ChannelStatistics]:
     return {tensor: ChannelStatistics(*np.stack(seen, axis=1)) for tensor, seen in rows.items()}
 
 
-def _pooled_fillers(graph: Graph) -> dict[Tensor, list[Tensor]]:
+def pooled_fillers(graph: Graph) -> dict[Tensor, list[Tensor]]:
     """Map each tensor that holds a filler, and that only max pools use, to those pools' outputs.
 
     A value below all of their results is never chosen, so it may saturate at the lowest code.

@@ -4,8 +4,8 @@ from collections.abc import Collection, Iterable, Sequence
 from fnmatch import fnmatchcase
 
 from graph_examples.graph import Graph, Node, Tensor, ops
+from graph_examples.quantize.dynamic_range import mask_nodes, norm_nodes
 from graph_examples.quantize.lowering import pieces_by_layer
-from graph_examples.quantize.topology import upstream
 from graph_examples.support.errors import InputError, NotApplicableError
 
 _STEEP = ("log", "reciprocal", "rsqrt", "pow", "floor", "ceil", "round", "sign", "sin", "cos")
@@ -45,12 +45,13 @@ def named_nodes(stored: Graph, lowered: Graph, names: Sequence[str]) -> set[Node
 def unfit_for_codes(graph: Graph) -> set[Node]:
     """Find the nodes that have no 8-bit form, or whose results 256 even steps would ruin.
 
-    Among these are the sums that run from one layer norm to the next: a few of their channels grow
+    Among these are the sums that run from one norm to the next: a few of their channels grow
     hundreds of times larger than the rest.
     """
-    normalised = {node.inputs[0] for node in graph.nodes if isinstance(node.op, ops.LayerNorm)}
-    masks = (node.operands.get("mask") for node in graph.nodes)
-    nodes = upstream(graph, filter(None, masks), lambda node: not isinstance(node.op, ops.Weighted))
+    norms = norm_nodes(graph) | {n for n in graph.nodes if isinstance(n.op, ops.LayerNorm)}
+    normalised = {tensor for node in norms for tensor in node.inputs}
+    masks = [mask for node in graph.nodes if (mask := node.operands.get("mask"))]
+    nodes = norms | mask_nodes(graph, masks)
     for node in graph.nodes:
         steep = isinstance(node.op, ops.Activation) and node.op.function in _STEEP
         carries = node.op == ops.Eltwise("add") and node.output in normalised

@@ -19,7 +19,7 @@ def head_nodes(graph: Graph) -> set[Node]:
     producers = graph.producers()
 
     def is_learnt_sum(node: Node) -> bool:
-        if not isinstance(node.op, ops.Weighted) or scales_channels(node):
+        if not sums_channels(node):
             return False
         # A weighted sum of a softmax is an expectation, as YOLOv8 decodes a box's sides.
         maker = producers.get(node.inputs[0])
@@ -40,6 +40,11 @@ def upstream(graph: Graph, tensors: Iterable[Tensor], enters: Callable[[Node], b
             nodes.add(node)
             wanted.update(node.inputs)
     return nodes
+
+
+def sums_channels(node: Node) -> bool:
+    """Test for a weighted layer that does more than scale each channel."""
+    return isinstance(node.op, ops.Weighted) and not scales_channels(node)
 
 
 def scales_channels(node: Node) -> bool:

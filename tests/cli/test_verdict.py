@@ -41,7 +41,7 @@ def random(*shape, seed=0):
 @pytest.mark.parametrize(
     ("name", "flags", "fault"),
     [
-        ("f16_variance", "--type=F16 --compare-with=ref", ("overflow", "Pow2")),
+        ("f16_inf", "--type=F16 --compare-with=ref", ("overflow", "Conv0")),
         ("f16_inf", "--type=F16", ("overflow", "Conv0")),
         ("all_nan", "", ("nan", "Sqrt0")),
     ],
@@ -80,7 +80,7 @@ def test_a_convolution_of_raw_pixels_passes(cli, target):
 
 @pytest.mark.parametrize("command", ["golden -o out", "benchmark --targets=neon --iterations=1"])
 @pytest.mark.parametrize(
-    ("name", "flags", "layer"), [("f16_variance", "--type=F16", "Pow2"), ("all_nan", "", "Sqrt0")]
+    ("name", "flags", "layer"), [("f16_inf", "--type=F16", "Conv0"), ("all_nan", "", "Sqrt0")]
 )
 def test_a_dead_model_gets_no_goldens_and_no_time(cli, in_process, command, name, flags, layer):
     run = cli(f"{command} {flags}", *fault_case(name))
@@ -92,8 +92,8 @@ def test_a_dead_model_gets_no_goldens_and_no_time(cli, in_process, command, name
     ["run --compare-with=ref", "golden -o out", "benchmark --targets=neon --iterations=1"],
 )
 def test_keeping_layers_in_float_cures_an_overflow(cli, in_process, command):
-    flags = "--type=F16 --keep-float=Pow2,ReduceMean3,Add4,Sqrt5"
-    assert cli(f"{command} {flags}", *fault_case("f16_variance")).status == 0
+    flags = "--type=F16 --keep-float=Conv0"
+    assert cli(f"{command} {flags}", *fault_case("f16_inf")).status == 0
 
 
 @pytest.mark.parametrize(

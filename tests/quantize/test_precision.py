@@ -75,13 +75,11 @@ def test_a_first_layer_in_float_gets_the_input_unrounded(data_type):
     assert {row.name: row.total for row in report.layers}["stem"] < 1e-6
 
 
-def test_layers_in_float_cure_an_overflow_in_half():
+def test_a_variance_does_not_overflow_in_half():
     graph = ge.load(FAULTS / "f16_variance.onnx").graph
     feed = list(np.load(FAULTS / "f16_variance.in.npz").values())
     (expected,) = np.load(FAULTS / "f16_variance.expected.npz").values()
-    assert not RefProgram(to_half(graph)).run(feed)[0].any()
-    (cured,) = RefProgram(to_half(graph, keep_float=["Pow2", "ReduceMean3", "Add4"])).run(feed)
-    assert cured.dtype == np.float16
+    (cured,) = RefProgram(to_half(graph)).run(feed)
     np.testing.assert_allclose(cured, expected, atol=0.01)
 
 
