@@ -91,6 +91,7 @@ class Graph:
 
     def __post_init__(self) -> None:
         self._names = {node.name for node in self.nodes}
+        self._counts: dict[str, int] = {}  # The last number that each wanted name was given.
 
     def add_input(
         self,
@@ -143,11 +144,12 @@ class Graph:
 
     def unique_name(self, wanted: str) -> str:
         """Reserve `wanted` as a node's name, with a number after it if it is taken."""
-        name, count = wanted, 1
+        name, count = wanted, self._counts.get(wanted, 1)
         while name in self._names:
             count += 1
             name = f"{wanted}_{count}"
         self._names.add(name)
+        self._counts[wanted] = count
         return name
 
     def with_nodes(self, nodes: Iterable[Node]) -> "Graph":

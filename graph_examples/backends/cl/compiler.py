@@ -147,8 +147,10 @@ class ClCompiler:
 class CompiledCl:
     """A graph compiled for `cl`. A tuner's candidate has a `plan`, for its one convolution."""
 
-    def __init__(self, compiler: ClCompiler, graph: Graph, plan: ConvPlan | None = None) -> None:
-        self.compiler, self.graph, self._plan = compiler, graph, plan
+    def __init__(
+        self, compiler: ClCompiler, graph: Graph, plan: ConvPlan | None = None, fused: bool = True
+    ) -> None:
+        self.compiler, self.graph, self._plan, self._fused = compiler, graph, plan, fused
         self._uses_cache = compiler.options.cl_cache and plan is None
         self.schedule = self._cached_schedule() if self._uses_cache else self._encoded[0]
         self.layers = self.schedule.layers
@@ -175,13 +177,16 @@ class CompiledCl:
         }
 
     def traceable(self) -> CompiledCl:
-        return self
+        if all(layer.output for layer in self.layers):
+            return self
+        return CompiledCl(self.compiler, self.graph, fused=False)
 
     @cached_property
     def lowered(self) -> Lowered:
         from graph_examples.backends.cl.lowering import lower
 
-        return lower(self.graph, self.compiler.family, self.compiler.features, self._choose)
+        on = self.compiler
+        return lower(self.graph, on.family, on.features, self._choose, fused=self._fused)
 
     def _choose(self, layer: Convolution) -> ConvPlan:
         from graph_examples.backends.cl.plans import default_plan
@@ -200,7 +205,7 @@ class CompiledCl:
     def _cached_schedule(self) -> Schedule:
         on = self.compiler
         device = on.kind, on.family, on.features, on.max_buffer_bytes
-        plans = on.options.convolution_method, on.tuner and on.tuner.winners
+        plans = on.options.convolution_method, on.tuner and on.tuner.winners, self._fused
         key = digest(self.graph.fingerprint(), repr((device, plans)), source_digest())
         if (kept := cache.load(_SCHEDULE_CACHE, key)) is not None:
             schedule: Schedule = pickle.loads(kept)

@@ -51,7 +51,7 @@ def encode(
         programs=[program_source(batch, features) for batch in batches],
         buffers=memory.buffers,
         launches=launches,
-        layers=[Layer(_label(stage), memory.place(stage.node.output)) for stage in lowered.stages],
+        layers=[_layer(stage, memory) for stage in lowered.stages],
         inputs=[*map(memory.place, graph.inputs)],
         outputs=[*map(memory.place, graph.outputs)],
         weights_key=memory.weights.key,
@@ -59,8 +59,11 @@ def encode(
     return schedule, memory.weights
 
 
-def _label(stage: LoweredNode) -> str:
-    return " + ".join(dict.fromkeys(kernel.label for kernel in stage.kernels)) or "view"
+def _layer(stage: LoweredNode, memory: "_Buffers") -> Layer:
+    if not stage.in_memory:
+        return Layer("fused", None)
+    label = " + ".join(dict.fromkeys(kernel.label for kernel in stage.kernels))
+    return Layer(label or "view", memory.place(stage.node.output))
 
 
 class _Buffers:
@@ -74,6 +77,7 @@ class _Buffers:
             [view.storage for kernel in stage.kernels for view in kernel.arguments.values()]
             + [views[stage.node.output].storage]
             for stage in lowered.stages
+            if stage.in_memory
         ]
         graph = lowered.graph
         mapped = dict.fromkeys(views[tensor].storage for tensor in graph.inputs + graph.outputs)

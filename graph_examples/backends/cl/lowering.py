@@ -1,7 +1,8 @@
-"""Turns each node of a graph into the kernels that compute it."""
+"""Turns each node or fused group of a graph into the kernels that compute it."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from graph_examples.backends.cl.kernels.attention import attention
 from graph_examples.backends.cl.kernels.convolution import Convolution
@@ -17,6 +18,7 @@ from graph_examples.backends.cl.kernels.source import Kernel
 from graph_examples.backends.cl.operators import LOWERINGS
 from graph_examples.backends.cl.plans import ConvPlan, kernels_for
 from graph_examples.backends.cl.tiles import Family
+from graph_examples.backends.common.fusion import Group, Matcher, alone, fuse
 from graph_examples.backends.copies import copies_for
 from graph_examples.graph import Graph, Node, Tensor
 from graph_examples.graph.passes.expand_transposed import expand_transposed
@@ -25,10 +27,14 @@ from graph_examples.graph.views import View, find_views
 
 @dataclass(frozen=True)
 class LoweredNode:
-    """One node of the graph. It has no kernels if views have done its work."""
+    """One node of the graph. It has no kernels if views do its work.
+
+    A fused group's kernels belong to its last node, and the others' outputs are not `in_memory`.
+    """
 
     node: Node
     kernels: list[Kernel]
+    in_memory: bool = True
 
 
 @dataclass(frozen=True)
@@ -84,16 +90,42 @@ EMITTERS: dict[str, _Lowering] = {
 }
 
 
+class Fusion(NamedTuple):
+    """One kind of fused group: which nodes join it, and the kernels that do the work of all."""
+
+    matcher: Matcher
+    emit: Callable[[Group, _Context], list[Kernel]]
+
+
+# By kind, in the order in which they are matched. A later kind may take in an earlier one's groups.
+FUSIONS: dict[str, Fusion] = {}
+
+
 def lower(
-    graph: Graph, family: Family, features: Features, choose: Callable[[Convolution], ConvPlan]
+    graph: Graph,
+    family: Family,
+    features: Features,
+    choose: Callable[[Convolution], ConvPlan],
+    *,
+    fused: bool = True,
 ) -> Lowered:
+    """Generate a graph's kernels. `choose` gives each convolution's plan."""
     expanded = expand_transposed(graph)
     context = _Context(find_views(expanded), family, features, choose)
+    groups = alone(expanded.nodes)
+    for kind, fusion in FUSIONS.items() if fused else ():
+        groups = fuse(groups, kind, fusion.matcher, graph.outputs)
     originals = {node.output: node for node in graph.nodes}
-    stages, kernels = [], []
-    for node in expanded.nodes:
-        kernels += EMITTERS[LOWERINGS[type(node.op)]](node, context)
-        if node.output in originals:
-            stages.append(LoweredNode(originals[node.output], kernels))
+    stages: list[LoweredNode] = []
+    kernels: list[Kernel] = []
+    for group in groups:
+        if group.kind:
+            kernels += FUSIONS[group.kind].emit(group, context)
+        else:
+            kernels += EMITTERS[LOWERINGS[type(group.first.op)]](group.first, context)
+        inner = (node.output for node in group.nodes[:-1])
+        stages += (LoweredNode(originals[x], [], in_memory=False) for x in inner if x in originals)
+        if group.output in originals:
+            stages.append(LoweredNode(originals[group.output], kernels))
             kernels = []
     return Lowered(graph, context.views, stages)

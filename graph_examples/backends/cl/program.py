@@ -49,6 +49,7 @@ class ClProgram:
         for planned, launch in zip(schedule.launches, bound, strict=True):
             self._by_layer[planned.layer] += _sliced(launch, self._job_work)
         self._launches = [launch for launches in self._by_layer for launch in launches]
+        self._unfused: ClProgram | None = None
         self._rehearse(bound)
 
     @property
@@ -87,17 +88,26 @@ class ClProgram:
         ]
 
     def trace(self, inputs: Sequence[Array]) -> Iterator[tuple[str, Array]]:
+        """Yield each node's output. One that fusion hides comes from an unfused program."""
+        if not self._unfused and (traceable := self._compiled.traceable()) is not self._compiled:
+            self._unfused = ClProgram(self._device, traceable)
+        unfused = self._unfused.trace(inputs) if self._unfused else None
         with self._working(self._queue):
             self._upload(inputs)
             layers = zip(self._graph.nodes, self._compiled.layers, self._by_layer, strict=True)
             for node, layer, launches in layers:
                 self._enqueue(self._queue, launches)
+                hidden = next(unfused) if unfused else None
                 if layer.output:
                     yield node.name, self._memory.read(self._queue, layer.output, node.output)
+                elif hidden:
+                    yield hidden
 
     def close(self) -> None:
         self._launches, self._by_layer = [], []
         self._memory.buffers.clear()
+        if self._unfused:
+            self._unfused.close()
 
     @contextmanager
     def _working(self, queue: Any) -> Iterator[None]:

@@ -63,7 +63,7 @@ class CompiledNeon:
     def traceable(self) -> "CompiledNeon":
         if all(layer.output for layer in self.layers):
             return self
-        return replace(self, settings=replace(self.settings, keeps_rows=True))
+        return replace(self, settings=replace(self.settings, traceable=True))
 
 
 @dataclass(frozen=True)

@@ -14,8 +14,8 @@ class CompileSettings:
     threads: int
     fast_math: bool = False
     convolution_method: ConvolutionMethod = "auto"
-    # Layers fused row by row then keep their rows in the arena, where a trace can read them.
-    keeps_rows: bool = False
+    # Every layer's output then reaches the arena, where a trace can read it.
+    traceable: bool = False
 
     @staticmethod
     def of(machine_name: str, options: Options) -> "CompileSettings":

@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from graph_examples.graph.graph import Graph, Node
+from graph_examples.graph.rewrite import Steps, rewrite
 from graph_examples.graph.verify import graph_pass
 
 
@@ -17,12 +18,12 @@ def align_names(pieces: Graph, whole: Graph, source: Graph) -> Graph:
     names = {node.output: node.name for node in whole.nodes if node.output in stored}
     taken, result = set(names.values()), pieces.with_nodes([*pieces.nodes, *whole.nodes])
 
-    def aligned(node: Node) -> Node:
+    def aligned(steps: Steps, node: Node) -> Node | None:
         name = names.get(node.output)
         if name == node.name or (name is None and node.name not in taken):
-            return node
+            return None
         name = name or result.unique_name(f"{node.name}/{node.op.kind}")
         fused = (other for other in (node.name, *node.fused) if other != name)
         return replace(node, name=name, fused=tuple(fused))
 
-    return pieces.with_nodes(map(aligned, pieces.nodes))
+    return rewrite(pieces, [aligned], once=True)

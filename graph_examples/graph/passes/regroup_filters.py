@@ -16,15 +16,18 @@ from graph_examples.graph.tensor import Tensor
 from graph_examples.graph.verify import graph_pass
 
 Channels = tuple[int, ...]
+_Readers = dict[Tensor, list[Node | None]]  # None reads one of the graph's outputs.
 
 
 @graph_pass
 def regroup_filters(graph: Graph) -> Graph:
-    consumers = graph.consumers()
+    readers: _Readers = {x: [*nodes] for x, nodes in graph.consumers().items()}
+    for output in graph.outputs:
+        readers.setdefault(output, []).append(None)
     plans = {
         node: parts
         for node in graph.nodes
-        if _has_free_filters(node) and (parts := _scattered_parts(graph, consumers, node))
+        if _has_free_filters(node) and (parts := _scattered_parts(readers, node))
     }
     waiting = {node.output: parts for node, parts in plans.items()}
     places: dict[Tensor, tuple[Tensor, int]] = {}
@@ -51,9 +54,7 @@ def _has_free_filters(node: Node) -> bool:
     return mixes and node.output.is_float and not node.residual
 
 
-def _scattered_parts(
-    graph: Graph, consumers: dict[Tensor, list[Node]], layer: Node
-) -> dict[Tensor, Channels] | None:
+def _scattered_parts(readers: _Readers, layer: Node) -> dict[Tensor, Channels] | None:
     """Find the channels of each tensor that is cut from the layer's output, and computed with.
 
     None unless they are all choices of channels, none in two of them, and one has gaps.
@@ -61,7 +62,7 @@ def _scattered_parts(
     parts, waiting = {}, [(layer.output, Picks.whole(layer.output.size))]
     while waiting:
         x, picks = waiting.pop()
-        for reader in [*consumers.get(x, ()), *[None] * (x in graph.outputs)]:
+        for reader in readers.get(x, ()):
             if reader and isinstance(reader.op, Strided):
                 if (moved := picks.after(reader.op, x.shape)) is None:
                     return None

@@ -30,9 +30,9 @@ def _sampling(node: Node) -> ops.Pair | None:
 
 def _wanted_strides(graph: Graph) -> dict[str, ops.Pair]:
     """Find the convolutions whose readers all sample with one stride, by their names."""
-    consumers, wanted = graph.consumers(), {}
+    consumers, outputs, wanted = graph.consumers(), set(graph.outputs), {}
     for conv in graph.nodes:
-        if isinstance(conv.op, ops.Conv) and conv.output not in graph.outputs:
+        if isinstance(conv.op, ops.Conv) and conv.output not in outputs:
             readers = consumers.get(conv.output, [])
             strides = {_sampling(reader) for reader in readers}
             stride = strides.pop() if len(strides) == 1 else None

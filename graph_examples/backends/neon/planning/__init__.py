@@ -1,13 +1,21 @@
-"""Chooses an algorithm for each node by a model of its cost, and divides the work into tasks."""
+"""Chooses an algorithm for each node by a model of its cost, and divides the work into tasks.
 
+Nodes fuse into three kinds of group: a layer with its 8-bit "followers", a chain of layers that
+pass "rows" through a ring, and a resize that writes "planes" in place of a transpose.
+"""
+
+from dataclasses import replace
+from functools import partial
+
+from graph_examples.backends.common.fusion import Group, fuse
 from graph_examples.backends.neon.operators import lowering_of
 from graph_examples.backends.neon.planning import rows
 from graph_examples.backends.neon.planning.code_maps import CodeFusion, CodeMapPlan
 from graph_examples.backends.neon.planning.code_signs import with_native_signs
 from graph_examples.backends.neon.planning.plan import GraphPlan, LayerPlan
-from graph_examples.backends.neon.planning.rows import RowPlan
-from graph_examples.backends.neon.planning.solo_steps import join_solo_steps
+from graph_examples.backends.neon.planning.resize import ResizePlan, writes_planes
 from graph_examples.backends.neon.planning.strassen import strassen_offers
+from graph_examples.backends.neon.planning.tasks import TaskGroup
 from graph_examples.backends.neon.planning.weighted import WeightedPlan
 from graph_examples.backends.neon.planning.winograd import winograd_offers
 from graph_examples.backends.neon.settings import CompileSettings
@@ -15,55 +23,50 @@ from graph_examples.graph import Graph, Node
 
 # Transformed weights are larger. All that they add may come to this share of the network's own.
 _GROWTH_SHARE, _GROWTH_ALLOWANCE = 0.8, 64 * 2**20
+_MOST_JOINED = 32  # A step's buffers are all alive at once, and it cannot be interrupted.
 
 
 def plan_graph(graph: Graph, settings: CompileSettings) -> GraphPlan:
     """Plan a graph that `operators.rewrite` has given."""
     graph = with_native_signs(graph, settings.machine)
     plan = GraphPlan(graph, settings)
-    consumers, fusion = graph.consumers(), CodeFusion(plan)
-    chain: list[RowPlan] = []
-
-    def flush() -> None:
-        if len(chain) > 1:
-            rows.schedule_chain(plan, chain)
-        elif chain:
-            chain[0].schedule()
-        chain.clear()
-
-    for node, layer in _choose_layers(plan, fusion).items():
-        if isinstance(layer, RowPlan) and layer.can_chain:
-            x = node.inputs[0]
-            private = len(consumers[x]) == 1 and x not in graph.outputs
-            if not (chain and private and rows.extends(plan, chain, layer)):
-                flush()
-            chain.append(layer)
+    tables = CodeFusion(plan)
+    layers = _choose_layers(plan, tables)
+    chains = partial(rows.extends, plan, layers)
+    groups = fuse(tables.groups, "rows", chains, graph.outputs, reads=tables.reads)
+    if not settings.traceable:
+        groups = fuse(
+            groups, "planes", writes_planes, graph.outputs, reads=tables.reads, adjacent=False
+        )
+    for group in groups:
+        if group.kind == "rows":
+            rows.schedule_chain(plan, rows.row_plans(layers, group.parts))
+        elif group.kind == "planes":
+            ResizePlan(plan, group.first).schedule(transpose=group.nodes[-1])
         else:
-            flush()
-            layer.schedule()
-    flush()
-    fusion.record()
-    join_solo_steps(plan)
+            layers[group.first].schedule()
+    tables.record()
+    _join_solo_steps(plan)
     return plan
 
 
-def _lower(plan: GraphPlan, node: Node, fusion: CodeFusion) -> LayerPlan:
-    if node in fusion.maps:
-        return CodeMapPlan(plan, fusion.maps[node])
+def _lower(plan: GraphPlan, group: Group, tables: CodeFusion) -> LayerPlan:
+    node, *followers = group.nodes
+    if node in tables.maps:
+        return CodeMapPlan(plan, tables.maps[node])
     layer = lowering_of(node)(plan, node)
-    if node in fusion.followers:
+    if followers:
         assert isinstance(layer, WeightedPlan)
-        layer.followers = fusion.followers[node]
+        layer.followers = [tables.maps[follower] for follower in followers]
     return layer
 
 
-def _choose_layers(plan: GraphPlan, fusion: CodeFusion) -> dict[Node, LayerPlan]:
-    """Lower each node, and take the transforms that save the most for the weights that they add."""
-    nodes = [node for node in plan.graph.nodes if node not in fusion.absorbed]
-    layers = {node: _lower(plan, node, fusion) for node in nodes}
+def _choose_layers(plan: GraphPlan, tables: CodeFusion) -> dict[Node, LayerPlan]:
+    """Lower each group, and take the transforms that save most for the weights that they add."""
+    layers = {group.first: _lower(plan, group, tables) for group in tables.groups}
     offers = [
         offer
-        for node in nodes
+        for node in layers
         for offer in winograd_offers(plan, node) + strassen_offers(plan, node)
     ]
 
@@ -78,3 +81,27 @@ def _choose_layers(plan: GraphPlan, fusion: CodeFusion) -> dict[Node, LayerPlan]
             layers[offer.node] = offer
             room -= growth
     return layers
+
+
+def _join_solo_steps(plan: GraphPlan) -> None:
+    """Join consecutive steps of one task each, so that threads do not meet after every one."""
+    if plan.settings.threads == 1:  # Then even large layers have one task.
+        return
+    # A profile shares a step's time among its nodes, which must have no other steps.
+    alone = {r.first_step for r in plan.records.values() if r.end_step == r.first_step + 1}
+    steps: list[list[TaskGroup]] = []
+    covering, joined = [0], 0  # How many new steps cover the first so many old ones.
+    for index, step in enumerate(plan.steps):
+        is_solo = index in alone and sum(len(g.tasks) * g.repeats for g in step) == len(step) == 1
+        if is_solo and 0 < joined < _MOST_JOINED:
+            steps[-1] = [TaskGroup([steps[-1][0].tasks[0] + step[0].tasks[0]])]
+            joined += 1
+        else:
+            steps.append(step)
+            joined = int(is_solo)
+        covering.append(len(steps))
+    plan.steps = steps
+    for node, record in plan.records.items():
+        end = covering[record.end_step]
+        first = end - (record.end_step - record.first_step)
+        plan.records[node] = replace(record, first_step=first, end_step=end)

@@ -5,10 +5,11 @@ so the tensor between them is never whole in memory. Nodes that depend on one te
 a logistic and a multiply that spell SiLU, fold into one table, even by way of floats.
 """
 
-from collections import Counter
+from collections.abc import Container, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
+from graph_examples.backends.common.fusion import Group, alone, fuse
 from graph_examples.backends.neon.operators import supports
 from graph_examples.backends.neon.planning import code_functions
 from graph_examples.backends.neon.planning.plan import GraphPlan, LayerPlan, NodeRecord
@@ -94,55 +95,50 @@ class CodeMapPlan(LayerPlan):
 
 
 class CodeFusion:
-    """Finds a graph's maps and followers, and makes a layer write where its last follower does.
+    """Finds a graph's maps, and `groups` each layer with the maps that follow it.
 
-    A plan that keeps every tensor for a trace has the same maps, but none folds or follows.
+    A traceable plan has the same maps, but none folds or follows.
     """
 
     def __init__(self, plan: GraphPlan) -> None:
         self._plan, graph = plan, plan.graph
-        self._found = _find_maps(graph)
-        self.maps = {node: own for node, own in self._found.items() if not node.output.is_float}
-        self.followers: dict[Node, list[CodeMap]] = {}
-        self._folded: list[Node] = []
-        if not plan.settings.keeps_rows:
-            self._attach(self._fold(graph))
-        self.absorbed = {*self._folded, *(m.node for ms in self.followers.values() for m in ms)}
+        found = _find_maps(graph)
+        self.maps = {node: own for node, own in found.items() if not node.output.is_float}
+        self._folded = set() if plan.settings.traceable else self._fold(graph, found)
+        self.groups = alone(node for node in graph.nodes if node not in self._folded)
+        if not plan.settings.traceable:
+            self.groups = fuse(
+                self.groups, "followers", self._follows, graph.outputs, reads=self.reads
+            )
+        for group in self.groups:  # The layer writes where its last follower does.
+            plan.views.update((node.output, plan.views[group.output]) for node in group.nodes)
 
-    def _fold(self, graph: Graph) -> Counter[Tensor]:
-        """Drop the tables that only later tables read, and count each tensor's other readers."""
-        readers = Counter(graph.outputs)
+    def reads(self, node: Node) -> Sequence[Tensor]:
+        """Return a node's inputs, which for a table are the one tensor that it depends on."""
+        return self.maps[node].inputs if node in self.maps else node.inputs
+
+    def _fold(self, graph: Graph, found: Container[Node]) -> set[Node]:
+        """Find the tables that only later tables read."""
+        needed, folded = set(graph.outputs), set()
         for node in reversed(graph.nodes):
-            if node in self._found and not readers[node.output]:
-                self._folded.append(node)
+            if node in found and node.output not in needed:
+                folded.add(node)
             else:
-                readers.update(self.maps[node].inputs if node in self.maps else node.inputs)
-        return readers
+                needed.update(self.reads(node))
+        return folded
 
-    def _attach(self, readers: Counter[Tensor]) -> None:
-        """Let each map follow the node just before it, if it alone reads that node's output."""
-        views, folded = self._plan.views, set(self._folded)
-        leader: Node | None = None
-        made: list[Tensor] = []
-        for node in (node for node in self._plan.graph.nodes if node not in folded):
-            own = self.maps.get(node)
-            if leader and own and made[-1] in own.inputs and readers[made[-1]] == 1:
-                self.followers.setdefault(leader, []).append(own)
-                views.update(dict.fromkeys(made, views[node.output]))
-                made.append(node.output)
-            else:
-                leader = node if isinstance(node.op, ops.Conv | ops.Dense) else None
-                made = [node.output]
+    def _follows(self, parts: Sequence[Group], reader: Group) -> bool:
+        return isinstance(parts[0].first.op, ops.Conv | ops.Dense) and reader.first in self.maps
 
     def record(self) -> None:
         """Once all else is scheduled, say how the absorbed nodes run. Keep the graph's order."""
         plan, records = self._plan, self._plan.records
-        for leader, followers in self.followers.items():
-            whole, last = records[leader], followers[-1]
-            records[leader] = replace(whole, in_arena=False)
-            for each in followers:
-                kept = whole.in_arena and each is last
-                records[each.node] = replace(whole, kernel=f"{each.kernel}, fused", in_arena=kept)
+        for group in (group for group in self.groups if group.parts):
+            whole = records[group.first]
+            records[group.first] = replace(whole, in_arena=False)
+            for node in group.nodes[1:]:
+                kernel, is_last = f"{self.maps[node].kernel}, fused", node.output is group.output
+                records[node] = replace(whole, kernel=kernel, in_arena=whole.in_arena and is_last)
         for node in self._folded:
             records[node] = NodeRecord("folded into a table", 0, 0, in_arena=False)
         plan.records = {node: records[node] for node in plan.graph.nodes}

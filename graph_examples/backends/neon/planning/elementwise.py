@@ -35,8 +35,6 @@ class CopyPlan(LayerPlan):
 
     def schedule(self) -> None:
         plan, node = self.plan, self.node
-        if node in plan.records:  # The layer before has written its output.
-            return
         element = Element(node.output.dtype.name)
 
         def operand(path: Walk | float, shape: Shape) -> _Strided:

@@ -1,10 +1,11 @@
 """Resizes, in bands of rows. One that enlarges much and is then made NCHW writes planes at once."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
 
+from graph_examples.backends.common.fusion import Group
 from graph_examples.backends.neon.codegen.vectors import LINE_BYTES, Element
 from graph_examples.backends.neon.planning.plan import LayerPlan, Scratch
 from graph_examples.backends.neon.planning.tasks import Address, Task, call, split
@@ -18,12 +19,20 @@ _LEAST_PLANAR_FACTOR = 4
 _CYCLES_PER_VECTOR = 6
 
 
+def writes_planes(parts: Sequence[Group], reader: Group) -> bool:
+    """Whether a resize had best write NCHW itself, in place of the transpose that reads it."""
+    node = parts[-1].nodes[-1]
+    if not isinstance(node.op, ops.Resize) or reader.first.op != ops.Transpose(TO_NCHW):
+        return False
+    return node.output.shape[1] >= _LEAST_PLANAR_FACTOR * node.inputs[0].shape[1]
+
+
 class ResizePlan(LayerPlan):
-    def schedule(self) -> None:
+    def schedule(self, transpose: Node | None = None) -> None:
+        """Add the resize, which also does the work of a `transpose` that is fused with it."""
         plan, node, x = self.plan, self.node, self.node.inputs[0]
         assert isinstance(node.op, ops.Resize)
         (batch, height, width, channels), size = node.output.shape, x.dtype.itemsize
-        transpose = self._transpose_after()
         out, planes = (transpose.output, channels) if transpose else (node.output, 1)
         reads, writes = plan.strides(x), plan.strides(out)
         image_stride, plane_stride, row_pitch, pitch = (
@@ -69,17 +78,6 @@ class ResizePlan(LayerPlan):
         if transpose:
             plan.records[transpose] = replace(plan.records[node], kernel="copy, fused")
             plan.records[node].in_arena = False
-
-    def _transpose_after(self) -> Node | None:
-        """The transpose to NCHW that alone reads the result, if it is best done here."""
-        graph, x, out = self.plan.graph, self.node.inputs[0], self.node.output
-        if self.plan.settings.keeps_rows or out in graph.outputs:
-            return None
-        readers = graph.consumers().get(out, [])
-        is_alone = len(readers) == 1 and readers[0].op == ops.Transpose(TO_NCHW)
-        return (
-            readers[0] if is_alone and out.shape[1] >= _LEAST_PLANAR_FACTOR * x.shape[1] else None
-        )
 
     def _taps(self, axis: int) -> Address:
         op, x = self.node.op, self.node.inputs[0]

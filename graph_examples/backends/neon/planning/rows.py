@@ -6,13 +6,14 @@ memory. Rows are numbered through the whole batch.
 """
 
 from abc import abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
+from graph_examples.backends.common.fusion import Group
 from graph_examples.backends.common.window import WindowAxis
 from graph_examples.backends.neon.layout import SLACK_BYTES
 from graph_examples.backends.neon.planning.plan import GraphPlan, LayerPlan, NodeRecord, Scratch
 from graph_examples.backends.neon.planning.tasks import Address, Task, split
-from graph_examples.graph import Tensor
+from graph_examples.graph import Node, Tensor
 
 # Gives the calls for one output row, from its number, its input rows and its own address.
 RowWorker = Callable[[int, list[Address], Address], Task]
@@ -59,17 +60,25 @@ def _ring_bytes(reader: RowPlan) -> int:
     return reader.down.reach * _row_bytes(reader.plan, reader.node.inputs[0])
 
 
-def extends(plan: GraphPlan, chain: Sequence[RowPlan], layer: RowPlan) -> bool:
-    """Whether fusing `layer`, the only reader of the chain's output, keeps a large tensor close."""
-    passed, machine, threads = layer.node.inputs[0], plan.machine, plan.settings.threads
-    # A layer with followers writes to the storage of the last one's output.
-    made = plan.views[chain[-1].node.output]
-    if made is not plan.views[passed] or made.storage is not passed:
+def row_plans(layers: Mapping[Node, LayerPlan], groups: Sequence[Group]) -> list[RowPlan]:
+    """Return the plans of those groups that can be part of a chain."""
+    plans = (layers[group.first] for group in groups)
+    return [each for each in plans if isinstance(each, RowPlan) and each.can_chain]
+
+
+def extends(
+    plan: GraphPlan, planned: Mapping[Node, LayerPlan], chain: Sequence[Group], reader: Group
+) -> bool:
+    """Whether adding `reader` to a chain keeps a large tensor in the cache."""
+    layers = row_plans(planned, [*chain, reader])
+    passed, machine, threads = chain[-1].output, plan.machine, plan.settings.threads
+    if len(layers) <= len(chain) or reader.first.inputs[0] is not passed:
         return False
-    layers = [*chain, layer]
+    if plan.views[passed].storage is not passed:
+        return False
     held = sum(each.weights_bytes for each in layers) + sum(map(_ring_bytes, layers[1:]))
     windows = sum(each.down.reach > each.down.stride for each in layers[1:])
-    rows = layer.node.output.shape[0] * layer.down.outputs
+    rows = reader.output.shape[0] * layers[-1].down.outputs
     return (
         passed.nbytes > machine.l2_bytes // 2 * threads
         and held <= machine.l2_bytes * 3 // 4
@@ -85,7 +94,7 @@ def schedule_chain(plan: GraphPlan, chain: Sequence[RowPlan]) -> None:
     rings = {
         index: scratch.take(_ring_bytes(reader) + SLACK_BYTES)
         for index, reader in enumerate(chain[1:])
-        if not plan.settings.keeps_rows
+        if not plan.settings.traceable
     }
 
     def place(index: int, row: int) -> Address:
