@@ -1,7 +1,7 @@
 """Nodes, and the graph that keeps them in running order."""
 
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
@@ -73,6 +73,9 @@ class ModelFile:
         """Return what changes whenever a file is written."""
         status = os.stat(path)
         return status.st_size, status.st_mtime_ns
+
+
+Supports = Callable[[Node], bool]  # Whether a target or a format takes a node as it is.
 
 
 @dataclass(eq=False)

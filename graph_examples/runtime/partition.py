@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from itertools import groupby
 
 from graph_examples.graph import Graph, Node, Tensor, ops
-from graph_examples.graph.passes.decompose import Supports
+from graph_examples.graph.graph import Supports
 from graph_examples.runtime.targets import Targets
 from graph_examples.support.errors import InputError, TargetError
 

@@ -15,7 +15,7 @@ from numpy.typing import ArrayLike
 from graph_examples.backends.base import Device, Options, Program, Step, TimedRun
 from graph_examples.graph import Array, Graph, Node, Tensor, ops
 from graph_examples.graph.guards import lift_guards
-from graph_examples.graph.passes import optimize
+from graph_examples.graph.passes.cached import optimize_cached
 from graph_examples.runtime.partition import Placement, partition, place, runs_whole
 from graph_examples.runtime.targets import Targets
 from graph_examples.support.digest import digest
@@ -78,7 +78,7 @@ class Session:
         parts = None
         while parts is None:  # Each failure takes a device or a target out of the running.
             self.target = targets.start(target)
-            optimised = optimize(unguarded, supports=runs_whole(self.target, pinned, targets))
+            optimised = optimize_cached(unguarded, runs_whole(self.target, pinned, targets))
             file = None if pinned else _compile_file(graph, self.target, targets)
             if file:
                 placement, parts = Placement({}, [], [], []), [(self.target, graph, file)]

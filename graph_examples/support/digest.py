@@ -1,11 +1,14 @@
 """Fast content digests, for cache keys and for telling sets of weights apart."""
 
+import os
+from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
 
 import xxhash
 
 _PACKAGE = Path(__file__).resolve().parent.parent
+_CACHE_KIND = "source-digest"
 
 
 def digest(*parts: str | bytes | memoryview) -> str:
@@ -20,5 +23,25 @@ def digest(*parts: str | bytes | memoryview) -> str:
 
 @cache
 def source_digest() -> str:
-    """The digest of all this package's code, any of which may have a hand in what is cached."""
-    return digest(*(file.read_bytes() for file in sorted(_PACKAGE.rglob("*.py"))))
+    """The digest of all this package's code, any of which may have a hand in what is cached.
+
+    The files are read again only when one's size or times have changed.
+    """
+    from graph_examples.support import cache as disk_cache
+
+    paths = sorted(_sources(str(_PACKAGE)))
+    stamps = [(s.st_size, s.st_mtime_ns, s.st_ctime_ns) for s in map(os.stat, paths)]
+    key = digest(repr((paths, stamps)))
+    if (known := disk_cache.load(_CACHE_KIND, key)) is not None:
+        return bytes(known).decode()
+    found = digest(*(Path(path).read_bytes() for path in paths))
+    disk_cache.store(_CACHE_KIND, key, found.encode())
+    return found
+
+
+def _sources(folder: str) -> Iterator[str]:
+    for entry in os.scandir(folder):
+        if entry.name.endswith(".py"):
+            yield entry.path
+        elif entry.name != "__pycache__" and entry.is_dir():
+            yield from _sources(entry.path)

@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 from graph_examples.backends.base import Options
 from graph_examples.backends.cl import device, tiles
 from graph_examples.backends.cl.kernels import prelude
-from graph_examples.backends.cl.kernels.microkernels import Features
+from graph_examples.backends.cl.tiles import Features
 from graph_examples.graph import Graph, Quantization, Tensor, ops
 from graph_examples.runtime import Session
 from tests.backends import cases
@@ -251,7 +251,7 @@ def test_no_stray_access_or_race(family, dtype, tmp_path, pytestconfig):
 BUILD_ONLY = """
 from graph_examples.backends.cl import device, discovery, lowering, plans
 from graph_examples.backends.cl.kernels.prelude import program_source
-from graph_examples.backends.cl.kernels.microkernels import Features
+from graph_examples.backends.cl.tiles import Features
 from tests.backends import cases
 from tests.cl import graphs
 

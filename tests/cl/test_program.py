@@ -73,7 +73,7 @@ def test_refused_binary_is_rebuilt(opened, own_cache):
 
 def test_cache_can_be_turned_off(opened, own_cache):
     Session(cases.build(chain, "float32")[0], "cl", Options(cl_cache=False), fallback=False)
-    assert cache.usage() == {}
+    assert cache.usage().keys() <= {"source-digest"}
 
 
 @pytest.mark.parametrize(

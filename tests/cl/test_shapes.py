@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from graph_examples.backends.cl import device
-from graph_examples.backends.cl.kernels.microkernels import Features
+from graph_examples.backends.cl.tiles import Features
 from graph_examples.graph import Graph, Quantization, ops
 from graph_examples.graph.functions import activate
 from graph_examples.runtime import Session

@@ -6,7 +6,7 @@ import pytest
 from graph_examples.backends.ref import RefProgram
 from graph_examples.graph import Tensor, ops
 from graph_examples.graph.passes import optimize
-from graph_examples.graph.passes.expand_transposed import expand_transposed
+from graph_examples.graph.passes.decompose import expand_transposed
 from tests.backends import cases
 
 SHAPE = (2, 8, 8, 4)

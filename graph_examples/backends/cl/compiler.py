@@ -17,9 +17,8 @@ import numpy as np
 
 from graph_examples.backends.base import Options, Program
 from graph_examples.backends.cl import operators
-from graph_examples.backends.cl.kernels.microkernels import Features
 from graph_examples.backends.cl.schedule import Schedule
-from graph_examples.backends.cl.tiles import Family, cpu_family, family_name, find_family
+from graph_examples.backends.cl.tiles import Family, Features, cpu_family, family_name, find_family
 from graph_examples.backends.compiler import Architecture, SourceFile
 from graph_examples.graph import Array, Graph, Node
 from graph_examples.support import cache, cpu

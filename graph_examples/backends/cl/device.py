@@ -10,8 +10,7 @@ from graph_examples.backends.base import Options
 from graph_examples.backends.cl.compiler import ClCompiler, detect_features, host_family, identity
 from graph_examples.backends.cl.discovery import DeviceInfo
 from graph_examples.backends.cl.faults import reporting
-from graph_examples.backends.cl.kernels.microkernels import Features
-from graph_examples.backends.cl.tiles import Family, family_name, find_family
+from graph_examples.backends.cl.tiles import Family, Features, family_name, find_family
 from graph_examples.support import cpu
 
 

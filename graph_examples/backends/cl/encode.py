@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 
-from graph_examples.backends.cl.kernels.microkernels import Features
 from graph_examples.backends.cl.kernels.prelude import program_source
 from graph_examples.backends.cl.lowering import Lowered, LoweredNode
 from graph_examples.backends.cl.schedule import (
@@ -14,6 +13,7 @@ from graph_examples.backends.cl.schedule import (
     Layer,
     Schedule,
 )
+from graph_examples.backends.cl.tiles import Features
 from graph_examples.backends.common.weights import WeightBlob
 from graph_examples.backends.compiler import TensorPlace
 from graph_examples.graph import Tensor

@@ -9,7 +9,6 @@ from graph_examples.backends.cl.kernels.convolution import Convolution
 from graph_examples.backends.cl.kernels.elementwise import copy, elementwise
 from graph_examples.backends.cl.kernels.integers import integer_elementwise
 from graph_examples.backends.cl.kernels.matmul import matmul
-from graph_examples.backends.cl.kernels.microkernels import Features
 from graph_examples.backends.cl.kernels.pool import pool
 from graph_examples.backends.cl.kernels.reductions import arg_max, reduce
 from graph_examples.backends.cl.kernels.rows import layer_norm, lrn, softmax
@@ -17,11 +16,11 @@ from graph_examples.backends.cl.kernels.sampling import gather, resize
 from graph_examples.backends.cl.kernels.source import Kernel
 from graph_examples.backends.cl.operators import LOWERINGS
 from graph_examples.backends.cl.plans import ConvPlan, kernels_for
-from graph_examples.backends.cl.tiles import Family
+from graph_examples.backends.cl.tiles import Family, Features
 from graph_examples.backends.common.fusion import Group, Matcher, alone, fuse
 from graph_examples.backends.copies import copies_for
 from graph_examples.graph import Graph, Node, Tensor
-from graph_examples.graph.passes.expand_transposed import expand_transposed
+from graph_examples.graph.passes.decompose import expand_transposed
 from graph_examples.graph.views import View, find_views
 
 

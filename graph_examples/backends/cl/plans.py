@@ -5,13 +5,12 @@ from dataclasses import dataclass, replace
 
 from graph_examples.backends.cl.kernels.convolution import Convolution
 from graph_examples.backends.cl.kernels.gemm import gemm
-from graph_examples.backends.cl.kernels.microkernels import Features
 from graph_examples.backends.cl.kernels.sliding import can_slide, sliding, vectors_alive
 from graph_examples.backends.cl.kernels.source import Kernel
 from graph_examples.backends.cl.kernels.staging import stage, staged
 from graph_examples.backends.cl.kernels.tile_cost import SUMS_IN_FLIGHT, tile_cost
 from graph_examples.backends.cl.kernels.winograd import Winograd
-from graph_examples.backends.cl.tiles import Family, Tile
+from graph_examples.backends.cl.tiles import Family, Features, Tile
 from graph_examples.support.rounding import ceil_div
 
 _WINOGRAD_OUTPUTS = {"winograd2": 2, "winograd4": 4}

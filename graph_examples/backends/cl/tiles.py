@@ -22,6 +22,14 @@ def precision_of(dtype: np.dtype[Any]) -> Precision:
 
 
 @dataclass(frozen=True)
+class Features:
+    """The optional arithmetic that a device has."""
+
+    half: bool = False
+    dot: bool = False
+
+
+@dataclass(frozen=True)
 class Tile:
     """`pixels` by `vectors` sums of `width` channels, fed `depth` input channels at a step."""
 

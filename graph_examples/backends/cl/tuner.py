@@ -17,7 +17,7 @@ from graph_examples.backends.cl.plans import (
     schedules,
 )
 from graph_examples.graph import Array, Graph, Tensor, ops
-from graph_examples.graph.passes.expand_transposed import expand_transposed
+from graph_examples.graph.passes.decompose import expand_transposed
 from graph_examples.graph.views import find_views
 from graph_examples.support import cache
 from graph_examples.support.digest import digest

@@ -16,11 +16,11 @@ _MOST_LIVE_SHARE = 0.8
 
 def drop_dead_taps(graph: Graph) -> Graph:
     """Cut such taps off the kernel. Bands of rows that use different taps become layers."""
-    return rewrite(graph, [_rule]) if any(map(_is_dilated, graph.nodes)) else graph
+    return rewrite(graph, [_rule])
 
 
 def _is_dilated(node: Node) -> bool:
-    """Depthwise layers are left out, since their kernels skip the padding."""
+    """Whether it is dilated, and not depthwise: those kernels skip the padding by themselves."""
     op = node.op
     return isinstance(op, ops.Conv) and op.dilation != (1, 1) and node.inputs[1].shape[3] > 1
 

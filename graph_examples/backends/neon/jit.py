@@ -1,4 +1,4 @@
-"""LLVM: turns IR into machine code for any machine, and loads code for this one."""
+"""LLVM: turns IR into machine code for any machine."""
 
 from collections.abc import Callable
 from typing import Any
@@ -9,7 +9,6 @@ from graph_examples.backends.neon import llvm_driver
 from graph_examples.backends.neon.llvm_driver import Target
 from graph_examples.backends.neon.machine import Machine
 from graph_examples.support import cache as disk_cache
-from graph_examples.support import cpu
 from graph_examples.support.digest import digest
 from graph_examples.support.errors import TargetError
 
@@ -70,18 +69,3 @@ def object_code(
     code = emit(source, target)
     disk_cache.store("neon-code", key, code)
     return code
-
-
-class LoadedCode:
-    """Object code in this process, which stays mapped for as long as this object lives."""
-
-    def __init__(self, objects: list[bytes]) -> None:
-        triple = f"{'aarch64' if cpu.is_arm() else 'x86_64'}-unknown-linux-gnu"
-        target = llvm_driver.target_machine(triple)
-        self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), target)
-        for code in objects:
-            self._engine.add_object_file(llvm.ObjectFileRef.from_data(code))
-        self._engine.finalize_object()
-
-    def address(self, name: str) -> int:
-        return int(self._engine.get_function_address(name))

@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from graph_examples.backends.neon import jit
 from graph_examples.backends.neon.compiled import CompiledModel
+from graph_examples.backends.neon.linker import LoadedCode
 from graph_examples.backends.neon.memory import allocate
 from graph_examples.backends.neon.thread_pool import ThreadPool
 from graph_examples.graph import Array
@@ -23,11 +23,13 @@ class LoadedModel:
         require_memory("This network", tensors=model.arena_bytes)
         objects = model.modules
         if model.form == "ir":
+            from graph_examples.backends.neon import jit
+
             objects = [jit.object_code(module.decode(), model.machine) for module in objects]
         self.model, self.arena = model, allocate(model.arena_bytes)
         self._inputs = [place.within(self.arena) for place in model.inputs]
         self._outputs = [place.within(self.arena) for place in model.outputs]
-        self.threads = ThreadPool(model, jit.LoadedCode(objects), self.arena, model.threads)
+        self.threads = ThreadPool(model, LoadedCode(objects), self.arena, model.threads)
 
     def run(self, inputs: Sequence[Array]) -> list[Array]:
         self.copy_in(inputs)

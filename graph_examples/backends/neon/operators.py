@@ -1,22 +1,17 @@
 """The table from operator to lowering. An operator that it does not name is not supported."""
 
-import pkgutil
 from collections.abc import Callable, Collection
-from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from importlib import import_module
+from typing import TYPE_CHECKING, NamedTuple, get_args
 
-from graph_examples.backends.neon.codegen.floats import ACTIVATIONS
-from graph_examples.backends.neon.dead_taps import drop_dead_taps
 from graph_examples.graph import Graph, Node, ops
-from graph_examples.graph.passes.expand_transposed import expand_transposed
 from graph_examples.support.errors import TargetError
 
 if TYPE_CHECKING:
     from graph_examples.backends.neon.planning.plan import GraphPlan, LayerPlan
 
 
-@dataclass(frozen=True)
-class PlannerEntry:
+class PlannerEntry(NamedTuple):
     """Names what plans an operator, as `module:callable` in `planning`, which a warm start skips.
 
     `functions` are those that it knows, for an operator that has a choice of them. It knows
@@ -28,6 +23,7 @@ class PlannerEntry:
     only_in_floats: Collection[str] = ()
 
 
+_ACTIVATIONS = get_args(ops.Function)
 _COPIES = PlannerEntry("elementwise:CopyPlan")
 _PLAIN = PlannerEntry("formulas:plain")
 LOWERINGS: dict[type[ops.Op], PlannerEntry] = {
@@ -40,7 +36,7 @@ LOWERINGS: dict[type[ops.Op], PlannerEntry] = {
     ops.Resize: PlannerEntry("resize:ResizePlan"),
     ops.Gather: PlannerEntry("gather:GatherPlan"),
     ops.Pool: PlannerEntry("pooling:PoolPlan", ("max", "avg", "l2")),
-    ops.Activation: PlannerEntry("formulas:activation", ACTIVATIONS),
+    ops.Activation: PlannerEntry("formulas:activation", _ACTIVATIONS),
     ops.Eltwise: PlannerEntry("formulas:eltwise", ("add", "sub", "mul", "div", "max", "min")),
     ops.Affine: PlannerEntry("formulas:affine"),
     ops.Yolo: PlannerEntry("formulas:yolo"),
@@ -59,16 +55,14 @@ LOWERINGS: dict[type[ops.Op], PlannerEntry] = {
     ops.ChannelShuffle: _COPIES,
     ops.Upsample: _COPIES,
 }
-# The operators that a pass first restates as those above.
-REWRITES: dict[type[ops.Op], Callable[[Graph], Graph]] = {ops.ConvTranspose: expand_transposed}
 
 
 def supports(node: Node) -> bool:
     op = node.op
-    if getattr(op, "activation", ops.IDENTITY).function not in ACTIVATIONS:
+    if getattr(op, "activation", ops.IDENTITY).function not in _ACTIVATIONS:
         return False
     if (entry := LOWERINGS.get(type(op))) is None:
-        return type(op) in REWRITES
+        return isinstance(op, ops.ConvTranspose)  # `rewrite` makes ordinary convolutions of it.
     function = getattr(op, "function", None)
     if function in entry.only_in_floats and not node.output.is_float:
         return False
@@ -77,9 +71,15 @@ def supports(node: Node) -> bool:
 
 def rewrite(graph: Graph) -> Graph:
     """Restate a graph in the operators that have lowerings, and without work on padding."""
-    for restate in REWRITES.values():
-        graph = restate(graph)
-    return drop_dead_taps(graph)
+    if any(isinstance(node.op, ops.ConvTranspose) for node in graph.nodes):
+        from graph_examples.graph.passes.decompose import expand_transposed
+
+        graph = expand_transposed(graph)
+    if any(isinstance(node.op, ops.Conv) and node.op.dilation != (1, 1) for node in graph.nodes):
+        from graph_examples.backends.neon.dead_taps import drop_dead_taps
+
+        graph = drop_dead_taps(graph)
+    return graph
 
 
 def lowering_of(node: Node) -> Callable[["GraphPlan", Node], "LayerPlan"]:
@@ -88,7 +88,8 @@ def lowering_of(node: Node) -> Callable[["GraphPlan", Node], "LayerPlan"]:
             f"The neon target has no kernel for layer '{node.name}' ({node.op.kind}). "
             "Let it fall back, or use another target."
         )
-    planner: Callable[[GraphPlan, Node], LayerPlan] = pkgutil.resolve_name(
-        f"{__package__}.planning.{LOWERINGS[type(node.op)].planner}"
+    module, name = LOWERINGS[type(node.op)].planner.split(":")
+    planner: Callable[[GraphPlan, Node], LayerPlan] = getattr(
+        import_module(f"{__package__}.planning.{module}"), name
     )
     return planner

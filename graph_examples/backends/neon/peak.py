@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from graph_examples.backends.neon import jit
 from graph_examples.backends.neon.codegen.function import Function, module_text
 from graph_examples.backends.neon.codegen.values import Type
+from graph_examples.backends.neon.linker import LoadedCode
 from graph_examples.backends.neon.machine import Machine, detect
 from graph_examples.backends.neon.memory import allocate
 from graph_examples.backends.neon.thread_pool import confined, preferred_cores
@@ -32,7 +33,7 @@ def fma_peak_gflops(threads: int) -> float:
     """Measure the best of several short rounds, on all the threads at once."""
     machine = detect()
     chains = machine.registers * 3 // 4
-    library = jit.LoadedCode([jit.object_code(_source(machine, chains), machine)])
+    library = LoadedCode([jit.object_code(_source(machine, chains), machine)])
     spin = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p)(library.address("peak"))
 
     def work(_: int) -> None:

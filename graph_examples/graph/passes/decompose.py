@@ -1,14 +1,12 @@
 """Replaces the nodes that a target or a format lacks with their decompositions."""
 
-from collections.abc import Callable
-
 from graph_examples.graph import ops
-from graph_examples.graph.graph import Graph, Node
+from graph_examples.graph.graph import Graph, Node, Supports
 from graph_examples.graph.rewrite import Rule, Steps, rewrite
 from graph_examples.graph.tensor import Tensor
 from graph_examples.graph.verify import graph_pass
 
-Supports = Callable[[Node], bool]
+__all__ = ["Supports", "decompose", "decomposing", "describe_unsupported", "expand_transposed"]
 
 
 @graph_pass
@@ -21,6 +19,11 @@ def decompose(graph: Graph, supports: Supports) -> Graph:
     if all(map(supports, graph.nodes)):
         return graph.with_nodes(graph.nodes)
     return rewrite(graph, [decomposing(supports)])
+
+
+def expand_transposed(graph: Graph) -> Graph:
+    """Decompose transposed convolutions, so that a backend needs no kernel for them."""
+    return decompose(graph, lambda node: not isinstance(node.op, ops.ConvTranspose))
 
 
 def decomposing(supports: Supports) -> Rule:

@@ -9,7 +9,6 @@ import math
 from graph_examples.backends.cl.kernels.convolution import Convolution
 from graph_examples.backends.cl.kernels.epilogue import TileWriter
 from graph_examples.backends.cl.kernels.microkernels import (
-    Features,
     MultiplyAdd,
     choose_microkernel,
 )
@@ -22,7 +21,7 @@ from graph_examples.backends.cl.kernels.source import (
     table,
 )
 from graph_examples.backends.cl.kernels.vectors import Access, Lanes
-from graph_examples.backends.cl.tiles import Family, Tile
+from graph_examples.backends.cl.tiles import Family, Features, Tile
 from graph_examples.support.rounding import ceil_div
 
 

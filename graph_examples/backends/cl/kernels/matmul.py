@@ -13,7 +13,6 @@ from itertools import product
 from graph_examples.backends.cl.kernels import arithmetic
 from graph_examples.backends.cl.kernels.elementwise import copy
 from graph_examples.backends.cl.kernels.long_sums import Carry
-from graph_examples.backends.cl.kernels.microkernels import Features
 from graph_examples.backends.cl.kernels.source import (
     C_TYPES,
     Kernel,
@@ -30,7 +29,7 @@ from graph_examples.backends.cl.kernels.vectors import (
     register_type,
     suffix,
 )
-from graph_examples.backends.cl.tiles import Family, Tile, precision_of
+from graph_examples.backends.cl.tiles import Family, Features, Tile, precision_of
 from graph_examples.backends.copies import Copy, Walk, broadcast, merge_axes
 from graph_examples.graph import Node, Tensor, ops
 from graph_examples.graph.sum_bounds import MAX_FLOAT_PRODUCTS

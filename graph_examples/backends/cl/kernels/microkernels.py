@@ -27,20 +27,12 @@ from graph_examples.backends.cl.kernels.vectors import (
     suffix,
 )
 from graph_examples.backends.cl.kernels.weight_layout import WeightLayout
-from graph_examples.backends.cl.tiles import Family
+from graph_examples.backends.cl.tiles import Family, Features
 from graph_examples.backends.common.zero_points import ZeroPoints, centred_weights
 from graph_examples.graph import Array, Constant
 from graph_examples.graph.sum_bounds import MAX_FLOAT_PRODUCTS
 
 Inputs = Sequence[Sequence[str]]  # The variable that each pixel reads, for each tap.
-
-
-@dataclass(frozen=True)
-class Features:
-    """The optional arithmetic that a device has."""
-
-    half: bool = False
-    dot: bool = False
 
 
 @dataclass(frozen=True)

@@ -6,9 +6,9 @@ The text is the same for Arm's driver and for Mesa's: the preprocessor tells the
 import re
 from collections.abc import Sequence
 
-from graph_examples.backends.cl.kernels.microkernels import Features
 from graph_examples.backends.cl.kernels.pocl import stand_ins
 from graph_examples.backends.cl.kernels.source import Kernel
+from graph_examples.backends.cl.tiles import Features
 
 # By the name whose use calls for them. `@` stands for the vector width.
 DEFINITIONS = {

@@ -12,7 +12,6 @@ from graph_examples.backends.cl.kernels.convolution import Convolution, borders
 from graph_examples.backends.cl.kernels.epilogue import TileWriter
 from graph_examples.backends.cl.kernels.long_sums import Carry
 from graph_examples.backends.cl.kernels.microkernels import (
-    Features,
     MultiplyAdd,
     choose_microkernel,
 )
@@ -26,7 +25,7 @@ from graph_examples.backends.cl.kernels.source import (
 )
 from graph_examples.backends.cl.kernels.vectors import Access, Lanes, lanes_of, suffix
 from graph_examples.backends.cl.kernels.weight_layout import WeightLayout
-from graph_examples.backends.cl.tiles import Family, Tile
+from graph_examples.backends.cl.tiles import Family, Features, Tile
 from graph_examples.graph import Constant
 from graph_examples.graph.sum_bounds import MAX_FLOAT_PRODUCTS
 from graph_examples.support.rounding import ceil_div
