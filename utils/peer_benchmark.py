@@ -10,10 +10,10 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from graph_examples import zoo
-from graph_examples.check.tolerance import BENCHMARK_ERROR
 from graph_examples.measure import machine
 from graph_examples.support.errors import GraphExamplesError
 from graph_examples.support.notices import warn
+from utils.peer_errors import BENCHMARK_ERROR
 from utils.peer_goals import MODES, Goal, Settings, print_table
 from utils.peer_models import PeerError, package_version
 from utils.peer_race import RunnerError

@@ -14,10 +14,10 @@ from typing import Any, Self
 import numpy as np
 
 from accessors import compare
-from graph_examples.check.tolerance import BENCHMARK_ERROR, output_error
 from graph_examples.formats.onnx import write_onnx
 from graph_examples.graph import Array, Graph
 from graph_examples.model.description import DataType
+from utils.peer_errors import BENCHMARK_ERROR, output_error
 from utils.peer_runners import FILE_PEERS, ONNX_READERS, Contender, load_model, serve, serve_file
 
 

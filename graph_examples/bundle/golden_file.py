@@ -13,8 +13,8 @@ from accessors.top import class_count
 from graph_examples.backends.compiler import Compiler
 from graph_examples.backends.native.data_file import DataFile, Fields
 from graph_examples.backends.native.part import CompiledPart
-from graph_examples.check import tolerance
-from graph_examples.graph import Array, Graph
+from graph_examples.check import Expectation
+from graph_examples.graph import Array
 from graph_examples.model import feeding
 from graph_examples.model.description import Model
 from graph_examples.runtime.session import layer_time
@@ -35,17 +35,11 @@ _NULL_KEYS = (
 
 @dataclass(frozen=True)
 class Golden:
-    """Inputs, and what `ref` makes of them. `rows` of them are distinct enough to show."""
+    """What a bundle runs to check itself. `rows` of the inputs are distinct enough to show."""
 
     inputs: Sequence[Array]
-    outputs: Sequence[Array]
+    expectation: Expectation
     rows: int | None = None
-
-
-def arithmetic_of(compiler: Compiler) -> tolerance.Arithmetic:
-    half = compiler.native_half
-    winograd = half and compiler.target == "neon" and compiler.options.fast_math
-    return tolerance.Arithmetic(half_sums=half, against_ref=True, half_winograd=winograd)
 
 
 def golden_file(
@@ -60,7 +54,7 @@ def golden_file(
     _add_picture_format(fields, model)
     for array in golden.inputs:
         fields.array(array)
-    _add_expected(fields, graph, golden.outputs, arithmetic_of(compiler))
+    _add_expected(fields, golden.expectation)
     nodes = {node.name: node for node in graph.nodes}
     for step in compiled.steps:
         row = layer_time(step, nodes.pop(step.layer or "", None), target)
@@ -120,12 +114,8 @@ def _add_picture_format(fields: Fields, model: Model) -> None:
     fields.numbers(*shape[1:], is_nhwc, wanted.bgr, wanted.crop not in (None, 1)).array(levels)
 
 
-def _add_expected(
-    fields: Fields, graph: Graph, outputs: Sequence[Array], arithmetic: tolerance.Arithmetic
-) -> None:
-    for tensor, expected in zip(graph.outputs, outputs, strict=True):
-        allowed = tolerance.allowed_errors(graph, tensor, expected, arithmetic)
-        is_index = not tensor.is_float and not tensor.quantization
-        fields.array(expected).array(allowed.astype(np.float64))
-        fields.real(tolerance.index_error(graph, tensor, arithmetic) if is_index else -1)
-        fields.texts(tolerance.describe(graph, tensor, expected, arithmetic))
+def _add_expected(fields: Fields, expectation: Expectation) -> None:
+    for expected in expectation.measured:
+        fields.array(expected.values).array(expected.allowed)
+        fields.numbers(len(expected.ties)).array(expected.ties).texts(expected.rule)
+    fields.texts(f"Nothing was checked. {expectation.weak}" if expectation.weak else "")

@@ -1,15 +1,20 @@
 """Works out what each output of a graph may be: its values, and how far each may be off."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 
-from accessors.comparison import magnitudes, quietest_peaks
+from accessors.comparison import Comparison, compare_within, magnitudes, quietest_peaks
 from graph_examples.check import rounding
 from graph_examples.check.rounding import ENOUGH, LEAST_SCORE, MULTIPLE, QUICK, Arithmetic
+from graph_examples.check.rows import RowSet, to_rows
 from graph_examples.graph import Array, Graph, Node, Tensor, ops
-from graph_examples.graph.origins import Role, ancestors, common_step, gives_scores, origins
+from graph_examples.graph.origins import Role, downstream, gives_scores, origins, ranked_shape
+
+Values = Mapping[Tensor, Array]
+Runs = Callable[[Arithmetic | None], Sequence[Values]]  # The noisy ones, or for None `ref`'s own.
 
 
 @dataclass(frozen=True)
@@ -17,7 +22,9 @@ class Expected:
     """What one output should be. A bundle's C applies the same record.
 
     `allowed` is in the unit of `values`: steps if they are codes. Each row of `ties` holds a flat
-    place in an output of indices, and another index that is right there too.
+    place in an output of indices, and another index that is right there too. Of rows, `values` are
+    lists × rows × columns, `line_up` gives a run's in the same order, and `counts` marks those that
+    cannot come or go.
     """
 
     tensor: Tensor
@@ -26,100 +33,181 @@ class Expected:
     allowed: Array
     rule: str  # The allowance, in words.
     ties: Array = field(default_factory=lambda: np.zeros((0, 2), np.int64))
-    steady: Array | bool = True  # Of rows, the values of those that cannot come or go.
-
-    def in_units(self, actual: Array) -> Array:
-        return self.tensor.real(actual) if self.values.dtype.kind == "f" else actual
+    line_up: Callable[[Values], Array] | None = None
+    counts: Array | bool = True
 
     @property
     def zero_point(self) -> int:
         return 0 if self.values.dtype.kind == "f" else self.tensor.zero_point
 
-    def with_ties_settled(self, actual: Array) -> Array:
-        """Put the expected index in place of each that ties with it."""
-        if not self.ties.size:
-            return actual
-        places, others = self.ties.T
-        tied, settled = places[actual.flat[places] == others], actual.copy()
-        settled.flat[tied] = self.values.flat[tied]
-        return settled
+    def compare(self, outputs: Values) -> Comparison:
+        actual = outputs[self.tensor]
+        if self.line_up:
+            actual = self.line_up(outputs)
+        elif self.values.dtype.kind == "f":
+            actual = self.tensor.real(actual)
+        if self.ties.size:
+            places, others = self.ties.T
+            tied, actual = places[actual.flat[places] == others], actual.copy()
+            actual.flat[tied] = self.values.flat[tied]
+        return compare_within(actual, self.values, self.allowed, zero_point=self.zero_point)
 
     @property
     def could_fail(self) -> bool:
         """Whether the output is neither saturated, nor so loosely held that a constant passes."""
-        values = self.values.astype(np.float64) - self.zero_point
-        counts = np.isfinite(values) & self.steady
-        counts.flat[self.ties[:, 0]] = False
-        values, margin = values[counts], 2 * self.allowed[counts]
+        counts = np.ravel(np.isfinite(self.values) & self.counts)
+        counts[self.ties[:, 0]] = False
+        values = self.values.ravel()[counts].astype(np.float64) - self.zero_point
+        margin = 2 * self.allowed.ravel()[counts]
         if self.role == "probabilities":
             one = 1.0 if self.values.dtype.kind == "f" else 1 / self.tensor.scale - 1
-            counts = (values > margin) & (values < one - margin)
-            return bool(counts.any())
+            return bool(((values > margin) & (values < one - margin)).any())
         if self.values.size == 1:
-            return bool((np.abs(values) > margin).any() or (self.role == "indices" and values.size))
+            return bool(((np.abs(values) > margin) | (self.role == "indices")).any())
         return bool((values - margin).max(initial=-np.inf) > (values + margin).min(initial=np.inf))
 
 
-def real(tensor: Tensor, array: Array) -> Array:
+class Allowances:
+    """Gives each output of `graph` its `Expected`, by the strict rule or by the measured one.
+
+    The run has the arithmetic `ours`, and whatever gave the expected values has `theirs`.
+    """
+
+    def __init__(self, graph: Graph, runs: Runs, ours: Arithmetic, theirs: Arithmetic) -> None:
+        self._origins, self._runs, self._ours, self._theirs = origins(graph), runs, ours, theirs
+        self._inexact = downstream(graph, lambda node: rounding.rounds(node, ours))
+        self._halves = downstream(graph, lambda node: node.output.dtype == np.float16)
+
+    @np.errstate(all="ignore")
+    def of(self, expected: Values, is_measured: bool) -> dict[Tensor, Expected]:
+        found, ranked = {}, dict[Node, dict[Tensor, Array]]()
+        for tensor, values in expected.items():
+            if ranker := self._origins[tensor].ranker:
+                ranked.setdefault(ranker, {})[tensor] = values
+            else:
+                found[tensor] = self._of_values(tensor, values, is_measured)
+        for ranker, group in ranked.items():
+            found |= self._of_rows(ranker, group, is_measured)
+        return found
+
+    def given(
+        self, tensor: Tensor, values: Array, atol: float | None, rtol: float | None
+    ) -> Expected:
+        """Allow atol + rtol·|value|, in the unit of `values`. One that is left out goes by type."""
+        is_real, usual = values.dtype.kind == "f", (1e-4, 1e-4)
+        sizes = magnitudes(values.astype(np.float64) - (0 if is_real else tensor.zero_point))
+        if not is_real:
+            usual = 3 if tensor.quantization else 0, 0
+        elif step := self._origins[tensor].step:
+            usual = 3.5 * step, 0  # With half a step more, so that scale · code may round.
+        elif tensor in self._halves:
+            usual = 0.02 * sizes.max(initial=0.0), 0.02
+        atol, rtol = usual[0] if atol is None else atol, usual[1] if rtol is None else rtol
+        return Expected(
+            tensor, "values", values, atol + rtol * sizes, f"atol {atol:g}, rtol {rtol:g}"
+        )
+
+    def _of_values(self, tensor: Tensor, values: Array, is_measured: bool) -> Expected:
+        origin, wanted = self._origins[tensor], _real(tensor, values)
+        allowed, source = self._strict(tensor, values), ""
+        if is_measured and origin.chooser:
+            ties, rule = self._ties(origin.chooser, tensor, values), "ties with the best score"
+            return Expected(tensor, "indices", values, allowed, rule, ties)
+        if is_measured and (exact := self._exact(tensor)).size == values.size:
+            # A reference has rounding of its own, and may be as far from `ref` as that explains.
+            excused = np.maximum(allowed, self._spread(tensor, self._theirs))
+            allowed = np.maximum(allowed, self._spread(tensor, self._ours))
+            allowed = allowed + np.minimum(magnitudes(wanted - exact), excused)
+            source = ", as rounding was measured"
+        largest, peak = allowed.max(initial=0.0), magnitudes(wanted).max(initial=0.0)
+        rule = f"up to {100 * largest / (peak or 1):.2g} % of the peak{source}"
+        if origin.step or not tensor.is_float:
+            steps = int(largest / (origin.step or 1))
+            rule = f"up to {steps} step(s){source}" if steps else "none"
+        unit = 1.0 if values.dtype.kind == "f" else tensor.scale
+        return Expected(tensor, origin.role, values, np.asarray(allowed / unit), rule)
+
+    def _strict(self, tensor: Tensor, values: Array) -> Array:
+        """Allow so little, in real units, that any arithmetic could explain it."""
+        origin, sizes = self._origins[tensor], magnitudes(_real(tensor, values))
+        if origin.chooser or not (tensor.is_float or tensor.quantization):
+            return np.zeros(values.shape)
+        half = values.dtype == np.float16 or tensor in self._halves
+        allowed = QUICK[half] * quietest_peaks(sizes, ENOUGH)
+        if any(map(gives_scores, origin.makers)):
+            # An error in a logit is a factor in its score, and logits reach several units.
+            allowed = np.minimum(allowed, 8 * QUICK[half] * sizes) + LEAST_SCORE[half]
+        return np.asarray(allowed + (origin.step or 0 if tensor in self._inexact else 0))
+
+    def _exact(self, tensor: Tensor) -> Array:
+        return _real(tensor, self._runs(None)[0][tensor])
+
+    def _spread(self, tensor: Tensor, arithmetic: Arithmetic) -> Array:
+        """Allow a multiple of the most that the noisy runs moved a value of the quietest slice."""
+        origin, exact = self._origins[tensor], self._exact(tensor)
+        moves = np.zeros(exact.shape)
+        for run in self._runs(arithmetic):
+            if run[tensor].shape == exact.shape:
+                moves = np.maximum(moves, magnitudes(_real(tensor, run[tensor]) - exact))
+        spread = quietest_peaks(moves, ENOUGH)
+        if origin.role == "probabilities":  # Each rounds in proportion to its size.
+            sizes = magnitudes(exact) + (origin.step or LEAST_SCORE[0])
+            spread = np.minimum(spread, sizes * quietest_peaks(moves / sizes, ENOUGH))
+        return np.asarray(MULTIPLE * spread)
+
+    def _ties(self, node: Node, tensor: Tensor, values: Array) -> Array:
+        """List the indices that tie with the best, wherever the expected one does so too."""
+        ours, theirs = (self._choices(node, tensor, side) for side in (self._ours, self._theirs))
+        is_expected = values.reshape(-1, 1) == np.arange(ours.shape[1])
+        return np.argwhere(ours & ~is_expected & (theirs & is_expected).any(axis=1, keepdims=True))
+
+    def _choices(self, node: Node, tensor: Tensor, arithmetic: Arithmetic) -> Array:
+        """Mark, for each choice of an arg-max or a comparison, the answers that rounding allows."""
+        op, scores = node.op, [self._exact(read) for read in node.inputs]
+        allowed = sum(self._spread(read, arithmetic) for read in node.inputs)
+        if isinstance(op, ops.ArgMax):
+            signed = -scores[0] if op.smallest else scores[0]
+            is_tied = signed + allowed > (signed - allowed).max(op.axis, keepdims=True)
+            is_tied = np.moveaxis(is_tied, op.axis, -1).reshape(-1, signed.shape[op.axis])
+        else:
+            is_tied = np.reshape(np.abs(scores[0] - scores[1]) < allowed, (-1, 1)).repeat(2, axis=1)
+        best = self._exact(tensor).reshape(-1, 1) == np.arange(is_tied.shape[1])
+        return np.asarray(is_tied | best)
+
+    def _of_rows(self, ranker: Node, group: Values, is_measured: bool) -> dict[Tensor, Expected]:
+        """Judge the outputs of one ranking together, so that a box stays with its score."""
+
+        def parts(outputs: Values) -> list[Array]:
+            return [to_rows(_real(t, outputs[t]), t, ranked_shape(ranker)) for t in group]
+
+        def table(outputs: Values) -> Array:
+            return np.concatenate(parts(outputs), axis=2)
+
+        runs = [*self._runs(None), *self._runs(self._theirs)] if is_measured else []
+        least = table({t: self._strict(t, values) for t, values in group.items()}).max(axis=1)
+        values, *seen = map(table, (group, *runs))
+        sets = [
+            RowSet.measure(values[i], least[i], [r[i] for r in seen]) for i in range(len(values))
+        ]
+        allowed = np.broadcast_to([one.allowed[None] for one in sets], values.shape)
+        steady, is_row = np.array([one.steady for one in sets]), values.any(axis=2)
+        rule = f"rows match as a set, and {(is_row & ~steady).sum()} may come or go at a tie"
+        whole = Expected(
+            ranker.output, "rows", values, allowed, rule, counts=(is_row & steady)[..., None]
+        )
+        found, end = {}, 0
+        for tensor, part in zip(group, parts(group), strict=True):
+            own = np.s_[..., end : (end := end + part.shape[2])]
+
+            def line_up(outputs: Values, own: Any = own) -> Array:
+                return np.asarray(np.stack([*map(RowSet.line_up, sets, table(outputs))])[own])
+
+            found[tensor] = replace(
+                whole, tensor=tensor, values=part, allowed=allowed[own], line_up=line_up
+            )
+        return found
+
+
+def _real(tensor: Tensor, array: Array) -> Array:
     """Give what an output, or its reference, stands for."""
     return (array if array.dtype.kind == "f" else tensor.real(array)).astype(np.float64)
-
-
-def quick(
-    graph: Graph, tensor: Tensor, role: Role, values: Array, arithmetic: Arithmetic
-) -> Expected:
-    """Allow so little that any arithmetic could explain it, with no need of a noisy run."""
-    nodes, makers = ancestors(graph, tensor), origins(graph, tensor)
-    if role == "indices" or not (tensor.is_float or tensor.quantization):
-        return Expected(tensor, role, values, np.zeros(values.shape), "none")
-    is_exact = not any(rounding.rounds(node, arithmetic) for node in nodes)
-    half = values.dtype == np.float16 or rounding.is_half(nodes)
-    sizes = magnitudes(real(tensor, values))
-    allowed = QUICK[half] * quietest_peaks(sizes, ENOUGH)
-    if any(map(gives_scores, makers)):
-        # An error in a logit is a factor in its score, and logits are a few times larger than 1.
-        allowed = np.minimum(allowed, 8 * QUICK[half] * sizes) + LEAST_SCORE[half]
-    step = common_step(graph, tensor)
-    if step and not is_exact:
-        allowed = allowed + step
-    expected = Expected(tensor, role, values, np.zeros(values.shape), "none")
-    expected = widened(expected, allowed, "")
-    return replace(expected, rule="none") if step and is_exact else expected
-
-
-def widened(expected: Expected, allowed: Array, source: str) -> Expected:
-    """Allow at least this much, which is in real units."""
-    is_real = expected.values.dtype.kind == "f"
-    allowed = np.maximum(expected.allowed, allowed / (1.0 if is_real else expected.tensor.scale))
-    largest = allowed.max(initial=0.0)
-    peak = magnitudes(expected.values.astype(np.float64) - expected.zero_point).max(initial=0.0)
-    if expected.tensor.quantization and not is_real:
-        rule = f"up to {int(largest)} step(s)" if largest >= 1 else "none"
-    else:
-        rule = f"up to {100 * largest / peak:.2g} % of the peak" if peak and largest else "none"
-    return replace(expected, allowed=np.asarray(allowed), rule=rule + source)
-
-
-@np.errstate(all="ignore")
-def spread_allowance(graph: Graph, tensor: Tensor, exact: Array, noisy: Sequence[Array]) -> Array:
-    """Allow a multiple of the most that the noisy runs moved any value of the quietest slice."""
-    exact, moves = real(tensor, exact), np.zeros(exact.shape)
-    for run in noisy:
-        if run.shape == exact.shape:
-            moves = np.maximum(moves, magnitudes(real(tensor, run) - exact))
-    spread = quietest_peaks(moves, ENOUGH)
-    if all(map(gives_scores, origins(graph, tensor))):
-        sizes = magnitudes(exact) + (common_step(graph, tensor) or LEAST_SCORE[0])
-        spread = np.minimum(spread, sizes * quietest_peaks(moves / sizes, ENOUGH))
-    return np.asarray(MULTIPLE * spread)
-
-
-@np.errstate(all="ignore")
-def tied_choices(node: Node, scores: Sequence[Array], allowed: Sequence[Array]) -> Array:
-    """Mark, for each choice of an arg-max or a comparison, every answer that rounding may give."""
-    if isinstance(op := node.op, ops.ArgMax):
-        signed = -scores[0] if op.smallest else scores[0]
-        is_tied = signed + allowed[0] > (signed - allowed[0]).max(op.axis, keepdims=True)
-        return np.asarray(np.moveaxis(is_tied, op.axis, -1).reshape(-1, signed.shape[op.axis]))
-    is_tied = np.abs(scores[0] - scores[1]) < allowed[0] + allowed[1]
-    return np.repeat(is_tied.reshape(-1, 1), 2, axis=1)

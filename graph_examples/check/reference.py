@@ -11,7 +11,7 @@ from accessors import compare
 from accessors.arrays import bind_arrays, check_shape, check_type
 from graph_examples.check.verdict import Verdict
 from graph_examples.graph import Array, Graph, Tensor, ops
-from graph_examples.graph.origins import ancestors, origins
+from graph_examples.graph.origins import Origin, origins
 from graph_examples.graph.tensor import TO_NCHW
 from graph_examples.model.description import Model
 from graph_examples.support.errors import InputError
@@ -43,7 +43,7 @@ def read_reference(
     """
     from graph_examples.formats.hdf5 import is_hdf5, read_tensors
 
-    graph, note = model.graph, None
+    graph, found, note = model.graph, origins(model.graph), None
     if is_hdf5(path) and os.path.exists(path):
         arrays = read_tensors(path, graph.outputs)
     else:
@@ -58,18 +58,18 @@ def read_reference(
             _check_shape(array, (rows, *tensor.shape[1:]) if rows else tensor.shape, path)
         if not (tensor.quantization and array.dtype.kind == "f"):
             check_type(array.dtype, tensor.dtype, path)
-        if _holds_logits(graph, tensor, array):
-            arrays[index] = _softmax(array, _class_axis(graph, tensor) - len(tensor.shape))
+        if axis := _logits_axis(tensor, found[tensor], array):
+            arrays[index] = _softmax(array, axis)
             note = f"{path} holds logits, so it was given the softmax that ends the model."
     preprocessing = str(model.preprocessing) if model.preprocessing else None
     return Reference(path, arrays, rows=rows, note=note, preprocessing=preprocessing)
 
 
 def likely_cause(
-    reference: Reference, graph: Graph, outputs: Sequence[Array], verdict: Verdict, own: Verdict
+    reference: Reference, graph: Graph, outputs: Sequence[Array], verdict: Verdict, agrees: bool
 ) -> str:
-    """Say why outputs miss their reference. `own` is how they compare with those of `ref`."""
-    if not own.passed:
+    """Say why outputs miss their reference. `agrees` says that they match those of `ref`."""
+    if not agrees:
         check = option_name("compare_with", "ref")
         return f"The outputs differ from those of ref too. Find the layer with {check}."
     index = next(i for i, match in enumerate(verdict.matches) if not match.result.passed)
@@ -81,13 +81,13 @@ def likely_cause(
         for cause, changed in _slips(ours.squeeze(), theirs.squeeze()):
             if compare(changed.ravel(), theirs.ravel()).relative_l2 < _EXPLAINED * min(error, 1):
                 return f"The reference matches {cause}."
-    agrees = "The outputs agree with those of ref"
+    start = "The outputs agree with those of ref"
     if error < _NEAR and reference.preprocessing:
         return (
-            f"{agrees}, and the reference is only near, so its preprocessing probably differs. "
+            f"{start}, and the reference is only near, so its preprocessing probably differs. "
             f"Ours is: {reference.preprocessing}."
         )
-    return f"{agrees}, so check that the reference is of the same input, weights and type."
+    return f"{start}, so check that the reference is of the same input, weights and type."
 
 
 def _slips(ours: Array, theirs: Array) -> Iterator[tuple[str, Array]]:
@@ -115,17 +115,15 @@ def _check_shape(array: Array, shape: tuple[int, ...], path: str) -> None:
     check_shape(array.shape, shape, path)
 
 
-def _holds_logits(graph: Graph, tensor: Tensor, array: Array) -> bool:
-    """Say whether a softmax's reference is no probabilities, and no codes either."""
-    if array.dtype.kind != "f" or origins(graph, tensor) != [ops.Softmax()]:
-        return False
-    return bool((array != np.rint(array)).any() and (array.min() < -0.01 or array.max() > 1.5))
-
-
-def _class_axis(graph: Graph, tensor: Tensor) -> int:
-    last = next(n for n in reversed(ancestors(graph, tensor)) if isinstance(n.op, ops.Softmax))
-    axes = [axis for axis, size in enumerate(tensor.shape) if size == last.output.shape[-1]]
-    return 1 if tensor.layout == "NCHW" and 1 in axes else max(axes, default=len(tensor.shape) - 1)
+def _logits_axis(tensor: Tensor, origin: Origin, array: Array) -> int | None:
+    """Find the classes' axis, from the end, if a softmax's reference holds logits."""
+    node, *others = origin.makers
+    if others or not node or node.op != ops.Softmax() or (array == np.rint(array)).all():
+        return None
+    axes = [a for a in range(-array.ndim, 0) if array.shape[a] == node.output.shape[-1]]
+    if not axes or not (array.min() < -0.01 or array.max() > 1.5):
+        return None
+    return -3 if tensor.layout == "NCHW" and -3 in axes else axes[-1]
 
 
 def _softmax(logits: Array, axis: int) -> Array:

@@ -14,7 +14,7 @@ from accessors.comparison import magnitudes, quietest_peaks
 from graph_examples.backends import open_backend, ref
 from graph_examples.backends.base import Options, Program
 from graph_examples.graph import Array, Constant, Graph, Node, Tensor, ops
-from graph_examples.graph.origins import rankings
+from graph_examples.graph.origins import origins
 from graph_examples.support import cache
 from graph_examples.support.digest import digest, source_digest
 
@@ -160,13 +160,13 @@ class NoisySimulation(Simulation):
 
     def _of_other_runtime(self, tensor: Tensor, y: Array) -> Array:
         """Stand in for all the rounding within a node that we cannot see into."""
+        share = NOISE[tensor.dtype == np.float16]
         if self._arithmetic.own_kernels or not (tensor.is_float or tensor.quantization):
-            return self._moved(y, self._gain * NOISE[is_half_tensor(tensor)])
+            return self._moved(y, self._gain * share)
         peaks = quietest_peaks(magnitudes(y.astype(np.float64) - tensor.zero_point), ENOUGH)
         if tensor.quantization:
             return self._other_codes(tensor, y, OTHER_RUNTIME[1] * peaks)
-        share = max(OTHER_RUNTIME[0], NOISE[is_half_tensor(tensor)])
-        return self._moved(y, 0.0, self._gain * share * peaks)
+        return self._moved(y, 0.0, self._gain * max(share, OTHER_RUNTIME[0]) * peaks)
 
     def _moved(self, x: Array, share: float, floor: Array | float = 0.0) -> Array:
         """Add noise, but not to whole numbers: masks, counts and a ReLU's zeros are exact."""
@@ -184,10 +184,6 @@ class NoisySimulation(Simulation):
 
     def _noise(self, like: Array) -> Array:
         return np.asarray(2 * self._random.random(like.shape, np.float32) - 1)
-
-
-def is_half_tensor(tensor: Tensor) -> bool:
-    return bool(tensor.dtype == np.float16)
 
 
 def simulate(
@@ -209,7 +205,7 @@ def simulate(
     if not any(rounds(node, arithmetic) for node in graph.nodes):
         return []
     # A row that a target may lose at a tie must be lost by some noisy run too.
-    more = 2 if rankings(graph).keys() & set(graph.outputs) else 1
+    more = 2 if any(origin.ranker for origin in origins(graph).values()) else 1
     is_narrow = any(node.output.dtype.itemsize < 4 for node in graph.nodes)
     simulation = NoisySimulation(graph, arithmetic, more)
     return [simulation.run(inputs) for _ in range(more * RUNS[is_narrow or more > 1])]

@@ -8,7 +8,7 @@ import numpy as np
 
 from accessors.comparison import magnitudes
 from graph_examples.check.rounding import MULTIPLE
-from graph_examples.graph import Array, Shape
+from graph_examples.graph import Array, Shape, Tensor
 
 
 @dataclass(frozen=True)
@@ -28,19 +28,18 @@ class RowSet:
     @staticmethod
     def measure(values: Array, least: Array, runs: Sequence[Array]) -> "RowSet":
         """Allow `least`, or more as the `runs` show: `ref`'s own, and then the noisy ones."""
-        exact, noisy = (runs[0], runs[1:]) if runs else (values, [])
-        peaks = np.maximum(magnitudes(exact).max(axis=0), np.finfo(np.float32).tiny)
+        exact, *noisy = runs or [values]
+        peaks = magnitudes(exact).max(axis=0) + np.finfo(np.float32).tiny
         moves = [
             np.abs(run[(np.abs(run - row) / peaks).max(axis=1).argmin()] - row)
             for run in noisy
             for row in exact[exact.any(axis=1)]
         ]
-        allowed = np.maximum(least, 2 * MULTIPLE * np.median(moves, axis=0) if moves else 0)
-        fickle = [exact[:0]]
+        allowed = np.fmax(least, 2 * MULTIPLE * np.median(moves, axis=0) if moves else 0)
+        loose = exact[:0]
         for run in noisy:
             _, places, rows = _pair(exact, run, allowed)
-            fickle += [exact[places], run[rows]]
-        loose = np.concatenate(fickle)
+            loose = np.concatenate([loose, exact[places], run[rows]])
         low = loose.min(axis=0, initial=np.inf) - allowed
         high = loose.max(axis=0, initial=-np.inf) + allowed
         kept = exact[~_among(exact, loose, allowed)]
@@ -55,39 +54,23 @@ class RowSet:
         return result
 
 
-def to_rows(arrays: Sequence[Array], ranked: Shape) -> Array:
-    """Join the outputs of one ranking, as lists × rows × columns."""
-    return np.concatenate([array.ravel()[_places(array.shape, ranked)] for array in arrays], axis=2)
-
-
-def from_rows(rows: Array, shapes: Sequence[Shape], ranked: Shape) -> list[Array]:
-    """Undo `to_rows`."""
-    arrays = []
-    for shape in shapes:
-        places, array = _places(shape, ranked), np.empty(math.prod(shape))
-        array[places], rows = np.split(rows, [places.shape[2]], axis=2)
-        arrays.append(array.reshape(shape))
-    return arrays
-
-
-def _places(shape: Shape, ranked: Shape) -> Array:
-    """Give each column of each row of each list its flat index in an output of this shape."""
-    axes = [axis for axis, size in enumerate(shape) if size == ranked[-1]]
+def to_rows(array: Array, tensor: Tensor, ranked: Shape) -> Array:
+    """Arrange an output, perhaps of several batches, as lists × rows × columns."""
+    array = array.reshape(-1, *tensor.shape[1:]).astype(np.float64)
+    axes = [axis for axis, size in enumerate(tensor.shape) if size == ranked[-1]]
     axis = min(axes, key=lambda axis: abs(axis + 1 - len(ranked)))
-    lists = math.prod(shape[: min(axis, len(ranked) - 1)])
-    places = np.moveaxis(np.arange(math.prod(shape)).reshape(shape), axis, -1)
-    return places.reshape(lists, -1, ranked[-1]).swapaxes(1, 2)
+    lists = math.prod(array.shape[: min(axis, len(ranked) - 1)])
+    return np.moveaxis(array, axis, -1).reshape(lists, -1, array.shape[axis]).swapaxes(1, 2)
 
 
 def _pair(expected: Array, actual: Array, allowed: Array) -> tuple[Array, Array, Array]:
     """Move rows to the places that they match. Also list the places and rows that are left."""
-    result = actual.copy()
-    open_places = ~_is_near(actual, expected, allowed)
-    free = open_places.copy()
-    for place in np.flatnonzero(open_places):
+    result, vacant = actual.copy(), ~_is_near(actual, expected, allowed)
+    free = vacant.copy()
+    for place in np.flatnonzero(vacant):
         if (near := np.flatnonzero(free & _is_near(actual, expected[place], allowed))).size:
-            result[place], open_places[place], free[near[0]] = actual[near[0]], False, False
-    return result, np.flatnonzero(open_places), np.flatnonzero(free)
+            result[place], vacant[place], free[near[0]] = actual[near[0]], False, False
+    return result, np.flatnonzero(vacant), np.flatnonzero(free)
 
 
 def _is_near(rows: Array, others: Array, allowed: Array) -> Array:

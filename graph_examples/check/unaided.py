@@ -5,40 +5,49 @@ from dataclasses import replace
 
 import numpy as np
 
-from graph_examples.check.expectation import Expectation, expect, nothing_independent, on_cpu
+from graph_examples.check.expectation import (
+    Expectation,
+    expect,
+    nothing_independent,
+    on_cpu,
+    runs_elsewhere,
+)
 from graph_examples.check.layers import compare_layers, compare_traces, trace_layers
+from graph_examples.check.reference import Reference
 from graph_examples.check.rounding import Arithmetic
 from graph_examples.check.verdict import Verdict
 from graph_examples.graph import Array, Graph
 from graph_examples.model.default_inputs import ATTEMPTS, default_inputs
 from graph_examples.model.description import Model
 from graph_examples.runtime import Session
+from graph_examples.support.errors import InputError, TargetError
 
 
 def strengthen(
     model: Model, session: Session, inputs: Sequence[Array], verdict: Verdict
 ) -> Verdict:
-    """Follow up a verdict of `expect(session, inputs)` that passed, but could not have failed.
+    """Follow up a verdict of `expect(session, inputs)` that passed, if it could hardly have failed.
 
-    It checks the default input too, and if that is no better, each layer. Any other verdict comes
-    back as it is.
+    That is so if it is weak, or if the outputs are the same for another input. The default input is
+    then checked too, and if that is no better, each layer. Any other verdict comes back as it is.
     """
-    if not (verdict.passed and verdict.weak) or nothing_independent(session):
+    if not verdict.passed or nothing_independent(session):
         return verdict
-    sound = default_inputs(model)
+    graph, arithmetic = session.graph, Arithmetic.of(session)
+    sound, other = default_inputs(model), _other_inputs(model)
+    if not verdict.weak and _depends_on_input(session, inputs, other):
+        return verdict
     if not all(map(np.array_equal, inputs, sound)):
         verdict = expect(session, sound).judge(session.run(*sound))
         verdict = replace(verdict, note="This input tells little, so the default one was checked.")
-        if not (verdict.passed and verdict.weak):
+        if not verdict.passed or (not verdict.weak and _depends_on_input(session, sound, other)):
             return verdict
-    graph = session.graph
     if session.target == "ref":
         with on_cpu(graph) as cpu:
             layers = compare_layers(session, cpu, *sound)
     else:
-        traced = trace_layers(session, sound)
-        layers = compare_traces(graph, sound, traced, None, Arithmetic.of(session))
-    note = f"The outputs tell little, so {len(layers.layers)} layers were checked one by one."
+        layers = compare_traces(graph, sound, trace_layers(session, sound), None, arithmetic)
+    note = f"The outputs tell little, so {len(layers.layers)} layer(s) were checked one by one."
     return replace(verdict, weak=None, note=note, bad_layer=layers.first_bad)
 
 
@@ -47,8 +56,27 @@ def sound_inputs(model: Model, graph: Graph, arithmetic: Arithmetic) -> list[Arr
 
     `graph` is the optimised graph that will run. If no input is any better, it is the first.
     """
+    if runs_elsewhere(graph):
+        return default_inputs(model)
+    others = Expectation(graph, _other_inputs(model), arithmetic).values
     for attempt in range(ATTEMPTS):
         inputs = default_inputs(model, attempt)
-        if not Expectation(graph, inputs, arithmetic).weak:
+        expectation = Expectation(graph, inputs, arithmetic)
+        if not expectation.weak and not expectation.judge(others).passed:
             return inputs
     return default_inputs(model)
+
+
+def _other_inputs(model: Model) -> list[Array]:
+    arrays = default_inputs(model, 1)
+    return [np.ascontiguousarray(np.flip(arrays[0]))] if model.preprocessing else arrays
+
+
+def _depends_on_input(session: Session, inputs: Sequence[Array], other: Sequence[Array]) -> bool:
+    """Layers whose results die out on the way, as with seeded weights, cannot fail in an output."""
+    same = Reference(session.target, session.run(*inputs), is_target=True)
+    try:
+        outputs = session.run(*other)
+    except (InputError, TargetError):  # It refuses a made-up input, so it does look at it.
+        return True
+    return not expect(session, inputs, reference=same).judge_quickly(outputs).passed

@@ -1,6 +1,7 @@
-"""Looks back from a tensor, past copies and conversions, to what computed its values."""
+"""Says what each tensor means, by looking past copies and conversions to what computed it."""
 
-from typing import Literal
+from collections.abc import Callable
+from typing import Literal, NamedTuple
 
 from graph_examples.graph import ops
 from graph_examples.graph.graph import Graph, Node
@@ -9,34 +10,44 @@ from graph_examples.graph.tensor import Shape, Tensor
 Role = Literal["values", "probabilities", "indices", "rows"]
 
 
-def role_of(graph: Graph, tensor: Tensor) -> Role:
-    """Say what an output means, which decides how it is judged."""
-    if tensor in rankings(graph):
-        return "rows"
-    if chooser(graph, tensor):
-        return "indices"
-    return "probabilities" if all(map(gives_scores, origins(graph, tensor))) else "values"
+class Origin(NamedTuple):
+    makers: frozenset[Node | None]  # Those whose results it holds. None is an input or a constant.
+    step: float | None  # That of the codes that it holds or was dequantised from, if all share one.
+    chooser: Node | None = None  # The arg-max or comparison whose choices it holds, in order.
+    ranker: Node | None = None  # The TopK or detector for each of whose items it has a row.
+
+    @property
+    def role(self) -> Role:
+        if self.ranker or self.chooser:
+            return "rows" if self.ranker else "indices"
+        return "probabilities" if all(map(gives_scores, self.makers)) else "values"
 
 
-def chooser(graph: Graph, tensor: Tensor) -> Node | None:
-    """Find the arg-max or the comparison whose choices `tensor` holds, in the same order."""
-    for node in reversed(graph.nodes):
-        if node.output is tensor and isinstance(node.op, ops.ArgMax | ops.Compare):
-            return node
-        if node.output is tensor and isinstance(node.op, ops.Reshape | ops.Cast | ops.Convert):
-            tensor = node.inputs[0]
-    return None
-
-
-def rankings(graph: Graph) -> dict[Tensor, Node]:
-    """Find the tensors that have a row for each item that a TopK or a detector keeps, and that."""
-    ranked: dict[Tensor, Node] = {}
+def origins(graph: Graph) -> dict[Tensor, Origin]:
+    found = {t: Origin(frozenset([None]), _step(t)) for t in (*graph.inputs, *graph.constants())}
     for node in graph.nodes:
-        rankers = [node] if ranked_shape(node) else [ranked[t] for t in node.inputs if t in ranked]
-        for ranker in rankers:
-            count = ranked_shape(ranker)[-1]
-            ranked |= {tensor: ranker for tensor in node.outputs if count in tensor.shape}
-    return ranked
+        op, read = node.op, [found[tensor] for tensor in node.inputs]
+        makers: frozenset[Node | None] = frozenset([node])
+        step, chooser = None, node if isinstance(op, ops.ArgMax | ops.Compare) else None
+        if isinstance(op, ops.Convert | ops.Movement):
+            copied = read[:1] if isinstance(op, ops.Gather) else read
+            makers = makers.difference([node]).union(*(origin.makers for origin in copied))
+            step = read[0].step if len({origin.step for origin in copied}) == 1 else None
+        if isinstance(op, ops.Reshape | ops.Cast | ops.Convert | ops.Guard):
+            chooser = read[0].chooser
+        rankers = [node] if ranked_shape(node) else [o.ranker for o in read if o.ranker]
+        for tensor in node.outputs:
+            ranker = next((r for r in rankers if ranked_shape(r)[-1] in tensor.shape), None)
+            found[tensor] = Origin(makers, _step(tensor) or step, chooser, ranker)
+    return found
+
+
+def gives_scores(node: Node | None) -> bool:
+    """Whether the layer squeezes its results into 0..1."""
+    op = node and node.op
+    last = op.activation if isinstance(op, ops.FusesActivation) else op
+    is_logistic = isinstance(last, ops.Activation) and last.function == "logistic"
+    return is_logistic or isinstance(op, ops.Softmax)
 
 
 def ranked_shape(node: Node) -> Shape:
@@ -44,7 +55,7 @@ def ranked_shape(node: Node) -> Shape:
     op, shape = node.op, node.output.shape
     if isinstance(op, ops.DetectionOutput) or (isinstance(op, ops.Opaque) and op.detects):
         return shape[:2]
-    if isinstance(op, ops.Opaque) and op.description in ("TopK", "TOPK_V2"):
+    if isinstance(op, ops.Opaque) and op.description == "TopK":
         sizes = enumerate(zip(shape, node.inputs[0].shape, strict=True))
         return next((shape[: axis + 1] for axis, (kept, given) in sizes if kept != given), shape)
     return ()
@@ -60,30 +71,15 @@ def ancestors(graph: Graph, tensor: Tensor) -> list[Node]:
     return found[::-1]
 
 
-def origins(graph: Graph, tensor: Tensor) -> list[ops.Op | None]:
-    """The operators whose results `tensor` holds. None stands for an input or a constant."""
-    producers = graph.producers()
-    return [producers[t].op if t in producers else None for t in _sources(graph, tensor, False)]
+def downstream(graph: Graph, is_source: Callable[[Node], bool]) -> set[Tensor]:
+    """Every tensor that depends on a node for which `is_source` holds."""
+    reached = set[Tensor]()
+    for node in graph.nodes:
+        if is_source(node) or not reached.isdisjoint(node.inputs):
+            reached.update(node.outputs)
+    return reached
 
 
-def common_step(graph: Graph, tensor: Tensor) -> float | None:
-    """The step of the codes that `tensor` holds, or was dequantised from, if all share one."""
-    steps = {t.scale if t.quantization else None for t in _sources(graph, tensor, True)}
-    return steps.pop() if len(steps) == 1 else None
-
-
-def gives_scores(op: ops.Op | None) -> bool:
-    """Whether the operator squeezes its results into 0..1."""
-    last = op.activation if isinstance(op, ops.FusesActivation) else op
-    is_logistic = isinstance(last, ops.Activation) and last.function == "logistic"
-    return is_logistic or isinstance(op, ops.Softmax)
-
-
-def _sources(graph: Graph, tensor: Tensor, stop_at_codes: bool) -> list[Tensor]:
-    wanted = {tensor: None}
-    for node in reversed(graph.nodes):
-        copies = isinstance(node.op, ops.Convert | ops.Movement)
-        if copies and node.output in wanted and not (stop_at_codes and node.output.quantization):
-            del wanted[node.output]
-            wanted.update(dict.fromkeys(node.inputs))
-    return list(wanted)
+def _step(tensor: Tensor) -> float | None:
+    codes = tensor.quantization
+    return codes.scales[0] if codes and len(codes.scales) == 1 else None

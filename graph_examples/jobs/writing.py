@@ -135,12 +135,14 @@ def make_bundle(request: BundleRequest) -> Facts:
     fast_math = compiler.options.fast_math
     arithmetic = check.Arithmetic.on(compiler.target, compiler.native_half, fast_math)
     inputs = _golden_inputs(model, inputs, builder.graph, arithmetic)
+    expectation = check.Expectation(builder.graph, inputs.arrays, arithmetic)
+    outputs = [] if builder.division.left.nodes else expectation.values
     with Session(builder.division.bundled, "ref") as session:
-        outputs = session.run(*inputs.arrays)
-        _require_sound(
-            model, inputs, session, [] if builder.division.left.nodes else outputs, facts
-        )
-    files = builder.runnable(Golden(inputs.arrays, outputs, inputs.rows)) | builder.for_developers()
+        _require_sound(model, inputs, session, outputs, facts)
+    if expectation.weak:
+        warn(f"The bundle's own check cannot fail. {expectation.weak} Give it another input.")
+    golden = Golden(inputs.arrays, expectation, inputs.rows)
+    files = builder.runnable(golden) | builder.for_developers()
     write_folder(request.output, "bundle", with_manifest(files, facts), force=True)
     size = sum(len(piece) for pieces in files.values() for piece in pieces)
     return facts | {"files": sorted(files), "bytes": size}

@@ -7,6 +7,7 @@ import numpy as np
 
 from graph_examples.graph import Array, Graph, Node, Tensor, ops
 from graph_examples.graph.fixed_point import to_codes
+from graph_examples.graph.guards import input_bounds
 from graph_examples.model import feeding
 from graph_examples.model.description import Model, Preprocessing
 from graph_examples.support.samples import SAMPLE_IMAGE, sample_path
@@ -54,7 +55,8 @@ def _noise(graph: Graph, tensor: Tensor, random: "np.random.Generator", gain: fl
         return np.broadcast_to(np.arange(length) < length - length // 4, shape)
     if not tensor.is_float:
         count = _id_count(graph, tensor) if tensor.dtype.itemsize > 1 else 128
-        return np.asarray(random.integers(0, count, shape))
+        ids = random.integers(0, count, shape)
+        return np.asarray(np.clip(ids, *input_bounds(graph).get(tensor, (0, count))))
     noise = np.asarray(gain * random.standard_normal(shape))
     return np.asarray(np.abs(noise)) if _must_be_positive(graph, tensor) else noise
 

@@ -107,9 +107,10 @@ class Model:
 
     @property
     def outputs(self) -> list[TensorInfo]:
-        from graph_examples.graph.origins import role_of
+        from graph_examples.graph.origins import origins
 
-        return [TensorInfo.of(tensor, role_of(self.graph, tensor)) for tensor in self.graph.outputs]
+        found = origins(self.graph)
+        return [TensorInfo.of(tensor, found[tensor].role) for tensor in self.graph.outputs]
 
     @property
     def image_format(self) -> Preprocessing:

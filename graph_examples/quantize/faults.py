@@ -12,7 +12,7 @@ from typing import Literal
 import numpy as np
 
 from graph_examples.graph import Array, Graph, Node, Tensor, ops
-from graph_examples.graph.origins import ancestors, common_step, gives_scores, origins
+from graph_examples.graph.origins import ancestors, origins
 from graph_examples.model.description import Model
 from graph_examples.model.feeding import retyped_inputs
 from graph_examples.quantize.calibration import CACHE_KIND
@@ -89,7 +89,7 @@ def _find(wide: Graph, narrowed: Graph, samples: Samples) -> _Finding | None:
         exact = [run_for_values(session, sample) for sample in judged]
     for index, (tensor, narrow) in enumerate(zip(wide_outputs, narrow_outputs, strict=True)):
         wanted = [values[tensor] for values in exact]
-        output = _Output(wide, tensor, common_step(narrowed, narrow), wanted)
+        output = _Output(wide, tensor, origins(narrowed)[narrow].step, wanted)
         if output.is_lost([results[index] for results in ours]):
             return _blame(output, narrowed, judged, target)
     return None
@@ -97,7 +97,7 @@ def _find(wide: Graph, narrowed: Graph, samples: Samples) -> _Finding | None:
 
 def _judged_tensors(graph: Graph) -> list[Tensor]:
     """List the outputs; but for chosen boxes and indices, which ties reorder, their inputs."""
-    producers, seen = graph.producers(), set[Node]()
+    producers, found, seen = graph.producers(), origins(graph), set[Node]()
     pending, judged = list(graph.outputs), []
     while pending:
         tensor = pending.pop(0)
@@ -110,7 +110,7 @@ def _judged_tensors(graph: Graph) -> list[Tensor]:
         elif node not in seen:
             seen.add(node)
             # Only one of the two graphs converts its inputs, so those count in neither.
-            pending += [t for t in node.inputs if any(origins(graph, t))]
+            pending += [t for t in node.inputs if any(found[t].makers)]
     return judged
 
 
@@ -206,7 +206,7 @@ class _Output:
         if not np.isfinite(ours).all():
             return True
         largest = np.abs(ours - exact).max()
-        if all(map(gives_scores, origins(self.wide, self.tensor))) and largest <= _SCORE_NOISE:
+        if origins(self.wide)[self.tensor].role == "probabilities" and largest <= _SCORE_NOISE:
             return False
         if exact.size < _ENOUGH_VALUES:  # So few may all lie near zero, or near each other.
             return bool(largest > max(_FEW_STEPS * (self.step or 0), _DROWNED * abs(exact).max()))

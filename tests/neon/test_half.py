@@ -13,7 +13,7 @@ from graph_examples.backends.neon.machine import NEON
 from graph_examples.backends.neon.microkernels.broadcast import unrolled_loop
 from graph_examples.backends.neon.microkernels.record import GemmMicrokernel
 from graph_examples.backends.ref import RefProgram
-from graph_examples.check.tolerance import Arithmetic, first_mismatch
+from graph_examples.check import expect
 from graph_examples.graph import Graph, Tensor, ops
 from graph_examples.runtime import Session
 from graph_examples.support import cpu
@@ -155,15 +155,14 @@ def test_verdicts_pass_a_sound_layer_and_fail_a_faulty_one(fast_math, monkeypatc
     case = winograd_layer(64, side=23, pads=cases.SAME, activation=tanh)
     graph, feed = cases.build(case, "float16")
 
-    def verdicts():
-        outputs = ours.run(*feed), ref.run(*feed)
-        mismatch = first_mismatch(graph, *outputs, Arithmetic.of(ours))
-        return not mismatch, graph_examples.compare_layers(ours, ref, *feed).passed
+    def verdicts(gain):
+        verdict = expect(ours, feed).judge([gain * ours.run(*feed)[0]])
+        return verdict.passed, graph_examples.compare_layers(ours, ref, *feed).passed
 
     with Session(graph, "neon", Options(fast_math=fast_math)) as ours, Session(graph, "ref") as ref:
-        assert verdicts() == (True, True)
+        assert verdicts(1) == (True, True)
         disturb(monkeypatch, lambda node, values: 0.8 * values)
-        assert verdicts() == (False, False)
+        assert verdicts(0.8) == (False, False)
 
 
 @pytest.mark.parametrize(

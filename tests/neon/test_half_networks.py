@@ -5,7 +5,7 @@ import pytest
 
 import graph_examples
 from graph_examples.backends.ref import RefProgram
-from graph_examples.check.tolerance import Arithmetic, first_mismatch
+from graph_examples.check import Arithmetic, Expectation
 from graph_examples.graph.passes import optimize
 from utils.arm_cycles.ours import run_ours
 from utils.arm_cycles.tools import CORES, missing_programs
@@ -30,4 +30,4 @@ def test_resnet18_keeps_its_logits_within_one_percent(fast_math, tile, downloads
     assert np.linalg.norm(error) < 0.01 * np.linalg.norm(exact)
     assert np.abs(error).max() < 0.01 * np.abs(exact).max()
     arithmetic = Arithmetic(half_sums=True, half_winograd=fast_math)
-    assert not first_mismatch(graph, run.outputs, RefProgram(graph).run(feed), arithmetic)
+    assert Expectation(graph, feed, arithmetic).judge(run.outputs).passed

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from graph_examples import jobs
-from graph_examples.check.tolerance import Arithmetic, first_mismatch
+from graph_examples.check import Arithmetic, Expectation
 from graph_examples.graph import Array
 from graph_examples.model.description import Model
 from graph_examples.model.feeding import random_inputs
@@ -98,12 +98,6 @@ def compare(source: str, row: Row, settings: Settings) -> Comparison:
 def _mismatch(
     model: Model, inputs: Sequence[Array], outputs: Sequence[Array], *, fast_math: bool
 ) -> str | None:
-    in_half = model.data_type == "F16"
-    arithmetic = Arithmetic(
-        half_sums=in_half, against_ref=True, half_winograd=in_half and fast_math
-    )
+    arithmetic = Arithmetic.on("neon", model.data_type == "F16", fast_math)
     with jobs.prepare(model, "ref") as session:
-        found = first_mismatch(session.graph, outputs, session.run(*inputs), arithmetic)
-    if found is None:
-        return None
-    return f"our '{found[0].name}' is not ref's (relative L2 error {found[1].relative_l2:.1e})"
+        return Expectation(session.graph, inputs, arithmetic).judge(outputs).reason

@@ -10,7 +10,6 @@ import numpy as np
 
 from accessors import compare
 from graph_examples import jobs
-from graph_examples.check.tolerance import BENCHMARK_ERROR
 from graph_examples.graph import Array
 from graph_examples.model.description import DataType
 from graph_examples.model.feeding import random_inputs
@@ -19,6 +18,7 @@ from graph_examples.support.files import write_bytes
 from utils.arm_cycles import tools
 from utils.arm_cycles.rows import Row
 from utils.arm_cycles.tracing import Block, format_blocks, parse_blocks, trace
+from utils.peer_errors import BENCHMARK_ERROR
 from utils.peer_models import (
     PeerError,
     exported,

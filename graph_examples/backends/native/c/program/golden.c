@@ -32,9 +32,11 @@ ge_status read_golden(golden *known, const ge_model *model, const char *folder) 
     for (expectation *next = known->outputs; next < known->outputs + model->output_count; next++) {
         next->values = ge_take_bytes(file, NULL);
         next->allowed = ge_take_bytes(file, NULL);
-        next->most_l2 = ge_take_real(file);
+        next->tie_count = ge_take_number(file);
+        next->ties = ge_take_bytes(file, NULL);
         next->rule = ge_take_text(file);
     }
+    known->weak = ge_take_text(file);
     known->steps = allocate(model->step_count * sizeof *known->steps);
     for (profile_step *next = known->steps; next < known->steps + model->step_count; next++) {
         next->name = ge_take_text(file);
@@ -68,8 +70,10 @@ static int top_class_agrees(const ge_tensor *tensor, const void *ours, const voi
 match compare(const ge_tensor *tensor, const void *values, const expectation *expected) {
     match result = {.count = tensor->elements};
     double distance = 0, length = 0;
+    const int64_t *tie = expected->ties, *end = tie + 2 * expected->tie_count;
     for (size_t i = 0; i < tensor->elements; i++) {
         double ours = value_at(tensor, values, i), theirs = value_at(tensor, expected->values, i);
+        for (; tie < end && (size_t)tie[0] == i; tie += 2) ours = ours == tie[1] ? theirs : ours;
         double error = ours == theirs ? 0 : fabs(ours - theirs), size = theirs - tensor->zero_point;
         result.matches += error <= expected->allowed[i];
         if (is_worse(error, result.largest_error)) result.largest_error = error, result.worst = i;
@@ -77,7 +81,7 @@ match compare(const ge_tensor *tensor, const void *values, const expectation *ex
         length += isfinite(size) ? size * size : 0;
     }
     result.relative_l2 = distance == 0 ? 0 : sqrt(distance) / sqrt(length);
-    result.passed = result.matches == result.count || result.relative_l2 <= expected->most_l2;
+    result.passed = result.matches == result.count;
     result.top_class_agrees = top_class_agrees(tensor, values, expected->values);
     return result;
 }
@@ -128,7 +132,7 @@ static void json_figures(const match *result, const ge_tensor *tensor) {
 }
 
 /* The elements of all the outputs, with the worst errors of any, and then each output. */
-void json_matches(const ge_model *model, const match *matches) {
+void json_matches(const ge_model *model, const golden *known, const match *matches) {
     match all = matches[0];
     size_t worst = 0;
     for (size_t i = 1; i < model->output_count; i++) {
@@ -143,6 +147,8 @@ void json_matches(const ge_model *model, const match *matches) {
     all.worst = matches[worst].worst;
     json_open("match", '{');
     json_figures(&all, ge_output(model, worst));
+    if (*known->weak) json_text("weak", known->weak);
+    else json_literal("weak", "null");
     json_open("outputs", '[');
     for (size_t i = 0; i < model->output_count; i++) {
         json_open(NULL, '{');

@@ -198,7 +198,7 @@ static void write_json(const session *s) {
     json_truth("passed", s->passed);
     json_text("input", !s->has_own_input ? "golden" : s->asked.image ? "pictures" : "tensors");
     json_answers(s->model, &s->known, s->outputs);
-    json_matches(s->model, s->matches);
+    json_matches(s->model, &s->known, s->matches);
     if (s->fault.kind) json_fault(s->fault.kind, s->fault.layer, s->fault.message);
     else json_literal("fault", "null");
     if (s->step_ms) json_profile(&s->known, s->step_ms, s->model->step_count);
@@ -232,7 +232,8 @@ int main(int argc, char **argv) {
 
     if (!is_quiet(&s.asked)) print_result(&s);
     if (s.asked.json) write_json(&s);
-    if (!is_quiet(&s.asked)) puts(s.passed ? "Test passed" : "Test FAILED");
+    const char *success = *s.known.weak ? s.known.weak : "Test passed";
+    if (!is_quiet(&s.asked)) puts(s.passed ? success : "Test FAILED");
     if (fflush(stdout)) refuse("Cannot write the results.");
     ge_destroy(s.model);
     return s.passed ? PASSED : FAILED;

@@ -25,7 +25,8 @@ void withdraw_verdict(const char *path);
 typedef struct {
     const void *values;
     const double *allowed; /* The largest error of each value, which Python worked out. */
-    double most_l2;        /* Indices pass as a whole, within this relative error. */
+    const int64_t *ties;   /* Pairs, in order: a place, and another index that is right there. */
+    size_t tie_count;
     const char *rule;
 } expectation;
 
@@ -49,6 +50,7 @@ typedef struct {
     picture_format picture;
     const void **inputs;
     expectation *outputs;
+    const char *weak; /* Why a comparison with them could not fail, or else empty. */
     profile_step *steps;
 } golden;
 
@@ -62,7 +64,7 @@ typedef struct {
 ge_status read_golden(golden *into, const ge_model *model, const char *folder);
 match compare(const ge_tensor *tensor, const void *values, const expectation *expected);
 void print_matches(const ge_model *model, const golden *known, const match *matches);
-void json_matches(const ge_model *model, const match *matches);
+void json_matches(const ge_model *model, const golden *known, const match *matches);
 
 /* tensors.c */
 double element(char kind, size_t bytes, const void *values, size_t index);

@@ -1,16 +1,14 @@
-"""Spoils outputs as a driver could, and checks that the default tolerance of --reference tells."""
+"""Spoils outputs as a driver could, and checks that the judge tells."""
 
 from collections import Counter
 from functools import cache
-from pathlib import Path
 
 import numpy as np
 import pytest
 
-from graph_examples import jobs
+from graph_examples import check, jobs
 from graph_examples.graph import Tensor, ops
 from graph_examples.graph.fixed_point import to_codes
-from graph_examples.jobs.reference import Reference
 from graph_examples.model.imported import imported_model
 from tests.backends.agreement import require_opencl
 from tests.backends.cases import SAME, Builder
@@ -85,14 +83,18 @@ def rounding(tensor, right, data_type):
 
 
 @cache
-def tally(network, data_type, target):
+def tally(network, data_type, target, from_file=False):
     model, feed, earlier, expected = case(network, data_type)
     counts = Counter()
     with jobs.prepare(model, target, fallback=False) as session:
         (tensor,) = session.graph.outputs
+        reference = check.Reference("golden", expected) if from_file else None
+        expectation = check.expect(session, feed, reference=reference)
 
         def passes(output):
-            return Reference("ref", expected).compare(session, [output])[0].result.passed
+            verdict = expectation.judge([output])
+            assert not verdict.weak or target == "cpu"
+            return verdict.passed
 
         (stale,), (output,) = session.run(*earlier), session.run(*feed)
         counts["sound"] = passes(output)
@@ -108,12 +110,13 @@ def tally(network, data_type, target):
 
 
 @pytest.mark.parametrize("target", ["neon", "cl", "ref"])
+@pytest.mark.parametrize("from_file", [False, True])
 @pytest.mark.parametrize("data_type", TYPES)
 @pytest.mark.parametrize("network", NETWORKS)
-def test_every_mutant_fails_and_the_sound_output_passes(network, data_type, target):
+def test_every_mutant_fails_and_the_sound_output_passes(network, data_type, target, from_file):
     if target == "cl":
         require_opencl()
-    counts = tally(network, data_type, target)
+    counts = tally(network, data_type, target, from_file)
     assert counts["moved"] > 15
     assert counts == Counter(sound=True, moved=counts["moved"], caught=counts["moved"])
 
@@ -128,12 +131,5 @@ def test_onnx_runtime_is_a_sound_target(network, data_type):
 def test_f16_passes_against_the_float_model(network):
     model, feed, *_ = case(network, "F16")
     with jobs.prepare(model, "neon") as session:
-        (match,) = Reference("ref", case(network, "F32")[-1]).compare(session, session.run(*feed))
-    assert match.result.passed
-
-
-@pytest.mark.parametrize("network", NETWORKS)
-def test_the_manual_gives_these_counts(network):
-    counts = [tally(network, data_type, "ref") for data_type in TYPES]
-    row = " | ".join([network, *(f"{c['caught']} of {c['moved']}" for c in counts)])
-    assert f"| {row} |" in (Path(__file__).parents[2] / "docs/validation.md").read_text()
+        reference = check.Reference("float", case(network, "F32")[-1])
+        assert check.expect(session, feed, reference=reference).judge(session.run(*feed)).passed
