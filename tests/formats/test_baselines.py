@@ -95,6 +95,7 @@ def test_dynamic_range_weights_run_as_litert_runs_them_and_fail_nothing(tmp_path
     np.save(tmp_path / "x.npy", x)
     for target in ("neon", "litert"):
         assert main(["run", str(path), f"--input={tmp_path}/x.npy", f"--target={target}"]) == 0
+    assert main(["benchmark", str(path), "--targets=neon,litert", "--iterations=1"]) == 0
 
 
 @pytest.mark.parametrize("target", ["neon", "cpu"])
