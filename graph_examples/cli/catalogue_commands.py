@@ -134,7 +134,8 @@ def _table(title: str, tensors: Sequence[TensorInfo]) -> str:
             "x".join(map(str, info.shape)) or "scalar",
             info.dtype.name,
             *(["-", "-"] if info.scale is None else [f"{info.scale:.6g}", str(info.zero_point)]),
+            info.role or "-",
         ]
         for info in tensors
     )
-    return format_table([title, "Shape", "Type", "Scale", "Zero point"], rows, "<<<>>")
+    return format_table([title, "Shape", "Type", "Scale", "Zero point", "Role"], rows, "<<<>><")

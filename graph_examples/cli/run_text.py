@@ -10,7 +10,7 @@ from graph_examples.jobs.result import Result
 from graph_examples.model.description import Model
 from graph_examples.runtime import Session
 from graph_examples.support.tables import format_table, printable
-from graph_examples.zoo.presets import MODEL_LINES
+from graph_examples.zoo.catalogue import MODEL_LINES
 
 if TYPE_CHECKING:
     from graph_examples.jobs.accuracy import Accuracy

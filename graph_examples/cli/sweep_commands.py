@@ -24,7 +24,7 @@ from graph_examples.support.options import (
     reads,
 )
 from graph_examples.support.tables import format_table, paragraph
-from graph_examples.zoo.presets import DEFAULT_SWEEP
+from graph_examples.zoo.catalogue import DEFAULT_SWEEP
 
 
 def benchmark(request: SweepRequest, invocation: Invocation) -> int:

@@ -28,6 +28,7 @@ from graph_examples.jobs.options import (
     Samples,
     Source,
 )
+from graph_examples.model.default_inputs import default_inputs
 from graph_examples.model.description import DataType, IoType, Model, Precision, usual_pixels
 from graph_examples.model.feeding import random_inputs, retyped_inputs, tensor_inputs
 from graph_examples.support.errors import Fault, InputError, NotApplicableError
@@ -80,8 +81,6 @@ def load_with_inputs(
     model = convert(stored, options.data_type, _samples(stored, options, inputs, given))
     if given is None:
         return model, read_inputs(inputs, model)
-    if given.source == "random" and model.graph.inputs != stored.graph.inputs:
-        return model, replace(given, arrays=random_inputs(model))
     return model, replace(given, arrays=retyped_inputs(given.arrays, stored.graph, model.graph))
 
 
@@ -223,17 +222,23 @@ def _samples(
     if given and given.source == "pictures":
         return samples.picture_samples(model, given.pictures)
     if given and given.source == "tensors":
-        return samples.single_sample(model, given.arrays)
-    if model.preprocessing and (model.knows_pixels or kept is not None):
-        # A golden that keeps no samples was calibrated on the bundled picture, raw if need be.
-        return samples.picture_samples(replace(model, knows_pixels=True))
+        return samples.single_sample(given.arrays, "the input alone")
+    if kept is not None:
+        # A golden that keeps no samples was calibrated on uniform noise, or on the bundled
+        # picture, raw if need be.
+        if not model.preprocessing:
+            return samples.single_sample(random_inputs(model), "random values")
+        model = replace(model, knows_pixels=True)
+    if model.preprocessing and model.knows_pixels:
+        return samples.picture_samples(model)
     if model.preprocessing and options.weights != "random":  # Which asks only for a time.
         raise InputError(
             f"{model.name} cannot be calibrated on a picture, as it does not say how those are "
             f"normalised for it. {usual_pixels()} Or give {option_name('calibration', 'DIR')} "
             "with .npy inputs."
         )
-    return samples.single_sample(model)
+    source = "the default input" if model.preprocessing else "random values"
+    return samples.single_sample(default_inputs(model), source)
 
 
 def _with_precision(model: Model, precision: Precision) -> Model:

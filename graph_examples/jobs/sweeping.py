@@ -26,7 +26,7 @@ from graph_examples.report.html import write_report
 from graph_examples.report.junit import write_junit
 from graph_examples.support.notices import warn
 from graph_examples.support.options import group, option, output_file_option, reads
-from graph_examples.zoo.presets import DEFAULT_SWEEP, WHOLE_ZOO_SIZES
+from graph_examples.zoo.catalogue import DEFAULT_SWEEP, WHOLE_ZOO_SIZES
 
 _CEILING_SECONDS = 60
 

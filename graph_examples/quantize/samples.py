@@ -13,7 +13,7 @@ from accessors.base import FilePath
 from accessors.pictures import format_by_suffix, list_pictures, read_picture
 from graph_examples.graph import Array
 from graph_examples.model.description import Model
-from graph_examples.model.feeding import picture_input, random_inputs, tensor_inputs
+from graph_examples.model.feeding import picture_input, tensor_inputs
 from graph_examples.support.errors import InputError
 from graph_examples.support.limits import require_memory
 from graph_examples.support.notices import progress, warn
@@ -69,10 +69,10 @@ def picture_samples(model: Model, paths: Sequence[FilePath] = ()) -> list[list[A
     return samples
 
 
-def single_sample(model: Model, given: Sequence[Array] | None = None) -> list[list[Array]]:
-    """Make the one sample of a run's own tensors, or else of seeded noise."""
-    _warn_of_few("random values" if given is None else "the input alone")
-    return [random_inputs(model) if given is None else list(given)]
+def single_sample(inputs: Sequence[Array], source: str) -> list[list[Array]]:
+    """Make the only sample of one run's inputs, and warn of where they came from."""
+    _warn_of_few(source)
+    return [list(inputs)]
 
 
 def calibration_files(model: Model) -> dict[str, bytes]:

@@ -16,6 +16,13 @@ from graph_examples.support.options import option_name
 from graph_examples.zoo.hub import CONFIG_FILE, PREPROCESSOR_FILE, WEIGHTS_FILE
 from graph_examples.zoo.network import Network, Request
 
+# What the commands need to know of particular networks, so that they name none themselves.
+DEFAULT_SWEEP = ("resnext50", "resnet50", "mobilenet_v2", "squeezenet_v1_1")  # Of a benchmark.
+# The width and height that --all gives a network whose own would keep a board busy for hours.
+WHOLE_ZOO_SIZES = {"edsr": (36, 64)}
+# The line that one of Compute Library's examples prints after the common ones.
+MODEL_LINES = {"shufflenet": "Model: Shufflenet_1_g4"}
+
 _FOLDER = Path(__file__).parents[1]
 _DEFINITION = re.compile(rb"^NETWORK *[:=]", re.MULTILINE)
 

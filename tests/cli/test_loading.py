@@ -16,7 +16,6 @@ from graph_examples.jobs.inputs import InputOptions
 from graph_examples.jobs.loading import load_model, load_with_inputs
 from graph_examples.jobs.options import ModelOptions
 from graph_examples.model.answers import read_answers
-from graph_examples.quantize.samples import calibration_files
 from graph_examples.zoo import hub
 
 FAULTS = Path(__file__).parents[1] / "faults"
@@ -127,17 +126,20 @@ def test_the_same_flags_make_the_same_model(bare, photos):
     assert {round(255 * float(x[0, 0, 0, 0])) for (x,) in on_photos.calibration} == {0, 40, 80}
 
 
-def test_a_goldens_input_gives_the_model_that_made_it(bare, photos, tmp_path):
-    options = {"deviation": 255, "data_type": INT8}
-    model, inputs = loaded(bare, {"image": str(photos / "1.png")}, **options)
-    files = calibration_files(model)
-    for name, content in files.items():
-        (tmp_path / name).write_bytes(content)
-    np.save(tmp_path / "input.npy", inputs.arrays[0])
-    record = {"files": ["input.npy"], "calibration": [*files]}
-    (tmp_path / "golden.json").write_text(json.dumps(record))
-    again, _ = loaded(bare, {"input": [str(tmp_path / "input.npy")]}, **options)
-    assert again.graph.fingerprint() == model.graph.fingerprint()
+@pytest.mark.parametrize("given", ["--load=g/input.h5", "--input=g/input.npy"])
+def test_a_goldens_input_gives_the_model_that_made_it(cli, bare, photos, given):
+    flags = f"{bare} --deviation=255 --type={INT8} --target=ref"
+    assert cli(f"golden {flags} --image=photos/1.png -o g").status == 0
+    assert cli(f"run {flags} {given} --save-output=y.npy").status == 0
+    np.testing.assert_array_equal(np.load("y.npy"), np.load("g/expected.npy"))
+
+
+def test_a_model_with_no_input_is_calibrated_on_what_it_runs():
+    stream = ge.Stream() << ge.layers.InputLayer((1, 8))
+    stream << ge.layers.FullyConnectedLayer(8, weights=np.eye(8, dtype="f"), bias=False)
+    options = ModelOptions(data_type=INT8)
+    model, inputs = load_with_inputs(stream << ge.layers.OutputLayer(), options, InputOptions())
+    np.testing.assert_array_equal(model.calibration, [inputs.arrays])
 
 
 def test_no_calibration_file_is_left_out(bare, photos):
