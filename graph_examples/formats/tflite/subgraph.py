@@ -122,7 +122,7 @@ class Operator:
     options: Mapping[str, Any] = field(default_factory=dict)
 
     def scale_axis(self, index: int) -> int:
-        """The axis along which an input may have a scale for each channel."""
+        """Return the axis along which an input may have a scale for each channel."""
         return 3 if (self.name, index) == ("DEPTHWISE_CONV_2D", 1) else 0
 
 

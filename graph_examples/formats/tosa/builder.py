@@ -44,7 +44,7 @@ class TosaBuilder(Block):
     def binary(
         self, operator: str, x: TosaValue, y: TosaValue | ArrayLike, *attributes: bool
     ) -> TosaValue:
-        """Broadcasts as NumPy does. TOSA needs equal ranks for that."""
+        """Add an operator of two inputs, which it first gives the equal ranks that TOSA needs."""
         operands, shape = self._broadcast(x, y)
         nan_mode = [PROPAGATE_NAN] if operator in ("MAXIMUM", "MINIMUM") else []
         return self.add(operator, operands, *attributes, *nan_mode, shape=shape)

@@ -33,7 +33,7 @@ def spelt_out_activation(reader: NodeReader) -> tuple[Permuted, ops.Activation] 
 
 
 def _matches(state: ImportState, pattern: Pattern, name: str) -> Iterator[set[str]]:
-    """For each way in which the value fits the pattern, the values that stand for x."""
+    """Find the values that stand for x, for each way in which the value fits the pattern."""
     if isinstance(pattern, str):
         yield {name}
     elif not isinstance(pattern, tuple):

@@ -34,7 +34,7 @@ class SingleNode:
         self.names = [name for name in names if name not in state.exotic]
 
     def input_types(self) -> dict[str, onnx.TypeProto]:
-        """The type of each input, as the file has it."""
+        """Return the type of each input, as the file has it."""
         types = {value.name: value.type for value in self._inputs()}
         for tensor in self._exotic:
             types[tensor.name] = onnx.helper.make_tensor_type_proto(tensor.data_type, tensor.dims)

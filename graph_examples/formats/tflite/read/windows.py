@@ -72,7 +72,7 @@ def _transposed(layer: OperatorReader) -> Tensor:
 
 
 def _transposed_with_bias(layer: OperatorReader) -> Tensor:
-    """MediaPipe's operator is given no size, and has its own rule for one."""
+    """Translate MediaPipe's transposed convolution, which has its own rule for the size."""
     x, weights, bias = layer.inputs
     sizes = []
     for old, taps, stride in zip(x.shape[1:3], weights.shape[1:3], _stride(layer), strict=True):

@@ -47,7 +47,7 @@ def has_writer(node: Node) -> bool:
 
 
 def padding(node: Node) -> int | None:
-    """TFLite's name for a convolution's or pool's padding, if it has one."""
+    """Return TFLite's name for a convolution's or pool's padding, if it has one."""
     assert isinstance(node.op, ops.Conv | ops.Pool)
     if not windows.is_padded(node):
         return VALID

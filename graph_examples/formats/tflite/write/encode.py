@@ -141,7 +141,7 @@ def _options(builder: Any, operator: Operator) -> dict[str, int]:
 
 
 def _version(operator: Operator) -> int:
-    """Lets a runtime that is too old for a layer refuse it, instead of computing something else."""
+    """Choose the operator's version, so that a runtime that is too old for it refuses it."""
     name, x, options = operator.name, operator.inputs[0], operator.options
     if name == "CONV_2D" and x.shape[3:] != operator.inputs[1].shape[3:]:
         return 6

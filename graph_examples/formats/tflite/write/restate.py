@@ -52,7 +52,7 @@ def _last_extreme(steps: Steps, node: Node) -> Tensor | None:
 
 
 def _error_function(steps: Steps, node: Node) -> Tensor | None:
-    """TFLite has no erf. This is formula 7.1.26 of Abramowitz and Stegun, good to 1.5e-7."""
+    """Spell erf, which TFLite lacks, by Abramowitz and Stegun's 7.1.26, good to 1.5e-7."""
     if getattr(node.op, "function", None) != "erf" or not node.output.is_float:
         return None
     (x,) = node.inputs
