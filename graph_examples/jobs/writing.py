@@ -79,16 +79,16 @@ class BundleRequest(CompileRequest):
 def write_golden(source: Source, folder: FilePath, **options: Any) -> Facts:
     """Do what the `golden` command does, with its flags as keywords. Returns its JSON."""
     request = request_from_keywords(GoldenRequest(source=source), output=folder, **options)
-    return make_golden(request)
+    return make_golden(request, options.get("force", False))
 
 
 def write_bundle(source: Source, folder: FilePath, **options: Any) -> Facts:
     """Do what the `bundle` command does, with its flags as keywords. Returns its JSON."""
     request = request_from_keywords(BundleRequest(source=source), output=folder, **options)
-    return make_bundle(request)
+    return make_bundle(request, options.get("force", False))
 
 
-def make_golden(request: GoldenRequest) -> Facts:
+def make_golden(request: GoldenRequest, force: bool) -> Facts:
     """Write the goldens of a request whose paths have been judged."""
     from graph_examples.quantize.samples import calibration_files
 
@@ -108,11 +108,11 @@ def make_golden(request: GoldenRequest) -> Facts:
     samples = calibration_files(model) if model.data_type.startswith("Q") else {}
     facts |= {"files": list(files), "calibration": list(samples)}
     index = json.dumps({"version": GOLDEN_VERSION, **facts}, indent=1).encode()
-    write_folder(request.output, "golden", files | samples | {"golden.json": index}, force=True)
+    write_folder(request.output, "golden", files | samples | {"golden.json": index}, force=force)
     return facts
 
 
-def make_bundle(request: BundleRequest) -> Facts:
+def make_bundle(request: BundleRequest, force: bool) -> Facts:
     """Write the bundle of a request whose paths have been judged."""
     from graph_examples.backends.native.toolchain import require_zig
     from graph_examples.bundle.building import BundleBuilder, with_manifest
@@ -143,7 +143,7 @@ def make_bundle(request: BundleRequest) -> Facts:
         warn(f"The bundle's own check cannot fail. {expectation.weak} Give it another input.")
     golden = Golden(inputs.arrays, expectation, inputs.rows)
     files = builder.runnable(golden) | builder.for_developers()
-    write_folder(request.output, "bundle", with_manifest(files, facts), force=True)
+    write_folder(request.output, "bundle", with_manifest(files, facts), force=force)
     size = sum(len(piece) for pieces in files.values() for piece in pieces)
     return facts | {"files": sorted(files), "bytes": size}
 

@@ -206,7 +206,7 @@ def test_a_run_that_exits_2_leaves_no_pass(cli, fault):
 
 
 def test_an_interrupted_run_leaves_no_pass_and_help_changes_nothing(cli, monkeypatch):
-    def interrupt(*_):
+    def interrupt(*_, **__):
         raise KeyboardInterrupt
 
     shutil.copy(RELEASED / "run.json", "run.json")
@@ -230,3 +230,19 @@ def test_a_sweep_that_exits_2_leaves_no_pass_but_keeps_its_baseline(cli):
     assert is_of_kind("j.xml", "junit") and is_of_kind("p.html", "html")
     assert cli("benchmark absent.onnx --json=sweep.json").status == 2
     assert "did not finish" in cli("report sweep.json").err
+
+
+@pytest.mark.parametrize(
+    ("line", "pattern"),
+    [
+        ("kernels m.onnx --gpu=mali-g52", "*.cl"),
+        pytest.param("bundle m.onnx --deviation=1", "src/*.c", marks=pytest.mark.slow),
+    ],
+)
+def test_a_users_file_is_kept_whose_name_only_compiling_tells(cli, line, pattern):
+    assert cli(f"{line} -o first").status == 0
+    mine = Path("mine", min(Path("first").glob(pattern)).relative_to("first"))
+    mine.parent.mkdir(parents=True)
+    mine.write_text("mine")
+    before, run = contents(), cli(f"{line} -o mine")
+    assert (run.status, contents()) == (2, before) and mine.name in run.err
