@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from graph_examples.backends.compiler import Compiler
 from graph_examples.graph import Graph, Node, Tensor
 from graph_examples.graph.passes import optimize
-from graph_examples.graph.passes.drop_dead import live_nodes
+from graph_examples.graph.rewrite import live_nodes
 from graph_examples.runtime.partition import (
     describe_nodes,
     is_post_processing,

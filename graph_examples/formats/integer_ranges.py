@@ -16,8 +16,7 @@ import numpy as np
 
 from graph_examples.graph import Graph, Node, Tensor, ops
 from graph_examples.graph.guards import Check
-from graph_examples.graph.passes.drop_dead import drop_dead
-from graph_examples.graph.rewrite import Steps, rewrite
+from graph_examples.graph.rewrite import Steps, drop_dead, rewrite
 
 # A source keeps at least these bits beside its sign, which is ample for masks and positions.
 _FEWEST_BITS = 15

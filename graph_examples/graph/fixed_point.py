@@ -126,7 +126,10 @@ def output_rescale(node: Node, *, wide: bool = False) -> Rescale:
 
 
 def _divided(rescale: Rescale, count: int) -> Rescale:
-    """The multiplier is truncated and not normalised again, so it may be as low as 2^29."""
+    """Return a rescale that also divides by `count`.
+
+    The multiplier is truncated and not normalised again, so it may be as low as 2^29.
+    """
     bits = min(count.bit_length() - 1, 31 + int(rescale.exponent[0]))
     multiplier = (rescale.multiplier.astype(np.int64) << bits) // count
     return Rescale(multiplier.astype(np.int32), rescale.exponent - bits)
@@ -164,7 +167,7 @@ def activation_table(node: Node) -> Array:
 
 
 def _hard_swish(centred: Array, before: np.float32, after: np.float32) -> Array:
-    """In 16-bit fixed point: x on the output's scale, times a ramp from 0 at −3 to 1 at 3."""
+    """Compute hard swish in 16-bit fixed point, as x times a ramp from 0 at −3 to 1 at 3."""
 
     def scaled(values: Array, rescale: Rescale) -> Array:
         multiplier = min((int(rescale.multiplier[0]) + 2**15) >> 16, 2**15 - 1)

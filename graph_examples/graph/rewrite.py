@@ -20,6 +20,7 @@ from graph_examples.graph import ops
 from graph_examples.graph.constant import Array
 from graph_examples.graph.graph import Graph, Node
 from graph_examples.graph.tensor import Tensor
+from graph_examples.graph.verify import graph_pass
 from graph_examples.support.errors import GraphError
 
 _MAX_DEPTH = 1000  # Of replacements of replacements.
@@ -283,3 +284,20 @@ def merging(merge: Callable[[Node, Node], Node | None], later: type[ops.Op] = op
         return None
 
     return rule
+
+
+@graph_pass
+def drop_dead(graph: Graph) -> Graph:
+    """Remove the nodes that no output depends on."""
+    return graph.with_nodes(live_nodes(graph))
+
+
+def live_nodes(graph: Graph) -> list[Node]:
+    """Return the nodes that some output depends on, in running order."""
+    needed = set(graph.outputs)
+    kept = []
+    for node in reversed(graph.nodes):
+        if needed.intersection(node.outputs):
+            needed.update(node.inputs)
+            kept.append(node)
+    return kept[::-1]

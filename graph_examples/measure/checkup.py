@@ -73,8 +73,8 @@ def _judge(actual: Array, expected: Array) -> Failure | None:
 
 def _probe(device: DeviceInfo, use_cache: bool) -> None:
     # Imported here, since a machine whose pyopencl does not load is checked too.
+    from graph_examples.backends.cl.backend import probe
     from graph_examples.backends.cl.device import open_device
-    from graph_examples.backends.cl.probe import probe
 
     probe(open_device(device, None, use_cache))
 

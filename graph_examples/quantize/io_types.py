@@ -7,8 +7,7 @@ import numpy as np
 
 from graph_examples.graph import Graph, Node, Quantization, Tensor, ops
 from graph_examples.graph.fixed_point import recentring
-from graph_examples.graph.passes.drop_dead import drop_dead
-from graph_examples.graph.rewrite import Steps, replace_inputs, replace_outputs, rewrite
+from graph_examples.graph.rewrite import Steps, drop_dead, replace_inputs, replace_outputs, rewrite
 from graph_examples.graph.verify import graph_pass
 from graph_examples.support.errors import InputError
 from graph_examples.support.options import option_name

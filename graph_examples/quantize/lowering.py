@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from graph_examples.graph import Graph, Node, Tensor, ops
 from graph_examples.graph.passes import optimize
-from graph_examples.graph.passes.unfuse import unfuse
+from graph_examples.graph.passes.decompose import unfuse
 from graph_examples.graph.rewrite import Steps, rewrite
 from graph_examples.graph.verify import graph_pass
 

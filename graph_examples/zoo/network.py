@@ -260,7 +260,7 @@ def _without_softmax(model: Model) -> Model:
             f"{model.name} is no classifier that ends in a softmax. "
             f"Leave out {option_name('logits')}."
         )
-    from graph_examples.graph.passes.drop_dead import drop_dead
+    from graph_examples.graph.rewrite import drop_dead
 
     outputs = [last.inputs[0], *graph.outputs[1:]]
     return replace(model, graph=drop_dead(replace(graph, outputs=outputs)))

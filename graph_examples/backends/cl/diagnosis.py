@@ -158,7 +158,7 @@ def _mesa_drives_mali(root: Path) -> bool:
 
 
 def _wants_libmali(root: Path, environ: Mapping[str, str]) -> bool:
-    """False if it is registered, or of no use because Mesa's kernel driver has the GPU."""
+    """Whether libmali is not registered, and Mesa's kernel driver has not taken the GPU."""
     is_mesas = _mesa_drives_mali(root) and not (root / "dev/mali0").exists()
     return not is_mesas and not _registered("mali", root, environ)
 

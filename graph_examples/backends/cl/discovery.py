@@ -18,7 +18,7 @@ __all__ = ["DeviceInfo", "Finding", "choose_device", "diagnose", "list_devices"]
 
 @dataclass(frozen=True)
 class DeviceInfo:
-    """`index` is what `--device` takes, and `handle` is pyopencl's device."""
+    """One OpenCL device. `index` is what `--device` takes, and `handle` is pyopencl's device."""
 
     index: int
     name: str

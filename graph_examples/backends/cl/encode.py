@@ -82,7 +82,9 @@ class _Buffers:
         graph = lowered.graph
         mapped = dict.fromkeys(views[tensor].storage for tensor in graph.inputs + graph.outputs)
         used = dict.fromkeys(tensor for step in steps for tensor in step)
-        self._homes = {tensor: (self._add(BufferRole.END, tensor.nbytes), 0) for tensor in mapped}
+        self._homes = {
+            tensor: (self._add(BufferRole.MAPPED, tensor.nbytes), 0) for tensor in mapped
+        }
         # A tensor that is too large for any buffer still gets one, which its device will refuse.
         largest = max((tensor.nbytes for tensor in mapped | used), default=0)
         limit = max(max_buffer_bytes, largest + ALIGNMENT) - SPARE_BYTES

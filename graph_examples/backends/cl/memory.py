@@ -84,7 +84,7 @@ def _allocate(device: OpenDevice, buffer: Buffer, weights: Array) -> Any:
     flags = cl.mem_flags
     if buffer.role != BufferRole.CONSTANT:
         # Only memory that the driver allocates for the host can be mapped without a copy.
-        is_mapped = buffer.role == BufferRole.END and device.shares_memory
+        is_mapped = buffer.role == BufferRole.MAPPED and device.shares_memory
         access = flags.READ_WRITE | (flags.ALLOC_HOST_PTR if is_mapped else 0)
         return cl.Buffer(device.context, access, buffer.size)
     end = buffer.start + buffer.size

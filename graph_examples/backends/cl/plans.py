@@ -81,7 +81,7 @@ def plans_by_method(layer: Convolution, family: Family) -> Iterator[list[ConvPla
 
 
 def _few_inputs(layer: Convolution, family: Family) -> int:
-    """Below so many channels a layer slides. A GPU does better to stage RGB as four channels."""
+    """Return the channels below which a layer slides. A GPU had better stage RGB as four."""
     return _FEW_INPUTS if family.serial or layer.groups > 1 else 3
 
 
@@ -118,7 +118,7 @@ def _sliding_plans(layer: Convolution, family: Family) -> list[ConvPlan]:
 
 
 def _method_cost(product: Convolution, family: Family) -> float:
-    """In flops. Winograd trades multiplies for transforms and for larger weights."""
+    """Estimate a method's cost in flops, with Winograd's transforms and larger weights."""
     weights = product.weights
     cost = 2 * product.pixels * weights.size + family.flops_per_byte * weights.nbytes
     if product.group_steps:

@@ -66,7 +66,7 @@ class ClProgram:
             return self._download()
 
     def profile(self, inputs: Sequence[Array]) -> list[Step]:
-        """What no kernel accounts for counts as waiting, so the steps add up to the wall clock."""
+        """Run once, and time each layer. The rest is "queue", so the steps add up to the whole."""
         with self._working(self._queue):
             start = time.perf_counter()
             self._upload(inputs)
@@ -161,7 +161,7 @@ class ClProgram:
         return [self._memory.read(self._queue, place, tensor) for place, tensor in outputs]
 
     def _stamped_times(self) -> list[float] | None:
-        """By the device's clock, from the end of one layer to the end of the next.
+        """Run, and time each layer by the device's clock, from the end of the one before.
 
         None if the driver claims a clock, and then refuses it or stamps no passing time.
         """
@@ -176,8 +176,8 @@ class ClProgram:
             stamps = [e.profile.start for e in events[:1]] + [e.profile.end for e in events]
         if not stamps or stamps[-1] <= stamps[0]:
             return None
-        ends = np.cumsum([0, *map(len, self._by_layer)])
-        return [float(ns) / 1e6 for ns in np.diff([stamps[end] for end in ends])]
+        edges = np.cumsum([0, *map(len, self._by_layer)])
+        return [float(ns) / 1e6 for ns in np.diff([stamps[edge] for edge in edges])]
 
     def _host_times(self) -> list[float]:
         times = []

@@ -19,12 +19,12 @@ JOB_WORK = {"gpu": 2 * 10**8, "cpu": 2 * 10**9}
 
 class BufferRole(IntEnum):
     ARENA = 0
-    END = 1  # An input or an output, which the host maps.
+    MAPPED = 1  # An input or an output, which the host maps.
     CONSTANT = 2
 
 
 class Buffer(NamedTuple):
-    """`size` bytes, spare ones included. A constant's are at `start` in the packed weights."""
+    """A device buffer, with its spare bytes. A constant's lie at `start` in the packed weights."""
 
     role: BufferRole
     size: int
@@ -52,7 +52,10 @@ class Layer(NamedTuple):
 
 
 class Schedule(NamedTuple):
-    """`programs` are sources of a few kernels each, and `layers` follow the graph's nodes."""
+    """All that a device needs to run a graph, but its weights.
+
+    `programs` are sources of a few kernels each, and `layers` follow the graph's nodes.
+    """
 
     programs: list[str]
     buffers: list[Buffer]

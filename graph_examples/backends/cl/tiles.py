@@ -31,7 +31,7 @@ class Features:
 
 @dataclass(frozen=True)
 class Tile:
-    """`pixels` by `vectors` sums of `width` channels, fed `depth` input channels at a step."""
+    """A work-item's sums: `pixels` by `vectors` of `width` channels, fed `depth` at a step."""
 
     pixels: int
     vectors: int
@@ -41,7 +41,10 @@ class Tile:
 
 @dataclass(frozen=True)
 class AttentionTile:
-    """So many `keys` at a step. A GPU's `vectors` are of values, a CPU's of queries."""
+    """A work-item's share of attention.
+
+    So many `keys` at a step. A GPU's `vectors` are of values, a CPU's of queries.
+    """
 
     keys: int
     vectors: int
@@ -187,14 +190,14 @@ _MALI_NAMES = {
 
 
 def family_name(device_name: str, is_gpu: bool) -> str:
-    """A Mali that is newer than these tables is closest to Valhall."""
+    """Name a device's family of tiles. A Mali that is newer than these tables gets Valhall's."""
     name = device_name.lower().replace("immortalis", "mali")
     found = (family for family, pattern in _MALI_NAMES.items() if re.search(pattern, name))
     return next(found, "desktop") if is_gpu else "cpu"
 
 
 def find_family(name: str, host: Family) -> Family:
-    """`host` is what "cpu" means on this machine."""
+    """Return the tiles of a name, or `host` for "cpu"."""
     if name.lower() not in FAMILY_NAMES:
         raise InputError(
             f"There are no OpenCL tiles for '{name}'. Choose from {', '.join(FAMILY_NAMES)}."

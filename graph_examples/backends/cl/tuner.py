@@ -64,7 +64,10 @@ class Tuner:
         return plan if plan and is_sound(plan, layer, self._family) else None
 
     def _key(self, layer: Convolution) -> str:
-        """Where Winograd has won, the best of the direct methods is kept beside it."""
+        """Name the layer's entry for this convolution method.
+
+        Where Winograd has won, the best of the direct methods is kept beside it.
+        """
         key = _key(layer)
         kept = self.winners.get(key)
         if self._winograd or (kept and not kept.is_winograd):
@@ -143,7 +146,7 @@ class Trial:
         return math.isfinite(self._times[plan])
 
     def _time(self, plan: ConvPlan) -> float:
-        """Infinite for a plan that the device refuses or gets wrong."""
+        """Return a plan's best time, or infinity if the device refuses it or gets it wrong."""
         try:
             with closing(self._load(CompiledCl(self._compiler, self._graph, plan))) as program:
                 if self._agrees(program.run(self._feed)[0].astype(np.float32)):

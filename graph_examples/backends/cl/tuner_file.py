@@ -15,11 +15,11 @@ Winners = dict[str, dict[str, ConvPlan]]
 
 
 class ForeignFileError(InputError):
-    """The file is not one that this version can read, so it must not replace it either."""
+    """A file that this version cannot read, and so must not replace either."""
 
 
 def read(path: Path) -> Winners:
-    """An absent or empty file has no winners yet."""
+    """Return a file's winners. An absent or empty file has none yet."""
     try:
         if not path.exists():
             return {}

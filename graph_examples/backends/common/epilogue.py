@@ -46,7 +46,7 @@ class Epilogue:
 
     @staticmethod
     def of(node: Node) -> "Epilogue":
-        """A product of two activations has a bias of zeros, and nothing else."""
+        """Describe a node's epilogue. A product of two activations has only a bias of zeros."""
         if isinstance(node.op, ops.Weighted):
             bias, residual, activation = node.operand("bias"), node.residual, node.op.activation
         else:

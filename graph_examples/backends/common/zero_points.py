@@ -35,7 +35,10 @@ class ZeroPoints:
 
     @staticmethod
     def of(x: Coded, weights: Coded, x_as: DTypeLike, weights_as: DTypeLike) -> "ZeroPoints":
-        """Codes that stay 8 bits wide may change sign. Those that widen are centred on the way."""
+        """Find the zero points of two operands once they are held in the given types.
+
+        Codes that stay 8 bits wide may change sign. Those that widen are centred on the way.
+        """
 
         def moved(operand: Coded, wanted: DTypeLike) -> int:
             if np.dtype(wanted).itemsize > 1:

@@ -53,7 +53,7 @@ class CallTable:
 
     @property
     def most_tasks(self) -> int:
-        """The most that any step runs. More threads than this would have nothing to do."""
+        """The most tasks in any step, and so the most threads that can have work."""
         return int(self.steps[1::2].max(initial=1))
 
 

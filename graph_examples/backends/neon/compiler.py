@@ -7,8 +7,8 @@ from graph_examples.backends.neon.codegen.function import Function, module_text
 from graph_examples.backends.neon.compile_pool import CompilePool, Emit
 from graph_examples.backends.neon.compiled import WEIGHTS_CACHE, CompiledModel
 from graph_examples.backends.neon.driver import driver_source
+from graph_examples.backends.neon.layout import allocate
 from graph_examples.backends.neon.machine import Machine
-from graph_examples.backends.neon.memory import allocate
 from graph_examples.backends.neon.planning import plan_graph
 from graph_examples.backends.neon.planning.encode import encode
 from graph_examples.backends.neon.planning.plan import GraphPlan

@@ -1,11 +1,18 @@
-"""The words that Python and the native thread pool share. All are 64 bits wide."""
+"""The memory that Python and native code share: 64-bit words, and blocks for the routines."""
 
+import mmap
+from contextlib import suppress
 from enum import IntEnum
+
+import numpy as np
+
+from graph_examples.graph import Array
 
 LINE_WORDS = 16  # Counters lie this far apart, so that no two threads share a cache line.
 REGION_SHIFT = 56
 # Kernels may read this far past the end of a buffer, and never write there.
 SLACK_BYTES = 1024
+_HUGE_PAGE = 2 * 2**20
 
 
 class Region(IntEnum):
@@ -49,3 +56,18 @@ class ThreadWord(IntEnum):
     NODE_TIMES = 3
     REGIONS = 4
     WORDS = LINE_WORDS
+
+
+def allocate(size: int) -> Array:
+    """Map aligned zero bytes with slack after them, in huge pages where that saves TLB misses."""
+    size += SLACK_BYTES
+    alignment = _HUGE_PAGE if size > _HUGE_PAGE // 4 else mmap.PAGESIZE
+    try:
+        block = mmap.mmap(-1, size + 2 * alignment, mmap.MAP_PRIVATE)
+    except OSError as error:
+        raise MemoryError from error
+    if alignment == _HUGE_PAGE:
+        with suppress(OSError):
+            block.madvise(mmap.MADV_HUGEPAGE)
+    memory = np.frombuffer(block, np.uint8)
+    return memory[-memory.ctypes.data % alignment :][:size]

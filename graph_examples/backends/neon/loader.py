@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 
 from graph_examples.backends.neon.compiled import CompiledModel
+from graph_examples.backends.neon.layout import allocate
 from graph_examples.backends.neon.linker import LoadedCode
-from graph_examples.backends.neon.memory import allocate
 from graph_examples.backends.neon.thread_pool import ThreadPool
 from graph_examples.graph import Array
 from graph_examples.support.errors import TargetError

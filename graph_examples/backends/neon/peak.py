@@ -7,9 +7,9 @@ from concurrent.futures import ThreadPoolExecutor
 from graph_examples.backends.neon import jit
 from graph_examples.backends.neon.codegen.function import Function, module_text
 from graph_examples.backends.neon.codegen.values import Type
+from graph_examples.backends.neon.layout import allocate
 from graph_examples.backends.neon.linker import LoadedCode
 from graph_examples.backends.neon.machine import Machine, detect
-from graph_examples.backends.neon.memory import allocate
 from graph_examples.backends.neon.thread_pool import confined, preferred_cores
 
 _ITERATIONS = 2_000_000

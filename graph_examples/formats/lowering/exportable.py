@@ -4,8 +4,14 @@ from dataclasses import replace
 
 from graph_examples.graph import Graph, Node, Tensor, ops
 from graph_examples.graph.passes import optimize
-from graph_examples.graph.passes.drop_dead import drop_dead
-from graph_examples.graph.rewrite import Rewriter, Steps, replace_inputs, replace_outputs, rewrite
+from graph_examples.graph.rewrite import (
+    Rewriter,
+    Steps,
+    drop_dead,
+    replace_inputs,
+    replace_outputs,
+    rewrite,
+)
 from graph_examples.graph.tensor import TO_NCHW, TO_NHWC
 from graph_examples.support.errors import InputError
 from graph_examples.support.notices import warn

@@ -5,7 +5,8 @@ from dataclasses import replace
 from functools import cache
 
 from graph_examples.graph import Constant, Graph, Node, Tensor, ops
-from graph_examples.graph.passes.decompose import Supports, decomposing, describe_unsupported
+from graph_examples.graph.graph import Supports
+from graph_examples.graph.passes.decompose import decomposing, describe_unsupported
 from graph_examples.graph.rewrite import Rule, Steps
 from graph_examples.support.errors import InputError
 

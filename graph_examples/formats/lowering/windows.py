@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from graph_examples.graph import Array, Node, Tensor, ops
-from graph_examples.graph.passes.unfuse import through_floats
+from graph_examples.graph.passes.decompose import through_floats
 from graph_examples.graph.rewrite import Steps
 
 

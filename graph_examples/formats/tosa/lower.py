@@ -10,8 +10,8 @@ from graph_examples.formats.tosa.emit import has_writer
 from graph_examples.graph import Graph, Node, Tensor, ops
 from graph_examples.graph.passes.decompose import (
     decomposing,
+    unfuse,
 )
-from graph_examples.graph.passes.unfuse import unfuse
 from graph_examples.graph.rewrite import Steps, rewrite
 from graph_examples.graph.verify import graph_pass
 

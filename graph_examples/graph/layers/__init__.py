@@ -1,7 +1,6 @@
 """Everything needed to write a network: the streams, and layers under Compute Library's names."""
 
 from graph_examples.graph.layers.detection import DetectionOutputLayer, PriorBoxLayer, YOLOLayer
-from graph_examples.graph.layers.ends import ConstantLayer, InputLayer, OutputLayer
 from graph_examples.graph.layers.functions import (
     ActivationLayer,
     DequantizationLayer,
@@ -12,6 +11,7 @@ from graph_examples.graph.layers.functions import (
     ResizeLayer,
     SoftmaxLayer,
 )
+from graph_examples.graph.layers.input_output import ConstantLayer, InputLayer, OutputLayer
 from graph_examples.graph.layers.movement import (
     ChannelShuffleLayer,
     ConcatLayer,

@@ -131,15 +131,15 @@ class EltwiseLayer(Layer):
 
     def attach(self, stream: Stream, name: str) -> Tail:
         _check_choice(name, self.function, get_args(ops.Arithmetic))
-        graph, ends = stream.graph, (self.first.end, self.second.end)
-        is_image = any(end.is_image for end in ends)
+        graph, tails = stream.graph, (self.first.end, self.second.end)
+        is_image = any(tail.is_image for tail in tails)
         operands = [
-            end.reshaped(graph, (1, 1, 1, *end.shape)[-4:], f"{name}/broadcast", is_image=True)
-            if is_image and not end.is_image and end.tensor.size > 1
-            else end
-            for end in ends
+            tail.reshaped(graph, (1, 1, 1, *tail.shape)[-4:], f"{name}/broadcast", is_image=True)
+            if is_image and not tail.is_image and tail.tensor.size > 1
+            else tail
+            for tail in tails
         ]
-        op, inputs = ops.Eltwise(self.function), (end.tensor for end in operands)
+        op, inputs = ops.Eltwise(self.function), (tail.tensor for tail in operands)
         return Tail(graph.add(op, *inputs, name=name, quantization=self.quantization), is_image)
 
 

@@ -79,14 +79,14 @@ class ConcatLayer(Layer):
         if not self.branches:
             raise GraphError(f"Layer '{name}' needs at least one branch.")
         is_image = any(branch.is_image for branch in self.branches)
-        ends = [
+        tails = [
             b.end.reshaped(stream.graph, b.shape, f"{name}/image", is_image=True)
             if is_image and not b.is_image and len(b.shape) == len(TO_NHWC)
             else b.end
             for b in self.branches
         ]
-        parts = [end.tensor for end in ends]
-        op = ops.Concat(_graph_axis(ends[0], self.axis, name))
+        parts = [tail.tensor for tail in tails]
+        op = ops.Concat(_graph_axis(tails[0], self.axis, name))
         if not all(part.constant and part.is_float for part in parts):
             return Tail(stream.graph.add(op, *parts, name=name), is_image)
         joined = Constant.derive(

@@ -34,7 +34,10 @@ _OPERANDS: Operands = (
 
 @dataclass(frozen=True)
 class _Recurrent(Op):
-    """With `reverse` it starts at the last step. Its results are in the input's order even so."""
+    """A layer that carries a state along a sequence.
+
+    With `reverse` it starts at the last step. Its results are in the input's order even so.
+    """
 
     gates: ClassVar[int]
     reverse: bool = False

@@ -104,13 +104,17 @@ class Resize(Op):
         elif self.nearest:
             at = _ROUNDINGS[self.nearest](self._grid(axis, old))
         else:
-            at = np.floor(self._grid(axis, old) + 0.5 * (self.coordinates != "asymmetric"))
+            half = 0.0 if self.coordinates == "asymmetric" else 0.5
+            at = np.floor(self._grid(axis, old) + half)
         return np.asarray(np.clip(at, 0, old - 1), np.float32)
 
     def _grid(self, axis: int, old: int) -> Array:
-        """The arithmetic is float32, in ONNX Runtime's order with `scales` and else in LiteRT's."""
+        """Return where each output lies among the inputs along an axis.
+
+        The arithmetic is float32, in ONNX Runtime's order with `scales` and else in LiteRT's.
+        """
         new, corners = self.size[axis], self.coordinates == "align_corners"
-        offset = 0.5 * ("half_pixel" in self.coordinates)
+        offset = 0.5 if "half_pixel" in self.coordinates else 0.0
         at: Array = np.arange(new, dtype=np.float32) + offset
         if new == 1 and self.coordinates in ("align_corners", "pytorch_half_pixel"):
             return np.zeros(1, np.float32)
@@ -124,8 +128,9 @@ class Resize(Op):
 
     def _coarse_grid(self, axis: int, old: int) -> Array:
         new, one = self.size[axis], 2**SHARE_BITS
-        ends = self.coordinates == "align_corners" and new > 1
-        step = (one * (old - ends) + (new - ends) // 2) // (new - ends)
+        aligned = self.coordinates == "align_corners" and new > 1
+        before, after = (old - 1, new - 1) if aligned else (old, new)
+        step = (one * before + after // 2) // after
         start = step // 2 - one // 2 if self.coordinates == "half_pixel" else 0
         return np.asarray((start + step * np.arange(new)) / one)
 

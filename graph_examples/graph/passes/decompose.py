@@ -1,12 +1,13 @@
-"""Replaces the nodes that a target or a format lacks with their decompositions."""
+"""Takes apart the layers that a target, a format or a type cannot hold whole."""
+
+from collections.abc import Callable
+from dataclasses import replace
 
 from graph_examples.graph import ops
 from graph_examples.graph.graph import Graph, Node, Supports
 from graph_examples.graph.rewrite import Rule, Steps, rewrite
 from graph_examples.graph.tensor import Tensor
 from graph_examples.graph.verify import graph_pass
-
-__all__ = ["Supports", "decompose", "decomposing", "describe_unsupported", "expand_transposed"]
 
 
 @graph_pass
@@ -44,3 +45,27 @@ def describe_unsupported(graph: Graph, supports: Supports) -> str:
             kind = node.op.function if isinstance(node.op, ops.Activation) else kind
             layers.setdefault(kind, node.name)
     return ", ".join(f"{kind} (layer '{layers[kind]}')" for kind in sorted(layers))
+
+
+def unfuse(kept: Callable[[ops.Activation], bool]) -> Rule:
+    """Make a rule that separates a fused residual, and any fused activation that is not `kept`."""
+
+    def rule(steps: Steps, node: Node) -> Tensor | None:
+        op = node.op
+        if not isinstance(op, ops.FusesActivation):
+            return None
+        bare = replace(op, activation=ops.IDENTITY)
+        if node.residual:
+            y = steps(bare, *node.with_operands(residual=None).inputs)
+            return steps(ops.Eltwise("add", op.activation), y, node.residual)
+        if op == bare or kept(op.activation):
+            return None
+        return steps(op.activation, steps.like(node.output, bare, *node.inputs))
+
+    return rule
+
+
+def through_floats(steps: Steps, node: Node) -> Tensor:
+    """Dequantise, compute and quantise, in place of an integer layer."""
+    op = replace(node.op, points=()) if isinstance(node.op, ops.Activation) else node.op
+    return steps.like(node.output, ops.Convert(), steps(op, *map(steps.real, node.inputs)))

@@ -4,7 +4,6 @@ from dataclasses import replace
 
 from graph_examples.graph.graph import Graph, Node, Supports
 from graph_examples.graph.passes.decompose import decompose
-from graph_examples.graph.passes.drop_dead import drop_dead
 from graph_examples.graph.passes.fold_affine import fold_affine
 from graph_examples.graph.passes.merge_neighbours import (
     fold_padding,
@@ -17,7 +16,7 @@ from graph_examples.graph.passes.recognise_norms import recognise_norms
 from graph_examples.graph.passes.regroup_filters import regroup_filters
 from graph_examples.graph.passes.simplify_layout import simplify_layout
 from graph_examples.graph.passes.subsample_early import subsample_early
-from graph_examples.graph.rewrite import Steps, rewrite
+from graph_examples.graph.rewrite import Steps, drop_dead, rewrite
 from graph_examples.graph.verify import graph_pass
 
 

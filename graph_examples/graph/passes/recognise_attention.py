@@ -11,11 +11,11 @@ from functools import reduce
 import numpy as np
 
 from graph_examples.graph import ops
+from graph_examples.graph.access_pattern import AccessPattern, Strided
 from graph_examples.graph.constant import Constant
 from graph_examples.graph.graph import Graph, Node
 from graph_examples.graph.passes.matching import as_line, either_way, function_of
 from graph_examples.graph.passes.shorten_chains import chain_before
-from graph_examples.graph.picks import Picks, Strided
 from graph_examples.graph.rewrite import Rewriter, Steps, rewrite
 from graph_examples.graph.tensor import Shape, Tensor
 from graph_examples.graph.verify import graph_pass
@@ -64,12 +64,12 @@ def _keeps_matrices(chain: list[Node], flipped: bool) -> bool:
     x, y = chain[0].inputs[0], chain[-1].output
     if min(len(x.shape), len(y.shape)) < 2:
         return False
-    wanted, matrix = Picks.whole(x.size), x.shape[-2:]
+    wanted, matrix = AccessPattern.whole(x.size), x.shape[-2:]
     if flipped:
-        return y.shape[-2:] == matrix[::-1] and Picks.through(chain) == wanted.after(
+        return y.shape[-2:] == matrix[::-1] and AccessPattern.through(chain) == wanted.after(
             _flip(len(x.shape)), x.shape
         )
-    return y.shape[-2:] == matrix and Picks.through(chain) == wanted
+    return y.shape[-2:] == matrix and AccessPattern.through(chain) == wanted
 
 
 def _scores(steps: Rewriter, y: Tensor, scale: float, parts: list[Node]) -> _Scores | None:
@@ -153,8 +153,8 @@ def _heads(steps: Rewriter, x: Tensor) -> int:
     while line := as_line(steps.producer(x)):
         x = line.x
     chain = chain_before(steps, x)
-    picks = Picks.through(chain) if chain else None
-    matrices, rows, _ = (picks and picks.by_axis(x.shape)) or ([], [], [])
+    pattern = AccessPattern.through(chain) if chain else None
+    matrices, rows, _ = (pattern and pattern.by_axis(x.shape)) or ([], [], [])
     return matrices[-1].size if matrices and rows and matrices[-1].stride < rows[0].stride else 1
 
 

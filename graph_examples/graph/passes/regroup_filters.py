@@ -8,9 +8,9 @@ from dataclasses import replace
 import numpy as np
 
 from graph_examples.graph import ops
+from graph_examples.graph.access_pattern import AccessPattern, Loop, Strided
 from graph_examples.graph.constant import Constant
 from graph_examples.graph.graph import Graph, Node
-from graph_examples.graph.picks import Loop, Picks, Strided
 from graph_examples.graph.rewrite import Steps, rewrite
 from graph_examples.graph.tensor import Tensor
 from graph_examples.graph.verify import graph_pass
@@ -59,15 +59,15 @@ def _scattered_parts(readers: _Readers, layer: Node) -> dict[Tensor, Channels] |
 
     None unless they are all choices of channels, none in two of them, and one has gaps.
     """
-    parts, waiting = {}, [(layer.output, Picks.whole(layer.output.size))]
+    parts, waiting = {}, [(layer.output, AccessPattern.whole(layer.output.size))]
     while waiting:
-        x, picks = waiting.pop()
+        x, pattern = waiting.pop()
         for reader in readers.get(x, ()):
             if reader and isinstance(reader.op, Strided):
-                if (moved := picks.after(reader.op, x.shape)) is None:
+                if (moved := pattern.after(reader.op, x.shape)) is None:
                     return None
                 waiting.append((reader.output, moved))
-            elif x is not layer.output and (taken := _channels(picks, x, layer.output)):
+            elif x is not layer.output and (taken := _channels(pattern, x, layer.output)):
                 parts[x] = taken
             else:
                 return None
@@ -77,16 +77,16 @@ def _scattered_parts(readers: _Readers, layer: Node) -> dict[Tensor, Channels] |
     return parts if apart and gaps else None
 
 
-def _channels(picks: Picks, part: Tensor, whole: Tensor) -> Channels | None:
+def _channels(pattern: AccessPattern, part: Tensor, whole: Tensor) -> Channels | None:
     """Return the channels that `part` takes, if it takes the same from each row, in their order."""
     width = whole.shape[-1]
     rows = whole.size // width
     if not part.shape or part.size != rows * part.shape[-1]:
         return None
-    axes = picks.by_axis((rows, part.shape[-1]))
-    if axes is None or Picks.of(0, axes[0]) != Picks.of(0, [Loop(rows, width)]):
+    axes = pattern.by_axis((rows, part.shape[-1]))
+    if axes is None or AccessPattern.of(0, axes[0]) != AccessPattern.of(0, [Loop(rows, width)]):
         return None
-    taken = [picks.offset]
+    taken = [pattern.offset]
     for size, stride in axes[1]:
         taken = [start + step * stride for start in taken for step in range(size)]
     return tuple(taken) if max(taken) < width else None

@@ -7,8 +7,8 @@ from itertools import pairwise, takewhile, zip_longest
 import numpy as np
 
 from graph_examples.graph import ops
+from graph_examples.graph.access_pattern import AccessPattern, Strided
 from graph_examples.graph.graph import Graph, Node
-from graph_examples.graph.picks import Picks, Strided
 from graph_examples.graph.rewrite import Rewriter, Steps, rewrite
 from graph_examples.graph.tensor import Shape, Tensor
 from graph_examples.graph.verify import graph_pass
@@ -50,8 +50,8 @@ def _shorten(steps: Rewriter, node: Node) -> Tensor | None:
         chain, x = longest[first:], longest[first].inputs[0]
         if not _copies(x.shape, [link.op for link in chain]):
             return None
-        picks = Picks.through(chain)
-        plan = picks and _plan(picks, x.size, node.output.shape)
+        pattern = AccessPattern.through(chain)
+        plan = pattern and _plan(pattern, x.size, node.output.shape)
         # Formats limit the number of axes.
         rank = max(4, *(len(link.output.shape) for link in chain))
         if not plan or any(isinstance(op, ops.Reshape) and len(op.to) > rank for op in plan):
@@ -72,18 +72,18 @@ def _copies(shape: Shape, chain: list[ops.Op]) -> int:
     """Count the operators that a view cannot stand in for."""
     count = 0
     for op, following in zip_longest(chain, chain[1:]):
-        picks = Picks.whole(math.prod(shape)).after(op, shape)
+        pattern = AccessPattern.whole(math.prod(shape)).after(op, shape)
         result = op.shape(shape)
-        dense = picks is not None and [loop.stride for loop in picks.loops] in ([], [1])
+        dense = pattern is not None and [loop.stride for loop in pattern.loops] in ([], [1])
         narrows = isinstance(op, ops.Slice) and result[:-1] == shape[:-1] and op.steps[-1:] == (1,)
         count += not (dense or (narrows and not isinstance(following, ops.Reshape)))
         shape = result
     return count
 
 
-def _plan(picks: Picks, total: int, shape: Shape) -> list[ops.Op] | None:
-    """Find at most one slice and one transpose that take `picks` from `total` elements."""
-    loops = sorted(picks.loops, key=lambda loop: -loop.stride)
+def _plan(pattern: AccessPattern, total: int, shape: Shape) -> list[ops.Op] | None:
+    """Find at most one slice and one transpose that take `pattern` from `total` elements."""
+    loops = sorted(pattern.loops, key=lambda loop: -loop.stride)
     strides = [loop.stride for loop in loops]
     sizes = [loop.size for loop in loops]
     if strides[-1:] != [1]:
@@ -91,10 +91,10 @@ def _plan(picks: Picks, total: int, shape: Shape) -> list[ops.Op] | None:
     if any(outer % inner for outer, inner in pairwise([total, *strides])):
         return None
     nested = [outer // inner for outer, inner in pairwise([total, *strides])]
-    starts = [int(start) for start in np.unravel_index(picks.offset, nested)]
+    starts = [int(start) for start in np.unravel_index(pattern.offset, nested)]
     if any(start + size > room for start, size, room in zip(starts, sizes, nested, strict=True)):
         return None
-    order = (*map(loops.index, picks.loops), *range(len(loops), len(sizes)))
+    order = (*map(loops.index, pattern.loops), *range(len(loops), len(sizes)))
     in_order = order == tuple(range(len(order)))
     if in_order and len(sizes) == 2 and sizes[0] == nested[0] and shape[-1] == sizes[1]:
         # Part of each row, which is a view only if no reshape comes after it.

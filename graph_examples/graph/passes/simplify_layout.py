@@ -5,9 +5,8 @@ from dataclasses import replace
 from graph_examples.graph import ops
 from graph_examples.graph.graph import Graph, Node
 from graph_examples.graph.passes.cancel_transposes import cancel_transposes
-from graph_examples.graph.passes.drop_dead import drop_dead
 from graph_examples.graph.passes.shorten_chains import shorten_chains
-from graph_examples.graph.rewrite import Rewriter, Steps, merging, rewrite
+from graph_examples.graph.rewrite import Rewriter, Steps, drop_dead, merging, rewrite
 from graph_examples.graph.tensor import Tensor
 from graph_examples.graph.verify import graph_pass
 

@@ -148,8 +148,8 @@ class Winograd:
             *epilogue.apply(list(results.values()), 0),
         ]
         for p, (i, j) in enumerate(results):
-            tests = [f"row * {m} + {i} < {rows}"] * (0 < rows % m <= i)
-            tests += [f"column * {m} + {j} < {columns}"] * (0 < columns % m <= j)
+            tests = [f"row * {m} + {i} < {rows}"] if 0 < rows % m <= i else []
+            tests += [f"column * {m} + {j} < {columns}"] if 0 < columns % m <= j else []
             store = epilogue.store(p, 0, i * columns + j, "vector")
             body += block(f"if ({' && '.join(tests)})", store) if tests else store
         arguments = {"x": middle.y, **epilogue.arguments}

@@ -163,7 +163,8 @@ class Function:
         """Emit the caller's loop body once, as a loop from `start` up to `stop`."""
         first, end = self.index(start), self.index(stop)
         if not isinstance(stop, Value) and not isinstance(start, Value) and stop - start < 2:
-            yield from [first] * (stop > start)
+            if stop > start:
+                yield first
             return
         counter = self.variable(first)
         body, after = self._fresh(), self._fresh()

@@ -38,7 +38,8 @@ class Type:
     @property
     def suffix(self) -> str:
         """How an overloaded intrinsic's name spells this type."""
-        return f"v{self.lanes}" * bool(self.lanes) + f"{'f' if self.is_float else 'i'}{self.bits}"
+        scalar = f"{'f' if self.is_float else 'i'}{self.bits}"
+        return f"v{self.lanes}{scalar}" if self.lanes else scalar
 
     def literal(self, number: float) -> str:
         if self.is_float:

@@ -20,7 +20,7 @@ _LARGEST_WINDOW = 72  # 3 × 3 × 8. A sliding tile has no blocks.
 
 
 def in_float32(kernel: SlidingMicrokernel) -> SlidingMicrokernel:
-    """A half microkernel's twin, which reads the same weights but cannot overflow."""
+    """A half microkernel's wide form, which reads the same weights but cannot overflow."""
     return replace(
         kernel,
         sums=Type("float", kernel.sums.lanes),

@@ -53,7 +53,7 @@ def encode(plan: GraphPlan) -> EncodedPlan:
         )
         for node, record in plan.records.items()
     ]
-    inputs, outputs = (list(map(place, end)) for end in (plan.graph.inputs, plan.graph.outputs))
+    inputs, outputs = [*map(place, plan.graph.inputs)], [*map(place, plan.graph.outputs)]
     return EncodedPlan(table, routines, nodes, inputs, outputs, arena.size)
 
 
@@ -94,8 +94,8 @@ def _place_buffers(plan: GraphPlan) -> Arena[ArenaBuffer]:
         calls = (each for group in step for task in group.tasks for each in task)
         return buffers([argument for each in calls for argument in each.arguments])
 
-    ends = (plan.graph.inputs, plan.graph.outputs)
-    before, after = (buffers([plan.address(tensor) for tensor in end]) for end in ends)
+    before = buffers([*map(plan.address, plan.graph.inputs)])
+    after = buffers([*map(plan.address, plan.graph.outputs)])
     uses = [before, *map(touched, plan.steps), after]
     for node, record in plan.records.items():
         if record.in_arena:  # A trace reads it then, even if nothing else does.

@@ -11,8 +11,7 @@ import numpy as np
 
 from graph_examples.formats.onnx.read.reader import Codes, Declined, need
 from graph_examples.graph import Graph, Node, Tensor, ops
-from graph_examples.graph.passes.drop_dead import drop_dead
-from graph_examples.graph.rewrite import Rewriter, rewrite
+from graph_examples.graph.rewrite import Rewriter, drop_dead, rewrite
 from graph_examples.graph.verify import graph_pass
 from graph_examples.support.errors import GraphError
 

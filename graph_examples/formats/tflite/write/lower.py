@@ -13,8 +13,9 @@ from graph_examples.graph import Graph, Node, Tensor, ops
 from graph_examples.graph.passes.decompose import (
     decompose,
     decomposing,
+    through_floats,
+    unfuse,
 )
-from graph_examples.graph.passes.unfuse import through_floats, unfuse
 from graph_examples.graph.rewrite import Rule, Steps, rewrite
 from graph_examples.graph.verify import graph_pass
 from graph_examples.support.errors import InputError

@@ -42,7 +42,7 @@ static ge_status make_buffers(launcher *self, ge_model *model) {
     for (; self->buffer_count < count; self->buffer_count++) {
         int64_t role = ge_take_number(file), size = ge_take_number(file);
         char *weights = (char *)model->weights.next + ge_take_number(file);
-        cl_bits flags = CL_MEM_READ_WRITE | (role == GE_BUFFER_END ? CL_MEM_ALLOC_HOST_PTR : 0);
+        cl_bits flags = CL_MEM_READ_WRITE | (role == GE_BUFFER_MAPPED ? CL_MEM_ALLOC_HOST_PTR : 0);
         if (role == GE_BUFFER_CONSTANT)
             flags = CL_MEM_READ_ONLY | (is_gpu ? CL_MEM_COPY_HOST_PTR : CL_MEM_USE_HOST_PTR);
         cl_int error;

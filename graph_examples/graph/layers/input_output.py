@@ -1,4 +1,4 @@
-"""Layers that begin or end a stream."""
+"""A stream's inputs, constants and outputs."""
 
 from dataclasses import KW_ONLY, dataclass
 from typing import ClassVar
