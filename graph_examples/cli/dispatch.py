@@ -79,29 +79,30 @@ def run_network(network: "Network") -> NoReturn:
 def build_parser() -> ProgramParser:
     parser = ProgramParser(_PROGRAM, _DESCRIPTION, _EPILOG)
     for name, summary in COMMANDS.items():
-        parser.add_command(name, summary, partial(_load, name))
+        parser.add_command(name, summary, partial(load_command, name))
     return parser
 
 
-def _load(name: str) -> Command[Any]:
+def load_command(name: str) -> Command[Any]:
+    """Import a command."""
     module = next(module for module, names in _MODULES.items() if name in names)
     command: Command[Any] = getattr(import_module(f"{__package__}.{module}"), name.upper())
     return command
 
 
 def _execute(parser: ProgramParser | CommandParser, argv: Sequence[str]) -> int:
-    from graph_examples.jobs.paths import check_paths
-
     is_program = isinstance(parser, ProgramParser)
     with withdrawn_verdicts(
         argv[0].lower() if is_program else "run", argv[1:] if is_program else argv
     ):
         line = parser.read(argv)
         json = line.invocation.json
+        from graph_examples.jobs.paths import checked  # Not sooner, or --help would load NumPy.
+
         with naming_flags(line.flags):
-            check_paths(line.request, json, force=json.force)
+            request = checked(line.request, json, force=json.force)
             with redirect_stdout(io.StringIO() if json.json == "-" else sys.stdout):
-                return line.command.run(line.request, line.invocation)
+                return line.command.run(request, line.invocation)
 
 
 def _reporting_errors(command: Callable[[], int]) -> int:

@@ -62,13 +62,13 @@ class KernelsRequest(CompileRequest):
 Request = TypeVar("Request", ExportRequest, GoldenRequest, BundleRequest, KernelsRequest)
 
 
-def _reporting(write: Callable[[Request, bool], Facts]) -> Callable[[Request, Invocation], int]:
+def _reporting(write: Callable[[Request], Facts]) -> Callable[[Request, Invocation], int]:
     """Make a command of a function that writes, and that refuses a model which is at fault."""
 
     @wraps(write)
     def run(request: Request, invocation: Invocation) -> int:
         try:
-            facts = write(request, invocation.force) | {"output": request.output, "fault": None}
+            facts = write(request) | {"output": request.output, "fault": None}
         except FaultError as error:
             print(printable(str(error)), f"{request.output} was not written.", sep="\n")
             facts = error.facts | {"files": [], "output": None, "fault": asdict(error.fault)}
@@ -78,12 +78,12 @@ def _reporting(write: Callable[[Request, bool], Facts]) -> Callable[[Request, In
     return run
 
 
-def export(request: ExportRequest, force: bool) -> Facts:
+def export(request: ExportRequest) -> Facts:
     model = request.load()
-    return _export(model, request.output, force, model_json(model))
+    return _export(model, request, model_json(model))
 
 
-def quantize(request: ExportRequest, force: bool) -> Facts:
+def quantize(request: ExportRequest) -> Facts:
     from graph_examples.quantize.comparison import compare_with_float
 
     if (data_type := request.model.data_type) in ("F32", "F16"):
@@ -98,13 +98,11 @@ def quantize(request: ExportRequest, force: bool) -> Facts:
     print(comparison.format(), comparison.summary(), sep="\n\n")
     if comparison.float_layers:
         print(f"Layers in F32: {printable(', '.join(comparison.float_layers))}")
-    return _export(
-        model, request.output, force, model_json(model) | {"quantization": comparison.json()}
-    )
+    return _export(model, request, model_json(model) | {"quantization": comparison.json()})
 
 
-def golden(request: GoldenRequest, force: bool) -> Facts:
-    facts = make_golden(request, force)
+def golden(request: GoldenRequest) -> Facts:
+    facts = make_golden(request)
     name = f"{facts['model']} ({facts['variant']} variant)" if facts["variant"] else facts["model"]
     print(printable(f"Ran {name} as {facts['type']} on {facts['target']}"))
     print("Weights : {source}, digest {digest}".format(**facts["weights"]))
@@ -112,10 +110,10 @@ def golden(request: GoldenRequest, force: bool) -> Facts:
     return facts
 
 
-def bundle(request: BundleRequest, force: bool) -> Facts:
+def bundle(request: BundleRequest) -> Facts:
     from graph_examples.backends.native.toolchain import GLIBC
 
-    facts = make_bundle(request, force)
+    facts = make_bundle(request)
     print(printable("Bundled {model} in {type} for {device}".format(**facts)))
     if facts["left_to_caller"]:
         given = ", ".join(f"'{tensor['name']}'" for tensor in facts["outputs"])
@@ -126,13 +124,13 @@ def bundle(request: BundleRequest, force: bool) -> Facts:
     return facts
 
 
-def kernels(request: KernelsRequest, force: bool) -> Facts:
+def kernels(request: KernelsRequest) -> Facts:
     from graph_examples.jobs.compiling import list_kernels
 
     compiler, model = request.compiler(), request.load()
     listing = list_kernels(model.graph, compiler)
     files = {name: text.encode() for name, text in listing.files.items()}
-    write_folder(request.output, "kernels", files, force=force)
+    write_folder(request.output, "kernels", files, force=request.force)
     subject = f"{model.name} in {model.data_type}, for {compiler.name}"
     print(printable(f"Wrote {len(files)} kernels of {subject}, to {request.output}"))
     if others := listing.elsewhere:
@@ -155,9 +153,9 @@ BUNDLE = Command(BundleRequest(), _reporting(bundle))
 KERNELS = Command(KernelsRequest(), _reporting(kernels))
 
 
-def _export(model: Model, path: str, force: bool, facts: Facts) -> Facts:
+def _export(model: Model, request: ExportRequest, facts: Facts) -> Facts:
     if fault := find_narrowing_fault(model):
         raise FaultError(fault, facts)
-    export_model(model, path, force=force)
-    print(printable(f"Wrote {model.name} as {model.data_type} to {path}"))
+    export_model(model, request.output, force=request.force)
+    print(printable(f"Wrote {model.name} as {model.data_type} to {request.output}"))
     return facts

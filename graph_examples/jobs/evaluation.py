@@ -129,6 +129,7 @@ class _Evaluation:
                 timer.time(asked.iterations, soak, self._observer.waiting, fault_in)
         finally:
             result.outputs = timer.outputs
+            result.check = self._self_check.first_failure or result.check
             if asked.records_machine or self._phases.samples:
                 result.timing = timer.result()
             result.costs = self._phases.costs()
@@ -194,8 +195,8 @@ class _Evaluation:
             from graph_examples.formats.hdf5 import write_tensors
 
             write_tensors(wanted.dump, session.graph.outputs, self.result.outputs, named=False)
-        if wanted.dump_layers:  # The request's paths have been judged already.
-            check.dump_layers(session, wanted.dump_layers, *self._arrays, force=True)
+        if wanted.dump_layers:
+            check.dump_layers(session, wanted.dump_layers, *self._arrays, force=self._request.force)
 
     def _profile(self) -> None:
         asked = self._request.timing

@@ -51,9 +51,13 @@ class Use(Files):
 
 def request_from_keywords(defaults: Record, *, force: bool = False, **keywords: Any) -> Record:
     """Make a request of a Python caller's keywords, and judge its paths as a command's are."""
-    request = from_keywords(defaults, keywords)
-    check_paths(request, force=force)
-    return request
+    return checked(from_keywords(defaults, keywords), force=force)
+
+
+def checked(request: Record, *others: object, force: bool) -> Record:
+    """Judge a request's paths. One that writes a folder comes back knowing of `force`."""
+    check_paths(request, *others, force=force)
+    return replace(request, force=force) if hasattr(request, "force") else request  # type: ignore[type-var]
 
 
 def check_paths(*records: object, force: bool) -> None:

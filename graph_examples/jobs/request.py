@@ -64,6 +64,7 @@ class ModelRequest:
     source: Source = option("", MODEL_HELP, "MODEL", positional=True, files=model_files)
     model: ModelOptions = group(ModelOptions(), "model")
     inputs: InputOptions = group(InputOptions(), "input (a default one unless given)")
+    force: bool = False  # Whether its outputs may replace what is edited, or not ours.
 
     def load(self) -> Model:
         """Load the model that a run with these options would have, calibrated alike."""

@@ -23,6 +23,7 @@ class SelfCheck:
 
     def __init__(self, model: Model, session: Session, inputs: Sequence[Array]) -> None:
         self._model, self._session, self._inputs = model, session, inputs
+        self.first_failure: check.Verdict | None = None  # Of a soak.
 
     def earlier_pass(self) -> dict[str, Any] | None:
         """Return the JSON of the last check of this code here, if that passed."""
@@ -42,6 +43,7 @@ class SelfCheck:
         verdict = self._expectation.judge(outputs)
         if not verdict.passed:
             self._remember(verdict)
+            self.first_failure = self.first_failure or verdict
         return verdict.reason
 
     @cached_property

@@ -79,17 +79,17 @@ class BundleRequest(CompileRequest):
 def write_golden(source: Source, folder: FilePath, **options: Any) -> Facts:
     """Do what the `golden` command does, with its flags as keywords. Returns its JSON."""
     request = request_from_keywords(GoldenRequest(source=source), output=folder, **options)
-    return make_golden(request, options.get("force", False))
+    return make_golden(request)
 
 
 def write_bundle(source: Source, folder: FilePath, **options: Any) -> Facts:
     """Do what the `bundle` command does, with its flags as keywords. Returns its JSON."""
     request = request_from_keywords(BundleRequest(source=source), output=folder, **options)
-    return make_bundle(request, options.get("force", False))
+    return make_bundle(request)
 
 
-def make_golden(request: GoldenRequest, force: bool) -> Facts:
-    """Write the goldens of a request whose paths have been judged."""
+def make_golden(request: GoldenRequest) -> Facts:
+    """Run a model, and write its inputs and outputs."""
     from graph_examples.quantize.samples import calibration_files
 
     model, inputs = load_with_inputs(request.source, request.model, request.inputs)
@@ -108,12 +108,14 @@ def make_golden(request: GoldenRequest, force: bool) -> Facts:
     samples = calibration_files(model) if model.data_type.startswith("Q") else {}
     facts |= {"files": list(files), "calibration": list(samples)}
     index = json.dumps({"version": GOLDEN_VERSION, **facts}, indent=1).encode()
-    write_folder(request.output, "golden", files | samples | {"golden.json": index}, force=force)
+    write_folder(
+        request.output, "golden", files | samples | {"golden.json": index}, force=request.force
+    )
     return facts
 
 
-def make_bundle(request: BundleRequest, force: bool) -> Facts:
-    """Write the bundle of a request whose paths have been judged."""
+def make_bundle(request: BundleRequest) -> Facts:
+    """Compile a model, compute its golden, and write the folder."""
     from graph_examples.backends.native.toolchain import require_zig
     from graph_examples.bundle.building import BundleBuilder, with_manifest
     from graph_examples.bundle.golden_file import Golden
@@ -143,7 +145,7 @@ def make_bundle(request: BundleRequest, force: bool) -> Facts:
         warn(f"The bundle's own check cannot fail. {expectation.weak} Give it another input.")
     golden = Golden(inputs.arrays, expectation, inputs.rows)
     files = builder.runnable(golden) | builder.for_developers()
-    write_folder(request.output, "bundle", with_manifest(files, facts), force=force)
+    write_folder(request.output, "bundle", with_manifest(files, facts), force=request.force)
     size = sum(len(piece) for pieces in files.values() for piece in pieces)
     return facts | {"files": sorted(files), "bytes": size}
 

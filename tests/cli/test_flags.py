@@ -1,11 +1,10 @@
 import re
-from importlib import import_module
 from pathlib import Path
 
 import pytest
 
 from graph_examples import zoo
-from graph_examples.cli.dispatch import COMMANDS, build_parser
+from graph_examples.cli.dispatch import COMMANDS, build_parser, load_command
 from graph_examples.cli.parser import offered_options
 
 
@@ -87,7 +86,7 @@ def test_every_command_has_help_and_json(cli, command):
 
 @pytest.mark.parametrize("command", COMMANDS)
 def test_no_two_options_of_a_command_share_a_name(command):
-    defaults = import_module(f"graph_examples.cli.{command}_command").COMMAND.defaults
+    defaults = load_command(command).defaults
     names = [name for _, name, _, _ in offered_options(defaults)]
     assert len(names) == len(set(names))
 

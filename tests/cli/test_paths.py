@@ -1,7 +1,6 @@
 """No command replaces a file that it reads, or writes one twice."""
 
 import os
-from importlib import import_module
 from pathlib import Path
 
 import numpy as np
@@ -9,7 +8,7 @@ import onnx
 import pytest
 from PIL import Image
 
-from graph_examples.cli.dispatch import COMMANDS
+from graph_examples.cli.dispatch import COMMANDS, load_command
 from graph_examples.cli.parser import offered_options
 from tests.cli.onnx_files import node, save_model
 
@@ -136,7 +135,7 @@ def test_a_file_keeps_its_mode_and_a_read_only_one_is_refused(tiny, flags, name)
 
 @pytest.mark.parametrize("command", COMMANDS)
 def test_every_option_that_takes_a_path_declares_its_files(command):
-    defaults = import_module(f"graph_examples.cli.{command}_command").COMMAND.defaults
+    defaults = load_command(command).defaults
     for _, name, option, record in offered_options(defaults):
         takes_any_text = option.parse is None and not isinstance(getattr(record, name), bool)
         if takes_any_text or any(word in str(option.metavar) for word in ("FILE", "DIR")):

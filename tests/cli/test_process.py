@@ -55,14 +55,15 @@ def test_the_help_imports_no_numpy():
     assert "benchmark" in done.stdout and "argparse" in done.stderr and "numpy" not in done.stderr
 
 
-def test_a_networks_module_imports_only_what_it_uses():
-    command = [sys.executable, "-X", "importtime", "-m", "graph_examples.lenet", "--target=ref"]
+def test_a_warm_start_imports_only_what_it_uses():
+    command = [sys.executable, "-X", "importtime", "-m", "graph_examples.lenet"]
+    subprocess.run(command, cwd=ROOT, capture_output=True)  # It compiles, and checks itself.
     done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
     assert done.returncode == 0 and done.stdout.endswith("Test passed\n")
     imported = {line.split("|")[-1].strip() for line in done.stderr.splitlines()}
     assert "numpy" in imported
     unused = {
-        "PIL",
+        "graph_examples.check.expectation",
         "h5py",
         "onnx",
         "onnxruntime",

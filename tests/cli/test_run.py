@@ -41,7 +41,7 @@ def test_compute_librarys_lines(tiny):
     )
     assert "predictions ----------\n\n0.8126 - [id = 0], red\n0.1457 - [id = 2], blue\n" in run.out
     *_, note, verdict = run.out.splitlines()
-    assert note.startswith("Nothing was compared") and verdict == "Test passed"
+    assert note.startswith("The output matches that of cpu") and verdict == "Test passed"
 
 
 def test_the_json_contract(tiny):
@@ -113,17 +113,13 @@ def test_validation_exits_0_whatever_the_accuracy(tiny):
     }  # fmt: skip
 
 
-def test_results_never_share_a_line_with_the_progress_bar(tiny, monkeypatch):
-    from tqdm import tqdm
-
-    def progress(items, title):
-        return tqdm(items, desc=title, file=sys.stdout, leave=False, mininterval=0)
-
-    monkeypatch.setattr("graph_examples.cli.accuracy.progress", progress)
+def test_results_never_share_a_line_with_the_progress(tiny, monkeypatch):
+    monkeypatch.setattr(sys, "stderr", sys.stdout)
+    monkeypatch.setattr(sys.stdout, "isatty", lambda: True)
     Path("val.txt").write_text("pics/blue.png 0\npics/red.png 0\n")
     printed = tiny("--validation-file=val.txt").out
     visible = [line.rpartition("\r")[2] for line in printed.split("\n")]
-    assert "Validating: " in printed and "[2/2] Validating pics/red.png" in visible
+    assert "Scored 1 of 2" in printed and "[2/2] Validating pics/red.png" in visible
 
 
 @pytest.mark.parametrize(

@@ -104,7 +104,7 @@ def test_one_wrong_run_in_the_middle_fails_a_cell(command, in_process, at_run):
     assert (cell["status"], cell["timing_ms"], cell["soak"]["wrong_runs"]) == ("wrong", None, 1)
     assert cell["relative_l2"] > 0.01
     page = Page("r.html")
-    assert "The first was run 5," in page.opening and page.plots[0] == "Time"
+    assert "The first was run 4," in page.opening and page.plots[0] == "Time"
 
 
 def test_ctrl_c_keeps_a_soak_so_far(command, at_run, capsys):

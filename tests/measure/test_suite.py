@@ -46,6 +46,7 @@ max-ms = { neon = MAX_MS, cpu = 1e6 }
 
 [[models]]
 model = "tiny.onnx"
+deviation = 1
 name = "=1+1"
 validation-file = "list.txt"
 min-accuracy = MIN_ACCURACY
@@ -182,9 +183,8 @@ def test_cold_and_warm_prepare_are_told_apart(command, in_process, monkeypatch, 
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
     for kind in ("cold", "warm"):
         command("benchmark", "small.tflite", "--targets=neon", "--threads=1", "--csv=r.csv")
-        assert csv_column(f"{kind}_prepare_ms") == csv_column("prepare_ms")
-        assert csv_column("warm_prepare_ms") != [""]
-    assert csv_column("cold_prepare_ms") == [""]
+        assert csv_column("warm_prepare_ms") == csv_column("prepare_ms") != [""]
+        assert (csv_column("cold_prepare_ms") != [""]) == (kind == "cold")
 
 
 def test_ctrl_c_keeps_the_finished_rows_in_every_output(command):
@@ -220,7 +220,7 @@ def test_a_row_is_printed_before_the_next_cell_starts(command, in_process, monke
 
     monkeypatch.setattr(cell_jobs, "measure_cell", watched)
     command("benchmark", "small.tflite", "--targets=cpu", "--threads=1,2")
-    assert seen == [0, 1]
+    assert seen == [0, 0, 1, 0]  # Each cell is tried, and then timed.
 
 
 def read(tmp_path, text, encoding="utf-8", given=()):
@@ -239,7 +239,7 @@ def test_keys_are_read_as_their_flags(tmp_path, encoding):
     options, sweep = model.options, model.options.sweep
     assert (model.source, sweep.iterations, sweep.warmup, sweep.rest) == ("é.onnx", 5, 3, 3)
     assert (options.model.input_shapes, sweep.types) == ({None: (1, 3, 8, 8)}, ("F16",))
-    assert (options.pictures.mean, options.model.keep_float) == ((1, 2.5, 3), "a,b")
+    assert (options.model.mean, options.model.keep_float) == ((1, 2.5, 3), "a,b")
     assert options.session.op_targets == {"conv": "cl", "pool": "cpu"}
     assert options.session.fast_math and options.model.weights == "random"
     assert options.limits.for_target("cl") == {"max_p99_ms": 40, "min_fps": 30}
