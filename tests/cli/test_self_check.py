@@ -78,7 +78,7 @@ def test_what_checked_nothing_does_not_say_that_it_passed(tiny, spoil_neon):
 )
 def test_seeded_weights_never_stand_in_for_what_is_kept(cli, monkeypatch, line):
     def offline(*_):
-        raise hub.UnavailableError("The hub cannot be reached.")
+        raise hub.UnavailableError("timm/resnet18", "there is no network")
 
     monkeypatch.setattr(zoo.Network, "checkpoint", offline)
     np.save("x.npy", np.zeros((1, 1000), np.float32))
@@ -90,7 +90,7 @@ def test_seeded_weights_never_stand_in_for_what_is_kept(cli, monkeypatch, line):
 @pytest.mark.slow
 def test_a_run_without_its_download_checks_the_kernels_and_predicts_nothing(cli, monkeypatch):
     def offline(*_):
-        raise hub.UnavailableError("The hub cannot be reached.")
+        raise hub.UnavailableError("timm/resnet18", "there is no network")
 
     monkeypatch.setattr(zoo.Network, "checkpoint", offline)
     run = cli("run resnet18 --image=cat.ppm")

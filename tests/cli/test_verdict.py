@@ -106,7 +106,7 @@ def test_an_8_bit_output_that_has_lost_its_information_fails(cli, command):
     line = f"{command} m.onnx --input=x.npy --target=ref {INT8}"
     run = cli(f"{line} --calibration=loud")
     assert run.status == 1 and "lost its information, from layer 'fc'" in run.out
-    assert cli(f"{line} --calibration=.").status == 0
+    assert cli(line).status == 0
 
 
 def test_noise_is_no_test_of_scales_that_were_set_for_real_data(cli):

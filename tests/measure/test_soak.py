@@ -1,6 +1,5 @@
 import json
 from functools import partial
-from itertools import count
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -70,16 +69,18 @@ def test_an_unpaced_soak_has_a_bounded_timeline(monkeypatch, tmp_path):
 
 @pytest.fixture
 def at_run(monkeypatch):
-    """Changes the outputs of one run on neon, counted from 1."""
+    """Changes the outputs of one paced run, counted from 1."""
 
     def arrange(number, change):
-        run, runs = ge.Session.run, count(1)
+        timed_runs = ge.Session.timed_runs
 
-        def changed(session, *inputs):
-            outputs = run(session, *inputs)
-            return change(outputs) if session.target == "neon" and next(runs) == number else outputs
+        def changed(session, *inputs, **pace):
+            is_soak = pace.get("rate") or pace.get("duration")
+            for place, run in enumerate(timed_runs(session, *inputs, **pace), 1):
+                is_due = is_soak and place == number
+                yield run._replace(outputs=change(run.outputs)) if is_due else run
 
-        monkeypatch.setattr(ge.Session, "run", changed)
+        monkeypatch.setattr(ge.Session, "timed_runs", changed)
 
     return arrange
 
@@ -92,26 +93,26 @@ def test_one_wrong_run_in_the_middle_fails_a_run(command, at_run):
     status, printed, _ = command("run", "small.tflite", *PACED, "--profile")
     assert status == 0 and " 0 wrong" in printed and "p99" in printed
     assert max(len(line) for line in printed.split("Device")[1].splitlines()[1:]) <= 80
-    at_run(8, spoil)
+    at_run(7, spoil)
     status, printed, _ = command("run", "small.tflite", *PACED)
     assert status == 1 and "1 of 20 runs went wrong. The first was run 7," in printed
 
 
 def test_one_wrong_run_in_the_middle_fails_a_cell(command, in_process, at_run):
-    at_run(8, spoil)
+    at_run(7, spoil)
     assert command("benchmark", "small.tflite", *PACED, "--json=r.json", "--html=r.html")[0] == 1
     (cell,) = json.loads(Path("r.json").read_text())["cells"]
     assert (cell["status"], cell["timing_ms"], cell["soak"]["wrong_runs"]) == ("wrong", None, 1)
     assert cell["relative_l2"] > 0.01
     page = Page("r.html")
-    assert "The first was run 4," in page.opening and page.plots[0] == "Time"
+    assert "The first was run 7," in page.opening and page.plots[0] == "Time"
 
 
 def test_ctrl_c_keeps_a_soak_so_far(command, at_run, capsys):
     def interrupt(_):
         raise KeyboardInterrupt
 
-    at_run(12, interrupt)
+    at_run(11, interrupt)
     with pytest.raises(KeyboardInterrupt):
         command("run", "small.tflite", "--duration=1000", "--json=r.json")
     assert "Soak of 10 runs" in capsys.readouterr().out
@@ -120,7 +121,7 @@ def test_ctrl_c_keeps_a_soak_so_far(command, at_run, capsys):
 
 def test_a_soak_from_python(at_run):
     graph, feed = residual_network()
-    at_run(4, spoil)  # The first after the warm-up.
+    at_run(1, spoil)
     with ge.prepare(graph, threads=1) as session:
         timing = ge.time_runs(session, *feed, duration=0.05)
         with pytest.raises(ge.InputError, match="`rate`"):
