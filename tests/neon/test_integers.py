@@ -152,3 +152,17 @@ def test_a_pointwise_layer_reads_inner_codes_where_they_lie(machine):
     graph, _ = b.finish(b.conv(b.add(ops.Pool("max", (2, 2)), b.conv(b.input(1, 4, 4, 8), 8)), 8))
     *_, last = plan_graph(graph, CompileSettings.of(machine, Options())).records.values()
     assert last.kernel.startswith("gemm")
+
+
+@pytest.mark.parametrize("ties", ["even", "away"])
+@given(scale=st.floats(2**-20, 2**20, width=32) | st.sampled_from([2**-60, 1 - 2**-24, 1 / 255]))
+def test_quantising_agrees_with_a_division_on_both_sides_of_every_tie(ties, scale):
+    halves = (np.arange(-300, 300) + 0.5).astype(np.float32) * np.float32(scale)
+    near = (halves.view(np.int32) + np.arange(-3, 4, dtype=np.int32)[:, None]).view(np.float32)
+    values = np.append(near, np.float32([np.nan, np.inf, -np.inf, 3e38, -3e38, 0]))
+    b = cases.Builder("float32")
+    quantization = Quantization.per_tensor(scale, -7)
+    y = b.add(
+        ops.Convert(ties), b.plain(values, np.float32), dtype=np.int8, quantization=quantization
+    )
+    assert_agrees_with_ref(*b.finish(y), "neon")

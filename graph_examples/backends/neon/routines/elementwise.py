@@ -61,6 +61,8 @@ class Elementwise:
             lanes = f.machine.vector_bytes // self.elements[0].size
         elif f.machine.half and self._is_half:
             lanes *= 2
+        elif f.machine.is_arm and self.elements[0].size == 1 and self.elements[-1].is_float:
+            lanes *= 4  # The codes then fill a register, and four chains of arithmetic overlap.
         for start, count in spans(f, self.shape[-1], lanes):
             target, *sources = moved(start)
             operands = zip(sources, self.elements[1:], self.strides[1:], strict=True)

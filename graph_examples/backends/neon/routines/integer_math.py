@@ -16,6 +16,8 @@ from graph_examples.backends.neon.routines.epilogue import EpilogueEmitter
 from graph_examples.graph.fixed_point import ADD_HEADROOM_BITS
 from graph_examples.support.rounding import ceil_div
 
+_SAFE_SCALE = 2.0**40
+
 
 @dataclass(frozen=True, kw_only=True)
 class IntegerEpilogue(EpilogueEmitter):
@@ -158,11 +160,24 @@ class QuantizeFormula:
     ties: str
 
     def apply(self, f: Function, inputs: Sequence[Value], elements: Sequence[Element]) -> Value:
-        steps = elements[0].widen(inputs[0]) / self.scale
+        steps = self._steps(elements[0].widen(inputs[0]))
         whole = steps.intrinsic("roundeven" if self.ties == "even" else "round")
-        codes = np.iinfo(self.output.dtype)
-        shifted = whole + self.output.zero_point
-        return (shifted > codes.min).choose(shifted, codes.min).at_most(codes.max).to("i32")
+        return whole.to("i32") + self.output.zero_point
+
+    def _steps(self, x: Value) -> Value:
+        """x / scale, rounded to float32 and held to the codes' range. A NaN gives the lowest.
+
+        A product by the reciprocal, corrected once by its remainder, is that very quotient unless
+        it overflows or underflows. Arm's cores take ten times as long to divide as to multiply.
+        """
+        codes, scale = np.iinfo(self.output.dtype), np.float32(self.scale)
+        low, high = (code - self.output.zero_point for code in (codes.min, codes.max))
+        if not (1 / _SAFE_SCALE < scale < _SAFE_SCALE and codes.bits == 8):
+            return (x / self.scale).intrinsic("maxnum", low).at_most(high)
+        x = x.intrinsic("maxnum", low * self.scale).at_most(high * self.scale)
+        reciprocal = float(1 / scale)
+        rough = x * reciprocal
+        return rough.multiply_add(-self.scale, x).multiply_add(reciprocal, rough)
 
 
 @dataclass(frozen=True)
