@@ -16,7 +16,9 @@ from graph_examples.backends.neon.settings import CompileSettings
 from graph_examples.support.errors import InputError, TargetError
 from tests.backends import cases
 
-MULTIPLY = re.compile(r"\s*(fmla|sdot|smmla|smlal2?|(\{vex\}\s+)?vpdpbusd|vfmadd\w+|vpmaddwd)\s")
+MULTIPLY = re.compile(
+    r"\s*(fmla|sdot|smmla|smlal2?|sadalp|(\{vex\}\s+)?vpdpbusd|vfmadd\w+|vpmaddwd)\s"
+)
 STACK = re.compile(r"\[sp\b|\(%rsp\)")
 VECTOR = re.compile(r"\b([qvd]\d+|[xyz]mm\d+)\b")
 
@@ -45,7 +47,8 @@ def multiply_loops(assembly):
         ("cortex-a72", "float32", r"fmla\s+v\d+\.4s, v\d+\.4s, v\d+\.s\[\d\]"),
         ("cortex-a76", "float16", r"fmla\s+v\d+\.8h, v\d+\.8h, v\d+\.h\[\d\]"),
         ("cortex-a76", "uint8", "sdot"),
-        ("cortex-a72", "int8", "smlal2"),
+        ("cortex-a53", "int8", r"smlal2.*\.h\[\d\]"),
+        ("cortex-a72", "int8", "sadalp"),
         ("avx2", "float32", r"vfmadd\w+ps.*ymm"),
         ("avx2", "int8", r"vpmaddwd.*ymm"),
         ("avx2-vnni", "int8", r"vpdpbusd.*ymm"),

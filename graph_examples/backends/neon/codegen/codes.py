@@ -53,6 +53,17 @@ def dot_product(sums: Value, codes: Value, weights: Value) -> Value:
     return f.call(sums.type, f"llvm.{name}", *operands).pinned()
 
 
+def multiply_bytes(first: Value, second: Value) -> Value:
+    """On Arm, multiply eight int8 lanes into 16 bits."""
+    return first.function.call(Type("i16", 8), "llvm.aarch64.neon.smull.v8i16", first, second)
+
+
+def add_pairs(sums: Value, values: Value) -> Value:
+    """On Arm, add each two neighbouring lanes to one of twice their width."""
+    name = f"llvm.aarch64.neon.saddlp.{sums.type.suffix}.{values.type.suffix}"
+    return sums + sums.function.call(sums.type, name, values)
+
+
 def interleave_bytes(rows: Sequence[Value]) -> list[Value]:
     """Make registers of 32-bit lanes, each of which holds one byte of up to four rows in turn.
 

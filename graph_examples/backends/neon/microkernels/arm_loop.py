@@ -4,16 +4,17 @@ Each row keeps a few operands in a register, and by-element multiplies take one 
 time. Weights alternate between two sets of registers. Every load is placed between multiplies, as
 soon as its register is free, so that an in-order core never waits for one.
 
-On the A53 and A55 a 128-bit load holds the multiplies up. So rows are loaded 8 bytes at a time, and
-weights are put together from a vector load, an integer load and an insert. The A55 issues each of
-those beside a multiply. The A53 does so only for the integer load, but pairs the other two.
+On the A55 a 128-bit load holds the multiplies up. So rows are loaded 8 bytes at a time, and weights
+are put together from a vector load, an integer load and an insert, each beside a multiply. The A53
+needs a schedule of its own, which is in `a53_loop`.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import cycle
 
-from graph_examples.backends.neon.codegen.values import Value
 from graph_examples.backends.neon.machine import Machine
+from graph_examples.backends.neon.microkernels.a53_loop import A53Schedule
+from graph_examples.backends.neon.microkernels.broadcast import StepCost
 from graph_examples.backends.neon.microkernels.record import (
     ROW_BYTES,
     GemmMicrokernel,
@@ -26,6 +27,7 @@ _ROWS = tuple(f"x{index}" for index in range(1, 10))
 _PREFETCH, _PREFETCH_STRIDE, _WEIGHTS, _INDEX = "x10", "x11", "x12", "x13"
 _SPARE_REGISTERS = ("x14", "x15")
 _LEAST_SPLIT_MULTIPLIES = 3  # For each vector of weights. Fewer could not hide its three parts.
+_A53_LOAD_CYCLES = 3  # Of a load that keeps no beat.
 
 
 class ByLaneLoop:
@@ -35,15 +37,33 @@ class ByLaneLoop:
     {odd} halves. The loop reads one iteration past its operands, for which buffers leave room.
     """
 
-    def __init__(self, *multiplies: str) -> None:
-        self._multiplies = multiplies
+    def __init__(self, *multiplies: str, pipelines: int = 2) -> None:
+        """`pipelines` is how many of a big core's can run these multiplies."""
+        self._multiplies, self._pipelines = multiplies, pipelines
 
     def __call__(self, kernel: GemmMicrokernel, loop: LoopOperands) -> None:
         f, height, vectors = loop.left.function, len(loop.sums), len(loop.sums[0])
-        rows = [loop.left + loop.pitch * row for row in range(height)]
-        schedule = _Schedule(self._multiplies, kernel.unroll, height, vectors, f.machine)
+        general = _Schedule(self._multiplies, kernel.unroll, height, vectors, f.machine)
         with f.when(f.index(loop.iterations) > 0):
-            schedule.emit(loop, rows)
+            (self._for_a53(f.machine, height, vectors) or general).emit(loop)
+
+    def step_cycles(self, machine: Machine, rows: int, vectors: int) -> float:
+        if schedule := self._for_a53(machine, rows, vectors):
+            return schedule.step_cycles
+        rate = min(machine.fma_per_cycle, self._pipelines) / len(self._multiplies)
+        cycles = StepCost(steps_per_row_load=4)(replace(machine, fma_per_cycle=rate), rows, vectors)
+        return cycles + _A53_LOAD_CYCLES * (vectors + rows / 2) if _is_a53(machine) else cycles
+
+    def _for_a53(self, machine: Machine, rows: int, vectors: int) -> A53Schedule | None:
+        schedule = A53Schedule(
+            self._multiplies, self._multiplies[0].startswith("fmla"), rows, vectors
+        )
+        return schedule if _is_a53(machine) and schedule.is_possible else None
+
+
+def _is_a53(machine: Machine) -> bool:
+    """Or the A35, the other in-order core of Armv8.0."""
+    return machine.in_order and not machine.dot
 
 
 class _Slots:
@@ -94,8 +114,8 @@ class _Schedule:
     def _splits_weights(self) -> bool:
         return self._loads_halves and self.rows * len(self.forms) >= _LEAST_SPLIT_MULTIPLIES
 
-    def emit(self, loop: LoopOperands, rows: list[Value]) -> None:
-        f = loop.left.function
+    def emit(self, loop: LoopOperands) -> None:
+        f, rows = loop.left.function, [loop.left + loop.pitch * row for row in range(self.rows)]
         iterations = f.index(loop.iterations)
         variables = [*(variable for line in loop.sums for variable in line), loop.prefetch]
         kept = dict(zip([*self._sum_registers, _PREFETCH], variables, strict=True))
@@ -178,23 +198,22 @@ class _Schedule:
                 for v in range(self.vectors)
             ]
             if self._splits_weights:
-                slots.spread(_split_loads(loads, pairs=not self.machine.dot), first, last)
+                slots.spread(_split_loads(loads), first, last)
                 continue
             for register, offset in loads:
                 slots.place(f"ldr q{register}, [{_WEIGHTS}, #{offset}]", first, last)
 
 
-def _split_loads(loads: list[tuple[int, int]], *, pairs: bool) -> list[list[str]]:
+def _split_loads(loads: list[tuple[int, int]]) -> list[list[str]]:
     """Load registers from offsets in halves, as groups that each follow a multiply of their own.
 
-    An insert comes after the next register's loads, by when its own have arrived. With `pairs` it
-    shares the cycle that a vector load takes from the multiplies anyway.
+    An insert comes after the next register's loads, by when its own have arrived.
     """
     groups: list[list[str]] = []
     insert: list[str] = []
     for (register, offset), spare in zip(loads, cycle(_SPARE_REGISTERS)):
         low = f"ldr d{register}, [{_WEIGHTS}, #{offset}]"
         groups.append([f"ldr {spare}, [{_WEIGHTS}, #{offset + 8}]"])
-        groups += [[low, *insert]] if pairs else [[low], insert]
+        groups += [[low], insert]
         insert = [f"ins v{register}.d[1], {spare}"]
     return [*groups, [], insert]

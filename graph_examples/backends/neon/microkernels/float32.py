@@ -55,6 +55,7 @@ def _x86(machine: Machine) -> list[Microkernel]:
     return [gemm, widening, _sliding(machine, by_lane=False)]
 
 
+_FMLA_LOOP = ByLaneLoop("fmla {sums}.4s, {weights}.4s, {row}.s[{lane}]")
 _FMLA = GemmMicrokernel(
     name="f32",
     isa="neon",
@@ -63,9 +64,9 @@ _FMLA = GemmMicrokernel(
     left=Packing("float32"),
     right=Packing("float32"),
     limits=BY_LANE_LIMITS,
-    step_cycles=StepCost(steps_per_row_load=4),
+    step_cycles=_FMLA_LOOP.step_cycles,
     step=BroadcastStep(fused_multiply_add),
-    inner_loop=ByLaneLoop("fmla {sums}.4s, {weights}.4s, {row}.s[{lane}]"),
+    inner_loop=_FMLA_LOOP,
 )
 
 MICROKERNELS = [_FMLA, _sliding(NEON, by_lane=True), *_x86(AVX2), *_x86(AVX512)]

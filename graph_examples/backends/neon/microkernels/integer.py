@@ -1,12 +1,14 @@
 """The microkernels for 8-bit tensors. They sum in 32 bits, from codes or from centred int16."""
 
+from functools import partial
+
 import numpy as np
 
-from graph_examples.backends.neon.codegen.codes import dot_product, pair_products
+from graph_examples.backends.neon.codegen.codes import dot_product, multiply_bytes, pair_products
 from graph_examples.backends.neon.codegen.values import Type, Value
 from graph_examples.backends.neon.codegen.vectors import LINE_BYTES
 from graph_examples.backends.neon.machine import AVX2, AVX512, Machine
-from graph_examples.backends.neon.microkernels import smmla
+from graph_examples.backends.neon.microkernels import byte_products, smmla
 from graph_examples.backends.neon.microkernels.arm_loop import BY_LANE_LIMITS, ByLaneLoop
 from graph_examples.backends.neon.microkernels.broadcast import (
     BroadcastStep,
@@ -52,6 +54,28 @@ def _vnni_cycles(machine: Machine, rows: int, vectors: int) -> float:
     return StepCost()(machine, rows, vectors) + 0.25 * is_short
 
 
+def _byte_products(depth: int) -> GemmMicrokernel:
+    return GemmMicrokernel(
+        name=f"mull{depth}",
+        isa="neon",
+        serves=_CODES,
+        sums=Type("i32", 4),
+        left=Packing("int8", run=depth),
+        right=Packing("int8", run=2),
+        run_at=partial(byte_products.pair_at, depth=depth),
+        adds_two_products=depth > 8,
+        limits=byte_products.LIMITS,
+        step_cycles=partial(byte_products.step_cycles, depth=depth),
+        step=byte_products.step,
+        inner_loop=unrolled_loop,
+    )
+
+
+_SMLAL_LOOP = ByLaneLoop(
+    "smlal {sums}.4s, {weights}.4h, {row}.h[{even}]",
+    "smlal2 {sums}.4s, {weights}.8h, {row}.h[{odd}]",
+    pipelines=1,
+)
 _ARM: list[Microkernel] = [
     GemmMicrokernel(
         name="mmla",
@@ -88,13 +112,12 @@ _ARM: list[Microkernel] = [
         left=Packing("int16", run=2),
         right=Packing("int16"),
         limits=BY_LANE_LIMITS,
-        step_cycles=StepCost(steps_per_row_load=4),
+        step_cycles=_SMLAL_LOOP.step_cycles,
         step=BroadcastStep(_smlal_twice),
-        inner_loop=ByLaneLoop(
-            "smlal {sums}.4s, {weights}.4h, {row}.h[{even}]",
-            "smlal2 {sums}.4s, {weights}.8h, {row}.h[{odd}]",
-        ),
+        inner_loop=_SMLAL_LOOP,
     ),
+    _byte_products(16),
+    _byte_products(8),
     DotMicrokernel(
         name="dot",
         isa="neon",
@@ -104,6 +127,16 @@ _ARM: list[Microkernel] = [
         inputs="int8",
         mixed_vectors=2,
         multiply_add=dot_product,
+    ),
+    DotMicrokernel(
+        name="mull",
+        isa="neon",
+        serves=_CODES,
+        sums=Type("i32", 4),
+        inputs="int8",
+        terms=1,
+        mixed_vectors=2,
+        multiply_add=lambda sums, codes, weights: sums + multiply_bytes(codes, weights),
     ),
     SlidingMicrokernel(
         name="i16",

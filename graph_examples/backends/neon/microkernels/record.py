@@ -91,6 +91,10 @@ class GemmMicrokernel(Microkernel):
     # Emits one step, from the sums, the first row, the rows' pitch and the panel's vectors.
     step: Callable[["GemmMicrokernel", Sums, Value, Pitch, Value], Sums]
     inner_loop: Callable[["GemmMicrokernel", LoopOperands], None]
+    # Which of a step's runs a column holds at a place, if they are not in order.
+    run_at: Callable[[int, int], int] | None = None
+    # Two products share 16 bits, which some weights overflow: see `two_products_fit`.
+    adds_two_products: bool = False
 
     @property
     def depth(self) -> int:
@@ -117,6 +121,17 @@ class GemmMicrokernel(Microkernel):
         return ROW_BYTES // self.left_bytes
 
     @property
+    def right_order(self) -> list[tuple[int, int]]:
+        """The column and the term of each element of a vector of the right operand."""
+        run, run_at = self.right.run, self.run_at or (lambda place, column: place)
+        return [
+            (column, run_at(place, column) * run + term)
+            for place in range(self.depth // run)
+            for column in range(self.columns)
+            for term in range(run)
+        ]
+
+    @property
     def keeps_zero_points(self) -> bool:
         return self.left.size == 1
 
@@ -137,8 +152,12 @@ class SlidingMicrokernel(Microkernel):
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class DotMicrokernel(Microkernel):
-    """Adds four products of 8-bit codes and int8 weights to each lane, for `DotConv`."""
+    """Adds `terms` products of 8-bit codes and int8 weights to each lane, for `DotConv`.
+
+    With one term, `multiply_add` takes eight codes, and sums of 16 bits that hold two products.
+    """
 
     inputs: str  # The type of the codes.
+    terms: int = 4
     mixed_vectors: int  # The most vectors of filters in a block that holds several groups.
     multiply_add: MultiplyAdd

@@ -1,4 +1,4 @@
-"""Depthwise and grouped 8-bit convolutions, row by row, on machines with a dot product."""
+"""Depthwise and grouped 8-bit convolutions, row by row, from codes as they are stored."""
 
 import math
 from dataclasses import replace
@@ -10,12 +10,13 @@ from graph_examples.backends.common.window import ConvGeometry, WindowAxis
 from graph_examples.backends.common.zero_points import ZeroPoints, centred_weights
 from graph_examples.backends.neon.codegen.vectors import LINE_BYTES
 from graph_examples.backends.neon.microkernels import candidates
+from graph_examples.backends.neon.microkernels.byte_products import two_products_fit
 from graph_examples.backends.neon.microkernels.record import DotMicrokernel
 from graph_examples.backends.neon.planning.plan import GraphPlan, Scratch
 from graph_examples.backends.neon.planning.rows import RowPlan, RowWorker
 from graph_examples.backends.neon.planning.tasks import Address, Task, call, split
 from graph_examples.backends.neon.planning.weighted import WeightedPlan
-from graph_examples.backends.neon.routines.dot_conv import TERMS, DotConv, DotLayout
+from graph_examples.backends.neon.routines.dot_conv import DotConv, DotLayout
 from graph_examples.graph import Array, Constant, Node, Tensor
 from graph_examples.graph.sum_bounds import needs_wide_sums
 from graph_examples.support.rounding import ceil_div, round_up
@@ -23,24 +24,34 @@ from graph_examples.support.rounding import ceil_div, round_up
 _WIDEST_KERNEL = 11
 _NARROWEST_TILE, _WIDEST_TILE = 4, 14
 _SPARE_REGISTERS = 6  # For a column on its way to the multiplies.
+_MOST_HELD_TAPS = 9  # Without a dot product, each takes a register, and so does its input.
 
 
 def dot_conv_plan(plan: GraphPlan, node: Node) -> "DotConvPlan | None":
-    """A plan, if the machine has a dot product and blocks of filters fall alike in all groups."""
+    """A plan, if the machine multiplies codes and blocks of filters fall alike in all groups."""
     conv, machine, (x, weights) = ConvGeometry.of(node), plan.machine, node.inputs[:2]
     kernels = candidates(DotMicrokernel, machine, x.dtype.name)
     if not kernels or conv.across.kernel > _WIDEST_KERNEL or needs_wide_sums(node):
         return None
     kernel, filters = kernels[0], conv.group_filters
+    if kernel.terms == 1 and not _suits_byte_products(conv, weights):
+        return None
     for vectors in (2, 1):
         width = vectors * kernel.sums.lanes
-        layout = DotLayout(conv.group_inputs, filters, conv.down.kernel, width, _planes(weights))
+        shape = conv.group_inputs, filters, conv.down.kernel, width
+        layout = DotLayout(*shape, _planes(weights), kernel.terms)
         # Several groups may share a block if one load brings the channels of all.
-        fits = layout.first_channels[-1] + TERMS <= machine.vector_bytes
+        fits = layout.first_channels[-1] + kernel.terms <= machine.vector_bytes
         shares = width % filters == 0 and fits and vectors <= kernel.mixed_vectors
         if shares or (filters % width == 0 and (vectors == 1 or machine.registers > 16)):
             return DotConvPlan(plan, node, kernel, layout)
     return None
+
+
+def _suits_byte_products(conv: ConvGeometry, weights: Tensor) -> bool:
+    is_depthwise = conv.group_inputs == conv.group_filters == 1
+    fits = conv.depth <= _MOST_HELD_TAPS and _planes(weights) == 1
+    return is_depthwise and fits and two_products_fit(weights)
 
 
 def _planes(weights: Tensor) -> int:
@@ -64,7 +75,8 @@ class DotConvPlan(WeightedPlan, RowPlan):
         conv, machine, x = self.conv, plan.machine, node.inputs[0]
         self.down, self.filters = conv.down, node.output.shape[3]
         vectors, taps = layout.width // kernel.sums.lanes, conv.across.kernel * layout.planes
-        tile = _best_tile(conv.across, (machine.registers - _SPARE_REGISTERS) // vectors - taps)
+        fitting = (machine.registers - _SPARE_REGISTERS) // vectors - taps
+        tile = _best_tile(conv.across, fitting if layout.terms > 1 else _WIDEST_TILE)
         flips_sign = x.dtype != kernel.inputs
         self.routine = DotConv(
             kernel, conv.across, layout, 0, flips_sign, plan.pitch(x), self.emitter, tile
@@ -157,9 +169,10 @@ def _by_pass(centred: Array, layout: DotLayout) -> Array:
     if layout.depthwise:  # The rows of a pass stand in for channels.
         rows = _padded(centred, 1, layout.rows_together)
         centred = rows.reshape(filters, -1, layout.rows_together, across).swapaxes(2, 3)
-    rest, planes = _padded(_padded(centred, 0, layout.width), 3, TERMS), []
+    rest, planes = _padded(_padded(centred, 0, layout.width), 3, layout.terms), []
     for _ in range(layout.planes):
         planes.append(rest.clip(-128, 127).astype(np.int8))
         rest = rest - planes[-1]
-    shape = layout.planes, -1, layout.width, layout.row_passes, across, layout.channel_passes, TERMS
+    passes = layout.row_passes, across, layout.channel_passes
+    shape = layout.planes, -1, layout.width, *passes, layout.terms
     return np.stack(planes).reshape(shape).transpose(1, 3, 5, 4, 0, 2, 6)

@@ -41,6 +41,7 @@ class GemmPlan(WeightedPlan, RowPlan):
             Element.of(weights),
             self.emitter,
             pitch=plan.pitch(x) if conv.is_pointwise else None,
+            weights=weights,
         )
         # A pointwise layer's pixels are one long run, wherever they lie.
         axes = None if conv.is_pointwise else (conv.down, conv.across)

@@ -23,7 +23,7 @@ from graph_examples.backends.neon.routines.epilogue import EpilogueEmitter
 from graph_examples.backends.neon.routines.gemm import Gemm, GemmSizes
 from graph_examples.backends.neon.routines.im2col import Im2col
 from graph_examples.backends.neon.routines.pack import PackPanels
-from graph_examples.graph import Array, Node
+from graph_examples.graph import Array, Node, Tensor
 from graph_examples.graph.sum_bounds import FLOAT_RUN, MAX_FLOAT_PRODUCTS
 from graph_examples.support.rounding import ceil_div, round_up
 
@@ -55,14 +55,16 @@ class MatrixProduct:
         *,
         pitch: int | None,
         has_parameters: bool = True,
+        weights: Tensor | None = None,
     ) -> "MatrixProduct":
         """Choose how to multiply a `shape` of rows, depth and columns.
 
         `pitch` is that of the left operand's rows, or None if they are windows of an image.
+        `weights` are the right operand, if that is a constant.
         """
-        rows, depth, columns = shape
+        _, depth, columns = shape
         wide = epilogue.total_element == "i64"
-        tile = best_tile(machine, left.dtype, wide, rows, depth, columns)
+        tile = best_tile(machine, left.dtype, wide, shape, weights)
         kernel = tile.microkernel
         zero_points = ZeroPoints.of(left, right, kernel.left.dtype, kernel.right.dtype)
         corrects = bool(zero_points.row_factor)
@@ -163,6 +165,9 @@ class MatrixProduct:
             panel = np.zeros((len(matrices), padded, self.steps * kernel.depth), kernel.right.dtype)
             panel[:, :count, : self.depth] = matrices[:, first : first + count]
             runs = panel.reshape(len(matrices), -1, lanes, self.steps, kernel.depth // run, run)
+            for lane in range(lanes) if kernel.run_at else ():
+                order = [term // run for _, term in kernel.right_order[lane * run :: lanes * run]]
+                runs[:, :, lane] = runs[:, :, lane][..., order, :]
             parts = [runs.transpose(0, 3, 1, 4, 2, 5)]
             if parameters is not None:
                 own = parameters[..., first : first + count]

@@ -7,8 +7,10 @@ from functools import cache
 from graph_examples.backends.neon.codegen.vectors import pieces
 from graph_examples.backends.neon.machine import Machine
 from graph_examples.backends.neon.microkernels import candidates
+from graph_examples.backends.neon.microkernels.byte_products import two_products_fit
 from graph_examples.backends.neon.microkernels.record import GemmMicrokernel
 from graph_examples.backends.neon.planning.tasks import even_sizes
+from graph_examples.graph import Tensor
 from graph_examples.support.rounding import ceil_div
 
 _MOST_ROWS_PRICED = 840  # Any more would choose the same.
@@ -51,17 +53,22 @@ def tile_heights(rows: int, tallest: int) -> dict[int, int]:
 
 
 def best_tile(
-    machine: Machine, dtype: str, wide: bool, rows: int, depth: int, columns: int
+    machine: Machine, dtype: str, wide: bool, shape: tuple[int, int, int], weights: Tensor | None
 ) -> RegisterTile:
     """The cheapest tile of any microkernel for a left operand of `dtype`, and for `wide` sums."""
-    rows = min(rows, _MOST_ROWS_PRICED)
+    rows, depth, columns = min(shape[0], _MOST_ROWS_PRICED), *shape[1:]
 
     def cycles(tile: RegisterTile) -> float:
         return ceil_div(depth, tile.microkernel.depth) * tile.step_cycles(machine, rows, columns)
 
     kernels = candidates(GemmMicrokernel, machine, dtype)
     usable = (kernel for kernel in kernels if not (wide and kernel.keeps_zero_points))
-    return min((_best_tile_of(kernel, machine, rows, columns) for kernel in usable), key=cycles)
+    tiles = sorted((_best_tile_of(kernel, machine, rows, columns) for kernel in usable), key=cycles)
+    return next(
+        tile
+        for tile in tiles
+        if not tile.microkernel.adds_two_products or (weights and two_products_fit(weights))
+    )
 
 
 @cache

@@ -5,9 +5,12 @@ depthwise layer has one channel to a filter, so it interleaves the rows that the
 
 Codes keep their zero point, for which the bias makes up. So padding is read like any pixel, from a
 row of zero points, and one tile serves the edges and the middle alike.
+
+An Arm core with no dot product runs a small depthwise window the same way, a term at a time.
 """
 
 from dataclasses import dataclass
+from functools import cache
 
 from graph_examples.backends.common.window import WindowAxis
 from graph_examples.backends.neon.codegen.codes import interleave_bytes, load_in_halves
@@ -16,8 +19,6 @@ from graph_examples.backends.neon.codegen.values import Type, Value
 from graph_examples.backends.neon.microkernels.record import DotMicrokernel
 from graph_examples.backends.neon.routines.epilogue import EpilogueEmitter
 from graph_examples.support.rounding import ceil_div
-
-TERMS = 4  # In one lane of a dot product.
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,7 @@ class DotLayout:
     height: int
     width: int
     planes: int
+    terms: int  # In one lane of a product.
 
     @property
     def depthwise(self) -> bool:
@@ -40,7 +42,7 @@ class DotLayout:
 
     @property
     def row_passes(self) -> int:
-        return ceil_div(self.height, TERMS) if self.depthwise else self.height
+        return ceil_div(self.height, self.terms) if self.depthwise else self.height
 
     @property
     def rows_together(self) -> int:
@@ -48,7 +50,7 @@ class DotLayout:
 
     @property
     def channel_passes(self) -> int:
-        return ceil_div(self.inputs, TERMS)
+        return ceil_div(self.inputs, self.terms)
 
     @property
     def first_channels(self) -> list[int]:
@@ -77,7 +79,7 @@ class DotConv:
 
     @property
     def pass_bytes(self) -> int:
-        return self.across.kernel * self.layout.planes * self.layout.width * TERMS
+        return self.across.kernel * self.layout.planes * self.layout.width * self.layout.terms
 
     @property
     def block_bytes(self) -> int:
@@ -85,7 +87,7 @@ class DotConv:
         return self.epilogue.parameter_bytes(self.layout.width) + passes * self.pass_bytes
 
     def emit(self, f: Function) -> None:
-        _DotEmitter(self, f).row()
+        (_DotEmitter if self.layout.terms > 1 else _ByteEmitter)(self, f).row()
 
 
 class _DotEmitter:
@@ -122,7 +124,7 @@ class _DotEmitter:
             together = range(layout.rows_together)
             rows = [f.pointer("rows", down * len(together) + row) + offset for row in together]
             for part in f.loop(layout.channel_passes):
-                lines = [row + part * TERMS for row in rows]
+                lines = [row + part * layout.terms for row in rows]
                 self.accumulate(sums, weights.get(), lines, column, padding)
                 weights.add(conv.pass_bytes)
         starts = range(0, count, self.vector.lanes)
@@ -140,21 +142,26 @@ class _DotEmitter:
         padding: Value,
     ) -> None:
         """Add one pass to the tile whose first pixel is at column `x` of the input."""
-        conv, across, planes = self.conv, self.conv.across, self.layout.planes
-        size, vectors = TERMS * self.vector.lanes, len(self.starts)
+        conv, planes = self.conv, self.layout.planes
+        size, vectors = self.layout.terms * self.vector.lanes, len(self.starts)
         loaded = [self.weights(weights + offset) for offset in range(0, conv.pass_bytes, size)]
-        last = (across.outputs - conv.tile) * across.stride
         for column, uses in sorted(self.uses.items()):
-            addresses = [row + column * conv.pitch for row in rows]
-            if column < 0 or last + column >= across.size:
-                inside = (x >= -column) & (x < across.size - column)
-                addresses = [inside.choose(address, padding) for address in addresses]
+            addresses = self.column(rows, x, column, padding)
             operands = self.stacked(addresses) if self.layout.depthwise else self.spread(*addresses)
             for pixel, tap in uses:
                 for index in range(planes * vectors):
                     total, operand = sums[pixel][index % vectors], operands[index % vectors]
                     taps = loaded[tap * planes * vectors + index]
                     total.set(conv.microkernel.multiply_add(total.get(), operand, taps))
+
+    def column(self, rows: list[Value], x: Value, column: int, padding: Value) -> list[Value]:
+        """Where each row has a column of the tile, counted from its first pixel's at `x`."""
+        conv, across = self.conv, self.conv.across
+        addresses = [row + column * conv.pitch for row in rows]
+        if 0 <= column < across.size - (across.outputs - conv.tile) * across.stride:
+            return addresses
+        inside = (x >= -column) & (x < across.size - column)
+        return [inside.choose(address, padding) for address in addresses]
 
     def weights(self, address: Value) -> Value:
         if self.f.machine.in_order:
@@ -169,14 +176,56 @@ class _DotEmitter:
 
     def spread(self, address: Value) -> list[Value]:
         """For each vector of filters, four channels of each one's group."""
-        channels, lanes = self.layout.first_channels, self.vector.lanes
-        words = 1 << (ceil_div(channels[-1], TERMS)).bit_length()
+        channels, lanes, terms = self.layout.first_channels, self.vector.lanes, self.layout.terms
+        words = 1 << (ceil_div(channels[-1], terms)).bit_length()
         loaded = self.signed(self.f.load(address, Type("i32", words)))
         by_vector = [channels[start : start + lanes] for start in self.starts]
-        if all(channel % TERMS == 0 for channel in channels):
-            return [loaded.shuffle([channel // TERMS for channel in own]) for own in by_vector]
-        picks = ([channel + term for channel in own for term in range(TERMS)] for own in by_vector)
+        if all(channel % terms == 0 for channel in channels):
+            return [loaded.shuffle([channel // terms for channel in own]) for own in by_vector]
+        picks = ([channel + term for channel in own for term in range(terms)] for own in by_vector)
         return [loaded.bits_as("i8").shuffle(own).bits_as("i32") for own in picks]
 
     def signed(self, words: Value) -> Value:
         return words ^ 0x80808080 if self.conv.flips_sign else words
+
+
+class _ByteEmitter(_DotEmitter):
+    """Holds a whole window's weights in registers, and finishes one pixel after another."""
+
+    def block(self, x: Value, block: Value, padding: Value, output: Value, count: int) -> None:
+        f, conv, epilogue, width = self.f, self.conv, self.conv.epilogue, self.layout.width
+        across, codes = conv.across, Type("i8", width)
+        parameters = f.pointer("weights") + block * conv.block_bytes
+        offsets = range(epilogue.parameter_bytes(width), conv.block_bytes, width)
+        weights = [f.load(parameters + offset, codes) for offset in offsets]
+        bias = f.load(parameters, Type("i32", width))
+        loaded = [epilogue.load_parameters(parameters + 4 * at, width) for at in self.starts]
+        start = x * across.stride
+        offset = start * conv.pitch + block * width
+        rows = [f.pointer("rows", row) + offset for row in range(self.layout.height)]
+
+        @cache
+        def inputs(column: int) -> list[Value]:
+            stored = [f.load(at, codes) for at in self.column(rows, start, column, padding)]
+            return [each ^ 0x80 for each in stored] if conv.flips_sign else stored
+
+        def totals(pixel: int) -> Value:
+            columns = [inputs(across.position(pixel, tap)) for tap in range(across.kernel)]
+            window = [each for row in zip(*columns, strict=True) for each in row]
+            return self.add_products(bias, list(zip(window, weights, strict=True)))
+
+        # A pixel is multiplied before the last one is stored, so that LLVM may overlap the two.
+        ahead = totals(0)
+        for pixel in range(conv.tile):
+            sums, ahead = ahead, totals(min(pixel + 1, conv.tile - 1))
+            vectors = [sums.shuffle(range(at, at + self.vector.lanes)) for at in self.starts]
+            target = output + block * width + pixel * epilogue.pitch
+            epilogue.finish_row(vectors, target, target, count, loaded)
+
+    def add_products(self, sums: Value, factors: list[tuple[Value, Value]]) -> Value:
+        for first in range(0, len(factors), 2):
+            pair = self.f.constant(Type("i16", sums.type.lanes), 0)
+            for codes, weights in factors[first : first + 2]:
+                pair = self.conv.microkernel.multiply_add(pair, codes, weights)
+            sums += pair.to("i32")
+        return sums

@@ -4,7 +4,7 @@ import operator
 from dataclasses import dataclass
 
 from graph_examples.backends.common.window import WindowAxis
-from graph_examples.backends.neon.codegen.codes import dot_product
+from graph_examples.backends.neon.codegen.codes import add_pairs, dot_product
 from graph_examples.backends.neon.codegen.function import Function
 from graph_examples.backends.neon.codegen.values import Type, Value
 from graph_examples.backends.neon.codegen.vectors import Element, pieces, reduce_lanes, spans
@@ -101,14 +101,16 @@ class Im2col:
         """Convert `length` elements, or with no source write as many of padding."""
         f, element = target.function, self.element
         lanes = f.machine.vector_bytes // self.operand.size
+        padding = f.constant(Type.of(element.dtype, lanes), element.zero_point)
         for start, span in spans(f, length, _UNROLL * lanes):
-            for offset, count in pieces(span, lanes):
-                if source is None:
-                    stored = f.constant(Type.of(element.dtype, lanes), element.zero_point)
-                else:
-                    stored = element.load(source + (start + offset) * element.size, count, lanes)
-                place = target + (start + offset) * self.operand.size
-                self.operand.write(place, self._convert(stored), count)
+            # All the loads come first, since LLVM cannot move one above a store.
+            parts = [(start + offset, count) for offset, count in pieces(span, lanes)]
+            loaded = [
+                element.load(source + first * element.size, count, lanes) if source else padding
+                for first, count in parts
+            ]
+            for (first, count), stored in zip(parts, loaded, strict=True):
+                self.operand.write(target + first * self.operand.size, self._convert(stored), count)
 
     def _convert(self, stored: Value) -> Value:
         if self.operand.dtype == self.element.dtype:
@@ -122,6 +124,9 @@ class Im2col:
         ones = f.constant(Type("i8", 4 * lanes), 1)
         for start, count in spans(f, depth, 4 * lanes):
             codes = self.operand.load(row + start, count, 4 * lanes)
-            total.set(dot_product(total.get(), codes, ones))
+            if f.machine.dot:
+                total.set(dot_product(total.get(), codes, ones))
+            else:
+                total.set(add_pairs(total.get(), add_pairs(f.constant(Type("i16", 8), 0), codes)))
         correction = reduce_lanes(total.get(), operator.add).lane(0) * self.row_factor
         f.store(row + self.correction_offset, correction)

@@ -56,6 +56,7 @@ class PackPanels:
         f, kernel, element = source.function, self.microkernel, self.element
         stored = Type.of(kernel.right.dtype, kernel.columns)
         totals = f.variable(f.constant(Type("i32", kernel.columns), 0))
+        order = [term * kernel.columns + column for column, term in kernel.right_order]
         for first, lines in self._terms(source, count):
             for start, present in pieces(len(lines), kernel.depth):
                 terms = [f.constant(stored, 0)] * kernel.depth
@@ -65,7 +66,7 @@ class PackPanels:
                         totals.add(centred)
                     terms[term] = (centred + self.zero_points.weights).to(stored.element)
                 step = target + (first + start) // kernel.depth * step_bytes
-                f.store(step, _interleave(terms, kernel.right.run))
+                f.store(step, concatenate(terms).shuffle(order))
         return totals.get()
 
     def _terms(self, source: Value, count: int) -> Iterator[tuple[Value, list[Value]]]:
@@ -83,16 +84,3 @@ class PackPanels:
                     first,
                     [element.load_strided(at, stride, count, kernel.columns) for at in places],
                 )
-
-
-def _interleave(terms: list[Value], run: int) -> Value:
-    """Join a vector for each term into one, in which `run` terms of a column lie side by side."""
-    depth, lanes = len(terms), terms[0].type.lanes
-    return concatenate(terms).shuffle(
-        [
-            (start + term) * lanes + lane
-            for start in range(0, depth, run)
-            for lane in range(lanes)
-            for term in range(run)
-        ]
-    )
