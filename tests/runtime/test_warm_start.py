@@ -1,4 +1,4 @@
-"""A warm start imports nothing that only compiling needs."""
+"""A warm start imports nothing that only compiling needs, and runs the code that it ran cold."""
 
 import re
 import subprocess
@@ -21,7 +21,7 @@ for _ in range(3):
     x = graph.add(ops.RELU, graph.add(ops.Affine(), x, bias, bias))
 with Session(graph.with_outputs([x]), sys.argv[1], fallback=False) as session:
     assert session.run(np.zeros((1, 8), "f4"))[0].tolist() == [[6] * 8]
-print(*sys.modules)
+    print(session.code_digest, *sys.modules)
 """
 FOR_COMPILING = re.compile(
     r"llvmlite|graph_examples.*\.(planning|codegen|routines|microkernels|kernels|lowering|plans"
@@ -38,3 +38,4 @@ def test_no_generator_planner_or_pass_is_imported(target, tmp_path, monkeypatch)
     cold, warm = (subprocess.check_output(command, text=True).split() for _ in range(2))
     assert any(map(FOR_COMPILING.match, cold))
     assert [*filter(FOR_COMPILING.match, warm)] == []
+    assert warm[0] == cold[0]
