@@ -20,8 +20,11 @@ lint:
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+# pip compiles a wheel's Python, but not an editable install's, and PYTHONDONTWRITEBYTECODE or a
+# read-only checkout would have every start do it again.
 # If no OpenCL device works, this installs Debian's PoCL where it may, and otherwise says how to.
 setup: packages
+	@test ! -x $(BIN)/python || $(BIN)/python -m compileall -q graph_examples accessors || true
 	@test ! -x $(BIN)/python || $(BIN)/python -m utils.setup_opencl
 
 # The stamp is a copy of pyproject.toml. Contents are compared, not times, so that neither a

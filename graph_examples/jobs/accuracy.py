@@ -4,11 +4,9 @@ import os
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
-from accessors.class_lookup import ClassLookup
-from accessors.picture_lists import LabelledImage, read_class_folders, read_validation_list
 from accessors.top import class_count
-from accessors.validation import PictureBatches, Tally, format_accuracy
 from graph_examples.graph import Array
 from graph_examples.jobs.options import picture_files
 from graph_examples.model.description import Model
@@ -16,9 +14,14 @@ from graph_examples.model.feeding import as_nchw, blank_input
 from graph_examples.support.errors import InputError, NotApplicableError
 from graph_examples.support.options import Files, option, option_name
 
+if TYPE_CHECKING:
+    from accessors.picture_lists import LabelledImage
+
 
 def _validated_files(path: str, options: "AccuracyOptions") -> Files:
     def pictures() -> list[str]:
+        from accessors.picture_lists import read_validation_list
+
         listed = read_validation_list(path, options.validation_path or "", find_class=len)
         return [os.fspath(image.path) for image in listed]
 
@@ -77,12 +80,14 @@ class Accuracy:
     pictures: list[PictureResult]
 
     def format(self) -> str:
+        from accessors.validation import format_accuracy
+
         return format_accuracy(self.top1, self.top5, self.images, len(self.unreadable))
 
 
 def read_labelled_pictures(
     asked: AccuracyOptions, model: Model, labels: Sequence[str] | None = None
-) -> list[LabelledImage] | None:
+) -> "list[LabelledImage] | None":
     """Read the labelled pictures, if there are any, and check them against the model."""
     path, folder = asked.source, option_name("validation_path")
     if not path:
@@ -92,6 +97,9 @@ def read_labelled_pictures(
                 f"Give {folder} or {option_name('validation_file')}."
             )
         return None
+    from accessors.class_lookup import ClassLookup
+    from accessors.picture_lists import read_class_folders, read_validation_list
+
     if model.task != "classify":
         raise NotApplicableError(f"{model.name} yields no classes here, so {path} cannot score it.")
     classes, labels = class_count(model.graph.outputs[0].shape), labels or model.labels
@@ -121,13 +129,15 @@ def read_labelled_pictures(
 def score(
     run: Callable[[Array], list[Array]],
     model: Model,
-    pictures: Sequence[LabelledImage],
+    pictures: Sequence["LabelledImage"],
     on_batch: Callable[[range, list[Array]], None] | None = None,
 ) -> Accuracy:
     """Run the pictures a batch at a time, and count the right answers.
 
     `on_batch` gets each batch's places among `pictures`, and the outputs with a row for each.
     """
+    from accessors.validation import PictureBatches, Tally
+
     array = blank_input(model.graph.inputs[0])
     batches = PictureBatches(pictures, model.image_format)
     tally = Tally(batches)
