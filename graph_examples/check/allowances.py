@@ -8,7 +8,15 @@ import numpy as np
 
 from accessors.comparison import Comparison, compare_within, magnitudes, quietest_peaks
 from graph_examples.check import rounding
-from graph_examples.check.rounding import ENOUGH, LEAST_SCORE, MULTIPLE, QUICK, Arithmetic
+from graph_examples.check.rounding import (
+    BLUNT,
+    ENOUGH,
+    LEAST_SCORE,
+    MULTIPLE,
+    OTHER_STEPS,
+    QUICK,
+    Arithmetic,
+)
 from graph_examples.check.rows import RowSet, to_rows
 from graph_examples.graph import Array, Graph, Node, Tensor, ops
 from graph_examples.graph.origins import Role, downstream, gives_scores, origins, ranked_shape
@@ -53,6 +61,11 @@ class Expected:
         return compare_within(actual, self.values, self.allowed, zero_point=self.zero_point)
 
     @property
+    def is_blunt(self) -> bool:
+        sizes = np.abs(self.values.astype(np.float64) - self.zero_point) * self.counts
+        return not (BLUNT * sizes.ravel() > self.allowed.ravel()).any()
+
+    @property
     def could_fail(self) -> bool:
         """Whether the output is neither saturated, nor so loosely held that a constant passes."""
         counts = np.ravel(np.isfinite(self.values) & self.counts)
@@ -70,10 +83,14 @@ class Expected:
 class Allowances:
     """Gives each output of `graph` its `Expected`, by the strict rule or by the measured one.
 
-    The run has the arithmetic `ours`, and whatever gave the expected values has `theirs`.
+    The run has the arithmetic `ours`, and whatever gave the expected values has `theirs`: a file,
+    or else a target.
     """
 
-    def __init__(self, graph: Graph, runs: Runs, ours: Arithmetic, theirs: Arithmetic) -> None:
+    def __init__(
+        self, graph: Graph, runs: Runs, ours: Arithmetic, theirs: Arithmetic, is_file: bool
+    ) -> None:
+        self._is_file = is_file
         self._origins, self._runs, self._ours, self._theirs = origins(graph), runs, ours, theirs
         self._inexact = downstream(graph, lambda node: rounding.rounds(node, ours))
         self._halves = downstream(graph, lambda node: node.output.dtype == np.float16)
@@ -97,9 +114,9 @@ class Allowances:
         is_real, usual = values.dtype.kind == "f", (1e-4, 1e-4)
         sizes = magnitudes(values.astype(np.float64) - (0 if is_real else tensor.zero_point))
         if not is_real:
-            usual = 3 if tensor.quantization else 0, 0
+            usual = int(OTHER_STEPS) if tensor.quantization else 0, 0
         elif step := self._origins[tensor].step:
-            usual = 3.5 * step, 0  # With half a step more, so that scale · code may round.
+            usual = OTHER_STEPS * step, 0
         elif tensor in self._halves:
             usual = 0.02 * sizes.max(initial=0.0), 0.02
         atol, rtol = usual[0] if atol is None else atol, usual[1] if rtol is None else rtol
@@ -114,10 +131,8 @@ class Allowances:
             ties, rule = self._ties(origin.chooser, tensor, values), "ties with the best score"
             return Expected(tensor, "indices", values, allowed, rule, ties)
         if is_measured and (exact := self._exact(tensor)).size == values.size:
-            # A reference has rounding of its own, and may be as far from `ref` as that explains.
-            excused = np.maximum(allowed, self._spread(tensor, self._theirs))
             allowed = np.maximum(allowed, self._spread(tensor, self._ours))
-            allowed = allowed + np.minimum(magnitudes(wanted - exact), excused)
+            allowed = allowed + self._excused(tensor, values, magnitudes(wanted - exact), allowed)
             source = ", as rounding was measured"
         largest, peak = allowed.max(initial=0.0), magnitudes(wanted).max(initial=0.0)
         rule = f"up to {100 * largest / (peak or 1):.2g} % of the peak{source}"
@@ -138,6 +153,19 @@ class Allowances:
             # An error in a logit is a factor in its score, and logits reach several units.
             allowed = np.minimum(allowed, 8 * QUICK[half] * sizes) + LEAST_SCORE[half]
         return np.asarray(allowed + (origin.step or 0 if tensor in self._inexact else 0))
+
+    def _excused(self, tensor: Tensor, values: Array, gap: Array, own: Array) -> Array:
+        """Give the part of a reference's `gap` from `ref` that its own rounding explains."""
+        runs = [_real(tensor, run[tensor]) for run in self._runs(self._theirs)]
+        exact, step = self._exact(tensor), self._origins[tensor].step or 0.0
+        moved = [(np.abs(run - exact) > own).sum() for run in runs if run.shape == exact.shape]
+        # Another runtime's rounding is everywhere. A file that mostly has our bits is ours.
+        if self._is_file and moved and 2 * (gap > own).sum() < np.mean(moved):
+            return np.asarray(np.minimum(gap, own + step))
+        least = step * (OTHER_STEPS if values.dtype.kind == "f" else 1)
+        return np.asarray(
+            np.minimum(gap, np.maximum(own + least, self._spread(tensor, self._theirs)))
+        )
 
     def _exact(self, tensor: Tensor) -> Array:
         return _real(tensor, self._runs(None)[0][tensor])

@@ -95,7 +95,8 @@ class Expectation:
         # Whatever made a reference may round in its own way.
         may_differ = reference and any(map(rounding.depends_on_runtime, graph.nodes))
         theirs = replace(arithmetic, own_kernels=False) if may_differ else arithmetic
-        self._allowances = Allowances(graph, self._simulated, arithmetic, theirs)
+        is_file = reference is not None and not reference.is_target
+        self._allowances = Allowances(graph, self._simulated, arithmetic, theirs, is_file)
         self._runs: dict[Arithmetic | None, list[Values]] = {}
         self._last: tuple[object, Verdict] | None = None
 
@@ -132,6 +133,8 @@ class Expectation:
                 agrees = self._apply(self._of_ref, outputs).passed
                 notes.append(likely_cause(reference, self._graph, outputs, verdict, agrees))
             verdict = replace(verdict, note=" ".join(filter(None, notes)) or None)
+        elif shared := sum(isinstance(node.op, ops.Opaque) for node in self._graph.nodes):
+            verdict = replace(verdict, note=f"{shared} layer(s) ran in one runtime on both sides.")
         self._last = content, verdict
         return verdict
 
@@ -167,7 +170,8 @@ class Expectation:
             matches.append(
                 Match(expected.tensor.name, expected.compare(given), expected.rule, most)
             )
-        return Verdict(self.against, matches, _weakness(record))
+        is_blunt = all(expected.is_blunt for expected in record)
+        return Verdict(self.against, matches, _weakness(record), is_blunt=is_blunt)
 
     def _simulated(self, arithmetic: Arithmetic | None) -> list[Values]:
         """Give the outputs of `ref`'s run or of each noisy one, and the scores behind indices."""

@@ -31,8 +31,10 @@ LEAST_SCORE   = 1e-30,  2**-14  # Smaller probabilities may be flushed to zero.
 MULTIPLE      = 4       # The allowance, in spreads of the noisy runs.
 ENOUGH        = 4       # The values that a slice needs to have a scale or a spread of its own.
 HALF_SUMS     = 3       # Times the noise, in sums of halves; and again in Winograd's 4×4 tiles.
+BLUNT         = 0.1     # A check that allows every value this share of itself needs a second.
 NEAR_TIE      = 2**-8   # A float this near a tie between codes, in steps, rounds both ways.
 OTHER_CODES   = 1 / 8   # The share of a layer's codes that another runtime rounds the other way.
+OTHER_STEPS   = 3.5     # How far a float model's values may always be from the codes.
 OTHER_RUNTIME = 2**-15, 0.05  # The noise of floats and of codes in what only another runtime runs.
 # fmt: on
 
@@ -141,14 +143,13 @@ class NoisySimulation(Simulation):
         share = self._gain * NOISE[half]
         operands = [self._moved(x, share) for x in inputs]
         if isinstance(op, _SUMS):
-            is_3x3 = isinstance(op, ops.Conv) and op.groups == 1 and inputs[1].shape[1:3] == (3, 3)
-            growth = HALF_SUMS if half and self._arithmetic.half_sums else 1
-            growth *= HALF_SUMS if half and is_3x3 and self._arithmetic.half_winograd else 1
-            # Winograd gives a pixel the rounding of its neighbours.
+            share *= HALF_SUMS if half and self._arithmetic.half_sums else 1
             sizes = magnitudes(inputs[0].astype(np.float64))
-            if is_3x3:
+            if isinstance(op, ops.Conv) and op.groups == 1 and inputs[1].shape[1:3] == (3, 3):
+                # Winograd gives a pixel the rounding of its neighbours.
                 sizes += np.sqrt(np.square(sizes).mean((1, 2), keepdims=True))
-            operands[0] = inputs[0] + growth * share * sizes * self._noise(sizes)
+                sizes *= HALF_SUMS if half and self._arithmetic.half_winograd else 1
+            operands[0] = inputs[0] + share * sizes * self._noise(sizes)
         y = ref.unrounded(node, operands)
         last = op.activation if isinstance(op, ops.FusesActivation) else op
         floor = 0.0

@@ -28,20 +28,22 @@ def strengthen(
 ) -> Verdict:
     """Follow up a verdict of `expect(session, inputs)` that passed, if it could hardly have failed.
 
-    That is so if it is weak, or if the outputs are the same for another input. The default input is
-    then checked too, and if that is no better, each layer. Any other verdict comes back as it is.
+    That is so if it is weak or blunt, or if another input gives the same outputs. The default input
+    is then checked too, and if that is no better, each layer. Other verdicts come back as they are.
     """
     if not verdict.passed or nothing_independent(session):
         return verdict
     graph, arithmetic = session.graph, Arithmetic.of(session)
     sound, other = default_inputs(model), _other_inputs(model)
-    if not verdict.weak and _depends_on_input(session, inputs, other):
+    if _tells(verdict, session, inputs, other):
         return verdict
     if not all(map(np.array_equal, inputs, sound)):
         verdict = expect(session, sound).judge(session.run(*sound))
         verdict = replace(verdict, note="This input tells little, so the default one was checked.")
-        if not verdict.passed or (not verdict.weak and _depends_on_input(session, sound, other)):
+        if not verdict.passed or _tells(verdict, session, sound, other):
             return verdict
+    if session.runs_file:  # Its trace is not of the code that ran.
+        return verdict
     if session.target == "ref":
         with on_cpu(graph) as cpu:
             layers = compare_layers(session, cpu, *sound)
@@ -72,8 +74,12 @@ def _other_inputs(model: Model) -> list[Array]:
     return [np.ascontiguousarray(np.flip(arrays[0]))] if model.preprocessing else arrays
 
 
-def _depends_on_input(session: Session, inputs: Sequence[Array], other: Sequence[Array]) -> bool:
-    """Layers whose results die out on the way, as with seeded weights, cannot fail in an output."""
+def _tells(
+    verdict: Verdict, session: Session, inputs: Sequence[Array], other: Sequence[Array]
+) -> bool:
+    """Say whether a pass is sharp, and covers the early layers, whose results may die out."""
+    if verdict.weak or verdict.is_blunt:
+        return False
     same = Reference(session.target, session.run(*inputs), is_target=True)
     try:
         outputs = session.run(*other)

@@ -31,6 +31,7 @@ class Verdict:
     matches: Sequence[Match]
     weak: str | None = None
     note: str | None = None  # How the check was made, or the likely cause of a mismatch.
+    is_blunt: bool = False  # Even outputs that were all too large by a tenth would have passed.
     bad_layer: str | None = None  # Where the layers were compared for want of telling outputs.
 
     @property

@@ -1,4 +1,4 @@
-"""A small model with an output of each kind, and a `neon` compiler that gets a layer of it wrong."""
+"""A small model with an output of each kind, and a `neon` compiler that gets a layer wrong."""
 
 from dataclasses import replace
 
@@ -36,13 +36,17 @@ def _taking(axis, changes):
         order, widths[axis] = np.arange(size, dtype=np.int32), (0, 1)
         for place, source in changes.items():
             order[place] = size if source is None else source
-        return graph.add(ops.Gather(axis), graph.add(ops.Pad(tuple(widths)), x), Tensor.of("i", order))
+        return graph.add(
+            ops.Gather(axis), graph.add(ops.Pad(tuple(widths)), x), Tensor.of("i", order)
+        )
 
     return fault
 
 
 def _moved_boxes(graph, x):
-    boxes = graph.add(ops.Activation("linear", 1.0, 32.0), graph.add(ops.Slice((0, 0, 0), (1, 64, 4)), x))
+    boxes = graph.add(
+        ops.Activation("linear", 1.0, 32.0), graph.add(ops.Slice((0, 0, 0), (1, 64, 4)), x)
+    )
     return graph.add(ops.Concat(2), boxes, graph.add(ops.Slice((0, 0, 4), (1, 64, 4)), x))
 
 

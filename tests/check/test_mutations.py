@@ -83,16 +83,19 @@ def rounding(tensor, right, data_type):
 
 
 @cache
-def tally(network, data_type, target, from_file=False):
+def tally(network, data_type, target, spoils="run"):
     model, feed, earlier, expected = case(network, data_type)
     counts = Counter()
     with jobs.prepare(model, target, fallback=False) as session:
         (tensor,) = session.graph.outputs
-        reference = check.Reference("golden", expected) if from_file else None
+        reference = None if spoils == "run" else check.Reference("golden", expected)
         expectation = check.expect(session, feed, reference=reference)
 
-        def passes(output):
-            verdict = expectation.judge([output])
+        def passes(array):
+            if spoils == "golden":
+                spoilt = check.Reference("golden", [array])
+                return check.expect(session, feed, reference=spoilt).judge([output]).passed
+            verdict = expectation.judge([array])
             assert not verdict.weak or target == "cpu"
             return verdict.passed
 
@@ -109,14 +112,22 @@ def tally(network, data_type, target, from_file=False):
     return counts
 
 
-@pytest.mark.parametrize("target", ["neon", "cl", "ref"])
-@pytest.mark.parametrize("from_file", [False, True])
+@pytest.mark.parametrize(
+    ("target", "spoils"),
+    [
+        ("neon", "run"),
+        ("cl", "run"),
+        ("ref", "run"),
+        ("neon", "run with golden"),
+        ("neon", "golden"),
+    ],
+)
 @pytest.mark.parametrize("data_type", TYPES)
 @pytest.mark.parametrize("network", NETWORKS)
-def test_every_mutant_fails_and_the_sound_output_passes(network, data_type, target, from_file):
+def test_every_mutant_fails_and_the_sound_output_passes(network, data_type, target, spoils):
     if target == "cl":
         require_opencl()
-    counts = tally(network, data_type, target, from_file)
+    counts = tally(network, data_type, target, spoils)
     assert counts["moved"] > 15
     assert counts == Counter(sound=True, moved=counts["moved"], caught=counts["moved"])
 
