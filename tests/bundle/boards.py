@@ -14,8 +14,8 @@ from pathlib import Path
 import pytest
 
 from graph_examples.backends.board.machine import disconnect
-from tests.bundle.conftest import start
 
+EVERY_LINK = pytest.mark.parametrize("board", ["sshd", "dropbear", "adb", "old-adb"], indirect=True)
 AWKWARD = 'it\'s $(touch hacked) `x` ; "folder"'
 
 
@@ -54,6 +54,10 @@ class FakeBoard:
         with suppress(OSError):
             return [p for p in self.programs() if (p / "cmdline").read_bytes().count(b"\0") > 3]
         return []
+
+
+def start(*words, **options):
+    return subprocess.run(list(map(str, words)), capture_output=True, text=True, **options)
 
 
 def wait_for(condition, seconds=60):

@@ -1,12 +1,15 @@
 """Bundles take a C compiler's time, so all these tests are slow ones."""
 
 import json
-import subprocess
+from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
 
+from graph_examples.backends.neon import NeonCompiler
+from graph_examples.graph import Tensor
+from tests.bundle.boards import fake_board, start
 from tests.cli.conftest import cli, tiny, tiny_folder  # noqa: F401
 
 
@@ -30,8 +33,10 @@ def system_opencl():
         pytest.skip("pocl-opencl-icd is not installed")
 
 
-def start(*words, **options):
-    return subprocess.run(list(map(str, words)), capture_output=True, text=True, **options)
+@pytest.fixture
+def board(request, tmp_path, monkeypatch):
+    with fake_board(getattr(request, "param", "adb"), tmp_path, monkeypatch) as made:
+        yield made
 
 
 def result_of(*words):
@@ -39,3 +44,18 @@ def result_of(*words):
     done = start(*words, "--json=-")
     assert done.returncode == 0, done.stdout + done.stderr
     return json.loads(done.stdout)
+
+
+def spoil_layer(monkeypatch, name):
+    """Make neon compile one layer with weights that are half as large again."""
+    compile_graph = NeonCompiler.compile
+
+    def spoilt(node):
+        x, weights, *rest = node.inputs
+        return replace(node, inputs=(x, Tensor.of("spoilt", 1.5 * weights.values()), *rest))
+
+    def compile_spoilt(compiler, graph):
+        nodes = [spoilt(node) if node.name == name else node for node in graph.nodes]
+        return compile_graph(compiler, graph.with_nodes(nodes))
+
+    monkeypatch.setattr(NeonCompiler, "compile", compile_spoilt)

@@ -14,17 +14,9 @@ from graph_examples.backends.board import workspace
 from graph_examples.backends.board.machine import reach
 from graph_examples.measure.phases import Phases
 from graph_examples.measure.timing import SoakOptions, Timer
-from tests.bundle.boards import fake_board, wait_for
+from tests.bundle.boards import EVERY_LINK, wait_for
 from tests.measure.small import residual_network
 from tests.onnx_format.models import Sketch
-
-EVERY_LINK = pytest.mark.parametrize("board", ["sshd", "dropbear", "adb", "old-adb"], indirect=True)
-
-
-@pytest.fixture
-def board(request, tmp_path, monkeypatch):
-    with fake_board(getattr(request, "param", "adb"), tmp_path, monkeypatch) as made:
-        yield made
 
 
 def assert_same(ours, theirs):
@@ -76,7 +68,7 @@ def test_cl_traces_and_tunes(board, system_opencl, tmp_path):
     assert not board.servers() and board.hang_up() == 3
 
 
-def test_a_soak_keeps_its_pace_and_sees_one_wrong_run(board, monkeypatch):
+def test_a_soak_keeps_its_pace_and_sees_wrong_runs(board):
     """The fault is a weight that changes under the running program, and then changes back."""
     graph, feed = residual_network()
     with ge.prepare(graph, remote=board.url, threads=1) as session:

@@ -1,12 +1,14 @@
 """Bundles, here and as aarch64 under qemu."""
 
+import json
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 import graph_examples as ge
-from tests.bundle.conftest import result_of, start
+from tests.bundle.conftest import result_of, spoil_layer, start
 from tests.cli.tiny import tiny_scores
 from tests.onnx_format.models import Sketch
 from utils import parity
@@ -117,6 +119,76 @@ def test_bad_input_is_refused(flag, complaint, bundled, tmp_path):
     (tmp_path / "small.ppm").write_bytes(b"P6 1 1 255\nabc")
     done = start(bundled() / "run", flag)
     assert done.returncode == 2 and complaint in done.stderr
+
+
+def test_a_users_input_passes_only_if_the_golden_does(bundled, monkeypatch):
+    np.save("x.npy", np.ones((1, 3, 4, 6), "f"))
+    result = result_of(bundled() / "run", "--input=x.npy", "--save-output=y.npy")
+    assert result["input"] == "tensors" and result["match"]["matches"] == 3
+    np.testing.assert_allclose(np.load("y.npy"), tiny_scores((1, 1, 1)), rtol=1e-5)
+    spoil_layer(monkeypatch, "mix")
+    done = start(bundled(folder="spoilt") / "run", "--input=x.npy")
+    assert done.returncode == 1 and "Test passed" not in done.stdout
+
+
+def test_run_replaces_only_files_of_the_kind_that_it_writes(bundled, cli):
+    run = bundled() / "run"
+    cli("inspect tiny.onnx --json=other.json")
+    shutil.make_archive("papers", "zip", "bundle/include")
+    shutil.move("papers.zip", "papers.npz")
+    shutil.copy("tiny.onnx", "mine.onnx")
+    foreign = "--json=other.json --json=mine.onnx --save-output=mine.onnx --save-output=papers.npz"
+    for flag in foreign.split():
+        before = (file := Path(flag.partition("=")[2])).read_bytes()
+        done = start(run, flag)
+        assert (done.returncode, file.read_bytes()) == (2, before) and "--force" in done.stderr
+    assert start(run, "--json=mine.onnx", "--force").returncode == 0
+    cli("run tiny.onnx --json=python.json")
+    Path("empty.json").touch()
+    np.savez("arrays.npz", a=np.zeros(2), b=np.ones(3))
+    own = "--json=python.json --json=mine.onnx --json=empty.json --save-output=arrays.npz"
+    for flag in [*own.split(), "--save-output=y.npy", "--save-output=y.npy"]:
+        assert start(run, flag).returncode == 0, flag
+    assert cli("run tiny.onnx --json=empty.json").status == 0
+
+
+@pytest.mark.parametrize(
+    ("mistake", "named"), [("--input=absent.npy", "absent"), ("--threds=2", "threds")]
+)
+def test_a_refused_run_leaves_no_old_pass(mistake, named, bundled):
+    run = bundled() / "run"
+    assert start(run, "--json=r.json").returncode == 0
+    assert start(run, mistake, "--json", "r.json").returncode == 2
+    left = json.loads(Path("r.json").read_text())
+    assert left["passed"] is False and named in left["error"]
+    assert start(run, "--json=r.json").returncode == 0
+
+
+@pytest.mark.parametrize("is_computed", [False, True])
+def test_an_index_past_the_end_is_refused(is_computed, bundled, tmp_path):
+    s, table = Sketch(), np.arange(20, dtype="f").reshape(5, 4)
+    given = s.input(3, values=np.zeros(3, np.int64))
+    picked = s.Gather(table, s.Abs(given) if is_computed else given)
+    (tmp_path / "m.onnx").write_bytes(s.model(s.Relu(picked)).SerializeToString())
+    np.save("good.npy", np.array([4, 0, 2]))
+    np.save("bad.npy", np.array([1, 5, 2]))
+    run = bundled("--input=good.npy", "m.onnx") / "run"
+    result_of(run, "--save-output=y.npy")
+    np.testing.assert_array_equal(np.load("y.npy"), table[[4, 0, 2]])
+    done = start(run, "--input=bad.npy")
+    assert done.returncode == 2 and "The value is 5." in done.stderr
+
+
+def test_a_program_written_for_version_0_1_still_works(bundled):
+    """It is that version's example, built with that version's header and with today's."""
+    needs("cc")
+    old, folder = Path(__file__).with_name("version_0_1"), bundled("--name=tiny")
+    Path("old.c").write_text((old / "example.c").read_text().replace("NAME_", "tiny_"))
+    for headers in (old, folder / "include"):
+        words = "-Wall", "-Werror", f"-I{headers}", "old.c", folder / "lib/libtiny_network.a"
+        built = start("cc", *words, "-pthread")
+        assert built.returncode == 0, built.stderr
+        assert start("./a.out", folder).stdout.endswith(": 3 values of float32\n")
 
 
 def test_a_fallback_node_is_refused_by_name(cli, tmp_path):

@@ -1,0 +1,155 @@
+"""--remote, from the command line. Each command must give what it gives on this machine."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import graph_examples as ge
+from tests.bundle.boards import EVERY_LINK
+from tests.bundle.conftest import spoil_layer
+from tests.measure.small import residual_network
+
+
+@pytest.fixture
+def here_and_there(board, cli):
+    """Runs a command on this machine and on the board, with PLACE changed, and gives both JSONs."""
+
+    def run(line, status=0):
+        here = cli(line.replace("PLACE", "here"), "--json=-")
+        there = cli(line.replace("PLACE", "there"), "--json=-", board.flag)
+        assert (here.status, there.status) == (status, status), here.err + there.err
+        assert 1 <= board.hang_up() <= 3
+        return here.json, there.json
+
+    return run
+
+
+@pytest.fixture
+def small(cli):
+    ge.export(residual_network()[0], "small.onnx")
+
+
+@EVERY_LINK
+def test_a_soak(here_and_there, small):
+    here, there = here_and_there("run small.onnx --rate=200 --iterations=30")
+    assert set(here) == set(there) and here["passed"] is there["passed"] is True
+    for result in (here, there):
+        assert (result["soak"]["runs"], result["soak"]["wrong_runs"]) == (30, 0)
+    assert "python" not in there["machine"]["versions"] and there["peak_rss_mb"] < 20
+
+
+@EVERY_LINK
+def test_accuracy_on_a_folder(here_and_there, tiny):
+    colours = {"0/a": (200, 9, 9), "1/b": (9, 200, 9), "2/c": (9, 9, 200), "2/wrong": (200, 9, 9)}
+    for name, colour in colours.items():
+        (path := Path(f"photos/{name}.ppm")).parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(b"P6 6 4 255\n" + bytes(colour) * 24)
+    here, there = here_and_there("run tiny.onnx --validation-path=photos")
+    assert here["accuracy"] == there["accuracy"] and there["accuracy"]["top1"] == 0.75
+
+
+@EVERY_LINK
+def test_the_spoilt_layer_is_named(here_and_there, small, monkeypatch):
+    spoil_layer(monkeypatch, "conv_3")
+    here, there = here_and_there("run small.onnx --compare-with=ref", status=1)
+    assert here["layers"] == there["layers"] and there["layers"]["first_bad"] == "conv_3"
+
+
+@EVERY_LINK
+def test_layers_are_dumped(here_and_there, small):
+    here_and_there("run small.onnx --dump-layers=PLACE")
+    here, there = (
+        {f.name: f.read_bytes() for f in Path(p).glob("*.npy")} for p in ("here", "there")
+    )
+    assert here == there and len(here) >= 5
+
+
+def test_a_plain_run_checks_the_board(board, small, cli, monkeypatch):
+    assert "Test passed" in cli("run small.onnx", board.flag).out
+    spoil_layer(monkeypatch, "conv_3")
+    outcome = cli("run small.onnx", board.flag)
+    assert outcome.status == 1 and "Test FAILED" in outcome.out
+
+
+def test_a_classifier_gives_the_same_bits_and_layers(here_and_there, tiny):
+    flags = "--image=cat.ppm --iterations=2 --profile --save-output=PLACE.npy --csv=PLACE.csv"
+    here, there = here_and_there(f"run tiny.onnx {flags}")
+    np.testing.assert_array_equal(np.load("here.npy"), np.load("there.npy"))
+    assert here["top"] == there["top"] and len(there["samples_ms"]) == 2
+    assert [row["name"] for row in here["profile"]] == [row["name"] for row in there["profile"]]
+
+
+def test_a_detector_gets_its_boxes_in_no_time(here_and_there):
+    flags = "--weights=random --image=cat.ppm --profile --iterations=1 --save-output=PLACE.npz"
+    here, there = here_and_there(f"run ssd_mobilenet {flags}")
+    assert here["detections"] == there["detections"] != []
+    assert {row["target"] for row in there["profile"]} == {"neon"}
+
+
+def test_cl_is_compared_with_neon_on_the_board(board, small, cli, system_opencl):
+    result = cli("run small.onnx --target=cl --compare-with=neon --json=-", board.flag).json
+    assert result["passed"] and result["target"] == "cl" and board.hang_up() == 3
+
+
+@pytest.mark.parametrize("board", ["dropbear"], indirect=True)
+def test_a_whole_sweep_shares_one_link(board, tiny, cli):
+    flags = "benchmark lenet tiny.tflite --targets=neon --iterations=3 --html=r.html --json=-"
+    outcome = cli(flags, board.flag)
+    assert outcome.status == 0, outcome.out
+    for cell in outcome.json["cells"]:
+        assert cell["status"] == "ok" and len(cell["samples_ms"]) == 3 and cell["layers"]
+        assert cell["relative_l2"] < 1e-5 and "python" not in cell["machine"]["versions"]
+        assert cell["peak_rss_mb"] < 20
+    assert not board.servers() and board.hang_up() == 3
+
+
+@pytest.mark.parametrize(
+    ("fault", "reason"), [("small", "File too large"), ("drop", "Cannot reach")]
+)
+def test_a_fault_fills_one_cell(fault, reason, board, tiny, cli):
+    (board.client / fault).write_text("1000000")
+    outcome = cli("benchmark lenet tiny.onnx --targets=neon --iterations=1 --json=-", board.flag)
+    first, second = outcome.json["cells"]
+    assert (outcome.status, first["status"], second["status"]) == (2, "error", "ok")
+    assert reason in first["reason"] and not list(board.folder.rglob("partial-*"))
+
+
+def test_doctor_checks_both_targets(board, cli, system_opencl):
+    result = cli("doctor --json=-", board.flag).json
+    assert result["targets"]["neon"]["status"] == "ok" and result["machine"]["clusters"]
+    assert result["targets"]["cl"]["status"] == "ok" and board.hang_up() == 3
+    assert cli("doctor --clear-caches", board.flag).status == 0 and not board.files
+
+
+def test_without_opencl_neon_takes_over(board, tiny, cli, monkeypatch):
+    monkeypatch.setenv("GRAPH_EXAMPLES_CL_LIBRARY", "absent.so")
+    line = "run tiny.onnx --target=cl --json=-", board.flag
+    outcome = cli(*line)
+    assert outcome.json["target"] == "neon" and "OpenCL has no device" in outcome.err
+    assert cli(*line, "--no-fallback").status == 2
+
+
+@pytest.mark.parametrize("board", ["sshd"], indirect=True)
+def test_an_unknown_host_key_is_refused(board, tiny, cli):
+    (board.client / "known").write_text("")
+    outcome = cli("run tiny.onnx --target=cl", board.flag)
+    assert outcome.status == 2 and "Host key verification failed" in outcome.err
+    assert board.hang_up() == 1
+
+
+@pytest.mark.parametrize(
+    ("flags", "complaint"),
+    [
+        ("--remote=ssh://-oProxyCommand=x", "neither ssh://"),
+        ("--remote=ssh://a;b", "neither ssh://"),
+        ("--remote=board", "neither ssh://"),
+        ("--remote=adb://other", "device 'other' not found"),
+        ("--remote=adb://mock/dev/null", "Cannot make a folder"),
+        ("--remote=adb://mock --target=cpu", "neon and cl"),
+        ("--remote=adb://mock --op-target=conv=cl", "one target"),
+    ],
+)
+def test_refusal(flags, complaint, board, tiny, cli):
+    outcome = cli(f"run tiny.onnx {flags}")
+    assert outcome.status == 2 and complaint in outcome.err
