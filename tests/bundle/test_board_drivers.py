@@ -1,4 +1,4 @@
-"""A board's sensors and OpenCL drivers, from a made-up /sys and a library that only lists a Mali."""
+"""A board's sensors and OpenCL drivers, from a made-up /sys and a library that lists a Mali."""
 
 import re
 import shutil

@@ -10,6 +10,7 @@ import pytest
 import graph_examples as ge
 from tests.bundle.conftest import result_of, spoil_layer, start
 from tests.cli.tiny import tiny_scores
+from tests.measure.small import residual_network
 from tests.onnx_format.models import Sketch
 from utils import parity
 
@@ -126,8 +127,11 @@ def test_a_users_input_passes_only_if_the_golden_does(bundled, monkeypatch):
     result = result_of(bundled() / "run", "--input=x.npy", "--save-output=y.npy")
     assert result["input"] == "tensors" and result["match"]["matches"] == 3
     np.testing.assert_allclose(np.load("y.npy"), tiny_scores((1, 1, 1)), rtol=1e-5)
-    spoil_layer(monkeypatch, "mix")
-    done = start(bundled(folder="spoilt") / "run", "--input=x.npy")
+    graph, feed = residual_network()
+    ge.export(graph, "small.onnx")
+    np.save("x.npy", 2 * feed[0])
+    spoil_layer(monkeypatch, "conv_3")
+    done = start(bundled(model="small.onnx", folder="spoilt") / "run", "--input=x.npy")
     assert done.returncode == 1 and "Test passed" not in done.stdout
 
 

@@ -65,6 +65,32 @@ def test_layers_are_dumped(here_and_there, small):
     assert here == there and len(here) >= 5
 
 
+@pytest.mark.parametrize("data_type", ["F32", "F16", "QASYMM8"])
+def test_one_request_has_one_result_whoever_asks_and_wherever_it_runs(data_type, board, tiny, cli):
+    flags = f"tiny.onnx --type={data_type} --image=cat.ppm --threads=1 --iterations=2 --json=-"
+    keywords = {"data_type": data_type, "image": "cat.ppm", "threads": 1, "iterations": 2}
+    runs, cells = [], []
+    for remote, flag in ((None, []), (board.url, [board.flag])):
+        cells += cli(f"benchmark {flags} --targets=neon", *flag).json["cells"]
+        runs.append(cli(f"run {flags}", *flag).json)
+        runs.append(ge.evaluate("tiny.onnx", remote=remote, **keywords).json())
+    same = "type", "weights", "target", "device", "passed", "checked", "top", "quantization"
+    for run in runs:
+        assert run["passed"] and run["checked"] and run["top"]
+        assert {key: run[key] for key in same} == {key: runs[0][key] for key in same}
+    verdicts = {(run["check"]["against"], run["check"]["relative_l2"]) for run in runs}
+    assert verdicts == {(cell["checked_against"], cell["relative_l2"]) for cell in cells}
+    assert len(verdicts) == 1 and [cell["status"] for cell in cells] == ["ok", "ok"]
+
+
+def test_the_tuner_file_that_a_board_fills_is_read_again(board, tiny, cli, system_opencl):
+    line = "run tiny.onnx --target=cl --no-fallback --tuner-file=t.json", board.flag
+    assert cli(*line, "--enable-tuner", "--tuner-mode=rapid").status == 0
+    assert board.hang_up() == 3 and "float32 input" in Path("t.json").read_text()
+    outcome = cli(*line)
+    assert outcome.status == 0 and "tuner" not in outcome.err
+
+
 def test_a_plain_run_checks_the_board(board, small, cli, monkeypatch):
     assert "Test passed" in cli("run small.onnx", board.flag).out
     spoil_layer(monkeypatch, "conv_3")
@@ -146,10 +172,10 @@ def test_an_unknown_host_key_is_refused(board, tiny, cli):
         ("--remote=board", "neither ssh://"),
         ("--remote=adb://other", "device 'other' not found"),
         ("--remote=adb://mock/dev/null", "Cannot make a folder"),
-        ("--remote=adb://mock --target=cpu", "neon and cl"),
-        ("--remote=adb://mock --op-target=conv=cl", "one target"),
+        ("--target=cpu", "neon and cl"),
+        ("--op-target=conv=cl", "one target"),
     ],
 )
 def test_refusal(flags, complaint, board, tiny, cli):
-    outcome = cli(f"run tiny.onnx {flags}")
+    outcome = cli("run tiny.onnx", board.flag, flags)  # The last --remote counts.
     assert outcome.status == 2 and complaint in outcome.err
