@@ -43,7 +43,7 @@ def _handed_over(node: Node, late: Collection[Tensor]) -> list[Tensor]:
 
 
 def optimized_for(graph: Graph, compiler: Compiler) -> tuple[Graph, Graph]:
-    """Return the optimised graph, and the same with only the ends that its nodes touch."""
+    """Return the optimised graph, and the same without the tensors that no node touches."""
     graph = optimize(graph, supports=compiler.supports)
     if foreign := [node for node in graph.nodes if not compiler.supports(node)]:
         raise TargetError(

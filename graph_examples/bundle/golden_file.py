@@ -25,6 +25,7 @@ _TARGET_NAMES = {"neon": "Neon", "cl": "CL"}
 _NULL_KEYS = (
     "detections",
     "segments",
+    "check",
     "accuracy",
     "layers",
     "against_float",

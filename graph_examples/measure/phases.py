@@ -166,10 +166,6 @@ def summarize(samples: Sequence[float]) -> dict[str, float]:
     }
 
 
-def peak_rss_mb() -> float:
-    return _megabytes(_memory_kb()[1])
-
-
 def _megabytes(kilobytes: int) -> float:
     return round(kilobytes * 1024 / 1e6, 1)
 

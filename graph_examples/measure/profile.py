@@ -44,8 +44,8 @@ def format_profile(rows: Sequence[LayerTime]) -> str:
 
     # The target is worth its width only where layers went to several.
     is_split = len({row.target for row in rows}) > 1
-    names = ["Layer", *["Target"] * is_split]
-    lines = [[row.name, *[row.target] * is_split, *figures([row]), row.kernel] for row in rows]
+    names = ["Layer", "Target"] if is_split else ["Layer"]
+    lines = [[*(row.name, row.target)[: len(names)], *figures([row]), row.kernel] for row in rows]
     layers = format_table([*names, *_FIGURES, "Kernel"], lines, "<" * len(names) + ">>><")
     kinds: dict[str, list[LayerTime]] = {}
     for row in rows:

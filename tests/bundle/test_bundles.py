@@ -2,12 +2,18 @@
 
 import json
 import shutil
+import socket
+import subprocess
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 import graph_examples as ge
+from graph_examples.backends.board.link import Link
+from graph_examples.backends.board.machine import Board
+from graph_examples.backends.native.programs import agent_program, server_program
+from graph_examples.formats import write_model
 from tests.bundle.conftest import result_of, spoil_layer, start
 from tests.cli.tiny import tiny_scores
 from tests.measure.small import residual_network
@@ -75,6 +81,20 @@ def test_a_bundle_gives_the_bits_and_the_keys_of_the_python_path(bundled, cli):
     assert (folder / "run").stat().st_size + (folder / "model.bin").stat().st_size < 2e6
 
 
+def test_a_boards_programs_build_for_arm_and_the_agent_knows_the_core(tmp_path):
+    needs("qemu-aarch64-static")
+    assert b"ld-linux-aarch64" in server_program("aarch64", "cl")
+    (agent := tmp_path / "agent").write_bytes(agent_program("aarch64"))
+    agent.chmod(0o700)
+    near, far = socket.socketpair()
+    command = "qemu-aarch64-static", "-cpu", "cortex-a76", agent
+    with subprocess.Popen(command, stdin=far, stdout=far, cwd=tmp_path), near, far:
+        assert near.recv(7) == b"@ready\n"
+        board = Board("emulated", Link(near, str))
+        board.link.close()
+    assert board.architecture == "aarch64" and "asimddp" in board.features
+
+
 def test_a_picture_is_preprocessed(bundled, tmp_path):
     (tmp_path / "one colour.ppm").write_bytes(b"P6\n# a comment\n6 4\n255\n" + bytes(COLOUR) * 24)
     result_of(bundled() / "run", "--image=one colour.ppm", "--save-output=y.npy")
@@ -128,7 +148,7 @@ def test_a_users_input_passes_only_if_the_golden_does(bundled, monkeypatch):
     assert result["input"] == "tensors" and result["match"]["matches"] == 3
     np.testing.assert_allclose(np.load("y.npy"), tiny_scores((1, 1, 1)), rtol=1e-5)
     graph, feed = residual_network()
-    ge.export(graph, "small.onnx")
+    write_model(graph, "small.onnx")
     np.save("x.npy", 2 * feed[0])
     spoil_layer(monkeypatch, "conv_3")
     done = start(bundled(model="small.onnx", folder="spoilt") / "run", "--input=x.npy")

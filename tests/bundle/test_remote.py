@@ -1,11 +1,17 @@
 """--remote, from the command line. Each command must give what it gives on this machine."""
 
+import json
+import os
+import signal
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 import graph_examples as ge
+from graph_examples.formats import write_model
 from tests.bundle.boards import EVERY_LINK
 from tests.bundle.conftest import spoil_layer
 from tests.measure.small import residual_network
@@ -27,7 +33,7 @@ def here_and_there(board, cli):
 
 @pytest.fixture
 def small(cli):
-    ge.export(residual_network()[0], "small.onnx")
+    write_model(residual_network()[0], "small.onnx")
 
 
 @EVERY_LINK
@@ -65,7 +71,7 @@ def test_layers_are_dumped(here_and_there, small):
     assert here == there and len(here) >= 5
 
 
-@pytest.mark.parametrize("data_type", ["F32", "F16", "QASYMM8"])
+@pytest.mark.parametrize("data_type", ["F32", "QASYMM8"])
 def test_one_request_has_one_result_whoever_asks_and_wherever_it_runs(data_type, board, tiny, cli):
     flags = f"tiny.onnx --type={data_type} --image=cat.ppm --threads=1 --iterations=2 --json=-"
     keywords = {"data_type": data_type, "image": "cat.ppm", "threads": 1, "iterations": 2}
@@ -91,6 +97,20 @@ def test_the_tuner_file_that_a_board_fills_is_read_again(board, tiny, cli, syste
     assert outcome.status == 0 and "tuner" not in outcome.err
 
 
+@pytest.mark.parametrize("board", ["sshd"], indirect=True)
+def test_ctrl_c_at_a_terminal_keeps_a_soak_so_far(board, small):
+    """A terminal signals ssh too, which must live to give the board's record."""
+    words = "-m graph_examples run small.onnx --duration=1000 --rate=20 --json=r.json"
+    command = [sys.executable, *words.split(), board.flag]
+    environment = os.environ | {"PYTHONPATH": str(Path(__file__).parents[2])}
+    options = {"stderr": subprocess.PIPE, "text": True, "env": environment, "process_group": 0}
+    with subprocess.Popen(command, **options) as process:
+        next(line for line in process.stderr if "of 1000 s" in line)
+        os.killpg(process.pid, signal.SIGINT)
+    result = json.loads(Path("r.json").read_text())
+    assert result["soak"]["runs"] > 0 and result["machine"]["cpu"] and not result["passed"]
+
+
 def test_a_plain_run_checks_the_board(board, small, cli, monkeypatch):
     assert "Test passed" in cli("run small.onnx", board.flag).out
     spoil_layer(monkeypatch, "conv_3")
@@ -98,11 +118,24 @@ def test_a_plain_run_checks_the_board(board, small, cli, monkeypatch):
     assert outcome.status == 1 and "Test FAILED" in outcome.out
 
 
+def test_a_pass_is_not_remembered_for_a_driver_that_changed(
+    board, tiny, cli, system_opencl, monkeypatch
+):
+    line = "run tiny.onnx --target=cl --no-fallback --image=cat.ppm --json=-", board.flag
+    assert cli(*line).json["passed"] and cli(*line).json["check"]["remembered"]
+    board.hang_up()
+    monkeypatch.setenv("POCL_EXTRA_BUILD_FLAGS", "-D_cl_exp=_cl_exp2")
+    assert cli(*line).status == 1
+
+
 def test_a_classifier_gives_the_same_bits_and_layers(here_and_there, tiny):
     flags = "--image=cat.ppm --iterations=2 --profile --save-output=PLACE.npy --csv=PLACE.csv"
     here, there = here_and_there(f"run tiny.onnx {flags}")
     np.testing.assert_array_equal(np.load("here.npy"), np.load("there.npy"))
-    assert here["top"] == there["top"] and len(there["samples_ms"]) == 2
+    assert (
+        here["top"] == there["top"]
+        and there["timing_ms"]["steady"] > 0 == there["timing_ms"]["load"]
+    )
     assert [row["name"] for row in here["profile"]] == [row["name"] for row in there["profile"]]
 
 

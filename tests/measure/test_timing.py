@@ -1,5 +1,6 @@
 import csv
 import json
+from dataclasses import replace
 from functools import partial
 from types import SimpleNamespace
 
@@ -7,6 +8,7 @@ import numpy as np
 import pytest
 
 from graph_examples.backends.base import Device
+from graph_examples.backends.cl.discovery import DeviceInfo
 from graph_examples.measure import machine, phases
 from graph_examples.measure.profile import format_profile, write_chrome_trace
 from graph_examples.measure.timing import Timer
@@ -117,6 +119,26 @@ def test_a_quiet_board_is_recorded_without_doubts(tmp_path):
 def test_each_reason_for_doubt_gets_a_warning(tmp_path, changes, device, samples, doubt):
     (warning,) = machine.doubts(board(tmp_path, changes, **device), samples)
     assert doubt in warning
+
+
+@pytest.mark.parametrize(
+    ("files", "has_mali"),
+    [
+        ({"dev/mali0": ""}, True),
+        ({"sys/bus/platform/drivers/panthor/fb000000.gpu/uevent": ""}, True),
+        ({"sys/bus/platform/devices/fb000000.gpu/modalias": "of:NgpuCarm,mali-bifrost"}, True),
+        ({"sys/bus/platform/devices/3d00000.gpu/modalias": "of:NgpuCqcom,adreno"}, False),
+        ({"sys/bus/platform/drivers/panthor/bind": ""}, False),
+    ],
+)
+def test_a_mali_is_recorded_with_or_without_a_driver(tmp_path, files, has_mali):
+    assert board(tmp_path, files)["mali"] is has_mali
+
+
+def test_the_release_of_arms_driver_comes_from_the_devices_version():
+    mali = DeviceInfo(0, "Mali-G610", "gpu", "ARM", "ARM 3.0", 4, 0)
+    assert replace(mali, version="OpenCL 3.0 v1.g13p0-01eac0").release == "ARM 3.0 v1.g13p0-01eac0"
+    assert replace(mali, version="OpenCL 3.0 ").release == "ARM 3.0"
 
 
 def test_the_profile_and_its_trace_count_transfers(tmp_path):

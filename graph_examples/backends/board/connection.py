@@ -13,7 +13,7 @@ import tempfile
 from contextlib import suppress
 
 from graph_examples.backends.board.address import Address
-from graph_examples.backends.board.link import SILENT_SECONDS, Link
+from graph_examples.backends.board.link import Link
 from graph_examples.backends.compiler import Architecture
 from graph_examples.backends.native.programs import agent_id, agent_program
 from graph_examples.support.errors import BoardError
@@ -36,6 +36,7 @@ _USUAL_PARENTS = {"ssh": '"${XDG_CACHE_HOME:-$HOME/.cache}"', "adb": "/data/loca
 _SSH_OPTIONS = ("ConnectTimeout=15", "ServerAliveInterval=5", "ServerAliveCountMax=4")
 _PACKAGES = {"ssh": "openssh-client", "adb": "adb"}
 _LAST_LINE_OF_GREETING = re.compile(rb"(@ready|@ended \d+)\r*\n$")
+_SILENT_SECONDS = 120  # The agent answers within seconds, unless its disk holds it up.
 _SECONDS_TO_END = 2
 
 
@@ -109,7 +110,7 @@ class _Shell:
 
     def _read_greeting(self) -> str:
         """Read up to the agent's first line or the shell's last. A login script may print too."""
-        self.stream.settimeout(SILENT_SECONDS)
+        self.stream.settimeout(_SILENT_SECONDS)
         greeting = b""
         while not _LAST_LINE_OF_GREETING.search(greeting[-32:]):
             if not (more := self.stream.recv(4096)):

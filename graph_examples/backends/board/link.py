@@ -12,7 +12,6 @@ from typing import NamedTuple
 
 from graph_examples.support.errors import BoardError
 
-SILENT_SECONDS = 120  # The agent answers within seconds, unless its disk holds it up.
 _BEAT_SECONDS = 2
 _PIECE_BYTES = 2**18
 _HEADER = struct.Struct("<IIQ")
@@ -87,10 +86,10 @@ class Link:
     """An open connection. A thread carries each exchange to its end, so Ctrl-C cannot tear one.
 
     `hang_up` is called once the link is lost. Given the cause, it returns the error's message.
+    A stream that has a timeout is lost after that much silence.
     """
 
     def __init__(self, stream: socket.socket, hang_up: Callable[[str], str]) -> None:
-        stream.settimeout(SILENT_SECONDS)
         self.failure: str | None = None
         self._stream, self._hang_up = stream, hang_up
         self._calls: SimpleQueue[tuple[Future[Message], int, int, tuple[Piece, ...]]]
@@ -134,7 +133,7 @@ class Link:
                 send(self._stream, request, number, *pieces)
                 return receive(self._stream)
             except TimeoutError:
-                cause = f"no answer within {SILENT_SECONDS} s"
+                cause = f"no answer within {self._stream.gettimeout():g} s"
             except (OSError, MemoryError, OverflowError):
                 cause = "the connection closed"
             self._stream.close()

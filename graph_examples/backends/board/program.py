@@ -101,13 +101,15 @@ class BoardProgram:
         if not self._unfused and (traceable := compiled.traceable()) is not compiled:
             self._unfused = BoardProgram(self._board, self._compiler, traceable)
         unfused = dict(self._unfused.trace(inputs)) if self._unfused else {}
-        layers = zip(compiled.graph.nodes, compiled.layers, self._model.part.ends, strict=True)
+        layers = zip(compiled.graph.nodes, compiled.layers, self._model.part.stops, strict=True)
         with self._serving() as server:
             server.ask(*_Task.FEED.request(*_bytes(inputs)))
-            for node, layer, end in layers:
-                place, first, reached = layer.output, reached, max(reached, end)
-                wanted = place and node.output.size and (place.buffer, place.offset, place.span)
-                part = _PART.pack(first, reached, *wanted or (0, 0, 0))
+            for node, layer, stop in layers:
+                place, first, reached = layer.output, reached, max(reached, stop)
+                wanted = 0, 0, 0
+                if place and node.output.size:
+                    wanted = place.buffer, place.offset, place.span
+                part = _PART.pack(first, reached, *wanted)
                 span = np.frombuffer(server.ask(*_Task.ADVANCE.request(part)), np.uint8)
                 if place:
                     yield node.name, place.read(span, node.output)

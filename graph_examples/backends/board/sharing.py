@@ -15,7 +15,10 @@ _CREDENTIALS = struct.Struct("iII")
 
 
 def borrow(url: str) -> Link | None:
-    """Return a link through the parent process, if that has reached this board."""
+    """Return a link through the parent process, if that has reached this board.
+
+    It has no timeout: the parent has one, and may be long in passing a large file on.
+    """
     stream = socket.socket(socket.AF_UNIX)
     if stream.connect_ex(_name(os.getppid(), url)) or _peer(stream) != (os.getppid(), os.geteuid()):
         stream.close()

@@ -34,7 +34,7 @@ def cl_part(compiled: CompiledCl) -> CompiledPart:
         fields=fields,
         weights=compiled.packed_weights(),
         places=input_and_output_places(compiled),
-        ends=list(range(1, len(schedule.layers) + 1)),
+        stops=list(range(1, len(schedule.layers) + 1)),
         steps=[
             Step(None, "upload", 0),
             *layer_steps(compiled),

@@ -31,7 +31,7 @@ def neon_part(compiled: CompiledNeon) -> CompiledPart:
         weights=model.weights,
         places=input_and_output_places(compiled),
         steps=[Step(None, "copy in", 0), *layer_steps(compiled), Step(None, "copy out", 0)],
-        ends=[node.end_step for node in model.nodes],
+        stops=[node.end_step for node in model.nodes],
         assembly=_assembly(model),
         features=sorted(model.machine.features),
     )

@@ -39,7 +39,7 @@ class CompiledPart:
     weights: Array
     places: dict[Tensor, Place]  # Of the inputs and outputs.
     steps: list[Step]  # The rows of a profile, with no times.
-    ends: list[int]  # For each layer, where the C's `compute_part` must end to have run it.
+    stops: list[int]  # For each layer, where the C's `compute_part` must stop to have run it.
     assembly: str = ""
     features: Sequence[str] = ()  # What the processor must have.
 

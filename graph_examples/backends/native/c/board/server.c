@@ -61,11 +61,11 @@ static void require(ge_status status) {
     _exit(BAD_INPUT);
 }
 
-static tensors make_room(const ge_end *ends, size_t count) {
+static tensors make_room(const ge_operand *operands, size_t count) {
     tensors room = {.each = allocate(count * sizeof(void *))};
-    for (size_t i = 0; i < count; i++) room.size += ends[i].tensor.bytes;
+    for (size_t i = 0; i < count; i++) room.size += operands[i].tensor.bytes;
     char *next = room.bytes = allocate(room.size);
-    for (size_t i = 0; i < count; next += ends[i++].tensor.bytes) room.each[i] = next;
+    for (size_t i = 0; i < count; next += operands[i++].tensor.bytes) room.each[i] = next;
     return room;
 }
 

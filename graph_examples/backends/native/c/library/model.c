@@ -20,8 +20,8 @@ static ge_status check_features(ge_file *file) {
     return GE_OK;
 }
 
-static void take_end(ge_file *file, ge_end *end) {
-    ge_tensor *tensor = &end->tensor;
+static void take_operand(ge_file *file, ge_operand *operand) {
+    ge_tensor *tensor = &operand->tensor;
     size_t size;
     tensor->name = ge_take_text(file);
     tensor->type = ge_take_text(file);
@@ -33,10 +33,10 @@ static void take_end(ge_file *file, ge_end *end) {
     tensor->bytes = tensor->elements * tensor->element_bytes;
     tensor->scale = ge_take_real(file);
     tensor->zero_point = ge_take_number(file);
-    end->place = ge_take_bytes(file, &size);
-    if (!size) end->place = NULL;
-    end->input = ge_take_number(file);
-    end->constant = ge_take_bytes(file, NULL);
+    operand->place = ge_take_bytes(file, &size);
+    if (!size) operand->place = NULL;
+    operand->input = ge_take_number(file);
+    operand->constant = ge_take_bytes(file, NULL);
 }
 
 static ge_status take_guards(ge_model *model) {
@@ -45,7 +45,7 @@ static ge_status take_guards(ge_model *model) {
     if (!model->guards) return ge_no_memory();
     for (ge_guard *guard = model->guards; guard < model->guards + model->guard_count; guard++) {
         size_t size;
-        guard->end = ge_take_number(&model->file);
+        guard->operand = ge_take_number(&model->file);
         guard->bounds = ge_take_bytes(&model->file, &size);
         guard->pair_count = size / (2 * sizeof *guard->bounds);
         guard->complaint = ge_take_text(&model->file);
@@ -74,10 +74,10 @@ static ge_status load(ge_model *model, const char *folder, const char *model_nam
     model->input_count = ge_take_number(file);
     model->output_count = ge_take_number(file);
     model->hidden_count = ge_take_number(file);
-    size_t ends = model->input_count + model->output_count + model->hidden_count;
-    if (!(model->inputs = calloc(ends, sizeof *model->inputs))) return ge_no_memory();
+    size_t count = model->input_count + model->output_count + model->hidden_count;
+    if (!(model->inputs = calloc(count, sizeof *model->inputs))) return ge_no_memory();
     model->outputs = model->inputs + model->input_count;
-    for (size_t i = 0; i < ends; i++) take_end(file, &model->inputs[i]);
+    for (size_t i = 0; i < count; i++) take_operand(file, &model->inputs[i]);
     GE_TRY(take_guards(model));
     return model->network->target->create(model, &options);
 }
@@ -130,22 +130,27 @@ static ge_status check_range(const ge_guard *guard, const ge_tensor *tensor, con
     return GE_OK;
 }
 
-static ge_status check_guards(const ge_model *model, const ge_end *end, const void *values) {
+static ge_status check_guards(const ge_model *model, const ge_operand *operand,
+                              const void *values) {
     for (ge_guard *guard = model->guards; guard < model->guards + model->guard_count; guard++)
-        if (guard->end == end - model->inputs) GE_TRY(check_range(guard, &end->tensor, values));
+        if (guard->operand == operand - model->inputs)
+            GE_TRY(check_range(guard, &operand->tensor, values));
     return GE_OK;
 }
 
-static ge_status fetch(ge_model *model, const ge_end *end, const void *const *inputs, void *to) {
-    if (end->place) GE_TRY(model->network->target->read(model, end->place, to));
-    else if (end->tensor.bytes)
-        memmove(to, end->input < 0 ? end->constant : inputs[end->input], end->tensor.bytes);
-    return check_guards(model, end, to);
+static ge_status fetch(ge_model *model, const ge_operand *operand, const void *const *inputs,
+                       void *to) {
+    if (operand->place) GE_TRY(model->network->target->read(model, operand->place, to));
+    else if (operand->tensor.bytes)
+        memmove(to, operand->input < 0 ? operand->constant : inputs[operand->input],
+                operand->tensor.bytes);
+    return check_guards(model, operand, to);
 }
 
-static ge_status check_hidden(ge_model *model, const ge_end *end, const void *const *inputs) {
-    void *values = malloc(end->tensor.bytes + 1);
-    ge_status status = values ? fetch(model, end, inputs, values) : ge_no_memory();
+static ge_status check_hidden(ge_model *model, const ge_operand *operand,
+                              const void *const *inputs) {
+    void *values = malloc(operand->tensor.bytes + 1);
+    ge_status status = values ? fetch(model, operand, inputs, values) : ge_no_memory();
     free(values);
     return status;
 }
@@ -178,9 +183,9 @@ static ge_status run(ge_model *model, const void *const *inputs, void *const *ou
     return GE_OK;
 }
 
-static bool has_buffers(const ge_end *ends, size_t count, const void *const *buffers) {
+static bool has_buffers(const ge_operand *operands, size_t count, const void *const *buffers) {
     for (size_t i = 0; i < count; i++)
-        if (!buffers || (ends[i].tensor.bytes && !buffers[i])) return false;
+        if (!buffers || (operands[i].tensor.bytes && !buffers[i])) return false;
     return true;
 }
 

@@ -17,11 +17,11 @@ typedef struct {
     const ge_place *place;
     int64_t input; /* The input that such an output repeats, or -1 if it is `constant`. */
     const void *constant;
-} ge_end;
+} ge_operand;
 
 /* A range that an integer tensor must keep to, as the indices of a gather must. */
 typedef struct {
-    int64_t end;           /* Counted through the inputs, the outputs and the hidden outputs. */
+    int64_t operand;       /* Counted through the inputs, the outputs and the hidden outputs. */
     const int64_t *bounds; /* Pairs of the least and the most, which the elements take in turn. */
     size_t pair_count;
     const char *complaint;
@@ -59,7 +59,7 @@ struct ge_model {
     const ge_network *network;
     ge_file file, weights;
     size_t input_count, output_count;
-    ge_end *inputs, *outputs;
+    ge_operand *inputs, *outputs;
     size_t hidden_count, guard_count; /* Hidden outputs follow the others, for guards alone. */
     ge_guard *guards;
     size_t step_count; /* The rows of a profile. The first and the last are the copies. */

@@ -196,6 +196,7 @@ static void write_json(const session *s) {
     json_text("device_type", device->is_gpu ? "gpu" : "cpu");
     json_number("threads", device->threads);
     json_truth("passed", s->passed);
+    json_truth("checked", !*s->known.weak);
     json_text("input", !s->has_own_input ? "golden" : s->asked.image ? "pictures" : "tensors");
     json_answers(s->model, &s->known, s->outputs);
     json_matches(s->model, &s->known, s->matches);
