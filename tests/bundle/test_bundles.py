@@ -148,10 +148,10 @@ def test_a_users_input_passes_only_if_the_golden_does(bundled, monkeypatch):
     assert result["input"] == "tensors" and result["match"]["matches"] == 3
     np.testing.assert_allclose(np.load("y.npy"), tiny_scores((1, 1, 1)), rtol=1e-5)
     graph, feed = residual_network()
-    write_model(graph, "small.onnx")
+    write_model(graph, "small.tflite")
     np.save("x.npy", 2 * feed[0])
     spoil_layer(monkeypatch, "conv_3")
-    done = start(bundled(model="small.onnx", folder="spoilt") / "run", "--input=x.npy")
+    done = start(bundled(model="small.tflite", folder="spoilt") / "run", "--input=x.npy")
     assert done.returncode == 1 and "Test passed" not in done.stdout
 
 

@@ -33,12 +33,12 @@ def here_and_there(board, cli):
 
 @pytest.fixture
 def small(cli):
-    write_model(residual_network()[0], "small.onnx")
+    write_model(residual_network()[0], "small.tflite")
 
 
 @EVERY_LINK
 def test_a_soak(here_and_there, small):
-    here, there = here_and_there("run small.onnx --rate=200 --iterations=30")
+    here, there = here_and_there("run small.tflite --rate=200 --iterations=30")
     assert set(here) == set(there) and here["passed"] is there["passed"] is True
     for result in (here, there):
         assert (result["soak"]["runs"], result["soak"]["wrong_runs"]) == (30, 0)
@@ -58,13 +58,13 @@ def test_accuracy_on_a_folder(here_and_there, tiny):
 @EVERY_LINK
 def test_the_spoilt_layer_is_named(here_and_there, small, monkeypatch):
     spoil_layer(monkeypatch, "conv_3")
-    here, there = here_and_there("run small.onnx --compare-with=ref", status=1)
+    here, there = here_and_there("run small.tflite --compare-with=ref", status=1)
     assert here["layers"] == there["layers"] and there["layers"]["first_bad"] == "conv_3"
 
 
 @EVERY_LINK
 def test_layers_are_dumped(here_and_there, small):
-    here_and_there("run small.onnx --dump-layers=PLACE")
+    here_and_there("run small.tflite --dump-layers=PLACE")
     here, there = (
         {f.name: f.read_bytes() for f in Path(p).glob("*.npy")} for p in ("here", "there")
     )
@@ -100,21 +100,22 @@ def test_the_tuner_file_that_a_board_fills_is_read_again(board, tiny, cli, syste
 @pytest.mark.parametrize("board", ["sshd"], indirect=True)
 def test_ctrl_c_at_a_terminal_keeps_a_soak_so_far(board, small):
     """A terminal signals ssh too, which must live to give the board's record."""
-    words = "-m graph_examples run small.onnx --duration=1000 --rate=20 --json=r.json"
+    words = "-m graph_examples run small.tflite --duration=1000 --rate=20 --json=r.json"
     command = [sys.executable, *words.split(), board.flag]
     environment = os.environ | {"PYTHONPATH": str(Path(__file__).parents[2])}
     options = {"stderr": subprocess.PIPE, "text": True, "env": environment, "process_group": 0}
     with subprocess.Popen(command, **options) as process:
         next(line for line in process.stderr if "of 1000 s" in line)
         os.killpg(process.pid, signal.SIGINT)
+        process.communicate()
     result = json.loads(Path("r.json").read_text())
     assert result["soak"]["runs"] > 0 and result["machine"]["cpu"] and not result["passed"]
 
 
 def test_a_plain_run_checks_the_board(board, small, cli, monkeypatch):
-    assert "Test passed" in cli("run small.onnx", board.flag).out
+    assert "Test passed" in cli("run small.tflite", board.flag).out
     spoil_layer(monkeypatch, "conv_3")
-    outcome = cli("run small.onnx", board.flag)
+    outcome = cli("run small.tflite", board.flag)
     assert outcome.status == 1 and "Test FAILED" in outcome.out
 
 
@@ -147,7 +148,7 @@ def test_a_detector_gets_its_boxes_in_no_time(here_and_there):
 
 
 def test_cl_is_compared_with_neon_on_the_board(board, small, cli, system_opencl):
-    result = cli("run small.onnx --target=cl --compare-with=neon --json=-", board.flag).json
+    result = cli("run small.tflite --target=cl --compare-with=neon --json=-", board.flag).json
     assert result["passed"] and result["target"] == "cl" and board.hang_up() == 3
 
 
