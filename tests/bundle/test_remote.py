@@ -59,7 +59,9 @@ def test_accuracy_on_a_folder(here_and_there, tiny):
 def test_the_spoilt_layer_is_named(here_and_there, small, monkeypatch):
     spoil_layer(monkeypatch, "conv_3")
     here, there = here_and_there("run small.tflite --compare-with=ref", status=1)
-    assert here["layers"] == there["layers"] and there["layers"]["first_bad"] == "conv_3"
+    assert (
+        here["layers"] == there["layers"] and there["layers"]["first_out_of_tolerance"] == "conv_3"
+    )
 
 
 @EVERY_LINK
