@@ -7,6 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
+from typing import NamedTuple
 
 from graph_examples.support import sysfs
 from graph_examples.support.sysfs import read_number
@@ -61,6 +62,14 @@ class Core:
         return self.model in _IN_ORDER_MODELS
 
 
+class Caches(NamedTuple):
+    """A core's data caches, and how many cores share its L2. Zero stands for unknown."""
+
+    l1_bytes: int = 0
+    l2_bytes: int = 0
+    l2_cores: int = 0
+
+
 def is_arm() -> bool:
     return platform.machine() in ("aarch64", "arm64")
 
@@ -110,14 +119,16 @@ def default_threads(root: Path = Path("/"), allowed: set[int] | None = None) -> 
     return min(big, sysfs.cpu_limit(root) or big)
 
 
-def cache_bytes(level: int, core: int) -> int | None:
-    """The size of a core's data cache, where the kernel knows it."""
-    for entry in Path(f"/sys/devices/system/cpu/cpu{core}/cache").glob("index*"):
-        with suppress(OSError, ValueError):
-            holds_data = (entry / "type").read_text().strip() != "Instruction"
-            if holds_data and int((entry / "level").read_text()) == level:
-                return 1024 * int((entry / "size").read_text().strip().removesuffix("K"))
-    return None
+def caches(core: int, root: Path = Path("/")) -> Caches:
+    """Read what the kernel knows of a core's data caches."""
+    found = {}
+    for entry in (root / f"sys/devices/system/cpu/cpu{core}/cache").glob("index*"):
+        if sysfs.read_text(entry / "type") != "Instruction":
+            with suppress(ValueError):
+                size = 1024 * int(sysfs.read_text(entry / "size").removesuffix("K"))
+                sharers = int(sysfs.read_text(entry / "shared_cpu_map").replace(",", "") or "0", 16)
+                found[read_number(entry / "level")] = size, sharers.bit_count()
+    return Caches(found.get(1, (0, 0))[0], *found.get(2, (0, 0)))
 
 
 def _model(fields: dict[str, str]) -> str:

@@ -19,7 +19,7 @@ from graph_examples.support.options import option_name
 class NeonOnBoard:
     def __init__(self, board: Board, options: Options) -> None:
         core = board.big_cores[0]
-        machine = machine_of(core, board.features, *board.cache_bytes, options.isa)
+        machine = machine_of(core, board.features, board.caches, options.isa)
         self._board, self._compiler = board, NeonCompiler.for_machine(machine, options)
         name, half = f"{core.model} ({machine.title})", self._compiler.native_half
         self.device = Device(name, "cpu", options.threads, native_half=half)

@@ -41,7 +41,7 @@ class Board:
         self.cores = list(cores)  # The fastest first.
         self.big_cores = [core for core, facts in cores.items() if facts["big"]]
         first = cores[self.big_cores[0]]
-        self.cache_bytes: tuple[int, int] = first["l1_bytes"], first["l2_bytes"]
+        self.caches = cpu.Caches(*(first[name] for name in cpu.Caches._fields))
         self._opencl: dict[object, OpenCl] = {}
 
     def record(self) -> dict[str, Any]:

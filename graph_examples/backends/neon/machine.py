@@ -30,7 +30,7 @@ class Machine:
     fma_per_cycle: float = 2
     memory_bytes_per_cycle: float = 4  # What one core can stream from DRAM.
     l1_bytes: int = 32 * 1024
-    l2_bytes: int = 512 * 1024
+    l2_bytes: int = 512 * 1024  # One core's share.
     dot: bool = False  # Four 8-bit products into each 32-bit lane.
     half: bool = False  # Half-precision arithmetic.
     i8mm: bool = False  # 8-bit matrix multiplies: two rows of eight by two columns.
@@ -79,17 +79,20 @@ _LITTLE_V82 = replace(NEON_IN_ORDER, dot=True, half=True)
 _BIG_V82 = replace(NEON, dot=True, half=True)
 # A core has the larger L1 here only if it is never built with the smaller.
 _BIG_V82_64K = replace(_BIG_V82, l1_bytes=64 * 1024)
+# The L2 of a Raspberry Pi 5 and of an RK3588. X and Neoverse cores seldom have less.
+_BIG_V82_512K = replace(_BIG_V82_64K, l2_bytes=512 * 1024)
 _NAMED = {
     **dict.fromkeys(["cortex-a35", "cortex-a53"], NEON_IN_ORDER),
     "cortex-a55": _LITTLE_V82,
     **dict.fromkeys(["cortex-a510", "cortex-a520"], replace(_LITTLE_V82, i8mm=True)),
     **dict.fromkeys(["cortex-a57", "cortex-a72", "cortex-a73"], NEON),
-    **dict.fromkeys(["cortex-a75", "cortex-a76", "cortex-a77"], _BIG_V82_64K),
+    **dict.fromkeys(["cortex-a75", "cortex-a77"], _BIG_V82_64K),
     "cortex-a78": _BIG_V82,
     **dict.fromkeys(["cortex-a710", "cortex-a715", "cortex-a720"], replace(_BIG_V82, i8mm=True)),
-    **dict.fromkeys(["cortex-x1", "neoverse-n1"], _BIG_V82_64K),
+    **dict.fromkeys(["cortex-a76", "cortex-x1", "neoverse-n1"], _BIG_V82_512K),
     **dict.fromkeys(
-        ["cortex-x2", "neoverse-n2", "neoverse-v1", "neoverse-v2"], replace(_BIG_V82_64K, i8mm=True)
+        ["cortex-x2", "neoverse-n2", "neoverse-v1", "neoverse-v2"],
+        replace(_BIG_V82_512K, i8mm=True),
     ),
     "avx2": AVX2,
     "avx2-vnni": replace(AVX2, dot=True),
@@ -111,24 +114,21 @@ def detect(isa: str | None = None) -> Machine:
     if sys.platform != "linux" or not (cpu.is_arm() or platform.machine() == "x86_64"):
         raise TargetError("Its kernels need 64-bit Linux on Arm or x86. Use target cpu here.")
     core = cpu.big_cores()[0]
-    caches = cpu.cache_bytes(1, core.index), cpu.cache_bytes(2, core.index)
-    return machine_of(core, cpu.features(), *caches, isa)
+    return machine_of(core, cpu.features(), cpu.caches(core.index), isa)
 
 
-def machine_of(
-    core: cpu.Core, features: Set[str], l1_bytes: int | None, l2_bytes: int | None, isa: str | None
-) -> Machine:
+def machine_of(core: cpu.Core, features: Set[str], caches: cpu.Caches, isa: str | None) -> Machine:
     """Describe a processor by one of its big cores, here or on a board."""
     bases = _bases(core, features)
     if isa is not None and isa not in bases:
         raise InputError(f"This processor cannot run '{isa}' code. Choose {' or '.join(bases)}.")
     machine = bases[isa] if isa else _with_extensions(next(iter(bases.values())), features)
-    # Arm's kernels report a whole cluster's L2, or none, so the table's share of it stays.
-    l2_bytes = None if machine.is_arm else l2_bytes
+    l2_bytes = caches.l2_bytes
+    if machine.is_arm:  # Before the A55 and A75, a cluster has one L2. On x86, hyperthreads share.
+        l2_bytes = l2_bytes // caches.l2_cores if caches.l2_cores else 0
+    usual = _NAMED.get(core.model, machine)  # Many boards' device trees give no sizes.
     return replace(
-        machine,
-        l1_bytes=l1_bytes or machine.l1_bytes,
-        l2_bytes=l2_bytes or machine.l2_bytes,
+        machine, l1_bytes=caches.l1_bytes or usual.l1_bytes, l2_bytes=l2_bytes or usual.l2_bytes
     )
 
 

@@ -79,14 +79,22 @@ static int forward(int descriptor, size_t size) {
     return error;
 }
 
-/* The size of a core's data cache, or 0 where the kernel does not know it. */
-static long cache_bytes(int core, int level) {
-    char line[GE_LINE_BYTES];
-#define ABOUT_CACHE(name) ge_read_line(line, GE_CPU_FOLDER "/cache/index%d/" name, core, index)
+/* A line about a core's data cache, which is empty where the kernel does not know. */
+static const char *about_cache(char *line, int core, int level, const char *name) {
+#define READ(name) ge_read_line(line, GE_CPU_FOLDER "/cache/index%d/%s", core, index, name)
     for (int index = 0; index < 8; index++)
-        if (atoi(ABOUT_CACHE("level")) == level && strcmp(ABOUT_CACHE("type"), "Instruction"))
-            return 1024 * atol(ABOUT_CACHE("size"));
-    return 0;
+        if (atoi(READ("level")) == level && strcmp(READ("type"), "Instruction")) return READ(name);
+    return "";
+}
+
+static void json_caches(int core) {
+    char line[GE_LINE_BYTES];
+    json_number("l1_bytes", 1024 * atol(about_cache(line, core, 1, "size")));
+    json_number("l2_bytes", 1024 * atol(about_cache(line, core, 2, "size")));
+    int sharers = 0;
+    for (const char *digit = about_cache(line, core, 2, "shared_cpu_map"); *digit; digit++)
+        sharers += __builtin_popcountl(strtoul((char[]){*digit, 0}, NULL, 16));
+    json_number("l2_cores", sharers);
 }
 
 static void json_processor(const ge_cores *cores) {
@@ -98,8 +106,7 @@ static void json_processor(const ge_cores *cores) {
         json_text("model", core->model);
         json_number("max_khz", core->max_khz);
         json_truth("big", core->big);
-        json_number("l1_bytes", cache_bytes(core->index, 1));
-        json_number("l2_bytes", cache_bytes(core->index, 2));
+        json_caches(core->index);
         json_close('}');
     }
     json_close(']');
