@@ -48,6 +48,15 @@ def padded(value):
     return lambda b: b.conv(b.add(pad, b.input(*SHAPE)), 4, (3, 3), pads=cases.SAME)
 
 
+def padded_pool(value, activation, function="max", width=1):
+    def case(b):
+        y = b.conv(b.input(*SHAPE), 4, activation=activation)
+        y = b.add(ops.Pad(((0, 0), (1, width), (1, 1), (0, 0)), value), y)
+        return b.add(ops.Pool(function, (3, 3), (2, 2)), y)
+
+    return case
+
+
 def residual(b):
     x = b.input(*SHAPE)
     return b.conv(x, 4, residual=x)
@@ -93,6 +102,12 @@ def rewritten(case, dtype="float32", rewrite=optimize):
         (output_before_norm, "conv affine"),
         (padded(0), "conv"),
         (padded(1), "pad conv"),
+        (padded_pool(0, ops.RELU), "conv pool"),
+        (padded_pool(-np.inf, ops.IDENTITY), "conv pool"),
+        (padded_pool(0, ops.IDENTITY), "conv pad pool"),
+        (padded_pool(0.5, ops.RELU), "conv pad pool"),
+        (padded_pool(0, ops.RELU, "avg"), "conv pad pool"),
+        (padded_pool(0, ops.RELU, width=4), "conv pad pool"),
         (residual, "conv"),
         (added_to_itself, "conv eltwise"),
         (cancelling_transposes, "conv"),
@@ -101,6 +116,14 @@ def rewritten(case, dtype="float32", rewrite=optimize):
 )
 def test_what_is_left(case, kinds):
     assert [node.op.kind for node in rewritten(case).nodes] == kinds.split()
+
+
+@pytest.mark.parametrize(
+    ("value", "activation", "nodes"),
+    [(0, ops.RELU, 2), (-1e4, ops.IDENTITY, 2), (0.5, ops.RELU, 3)],
+)
+def test_a_max_pool_of_codes_takes_in_padding_that_cannot_win(value, activation, nodes):
+    assert len(rewritten(padded_pool(value, activation), "int8").nodes) == nodes
 
 
 def test_a_fused_layer_keeps_its_name_and_lists_the_others():

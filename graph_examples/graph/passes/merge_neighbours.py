@@ -1,28 +1,65 @@
 """Merges padding, residual adds and activations into the layers beside them."""
 
+import math
 from dataclasses import replace
+from functools import partial
+
+import numpy as np
 
 from graph_examples.graph import ops
+from graph_examples.graph.fixed_point import to_codes
 from graph_examples.graph.graph import Graph, Node
-from graph_examples.graph.rewrite import merging, rewrite
+from graph_examples.graph.rewrite import Rewriter, merging, rewrite
+from graph_examples.graph.tensor import Tensor
 from graph_examples.graph.verify import graph_pass
 
 
 @graph_pass
 def fold_padding(graph: Graph) -> Graph:
-    """Turn explicit zero padding into the padding of the convolution after it."""
-    return rewrite(graph, [merging(_with_padding, ops.Conv)], if_any=ops.Pad)
+    """Turn explicit padding into that of the convolution or max pool after it."""
+
+    def into_pool(steps: Rewriter, node: Node) -> Node | Tensor | None:
+        return merging(partial(_padded_pool, steps), ops.Pool)(steps, node)
+
+    return rewrite(graph, [merging(_padded_conv, ops.Conv), into_pool], if_any=ops.Pad)
 
 
-def _with_padding(pad: Node, conv: Node) -> Node | None:
+def _joined_pads(pad: ops.Pad, window: ops.Conv | ops.Pool) -> ops.Pads | None:
+    batch, rows, columns, channels = pad.widths
+    top, left, bottom, right = window.pads
+    pads = (top + rows[0], left + columns[0], bottom + rows[1], right + columns[1])
+    return None if any(batch + channels) else pads
+
+
+def _padded_conv(pad: Node, conv: Node) -> Node | None:
     if not isinstance(pad.op, ops.Pad) or not isinstance(conv.op, ops.Conv):
         return None
-    batch, rows, columns, channels = pad.op.widths
-    if conv.operand("x") is not pad.output or pad.op.value != 0 or any(batch + channels):
+    if conv.operand("x") is not pad.output or pad.op.value != 0:
         return None
-    top, left, bottom, right = conv.op.pads
-    pads = (top + rows[0], left + columns[0], bottom + rows[1], right + columns[1])
+    if not (pads := _joined_pads(pad.op, conv.op)):
+        return None
     return replace(conv, op=replace(conv.op, pads=pads)).with_operands(x=pad.operand("x"))
+
+
+def _padded_pool(steps: Rewriter, pad: Node, pool: Node) -> Node | None:
+    """A max pool skips its padding. That changes nothing if each window has a pixel no lower."""
+    op = pool.op
+    if not isinstance(pad.op, ops.Pad) or not isinstance(op, ops.Pool):
+        return None
+    if op.function != "max" or op.ceil or not (pads := _joined_pads(pad.op, op)):
+        return None
+    if any(width >= side for width, side in zip(pads, op.kernel * 2, strict=True)):
+        return None
+    (x,) = pad.inputs
+    is_lowest_code = x.quantization and to_codes(pad.op.value, x) == np.iinfo(x.dtype).min
+    if not (is_lowest_code or pad.op.value <= _lowest_result(steps.producer(x))):
+        return None
+    return replace(pool, op=replace(op, pads=pads), inputs=(x,))
+
+
+def _lowest_result(node: Node | None) -> float:
+    last = node and (node.op.activation if isinstance(node.op, ops.FusesActivation) else node.op)
+    return min(last.bounds) if isinstance(last, ops.Activation) and last.bounds else -math.inf
 
 
 @graph_pass
