@@ -85,7 +85,7 @@ def peers(settings: Settings) -> Iterator[Goal]:
     whole = standard and set(races) == set(FIVE)
     if "neon" in ours and theirs:
         ratios = _ratios(races, ours["neon"], theirs.values())
-        what, both = f"against {_rivals(theirs)}", _F32_FIELD.issubset(theirs)
+        what, both = f"against {_rivals(theirs)}", _all_ran(races, _F32_FIELD)
         if HEADLINE in ratios:
             limit = 0.9 if standard and both else None
             yield Goal(f"`neon`, ResNeXt50, {what}", ratios[HEADLINE], limit)
@@ -184,7 +184,7 @@ def int8(settings: Settings) -> Iterator[Goal]:
     races = _races(settings, INT8_NETWORKS, [f32, ours, *theirs])
     to_f32, to_peer = _ratios(races, ours, [f32]), _ratios(races, ours, theirs)
     processor = f"{'with' if has_dot else 'without'} {instruction}"
-    peer = 0.9 if has_dot and len(field) == len(INT8_FORMS) else None
+    peer = 0.9 if has_dot and _all_ran(races, INT8_FORMS) else None
     for name in races:
         own = (1 / 1.8 if has_dot else 1.25) if name == "resnet50" else None
         yield Goal(f"`neon` int8, {name}, against our F32, {processor}", to_f32[name], own)
@@ -248,7 +248,8 @@ def _races(
 def _cell(one: Race, contender: Contender, peak: float) -> str:
     result = one.results[contender]
     if result.failure:
-        return result.failure
+        is_absent = result.crashed and contender.runner in PEERS
+        return f"absent: {result.failure}" if is_absent else result.failure
     share = one.flops[contender.batch] / result.median / 1e6 / peak
     spread = f"{format_ms(min(result.rounds))}–{format_ms(max(result.rounds))}"
     return f"{format_ms(result.median)} ({spread}) {share:.0%}"
@@ -257,13 +258,25 @@ def _cell(one: Race, contender: Contender, peak: float) -> str:
 def _ratios(
     races: dict[str, Race], ours: Contender, rivals: Iterable[Contender]
 ) -> dict[str, float]:
-    """Our time over the fastest rival's, by network. NaN if any of them failed."""
+    """Our time over the fastest rival's, by network.
+
+    A peer that crashed is absent. Any other failure, or having no rival left, gives NaN.
+    """
     rivals, ratios = list(rivals), {}
     for name, one in races.items():
-        times = [one.results[rival].median for rival in rivals]
-        failed = any(map(math.isnan, times))
+        present = (c for c in rivals if c.runner in OURS or not one.results[c].crashed)
+        times = [one.results[rival].median for rival in present]
+        failed = not times or any(map(math.isnan, times))
         ratios[name] = math.nan if failed else one.results[ours].median / min(times)
     return ratios
+
+
+def _all_ran(races: dict[str, Race], runners: Iterable[str]) -> bool:
+    """Whether each runner took part in every race. If not, a target against them is not judged."""
+    return all(
+        {c.runner for c, result in one.results.items() if not result.crashed}.issuperset(runners)
+        for one in races.values()
+    )
 
 
 def _mean(ratios: dict[str, float]) -> float:

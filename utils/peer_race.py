@@ -25,6 +25,10 @@ class RunnerError(Exception):
     """A runner died, or gave a wrong answer."""
 
 
+class CrashError(RunnerError):
+    """A runner's process ended."""
+
+
 @dataclass
 class Result:
     """`rounds` holds each round's median in ms. A runner with a `failure` has none."""
@@ -32,7 +36,12 @@ class Result:
     description: str = ""
     error: float = 0.0
     failure: str | None = None
+    crashed: bool = False
     rounds: list[float] = field(default_factory=list)
+
+    def fail(self, error: Exception) -> None:
+        self.failure, self.rounds = str(error), []
+        self.crashed = isinstance(error, CrashError | BrokenPipeError)
 
     @property
     def median(self) -> float:
@@ -71,7 +80,7 @@ class Worker:
             answer = self._pipe.recv()
         except (EOFError, ConnectionError):
             self._process.join()
-            raise RunnerError(f"ended with status {self._process.exitcode}") from None
+            raise CrashError(f"ended with status {self._process.exitcode}") from None
         self._signal(signal.SIGSTOP)
         return answer
 
@@ -134,7 +143,7 @@ def _results(
             result.description = answer[0]
             result.error = _check(graph, data_type or contender.data_type, answer[1], verdict[1])
         except RunnerError as error:
-            result.failure = str(error)
+            result.fail(error)
     for number in range(rounds):
         shift = number % len(contenders)
         for contender in (*contenders[shift:], *contenders[:shift]):
@@ -165,4 +174,4 @@ def _time(worker: Worker, result: Result, seconds: float) -> None:
         try:
             result.rounds.append(worker.time(seconds))
         except (RunnerError, BrokenPipeError) as error:
-            result.failure, result.rounds = str(error), []
+            result.fail(error)

@@ -21,12 +21,16 @@ needs_openvino = pytest.mark.skipif(not find_spec("openvino"), reason="OpenVINO 
 
 
 def scripted(monkeypatch, times):
-    """Races in which a runner takes times[runner] ms, or times[network, runner]; None fails."""
+    """Races in which a runner takes times[runner] ms, or times[network, runner];
+
+    None is a wrong output, and 0 a crash.
+    """
 
     def race(network, contenders, *_):
         given = {c: times.get((network, c.runner), times[c.runner]) for c in contenders}
         results = {
-            c: Result(rounds=[ms]) if ms else Result(failure="wrong") for c, ms in given.items()
+            c: Result(rounds=[ms]) if ms else Result(failure="wrong", crashed=ms == 0)
+            for c, ms in given.items()
         }
         return Race(network, {1: 10**9}, results)
 
@@ -42,6 +46,9 @@ def scripted(monkeypatch, times):
         ({("vgg16", "neon"): 12}, 1, "the worst of them (vgg16) | ≤ 1.10× | 1.20× | not met"),
         ({"cl": 30}, 1, "`cl`, ResNeXt50, against ONNX Runtime | ≤ 1.25× | 1.50× | not met"),
         ({("vgg16", "openvino"): None}, 1, "and ncnn | ≤ 0.90× | failed | not met"),
+        ({("resnext50", "ncnn"): 0}, 0, "ResNeXt50, against " + FIELD + " | ≤ 0.90× | 0.80× | met"),
+        ({("resnext50", "openvino"): 0}, 0, "ResNeXt50, against " + FIELD + " |  | 0.67× |  |"),
+        ({("resnext50", "neon"): 0}, 1, FIELD + " | ≤ 0.90× | failed | not met"),
     ],
 )
 def test_targets_are_judged_against_the_fastest_peer(monkeypatch, capsys, change, status, line):
@@ -75,7 +82,7 @@ def test_a_runner_with_another_answer_or_no_process_gets_no_time(monkeypatch):
     ]
     wrong, dead, judge = peer_race.race("lenet", contenders, 2, 0).results.values()
     assert "wrong output" in wrong.failure and math.isnan(wrong.median)
-    assert "ended with status 1" in dead.failure
+    assert "ended with status 1" in dead.failure and dead.crashed and not wrong.crashed
     assert len(judge.rounds) == 2
 
 
