@@ -6,21 +6,26 @@ and then `litert FILE` or `ncnn STRUCTURE WEIGHTS TYPE`.
 
 import os
 import sys
+from collections.abc import Sequence
 
 import numpy as np
 
 from utils.peer_engines import LiteRt, Ncnn
 
 
-def main(packages: str, folder: str, peer: str, *arguments: str) -> None:
+def start(
+    packages: str, peer: str, arguments: Sequence[str], threads: int
+) -> tuple[LiteRt | Ncnn, list[str]]:
+    """Load a peer. Return it, and the kinds of operator that run outside XNNPACK."""
     sys.path.insert(0, packages)
-    engine: LiteRt | Ncnn
     if peer == "litert":
-        engine = LiteRt(arguments[0], threads=1)
-        outside = engine.outside_xnnpack()
-    else:
-        engine = Ncnn(arguments[0], arguments[1], threads=1, half=arguments[2] == "F16")
-        outside = []
+        engine = LiteRt(arguments[0], threads)
+        return engine, engine.outside_xnnpack()
+    return Ncnn(arguments[0], arguments[1], threads, half=arguments[2] == "F16"), []
+
+
+def main(packages: str, folder: str, peer: str, *arguments: str) -> None:
+    engine, outside = start(packages, peer, arguments, threads=1)
     inputs = list(np.load(f"{folder}/inputs.npz").values())
     engine.feed(inputs)
     engine.run()

@@ -36,7 +36,7 @@ _MULTIPLY_ADDS = {
     "sdot, udot by element": (0x9FC0F400, 0x0F80E000),
     "smmla, ummla, usmmla": (0xDFE0F400, 0x4E80A400),
 }
-_ENTRY = """
+_SUPPORT = """
 .macro kernel number
     mov x8, #\\number
     svc #0
@@ -47,7 +47,23 @@ _ENTRY = """
 \\name:
 .endm
 
-function _start
+function clock_gettime
+    kernel 113
+    ret
+clock_gettime_end:
+
+function syscall
+    mov x8, x0
+    mov x0, x1
+    mov x1, x2
+    mov x2, x3
+    mov x3, x4
+    svc #0
+    ret
+syscall_end:
+
+// Maps the file, and leaves the first thread's words in x19 and the job's in x20.
+.macro map_memory
     ldr x1, [sp, #16]
     mov x2, #2
     kernel 56               // openat(argv[1], O_RDWR)
@@ -63,6 +79,11 @@ function _start
     mov x5, #0
     kernel 222              // mmap, shared and fixed, to read and write
     ldr x20, [x19, #{job}]
+.endm
+"""
+STEP_BY_STEP = """
+function _start
+    map_memory
     ldr x22, [x20, #{end_step}]
     mov x21, #0
     b 3f
@@ -81,11 +102,6 @@ function _start
     mov x0, #0
     kernel 93               // exit
 _start_end:
-
-function clock_gettime
-    kernel 113
-    ret
-clock_gettime_end:
 """
 
 
@@ -112,9 +128,9 @@ class Executable:
         return bytes(content)
 
 
-def link(model: CompiledModel, folder: Path) -> Executable:
+def link(model: CompiledModel, folder: Path, start: str = STEP_BY_STEP) -> Executable:
     """Link a model whose modules are IR. `folder` takes the temporary files."""
-    entry = _ENTRY.format(
+    entry = (_SUPPORT + start).format(
         memory=MEMORY_ADDRESS,
         job=8 * ThreadWord.JOB,
         first_step=8 * JobWord.FIRST_STEP,

@@ -1,4 +1,4 @@
-"""Lays out in one file all that the driver reads and writes, for one thread."""
+"""Lays out in one file all that the driver reads and writes."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -17,21 +17,28 @@ class MemoryImage:
     """The file that the program maps. Afterwards it holds the outputs."""
 
     def __init__(
-        self, file: Path, model: CompiledModel, program: Executable, inputs: Sequence[Array]
+        self,
+        file: Path,
+        model: CompiledModel,
+        program: Executable,
+        inputs: Sequence[Array],
+        threads: int = 1,
     ) -> None:
         self._file, self._model = file, model
         self._contents: dict[int, Array] = {}
         self._size = 0
-        own, job = np.zeros(ThreadWord.WORDS, np.int64), np.zeros(JobWord.WORDS, np.int64)
-        self._place(own)
-        own[ThreadWord.JOB] = self._place(job)
-        own[ThreadWord.ARGUMENTS] = self._reserve(8 * model.table.most_arguments)
-        self._arena = self._reserve(model.arena_bytes)
-        regions = own[ThreadWord.REGIONS :]
-        regions[Region.ARENA] = self._arena
-        regions[Region.WEIGHTS] = self._place(model.weights)
-        regions[Region.SCRATCH] = self._reserve(model.scratch_bytes)
-        self._describe_job(job, program)
+        words = np.zeros((threads, ThreadWord.WORDS), np.int64)
+        job = np.zeros(JobWord.WORDS, np.int64)
+        self._place(words)
+        words[:, ThreadWord.JOB] = self._place(job)
+        words[:, ThreadWord.THREAD] = range(threads)
+        regions = words[:, ThreadWord.REGIONS :]
+        regions[:, Region.ARENA] = self._arena = self._reserve(model.arena_bytes)
+        regions[:, Region.WEIGHTS] = self._place(model.weights)
+        for own, own_regions in zip(words, regions, strict=True):
+            own[ThreadWord.ARGUMENTS] = self._reserve(8 * model.table.most_arguments)
+            own_regions[Region.SCRATCH] = self._reserve(model.scratch_bytes)
+        self._describe_job(job, program, threads)
         with open(file, "wb") as stream:
             for offset, content in self._contents.items():
                 stream.seek(offset)
@@ -45,18 +52,19 @@ class MemoryImage:
         arena = self._mapped_arena()
         return [place.within(arena).copy() for place in self._model.outputs]
 
-    def _describe_job(self, job: Array, program: Executable) -> None:
+    def _describe_job(self, job: Array, program: Executable, threads: int) -> None:
         table = self._model.table
         routines = [program.functions[name].start for name in self._model.routines]
-        job[JobWord.THREADS], job[JobWord.END_STEP] = 1, table.step_count
+        job[JobWord.THREADS], job[JobWord.END_STEP] = threads, table.step_count
         job[JobWord.STEPS] = self._place(table.steps)
         job[JobWord.GROUPS] = self._place(table.groups)
         job[JobWord.TASKS] = self._place(table.tasks)
         job[JobWord.LOOPS] = self._place(table.loops)
         job[JobWord.ROUTINES] = self._place(np.array(routines, np.int64))
-        job[JobWord.COUNTERS] = self._reserve(table.step_count * 2 * 8 * LINE_WORDS)
+        job[JobWord.COUNTERS] = self._reserve(table.step_count * (threads + 1) * 8 * LINE_WORDS)
         job[JobWord.STAMPS] = self._reserve(table.step_count * 8)
         job[JobWord.CLOCK_GETTIME] = program.functions["clock_gettime"].start
+        job[JobWord.SYSCALL] = program.functions["syscall"].start
 
     def _place(self, content: Array) -> int:
         self._contents[self._size] = content

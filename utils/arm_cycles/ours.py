@@ -28,14 +28,20 @@ class OurRun:
 
 
 def run_ours(
-    graph: Graph, core: Core, inputs: Sequence[Array], *, fast_math: bool, multiply: bool
+    graph: Graph,
+    core: Core,
+    inputs: Sequence[Array],
+    *,
+    fast_math: bool,
+    multiply: bool,
+    threads: int = 1,
 ) -> OurRun:
-    """Run on one thread. Without `multiply` the count is the same and comes sooner."""
+    """Run on one thread the plan for `threads`.
+
+    Without `multiply` the count is the same and comes sooner.
+    """
     graph = optimize(graph)
-    if others := [node.name for node in graph.nodes if not operators.supports(node)]:
-        raise EstimateError(f"neon does not run layer '{others[0]}', so it cannot be counted.")
-    settings = CompileSettings.of(core.name, Options(threads=1, fast_math=fast_math))
-    model = compile_graph(graph, settings, as_ir=True)
+    model = compile_for(graph, core, Options(threads=threads, fast_math=fast_math))
     with tempfile.TemporaryDirectory() as name:
         program_file, memory_file = Path(name, "program"), Path(name, "memory")
         program = link(model, Path(name))
@@ -47,6 +53,13 @@ def run_ours(
     blocks = [replace(block, code=program.code_at(block.address, len(block.code))) for block in ran]
     layers = _step_layers(operators.rewrite(graph), model)
     return OurRun(blocks, program.functions, model.routines, layers, outputs)
+
+
+def compile_for(graph: Graph, core: Core, options: Options) -> CompiledModel:
+    """Compile an optimised graph to IR."""
+    if others := [node.name for node in graph.nodes if not operators.supports(node)]:
+        raise EstimateError(f"neon does not run layer '{others[0]}', so it cannot be counted.")
+    return compile_graph(graph, CompileSettings.of(core.name, options), as_ir=True)
 
 
 def _step_layers(graph: Graph, model: CompiledModel) -> list[str]:

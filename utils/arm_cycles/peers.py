@@ -31,6 +31,7 @@ from utils.peer_models import (
 )
 
 AARCH64_PYTHON = Path(__file__).resolve().parent.parent / "aarch64-python"
+EMULATION = {"QEMU": "qemu-aarch64", "OPENBLAS_NUM_THREADS": "1", "PYTHONPATH": ""}
 _FORMAT_VERSION = "1"
 _PACKAGES = {"litert": "ai-edge-litert", "ncnn": "ncnn"}
 _GLIBC_MINORS = range(17, 37)  # The emulated system is Debian 12, with glibc 2.36.
@@ -46,11 +47,7 @@ class PeerRun:
 
 def run_peer(peer: str, source: str, row: Row, io_type: str | None = None) -> PeerRun:
     """Count a peer, unless this version of it has been counted on this very file."""
-    version = package_version(_PACKAGES[peer])
-    if peer == "litert":
-        file, converter = exported(source, ".tflite", row.stored_type, io_type), ""
-    else:
-        file, converter = exported(source, ".onnx", row.stored_type), package_version("pnnx")
+    file, version, converter = peer_file(peer, source, row, io_type)
     key = digest(_FORMAT_VERSION, file_digest(file), version, converter, row.core, row.data_type)
     kept = kept_folder() / f"{peer}-{key}.json"
     if not kept.exists():
@@ -64,15 +61,39 @@ def run_peer(peer: str, source: str, row: Row, io_type: str | None = None) -> Pe
     return PeerRun(f"{peer} {version}", blocks, record["error"], record["outside_xnnpack"])
 
 
+def peer_file(
+    peer: str, source: str, row: Row, io_type: str | None = None
+) -> tuple[Path, str, str]:
+    """The export that a peer is given, the peer's version, and that of its converter."""
+    version = package_version(_PACKAGES[peer])
+    if peer == "litert":
+        return exported(source, ".tflite", row.stored_type, io_type), version, ""
+    return exported(source, ".onnx", row.stored_type), version, package_version("pnnx")
+
+
+def peer_command(
+    module: str, peer: str, file: Path, data_type: DataType, folder: str
+) -> list[str | Path]:
+    """The command that emulates a module, with the arguments that `emulated_peer` describes."""
+    arguments = [file] if peer == "litert" else [*ncnn_files(file), data_type]
+    return [
+        AARCH64_PYTHON,
+        "-m",
+        module,
+        _aarch64_package(peer),
+        folder,
+        peer,
+        *map(str, arguments),
+    ]
+
+
 def _emulate(peer: str, file: Path, core: str, data_type: DataType) -> dict[str, object]:
     model = load_seeded(str(file), None)
     inputs = random_inputs(model)
-    arguments = [file] if peer == "litert" else [*ncnn_files(file), data_type]
-    settings = {"CPU": core, "QEMU": "qemu-aarch64", "OPENBLAS_NUM_THREADS": "1", "PYTHONPATH": ""}
     with tempfile.TemporaryDirectory() as folder:
         np.savez(f"{folder}/inputs.npz", *inputs)
-        script = "-m", "utils.arm_cycles.emulated_peer", _aarch64_package(peer), folder, peer
-        blocks = trace([AARCH64_PYTHON, *script, *map(str, arguments)], settings)
+        command = peer_command("utils.arm_cycles.emulated_peer", peer, file, data_type, folder)
+        blocks = trace(command, {"CPU": core, **EMULATION})
         *outputs, outside = _read_outputs(f"{folder}/outputs.npz")
     with jobs.prepare(model) as session:
         tensors, ours = session.graph.outputs, session.run(*inputs)

@@ -34,7 +34,8 @@ def trace(
     with tempfile.TemporaryDirectory() as folder:
         file = Path(folder, "blocks")
         file.touch()
-        settings = {"QEMU_PLUGIN": str(_plugin()), "BLOCKS": str(file), **(environment or {})}
+        counter = plugin(Path(__file__).with_name("blocks.c"))
+        settings = {"QEMU_PLUGIN": str(counter), "BLOCKS": str(file), **(environment or {})}
         tools.run(*command, environment=settings)
         return parse_blocks(file.read_text())
 
@@ -50,11 +51,11 @@ def format_blocks(blocks: Sequence[Block]) -> str:
     return "".join(f"{b.span} {b.count} {b.address} {b.code.hex()}\n" for b in blocks)
 
 
-def _plugin() -> Path:
-    source = Path(__file__).with_name("blocks.c")
-    plugin = kept_folder() / f"blocks-{digest(source.read_bytes())}.so"
-    if not plugin.exists():
-        partial = plugin.with_suffix(f".{os.getpid()}")
+def plugin(source: Path) -> Path:
+    """Build a plugin for qemu, unless that is done."""
+    built = kept_folder() / f"{source.stem}-{digest(source.read_bytes())}.so"
+    if not built.exists():
+        partial = built.with_suffix(f".{os.getpid()}")
         tools.run("gcc", "-O2", "-shared", "-fPIC", "-o", partial, source)
-        partial.replace(plugin)
-    return plugin
+        partial.replace(built)
+    return built
