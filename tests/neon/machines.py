@@ -7,6 +7,7 @@ host's own caches or cores. `.ci/run` runs them as both x86 levels, whichever th
 import os
 import re
 
+from graph_examples.backends.compiler import compiler_for
 from graph_examples.backends.neon import jit
 from graph_examples.backends.neon import machine as machines
 from graph_examples.backends.neon.machine import Machine, detect, named_machine
@@ -101,3 +102,9 @@ def pose_as(machine, patch, compile_for=jit.object_code, runs_here=Machine.runs_
     patch.setattr(cpu, "default_threads", lambda: THREADS)
     patch.setattr(jit, "object_code", object_code)
     patch.setattr(Machine, "runs_here", lambda each: each == machine or runs_here(each))
+
+
+def assemblies(graph, machine, options):
+    """What `kernels` writes for a graph, by the routines' names."""
+    listing = compiler_for("neon", options, machine).compile(graph).listing()
+    return {name.removesuffix(".s"): file.text for name, file in listing.items()}

@@ -7,14 +7,14 @@ import subprocess
 import pytest
 
 from graph_examples.backends.base import Options
-from graph_examples.backends.neon import jit, listing
+from graph_examples.backends.neon import jit
 from graph_examples.backends.neon.compiler import compile_graph
 from graph_examples.backends.neon.driver import driver_source
-from graph_examples.backends.neon.listing import MACHINE_NAMES, assemblies
-from graph_examples.backends.neon.machine import named_machine
+from graph_examples.backends.neon.machine import MACHINE_NAMES, named_machine
 from graph_examples.backends.neon.settings import CompileSettings
 from graph_examples.support.errors import InputError, TargetError
 from tests.backends import cases
+from tests.neon.machines import assemblies
 
 MULTIPLY = re.compile(
     r"\s*(fmla|sdot|smmla|smlal2?|sadalp|(\{vex\}\s+)?vpdpbusd|vfmadd\w+|vpmaddwd)\s"
@@ -107,7 +107,7 @@ def test_an_llvm_without_the_backend_gives_its_install_line(monkeypatch):
 def test_a_listing_is_what_a_whole_llvm_makes_of_the_model(name, dtype):
     graph, _ = cases.build(cases.conv((1, 5, 5, 1030), 30), dtype)
     model = compile_graph(graph, CompileSettings.of(name, Options()), as_ir=True)
-    listed = listing.assemblies(graph, name, Options())
+    listed = assemblies(graph, name, Options())
     triple, processor, features = jit.llvm_target(model.machine)
 
     def run(tool, text, *flags):

@@ -10,10 +10,10 @@ from graph_examples.backends.base import Options
 from graph_examples.backends.neon import jit, llvm_driver
 from graph_examples.backends.neon.codegen.function import Function, module_text
 from graph_examples.backends.neon.driver import driver_source
-from graph_examples.backends.neon.listing import assemblies
 from graph_examples.backends.neon.machine import named_machine
 from tests.backends import cases
 from tests.neon import errata
+from tests.neon.machines import assemblies
 
 needs_assembler = pytest.mark.skipif(
     not shutil.which("llvm-mc-22"), reason="needs llvm-mc-22, from Debian's llvm-22"

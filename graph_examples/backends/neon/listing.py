@@ -2,17 +2,14 @@
 
 import re
 
-from graph_examples.backends.base import Options
-from graph_examples.backends.neon import jit, operators
+from graph_examples.backends.neon import jit
 from graph_examples.backends.neon.compiler import routine_name, routine_source
-from graph_examples.backends.neon.machine import MACHINE_NAMES, Machine
+from graph_examples.backends.neon.machine import Machine
 from graph_examples.backends.neon.planning import plan_graph
 from graph_examples.backends.neon.planning.encode import encode
 from graph_examples.backends.neon.settings import CompileSettings
 from graph_examples.graph import Graph
 from graph_examples.support.notices import progress
-
-__all__ = ["MACHINE_NAMES", "assemblies"]
 
 _INLINE_ASSEMBLY = re.compile(r'asm sideeffect "([^"]*)"(.*)')
 _EMPTY_BLOCK = re.compile(r"\t(?://|#)APP\n\t(?://|#)NO_APP\n")
@@ -26,14 +23,6 @@ _DEBUG_INFORMATION = """
 !2 = distinct !DISubprogram(file: !1, unit: !0, spFlags: DISPFlagDefinition)
 !3 = !{i32 2, !"Debug Info Version", i32 3}
 """
-
-
-def assemblies(graph: Graph, machine_name: str, options: Options) -> dict[str, str]:
-    """The assembly of each routine, by its name, for an optimised graph that `neon` supports.
-
-    A named machine is planned for four threads, unless the options give a number.
-    """
-    return routine_listings(operators.rewrite(graph), CompileSettings.of(machine_name, options))
 
 
 def routine_listings(graph: Graph, settings: CompileSettings) -> dict[str, str]:
