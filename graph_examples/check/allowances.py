@@ -15,6 +15,7 @@ from graph_examples.check.rounding import (
     MULTIPLE,
     OTHER_STEPS,
     QUICK,
+    QUICK_SCORE,
     Arithmetic,
 )
 from graph_examples.check.rows import RowSet, to_rows
@@ -150,8 +151,7 @@ class Allowances:
         half = values.dtype == np.float16 or tensor in self._halves
         allowed = QUICK[half] * quietest_peaks(sizes, ENOUGH)
         if any(map(gives_scores, origin.makers)):
-            # An error in a logit is a factor in its score, and logits reach several units.
-            allowed = np.minimum(allowed, 8 * QUICK[half] * sizes) + LEAST_SCORE[half]
+            allowed = np.minimum(allowed, QUICK_SCORE[half] * sizes) + LEAST_SCORE[half]
         return np.asarray(allowed + (origin.step or 0 if tensor in self._inexact else 0))
 
     def _excused(self, tensor: Tensor, values: Array, gap: Array, own: Array) -> Array:

@@ -124,7 +124,10 @@ class Expectation:
         content = [(array.shape, array.tobytes()) for array in outputs]
         if self._last and self._last[0] == content:
             return self._last[1]
-        verdict = self.judge_quickly(outputs)
+        try:
+            verdict = self.judge_quickly(outputs)
+        except rounding.TooLargeError as error:
+            return Verdict(self.against, [], str(error))
         if not verdict.passed:
             verdict = self._apply(self.measured, outputs)
         if (reference := self._reference) and not reference.is_target:

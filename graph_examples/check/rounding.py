@@ -17,6 +17,7 @@ from graph_examples.graph import Array, Constant, Graph, Node, Tensor, ops
 from graph_examples.graph.origins import origins
 from graph_examples.support import cache
 from graph_examples.support.digest import digest, source_digest
+from graph_examples.support.errors import InputError
 
 if TYPE_CHECKING:
     from graph_examples.runtime import Session
@@ -25,12 +26,14 @@ if TYPE_CHECKING:
 #                F32      F16
 NOISE         = 2**-19, 2**-10  # A layer's operands and results move by up to this share,
 FLOOR         = 2**-23, 2**-15  # and a sigmoid's results, or the like, by this much too.
-RUNS          = 3,      8       # Noisy runs. Codes take as many as F16, and rows twice that.
+RUNS          = 3,      8       # Noisy runs. Codes and rows take as many as F16.
 QUICK         = 2**-15, 2**-8   # A result this near, as a share of its scale, needs no noisy run.
+QUICK_SCORE   = 2**-12, 2**-5   # A score must also be this near, as a share of itself.
 LEAST_SCORE   = 1e-30,  2**-14  # Smaller probabilities may be flushed to zero.
 MULTIPLE      = 4       # The allowance, in spreads of the noisy runs.
 ENOUGH        = 4       # The values that a slice needs to have a scale or a spread of its own.
 HALF_SUMS     = 3       # Times the noise, in sums of halves; and again in Winograd's 4×4 tiles.
+ROWS          = 2       # Times the noise, the runs and the allowance, for a set of rows.
 BLUNT         = 0.1     # A check that allows every value this share of itself needs a second.
 NEAR_TIE      = 2**-8   # A float this near a tie between codes, in steps, rounds both ways.
 OTHER_CODES   = 1 / 8   # The share of a layer's codes that another runtime rounds the other way.
@@ -90,11 +93,18 @@ def rounds(node: Node, arithmetic: Arithmetic) -> bool:
     return node.output.is_float and not isinstance(node.op, _EXACT)
 
 
+class TooLargeError(InputError):
+    """A model that fits its target does not fit `ref`."""
+
+
 class Simulation(ref.RefProgram):
     """Runs a graph on `ref`. What only another runtime can run goes there, a node at a time."""
 
     def __init__(self, graph: Graph) -> None:
-        super().__init__(graph)
+        try:
+            super().__init__(graph)
+        except InputError as error:
+            raise TooLargeError(f"There is no room for a check. {error}") from error
         self._programs: dict[Node, Program] = {}
 
     @np.errstate(all="ignore")
@@ -120,7 +130,7 @@ class NoisySimulation(Simulation):
     @np.errstate(all="ignore")
     def run(self, inputs: Sequence[Array]) -> list[Array]:
         self._lean = -self._lean
-        return super().run(inputs)
+        return [y.astype(np.float32) if y.dtype == np.float64 else y for y in super().run(inputs)]
 
     def compute(self, node: Node, inputs: list[Array]) -> list[Array]:
         op, out = node.op, node.output
@@ -206,7 +216,7 @@ def simulate(
     if not any(rounds(node, arithmetic) for node in graph.nodes):
         return []
     # A row that a target may lose at a tie must be lost by some noisy run too.
-    more = 2 if any(origin.ranker for origin in origins(graph).values()) else 1
+    more = ROWS if any(origin.ranker for origin in origins(graph).values()) else 1
     is_narrow = any(node.output.dtype.itemsize < 4 for node in graph.nodes)
     simulation = NoisySimulation(graph, arithmetic, more)
     return [simulation.run(inputs) for _ in range(more * RUNS[is_narrow or more > 1])]

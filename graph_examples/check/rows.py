@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from accessors.comparison import magnitudes
-from graph_examples.check.rounding import MULTIPLE
+from graph_examples.check.rounding import MULTIPLE, ROWS
 from graph_examples.graph import Array, Shape, Tensor
 
 
@@ -35,7 +35,7 @@ class RowSet:
             for run in noisy
             for row in exact[exact.any(axis=1)]
         ]
-        allowed = np.fmax(least, 2 * MULTIPLE * np.median(moves, axis=0) if moves else 0)
+        allowed = np.fmax(least, ROWS * MULTIPLE * np.median(moves, axis=0) if moves else 0)
         loose = exact[:0]
         for run in noisy:
             _, places, rows = _pair(exact, run, allowed)

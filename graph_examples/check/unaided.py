@@ -8,7 +8,6 @@ import numpy as np
 from graph_examples.check.expectation import (
     Expectation,
     expect,
-    nothing_independent,
     on_cpu,
     runs_elsewhere,
 )
@@ -31,24 +30,27 @@ def strengthen(
     That is so if it is weak or blunt, or if another input gives the same outputs. The default input
     is then checked too, and if that is no better, each layer. Other verdicts come back as they are.
     """
-    if not verdict.passed or nothing_independent(session):
+    if not verdict.passed or not verdict.matches:
         return verdict
-    graph, arithmetic = session.graph, Arithmetic.of(session)
-    sound, other = default_inputs(model), _other_inputs(model)
+    graph, other = session.graph, _other_inputs(model)
     if _tells(verdict, session, inputs, other):
         return verdict
-    if not all(map(np.array_equal, inputs, sound)):
-        verdict = expect(session, sound).judge(session.run(*sound))
-        verdict = replace(verdict, note="This input tells little, so the default one was checked.")
-        if not verdict.passed or _tells(verdict, session, sound, other):
-            return verdict
-    if session.runs_file:  # Its trace is not of the code that ran.
+    # The trace of a runtime that runs the user's file is not of that code, so only inputs can help.
+    for attempt in range(ATTEMPTS if session.runs_file else 1):
+        sound = default_inputs(model, attempt)
+        if not all(map(np.array_equal, inputs, sound)):
+            second = expect(session, sound).judge(session.run(*sound))
+            if not second.passed or _tells(second, session, sound, other):
+                return replace(second, note="This input tells little, so another was checked.")
+    if session.runs_file:
         return verdict
     if session.target == "ref":
         with on_cpu(graph) as cpu:
             layers = compare_layers(session, cpu, *sound)
     else:
-        layers = compare_traces(graph, sound, trace_layers(session, sound), None, arithmetic)
+        layers = compare_traces(
+            graph, sound, trace_layers(session, sound), None, Arithmetic.of(session)
+        )
     note = f"The outputs tell little, so {len(layers.layers)} layer(s) were checked one by one."
     return replace(verdict, weak=None, note=note, bad_layer=layers.first_bad)
 
@@ -70,7 +72,7 @@ def sound_inputs(model: Model, graph: Graph, arithmetic: Arithmetic) -> list[Arr
 
 
 def _other_inputs(model: Model) -> list[Array]:
-    arrays = default_inputs(model, 1)
+    arrays = default_inputs(model, ATTEMPTS)
     return [np.ascontiguousarray(np.flip(arrays[0]))] if model.preprocessing else arrays
 
 

@@ -19,8 +19,11 @@ _NEED_POSITIVE = ("log", "sqrt", "rsqrt", "pow", "reciprocal")
 
 
 def default_inputs(model: Model, attempt: int = 0) -> list[Array]:
-    """Make seeded inputs: a photograph, normal noise, ids from all over their table, or a mask."""
-    arrays, gain = [], _GAINS[attempt]
+    """Make seeded inputs: a photograph, normal noise, ids from all over their table, or a mask.
+
+    Each further `attempt` has another strength, and other noise.
+    """
+    arrays, gain = [], _GAINS[attempt % ATTEMPTS]
     for index, tensor in enumerate(model.graph.inputs):
         feeding.blank_input(tensor)  # It refuses an input that memory cannot hold.
         if model.preprocessing:
@@ -55,8 +58,7 @@ def _noise(graph: Graph, tensor: Tensor, random: "np.random.Generator", gain: fl
         return np.broadcast_to(np.arange(length) < length - length // 4, shape)
     if not tensor.is_float:
         count = _id_count(graph, tensor) if tensor.dtype.itemsize > 1 else 128
-        ids = random.integers(0, count, shape)
-        return np.asarray(np.clip(ids, *input_bounds(graph).get(tensor, (0, count))))
+        return np.asarray(random.integers(0, count, shape))
     noise = np.asarray(gain * random.standard_normal(shape))
     return np.asarray(np.abs(noise)) if _must_be_positive(graph, tensor) else noise
 
@@ -81,7 +83,7 @@ def _id_count(graph: Graph, tensor: Tensor) -> int:
             counts.append(node.inputs[0].shape[node.op.axis])
         elif node.op == ops.Compare("equal"):  # One-hot, against a constant list of the ids.
             counts += [t.shape[-1] for t in node.inputs if t.constant and t.size > 2]
-    return min(counts, default=2)
+    return min(counts or [2, input_bounds(graph).get(tensor, (0, 1))[1] + 1])
 
 
 def _must_be_positive(graph: Graph, tensor: Tensor) -> bool:

@@ -42,7 +42,7 @@ def test_a_weak_input_is_followed_by_the_default_one():
     graph = Graph()
     graph.outputs = [graph.add(ops.Softmax(), graph.add_input("x", (1, 4)))]
     first, last = verdict_of(graph, [np.float32([[900, 0, 1, 2]])])
-    assert first.weak and last.passed and not last.weak and "default one" in last.note
+    assert first.weak and last.passed and not last.weak and "another was checked" in last.note
 
 
 @pytest.mark.parametrize("fault", [None, "lost last channel"])
@@ -64,3 +64,13 @@ def test_a_golden_gets_an_input_that_does_not_saturate():
     model, own = imported_model(graph, "loud"), check.Arithmetic()
     assert check.Expectation(graph, check.default_inputs(model), own).weak
     assert not check.Expectation(graph, check.sound_inputs(model, graph, own), own).weak
+
+
+def test_a_model_that_ref_has_no_room_for_is_not_checked(monkeypatch):
+    graph = Graph()
+    graph.outputs = [graph.add(ops.Activation("abs"), graph.add_input("x", (1, 7)))]
+    model, feed = imported_model(graph, "large"), [np.arange(7, dtype=np.float32)[None]]
+    with ge.prepare(model, "neon") as session:
+        monkeypatch.setattr("graph_examples.support.limits.available_memory", lambda: 1)
+        verdict = check.expect(session, feed).judge(session.run(*feed))
+        assert "no room" in check.strengthen(model, session, feed, verdict).weak
