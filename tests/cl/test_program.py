@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 from graph_examples.backends.base import Options
-from graph_examples.backends.cl import binaries, memory, program
+from graph_examples.backends.cl import binaries, memory, program, schedule
 from graph_examples.backends.cl.device import open_device
 from graph_examples.backends.ref import RefProgram
 from graph_examples.graph import Graph, Tensor, ops
@@ -84,7 +84,7 @@ def test_other_kinds_of_memory(opened, change):
 
 
 def test_long_kernels_are_sliced(opened, monkeypatch):
-    monkeypatch.setitem(program.JOB_WORK, opened.info.kind, 5000)
+    monkeypatch.setitem(schedule.JOB_WORK, opened.info.kind, 5000)
     lanes = replace(opened, family=replace(opened.family, serial=False, group=2))
     assert_right(lanes, *cases.build(chain, "float32"))
 
@@ -207,12 +207,24 @@ def test_a_gpu_gets_whole_copies_cold_and_warm(opened, own_cache):
         assert_right(as_gpu(opened), graph, feed)
 
 
-@pytest.mark.parametrize(("kind", "most"), [("gpu", 2e8), ("cpu", 2e9)])
-def test_no_job_outlasts_a_watchdog(opened, monkeypatch, kind, most):
+@pytest.mark.parametrize(
+    ("kind", "name", "cores", "most"),
+    [
+        ("gpu", "Mali-T860", 4, 2e8),
+        ("gpu", "Mali-G52 r1 (Panfrost)", 2, 2e8),
+        ("gpu", "Mali-G71", 8, 2e8),
+        ("gpu", "Mali-G57 (Panfrost)", 1, 2.6e8),
+        ("gpu", "Mali-LODX r0p0", 4, 2e9),
+        ("gpu", "Mali-G610 (Panfrost)", 9999, 2e9),
+        ("cpu", "pthread", 4, 2e9),
+    ],
+)
+def test_no_job_outlasts_a_watchdog(opened, monkeypatch, kind, name, cores, most):
     """Kernels that claim much work are sliced, and no more than one slice's work is flushed."""
     graph, feed = cases.build(chain, "float32")
     lanes = replace(opened.family, serial=False, group=1)
-    posing = replace(opened, family=lanes, info=replace(opened.info, kind=kind))
+    info = replace(opened.info, kind=kind, name=name, compute_units=cores)
+    posing = replace(opened, family=lanes, info=info)
     model = posing.compiler(Options()).compile(graph)
     launches = model.schedule.launches
     launches[:] = [launch._replace(work=10**9) for launch in launches]

@@ -15,7 +15,7 @@ from graph_examples.backends.cl.compiler import CompiledCl
 from graph_examples.backends.cl.device import OpenDevice
 from graph_examples.backends.cl.faults import reporting
 from graph_examples.backends.cl.memory import Memory
-from graph_examples.backends.cl.schedule import BATCH_LAUNCHES, BATCH_WORK, JOB_WORK, Launch
+from graph_examples.backends.cl.schedule import Launch, batches, job_work
 from graph_examples.graph import Array
 from graph_examples.support.digest import digest
 from graph_examples.support.rounding import ceil_div, round_up
@@ -39,7 +39,8 @@ class ClProgram:
     def __init__(self, device: OpenDevice, compiled: CompiledCl) -> None:
         self._device, self._compiled, self._graph = device, compiled, compiled.graph
         self._memory = Memory(device, compiled)
-        self._job_work, self._stamps = JOB_WORK[device.info.kind], device.has_timestamps
+        self._job_work = job_work(device.info.kind, device.info.name, device.info.compute_units)
+        self._stamps = device.has_timestamps
         schedule = compiled.schedule
         self._built = built = binaries.build(device, schedule)
         with reporting(device.info, "launch kernels"):
@@ -138,18 +139,15 @@ class ClProgram:
                 cl.wait_for_events(events)
 
     def _enqueue(self, queue: Any, launches: Sequence[_Launch]) -> list[Any]:
-        events, previous_batch, count, work, unflushed = [], None, 0, 0, 0
-        for launch in launches:
-            if unflushed and unflushed + launch.work > self._job_work:
+        events: list[Any] = []
+        batch_ends: list[Any] = []
+        for jobs in batches((launch.work for launch in launches), self._job_work):
+            if len(batch_ends) > 1:
+                batch_ends[-2].wait()
+            for job in jobs:
+                events += (launches[number].enqueue(queue) for number in job)
                 queue.flush()
-                unflushed = 0
-            events.append(launch.enqueue(queue))
-            count, work, unflushed = count + 1, work + launch.work, unflushed + launch.work
-            if count == BATCH_LAUNCHES or work >= BATCH_WORK:
-                queue.flush()
-                if previous_batch is not None:
-                    previous_batch.wait()
-                previous_batch, count, work, unflushed = events[-1], 0, 0, 0
+            batch_ends.append(events[-1])
         return events
 
     def _upload(self, inputs: Sequence[Array]) -> None:

@@ -1,5 +1,6 @@
 """A compiled graph as plain data: what `program.py` runs here, and a bundle's C on a board."""
 
+from collections.abc import Iterable, Iterator
 from enum import IntEnum
 from typing import NamedTuple
 
@@ -15,6 +16,37 @@ BATCH_WORK = 10**9
 # The operations in one launch, and between two flushes. Panfrost resets a GPU whose job takes
 # 500 ms, and a small Mali may do under 10^9 in that time.
 JOB_WORK = {"gpu": 2 * 10**8, "cpu": 2 * 10**9}
+# A later Mali may do this much on each core, by a part of its name: 4 ms at its peak rate, as the
+# above is for a T860. Arm's first driver calls the G610 "LODX".
+_FMA_LANES = {
+    32: "g57 g68 g77 g78",
+    64: "lodx g610 g710 g615 g715 g620 g720 g625 g725 g925",
+}
+CORE_WORK = {f"-{name}": n * 8 * 10**6 for n, names in _FMA_LANES.items() for name in names.split()}
+MOST_CORES = 4  # More would save few flushes, and a driver's count of them is not always true.
+
+
+def job_work(kind: str, name: str, cores: int) -> int:
+    """Return the most operations that a device is given between two flushes."""
+    known = (work for part, work in CORE_WORK.items() if part in name.lower())
+    return max(JOB_WORK[kind], next(known, 0) * min(cores, MOST_CORES))
+
+
+def batches(works: Iterable[int], most_work: int) -> Iterator[list[list[int]]]:
+    """Divide launches, by number, into batches of jobs. Each job ends with a flush."""
+    jobs: list[list[int]] = []
+    count = in_batch = in_job = 0
+    for number, work in enumerate(works):
+        if not jobs or in_job + work > most_work:
+            jobs.append([])
+            in_job = 0
+        jobs[-1].append(number)
+        count, in_batch, in_job = count + 1, in_batch + work, in_job + work
+        if count == BATCH_LAUNCHES or in_batch >= max(BATCH_WORK, most_work):
+            yield jobs
+            jobs, count, in_batch = [], 0, 0
+    if jobs:
+        yield jobs
 
 
 class BufferRole(IntEnum):

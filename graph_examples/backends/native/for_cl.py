@@ -6,7 +6,9 @@ from graph_examples.backends.cl.schedule import (
     BATCH_LAUNCHES,
     BATCH_WORK,
     BUILD_OPTIONS,
+    CORE_WORK,
     JOB_WORK,
+    MOST_CORES,
     BufferRole,
 )
 from graph_examples.backends.cl.tiles import family_name
@@ -20,6 +22,9 @@ def cl_part(compiled: CompiledCl) -> CompiledPart:
     constants = (each.size for each in schedule.buffers if each.role == BufferRole.CONSTANT)
     require_memory("This network", weights=sum(constants))
     fields = Fields().texts(" ".join(BUILD_OPTIONS)).numbers(JOB_WORK["gpu"], JOB_WORK["cpu"])
+    fields.numbers(MOST_CORES, len(CORE_WORK))
+    for part_of_name, work in CORE_WORK.items():
+        fields.texts(part_of_name).numbers(work)
     fields.numbers(BATCH_LAUNCHES, BATCH_WORK, len(schedule.layers))
     # A profiling queue can hang Midgard's driver.
     fields.numbers(family_name(compiled.compiler.name, is_gpu=True) != "midgard")

@@ -1,6 +1,7 @@
 /* The cl target: a list of launches whose arguments are set once.
- * graph_examples/backends/cl/program.py gives the reasons for how they are sliced and batched. */
+ * graph_examples/backends/cl/schedule.py gives the reasons for how they are sliced and batched. */
 #include <stdlib.h>
+#include <string.h>
 
 #include "opencl_api.h"
 
@@ -112,6 +113,20 @@ static ge_status bind_kernels(launcher *self, ge_file *file) {
                        "launch kernels");
 }
 
+/* The most operations between two flushes, for the device that is really here. */
+static int64_t job_work(launcher *self, ge_file *file) {
+    const ge_device *device = &self->device->described;
+    int64_t gpu_work = ge_take_number(file), cpu_work = ge_take_number(file);
+    int64_t work = device->is_gpu ? gpu_work : cpu_work, most_cores = ge_take_number(file);
+    int64_t cores = ge_cl_number(self->cl, self->device, CL_DEVICE_MAX_COMPUTE_UNITS);
+    for (int64_t left = ge_take_number(file); left > 0; left--) {
+        bool is_named = strcasestr(device->name, ge_take_text(file));
+        int64_t scaled = ge_take_number(file) * GE_MIN(cores, most_cores);
+        if (is_named) work = GE_MAX(work, scaled);
+    }
+    return work;
+}
+
 static ge_status create(ge_model *model, const ge_options *options) {
     const ge_cl_library *library;
     const ge_cl_device *device;
@@ -125,10 +140,10 @@ static ge_status create(ge_model *model, const ge_options *options) {
     self->device = device;
     model->device = device->described;
     self->compiler = (ge_cl_compiler){cl, device, NULL, ge_take_text(file), options->cache_folder};
-    int64_t gpu_work = ge_take_number(file), cpu_work = ge_take_number(file);
-    self->job_work = model->device.is_gpu ? gpu_work : cpu_work;
+    self->job_work = job_work(self, file);
     self->batch_launches = ge_take_number(file);
-    self->batch_work = ge_take_number(file);
+    int64_t batch_work = ge_take_number(file);
+    self->batch_work = GE_MAX(batch_work, self->job_work);
     self->layer_count = ge_take_number(file);
     self->has_timestamps =
         ge_take_number(file) && ge_cl_number(cl, device, CL_DEVICE_PROFILING_TIMER_RESOLUTION);
