@@ -41,7 +41,7 @@ def test_a_reader_moves_up_only_if_allowed():
 def test_a_matcher_and_an_emitter_are_all_that_cl_needs(monkeypatch):
     require_opencl()
 
-    def matcher(parts, reader):
+    def matcher(context, parts, reader):
         return parts[-1].first.op == ops.Eltwise("mul") and reader.first.op == ops.RELU
 
     def emit(group, context):

@@ -50,6 +50,31 @@ OTHERS = together(
 )
 
 
+def separable(shape, filters, kernel=(3, 3), residual=False, **attributes):
+    """A depthwise layer and a pointwise one."""
+
+    def build(b):
+        x = b.conv(b.input(*shape), shape[3], kernel, groups=shape[3], **attributes)
+        added = b.input(*x.shape[:3], filters) if residual else None
+        return b.conv(x, filters, residual=added)
+
+    return build
+
+
+def gate(b):
+    """Elementwise layers in a row, with operands that are broadcast or read twice."""
+    x = b.input(2, 3, 5, 7)
+    y = b.add(ops.Activation("logistic"), b.add(ops.Eltwise("sub"), b.input(1, 1, 1, 7), x))
+    return b.add(ops.Eltwise("add"), b.add(ops.Eltwise("mul"), x, y), b.input(2, 3, 5, 1))
+
+
+FUSED = together(
+    separable((1, 3, 7, 16), 10, pads=SAME, activation=ops.RELU6),
+    separable((2, 7, 11, 8), 24, stride=(2, 2), residual=True),
+    gate,
+)
+
+
 def inside(b, *shape, offset=1):
     """An input that starts at `offset` in the rows of a wider tensor."""
     x = b.input(*shape[:-1], offset + shape[-1])

@@ -225,7 +225,7 @@ from tests.cl import graphs, test_families
 device.find_family = lambda *given: replace(tiles.find_family(*given), min_items=1)
 test_families.pretend_dots(MonkeyPatch())
 family, dtype = sys.argv[1:]
-others = [graphs.UNALIGNED, graphs.OTHERS] if family == "valhall" else []
+others = [graphs.UNALIGNED, graphs.OTHERS, graphs.FUSED] if family == "valhall" else []
 if family in ("valhall", "avx2"):
     others += [graphs.MATMULS, graphs.LOOKUPS] + [graphs.TRANSFORMER] * (dtype == "float32")
 graph, feed = cases.build(graphs.together(graphs.CONVOLUTIONS, *others), dtype)

@@ -1,12 +1,13 @@
 """Turns each node or fused group of a graph into the kernels that compute it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 from graph_examples.backends.cl.kernels.attention import attention
 from graph_examples.backends.cl.kernels.convolution import Convolution
-from graph_examples.backends.cl.kernels.elementwise import copy, elementwise
+from graph_examples.backends.cl.kernels.elementwise import can_chain, chain, copy, elementwise
 from graph_examples.backends.cl.kernels.integers import integer_elementwise
 from graph_examples.backends.cl.kernels.matmul import matmul
 from graph_examples.backends.cl.kernels.pool import pool
@@ -16,12 +17,15 @@ from graph_examples.backends.cl.kernels.sampling import gather, resize
 from graph_examples.backends.cl.kernels.source import Kernel
 from graph_examples.backends.cl.operators import LOWERINGS
 from graph_examples.backends.cl.plans import ConvPlan, kernels_for
+from graph_examples.backends.cl.stripes import Stripes
 from graph_examples.backends.cl.tiles import Family, Features
-from graph_examples.backends.common.fusion import Group, Matcher, alone, fuse
+from graph_examples.backends.common.fusion import Group, alone, fuse
 from graph_examples.backends.copies import copies_for
-from graph_examples.graph import Graph, Node, Tensor
+from graph_examples.graph import Graph, Node, Tensor, ops
 from graph_examples.graph.passes.decompose import expand_transposed
 from graph_examples.graph.views import View, find_views
+
+_LONGEST_CHAIN = 8  # Its operands then fit any device's limit on a kernel's arguments.
 
 
 @dataclass(frozen=True)
@@ -92,12 +96,38 @@ EMITTERS: dict[str, _Lowering] = {
 class Fusion(NamedTuple):
     """One kind of fused group: which nodes join it, and the kernels that do the work of all."""
 
-    matcher: Matcher
+    matcher: Callable[[_Context, Sequence[Group], Group], bool]
     emit: Callable[[Group, _Context], list[Kernel]]
 
 
+def _continues_chain(context: _Context, parts: Sequence[Group], reader: Group) -> bool:
+    """A result that is broadcast stays apart, since a chain would compute it again and again."""
+    return (
+        not context.family.serial
+        and len(parts) < _LONGEST_CHAIN
+        and all(can_chain(group.first) for group in (parts[-1], reader))
+        and parts[-1].output.shape == reader.output.shape
+    )
+
+
+def _stripes(nodes: Sequence[Node], context: _Context) -> Stripes:
+    first, second = (Convolution.place(node, context.views) for node in nodes)
+    return Stripes(first, context.choose(first), second, context.choose(second), context.family)
+
+
+def _shares_stripes(context: _Context, parts: Sequence[Group], reader: Group) -> bool:
+    nodes = [node for group in (*parts, reader) for node in group.nodes]
+    is_pair = len(nodes) == 2 and all(isinstance(node.op, ops.Conv) for node in nodes)
+    return is_pair and context.family.launch_work > 0 and _stripes(nodes, context).pays()
+
+
 # By kind, in the order in which they are matched. A later kind may take in an earlier one's groups.
-FUSIONS: dict[str, Fusion] = {}
+FUSIONS = {
+    "chain": Fusion(_continues_chain, lambda group, on: [chain(group.nodes, on.views, on.family)]),
+    "stripes": Fusion(
+        _shares_stripes, lambda group, on: [_stripes(group.nodes, on).kernel(on.features)]
+    ),
+}
 
 
 def lower(
@@ -113,7 +143,7 @@ def lower(
     context = _Context(find_views(expanded), family, features, choose)
     groups = alone(expanded.nodes)
     for kind, fusion in FUSIONS.items() if fused else ():
-        groups = fuse(groups, kind, fusion.matcher, graph.outputs)
+        groups = fuse(groups, kind, partial(fusion.matcher, context), graph.outputs)
     originals = {node.output: node for node in graph.nodes}
     stages: list[LoweredNode] = []
     kernels: list[Kernel] = []

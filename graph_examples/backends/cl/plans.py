@@ -36,10 +36,14 @@ class ConvPlan:
         return self.method in _WINOGRAD_OUTPUTS
 
 
+def usable_features(family: Family, features: Features) -> Features:
+    return replace(features, dot=features.dot and family.dot_products)
+
+
 def kernels_for(
     layer: Convolution, plan: ConvPlan, family: Family, features: Features
 ) -> list[Kernel]:
-    features = replace(features, dot=features.dot and family.dot_products)
+    features = usable_features(family, features)
     if plan.method == "sliding":
         return [sliding(layer, plan.tile, plan.group, family, features)]
     if plan.method == "gemm":

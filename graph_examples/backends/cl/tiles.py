@@ -68,6 +68,9 @@ class Family:
     flops_per_byte: float  # What a byte from memory costs, to weigh Winograd's larger weights.
     group: int  # Work-items in a work-group.
     min_items: int  # Tiles shrink until a launch has this many work-items.
+    # The operations that fit in the pause between two launches: a guess of 10 µs at the peak rate.
+    # Depthwise and pointwise layers share a launch if that wastes fewer.
+    launch_work: int = 0
     serial: bool = False  # A work-item is a loop on a CPU core, not a lane of a warp.
     widest_vector: int = 16  # In lanes. Mesa's Midgard compiler aborts on more than four.
     scalar: bool = False  # Each lane of a vector takes instructions of its own.
@@ -131,7 +134,7 @@ _GPUS = (
         least_depth=_GPU_DEPTH, neighbours=4, width=4,
         sliding_pixels=(4, 3, 2, 1), sliding_vectors=10, winograd_widths={2: 2, 4: 1},
         attention=AttentionTile(6, 8),
-        flops_per_byte=16, group=64, min_items=2048, scalar=True,
+        flops_per_byte=16, group=64, min_items=2048, launch_work=10**7, scalar=True,
     ),
     Family(
         name="desktop",

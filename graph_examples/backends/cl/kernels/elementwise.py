@@ -6,7 +6,7 @@ import numpy as np
 
 from graph_examples.backends.cl.kernels import arithmetic
 from graph_examples.backends.cl.kernels.lockstep import Lockstep
-from graph_examples.backends.cl.kernels.source import Kernel, table
+from graph_examples.backends.cl.kernels.source import Kernel, block, table
 from graph_examples.backends.cl.kernels.vectors import (
     lanes_of,
     literal,
@@ -54,13 +54,53 @@ def elementwise(node: Node, views: Mapping[Tensor, View], family: Family) -> Ker
     return sweep.kernel(op.kind, sweep.loads(*zero_points) + steps)
 
 
+def can_chain(node: Node) -> bool:
+    return isinstance(node.op, ops.Activation | ops.Affine | ops.Convert | ops.Eltwise)
+
+
+def chain(nodes: Sequence[Node], views: Mapping[Tensor, View], family: Family) -> Kernel:
+    """Compute nodes of one shape in registers. Each result is rounded as if it were stored."""
+    out, results = nodes[-1].output, {node.output: f"t{n}" for n, node in enumerate(nodes)}
+    sources = list(dict.fromkeys(x for node in nodes for x in node.inputs if x not in results))
+    walks = [broadcast(tensor, views[tensor], out.shape) for tensor in (*sources, out)]
+    sweep = Lockstep(out.shape, walks, family.width, family)
+    width, lines, tables = sweep.lanes.width, [], {}
+    values = results | {x: f"source{n}" for n, x in enumerate(sources)}
+    for number, node in enumerate(nodes):
+        y = node.output
+        lines += [
+            f"const {register_type(x.dtype, width)} {values[x]} = {sweep.load(n)};"
+            for n, x in enumerate(sources)
+            if x in node.inputs and not any(x in earlier.inputs for earlier in nodes[:number])
+        ]
+        if is_lookup := isinstance(node.op, ops.Activation) and not y.is_float:
+            tables[f"codes{number}"] = table(fixed_point.activation_table(node))
+        first, *rest = [_looked_up(f"codes{number}", width)] if is_lookup else _steps(node, width)
+        operands = [
+            f"const {register_type(x.dtype, width)} x{n} = {values[x]}"
+            + (f" - ({x.zero_point});" if x.zero_point and not is_lookup else ";")
+            for n, x in enumerate(node.inputs)
+        ]
+        kind, is_half = register_type(y.dtype, width), y.dtype == np.float16 and y is not out
+        result = f"round_to_half{suffix(width)}(v)" if is_half else "v"
+        steps = [f"{kind} v = {first};", *rest, f"{values[y]} = {result};"]
+        lines += [f"{kind} {values[y]};", *block("", operands, steps)]
+    lines.append(f"const {register_type(out.dtype, width)} v = {values[out]};")
+    label = f"chain of {', '.join(node.op.kind for node in nodes)}"
+    return sweep.kernel(label, lines, 8 * len(nodes), **tables)
+
+
+def _looked_up(codes: str, width: int) -> str:
+    found = ", ".join(f"{codes}[{lanes_of('x0', width, [i])} & 255]" for i in range(width))
+    return f"(int{suffix(width)})({found})"
+
+
 def _lookup(node: Node, walks: Sequence[Walk], family: Family) -> Kernel:
     """An 8-bit activation. A CPU's compiler vectorises the plain loop best."""
     sweep = Lockstep(node.output.shape, walks, 1 if family.serial else family.width, family)
     width = sweep.lanes.width
-    found = ", ".join(f"codes[{lanes_of('x0', width, [i])} & 255]" for i in range(width))
     codes = table(fixed_point.activation_table(node))
-    steps = [f"const int{suffix(width)} v = (int{suffix(width)})({found});"]
+    steps = [f"const int{suffix(width)} v = {_looked_up('codes', width)};"]
     return sweep.kernel("lookup", sweep.loads(0) + steps, codes=codes)
 
 

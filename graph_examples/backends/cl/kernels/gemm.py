@@ -26,26 +26,42 @@ from graph_examples.support.rounding import ceil_div
 
 
 def gemm(
-    layer: Convolution, tile: Tile, band: int, group: int, family: Family, features: Features
+    layer: Convolution,
+    tile: Tile,
+    band: int,
+    group: int,
+    family: Family,
+    features: Features,
+    *,
+    stripe: int = 0,
 ) -> Kernel:
-    """Work-items take `band` tiles of pixels through one panel of filters before the next."""
+    """Work-items take `band` tiles of pixels through one panel of filters before the next.
+
+    With a `stripe`, a band is that many pixels instead, and no tile leaves its own.
+    """
     lanes = Lanes.fit(layer.group_filters, tile.width, tile.vectors)
     if layer.has_wide_sums:
         lanes = Lanes.fit(layer.group_filters, 1, 2)
-    pixels, depth = min(tile.pixels, layer.pixels), math.gcd(tile.depth, _run_length(layer))
+    span = stripe or layer.pixels
+    pixels, depth = min(tile.pixels, span), math.gcd(tile.depth, _run_length(layer))
     arithmetic = choose_microkernel(layer, lanes, depth, features)
     microkernel = arithmetic(layer, lanes, layer.groups, pixels, depth, 1, family)
     weights, layout, epilogue = microkernel.weights(), microkernel.layout, microkernel.epilogue()
-    tiles = ceil_div(layer.pixels, pixels)
-    bands = ceil_div(tiles, band)
-    band = ceil_div(tiles, bands)
+    tiles = ceil_div(span, pixels)
+    if stripe:
+        bands, band = layer.pixels // stripe, tiles
+        number, start, is_whole = "tile", f"band * {stripe} + ", f"tile != {tiles - 1}"
+    else:
+        bands = ceil_div(tiles, band)
+        band = ceil_div(tiles, bands)
+        number, start, is_whole = f"(band * {band} + tile)", "", f"pixel != {span - pixels}"
     y_step = layer.group_steps[1] if layer.group_steps else layer.group_filters
     body = [
-        f"const int wanted = (band * {band} + tile) * {pixels};",
+        f"const int wanted = {number} * {pixels};",
         f"const int filters = panel * {layout.panel_tiles} + neighbour;",
-        f"if (wanted >= {layer.pixels} || filters >= {lanes.tiles}) continue;",
+        f"if (wanted >= {span} || filters >= {lanes.tiles}) continue;",
         "// The last tile is moved back, and stores only the pixels that are its own.",
-        f"const int pixel = min(wanted, {layer.pixels - pixels});",
+        f"const int pixel = {start}min(wanted, {span - pixels});",
         f"__global const {C_TYPES[weights.dtype.name]}* b = "
         f"w + {layout.stream_start(f'group * {layout.panels} + panel', 'neighbour')};",
         *(
@@ -57,7 +73,7 @@ def gemm(
         *(_pointwise_sum if layer.is_pointwise else _window_sum)(layer, microkernel),
         *microkernel.carry.finish(),
     ]
-    body += _store(layer, microkernel, epilogue)
+    body += _store(microkernel, epilogue, -span % pixels, is_whole)
     # Groups that lie side by side share their pixels' cache lines, so a band takes them all.
     outer = {"group": layer.groups, "band": bands}
     axes = outer if layer.group_steps else dict(reversed(outer.items()))
@@ -77,18 +93,22 @@ def _vector_numbers(lanes: Lanes) -> dict[int, str]:
     return {v: f"filters * {lanes.together} + {v}" for v in range(lanes.together)}
 
 
-def _store(layer: Convolution, microkernel: MultiplyAdd, epilogue: TileWriter) -> list[str]:
-    """A CPU fills each pixel's cache lines in turn. A GPU has registers for one vector's biases."""
+def _store(
+    microkernel: MultiplyAdd, epilogue: TileWriter, repeated: int, is_whole: str
+) -> list[str]:
+    """Store a tile, but for its first `repeated` pixels unless it `is_whole`.
+
+    A CPU fills each pixel's cache lines in turn. A GPU has registers for one vector's biases.
+    """
     lanes, lines = microkernel.lanes, []
-    numbers, last_tile = _vector_numbers(lanes), layer.pixels - microkernel.pixels
+    numbers = _vector_numbers(lanes)
     for vectors in [list(numbers)] if microkernel.family.serial else [[v] for v in numbers]:
         for v in vectors:
             sums = [microkernel.result(p, v) for p in microkernel.rows]
             lines += epilogue.apply(sums, v, microkernel.family.scalar)
         for p in microkernel.rows:
             stores = [line for v in vectors for line in epilogue.store(p, v, p, numbers[v])]
-            repeated = p < -layer.pixels % microkernel.pixels
-            lines += block(f"if (pixel != {last_tile})", stores) if repeated else stores
+            lines += block(f"if ({is_whole})", stores) if p < repeated else stores
     return lines
 
 

@@ -69,6 +69,18 @@ static inline float@ normal_cdf@(float@ x) {
   const float@ tail = series * decay@(x * x * -0.72134752f);
   return x < 0.0f ? tail : 1.0f - tail;
 }""",
+    # The nearest half, ties to even, on a device that may have no such type.
+    "round_to_half": """
+static inline float@ round_to_half@(float@ x) {
+#ifdef NATIVE_HALVES
+  return convert_float@(convert_half@(x));
+#else
+  const uint@ bits = as_uint@(x);
+  const float@ normal = as_float@((bits + 0xfffu + (bits >> 13 & 1u)) & 0xffffe000u);
+  const float@ small = rint(x * 0x1p24f) * 0x1p-24f;
+  return fabs(x) >= 65520.0f ? x * INFINITY : fabs(x) >= 0x1p-14f ? normal : small;
+#endif
+}""",
     "doubled_high": """
 static inline int doubled_high(int a, int b) {
   return mul_hi(a, b) * 2 + (int)((((uint)a * (uint)b >> 30) + 1) >> 1);
@@ -116,7 +128,9 @@ _NATIVE_HALVES = """#ifdef cl_khr_fp16
 
 def program_source(kernels: Sequence[Kernel], features: Features) -> str:
     """All that a driver needs to build these kernels."""
-    text = "\n".join(kernel.source for kernel in kernels)
+    whole = {kernel.name: kernel.source for kernel in kernels}
+    parts = {part.name: part.item_source for kernel in kernels for part in kernel.parts}
+    text = "\n".join((parts | whole).values())
     used = [
         definition.replace("@", width)
         for name, definition in DEFINITIONS.items()

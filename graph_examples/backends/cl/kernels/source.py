@@ -23,7 +23,10 @@ _SERIAL_WORK = 40_000
 
 @dataclass(frozen=True)
 class Kernel:
-    """`arguments` become pointers, of which `y` is written. `work` estimates its operations."""
+    """`arguments` become pointers, of which `y` and `between` are written.
+
+    `work` estimates its operations. The body may call the work-items of its `parts`.
+    """
 
     label: str
     body: tuple[str, ...]
@@ -31,6 +34,7 @@ class Kernel:
     items: int
     group: int
     work: int
+    parts: tuple["Kernel", ...] = ()
 
     @cached_property
     def name(self) -> str:
@@ -38,22 +42,29 @@ class Kernel:
         return f"{self.label.split()[0]}_{digest(str(self._pointers), *self.body)[:12]}"
 
     @property
+    def item_source(self) -> str:
+        """The function that does the work of one work-item."""
+        own = ", ".join(f"{kind} ITEM_RESTRICT {name}" for name, kind in self._pointers.items())
+        return "\n".join(block(f"WORK_ITEM void {self.name}_item(const uint id, {own})", self.body))
+
+    @property
     def source(self) -> str:
         """The work of one work-item, and the kernel that moves each pointer to its tensor."""
         pointers = self._pointers.items()
-        own = ", ".join(f"{kind} ITEM_RESTRICT {name}" for name, kind in pointers)
         given = ",\n".join(f"    {kind} restrict {n}, const ulong {n}_at" for n, kind in pointers)
         moved = ", ".join(f"{name} + {name}_at" for name, _ in pointers)
-        item = block(f"WORK_ITEM void {self.name}_item(const uint id, {own})", self.body)
         call = f"{self.name}_item(get_global_id(0), {moved});"
-        return "\n".join([*item, *block(f"__kernel void {self.name}(\n{given})", [call]), ""])
+        entry = block(f"__kernel void {self.name}(\n{given})", [call])
+        return "\n".join([self.item_source, *entry, ""])
 
     @property
     def _pointers(self) -> dict[str, str]:
-        return {
-            name: f"__global {'' if name == 'y' else 'const '}{C_TYPES[view.storage.dtype.name]}*"
-            for name, view in self.arguments.items()
-        }
+        return {name: _parameter_type(name, view) for name, view in self.arguments.items()}
+
+
+def _parameter_type(name: str, view: View) -> str:
+    qualifier = "" if name in ("y", "between") else "const "
+    return f"__global {qualifier}{C_TYPES[view.storage.dtype.name]}*"
 
 
 def block(head: str, *parts: Iterable[str]) -> list[str]:
