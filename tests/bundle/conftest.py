@@ -46,13 +46,13 @@ def result_of(*words):
     return json.loads(done.stdout)
 
 
-def spoil_layer(monkeypatch, name):
-    """Make neon compile one layer with weights that are half as large again."""
+def spoil_layer(monkeypatch, name, gain=1.5):
+    """Make neon compile one layer with its weights multiplied by `gain`."""
     compile_graph = NeonCompiler.compile
 
     def spoilt(node):
         x, weights, *rest = node.inputs
-        return replace(node, inputs=(x, Tensor.of("spoilt", 1.5 * weights.values()), *rest))
+        return replace(node, inputs=(x, Tensor.of("spoilt", gain * weights.values()), *rest))
 
     def compile_spoilt(compiler, graph):
         nodes = [spoilt(node) if node.name == name else node for node in graph.nodes]

@@ -9,7 +9,6 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-import graph_examples as ge
 from graph_examples.backends.board.link import Link
 from graph_examples.backends.board.machine import Board
 from graph_examples.backends.native.programs import agent_program, server_program
@@ -115,10 +114,10 @@ def test_a_changed_file_fails_and_a_cut_off_one_is_refused(name, bundled):
 
 
 def test_a_wrong_answer_fails_even_with_sound_files(bundled, monkeypatch):
-    true_run = ge.Session.run
-    monkeypatch.setattr(ge.Session, "run", lambda *given: [1.001 * true_run(*given)[0]])
-    done = start(bundled() / "run")
-    assert done.returncode == 1 and "0 out of 3 matches" in done.stdout
+    write_model(residual_network()[0], "small.tflite")
+    spoil_layer(monkeypatch, "conv_5", gain=1.001)
+    done = start(bundled(model="small.tflite") / "run")
+    assert done.returncode == 1 and "Test FAILED" in done.stdout and not done.stderr
 
 
 @pytest.mark.parametrize(
