@@ -84,15 +84,16 @@ class Expected:
 class Allowances:
     """Gives each output of `graph` its `Expected`, by the strict rule or by the measured one.
 
-    The run has the arithmetic `ours`, and whatever gave the expected values has `theirs`: a file,
-    or else a target.
+    The run has the arithmetic `ours`. What gave the expected values has `theirs`, or is a file.
     """
 
     def __init__(
-        self, graph: Graph, runs: Runs, ours: Arithmetic, theirs: Arithmetic, is_file: bool
+        self, graph: Graph, runs: Runs, ours: Arithmetic, theirs: Arithmetic | None
     ) -> None:
-        self._is_file = is_file
-        self._origins, self._runs, self._ours, self._theirs = origins(graph), runs, ours, theirs
+        self._origins, self._runs, self._is_file = origins(graph), runs, theirs is None
+        self._ours = self._theirs = ours
+        if theirs != ours and any(map(rounding.depends_on_runtime, graph.nodes)):
+            self._theirs = replace(ours, own_kernels=False)
         self._inexact = downstream(graph, lambda node: rounding.rounds(node, ours))
         self._halves = downstream(graph, lambda node: node.output.dtype == np.float16)
 
@@ -156,6 +157,8 @@ class Allowances:
 
     def _excused(self, tensor: Tensor, values: Array, gap: Array, own: Array) -> Array:
         """Give the part of a reference's `gap` from `ref` that its own rounding explains."""
+        if self._theirs == self._ours and not self._is_file:
+            return np.asarray(np.minimum(gap, own))
         runs = [_real(tensor, run[tensor]) for run in self._runs(self._theirs)]
         exact, step = self._exact(tensor), self._origins[tensor].step or 0.0
         moved = [(np.abs(run - exact) > own).sum() for run in runs if run.shape == exact.shape]
@@ -168,13 +171,13 @@ class Allowances:
         )
 
     def _exact(self, tensor: Tensor) -> Array:
-        return _real(tensor, self._runs(None)[0][tensor])
+        return _real(tensor, tensor.values() if tensor.constant else self._runs(None)[0][tensor])
 
     def _spread(self, tensor: Tensor, arithmetic: Arithmetic) -> Array:
         """Allow a multiple of the most that the noisy runs moved a value of the quietest slice."""
         origin, exact = self._origins[tensor], self._exact(tensor)
         moves = np.zeros(exact.shape)
-        for run in self._runs(arithmetic):
+        for run in () if tensor.constant else self._runs(arithmetic):
             if run[tensor].shape == exact.shape:
                 moves = np.maximum(moves, magnitudes(_real(tensor, run[tensor]) - exact))
         spread = quietest_peaks(moves, ENOUGH)

@@ -41,7 +41,7 @@ def expect(
             more = list(more)
             with on_cpu(graph) as cpu:
                 runs = [cpu.run(*batch) for batch in (inputs, *more)]
-            reference = Reference("cpu", _joined(runs), is_target=True)
+            reference = Reference("cpu", _joined(runs), arithmetic=Arithmetic(own_kernels=False))
     arithmetic = Arithmetic.of(session)
     return Expectation(
         graph, inputs, arithmetic, reference, atol, rtol, more=more, unchecked=unchecked
@@ -92,11 +92,9 @@ class Expectation:
         if reference and reference.is_packaged:  # The rule of nnpkg-test.
             atol, rtol = 1e-3 if atol is None else atol, rtol or 0.0
         self._tolerance = None if atol is None and rtol is None else (atol, rtol)
-        # Whatever made a reference may round in its own way.
-        may_differ = reference and any(map(rounding.depends_on_runtime, graph.nodes))
-        theirs = replace(arithmetic, own_kernels=False) if may_differ else arithmetic
-        is_file = reference is not None and not reference.is_target
-        self._allowances = Allowances(graph, self._simulated, arithmetic, theirs, is_file)
+        self._allowances = Allowances(
+            graph, self._simulated, arithmetic, reference.arithmetic if reference else arithmetic
+        )
         self._runs: dict[Arithmetic | None, list[Values]] = {}
         self._last: tuple[object, Verdict] | None = None
 
@@ -130,7 +128,7 @@ class Expectation:
             return Verdict(self.against, [], str(error))
         if not verdict.passed:
             verdict = self._apply(self.measured, outputs)
-        if (reference := self._reference) and not reference.is_target:
+        if (reference := self._reference) and not reference.arithmetic:
             notes = [reference.note]
             if not verdict.passed:
                 agrees = self._apply(self._of_ref, outputs).passed
@@ -181,7 +179,8 @@ class Expectation:
         if arithmetic not in self._runs:
             graph, found, self._more = self._graph, origins(self._graph), list(self._more)
             choosers = filter(None, (found[tensor].chooser for tensor in graph.outputs))
-            watched = [*graph.outputs, *(tensor for node in choosers for tensor in node.inputs)]
+            scores = (tensor for node in choosers for tensor in node.inputs if not tensor.constant)
+            watched = [*graph.outputs, *scores]
             batches = [
                 rounding.simulate(graph.with_outputs(watched), batch, arithmetic, self._keep)
                 for batch in (self._inputs, *self._more)

@@ -185,9 +185,9 @@ def compare_traces(
         if theirs:
             _require_alike(names[tensor], ours[tensor], theirs[tensor])
         part = _part_for(tensor, producers, order, ours)
-        match, allowed = _judge(part, ours, theirs or None, arithmetic, tolerance)
+        match = _judge(part, ours, theirs or None, arithmetic, tolerance)
         result, kind = match.result, producers[tensor].op.kind
-        figures = result.max_abs_error, allowed, result.relative_l2, result.percent
+        figures = result.max_abs_error, match.allowed, result.relative_l2, result.percent
         layers.append(LayerMatch(names[tensor], kind, *figures, result.passed))
     absent = [tensor for tensor in names if tensor not in ours]
     fused = [t for t in absent if t not in graph.outputs and t is producers[t].output]
@@ -216,23 +216,26 @@ def _judge(
     theirs: Values | None,
     arithmetic: Arithmetic,
     tolerance: tuple[float, float] | None,
-) -> tuple[Match, float]:
-    """Judge one layer, and give the most that it was allowed. Where runs agree, `ref` is spared."""
-    (tensor,), fed, reference = part.outputs, [ours[t] for t in part.inputs], None
-    if theirs:
-        reference = Reference("the other run", [theirs[tensor]], is_target=True)
-        direct = Expectation(part, fed, arithmetic, reference, *tolerance or (None, None))
-        verdict = direct.judge_quickly([ours[tensor]])
-        if tolerance or verdict.passed:
-            return verdict.matches[0], tolerance[0] if tolerance else verdict.matches[0].allowed
-        # What the other run would have made of our inputs.
-        run = Simulation(part).run
-        (of_ours,), (of_theirs,) = run(fed), run([theirs[t] for t in part.inputs])
-        reference = replace(reference, arrays=[_shifted(theirs[tensor], of_theirs, of_ours)])
-    (match,) = (
-        Expectation(part, fed, arithmetic, reference, keep=False).judge([ours[tensor]]).matches
-    )
-    return match, match.allowed
+) -> Match:
+    """Judge one layer. Where the two runs agree closely, `ref` need not run."""
+    (tensor,), fed = part.outputs, [ours[t] for t in part.inputs]
+
+    def against(wanted: Array, is_quick: bool) -> Match:
+        both = np.isnan(wanted) & np.isnan(ours[tensor])  # A later layer may pass over them.
+        actual, wanted = (np.where(both, np.zeros_like(a), a) for a in (ours[tensor], wanted))
+        reference = Reference("the other run", [wanted], arithmetic=arithmetic)
+        atol, rtol = tolerance or (None, None)
+        rule = Expectation(part, fed, arithmetic, reference, atol, rtol, keep=False)
+        (match,) = (rule.judge_quickly if is_quick else rule.judge)([actual]).matches
+        return replace(match, allowed=tolerance[0]) if tolerance else match
+
+    if theirs and ((match := against(theirs[tensor], True)).result.passed or tolerance):
+        return match
+    run = Simulation(part).run
+    (wanted,) = run(fed)
+    if theirs:  # Find what the other run would have made of our inputs.
+        wanted = _shifted(theirs[tensor], run([theirs[t] for t in part.inputs])[0], wanted)
+    return against(wanted, False)
 
 
 @np.errstate(all="ignore")

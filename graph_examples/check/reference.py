@@ -9,6 +9,7 @@ import numpy as np
 
 from accessors import compare
 from accessors.arrays import bind_arrays, check_shape, check_type
+from graph_examples.check.rounding import Arithmetic
 from graph_examples.check.verdict import Verdict
 from graph_examples.graph import Array, Graph, Tensor, ops
 from graph_examples.graph.origins import Origin, origins
@@ -28,7 +29,7 @@ class Reference:
     name: str
     arrays: Sequence[Array]
     is_packaged: bool = False  # An nnpackage's own test, of the model as it is stored.
-    is_target: bool = False
+    arithmetic: Arithmetic | None = None  # That of the target. Nobody knows a file's.
     rows: int | None = None  # How many pictures of a folder it has a row for.
     note: str | None = None  # What was done to the file's values.
     preprocessing: str | None = None  # Ours, in words.

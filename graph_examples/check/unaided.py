@@ -19,7 +19,7 @@ from graph_examples.graph import Array, Graph
 from graph_examples.model.default_inputs import ATTEMPTS, default_inputs
 from graph_examples.model.description import Model
 from graph_examples.runtime import Session
-from graph_examples.support.errors import InputError, TargetError
+from graph_examples.support.errors import BoardError, InputError, TargetError
 
 
 def strengthen(
@@ -38,18 +38,21 @@ def strengthen(
     # The trace of a runtime that runs the user's file is not of that code, so only inputs can help.
     for attempt in range(ATTEMPTS if session.runs_file else 1):
         sound = default_inputs(model, attempt)
-        if not all(map(np.array_equal, inputs, sound)):
-            second = expect(session, sound).judge(session.run(*sound))
+        if all(map(np.array_equal, inputs, sound)) or not (outputs := _outputs(session, sound)):
+            continue
+        expectation = expect(session, sound)
+        if all(np.isfinite(values).all() for values in expectation.values):
+            inputs, second = sound, expectation.judge(outputs)
             if not second.passed or _tells(second, session, sound, other):
                 return replace(second, note="This input tells little, so another was checked.")
     if session.runs_file:
         return verdict
     if session.target == "ref":
         with on_cpu(graph) as cpu:
-            layers = compare_layers(session, cpu, *sound)
+            layers = compare_layers(session, cpu, *inputs)
     else:
         layers = compare_traces(
-            graph, sound, trace_layers(session, sound), None, Arithmetic.of(session)
+            graph, inputs, trace_layers(session, inputs), None, Arithmetic.of(session)
         )
     note = f"The outputs tell little, so {len(layers.layers)} layer(s) were checked one by one."
     return replace(verdict, weak=None, note=note, bad_layer=layers.first_bad)
@@ -82,9 +85,16 @@ def _tells(
     """Say whether a pass is sharp, and covers the early layers, whose results may die out."""
     if verdict.weak or verdict.is_blunt:
         return False
-    same = Reference(session.target, session.run(*inputs), is_target=True)
+    same = Reference(session.target, session.run(*inputs), arithmetic=Arithmetic.of(session))
+    outputs = _outputs(session, other)
+    return not (outputs and expect(session, inputs, reference=same).judge_quickly(outputs).passed)
+
+
+def _outputs(session: Session, made_up: Sequence[Array]) -> list[Array] | None:
+    """Run on inputs that we made up, which the model may well refuse."""
     try:
-        outputs = session.run(*other)
-    except (InputError, TargetError):  # It refuses a made-up input, so it does look at it.
-        return True
-    return not expect(session, inputs, reference=same).judge_quickly(outputs).passed
+        return session.run(*made_up)
+    except BoardError:
+        raise
+    except (InputError, TargetError):
+        return None

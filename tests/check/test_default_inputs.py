@@ -74,3 +74,11 @@ def test_a_model_that_ref_has_no_room_for_is_not_checked(monkeypatch):
         monkeypatch.setattr("graph_examples.support.limits.available_memory", lambda: 1)
         verdict = check.expect(session, feed).judge(session.run(*feed))
         assert "no room" in check.strengthen(model, session, feed, verdict).weak
+
+
+def test_a_default_input_that_the_model_cannot_take_is_no_fault_of_the_target():
+    graph = Graph()
+    shifted = graph.add(ops.Activation("linear", 1.0, -50.0), graph.add_input("x", (1, 4)))
+    graph.outputs = [graph.add(ops.Activation("sqrt"), shifted)]
+    first, last = verdict_of(graph, [np.full((1, 4), 60, np.float32)])
+    assert first.weak and last.passed and not last.weak

@@ -166,3 +166,18 @@ def test_a_fused_activation_that_squeezes_large_sums_keeps_their_error(squeeze):
     assert compare_traces(session.graph, [x], rounded, expected, Arithmetic()).passed
     rounded["squeezed"] = rounded["squeezed"] + np.float32(0.01)
     assert compare_traces(session.graph, [x], rounded, expected, Arithmetic()).first_bad
+
+
+def test_the_other_side_is_held_to_the_same_bits(monkeypatch):
+    def one_step_off(node, values):
+        return values ^ np.eye(1, values.size, dtype=values.dtype).reshape(values.shape)
+
+    graph, feed, wrong, right, own = traces(monkeypatch, one_step_off, dtype="int8")
+    assert compare_traces(graph, feed, right, wrong, own).first_bad == "conv"
+
+
+def test_a_nan_that_the_layer_should_give_is_no_fault_of_the_target():
+    graph = Graph()
+    graph.outputs = [graph.add(ops.Activation("log"), graph.add_input("x", (3,)))]
+    x = np.float32([-1, 1, 2])
+    assert compare_layers(Session(graph, "cpu"), Session(graph, "ref"), x).passed
