@@ -54,6 +54,8 @@ def copies_for(node: Node, views: Mapping[Tensor, View]) -> list[Copy]:
         case ops.Reshape():
             dense = View(out, 0, row_length(x)).strides(x.shape)
             found = [Copy(x.shape, source, restride(target, *dense))]
+        case ops.Prefix():
+            found = [Copy(x.shape, source, target)]
         case ops.Transpose():
             found = [
                 Copy(out.shape, restride(source, *(source.strides[i] for i in op.order)), target)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from graph_examples.backends.compiler import Compiler
 from graph_examples.graph import Graph, Node, Tensor
+from graph_examples.graph.lengths import with_counts
 from graph_examples.graph.passes import optimize
 from graph_examples.graph.rewrite import live_nodes
 from graph_examples.runtime.partition import (
@@ -25,7 +26,11 @@ class Division:
 
 
 def divide(graph: Graph) -> Division:
-    """Cut before each detector. Its inputs, constants too, become outputs of the bundle."""
+    """Cut before each detector. Its inputs, constants too, become outputs of the bundle.
+
+    So does the count of each output whose length depends on the data.
+    """
+    graph = with_counts(graph)
     left = post_processing(nodes := live_nodes(graph))
     late = {tensor for node in left for tensor in node.outputs}
     kept = [node for node in nodes if late.isdisjoint(node.outputs)]

@@ -12,6 +12,7 @@ from accessors.arrays import bind_arrays, check_shape, check_type
 from graph_examples.check.rounding import Arithmetic
 from graph_examples.check.verdict import Verdict
 from graph_examples.graph import Array, Graph, Tensor, ops
+from graph_examples.graph.lengths import open_outputs
 from graph_examples.graph.origins import Origin, origins
 from graph_examples.graph.tensor import TO_NCHW
 from graph_examples.model.description import Model
@@ -52,10 +53,9 @@ def read_reference(
         arrays = bind_arrays(path, names, aliases)
     if may_be_nhwc and arrays[0].ndim > 2 and arrays[0].shape[-1:] == graph.outputs[0].shape[1:2]:
         arrays[0] = arrays[0].reshape(-1, *arrays[0].shape[-3:]).transpose(TO_NCHW)
-    # A model that runs whole elsewhere may size its outputs by the data, so its run must tell.
-    is_whole = len(graph.nodes) == 1 and isinstance(graph.nodes[0].op, ops.Opaque)
+    sized_by_data = open_outputs(graph)
     for index, (tensor, array) in enumerate(zip(graph.outputs, arrays, strict=True)):
-        if not is_whole:
+        if tensor not in sized_by_data:
             _check_shape(array, (rows, *tensor.shape[1:]) if rows else tensor.shape, path)
         if not (tensor.quantization and array.dtype.kind == "f"):
             check_type(array.dtype, tensor.dtype, path)
@@ -76,6 +76,8 @@ def likely_cause(
     index = next(i for i, match in enumerate(verdict.matches) if not match.result.passed)
     tensor, theirs = graph.outputs[index], reference.arrays[index]
     theirs = (theirs if theirs.dtype.kind == "f" else tensor.real(theirs)).astype(np.float64)
+    if outputs[index].size != theirs.size:
+        return f"The reference has shape {theirs.shape}, and the output {outputs[index].shape}."
     ours = tensor.real(outputs[index]).astype(np.float64).reshape(theirs.shape)
     error = verdict.matches[index].result.relative_l2
     with np.errstate(all="ignore"):

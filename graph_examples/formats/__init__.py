@@ -102,7 +102,9 @@ def write_model(
     require_replaceable(path, export_kind(path), force)
     kind = SUFFIXES[Path(path).suffix.lower()]
     if any(isinstance(n.op, ops.Opaque) and n.op.runtime == "litert" for n in graph.nodes):
-        raise InputError("Only litert can run this model, so it cannot be exported. Use its file.")
+        raise InputError(
+            "Only litert can run some of this model, so it cannot be exported. Use its file."
+        )
     if kind == "ONNX":
         from graph_examples.formats.onnx import write_onnx
 

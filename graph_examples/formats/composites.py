@@ -133,6 +133,40 @@ def cut(steps: Steps, x: Tensor, picked: list[range]) -> Tensor:
     return x
 
 
+def top_k(steps: Steps, x: Tensor, count: int, smallest: bool = False) -> list[Tensor]:
+    """Give the largest elements along the last axis of a tensor of any type, and their places."""
+    keys = x
+    if smallest:
+        keys = combine(steps, "sub", constant_like(steps, x, 0 if x.is_float else -1), x)
+    places = steps(ops.TopK(count), keys)
+    return [steps(ops.GatherElements(len(x.shape) - 1), x, places), places]
+
+
+def count_true(steps: Steps, truth: Tensor) -> Tensor:
+    """Count the true elements, of fewer than 2²⁴, in a tensor of shape (1,)."""
+    ones = steps(ops.Cast("float32"), steps.reshape(truth, (-1,)))
+    return steps(ops.Cast("int32"), steps(ops.Reduce("sum", (0,)), ones))
+
+
+def suppress(steps: Steps, op: ops.Suppression, boxes: Tensor, scores: Tensor) -> list[Tensor]:
+    """Give the kept boxes' places, which are 0 where there is none, and the truth that there is."""
+    places = steps(op, boxes, scores)
+    is_kept = compare(steps, "greater_equal", places, constant_like(steps, places, 0))
+    return [combine(steps, "max", places, 0), is_kept]
+
+
+def first_rows(steps: Steps, x: Tensor, count: Tensor, op: ops.Prefix, filler: float) -> Tensor:
+    """Keep the rows of floats or int32 that `op` describes, and fill the rest."""
+    rows = np.arange(x.shape[op.axis]).reshape(-1, *[1] * len(x.shape[op.axis + 1 :])) // op.unit
+    is_real = compare(steps, "less", constant_like(steps, count, rows), count)
+    return steps(ops.Select(), x, constant_like(steps, x, filler), is_real)
+
+
+def prefix(steps: Steps, x: Tensor, count: Tensor, op: ops.Prefix) -> Tensor:
+    """Make floats or int32 a list of `count` rows, with zeros after them."""
+    return steps(op, first_rows(steps, x, count, op, 0), count)
+
+
 def one_hot(
     steps: Steps, indices: Tensor, axis: int, depth: int, on: Tensor, off: Tensor
 ) -> Tensor:

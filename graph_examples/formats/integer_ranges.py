@@ -164,6 +164,8 @@ class _Ranges:
             return 0, 1
         if isinstance(op, ops.ArgMax):
             return 0, node.inputs[0].shape[op.axis] - 1
+        if isinstance(op, ops.TopK | ops.Suppression):
+            return 0 if isinstance(op, ops.TopK) else -1, node.inputs[-1].shape[-1] - 1
         if isinstance(op, ops.IntegerEltwise):
             return _arithmetic(op.function, *terms)
         values = [value for pair in terms for value in pair]

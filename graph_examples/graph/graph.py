@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import groupby
 from typing import Literal
 
 import numpy as np
@@ -170,6 +171,16 @@ class Graph:
         read = dict.fromkeys(tensor for node in nodes for tensor in node.inputs)
         inputs = [tensor for tensor in read if tensor not in made and tensor.constant is None]
         return Graph(inputs, list(nodes), list(outputs))
+
+    def split(self, key: Callable[[Node], object]) -> list["Graph"]:
+        """Cut the graph wherever `key` changes. A part gives what later ones read, and outputs."""
+        consumers, given, parts = self.consumers(), set(self.outputs), []
+        for _, run in groupby(self.nodes, key):
+            inside = set(nodes := list(run))
+            made = (tensor for node in nodes for tensor in node.outputs)
+            outputs = [t for t in made if t in given or not inside.issuperset(consumers.get(t, ()))]
+            parts.append(Graph.of_nodes(nodes, outputs))
+        return parts
 
     def producers(self) -> dict[Tensor, Node]:
         return {tensor: node for node in self.nodes for tensor in node.outputs}

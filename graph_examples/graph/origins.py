@@ -14,7 +14,7 @@ class Origin(NamedTuple):
     makers: frozenset[Node | None]  # Those whose results it holds. None is an input or a constant.
     step: float | None  # That of the codes that it holds or was dequantised from, if all share one.
     chooser: Node | None = None  # The arg-max or comparison whose choices it holds, in order.
-    ranker: Node | None = None  # The TopK or detector for each of whose items it has a row.
+    ranker: Node | None = None  # The TopK, list or detector for each of whose items it has a row.
 
     @property
     def role(self) -> Role:
@@ -25,6 +25,7 @@ class Origin(NamedTuple):
 
 def origins(graph: Graph) -> dict[Tensor, Origin]:
     found = {t: Origin(frozenset([None]), _step(t)) for t in (*graph.inputs, *graph.constants())}
+    places, ranked = {node: place for place, node in enumerate(graph.nodes)}, dict[Tensor, Node]()
     for node in graph.nodes:
         op, read = node.op, [found[tensor] for tensor in node.inputs]
         makers: frozenset[Node | None] = frozenset([node])
@@ -35,9 +36,12 @@ def origins(graph: Graph) -> dict[Tensor, Origin]:
             step = read[0].step if len({origin.step for origin in copied}) == 1 else None
         if isinstance(op, ops.Reshape | ops.Cast | ops.Convert | ops.Guard):
             chooser = read[0].chooser
-        rankers = [node] if ranked_shape(node) else [o.ranker for o in read if o.ranker]
+        rankers = {node} if ranked_shape(node) else {ranked[t] for t in node.inputs if t in ranked}
+        latest = sorted(rankers, key=places.__getitem__, reverse=True)
         for tensor in node.outputs:
-            ranker = next((r for r in rankers if ranked_shape(r)[-1] in tensor.shape), None)
+            ranker = next((r for r in latest if ranked_shape(r)[-1] in tensor.shape), None)
+            if ranker or (latest and isinstance(op, ops.Movement | ops.Convert)):
+                ranked[tensor] = ranker or latest[0]  # Rows may be flattened for a while.
             found[tensor] = Origin(makers, _step(tensor) or step, chooser, ranker)
     return found
 
@@ -53,12 +57,15 @@ def gives_scores(node: Node | None) -> bool:
 def ranked_shape(node: Node) -> Shape:
     """Give the shape of the lists that a node ranks, which ends with their length, or else ()."""
     op, shape = node.op, node.output.shape
-    if isinstance(op, ops.DetectionOutput) or (isinstance(op, ops.Opaque) and op.detects):
-        return shape[:2]
-    if isinstance(op, ops.Opaque) and op.description == "TopK":
-        sizes = enumerate(zip(shape, node.inputs[0].shape, strict=True))
-        return next((shape[: axis + 1] for axis, (kept, given) in sizes if kept != given), shape)
-    return ()
+    if isinstance(op, ops.Prefix):
+        return *shape[: op.axis], shape[op.axis] // op.unit
+    return (
+        shape[:2]
+        if isinstance(op, ops.DetectionOutput)
+        else shape
+        if isinstance(op, ops.TopK)
+        else ()
+    )
 
 
 def ancestors(graph: Graph, tensor: Tensor) -> list[Node]:

@@ -63,10 +63,10 @@ def norm_nodes(graph: Graph) -> set[Node]:
     """Find the layers from a square or a floor to the root, logarithm or division that it feeds.
 
     A square of 256 overflows F16, and a floor of 1e-8 is zero there. A reciprocal's result is as
-    wide, so the layers that apply it are included.
+    wide, so the layers that apply it are included. So are those of `_place_nodes`.
     """
     squares, producers = _squares(graph), graph.producers()
-    nodes, factors = set[Node](), set[Tensor]()
+    nodes, factors = _place_nodes(graph), set[Tensor]()
     for node in graph.nodes:
         operands = _variables(node)
         if not factors.isdisjoint(operands) and _is_elementwise(node):
@@ -84,6 +84,16 @@ def norm_nodes(graph: Graph) -> set[Node]:
             if _function(node) != "log" and len(operands) == 1:
                 factors.add(node.output)
     return nodes
+
+
+def _place_nodes(graph: Graph) -> set[Node]:
+    """Find the operators that need float32, and the layers that work out places for them.
+
+    A grid needs fractions of a pixel, and boxes are moved far apart by class before suppression.
+    """
+    nodes = {node for node in graph.nodes if node.op.needs_float32}
+    places = [x for node in nodes for name in ("grid", "boxes") if (x := node.operands.get(name))]
+    return nodes | upstream(graph, places, lambda node: not node.flops)
 
 
 def is_filler(values: Array) -> Array:

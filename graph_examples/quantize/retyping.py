@@ -91,7 +91,7 @@ class Retyper:
 
     def kept(self, node: Node) -> Node:
         """Return the node in the types that it had."""
-        if isinstance(node.op, ops.ArgMax):  # A wider type would not change the order.
+        if isinstance(node.op, ops.ArgMax | ops.TopK):  # A wider type would not change the order.
             inputs = tuple(self._forms[tensor][0] for tensor in node.inputs)
         else:
             inputs = tuple(self.read(tensor, ElementType(tensor.dtype)) for tensor in node.inputs)

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from itertools import groupby
 
 from graph_examples.graph import Graph, Node, Tensor, ops
 from graph_examples.graph.graph import Supports
@@ -44,7 +43,7 @@ def place(graph: Graph, target: str, pinned: Mapping[str, str], targets: Targets
             pin = node.op.runtime  # No other runtime can read its model.
         wanted = targets.start(pin) if pin else target
         if is_post_processing(node):
-            placed[node] = "cpu" if isinstance(node.op, ops.Opaque) else "ref"
+            placed[node] = "ref"
         elif targets[wanted].supports(node):
             placed[node] = wanted
             if pin and wanted != pin:
@@ -95,8 +94,7 @@ def post_processing(nodes: Iterable[Node]) -> list[Node]:
 
 def is_post_processing(node: Node) -> bool:
     """Whether it picks a detector's boxes, which belongs on the host and is no fallback."""
-    op = node.op
-    return isinstance(op, ops.DetectionOutput) or (isinstance(op, ops.Opaque) and op.detects)
+    return isinstance(node.op, ops.DetectionOutput)
 
 
 def _pin(node: Node, pinned: Mapping[str, str]) -> str | None:
@@ -147,11 +145,5 @@ def describe_nodes(nodes: list[Node]) -> str:
 
 def partition(graph: Graph, targets: Mapping[Node, str]) -> list[tuple[str, Graph]]:
     """Cut `targets`, which is in running order, into a graph for each stretch on one target."""
-    consumers = graph.consumers()
-    given, parts = set(graph.outputs), []
-    for target, run in groupby(targets, targets.__getitem__):
-        inside = set(nodes := list(run))
-        made = (tensor for node in nodes for tensor in node.outputs)
-        outputs = [t for t in made if t in given or not inside.issuperset(consumers.get(t, ()))]
-        parts.append((target, Graph.of_nodes(nodes, outputs)))
-    return parts
+    parts = graph.with_nodes(targets).split(targets.__getitem__)
+    return [(targets[part.nodes[0]], part) for part in parts]

@@ -4,7 +4,9 @@ import typing
 
 import numpy as np
 
+from graph_examples.formats import composites
 from graph_examples.graph import Graph, Quantization, Tensor, ops
+from graph_examples.graph.rewrite import Steps
 
 
 class Builder:
@@ -315,6 +317,42 @@ def arg_maxima(b):
     return found + [b.add(ops.ArgMax(1, *flags), ties) for flags in np.ndindex(2, 2)]
 
 
+def top_k(b):
+    x, ties = b.input(2, 3, 301), b.plain(b.rng.integers(-2, 2, (3, 40)))
+    row = b.add(ops.Slice((0, 0, 5), (2, 3, 17)), x)
+    found = [b.add(ops.TopK(count), x) for count in (1, 20, 301)]
+    return [*found, b.add(ops.TopK(17), row), b.add(ops.TopK(25), ties)]
+
+
+def suppression(images, classes, count, most, overlap=0.3, least=-np.inf):
+    """Corners in any order and scores that tie, all of few bits so that nothing rounds."""
+
+    def build(b):
+        boxes = b.plain(b.rng.integers(0, 12, (images, count, 4)), np.float32)
+        scores = b.plain(b.rng.integers(-8, 8, (images, classes, count)) / 8, np.float32)
+        return b.add(ops.Suppression(most, overlap, least), boxes, scores)
+
+    return build
+
+
+def prefixes(b):
+    x = b.input(2, 12, 5)
+    cuts = (ops.Prefix(1), 7), (ops.Prefix(1, 3), 2), (ops.Prefix(2), 0), (ops.Prefix(0), 2)
+    return [composites.prefix(Steps(b.graph, "list"), x, b.plain([n]), op) for op, n in cuts]
+
+
+def spectra(b):
+    x = b.input(3, 2, 50)
+    magnitude = b.add(ops.Magnitude(), x, b.input(50))
+    return [magnitude, *(b.add(ops.Fourier(length), x) for length in (32, 50, 64))]
+
+
+def grid_samples(b):
+    x, grid = b.input(2, 5, 7, 9), b.input(2, 4, 3, 2)
+    choices = ("linear", "zeros"), ("linear", "reflection", True), ("nearest", "border")
+    return [b.add(ops.GridSample(*choice), x, grid) for choice in choices]
+
+
 def gathers(b):
     x, wild = b.input(3, 6, 19), b.plain([[0, 2, -1], [-(2**31), 2**31 - 1, 7]])
     known = Tensor.of("indices", np.array([5, 5, 0, -2], np.int32))
@@ -442,6 +480,7 @@ ANY_TYPE = {
     "extremes": reductions("max", "min"),
     "resizes": resizes,
     "arg_maxima": arg_maxima,
+    "top_k": top_k,
     "gathers": gathers,
     "composed_gathers": composed_gathers,
     "border_pads": border_pads,
@@ -488,8 +527,16 @@ FLOAT_ONLY = {
     "dense_residual": dense_residual,
     "comparisons": comparisons,
     "casts": casts,
+    "spectra": spectra,
+    "prefixes": prefixes,
+    "grid_samples": grid_samples,
 }
-INDEX_ONLY = {"integer_arithmetic": integer_arithmetic, "integer_movement": integer_movement}
+INDEX_ONLY = {
+    "suppression": suppression(2, 3, 70, 70),
+    "suppression_of_the_best": suppression(1, 2, 37, 4, 0.51, 0.25),
+    "integer_arithmetic": integer_arithmetic,
+    "integer_movement": integer_movement,
+}
 
 
 def build(case, dtype, seed=0):

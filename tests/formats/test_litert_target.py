@@ -52,15 +52,15 @@ def foreign(m):
     m.op("ATAN2", m.op("RELU", m.op("ATAN2", x := m.input(2, 3), x)), m.op("BITCAST", x))
 
 
-def test_a_file_that_we_cannot_run_goes_to_litert(tmp_path, capsys):
+def test_only_the_operators_that_we_lack_go_to_litert(tmp_path, capsys):
     path, feed = saved(tmp_path, foreign)
     graph = read_model(path, {None: (2, 3)})
-    assert "runs whole on litert" in capsys.readouterr().err
     with Session(graph) as session:
-        assert (session.target, session.fallback_operators) == ("litert", ["ATAN2", "BITCAST"])
+        assert (session.target, session.fallback_operators) == ("neon", ["ATAN2", "BITCAST"])
+        assert [*session.placement.values()] == ["litert", "neon", "litert", "litert"]
         assert_close(session.run(*feed), run_litert(path.read_bytes(), feed))
-    assert "(ATAN2, BITCAST), so litert takes over" in capsys.readouterr().err
-    with pytest.raises(TargetError, match=r"ATAN2, BITCAST.*choose target litert"):
+    assert "(ATAN2), so litert takes over" in capsys.readouterr().err
+    with pytest.raises(TargetError, match=r"ATAN2.*BITCAST.*choose target litert"):
         Session(graph, "cpu", fallback=False)
     with pytest.raises(InputError, match="cannot be exported"):
         write_model(graph, tmp_path / "again.onnx")

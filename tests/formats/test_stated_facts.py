@@ -158,7 +158,7 @@ def test_each_signature_runs_under_its_own_names(target):
     assert not np.allclose(*results)
 
 
-def test_a_later_signature_runs_whole_on_litert():
+def test_a_later_signature_leaves_an_operator_to_litert():
     def add_foreign_operator(model):
         code, operator = schema.OperatorCodeT(), schema.OperatorT()
         code.builtinCode, code.deprecatedBuiltinCode = schema.BuiltinOperator.ATAN2, 127
@@ -173,8 +173,8 @@ def test_a_later_signature_runs_whole_on_litert():
     content, x = fault("two_signatures", add_foreign_operator), np.ones((1, 6), np.float32)
     expected = Interpreter(model_content=content).get_signature_runner("encode")(x=x)["y"]
     with Session(read_tflite(content, "m", signature="encode"), "neon") as session:
-        assert session.target == "litert"
-        np.testing.assert_array_equal(session.run(x)[0], expected)
+        assert (session.target, session.fallback_operators) == ("neon", ["ATAN2"])
+        np.testing.assert_allclose(session.run(x)[0], expected, rtol=1e-6)
 
 
 def test_serving_default_is_the_default():

@@ -7,7 +7,7 @@ import pytest
 
 from graph_examples.backends.ref import RefProgram
 from graph_examples.formats.lowering.rules import split_groups
-from graph_examples.formats.tflite.read import TRANSLATIONS, from_tflite
+from graph_examples.formats.tflite.read import from_tflite
 from graph_examples.formats.tflite.read.records import decode
 from graph_examples.formats.tflite.write import to_tflite
 from graph_examples.graph import Graph, Quantization, Tensor, ops
@@ -27,7 +27,7 @@ def widened(feed):
 
 
 def operators(content):
-    return [operator.name for operator in decode(content, TRANSLATIONS).operators]
+    return [operator.name for operator in decode(content).operators]
 
 
 @pytest.mark.parametrize(("name", "dtype"), graphs.TYPED)

@@ -1,6 +1,7 @@
 """Imported models against ONNX Runtime."""
 
 from collections import Counter
+from itertools import groupby
 
 import numpy as np
 import onnx
@@ -179,21 +180,28 @@ def branch(s):
 
 
 def data_dependent(s):
-    return s.Cast(s.NonZero(s.Relu(s.image(1, 20, 2, 2))), to=TensorProto.FLOAT)
+    return s.Cast(s.Unique(s.Round(s.image(1, 20, 2, 2))), to=TensorProto.FLOAT)
+
+
+def branch_between_layers(s):
+    return s.Conv(branch(s), s.filters(3, 20, 1, 1))
 
 
 @pytest.mark.parametrize(
-    ("build", "reason"),
-    [(branch, "control flow"), (data_dependent, "NonZero")],
+    ("build", "blocker", "targets"),
+    [
+        (branch, "If", ["ref", "cpu"]),
+        (branch_between_layers, "If", ["ref", "cpu", "ref"]),
+        (data_dependent, "Unique", ["ref", "cpu"]),
+    ],
 )
-def test_model_runs_whole_on_cpu_and_says_so(build, reason, tmp_path, capsys):
+def test_only_what_cannot_be_taken_apart_runs_on_cpu(build, blocker, targets, tmp_path, capsys):
     s = Sketch()
     model = s.model(build(s))
     graph = read(model, tmp_path)
-    notice = capsys.readouterr().err
-    assert reason in notice and "runs whole on cpu" in notice
     with Session(graph, "ref") as session:
-        assert session.target == "cpu"
+        assert [target for target, _ in groupby(session.placement.values())] == targets
+        assert session.fallback_operators == [blocker] and blocker in capsys.readouterr().err
         for feed in (s.feed, [-s.feed[0]]):
             expected = run_in_runtime(model, feed)
             assert_close(session.run(*feed), expected)

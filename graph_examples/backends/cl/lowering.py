@@ -11,6 +11,7 @@ from graph_examples.backends.cl.kernels.elementwise import can_chain, chain, cop
 from graph_examples.backends.cl.kernels.integers import integer_elementwise
 from graph_examples.backends.cl.kernels.matmul import matmul
 from graph_examples.backends.cl.kernels.pool import pool
+from graph_examples.backends.cl.kernels.ranking import suppression, top_k
 from graph_examples.backends.cl.kernels.reductions import arg_max, reduce
 from graph_examples.backends.cl.kernels.rows import layer_norm, lrn, softmax
 from graph_examples.backends.cl.kernels.sampling import gather, resize
@@ -88,6 +89,8 @@ EMITTERS: dict[str, _Lowering] = {
     "attention": _one(attention),
     "reduce": lambda node, on: reduce(node, on.views, on.family),
     "arg_max": _one(arg_max),
+    "top_k": lambda node, on: top_k(node, on.views, on.family),
+    "suppression": lambda node, on: suppression(node, on.views, on.family),
     "gather": _one(gather),
     "resize": _one(resize),
 }

@@ -3,7 +3,8 @@
 from graph_examples.graph import Node, ops
 
 _COPIES = (
-    ops.Reshape, ops.Transpose, ops.Concat, ops.Slice, ops.Pad, ops.ChannelShuffle, ops.Upsample
+    ops.Reshape, ops.Transpose, ops.Concat, ops.Slice, ops.Pad, ops.ChannelShuffle, ops.Upsample,
+    ops.Prefix,
 )  # fmt: skip
 # Each value names one of `lowering.EMITTERS`, which a warm start does not import.
 LOWERINGS: dict[type[ops.Op], str] = {
@@ -21,6 +22,8 @@ LOWERINGS: dict[type[ops.Op], str] = {
     ops.Attention: "attention",
     ops.Reduce: "reduce",
     ops.ArgMax: "arg_max",
+    ops.TopK: "top_k",
+    ops.Suppression: "suppression",
     ops.Gather: "gather",
     ops.Resize: "resize",
 }

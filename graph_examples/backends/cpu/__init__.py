@@ -1,7 +1,6 @@
 """ONNX Runtime: the portable fallback, and the baseline for an ONNX file."""
 
 from collections.abc import Callable, Iterator, Sequence
-from itertools import groupby
 
 from graph_examples.backends.base import Device, Options, Step
 from graph_examples.backends.cpu.file_program import FileProgram
@@ -13,18 +12,13 @@ from graph_examples.graph import Array, Graph, Node, Tensor, ops
 from graph_examples.support import cpu
 
 
-def _split(graph: Graph) -> Iterator[Graph]:
+def _split(graph: Graph) -> list[Graph]:
     """Cut the graph around opaque nodes whose opset is too old to share a model with the rest."""
 
     def is_old(node: Node) -> bool:
         return isinstance(node.op, ops.Opaque) and opset_of(node.op) < OLDEST_OPSET
 
-    for _, run in groupby(graph.nodes, is_old):
-        nodes = list(run)
-        made = dict.fromkeys(tensor for node in nodes for tensor in node.outputs)
-        outside = (node for node in graph.nodes if node.output not in made)
-        wanted = {*graph.outputs, *(tensor for node in outside for tensor in node.inputs)}
-        yield Graph.of_nodes(nodes, (tensor for tensor in made if tensor in wanted))
+    return graph.split(is_old)
 
 
 class CpuProgram:

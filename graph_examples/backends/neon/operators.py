@@ -33,6 +33,8 @@ LOWERINGS: dict[type[ops.Op], PlannerEntry] = {
     ops.Attention: PlannerEntry("attention:AttentionPlan"),
     ops.Reduce: PlannerEntry("reduction:reduce", ("max", "min", "avg", "sum"), ("avg", "sum")),
     ops.ArgMax: PlannerEntry("reduction:arg_max"),
+    ops.TopK: PlannerEntry("ranking:TopKPlan"),
+    ops.Suppression: PlannerEntry("ranking:SuppressionPlan"),
     ops.Resize: PlannerEntry("resize:ResizePlan"),
     ops.Gather: PlannerEntry("gather:GatherPlan"),
     ops.Pool: PlannerEntry("pooling:PoolPlan", ("max", "avg", "l2")),
@@ -52,6 +54,7 @@ LOWERINGS: dict[type[ops.Op], PlannerEntry] = {
     ops.Concat: _COPIES,
     ops.Slice: _COPIES,
     ops.Pad: _COPIES,
+    ops.Prefix: _COPIES,
     ops.ChannelShuffle: _COPIES,
     ops.Upsample: _COPIES,
 }

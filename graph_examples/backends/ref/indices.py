@@ -39,10 +39,37 @@ def _arg_max(node: Node, op: ops.ArgMax, x: Array) -> Array:
     return np.asarray(find(x, op.axis))
 
 
+def _top_k(node: Node, op: ops.TopK, x: Array) -> Array:
+    """Sort the reversed list, so that equals are in order once the result is reversed."""
+    rising = np.argsort(np.flip(x, -1), kind="stable")
+    return np.asarray(x.shape[-1] - 1 - np.flip(rising, -1)[..., : op.count])
+
+
+def _suppression(node: Node, op: ops.Suppression, boxes: Array, scores: Array) -> Array:
+    corners, scores = boxes.astype(np.float32).reshape(len(boxes), -1, 2, 2), scores.astype("f4")
+    kept = np.full(node.output.shape, -1)
+    for image, (low, high) in enumerate(zip(corners.min(2), corners.max(2), strict=True)):
+        areas = (high - low).prod(1)
+        for places, own in zip(kept[image], scores[image], strict=True):
+            left = np.argsort(-own, kind="stable")
+            left = left[own[left] > np.float32(op.least)]
+            for slot in range(op.most):
+                if not left.size:
+                    break
+                places[slot], best, left = left[0], left[0], left[1:]
+                sides = np.minimum(high[left], high[best]) - np.maximum(low[left], low[best])
+                shared = sides.clip(0).prod(1)
+                overlap = shared / (areas[left] + areas[best] - shared)
+                left = left[~(overlap > np.float32(op.overlap))]
+    return kept
+
+
 # Each takes the node, its operator, and an array for each operand.
 KERNELS: dict[type[ops.Op], Callable[..., Array]] = {
     ops.ArgMax: _arg_max,
     ops.Cast: _cast,
     ops.Compare: lambda node, op, first, second: _COMPARISONS[op.function](first, second),
     ops.IntegerEltwise: _arithmetic,
+    ops.Suppression: _suppression,
+    ops.TopK: _top_k,
 }

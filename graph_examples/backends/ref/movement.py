@@ -49,6 +49,7 @@ KERNELS: dict[type[ops.Op], Callable[..., Array]] = {
     ops.Concat: _concat,
     ops.Gather: _gather,
     ops.Pad: _pad,
+    ops.Prefix: lambda node, op, x, count: x,
     ops.Reshape: _reshape,
     ops.Slice: _slice,
     ops.Transpose: _transpose,

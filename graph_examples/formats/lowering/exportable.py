@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from graph_examples.graph import Graph, Node, Tensor, ops
+from graph_examples.graph.lengths import output_lengths
 from graph_examples.graph.passes import optimize
 from graph_examples.graph.rewrite import (
     Rewriter,
@@ -25,6 +26,11 @@ def exportable(graph: Graph, format_name: str) -> Graph:
         raise InputError(
             f"Layers that only cpu runs cannot be written as {format_name}, and the model has "
             f"some: {', '.join(sorted(opaque))}. Export it as ONNX instead."
+        )
+    if trimmed := next(iter(output_lengths(graph)), None):
+        raise InputError(
+            f"The length of '{trimmed.name}' depends on the data, so it cannot be written as "
+            f"{format_name}. Export it as ONNX instead."
         )
     return tidy(_with_nhwc_images(_without_detection(graph, format_name)))
 

@@ -89,6 +89,11 @@ class OrtSession:
         with explained():
             return [output.shape for output in self._session.get_outputs()]
 
+    @property
+    def output_types(self) -> list[str]:
+        with explained():
+            return [output.type for output in self._session.get_outputs()]
+
     def run(self, *inputs: Array) -> list[Array]:
         with explained():
             return list(self._session.run(None, dict(zip(self._input_names, inputs, strict=True))))

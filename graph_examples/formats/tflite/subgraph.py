@@ -40,9 +40,21 @@ NAMED_ALIKE: tuple[ops.Function, ...] = (
 )  # fmt: skip
 INTEGER_ELTWISE = ELTWISE | {"floor_div": "FLOOR_DIV", "mod": "FLOOR_MOD"}
 TRANSPOSED_WITH_BIAS = "custom Convolution2DTransposeBias"  # MediaPipe's.
+DETECTION = "custom TFLite_Detection_PostProcess"
+COMPOSITE = "STABLEHLO_COMPOSITE"
 TYPES = {
     name.upper(): np.dtype(name)
-    for name in ("float32", "float16", "int8", "uint8", "int16", "int32", "int64", "bool")
+    for name in (
+        "float32",
+        "float16",
+        "int8",
+        "uint8",
+        "int16",
+        "int32",
+        "int64",
+        "bool",
+        "complex64",
+    )
 }
 # The schema's table of options, for the operators whose options matter.
 OPTION_TABLES = {
@@ -120,6 +132,8 @@ class Operator:
     inputs: tuple[Any, ...]
     outputs: tuple[Tensor, ...]
     options: Mapping[str, Any] = field(default_factory=dict)
+    place: int = 0  # Among the operators of its subgraph, in the file that it was read from.
+    refusal: str = ""  # Why we cannot run it, if the decoder can tell.
 
     def scale_axis(self, index: int) -> int:
         """Return the axis along which an input may have a scale for each channel."""
@@ -135,3 +149,4 @@ class Subgraph:
     outputs: list[Tensor]
     metadata: dict[str, str] = field(default_factory=dict)
     has_dynamic_range: bool = False  # Some float layer has 8-bit weights.
+    numbers: dict[Tensor, int] = field(default_factory=dict)  # Those that the file gives tensors.

@@ -24,6 +24,7 @@ from graph_examples.graph.ops.gather import (
     GatherNd,
     Select,
 )
+from graph_examples.graph.ops.grid_sample import GridSample
 from graph_examples.graph.ops.host import DetectionOutput, Opaque
 from graph_examples.graph.ops.integer import (
     ArgMax,
@@ -49,8 +50,10 @@ from graph_examples.graph.ops.movement import (
 )
 from graph_examples.graph.ops.normalization import LayerNorm, Lrn, Softmax
 from graph_examples.graph.ops.pooling import Pool, Reduce, same_padding
+from graph_examples.graph.ops.ranking import Prefix, Suppression, TopK
 from graph_examples.graph.ops.recurrent import Gru, Lstm
 from graph_examples.graph.ops.resize import SHARE_BITS, Coordinates, Nearest, Resize, Taps
+from graph_examples.graph.ops.spectrum import Fourier, Magnitude
 from graph_examples.graph.ops.weighted import Conv, ConvTranspose, Dense, Rounding, Weighted
 
 FusesActivation = Conv | ConvTranspose | Dense | Eltwise | Affine
@@ -81,11 +84,13 @@ __all__ = [
     "DepthToSpace",
     "DetectionOutput",
     "Eltwise",
+    "Fourier",
     "Function",
     "FusesActivation",
     "Gather",
     "GatherElements",
     "GatherNd",
+    "GridSample",
     "Gru",
     "Guard",
     "IntegerArithmetic",
@@ -93,6 +98,7 @@ __all__ = [
     "LayerNorm",
     "Lrn",
     "Lstm",
+    "Magnitude",
     "MatMul",
     "Movement",
     "Nearest",
@@ -106,6 +112,7 @@ __all__ = [
     "Pair",
     "PlainType",
     "Pool",
+    "Prefix",
     "Reduce",
     "Reshape",
     "Resize",
@@ -114,8 +121,10 @@ __all__ = [
     "Slice",
     "Softmax",
     "SpaceToDepth",
+    "Suppression",
     "TanhGelu",
     "Taps",
+    "TopK",
     "Transpose",
     "Upsample",
     "Weighted",

@@ -52,6 +52,7 @@ class Op:
     operands: ClassVar[Operands] = (Operand("x"),)
     primitive: ClassVar[bool] = False  # `ref` computes it directly, and `optimize` leaves it whole.
     stays_whole: ClassVar[bool] = False  # Only a target or a format decomposes it, not `--type`.
+    needs_float32: ClassVar[bool] = False  # `--type` leaves it so.
     moves: ClassVar[bool] = False  # It does no arithmetic, so it takes int32 as well.
 
     def __init_subclass__(cls) -> None:

@@ -5,13 +5,14 @@ from dataclasses import replace
 from pathlib import Path
 
 from graph_examples.formats.integer_ranges import TooWide, guard_integers
+from graph_examples.formats.onnx.read.bounded import Unbounded
 from graph_examples.formats.onnx.read.importer import Importer
 from graph_examples.formats.onnx.read.inputs import InputShapes, RequestError, model_inputs
 from graph_examples.formats.onnx.read.qdq import fuse_qdq
 from graph_examples.formats.onnx.read.single import RunsWhole
 from graph_examples.formats.onnx.read.source import Source, load
 from graph_examples.formats.onnx.read.whole import whole_model
-from graph_examples.graph import Graph, Layout, ModelFile, Tensor, ops
+from graph_examples.graph import Graph, Layout, ModelFile, Node, Tensor, ops
 from graph_examples.graph.rewrite import Steps, replace_outputs, substitute
 from graph_examples.graph.tensor import FLOAT_TYPES, INDEX_TYPE, TO_NHWC
 from graph_examples.support.errors import GraphError, InputError
@@ -38,18 +39,36 @@ def read_onnx(path: str | os.PathLike[str], input_shapes: InputShapes | None = N
 
 
 def _import(source: Source, inputs: list[Tensor], path: Path) -> Graph:
-    too_wide: set[str] = set()
-    while True:  # Each further round leaves more of the int64 arithmetic to `cpu`.
-        walk = Importer(source, inputs, too_wide)
+    too_wide, unbounded = set[str](), ""
+    while True:  # Each further round leaves more to `cpu`: int64 arithmetic, or the lists.
+        walk = Importer(source, inputs, too_wide, bounds_lists=not unbounded)
         try:
-            return _by_layers(walk, source, inputs)
+            graph = _by_layers(walk, source, inputs)
         except TooWide as error:
             too_wide.update(walk.wide[layer] for layer in error.layers)
+            continue
+        except Unbounded as error:
+            unbounded = f" We cannot bound the length of what its {error} takes or gives."
+            continue
         except RunsWhole as reason:
-            faults = sorted({reason.operator, *walk.foreign_operators()} - {""})
-            graph = whole_model(source, inputs, faults, path.stem)
-            warn(f"{path} {reason}, so it runs whole on cpu.")
-            return graph
+            walk.blockers.append(reason)
+        else:
+            if not walk.blockers or any(map(_computes, graph.nodes)):
+                if walk.tail:
+                    count = len(walk.tail)
+                    reasons = " and ".join(dict.fromkeys(map(str, walk.blockers)))
+                    warn(f"{path} {reasons}, so {count} node(s) run on cpu.{unbounded}")
+                return graph
+        graph = whole_model(source, inputs, walk.faults(source.model.graph.node), path.stem)
+        reasons = " and ".join(dict.fromkeys(map(str, walk.blockers)))
+        warn(f"{path} {reasons}, so it runs whole on cpu.")
+        return graph
+
+
+def _computes(node: Node) -> bool:
+    """Whether it is a layer of ours that is worth a part of its own."""
+    is_plumbing = isinstance(node.op, ops.Opaque | ops.Movement | ops.Cast)
+    return not is_plumbing and bool(node.output.is_float or node.output.quantization)
 
 
 def _by_layers(walk: Importer, source: Source, inputs: list[Tensor]) -> Graph:

@@ -1,10 +1,14 @@
-"""Takes the nodes in turn: each is folded to a constant, converted, spelt out or left opaque."""
+"""Takes the nodes in turn: each is folded to a constant, converted, spelt out or left opaque.
+
+A node whose results have no fixed shapes goes to `cpu` with all that follow from it, as the tail.
+"""
 
 from collections.abc import Container, Iterable, Sequence
 
 import numpy as np
 import onnx
 
+from graph_examples.formats.onnx.engine import OrtError
 from graph_examples.formats.onnx.protos import DEFAULT_DOMAINS, default_opset, subgraphs
 from graph_examples.formats.onnx.read import (
     bodies,
@@ -21,6 +25,7 @@ from graph_examples.formats.onnx.read import (
     resize,
     sizes,
 )
+from graph_examples.formats.onnx.read.bounded import Lists, Unbounded
 from graph_examples.formats.onnx.read.reader import (
     BEYOND_32_BITS,
     Converter,
@@ -32,6 +37,7 @@ from graph_examples.formats.onnx.read.reader import (
 )
 from graph_examples.formats.onnx.read.single import RunsWhole, SingleNode
 from graph_examples.formats.onnx.read.source import Source
+from graph_examples.formats.onnx.read.whole import cut_out
 from graph_examples.graph import Graph, Tensor, ops
 from graph_examples.support.errors import GraphError
 from graph_examples.support.limits import MAX_MODEL_BYTES, megabytes, require_memory
@@ -51,6 +57,7 @@ CONVERTERS: dict[str, Converter] = (
     | resize.CONVERTERS
 )
 _RANDOM = ("Random", "Bernoulli", "Multinomial", "Dropout")
+_NEVER_FIXED = ("Compress", "Loop", "NonMaxSuppression", "NonZero", "Scan", "Unique")
 _MAX_NESTING = 32  # Of functions and branches.
 _MAX_INLINED_NODES = 100_000
 # A node of a form that we do not expect is for ONNX Runtime to judge.
@@ -61,9 +68,16 @@ class Importer:
     """Builds `state.graph`. The nodes that make the values in `too_wide` are left to `cpu`.
 
     `wide` maps each layer that stands for work in int64 to the value that it is part of.
+    `blockers` has the reason for each node that could not be taken apart, and `tail` the nodes that
+    run with them. Unless `bounds_lists`, NonZero and NonMaxSuppression are among those.
     """
 
-    def __init__(self, source: Source, inputs: Sequence[Tensor], too_wide: Container[str]) -> None:
+    def __init__(
+        self, source: Source, inputs: Sequence[Tensor], too_wide: Container[str], bounds_lists: bool
+    ) -> None:
+        self.blockers: list[RunsWhole] = []
+        self.tail: list[onnx.NodeProto] = []
+        self._bounds_lists = bounds_lists
         self.wide: dict[str, str] = {}
         self._too_wide = too_wide
         self._unbounded: set[str] = set()  # The int64 values that `cpu` has computed.
@@ -78,6 +92,7 @@ class Importer:
         self.state = ImportState(
             Graph(list(inputs)), {"": default_opset(model) or 0} | opsets, exotic
         )
+        self._lists = Lists(self.state, self._take)
         for name, tensor in (*source.constants.items(), *((t.name, t) for t in inputs)):
             self.state.values[name], self.state.types[name] = Permuted.plain(tensor), tensor.dtype
 
@@ -87,38 +102,95 @@ class Importer:
         if any(n.op_type == "Split" and "" in n.output for n in self._model.graph.node):
             raise GraphError("A Split has an output without a name.")  # ONNX Runtime would crash.
         names = [value.name for value in self._model.graph.output]
-        self._walk(self._model.graph.node, set(names))
+        wanted, late = set(names), set[str]()
+        for node in bodies.live_nodes(self._model.graph.node, wanted):
+            if not (late.isdisjoint(bodies.names_read(node)) and self._placed(node, wanted)):
+                self.tail.append(node)
+                late.update(node.output)
+        if self.tail:
+            self._leave_together(self.tail, [name for name in dict.fromkeys(names) if name in late])
         self._require_known(names)
+        for name in names:
+            self._lists.finish(name)
 
-    def foreign_operators(self) -> set[str]:
-        """Name the model's operators that would each, alone, keep it from being taken apart."""
-        return {
-            node.op_type
-            for node in self._model.graph.node
-            if node.op_type in ("Loop", "Scan")
-            or not (
-                onnx.defs.has(node.op_type, "" if node.domain in DEFAULT_DOMAINS else node.domain)
-                or qoperator.can_restate(node)
-                or self._function(node)
+    def _placed(self, node: onnx.NodeProto, wanted: set[str]) -> bool:
+        """Take a node of the main graph, unless it has to begin the tail."""
+        try:
+            self._step(node, wanted)
+        except RunsWhole as reason:
+            self.blockers.append(reason)
+            for name in node.output:
+                self.state.values.pop(name, None)
+            return self._leave_together([node], [*filter(None, node.output)], alone=True)
+        return True
+
+    def _leave_together(
+        self, nodes: list[onnx.NodeProto], names: list[str], alone: bool = False
+    ) -> bool:
+        """Hand nodes to ONNX Runtime as one. One that is `alone` must give fixed shapes."""
+        state, read = (
+            self.state,
+            dict.fromkeys(n for node in nodes for n in bodies.names_read(node)),
+        )
+        if any(map(self._lists.follows, read)):
+            raise Unbounded(nodes[0].op_type)
+        operands = {name: state.as_declared(name) for name in read if name in state.values}
+        try:
+            piece = cut_out(self._model, nodes, operands, names)
+        except OrtError:
+            piece = None
+        if alone and (piece is None or piece.varies or not operands):
+            return False
+        if piece is None or not operands:
+            raise self.blockers[0]
+        faults = () if alone else tuple(self.faults(nodes))
+        description = nodes[0].op_type if alone else "the tail"
+        op = ops.Opaque(description, piece.model, varies=piece.varies, faults=faults)
+        state.graph.add_opaque(
+            op, list(operands.values()), piece.outputs, nodes[0].name or names[0]
+        )
+        for tensor in piece.outputs:
+            state.values[tensor.name], state.types[tensor.name] = (
+                Permuted.plain(tensor),
+                tensor.dtype,
             )
-        }
+            if tensor.dtype == np.int64:
+                self._unbounded.add(tensor.name)
+        return True
+
+    def faults(self, nodes: Iterable[onnx.NodeProto]) -> list[str]:
+        """Name the blockers' operators, and those among `nodes` that would block as well."""
+        found = {reason.operator for reason in self.blockers}
+        for node in nodes:
+            is_standard = onnx.defs.has(
+                node.op_type, "" if node.domain in DEFAULT_DOMAINS else node.domain
+            )
+            is_known = is_standard or qoperator.can_restate(node) or self._function(node)
+            if not is_known or node.op_type in _NEVER_FIXED:
+                found.add(node.op_type)
+        return sorted(found - {""})
 
     def _function(self, node: onnx.NodeProto) -> onnx.FunctionProto | None:
         return self._functions.get((node.domain, node.op_type, node.overload))
 
     def _walk(self, nodes: Iterable[onnx.NodeProto], wanted: set[str]) -> None:
         for node in bodies.live_nodes(nodes, wanted):
-            if node.op_type == "Dropout" and not wanted.intersection(node.output[1:]):
-                node = _without_mask(node)
-            self._require_known([n for n in node.input if n and n not in self.state.exotic])
-            if twice := [name for name in node.output if name in self.state.values]:
-                raise GraphError(f"Two nodes write '{twice[0]}'.")
-            if function := self._function(node):
-                self._inline(node, bodies.function_body(node, function))
-            elif any(subgraphs(node)):
-                self._inline(node, self._branch(node))
-            elif not (qoperator.can_restate(node) and self._spelt_out(node)):
-                self._take(node)
+            self._step(node, wanted)
+
+    def _step(self, node: onnx.NodeProto, wanted: set[str]) -> None:
+        if node.op_type == "Dropout" and not wanted.intersection(node.output[1:]):
+            node = _without_mask(node)
+        if twice := [name for name in node.output if name in self.state.values]:
+            raise GraphError(f"Two nodes write '{twice[0]}'.")
+        self._require_known([n for n in node.input if n and n not in self.state.exotic])
+        if function := self._function(node):
+            self._inline(node, bodies.function_body(node, function))
+        elif any(subgraphs(node)):
+            self._inline(node, self._branch(node))
+        elif self._bounds_lists and self._lists.concerns(node):
+            self._lists.take(node)
+        elif not (qoperator.can_restate(node) and self._spelt_out(node)):
+            self._take(node)
 
     def _branch(self, node: onnx.NodeProto) -> bodies.Body:
         """Return the branch of an If whose condition is known, as tests of shapes are."""
@@ -171,6 +243,11 @@ class Importer:
             self._count(results)
             results = single.measured(results)
         state.producers[results[0].name] = node
+        if not any(result.size for result in results):
+            for y in results:
+                empty = Tensor.of(y.name, np.zeros(y.shape, y.dtype))
+                state.values[y.name], state.types[y.name] = Permuted.plain(empty), y.dtype
+            return
         operands = [state.values.get(name) for name in node.input if name]
         known = all(permuted and permuted.tensor.constant for permuted in operands)
         layers_before = len(state.graph.nodes)

@@ -10,6 +10,7 @@ from graph_examples.formats.onnx.read.movement import cut
 from graph_examples.formats.onnx.read.reader import Converter, NodeReader, Permuted, need
 from graph_examples.graph import Tensor, ops
 from graph_examples.graph.ops.gather import take
+from graph_examples.graph.tensor import TO_NHWC
 
 
 def _natural(reader: NodeReader, index: int = 0) -> Tensor:
@@ -91,11 +92,23 @@ def _triangle(reader: NodeReader) -> Permuted:
     return Permuted.plain(reader.add(ops.Select(), x, zero, kept))
 
 
+def _grid_sample(reader: NodeReader) -> Permuted:
+    need(len(reader.permuted().order) == 4, "other than two spatial axes")
+    mode = reader.choice("mode", "linear", "bilinear", "nearest")
+    op = ops.GridSample(
+        "nearest" if mode == "nearest" else "linear",
+        reader.choice("padding_mode", "zeros", "border", "reflection"),
+        bool(reader.attribute("align_corners", 0)),
+    )
+    return Permuted(reader.add(op, reader.operand(0, TO_NHWC), reader.operand(1)), TO_NHWC)
+
+
 CONVERTERS: dict[str, Converter] = {
     "Expand": _repeat,
     "Gather": _gather,
     "GatherElements": lambda reader: _by_indices(reader, ops.GatherElements(reader.axis(0))),
     "GatherND": lambda reader: _by_indices(reader, ops.GatherNd(reader.attribute("batch_dims", 0))),
+    "GridSample": _grid_sample,
     "OneHot": _one_hot,
     "ScatterND": _scatter_nd,
     "Tile": _repeat,

@@ -65,6 +65,16 @@ def _arg_max(reader: NodeReader) -> Permuted:
     return _as_result(reader, Permuted(reader.add(op, x.tensor), x.order))
 
 
+def _top_k(reader: NodeReader) -> list[Permuted]:
+    """Sort the result, which the standard allows even where it does not ask for it."""
+    reader.settled("k", "sorted")
+    axis, smallest = reader.axis(-1), not reader.attribute("largest", 1)
+    x = reader.number() if smallest else reader.movable()
+    order, count = moved_last(x.order, axis), reader.results[0].shape[axis]
+    made = composites.top_k(reader.steps, reader.state.arranged(x, order), count, smallest)
+    return [Permuted(tensor, order) for tensor in made]
+
+
 def _cum_sum(reader: NodeReader) -> Permuted:
     x = reader.number()
     axis = x.order.index(natural(len(x.order))[reader.values(1).item()])
@@ -165,4 +175,5 @@ CONVERTERS: dict[str, Converter] = {
     "ReduceSum": _reduce("sum"),
     "ReduceSumSquare": _sum_between("square", "identity"),
     "Softmax": _softmax,
+    "TopK": _top_k,
 }

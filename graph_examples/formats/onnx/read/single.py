@@ -11,12 +11,12 @@ from graph_examples.formats.onnx.protos import DEFAULT_DOMAINS, fixed_shape, num
 from graph_examples.formats.onnx.read.reader import ImportState
 from graph_examples.graph import Array, Tensor
 
-_SHAPE_ELEMENTS = 256  # A larger constant is data, and no shape depends on its values.
+SHAPE_ELEMENTS = 256  # A larger constant is data, and no shape depends on its values.
 _FOLDING_IR_VERSION = 8  # Every release of ONNX Runtime that we support reads it.
 
 
 class RunsWhole(Exception):
-    """The model cannot be taken apart. The message says why, and `operator` is at fault."""
+    """A node or a model cannot be taken apart. The message says why, and `operator` is at fault."""
 
     def __init__(self, reason: str, operator: str = "") -> None:
         super().__init__(f"{reason} ({operator})" if operator else reason)
@@ -46,12 +46,14 @@ class SingleNode:
         data = {
             name: onnx.numpy_helper.from_array(state.arranged(permuted).values())
             for name, permuted in ((name, state.values[name]) for name in self.names)
-            if permuted.tensor.constant and permuted.tensor.size <= _SHAPE_ELEMENTS
+            if permuted.tensor.constant and permuted.tensor.size <= SHAPE_ELEMENTS
         }
         domain = "" if node.domain in DEFAULT_DOMAINS else node.domain
         opset = state.opsets.get(domain, 0)
         if node.op_type in ("MaxPool", "AveragePool", "LpPool") and opset > 1:
             opset = max(opset, 22)  # Older rules keep a last window that every runtime drops.
+        if node.op_type in ("GreaterOrEqual", "LessOrEqual") and opset >= 12:
+            opset = max(opset, 16)  # Older definitions mean the same, but infer no shape.
         try:
             schema = onnx.defs.get_schema(node.op_type, opset, domain)
             found = onnx.shape_inference.infer_node_outputs(

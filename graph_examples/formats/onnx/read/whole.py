@@ -1,59 +1,106 @@
-"""A model that cannot be taken apart, as one opaque node."""
+"""What cannot be taken apart, as one opaque node: control flow, a model's tail, or all of it."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple
 
+import numpy as np
 import onnx
 
 from graph_examples.formats.onnx.engine import OrtError, OrtSession
-from graph_examples.formats.onnx.protos import declared_shape, subgraphs, value_info
+from graph_examples.formats.onnx.protos import declared_shape, numpy_type, value_info
+from graph_examples.formats.onnx.read.bodies import names_read
 from graph_examples.formats.onnx.read.inputs import RequestError, element_type
+from graph_examples.formats.onnx.read.single import SHAPE_ELEMENTS
 from graph_examples.formats.onnx.read.source import Source
-from graph_examples.formats.onnx.write.translate import translate
 from graph_examples.graph import Graph, Tensor, ops
 
 
-def whole_model(
-    source: Source, inputs: Sequence[Tensor], faults: Sequence[str], name: str
-) -> Graph:
-    """Wrap a model as one opaque node. `faults` are the operators that keep it whole.
+class Piece(NamedTuple):
+    """Some of a file's nodes as a model. An axis of an output that may vary is declared as 1."""
 
-    An output axis that depends on the data is declared as 1, whatever a run then gives.
+    model: bytes
+    outputs: list[Tensor]
+    varies: bool
+
+
+def cut_out(
+    whole: onnx.ModelProto,
+    nodes: Sequence[onnx.NodeProto],
+    operands: Mapping[str, Tensor],
+    names: Sequence[str],
+) -> Piece:
+    """Make a model that gives the named values, and ask ONNX Runtime for their types and shapes.
+
+    Raise OrtError if it refuses the model, or an output is no tensor of plain numbers.
     """
-    model = onnx.ModelProto()
-    model.CopyFrom(source.model)
-    read = set(_names_read(model.graph))  # ONNX Runtime refuses weights that nothing reads.
-    operands = [*inputs, *(tensor for name, tensor in source.constants.items() if name in read)]
-    del model.graph.input[:], model.graph.value_info[:]
-    model.graph.input.extend(value_info(tensor.name, tensor) for tensor in operands)
-    for value in model.graph.output:
+    read = {*names, *(name for node in nodes for name in names_read(node))}
+    graph = onnx.helper.make_graph(
+        nodes,
+        whole.graph.name or "main",
+        [value_info(name, tensor) for name, tensor in operands.items()],
+        [onnx.ValueInfoProto(name=name) for name in names],
+        [tensor for tensor in whole.graph.initializer if tensor.name in read],
+        sparse_initializer=[t for t in whole.graph.sparse_initializer if t.values.name in read],
+    )
+    model = onnx.ModelProto(
+        ir_version=max(whole.ir_version, 4),
+        opset_import=whole.opset_import,
+        graph=graph,
+        functions=whole.functions,
+    )
+    declared = {value.name: declared_shape(value.type) for value in whole.graph.output}
+    session, outputs, varies = OrtSession(_with_sizes(model, operands), {}), list[Tensor](), False
+    for name, kind, axes in zip(names, session.output_types, session.output_shapes, strict=True):
+        varies |= not (axes and all(isinstance(axis, int) for axis in axes))
+        sizes = (axis if isinstance(axis, int) else 1 for axis in axes or declared.get(name) or ())
+        outputs.append(Tensor(name, tuple(sizes), _plain_type(kind)))
+    del model.graph.output[:]
+    model.graph.output.extend(value_info(tensor.name, tensor) for tensor in outputs)
+    for value in model.graph.output if varies else ():
         value.type.tensor_type.ClearField("shape")
-    op = ops.Opaque("the whole model", model.SerializeToString(), faults=tuple(faults))
+    return Piece(model.SerializeToString(), outputs, varies)
 
-    def graph_with(outputs: list[Tensor]) -> Graph:
-        graph = Graph(list(inputs), [], outputs)
-        graph.add_opaque(op, operands, outputs, name)
-        return graph
 
-    declared = source.model.graph.output
-    outputs = [Tensor(value.name, (), element_type(value)) for value in declared]
-    translation = translate(graph_with(outputs))
+def _with_sizes(model: onnx.ModelProto, operands: Mapping[str, Tensor]) -> onnx.ModelProto:
+    """Copy a model, with the values of the small constants, on which shapes may depend."""
+    known = {n: x for n, x in operands.items() if x.constant and x.size <= SHAPE_ELEMENTS}
+    probe = onnx.ModelProto()
+    probe.CopyFrom(model)
+    del probe.graph.input[:]
+    probe.graph.input.extend(value for value in model.graph.input if value.name not in known)
+    probe.graph.initializer.extend(
+        onnx.numpy_helper.from_array(x.values(), n) for n, x in known.items()
+    )
+    return probe
+
+
+def _plain_type(kind: str) -> np.dtype[np.generic]:
+    """Read ONNX Runtime's name of a type, such as "tensor(float)"."""
+    name = kind.removeprefix("tensor(").removesuffix(")").upper()
+    if (dtype := numpy_type(dict(onnx.TensorProto.DataType.items()).get(name, 0))) is None:
+        raise OrtError(f"a result is {kind}")
+    return dtype
+
+
+def whole_model(
+    source: Source, inputs: Sequence[Tensor], faults: Iterable[str], name: str
+) -> Graph:
+    """Wrap a model as one opaque node. `faults` are the operators that keep it whole."""
+    main = source.model.graph
+    names = [value.name for value in main.output if element_type(value) is not None]
+    # ONNX Runtime refuses weights that nothing reads.
+    read = {*names, *(name for node in main.node for name in names_read(node))}
+    operands = {x.name: x for x in inputs} | {
+        n: x for n, x in source.constants.items() if n in read
+    }
     try:
-        inferred = OrtSession(translation.model, translation.weights).output_shapes
+        piece = cut_out(source.model, main.node, operands, names)
     except OrtError as error:
         raise RequestError(
             f"is refused by ONNX Runtime: {error}. "
             "Check any --input-shape; or else export it again, or upgrade onnxruntime."
         ) from error
-    for index, (value, axes) in enumerate(zip(declared, inferred, strict=True)):
-        sizes = [a if isinstance(a, int) else 1 for a in axes or declared_shape(value.type) or ()]
-        outputs[index] = replace(outputs[index], shape=tuple(sizes))
-    return graph_with(outputs)
-
-
-def _names_read(graph: onnx.GraphProto) -> Iterator[str]:
-    yield from (value.name for value in graph.output)
-    for node in graph.node:
-        yield from node.input
-        for inner in subgraphs(node):
-            yield from _names_read(inner)
+    graph = Graph(list(inputs), [], piece.outputs)
+    op = ops.Opaque("the whole model", piece.model, varies=piece.varies, faults=tuple(faults))
+    graph.add_opaque(op, list(operands.values()), piece.outputs, name)
+    return graph

@@ -21,7 +21,7 @@ _PAGE_BYTES = 4096
 def write_onnx(graph: Graph, path: str | os.PathLike[str]) -> None:
     """Write an ONNX file. Past 2 GiB, the weights go beside it, with `.data` added to its name."""
     metadata, graph = graph.metadata, optimize(graph, residuals=False, supports=has_writer)
-    translation = translate(graph, unsigned_weights=_shared_weights(graph))
+    translation = translate(graph, unsigned_weights=_shared_weights(graph), trims=True)
     model, weights = translation.model, translation.weights
     onnx.helper.set_model_props(model, metadata)
     size = model.ByteSize() + sum(map(byte_count, weights.values()))

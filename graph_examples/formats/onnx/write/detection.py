@@ -1,4 +1,4 @@
-"""SSD's post-processing around NonMaxSuppression, with a result of fixed size."""
+"""Top-k, box suppression and SSD's post-processing, each with a result of fixed size."""
 
 import numpy as np
 import onnx
@@ -8,6 +8,23 @@ from graph_examples.formats.onnx.write.builder import OnnxBuilder
 from graph_examples.graph import Node, Shape, Tensor, ops
 
 _FLOAT = onnx.TensorProto.FLOAT
+
+
+def top_k(builder: OnnxBuilder, node: Node, op: ops.TopK) -> None:
+    _define_places(builder, node, _top(builder, builder.real(node.inputs[0]), op.count)[1])
+
+
+def suppression(builder: OnnxBuilder, node: Node, op: ops.Suppression) -> None:
+    boxes, scores = map(builder.real, node.inputs)
+    survivors = _survivors(builder, op, boxes, scores, node.inputs[1].shape)
+    best, places = _top(builder, survivors, op.most)
+    found = builder.emit("Greater", best, builder.literal(-np.inf, np.float32))
+    _define_places(builder, node, builder.emit("Where", found, places, builder.literal(-1)))
+
+
+def _define_places(builder: OnnxBuilder, node: Node, places: str) -> None:
+    narrow = builder.emit("Cast", places, to=onnx.TensorProto.INT32)
+    builder.define(node.output, narrow, natural(len(node.output.shape)))
 
 
 def detection_output(builder: OnnxBuilder, node: Node, op: ops.DetectionOutput) -> None:
@@ -85,6 +102,16 @@ def _suppress(
     scores = emit("Where", literal(is_background, bool), nothing, scores)
     best, places = _top(builder, scores, min(op.top_k, shape[2]))
     candidates = emit("ScatterElements", nothing, places, best, axis=2)
-    thresholds = (literal([value], np.float32) for value in (op.nms, op.confidence))
-    kept = emit("NonMaxSuppression", boxes, candidates, literal([op.top_k]), *thresholds)
+    rule = ops.Suppression(op.top_k, op.nms, op.confidence)
+    return _survivors(builder, rule, boxes, candidates, shape)
+
+
+def _survivors(
+    builder: OnnxBuilder, op: ops.Suppression, boxes: str, scores: str, shape: Shape
+) -> str:
+    """Return `scores`, with −∞ for every box that is not kept."""
+    emit, literal = builder.emit, builder.literal
+    nothing = emit("Expand", literal(-np.inf, np.float32), literal(shape))
+    thresholds = (literal([value], np.float32) for value in (op.overlap, op.least))
+    kept = emit("NonMaxSuppression", boxes, scores, literal([op.most]), *thresholds)
     return emit("ScatterND", nothing, kept, emit("GatherND", scores, kept))

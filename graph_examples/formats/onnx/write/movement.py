@@ -8,6 +8,7 @@ from graph_examples.formats.onnx.axes import natural, permute, regroup, signific
 from graph_examples.formats.onnx.write.builder import OnnxBuilder, OnnxValue
 from graph_examples.graph import Node, Tensor, ops
 from graph_examples.graph.fixed_point import to_codes
+from graph_examples.graph.lengths import Length
 from graph_examples.graph.tensor import TO_NCHW
 
 
@@ -18,6 +19,18 @@ def _form(builder: OnnxBuilder, x: Tensor) -> OnnxValue:
 def transpose(builder: OnnxBuilder, node: Node, op: ops.Transpose) -> None:
     form = _form(builder, node.inputs[0])
     builder.forms[node.output] = replace(form, order=tuple(map(op.order.index, form.order)))
+
+
+def prefix(builder: OnnxBuilder, node: Node, op: ops.Prefix) -> None:
+    builder.forms[node.output] = _form(builder, node.inputs[0])
+
+
+def trim(builder: OnnxBuilder, output: Tensor, length: Length) -> None:
+    """Cut an output of the graph to its length."""
+    start, axis = (builder.literal([number], np.int32) for number in (0, length.axis))
+    name = builder.emit("Slice", builder.raw(output), start, builder.raw(length.count), axis)
+    builder.forms[output] = OnnxValue(name, natural(len(output.shape)), output.shape)
+    builder.open_shapes.add(output)
 
 
 def reshape(builder: OnnxBuilder, node: Node, op: ops.Reshape) -> None:

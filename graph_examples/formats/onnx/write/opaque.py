@@ -35,7 +35,8 @@ def opaque(builder: OnnxBuilder, node: Node, op: ops.Opaque) -> None:
     builder.nodes += graph.node
     builder.embedded.graph.initializer.extend(graph.initializer)
     builder.embedded.graph.sparse_initializer.extend(graph.sparse_initializer)
-    builder.embedded.functions.extend(model.functions)
+    functions = builder.embedded.functions
+    functions.extend([function for function in model.functions if function not in functions])
     builder.opsets = {entry.domain: entry.version for entry in model.opset_import} | builder.opsets
     for value, tensor in zip(graph.output, node.outputs, strict=True):
         builder.forms[tensor] = OnnxValue(value.name, natural(len(tensor.shape)), tensor.shape)

@@ -14,6 +14,7 @@ from graph_examples.formats.onnx.protos import subgraphs, value_info
 from graph_examples.formats.onnx.write import detection, indices, layers, movement, opaque
 from graph_examples.formats.onnx.write.builder import OnnxBuilder, OnnxValue
 from graph_examples.graph import Constant, Graph, Node, Tensor, ops
+from graph_examples.graph.lengths import output_lengths
 from graph_examples.graph.passes.decompose import (
     decompose,
 )
@@ -43,10 +44,13 @@ _LOWERINGS: dict[type[ops.Op], Callable[[OnnxBuilder, Node, Any], None]] = {
     ops.Opaque: opaque.opaque,
     ops.Pad: movement.pad,
     ops.Pool: layers.pool,
+    ops.Prefix: movement.prefix,
     ops.Reshape: movement.reshape,
     ops.Resize: layers.resize,
     ops.Slice: movement.slice_,
     ops.Softmax: layers.softmax,
+    ops.Suppression: detection.suppression,
+    ops.TopK: detection.top_k,
     ops.Transpose: movement.transpose,
     ops.Upsample: movement.upsample,
     ops.Yolo: layers.yolo,
@@ -83,8 +87,13 @@ def choose_opset(graph: Graph) -> int:
     return newest if usable else USUAL_OPSET
 
 
-def translate(graph: Graph, *, unsigned_weights: Container[Tensor] = ()) -> Translation:
-    """Translate a graph. `unsigned_weights` are written as uint8 if they are int8."""
+def translate(
+    graph: Graph, *, unsigned_weights: Container[Tensor] = (), trims: bool = False
+) -> Translation:
+    """Translate a graph. `unsigned_weights` are written as uint8 if they are int8.
+
+    With `trims`, the model itself cuts each output whose length depends on the data.
+    """
     opset = choose_opset(graph)
     graph = require_writable(decompose(graph, partial(_fits, opset)), has_writer, "ONNX")
     builder = OnnxBuilder(graph, opset, unsigned_weights)
@@ -95,6 +104,8 @@ def translate(graph: Graph, *, unsigned_weights: Container[Tensor] = ()) -> Tran
     for node in graph.nodes:
         builder.layer = node.name
         _LOWERINGS[type(node.op)](builder, node, node.op)
+    for tensor, length in output_lengths(graph).items() if trims else ():
+        movement.trim(builder, tensor, length)
     _name_outputs(builder, graph, output_names)
 
     opsets = [onnx.helper.make_opsetid(*entry) for entry in builder.opsets.items()]

@@ -1,19 +1,29 @@
 """A TFLite file to a graph: decode it, and translate one operator at a time."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from graph_examples.formats.integer_ranges import TooWide, guard_integers
-from graph_examples.formats.tflite.read import elementwise, host, indexing, logic, movement, windows
+from graph_examples.formats.tflite.read import (
+    detection,
+    elementwise,
+    indexing,
+    logic,
+    movement,
+    spectra,
+    windows,
+)
 from graph_examples.formats.tflite.read.outline import InputShapes, Outline, Port
+from graph_examples.formats.tflite.read.pieces import Pieces, stands_alone
 from graph_examples.formats.tflite.read.reader import HELD_AS_INDEX, OperatorReader
 from graph_examples.formats.tflite.read.records import Unsupported, decode, outline
 from graph_examples.formats.tflite.read.whole import whole_model
-from graph_examples.formats.tflite.subgraph import KEEP_CODES, Operator, Subgraph
+from graph_examples.formats.tflite.subgraph import COMPOSITE, KEEP_CODES, Operator, Subgraph
 from graph_examples.graph import Graph, ModelFile, Shape, Tensor, ops
 from graph_examples.graph.rewrite import substitute
 from graph_examples.support.errors import GraphError, InputError
@@ -29,16 +39,20 @@ TRANSLATIONS = (
     | movement.TRANSLATIONS
     | indexing.TRANSLATIONS
     | logic.TRANSLATIONS
-    | host.TRANSLATIONS
+    | detection.TRANSLATIONS
 )
+_KNOWN = {*TRANSLATIONS, *spectra.OPERATORS, COMPOSITE}
 _CHANGE_TYPE = {
+    COMPOSITE,
+    *spectra.OPERATORS,
     "ARG_MAX",
     "ARG_MIN",
     "DEQUANTIZE",
     "QUANTIZE",
     "SHAPE",
+    "TOPK_V2",
     *logic.TRANSLATIONS,
-    *host.TRANSLATIONS,
+    *detection.TRANSLATIONS,
 }
 
 
@@ -48,7 +62,7 @@ def read_tflite(
     input_shapes: InputShapes | None = None,
     signature: str | None = None,
 ) -> Graph:
-    """Read a model for our kernels, or else as one node that `litert` runs."""
+    """Read a model for our kernels. `litert` takes the operators that we lack, or else all."""
     try:
         return from_tflite(content, source, input_shapes, signature)
     except Unsupported as error:
@@ -56,10 +70,18 @@ def read_tflite(
     with _reading(source, reason):
         found = outline(content, signature)
         shapes = found.shapes(input_shapes or {})
-        graph = whole_model(content, found, shapes, faults, Path(source).stem)
-    warn(f"{source} runs whole on litert. {reason}")
-    graph.file = _file(content, found)
-    return graph
+        subgraph = decode(content, signature)
+        try:
+            translator = _Translator(subgraph, found, Pieces(content, found, subgraph, shapes))
+            graph = translator.graph(shapes)
+        except Unsupported:
+            graph = whole_model(content, found, shapes, faults, Path(source).stem)
+            warn(f"{source} runs whole on litert. {reason}")
+            graph.file = _file(content, found)
+            return graph
+    for cause in translator.causes.values():
+        warn(f"{source} runs partly on litert. {cause}")
+    return _with_file(graph, content, found, subgraph)
 
 
 def from_tflite(
@@ -72,7 +94,10 @@ def from_tflite(
     with _reading(source):
         found = outline(content, signature)
         shapes = found.shapes(input_shapes or {})
-        subgraph = decode(content, TRANSLATIONS, signature)
+        subgraph = decode(content, signature)
+        if missing := sorted({op.name for op in subgraph.operators} - _KNOWN):
+            message = f"It uses operators that are not supported: {', '.join(missing)}."
+            raise Unsupported(message, missing)
         # At the file's own sizes, if it has them, a failure is no fault of the given shapes.
         is_sized = not any(found.inputs[place].unsized_axes for place in shapes)
         graph = _Translator(subgraph, found).graph({} if is_sized else shapes)
@@ -84,6 +109,10 @@ def from_tflite(
             raise InputError(
                 f"{source} takes {own}, and not this --input-shape. {error}"
             ) from error
+    return _with_file(graph, content, found, subgraph)
+
+
+def _with_file(graph: Graph, content: bytes, found: Outline, subgraph: Subgraph) -> Graph:
     graph.metadata = subgraph.metadata
     graph.file = _file(content, found, _DYNAMIC_RANGE if subgraph.has_dynamic_range else "")
     return graph
@@ -117,7 +146,15 @@ def _described(tensor: Tensor, port: Port) -> Tensor:
 
 
 class _Translator:
-    def __init__(self, subgraph: Subgraph, found: Outline) -> None:
+    """Builds the graph. Without `pieces`, an operator that we lack is an error.
+
+    `causes` says, by an operator's name, why one of a kind that we do have was left to LiteRT.
+    """
+
+    def __init__(self, subgraph: Subgraph, found: Outline, pieces: Pieces | None = None) -> None:
+        self.causes: dict[str, str] = {}
+        self._pieces = pieces
+        self._complex: dict[Tensor, list[Tensor]] = {}  # Each one's real and imaginary parts.
         self._subgraph = subgraph
         self._outline = found
         self._graph = Graph()
@@ -128,10 +165,14 @@ class _Translator:
         """Translate the subgraph, with these shapes for the inputs at these places."""
         for place, tensor in enumerate(self._subgraph.inputs):
             shape = shapes.get(place, tensor.shape)
-            if tensor.dtype == np.int16 or 0 in shape or tensor in self._made:
+            if (
+                tensor.dtype in (np.int16, np.complex64, object)
+                or 0 in shape
+                or tensor in self._made
+            ):
                 raise Unsupported(
                     f"Input '{tensor.name}' is {tensor.dtype} {shape}. Inputs must be distinct, "
-                    "not int16, and not empty.",
+                    "not empty, and of a type that our layers take.",
                     [f"{tensor.dtype} input"],
                 )
             x = self._graph.add_input(tensor.name, shape, tensor.dtype, tensor.quantization)
@@ -139,8 +180,11 @@ class _Translator:
                 x = self._graph.add(ops.Cast("int32"), x, name=f"{x.name}/cast")
                 self._wide[x.name] = "CAST"
             self._made[tensor] = x
-        for operator in self._subgraph.operators:
-            self._translate(operator)
+        if self._pieces:
+            self._translate_or_leave(self._pieces)
+        else:
+            for operator in self._subgraph.operators:
+                self._translate(operator)
         try:
             outputs = [*map(self._output, self._subgraph.outputs)]
             graph = guard_integers(self._graph.with_outputs(outputs), self._wide, "litert")
@@ -152,6 +196,73 @@ class _Translator:
         ports.update(zip(graph.inputs, self._outline.inputs, strict=True))
         return substitute(graph, lambda x: _described(x, ports[x]) if x in ports else x)
 
+    def _translate_or_leave(self, pieces: Pieces) -> None:
+        """Leave each operator that we lack to LiteRT.
+
+        If our layers cannot read its results, then it goes with all that follow from it, as a tail.
+        """
+        tail, late, faults = list[Operator](), set[Tensor](), list[str]()
+        for operator in self._subgraph.operators:
+            if not operator.outputs or any(
+                x and x.dtype == object and x not in late for x in operator.inputs[:1]
+            ):
+                raise Unsupported("It has variables that only LiteRT can hold.")
+            if late.isdisjoint(operator.inputs):
+                if self._translated(operator):
+                    continue
+                variables = [x for x in self._given([operator]).values() if not x.constant]
+                if variables and stands_alone(operator, variables):
+                    self._leave(pieces, [operator], operator.outputs)
+                    continue
+                faults.append(operator.name)
+            elif operator.name not in _KNOWN:
+                faults.append(operator.name)
+            tail.append(operator)
+            late.update(operator.outputs)
+        if len(tail) == len(self._subgraph.operators):
+            raise Unsupported("Nothing is left for our kernels.")
+        if outputs := [x for x in dict.fromkeys(self._subgraph.outputs) if x in late]:
+            self._leave(
+                pieces, tail, outputs, description="the tail", varies=True, faults=tuple(faults)
+            )
+
+    def _translated(self, operator: Operator) -> bool:
+        first = len(self._graph.nodes)
+        try:
+            self._translate(operator)
+        except Unsupported as error:
+            del self._graph.nodes[first:]
+            if operator.name in _KNOWN:
+                self.causes.setdefault(operator.name, str(error))
+            return False
+        return True
+
+    def _given(self, operators: Sequence[Operator]) -> dict[Tensor, Tensor]:
+        """Find our tensor for each one that the operators read from before them."""
+        read = [x for operator in operators for x in operator.inputs if x in self._subgraph.numbers]
+        return {
+            x: self._known(x) for x in read if x.constant or x in self._made or x in self._complex
+        }
+
+    def _leave(
+        self,
+        pieces: Pieces,
+        operators: Sequence[Operator],
+        outputs: Sequence[Tensor],
+        **details: Any,
+    ) -> None:
+        given, results = self._given(operators), [*map(pieces.result, outputs)]
+        inputs = [self._output(declared) for declared, x in given.items() if not x.constant]
+        if not inputs or any(x.dtype.kind not in "biuf" for x in results):
+            raise Unsupported("It has a part that takes or gives no plain numbers.")
+        op = replace(pieces.opaque(operators, given, outputs), **details)
+        self._graph.add_opaque(op, inputs, results, outputs[0].name)
+        for declared, y in zip(outputs, results, strict=True):
+            if y.dtype in HELD_AS_INDEX and not op.varies:
+                y = self._graph.add(ops.Cast("int32"), y, name=f"{y.name}/cast")
+                self._wide[y.name] = "CAST"
+            self._made[declared] = y
+
     def _output(self, declared: Tensor) -> Tensor:
         y = self._known(declared)
         if y.dtype == declared.dtype:
@@ -160,12 +271,17 @@ class _Translator:
         return self._graph.add(widen, y, name=declared.name)
 
     def _known(self, tensor: Tensor) -> Tensor:
+        if tensor in self._complex:
+            raise Unsupported(f"Tensor '{tensor.name}' is complex.", ["complex64"])
         if tensor not in self._made and tensor.constant is None:
             raise InputError(f"Nothing computes tensor '{tensor.name}'. Convert the model again.")
         return self._made.get(tensor, tensor)
 
     def _translate(self, operator: Operator) -> None:
-        inputs = [tensor and self._known(tensor) for tensor in operator.inputs]
+        if operator.refusal or operator.name not in _KNOWN:
+            cause = operator.refusal or f"Operator {operator.name} is not supported."
+            raise Unsupported(cause, [operator.name])
+        inputs = [x and (x if x in self._complex else self._known(x)) for x in operator.inputs]
         # The converter joins the names of the layers that it has fused.
         name = next((tensor.name.split(";")[0] for tensor in operator.outputs), operator.name)
         if any(tensor.dtype in HELD_AS_INDEX for tensor in operator.outputs):
@@ -175,9 +291,17 @@ class _Translator:
                 OperatorReader(self._graph, name, operator, inputs),
                 len(self._graph.nodes),
             )
+            if layer.out.dtype == np.complex64:
+                self._complex[layer.out] = spectra.parts(layer, self._complex.get(layer.x))
+                return
             if operator.name in KEEP_CODES:
                 layer.inputs = [x and layer.relabelled(x, layer.out) for x in inputs]
-            results = TRANSLATIONS[operator.name](layer)
+            if operator.name == COMPOSITE:
+                results = self._inline(operator.options["Body"], inputs)
+            elif any(x and x.dtype == np.complex64 for x in inputs):
+                results = spectra.real_result(layer, self._complex[layer.x])
+            else:
+                results = TRANSLATIONS[operator.name](layer)
             results = results if isinstance(results, list) else [results]
             for declared, result in zip(operator.outputs, results, strict=True):
                 self._made[declared] = self._finish(layer, declared, result, first)
@@ -190,6 +314,16 @@ class _Translator:
                 f"Operator {operator.name} at '{name}' cannot run: {cause.rstrip('.')}.",
                 [operator.name],
             ) from error
+
+    def _inline(self, body: Subgraph, inputs: Sequence[Tensor]) -> Tensor | list[Tensor]:
+        """Translate the operators that define a composite, on its inputs."""
+        self._made.update(zip(body.inputs, inputs, strict=True))
+        for operator in body.operators:
+            try:
+                self._translate(operator)
+            except Unsupported as error:
+                raise GraphError(f"its body has {', '.join(error.operators)}") from error
+        return [*map(self._known, body.outputs)]
 
     def _finish(
         self, layer: OperatorReader, declared: Tensor, result: Tensor, first: int
@@ -213,6 +347,8 @@ class _Translator:
             and all(n.output is not result for n in nodes[first:])
         ):
             result = layer(ops.Reshape(result.shape), result)  # An output has a tensor of its own.
+        if any(result in node.inputs for node in nodes[first:]):  # As TOPK_V2's places are.
+            result = layer(ops.Reshape(result.shape), result)
         for place in range(first, len(nodes)):
             if nodes[place].outputs == (result,):
                 name = self._graph.unique_name(declared.name if is_output else layer.name)

@@ -87,6 +87,7 @@ def _running_sum(layer: OperatorReader) -> Tensor:
 TRANSLATIONS: dict[str, Translation] = {
     "ARG_MAX": partial(_arg_extreme, False),
     "ARG_MIN": partial(_arg_extreme, True),
+    "TOPK_V2": lambda layer: composites.top_k(layer, layer.x, layer.integers(1)[0]),
     "GATHER": _gather,
     "GATHER_ND": lambda layer: layer(ops.GatherNd(), *layer.inputs),
     "EMBEDDING_LOOKUP": _look_up,

@@ -2,7 +2,7 @@
 
 import math
 import struct
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cache, partial
@@ -17,6 +17,8 @@ from graph_examples.formats.tflite.read import layouts
 from graph_examples.formats.tflite.read.outline import Outline, Port, choose_signature
 from graph_examples.formats.tflite.read.sparse import densify
 from graph_examples.formats.tflite.subgraph import (
+    COMPOSITE,
+    DETECTION,
     KEEP_CODES,
     OPTION_TABLES,
     OPTIONS_UNDERSTOOD,
@@ -35,6 +37,7 @@ MAX_OPERATORS = 100_000
 MAX_OPERANDS = 4096
 MAX_RANK = 8
 _MAX_METADATA_ENTRIES = 16
+_MAX_NESTING = 16  # Of composites.
 _MAX_NAME_BYTES = 512
 _MAX_OPTION_BYTES = 4096
 _OPERATOR_NAMES, _TYPE_NAMES = (
@@ -42,7 +45,16 @@ _OPERATOR_NAMES, _TYPE_NAMES = (
     for enumeration in (schema.BuiltinOperator, schema.TensorType)
 )
 _DAMAGED = "It is cut off or damaged. Download or convert it again."
-_TAKE_PLAIN_BYTES = KEEP_CODES | {"ARG_MAX", "ARG_MIN", "CAST", "CONCATENATION", "PACK", "SHAPE"}
+_TAKE_PLAIN_BYTES = KEEP_CODES | {
+    "ARG_MAX",
+    "ARG_MIN",
+    "CAST",
+    "CONCATENATION",
+    "PACK",
+    "SHAPE",
+    "TOPK_V2",
+    COMPOSITE,
+}
 _WEIGHTED = ("CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED", "TRANSPOSE_CONV")
 _WIDEN_A_TABLE = ("BATCH_MATMUL", "EMBEDDING_LOOKUP")
 _SIDES = ("Inputs", "Outputs")
@@ -82,26 +94,27 @@ class _Scales:
 _NO_SCALES = _Scales([], [], 0)
 
 
-def decode(content: bytes, supported: Collection[str], signature: str | None = None) -> Subgraph:
-    """Decode a signature's subgraph, if all its operators are among the `supported`."""
-    with _watching_for_damage():
-        return _Decoder(content, signature).subgraph(supported)
+def decode(content: bytes, signature: str | None = None) -> Subgraph:
+    """Decode a signature's subgraph. An operator that our records cannot hold has a `refusal`."""
+    with watching_for_damage():
+        return _Decoder(content, signature).subgraph()
 
 
 def outline(content: bytes, signature: str | None = None) -> Outline:
     """Decode what does not depend on our having the subgraph's operators."""
-    with _watching_for_damage():
+    with watching_for_damage():
         return _Decoder(content, signature).outline()
 
 
 def signature_names(content: bytes) -> list[str]:
     """Name the file's signatures."""
-    with _watching_for_damage():
+    with watching_for_damage():
         return list(_signatures(schema.Model.GetRootAs(content)))
 
 
 @contextmanager
-def _watching_for_damage() -> Iterator[None]:
+def watching_for_damage() -> Iterator[None]:
+    """Turn the errors of reading a damaged flatbuffer into one InputError."""
     try:
         yield
     except InputError:
@@ -145,42 +158,54 @@ def _signatures(model: Any) -> dict[str, Any]:
 
 
 class _Decoder:
-    def __init__(self, content: bytes, signature: str | None) -> None:
+    """Reads a signature's subgraph, or with a `caller` the subgraph at the place `body`."""
+
+    def __init__(
+        self, content: bytes, signature: str | None, caller: "_Decoder | None" = None, body: int = 0
+    ) -> None:
         self._content = content
         self._model = schema.Model.GetRootAs(content)
         self._signatures = _signatures(self._model)
         self._chosen = choose_signature(list(self._signatures), signature)
         self._signature = None if self._chosen is None else self._signatures[self._chosen]
         self._place = self._signature.SubgraphIndex() if self._signature else 0
+        self._root: _Decoder = caller._root if caller else self
+        self._nesting: int = caller._nesting + 1 if caller else 0
+        if caller:
+            self._signature, self._place = None, body
         self._main = _entry(self._model, "Subgraphs", self._place)
+        self._operator_count = 0
+        self._numbers: dict[Tensor, int] = {}
         self._has_dynamic_range = False
-        self._tensor = cache(self._read_tensor)
+        self._tensor = cache(self._numbered_tensor)
+        self._unreadable: dict[Tensor, str] = {}
         self._name = cache(self._read_name)
         self._scales: dict[Tensor, _Scales] = {}
         self._same_as: dict[int, int] = {}
         self._weight_bytes = 0
 
-    def subgraph(self, supported: Collection[str]) -> Subgraph:
+    def subgraph(self) -> Subgraph:
         if self._model.Version() != SCHEMA_VERSION:
             raise InputError(
                 f"It has schema version {self._model.Version()}, not {SCHEMA_VERSION}. "
                 "Convert it again."
             )
         tables = self._operator_tables()
-        missing = {self._name(table.OpcodeIndex()) for table in tables}
-        missing = missing.difference(supported, ["DENSIFY"])
-        if missing:
-            names = sorted(missing)
-            raise Unsupported(
-                f"It uses operators that are not supported: {', '.join(names)}.", names
-            )
-        operators = [op for table in tables if (op := self._operator(table))]
+        self._root._operator_count += len(tables)
+        if self._root._operator_count > MAX_OPERATORS or self._nesting > _MAX_NESTING:
+            raise InputError(f"Its composites are too many, or nested too deeply. {_DAMAGED}")
+        operators = [
+            op for place, table in enumerate(tables) if (op := self._operator(table, place))
+        ]
         inputs, outputs = (
             [self._tensor(index) for index, _ in self._ports(side)] for side in _SIDES
         )
         if not outputs:
             raise InputError(f"It has no outputs. {_DAMAGED}")
-        return Subgraph(inputs, operators, outputs, self._metadata(), self._has_dynamic_range)
+        metadata = {} if self._nesting else self._metadata()
+        return Subgraph(
+            inputs, operators, outputs, metadata, self._has_dynamic_range, self._numbers
+        )
 
     def _operator_tables(self) -> list[Any]:
         count = self._main.OperatorsLength()
@@ -195,7 +220,7 @@ class _Decoder:
         """
         entries = _entries(self._signature, side) if self._signature else []
         named = sorted((_text(entry.Name()), entry.TensorIndex()) for entry in entries)
-        if self._place:
+        if self._place and self._signature:
             return [(index, alias) for alias, index in named]
         aliases = {index: alias for alias, index in named}
         return [(index, aliases.get(index)) for index in _numbers(self._main, side, MAX_OPERANDS)]
@@ -258,23 +283,35 @@ class _Decoder:
     def _tensors(self, table: Any, field: str) -> list[Tensor]:
         return [self._tensor(index) for index in _numbers(table, field, MAX_OPERANDS)]
 
-    def _operator(self, table: Any) -> Operator | None:
+    def _operator(self, table: Any, place: int) -> Operator | None:
         name = self._name(table.OpcodeIndex())
         if name == "DENSIFY":  # Sparse weights are dense once read, so its readers take them.
             (made,), (stored,) = (_numbers(table, side, 1) for side in ("Outputs", "Inputs"))
             self._same_as[made] = stored
             return None
-        try:
-            return self._read_operator(table, name)
-        except Unsupported as error:
-            raise Unsupported(str(error), [name]) from error
-
-    def _read_operator(self, table: Any, name: str) -> Operator:
         indices = _numbers(table, "Inputs", MAX_OPERANDS)
         inputs = tuple(None if index == -1 else self._tensor(index) for index in indices)
-        operator = Operator(
-            name, inputs, (*self._tensors(table, "Outputs"),), _options(table, name)
-        )
+        operator = Operator(name, inputs, (*self._tensors(table, "Outputs"),), place=place)
+        try:
+            options = self._body(table) if name == COMPOSITE else _options(table, name)
+            return self._checked(replace(operator, options=options))
+        except Unsupported as error:
+            return replace(operator, refusal=str(error))
+
+    def _body(self, table: Any) -> dict[str, Subgraph]:
+        """Read the operators that define a composite."""
+        stored, options = table.BuiltinOptions2(), schema.StableHLOCompositeOptions()
+        options.Init(stored.Bytes, stored.Pos)
+        place = options.DecompositionSubgraphIndex()
+        body = _Decoder(self._content, self._chosen, self, place).subgraph()
+        self._has_dynamic_range |= body.has_dynamic_range
+        return {"Body": body}
+
+    def _checked(self, operator: Operator) -> Operator:
+        name, inputs = operator.name, operator.inputs
+        for tensor in (*inputs, *operator.outputs):
+            if tensor in self._unreadable:
+                raise Unsupported(self._unreadable[tensor])
         for tensor in filter(None, (*inputs, *operator.outputs)):
             if tensor.constant is None and len(self._scales.get(tensor, _NO_SCALES).scales) > 1:
                 return self._along_an_axis(operator, tensor)
@@ -327,6 +364,16 @@ class _Decoder:
             )
         return tensor
 
+    def _numbered_tensor(self, index: int) -> Tensor:
+        """Read a tensor. One that we cannot hold has no type, and only LiteRT can use it."""
+        try:
+            tensor = self._read_tensor(index)
+        except Unsupported as error:
+            tensor = Tensor(_name_of(self._main.Tensors(index), index), (), np.dtype(object))
+            self._unreadable[tensor] = str(error)
+        self._numbers[tensor] = index
+        return tensor
+
     def _read_tensor(self, index: int) -> Tensor:
         table = _entry(self._main, "Tensors", self._same_as.get(index, index))
         name = _name_of(table, index)
@@ -365,8 +412,10 @@ class _Decoder:
         size = (count + 1) // 2 if kind == "INT4" else count * TYPES[kind].itemsize
         if min(shape, default=0) < 0 or (raw.size != size and not sparsity):
             raise InputError(_DAMAGED)
-        self._weight_bytes += size  # Tensors may share a buffer, so the file's size is no bound.
-        if self._weight_bytes > MAX_MODEL_BYTES:
+        self._root._weight_bytes += (
+            size  # Tensors may share a buffer, so the file's size is no bound.
+        )
+        if self._root._weight_bytes > MAX_MODEL_BYTES:
             raise InputError(f"Its weights exceed the limit of {megabytes(MAX_MODEL_BYTES)}.")
         if kind == "INT4":
             unpack = partial(_unpack_int4, count)
@@ -413,7 +462,7 @@ def _quantization(stored: _Scales | None) -> Quantization:
 
 def _options(operator: Any, name: str) -> dict[str, Any]:
     """Read every field of the operator's options, with the schema's defaults if it has none."""
-    if name.startswith("custom "):
+    if name in (TRANSPOSED_WITH_BIAS, DETECTION):
         content = bytes(_numbers(operator, "CustomOptions", _MAX_OPTION_BYTES))
         return (_window_options if name == TRANSPOSED_WITH_BIAS else _custom_options)(content)
     kind = OPTION_TABLES.get(name)

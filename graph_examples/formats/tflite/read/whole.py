@@ -26,7 +26,7 @@ def whole_model(
 ) -> Graph:
     """Wrap a model as one opaque node. `faults` are the operators that keep it off our kernels."""
     signature = outline.signature if outline.subgraph else None
-    described = _tried(content, [list(shapes.items()), signature])
+    described = tried(content, [list(shapes.items()), signature])
     inputs, outputs = (
         [_tensor(port, details) for port, details in zip(ports, side, strict=True)]
         for ports, side in zip((outline.inputs, outline.outputs), described, strict=True)
@@ -34,6 +34,7 @@ def whole_model(
     op = ops.Opaque(
         "the whole model" if signature is None else f"the whole signature {signature}",
         content,
+        varies=True,
         runtime="litert",
         faults=tuple(faults),
         keeps_state=outline.keeps_state,
@@ -44,7 +45,7 @@ def whole_model(
     return graph
 
 
-def _tried(content: bytes, arguments: list[object]) -> list[list[dict[str, Any]]]:
+def tried(content: bytes, arguments: list[object]) -> list[list[dict[str, Any]]]:
     """Ask LiteRT for the inputs and outputs, in a child process, since a bad file can crash it."""
     command = [sys.executable, "-P", str(_ENGINE), json.dumps(arguments)]
     try:

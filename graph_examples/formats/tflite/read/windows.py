@@ -104,6 +104,11 @@ def _dense(layer: OperatorReader) -> Tensor:
     if weights.constant is None and x.is_float:
         y = layer(ops.MatMul(transposed=True), x, weights)
         return layer.activated(layer.combine("add", y, bias) if bias else y)
+    if weights.constant is None:
+        if bias and (bias.constant is None or bias.values().any()):
+            raise GraphError("computed 8-bit weights cannot have a bias")
+        op = ops.MatMul(transposed=True, rounding=ops.Dense().rounding)
+        return layer.result(op, x, weights)
     return layer.result(ops.Dense(), *_parameters(layer, x, weights, bias))
 
 

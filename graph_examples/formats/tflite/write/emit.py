@@ -121,6 +121,11 @@ class _Emitter:
         operands = [*node.inputs, _integers(op.axis)]
         self.reshape(self.put(name, operands, places, OutputType=_INT32), out)
 
+    def top_k(self, node: Node, op: ops.TopK) -> None:
+        (x,), places = map(self._wide, node.inputs), node.output
+        values = Tensor(f"{places.name}/values", places.shape, x.dtype, x.quantization)
+        self.operators.append(Operator("TOPK_V2", (x, _integers(op.count)), (values, places)))
+
     def gather(self, node: Node, op: ops.Gather) -> None:
         """GATHER refuses a negative index, and one that is too large."""
         x, places = node.inputs
@@ -251,6 +256,7 @@ _WRITERS: dict[type[ops.Op], Callable[[_Emitter, Node, Any], object]] = {
     ops.Resize: _Emitter.resize,
     ops.Slice: _Emitter.slice,
     ops.Softmax: _Emitter.softmax,
+    ops.TopK: _Emitter.top_k,
     ops.Transpose: _Emitter.transpose,
     ops.Upsample: _Emitter.upsample,
 }

@@ -1,13 +1,13 @@
-"""The TFLite operators that run on the host, against LiteRT."""
+"""SSD's post-processing and box suppression in TFLite, against LiteRT."""
 
 import numpy as np
 import pytest
 from flatbuffers import flexbuffers
 
 from graph_examples.formats.tflite.read import from_tflite
+from graph_examples.formats.tflite.subgraph import Operator
 from graph_examples.graph import Quantization, Tensor
 from graph_examples.runtime import Session
-from graph_examples.support.errors import InputError
 from tests.formats import operators
 from tests.formats.oracles import run_litert
 
@@ -49,7 +49,7 @@ def detector(dtype, **changes):
 
 
 def run(content, feed):
-    with Session(from_tflite(content, "model"), "ref") as session:
+    with Session(from_tflite(content, "model"), "neon", fallback=False) as session:
         return session.run(*feed)
 
 
@@ -65,6 +65,29 @@ def test_detection(dtype, regular, threshold):
         np.testing.assert_allclose(actual, expected, atol=1e-5, strict=True)
 
 
-def test_several_classes_for_a_box_are_refused():
-    with pytest.raises(InputError, match="one class each"):
-        from_tflite(detector("float32", max_classes_per_detection=3)[0], "model")
+@pytest.mark.parametrize("regular", [False, True])
+@pytest.mark.parametrize("each", [3, 6])
+def test_several_classes_for_a_box(each, regular):
+    content, feed = detector("float32", max_classes_per_detection=each, use_regular_nms=regular)
+    (*ours, count), (*theirs, their_count) = run(content, feed), run_litert(content, feed)
+    assert count == their_count > 0
+    rows = np.arange(20 * each)
+    is_written = rows < count if regular else (rows // each < count) & (rows % each < 4)
+    for actual, expected in zip(ours, theirs, strict=True):
+        expected[:, ~is_written] = 0
+        np.testing.assert_allclose(actual, expected, atol=1e-5, strict=True)
+
+
+@pytest.mark.parametrize("version", [4, 5])
+@pytest.mark.parametrize("most", [3, 50])
+def test_suppression(version, most):
+    def case(m):
+        limits = [Tensor.of("limit", np.array(x, np.float32)) for x in (0.2, -0.5, 0)]
+        given = m.input(40, 4), m.input(40), operators.scalar(most), *limits[: version - 2]
+        types = ["int32", "float32", "int32"][:: 6 - version]
+        outputs = tuple(Tensor("y", (), np.dtype(name)) for name in types)
+        m.operators.append(Operator(f"NON_MAX_SUPPRESSION_V{version}", given, outputs))
+
+    content, feed = operators.build(case, "float32")
+    for actual, expected in zip(run(content, feed), run_litert(content, feed), strict=True):
+        np.testing.assert_array_equal(actual, expected, strict=True)

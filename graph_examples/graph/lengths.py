@@ -1,0 +1,45 @@
+"""Outputs whose length depends on the data. Kernels fill room for the longest, and give a count."""
+
+from dataclasses import dataclass
+
+from graph_examples.graph import ops
+from graph_examples.graph.constant import Array
+from graph_examples.graph.graph import Graph
+from graph_examples.graph.tensor import Tensor
+
+_COPIES = (ops.Cast, ops.Convert, ops.Reshape)
+
+
+@dataclass(frozen=True)
+class Length:
+    """Only the first `count` entries of an output along `axis` are results."""
+
+    axis: int
+    count: Tensor
+
+    def trim(self, array: Array, count: Array) -> Array:
+        return array[(*[slice(None)] * self.axis, slice(count.item()))].copy()
+
+
+def output_lengths(graph: Graph) -> dict[Tensor, Length]:
+    """Find the outputs that a session trims, looking past changes of their type."""
+    trimmed: dict[Tensor, Length] = {}
+    for node in graph.nodes:
+        if isinstance(op := node.op, ops.Prefix) and op.trims:
+            trimmed[node.output] = Length(op.axis, node.operand("count"))
+        elif trimmed and isinstance(op, _COPIES) and node.inputs[0] in trimmed:
+            trimmed[node.output] = trimmed[node.inputs[0]]
+    return {tensor: trimmed[tensor] for tensor in graph.outputs if tensor in trimmed}
+
+
+def open_outputs(graph: Graph) -> set[Tensor]:
+    """Find the outputs whose shapes only a run can tell."""
+    opaque = (node for node in graph.nodes if isinstance(node.op, ops.Opaque) and node.op.varies)
+    return {*output_lengths(graph), *(tensor for node in opaque for tensor in node.outputs)}
+
+
+def with_counts(graph: Graph) -> Graph:
+    """Add the count of each trimmed output as a further output."""
+    counts = dict.fromkeys(length.count for length in output_lengths(graph).values())
+    counts = {count: None for count in counts if count not in graph.outputs}
+    return graph.with_outputs([*graph.outputs, *counts]) if counts else graph
