@@ -17,6 +17,9 @@ _PEAK_SHARE = 1 / 100
 # For inputs that calibration did not see, at the least and the most `coverage`.
 _HEADROOM = (1.5, 1.0)
 _MAX_COST = 4  # How many times coarser sharing may make a tensor's steps.
+# Gated activations: the input below which each is zero to within a thousandth, and its minimum.
+# Most of a map's values lie near these, so they are no outliers to be clipped.
+_GATES = {"hard_swish": (-3.0, -0.375), "gelu": (-3.5, -0.17), "swish": (-9.0, -0.28)}
 _CERTAIN_LOGIT = 4.0  # A score of 0.98.
 
 
@@ -57,15 +60,30 @@ def choose_ranges(
     whole |= _sources(graph, [*scorers, *protected]) | {node.output for node in scorers}
     # A float score can reach 1 even if the samples held nothing to detect.
     logits = _sources(graph, [node for node in scorers if node in protected])
-    ranges = {}
+    ranges, lows = {}, _lows_around_gates(graph)
     for tensor, seen in observed.items():
         low, high = min(float(seen.lows.min()), 0), max(float(seen.highs.max()), 0)
         if maker := producers.get(tensor):
             if tensor not in whole:
                 low, high = _least_error(seen, low, high)
             low, high = _with_headroom(maker, low, high)
+            if tensor in lows:
+                low = max(lows[tensor], _HEADROOM[0] * min(float(seen.lows.min()), 0))
         ranges[tensor] = low, max(high, _CERTAIN_LOGIT) if tensor in logits else high
     return ranges
+
+
+def _lows_around_gates(graph: Graph) -> dict[Tensor, float]:
+    """Give the lowest value that matters in the input and the result of each gated activation."""
+    consumers, lows = graph.consumers(), {}
+    for node in graph.nodes:
+        op = node.op
+        if isinstance(op, ops.Activation) and op.function in _GATES and (op.function != "swish" or op.a > 0):
+            flat, least = (x / op.a if op.function == "swish" else x for x in _GATES[op.function])
+            lows[node.output] = least
+            if consumers[node.inputs[0]] == [node] and node.inputs[0] not in graph.outputs:
+                lows[node.inputs[0]] = flat
+    return lows
 
 
 def _sources(graph: Graph, nodes: list[Node]) -> set[Tensor]:
