@@ -29,14 +29,19 @@ from graph_examples.jobs.options import (
     Source,
 )
 from graph_examples.model.default_inputs import default_inputs
-from graph_examples.model.description import DataType, IoType, Model, Precision, usual_pixels
+from graph_examples.model.description import (
+    IO_DTYPES,
+    DataType,
+    IoType,
+    Model,
+    Precision,
+    usual_pixels,
+)
 from graph_examples.model.feeding import random_inputs, retyped_inputs, tensor_inputs
 from graph_examples.support.errors import Fault, InputError, NotApplicableError
 from graph_examples.support.notices import warn
 from graph_examples.support.options import option_name
 from graph_examples.support.samples import resolve
-
-_IO_DTYPES = {"F32": "float32", "QASYMM8": "uint8", "QASYMM8_SIGNED": "int8"}
 
 
 @loads_with(ModelOptions)
@@ -44,8 +49,8 @@ def load(source: Source, **options: Any) -> Model:
     """Load a network of the zoo by name, a model file or a stream, in `data_type` or its own.
 
     `calibration`, for the 8-bit types, is a folder, or a list of one list of inputs for each run.
-    `keep_float` names layers or operator kinds that stay F32, and `io_type` is the type of the
-    inputs and outputs.
+    `keep_float` names layers or operator kinds that stay F32, and more are chosen until the model
+    agrees with float to `min_agreement`. `io_type` is the type of the inputs and outputs.
     """
     known = [field.name for field in fields(ModelOptions)]
     if unknown := next((name for name in options if name not in known), None):
@@ -123,7 +128,9 @@ def read_stored(source: Source, options: ModelOptions, allow_seeded: bool = Fals
         options.keep_float.split(",") if isinstance(options.keep_float, str) else options.keep_float
     )
     precision = Precision(
-        tuple(str(name).strip() for name in kept), cast(IoType | None, options.io_type)
+        tuple(str(name).strip() for name in kept),
+        cast(IoType | None, options.io_type),
+        options.min_agreement,
     )
     return _with_precision(described(model, options), precision)
 
@@ -156,20 +163,12 @@ def preflight(stored: Model, options: ModelOptions, inputs: InputOptions) -> Inp
 
 def convert(model: Model, data_type: str | None, samples: Samples) -> Model:
     """Give a model from `read_stored` its type."""
-    keep_float, io_type = model.precision.keep_float, model.precision.io_type
     _require_convertible(model, data_type)
     if data_type is None or data_type == model.data_type:
         return model
-    from graph_examples.quantize import to_half, to_int8
+    from graph_examples.quantize.narrowing import narrow
 
-    if data_type == "F16":
-        graph = to_half(model.graph, keep_float=keep_float)
-    else:
-        signed = data_type == "QASYMM8_SIGNED"
-        dtype = _IO_DTYPES[io_type] if io_type else None
-        graph = to_int8(model.graph, samples, signed=signed, keep_float=keep_float, io_type=dtype)
-    narrow = replace(model, graph=graph, original=model, calibration=samples)
-    return _with_io_type(replace(narrow, data_type=cast(DataType, data_type)))
+    return _with_io_type(narrow(model, cast(DataType, data_type), samples))
 
 
 def _require_convertible(model: Model, data_type: str | None) -> None:
@@ -263,7 +262,7 @@ def _with_io_type(model: Model) -> Model:
         return model
     from graph_examples.quantize.io_types import with_io_type
 
-    dtype = np.dtype(_IO_DTYPES[model.precision.io_type])
+    dtype = np.dtype(IO_DTYPES[model.precision.io_type])
     return replace(model, graph=with_io_type(model.graph, dtype))
 
 

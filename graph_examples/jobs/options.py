@@ -172,6 +172,12 @@ class ModelOptions:
         "NAMES",
         collect=",".join,
     )
+    min_agreement: float | None = option(
+        None,
+        "with float, for which layers are widened to F32 (8 bits: 0.93, F16: 0.99)",
+        "FRACTION",
+        parse=number(0, 1),
+    )
     io_type: str | None = option(
         None,
         f"of an 8-bit model's inputs and outputs: {', '.join(IO_TYPES)}",
@@ -221,6 +227,7 @@ class ModelOptions:
         for name in ("mean", "deviation"):
             if isinstance(value := getattr(self, name), list | tuple | np.ndarray):
                 object.__setattr__(self, name, ",".join(map(str, value)))
+        normalize(self, "min_agreement")
         normalize(self, "data_type", "io_type", "weights_layout", "task", "head", "batches")
         normalize(self, *NETWORK_EXTRAS, *PICTURE_OPTIONS)
 

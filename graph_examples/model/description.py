@@ -13,6 +13,7 @@ from graph_examples.support.options import option_name
 
 DataType = Literal["F32", "F16", "QASYMM8", "QASYMM8_SIGNED"]
 IoType = Literal["F32", "QASYMM8", "QASYMM8_SIGNED"]
+IO_DTYPES = {"F32": "float32", "QASYMM8": "uint8", "QASYMM8_SIGNED": "int8"}
 Task = Literal[
     "classify",  # The first output holds a score for each class.
     "detect",  # Boxes, in the form that the model's head gives them.
@@ -78,6 +79,9 @@ class Precision:
 
     keep_float: tuple[str, ...] = ()
     io_type: IoType | None = None
+    min_agreement: float | None = None  # With float. None is the type's default.
+    widened: tuple[str, ...] = ()  # The nodes that a search put in F32 to reach it,
+    agreement: float | None = None  # and what it reached. None if there was no search.
 
 
 @dataclass(frozen=True, kw_only=True)

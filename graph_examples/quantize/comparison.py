@@ -57,6 +57,8 @@ class FloatComparison:
     top1_agreement: float | None  # A fraction of the first output's rows, if it holds classes.
     on_calibration: bool = False  # If so, the figures are optimistic.
     float_layers: tuple[str, ...] = ()
+    widened: tuple[str, ...] = ()  # Those of them that were chosen to reach the wanted agreement.
+    agreement: float | None = None  # On held-out samples, if it was searched for.
     ranking: tuple[Sensitivity, ...] | None = None
     fault: Fault | None = None  # An overflow or a lost output.
 
@@ -65,16 +67,18 @@ class FloatComparison:
         return self.fault is None
 
     def summary(self) -> str:
-        """Give the outputs' error and the worst layers, in two lines."""
+        """Give the outputs' error and the worst layers."""
         samples = "calibration sample(s)" if self.on_calibration else "input(s)"
         outputs = f"relative L2 error {self.output_relative_l2:.3g}"
         if self.top1_agreement is not None:
             outputs += f", top-1 agreement {math.floor(100 * self.top1_agreement + 1e-9)} %"
         worst = sorted(self.layers, key=lambda layer: -layer.total)[:_WORST_SHOWN]
         layers = ", ".join(f"{printable(layer.name)} {layer.total:.3g}" for layer in worst)
-        return (
-            f"Against float, on {self.samples} {samples}: {outputs}\nLargest layer errors: {layers}"
-        )
+        lines = [f"Against float, on {self.samples} {samples}: {outputs}"]
+        lines.append(f"Largest layer errors: {layers}")
+        if self.agreement is not None:
+            lines.append(f"Agreement when its layers' types were chosen: {self.agreement:.3f}")
+        return "\n".join(lines)
 
     def format(self) -> str:
         """Tabulate each layer's errors, and the ranking if there is one."""
@@ -104,6 +108,8 @@ class FloatComparison:
             "output_relative_l2": self.output_relative_l2,
             "top1_agreement": self.top1_agreement,
             "float_layers": list(self.float_layers),
+            "widened": list(self.widened),
+            "agreement": self.agreement,
         }
         if self.ranking is not None:
             record["ranking"] = [
@@ -131,6 +137,8 @@ def compare_with_float(
         measured,
         on_calibration=not inputs and len(model.calibration) > 0,
         float_layers=tuple(float_layers(model.graph)),
+        widened=model.precision.widened,
+        agreement=model.precision.agreement,
         ranking=rank_layers(model, inputs) if rank else None,
         fault=narrowing_fault(model, *inputs),
     )

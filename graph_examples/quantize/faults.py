@@ -29,6 +29,7 @@ from graph_examples.quantize.observation import (
     all_values,
     exposing,
     run_for_values,
+    simulator,
 )
 from graph_examples.runtime.session import Feed
 from graph_examples.support import cache
@@ -65,17 +66,30 @@ def narrowing_fault(model: Model, *inputs: Feed) -> Fault | None:
         finding = _find(float_graph(model), model.graph, float_samples(model, inputs))
         cache.store(CACHE_KIND, key, json.dumps(finding).encode())
     if finding is None:
-        return None
+        return _disagreement(model)
     kind, layer, cause = finding
     keep, data_type = option_name("keep_float", layer), option_name("data_type")
     return Fault(kind, layer, f"{cause}. Keep that layer in F32 with {keep}, or widen {data_type}.")
 
 
+def _disagreement(model: Model) -> Fault | None:
+    """Refuse a model for which the search found no layers that reach the wanted agreement."""
+    wanted, best = model.precision.min_agreement, model.precision.agreement
+    if wanted is None or best is None or best >= wanted:
+        return None
+    message = (
+        f"{model.name} agrees with float to {best:.4g} at best in {model.data_type}, "
+        f"and {wanted:g} is wanted. Give a lower {option_name('min_agreement')}, more typical "
+        f"samples in {option_name('calibration', 'DIR')}, or a wider {option_name('data_type')}."
+    )
+    return Fault("disagreement", model.graph.outputs[0].name, message)
+
+
 def _find(wide: Graph, narrowed: Graph, samples: Samples) -> _Finding | None:
     """Look for an overflow on each sample, and for a lost output on a few of them together."""
     halves = [tensor for tensor in narrowed.producers() if tensor.dtype == np.float16]
-    target = "ref" if halves else "cpu"  # ONNX Runtime skips the rounding between F16 layers.
-    wide_outputs, narrow_outputs = _judged_tensors(wide), _judged_tensors(narrowed)
+    target = simulator(narrowed)
+    wide_outputs, narrow_outputs = judged_tensors(wide), judged_tensors(narrowed)
     judged = list(samples[:: -(-len(samples) // _SAMPLES_JUDGED)])
     ours = []
     with exposing(narrowed, [*narrow_outputs, *halves], target) as session:
@@ -95,17 +109,17 @@ def _find(wide: Graph, narrowed: Graph, samples: Samples) -> _Finding | None:
     return None
 
 
-def _judged_tensors(graph: Graph) -> list[Tensor]:
-    """List the outputs; but for chosen boxes and indices, which ties reorder, their inputs."""
+def judged_tensors(graph: Graph) -> list[Tensor]:
+    """List the outputs; but for ranked rows and indices, which ties reorder, their inputs."""
     producers, found, seen = graph.producers(), origins(graph), set[Node]()
     pending, judged = list(graph.outputs), []
     while pending:
         tensor = pending.pop(0)
         if not (node := producers.get(tensor)):
             continue
-        op = node.op
-        selects = isinstance(op, ops.DetectionOutput) or (isinstance(op, ops.Opaque) and op.detects)
-        if (tensor.is_float or tensor.quantization) and not selects:
+        ranker = found[tensor].ranker
+        node = ranker or node
+        if (tensor.is_float or tensor.quantization) and not ranker:
             judged.append(tensor)
         elif node not in seen:
             seen.add(node)

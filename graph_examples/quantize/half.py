@@ -18,14 +18,16 @@ _HALF = ElementType(np.dtype(np.float16))
 _LARGEST = float(np.finfo(np.float16).max)
 
 
-def to_half(graph: Graph, *, keep_float: Sequence[str] = ()) -> Graph:
+def to_half(graph: Graph, *, keep_float: Sequence[str] = (), widened: Container[str] = ()) -> Graph:
     """Give the network float16 weights and activations. Its inputs keep their types.
 
     `keep_float` names the layers and operator kinds that stay float32, as norms and floors do.
+    `widened` names single nodes of the optimised graph that do.
     """
     require_float(graph)
     optimised = optimize(graph)  # First, so that batch norm is folded before the one rounding.
     kept = {*_named_layers(graph, optimised, keep_float), *norm_nodes(optimised)}
+    kept.update(node for node in optimised.nodes if node.name in widened)
     return halve(optimised, float_region(optimised, kept))
 
 

@@ -35,18 +35,19 @@ def to_int8(
     *,
     signed: bool,
     keep_float: Sequence[str] = (),
+    widened: Collection[str] = (),
     io_type: DTypeLike | None = None,
 ) -> Graph:
     """Give the network int8 weights, and int8 or uint8 activations.
 
     Each sample holds one array for each of the graph's inputs. `keep_float` names the layers and
-    operator kinds that stay float32. `io_type` is the type of all inputs and outputs. Without it,
-    inputs keep their types, and outputs are 8-bit unless a float layer makes them, or if one scale
-    would lose a part of them.
+    operator kinds that stay float32, and `widened` single nodes of the lowered graph that do.
+    `io_type` is the type of all inputs and outputs. Without it, inputs keep their types, and
+    outputs are 8-bit unless a float layer makes them, or if one scale would lose a part of them.
     """
     require_float(graph)
     lowered = lower(graph)
-    named = {node.name for node in named_nodes(graph, lowered, keep_float)}
+    named = {node.name for node in named_nodes(graph, lowered, keep_float)} | set(widened)
     calibration = calibrate(lowered, samples)
     graph = apply_gains(lowered, calibration.gains)
     required = {n for n in graph.nodes if n.name in named} | unfit_for_codes(graph)

@@ -50,6 +50,14 @@ def exposing(graph: Graph, tensors: Iterable[Tensor], target: str) -> Session:
     return Session(exposed, target, op_targets={ops.Opaque.kind: "cpu"})
 
 
+def simulator(graph: Graph) -> str:
+    """Name the target that shows what a graph's types do to it, with nothing to compile.
+
+    ONNX Runtime is the faster, but it skips the rounding between F16 layers.
+    """
+    return "ref" if any(node.output.dtype == np.float16 for node in graph.nodes) else "cpu"
+
+
 def run_for_values(session: Session, inputs: Sequence[Array]) -> Values:
     """Run, and return the inputs and the outputs by their tensors."""
     tensors = [*session.graph.inputs, *session.graph.outputs]

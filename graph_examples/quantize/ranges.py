@@ -78,7 +78,11 @@ def _lows_around_gates(graph: Graph) -> dict[Tensor, float]:
     consumers, lows = graph.consumers(), {}
     for node in graph.nodes:
         op = node.op
-        if isinstance(op, ops.Activation) and op.function in _GATES and (op.function != "swish" or op.a > 0):
+        if (
+            isinstance(op, ops.Activation)
+            and op.function in _GATES
+            and (op.function != "swish" or op.a > 0)
+        ):
             flat, least = (x / op.a if op.function == "swish" else x for x in _GATES[op.function])
             lows[node.output] = least
             if consumers[node.inputs[0]] == [node] and node.inputs[0] not in graph.outputs:

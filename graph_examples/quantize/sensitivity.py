@@ -23,7 +23,7 @@ from graph_examples.quantize.float_form import (
     paired_values,
 )
 from graph_examples.quantize.mixed_ranges import quiet_group
-from graph_examples.quantize.observation import all_values, exposing
+from graph_examples.quantize.observation import all_values, exposing, simulator
 from graph_examples.runtime.session import Feed
 from graph_examples.support import cache
 from graph_examples.support.digest import digest
@@ -50,14 +50,20 @@ def rank_layers(model: Model, inputs: Sequence[Feed]) -> tuple[Sensitivity, ...]
     if (entry := cache.load(CACHE_KIND, key)) is not None:
         return tuple(Sensitivity(*row) for row in json.loads(bytes(entry)))
     wide, sample = float_graph(model), float_samples(model, inputs)[0]
-    errors, own = _own_errors(wide, model.graph, sample)
-    trials = max(_FEWEST_TRIALS, int(_TRIAL_FLOPS / max(wide.flops, 1)))
-    suspects = sorted(errors, key=lambda node: -own[node])[:trials]
-    moves = _output_errors(wide, {node: errors[node] for node in suspects}, sample)
-    rows = [Sensitivity(n.name, own[n], move) for n, move in zip(suspects, moves, strict=True)]
-    rows.sort(key=lambda row: -row.output_error)
+    rows = sensitivities(wide, model.graph, sample, int(_TRIAL_FLOPS / max(wide.flops, 1)))
     cache.store(CACHE_KIND, key, json.dumps([astuple(row) for row in rows]).encode())
     return tuple(rows)
+
+
+def sensitivities(
+    wide: Graph, narrowed: Graph, sample: Sequence[Array], trials: int
+) -> list[Sensitivity]:
+    """Rank about `trials` layers, those with the largest own errors, on one sample."""
+    errors, own = _own_errors(wide, narrowed, sample)
+    suspects = sorted(errors, key=lambda node: -own[node])[: max(trials, _FEWEST_TRIALS)]
+    moves = _output_errors(wide, {node: errors[node] for node in suspects}, sample)
+    rows = [Sensitivity(n.name, own[n], move) for n, move in zip(suspects, moves, strict=True)]
+    return sorted(rows, key=lambda row: -row.output_error)
 
 
 def _own_errors(
@@ -67,7 +73,7 @@ def _own_errors(
 
     A layer that only moves values gets no row: their rounding counts against the next one.
     """
-    (values,) = all_values(narrowed, [retyped_inputs(sample, wide, narrowed)], "cpu")
+    (values,) = all_values(narrowed, [retyped_inputs(sample, wide, narrowed)], simulator(narrowed))
     rounded = {
         node.name: values[node.output]
         for node in narrowed.nodes

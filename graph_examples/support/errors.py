@@ -8,7 +8,7 @@ from typing import Literal
 class Fault:
     """Why the outputs cannot be trusted. `message` names the layer, the cause and the cure."""
 
-    kind: Literal["overflow", "lost", "nan", "infinity", "wrong"]
+    kind: Literal["overflow", "lost", "disagreement", "nan", "infinity", "wrong"]
     layer: str
     message: str
 

@@ -23,7 +23,8 @@ API = {
         layers
         load(source weights data batches data_type calibration input_shapes signature preprocessing
             model_id
-            image_width image_height topk keep_float io_type weights_layout logits labels task head
+            image_width image_height topk keep_float min_agreement io_type weights_layout logits
+            labels task head
             mean deviation channel_order crop interpolation letterbox)
         paddle_dequantize(codes scale shift) paddle_quantize(values scale shift dtype)
         prepare(model target threads fast_math convolution_method isa device cl_tiles cl_cache tuner
@@ -79,7 +80,8 @@ ATTRIBUTES = {
         passed""",
 }
 MODEL = """weights data type calibration batches model-id image-width image-height topk input-shape
-    mean deviation channel-order crop interpolation keep-float io-type weights-layout
+    mean deviation channel-order crop interpolation keep-float min-agreement io-type
+    weights-layout
     task letterbox labels head logits signature"""
 INPUT = "image layout input load"
 TARGET = """target threads fallback op-target fast-math isa device cl-tiles enable-cl-cache

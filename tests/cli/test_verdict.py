@@ -41,8 +41,8 @@ def random(*shape, seed=0):
 @pytest.mark.parametrize(
     ("name", "flags", "fault"),
     [
-        ("f16_inf", "--type=F16 --compare-with=ref", ("overflow", "Conv0")),
-        ("f16_inf", "--type=F16", ("overflow", "Conv0")),
+        ("f16_inf", "--type=F16 --min-agreement=0 --compare-with=ref", ("overflow", "Conv0")),
+        ("f16_inf", "--type=F16 --min-agreement=0", ("overflow", "Conv0")),
         ("all_nan", "", ("nan", "Sqrt0")),
     ],
 )
@@ -80,7 +80,8 @@ def test_a_convolution_of_raw_pixels_passes(cli, target):
 
 @pytest.mark.parametrize("command", ["golden -o out", "benchmark --targets=neon --iterations=1"])
 @pytest.mark.parametrize(
-    ("name", "flags", "layer"), [("f16_inf", "--type=F16", "Conv0"), ("all_nan", "", "Sqrt0")]
+    ("name", "flags", "layer"),
+    [("f16_inf", "--type=F16 --min-agreement=0", "Conv0"), ("all_nan", "", "Sqrt0")],
 )
 def test_a_dead_model_gets_no_goldens_and_no_time(cli, in_process, command, name, flags, layer):
     run = cli(f"{command} {flags}", *fault_case(name))
@@ -92,7 +93,7 @@ def test_a_dead_model_gets_no_goldens_and_no_time(cli, in_process, command, name
     ["run --compare-with=ref", "golden -o out", "benchmark --targets=neon --iterations=1"],
 )
 def test_keeping_layers_in_float_cures_an_overflow(cli, in_process, command):
-    flags = "--type=F16 --keep-float=Conv0"
+    flags = "--type=F16 --min-agreement=0 --keep-float=Conv0"
     assert cli(f"{command} {flags}", *fault_case("f16_inf")).status == 0
 
 

@@ -131,3 +131,14 @@ def test_the_report_measures_each_layer_and_the_top_class():
         ]
         assert report.top1_agreement == 0.5
         assert "top-1 agreement 50 %" in report.summary()
+
+
+def test_no_codes_are_spent_where_hard_swish_is_flat_and_its_dip_is_kept():
+    graph = Graph()
+    x = graph.add_input("x", (4096, 2))
+    gated = graph.add(ops.Activation("hard_swish"), layer(graph, ops.Dense(), x, 10 * np.eye(2)))
+    graph.outputs = [layer(graph, ops.Dense(), gated, np.eye(2))]
+    feed = [np.random.default_rng(0).normal(size=x.shape).astype(np.float32)]
+    _, before, after, _ = (node.output for node in to_int8(graph, [feed], signed=False).nodes)
+    for tensor, lowest in (before, -3), (after, -0.375):
+        assert -tensor.zero_point * tensor.scale == pytest.approx(lowest, abs=tensor.scale / 2)

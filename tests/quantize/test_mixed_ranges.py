@@ -180,7 +180,8 @@ def test_any_low_filler_saturates(value, moved):
     narrowed = to_int8(graph, [feed], signed=False)
     assert not float_layers(narrowed) and max(errors(graph, narrowed, feed)) < 0.03
     half = dict(RefProgram(to_half(graph)).trace(feed))
-    assert np.isfinite(half["pad"]).all() == np.isfinite(value)
+    assert all(np.isfinite(values).all() for values in half.values()) or np.isinf(value)
+    assert np.isfinite([*half.values()][-1]).all()
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,118 @@
+"""The search for layers to widen, on graphs in which one layer is known to be at fault."""
+
+import json
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import graph_examples as ge
+from graph_examples.graph import Graph, ops
+from graph_examples.jobs.loading import convert
+from graph_examples.model.description import Precision, Preprocessing
+from graph_examples.model.imported import imported_model
+from graph_examples.quantize import widening
+from graph_examples.quantize.agreement import Agreement, exposures, split_samples
+from graph_examples.quantize.faults import narrowing_fault
+from tests.cli.onnx_files import node, save_model
+from tests.quantize.test_faults import chain, dense
+
+INT8 = "QASYMM8_SIGNED"
+
+
+def noise(*shape, seed=0):
+    return np.random.default_rng(seed).standard_normal(shape).astype(np.float32)
+
+
+def model_of(graph, **precision):
+    return replace(imported_model(graph, "m"), precision=Precision(**precision))
+
+
+def error(model, inputs):
+    with ge.Session(model.graph, "ref") as ours, ge.Session(model.original.graph, "ref") as wide:
+        actual, (expected,) = ours.run(*inputs)[0], wide.run(*inputs)
+    difference = model.graph.outputs[0].real(actual) - expected
+    return np.linalg.norm(difference) / np.linalg.norm(expected)
+
+
+def offset_chain():
+    """`lift` adds 500 to values of about 1, which leaves them one code, and `drop` takes it off."""
+    graph = Graph()
+    x = dense(graph, graph.add_input("x", (32, 8)), np.linalg.qr(noise(8, 8))[0], "first")
+    x = dense(graph, dense(graph, x, np.eye(8), "lift", 500), np.eye(8), "drop", -500)
+    graph.outputs = [dense(graph, x, np.linalg.qr(noise(8, 8, seed=1))[0], "last")]
+    return graph, [[noise(32, 8, seed=seed)] for seed in range(4)]
+
+
+def test_only_the_layers_at_fault_are_widened(capsys):
+    graph, samples = offset_chain()
+    plain, cured = (convert(model_of(graph, min_agreement=a), INT8, samples) for a in (0, None))
+    unseen = [noise(32, 8, seed=9)]
+    assert error(plain, unseen) > 0.3 and error(cured, unseen) < 0.07
+    assert (plain.precision.widened, cured.precision.widened) == ((), ("lift", "drop"))
+    assert "50 % of the operations" in capsys.readouterr().err
+    assert ge.compare_with_float(cured).json()["widened"] == ["lift", "drop"]
+
+
+def test_a_model_that_agrees_is_left_as_it_is():
+    graph, samples = chain(1, 2)
+    plain, searched = (convert(model_of(graph, min_agreement=a), INT8, samples) for a in (0, None))
+    assert searched.graph.fingerprint() == plain.graph.fingerprint()
+    assert searched.precision.agreement > 0.98
+
+
+def test_the_search_is_remembered_and_not_run_for_seeded_weights(monkeypatch):
+    graph, samples = offset_chain()
+    first = convert(model_of(graph), INT8, samples)
+    monkeypatch.setattr(widening, "choose_widened", None)
+    assert convert(model_of(graph), "QASYMM8", samples).precision == first.precision
+    assert ge.load("lenet", weights="random", data_type=INT8).precision.agreement is None
+
+
+@pytest.mark.parametrize("gains", [(100, 1000, 1e-4, 1), (1, 1e-4, 1e-4, 1e4, 1e4, 1)])
+def test_overflow_and_underflow_in_f16_are_cured(gains):
+    graph, samples = chain(*gains)
+    assert narrowing_fault(convert(model_of(graph, min_agreement=0), "F16", samples))
+    cured = convert(model_of(graph), "F16", samples)
+    assert narrowing_fault(cured) is None and error(cured, samples[0]) < 0.01
+    assert "l0" not in cured.precision.widened
+
+
+@pytest.mark.parametrize("count", [2, 3, 8, 17, 64])
+def test_no_sample_both_calibrates_and_judges(count):
+    calibrating, held_out = split_samples(list(range(count)))
+    assert sorted(calibrating + held_out) == list(range(count))
+    assert 0 < len(held_out) <= min(len(calibrating), 8)
+
+
+def test_pictures_are_judged_darker_and_brighter_too():
+    graph = Graph()
+    graph.outputs = [graph.add(ops.RELU, graph.add_input("x", (1, 3, 2, 2), layout="NCHW"))]
+    pixels = Preprocessing(mean=(100,), deviation=(50,))
+    model = replace(model_of(graph), preprocessing=pixels, knows_pixels=True)
+    forms = exposures(model, [np.full((1, 3, 2, 2), (200 - 100) / 50, np.float32)])
+    assert [round(x.mean() * 50 + 100) for (x,) in forms] == [200, 50, 255]
+
+
+def test_a_classifier_is_scored_by_the_probability_that_it_shares():
+    def classifier(order):
+        graph = Graph()
+        logits = dense(graph, graph.add_input("x", (1, 3)), np.eye(3)[order], "fc")
+        graph.outputs = [graph.add(ops.Softmax(), logits)]
+        return graph
+
+    model = replace(model_of(classifier([0, 1, 2])), task="classify")
+    agreement = Agreement(model, [[np.log(np.float32([[0.6, 0.3, 0.1]]))]])
+    assert agreement.scores(classifier([1, 0, 2])) == pytest.approx([0.3 + 0.3 + 0.1])
+
+
+@pytest.mark.parametrize("command", ["quantize -o out.onnx", "export -o out.onnx", "golden -o out"])
+def test_nothing_is_written_if_the_agreement_is_out_of_reach(cli, command):
+    save_model("m.onnx", [node("MatMul", ["x", "w"], ["y"])], noise(16, 8), w=noise(8, 8, seed=1))
+    line = f"{command} m.onnx --type={INT8} --calibration=. --json=result.json"
+    run = cli(f"{line} --min-agreement=0.9999")
+    assert run.status == 1 and "--min-agreement" in run.out and not list(Path().glob("out*"))
+    assert json.loads(Path("result.json").read_text())["fault"]["kind"] == "disagreement"
+    assert cli(f"{line} --min-agreement=0.9").status == 0
+    assert cli(f"{line} --min-agreement=2").status == 2
