@@ -29,8 +29,10 @@ class Machine:
     registers: int
     fma_per_cycle: float = 2
     memory_bytes_per_cycle: float = 4  # What one core can stream from DRAM.
+    memory_cores: int = 8  # So many cores, streaming at once, take all that DRAM can give.
     l1_bytes: int = 32 * 1024
     l2_bytes: int = 512 * 1024  # One core's share.
+    l3_bytes: int = 32 * 2**20  # What is usual for the kind of processor. All cores share it.
     dot: bool = False  # Four 8-bit products into each 32-bit lane.
     half: bool = False  # Half-precision arithmetic.
     i8mm: bool = False  # 8-bit matrix multiplies: two rows of eight by two columns.
@@ -71,7 +73,15 @@ class Machine:
 
 AVX2 = Machine("avx2", lanes=8, registers=16)
 AVX512 = Machine("avx512", lanes=16, registers=32, l2_bytes=1024 * 1024)
-NEON = Machine("neon", lanes=4, registers=32, memory_bytes_per_cycle=2, l2_bytes=256 * 1024)
+NEON = Machine(
+    "neon",
+    lanes=4,
+    registers=32,
+    memory_bytes_per_cycle=2,
+    memory_cores=2,
+    l2_bytes=256 * 1024,
+    l3_bytes=2 * 2**20,
+)
 NEON_IN_ORDER = replace(
     NEON, in_order=True, fma_per_cycle=1, memory_bytes_per_cycle=0.7, l2_bytes=128 * 1024
 )

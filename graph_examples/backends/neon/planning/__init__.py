@@ -4,6 +4,7 @@ Nodes fuse into three kinds of group: a layer with its 8-bit "followers", a chai
 pass "rows" through a ring, and a resize that writes "planes" in place of a transpose.
 """
 
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -14,15 +15,18 @@ from graph_examples.backends.neon.planning.code_maps import CodeFusion, CodeMapP
 from graph_examples.backends.neon.planning.code_signs import with_native_signs
 from graph_examples.backends.neon.planning.plan import GraphPlan, LayerPlan
 from graph_examples.backends.neon.planning.resize import ResizePlan, writes_planes
+from graph_examples.backends.neon.planning.reuse import hide_overwritten, reuse_buffers
 from graph_examples.backends.neon.planning.strassen import strassen_offers
-from graph_examples.backends.neon.planning.tasks import TaskGroup
+from graph_examples.backends.neon.planning.tasks import TaskGroup, split
 from graph_examples.backends.neon.planning.weighted import WeightedPlan
 from graph_examples.backends.neon.planning.winograd import winograd_offers
 from graph_examples.backends.neon.settings import CompileSettings
-from graph_examples.graph import Graph, Node
+from graph_examples.graph import Graph, Node, ops
 
 # Transformed weights are larger. All that they add may come to this share of the network's own.
 _GROWTH_SHARE, _GROWTH_ALLOWANCE = 0.8, 64 * 2**20
+# Boards of one core differ twofold in bandwidth, so only this share of cycles is traded for bytes.
+_TRADED_SHARE = 0.017
 _MOST_JOINED = 32  # A step's buffers are all alive at once, and it cannot be interrupted.
 
 
@@ -38,16 +42,45 @@ def plan_graph(graph: Graph, settings: CompileSettings) -> GraphPlan:
         groups = fuse(
             groups, "planes", writes_planes, graph.outputs, reads=tables.reads, adjacent=False
         )
+    if not settings.traceable:
+        reuse_buffers(plan, layers, groups, tables.reads)
+    backwards = False
     for group in groups:
+        start, is_large = len(plan.steps), _is_large(plan, group)
+        backwards ^= is_large
         if group.kind == "rows":
-            rows.schedule_chain(plan, rows.row_plans(layers, group.parts))
+            chain = rows.row_plans(layers, group.parts)
+            rows.schedule_chain(plan, chain, backwards=backwards and is_large)
         elif group.kind == "planes":
             ResizePlan(plan, group.first).schedule(transpose=group.nodes[-1])
         else:
             layers[group.first].schedule()
+        if backwards and is_large:
+            plan.steps[start:] = [_reversed(step, settings.threads) for step in plan.steps[start:]]
     tables.record()
     _join_solo_steps(plan)
+    hide_overwritten(plan)
     return plan
+
+
+def _is_large(plan: GraphPlan, group: Group) -> bool:
+    """Whether a group's first rows may have left the caches by the time it ends.
+
+    Such groups go down and up in turn, so that each starts on the rows that were touched last.
+    """
+    is_view = plan.views[group.output].storage is not group.output
+    if is_view and isinstance(group.first.op, ops.Movement):
+        return False
+    tensors = {*group.first.inputs, *group.nodes[-1].inputs[1:], group.output}
+    return plan.spills(sum(x.nbytes for x in tensors if not x.constant), 1 / 8)
+
+
+def _reversed(step: list[TaskGroup], threads: int) -> list[TaskGroup]:
+    """Have each thread take its own share of a step from the other end."""
+    if len(step) != 1 or step[0].repeats > 1:
+        return step
+    tasks = step[0].tasks
+    return [TaskGroup([tasks[i] for share in split(len(tasks), threads) for i in share[::-1]])]
 
 
 def _lower(plan: GraphPlan, group: Group, tables: CodeFusion) -> LayerPlan:
@@ -73,6 +106,7 @@ def _choose_layers(plan: GraphPlan, tables: CodeFusion) -> dict[Node, LayerPlan]
     def saving_per_byte(offer: LayerPlan) -> float:
         return (layers[offer.node].cycles - offer.cycles) / offer.weights_bytes
 
+    direct = list(layers.values())
     room = _GROWTH_SHARE * sum(tensor.nbytes for tensor in plan.graph.constants())
     room += _GROWTH_ALLOWANCE
     for offer in sorted(offers, key=saving_per_byte, reverse=True):
@@ -80,7 +114,28 @@ def _choose_layers(plan: GraphPlan, tables: CodeFusion) -> dict[Node, LayerPlan]
         if saving_per_byte(offer) > 0 and growth <= room:
             layers[offer.node] = offer
             room -= growth
+    if plan.spills(sum(layer.weights_bytes for layer in layers.values())):
+        _trade_cycles_for_bytes(plan, layers, [*direct, *offers])
     return layers
+
+
+def _trade_cycles_for_bytes(
+    plan: GraphPlan, layers: dict[Node, LayerPlan], others: Sequence[LayerPlan]
+) -> None:
+    """Take methods with smaller weights, where threads would wait longer than those work."""
+
+    def loss(other: LayerPlan) -> float:
+        return other.cycles - layers[other.node].cycles
+
+    def gain(other: LayerPlan) -> float:
+        return plan.dram_cycles(layers[other.node].weights_bytes - other.weights_bytes)
+
+    allowance = _TRADED_SHARE * sum(layer.cycles for layer in layers.values())
+    smaller = (other for other in others if gain(other) > 0)
+    for other in sorted(smaller, key=lambda other: loss(other) / gain(other)):
+        if loss(other) < min(gain(other), allowance) and gain(other) > 0:
+            allowance -= loss(other)
+            layers[other.node] = other
 
 
 def _join_solo_steps(plan: GraphPlan) -> None:

@@ -48,6 +48,8 @@ class GemmPlan(WeightedPlan, RowPlan):
         self._im2col = product.im2col(Element.of(x), plan.pitch(x), axes)
         method = "im2col + gemm" if product.packs_left else "gemm"
         self.kernel = f"{method} {product.microkernel.name} {product.tile}"
+        # After an overflow, sums in half precision are made again.
+        self.can_overwrite_residual = product.microkernel.sums.element == "float"
         self.weights_bytes = conv.groups * product.packed_bytes
         packed_rows = conv.pixels * product.pitch * product.packs_left
         work = conv.groups * (product.cycles(conv.pixels) + 2 * packed_rows / machine.vector_bytes)

@@ -57,6 +57,8 @@ class LayerPlan(ABC):
     kernel: str
     cycles: float = 0  # On one core, by a model.
     weights_bytes = 0
+    # Whether it reads each element of its residual once, before it writes that of its output.
+    can_overwrite_residual = False
 
     def __init__(self, plan: "GraphPlan", node: Node) -> None:
         self.plan, self.node = plan, node
@@ -76,6 +78,7 @@ class GraphPlan:
         self.records: dict[Node, NodeRecord] = {}
         self.weights = WeightBlob(LINE_BYTES)
         self.scratch_bytes = 0
+        self.overwritten: dict[Tensor, Node] = {}  # Each with the node that takes its place.
         self._buffers = self._allocate_storage()
 
     def _allocate_storage(self) -> dict[Tensor, ArenaBuffer]:
@@ -98,6 +101,29 @@ class GraphPlan:
                     self.views[tensor] = View(storage, rows * pitch + column, pitch)
             buffers[storage] = ArenaBuffer(storage.size // length * pitch * size)
         return buffers
+
+    @property
+    def cache_bytes(self) -> int:
+        """What the caches of all the threads hold together. More than this goes through DRAM."""
+        return self.settings.threads * self.machine.l2_bytes + self.machine.l3_bytes
+
+    def dram_cycles(self, size: int) -> float:
+        """The cycles that the threads lose in all, by queueing for so many bytes of DRAM."""
+        machine = self.machine
+        waiting = max(self.settings.threads / machine.memory_cores - 1, 0)
+        return waiting * size / machine.memory_bytes_per_cycle
+
+    def spills(self, size: int, share: float = 1) -> bool:
+        """Whether so many bytes overflow a share of the caches, where the threads then wait."""
+        return size > share * self.cache_bytes and self.dram_cycles(size) > 0
+
+    def buffer_bytes(self, storage: Tensor) -> int:
+        return self._buffers[storage].size
+
+    def overwrite(self, old: Tensor, node: Node) -> None:
+        """Put a node's output where another tensor lies. Do so before any step touches it."""
+        self._buffers[node.output] = self._buffers[old]
+        self.overwritten[old] = node
 
     def address(self, tensor: Tensor) -> Address:
         view = self.views[tensor]

@@ -19,9 +19,11 @@ from graph_examples.backends.neon.planning.tasks import (
     RoutineCall,
     Task,
     TaskGroup,
+    call,
     split,
 )
 from graph_examples.backends.neon.planning.weighted import WeightedPlan
+from graph_examples.backends.neon.routines.elementwise import CopyFormula, Elementwise
 from graph_examples.backends.neon.routines.float_math import FloatEpilogue
 from graph_examples.graph import Array, Constant, Node, ops
 from graph_examples.support.rounding import ceil_div, round_up
@@ -117,11 +119,16 @@ class TransformedPlan(WeightedPlan):
         least = _LEAST_STREAMED_BLOCK if self.weights_bytes > l2_bytes else _LEAST_BLOCK
         block = max(fitting, least) * height
         enough = _LEAST_BLOCKS_PER_THREAD * block * plan.settings.threads
+        planes_bytes = self.points * self.tiles * sum(self._pitches)
+        stays_in_l3 = self.weights_bytes <= plan.machine.l3_bytes // 2
+        if self.tiles < enough and stays_in_l3 and plan.spills(planes_bytes, 1 / 2):
+            block = _LEAST_BLOCK * height  # To read the weights again is then the lesser cost.
+            enough = block * plan.settings.threads
         if self.tiles >= enough:
             chunks = Chunks.of_at_least(self.conv.batch, ceil_div(enough, self._image_tiles))
             steps = [chunks.repeat(lambda images: self._fused(images, block))]
         else:
-            steps = [[TaskGroup(tasks)] for tasks in self._staged()]
+            steps = [[TaskGroup(tasks)] for tasks in self._staged(planes_bytes)]
         plan.add(self.node, self.kernel, *steps)
 
     def _fused(self, images: range, block: int) -> Iterator[Task]:
@@ -130,10 +137,11 @@ class TransformedPlan(WeightedPlan):
         chunk = range(images.start * self._image_tiles, images.stop * self._image_tiles)
         parts = split(ceil_div(len(chunk), height), round_up(len(chunk) // block, threads))
         block = max(map(len, parts)) * height
-        inputs, products = (
-            Planes(scratch.take(self.points * _plane(block, pitch)), _plane(block, pitch), pitch)
-            for pitch in self._pitches
-        )
+        # Each point's products take the place of the inputs of the point before.
+        plane = _plane(block, max(self._pitches))
+        start = scratch.take((self.points + 1) * plane)
+        inputs = Planes(start + plane, plane, self._pitches[0])
+        products = Planes(start, plane, self._pitches[1])
         spare = scratch.take(self.product.partial_bytes(block) + products.pitch)
         panels = range(self.product.panels)
         for part in parts:
@@ -143,7 +151,7 @@ class TransformedPlan(WeightedPlan):
                 task += self._multiply(point, len(tiles), panels, inputs, products, spare)
             yield [*task, self.transform_output(tiles, products, spare)]
 
-    def _staged(self) -> list[list[Task]]:
+    def _staged(self, planes_bytes: int) -> list[list[Task]]:
         plan, count = self.plan, self.tiles
 
         def in_arena(pitch: int) -> Planes:
@@ -151,13 +159,30 @@ class TransformedPlan(WeightedPlan):
             return Planes(Address(ArenaBuffer(self.points * plane)), plane, pitch)
 
         inputs, products = map(in_arena, self._pitches)
-        spare = Scratch(plan).take(self.product.partial_bytes(count) + products.pitch)
+        scratch = Scratch(plan)
+        spare = scratch.take(self.product.partial_bytes(count) + products.pitch)
         parts = split(count, plan.task_count(self.cycles / 8))
         shares = plan.settings.threads if self.points % plan.settings.threads else 1
+        # Where the weights push the planes out of the caches, one set of them is half the traffic.
+        # A task then copies its plane aside, and writes the products over it.
+        aside = None
+        can_overwrite = shares == 1 and inputs.pitch == products.pitch
+        if can_overwrite and plan.spills(self.weights_bytes + planes_bytes, 3 / 4):
+            products, aside = inputs, Planes(scratch.take(inputs.plane), 0, inputs.pitch)
+
+        def multiply(point: int, panels: range) -> Task:
+            task = self._multiply(point, count, panels, aside or inputs, products, spare)
+            if aside is None:
+                return task
+            strides = ((inputs.pitch, 4),) * 2
+            copy = Elementwise(CopyFormula(), (inputs.pitch // 4,), (FLOAT32,) * 2, strides)
+            plane = inputs.address + point * inputs.plane
+            return [call(copy, self.node, output=aside.address, input0=plane, length=count), *task]
+
         return [
             [[self.transform_input(part, inputs.from_row(part.start))] for part in parts],
             [
-                self._multiply(point, count, panels, inputs, products, spare)
+                multiply(point, panels)
                 for point in range(self.points)
                 for panels in split(self.product.panels, shares)
             ],

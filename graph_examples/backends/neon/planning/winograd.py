@@ -53,6 +53,7 @@ class _WinogradPlan(TransformedPlan):
             filters=self.filters,
         )
         self._direct = None
+        self.can_overwrite_residual = self.element.dtype != "float16"
         if self.element.dtype == "float16":
             x = node.inputs[0]
             self._direct = DirectTile(x.shape[3], plan.pitch(x), 2 * self.product.columns)
