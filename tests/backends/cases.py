@@ -282,6 +282,12 @@ def masked_attention(b):
     return [b.add(ops.Attention(3, 0.4), *inputs, mask) for mask in masks]
 
 
+def decoder_attention(b):
+    """One query and two, against more keys than one running sum takes."""
+    key, value = b.input(2, 1103, 2 * 21), b.input(2, 1103, 2 * 70)
+    return [b.add(ops.Attention(2, 0.3), b.input(2, n, 2 * 21), key, value) for n in (1, 2)]
+
+
 def layer_norm(*shape, gain=1.0, offset=0.0):
     def build(b):
         x = b.input(*shape)
@@ -518,6 +524,7 @@ FLOAT_ONLY = {
     "attention": attention(2, 50, 3, 16),
     "attention_huge_scores": attention(1, 7, 2, 64, gain=200.0),
     "masked_attention": masked_attention,
+    "decoder_attention": decoder_attention,
     "layer_norm": layer_norm(2, 7, 77),
     "layer_norm_far_from_zero": layer_norm(1, 3, 4, 40, gain=300.0, offset=9000.0),
     "sums": reductions("sum", "avg"),

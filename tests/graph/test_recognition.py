@@ -173,7 +173,17 @@ def split_and_joined(s, b):
     return s.dense(s(ops.Concat(3), first, second, b.conv(second, 4)), 5)
 
 
+def cached_attention(s, b):
+    """A decoder's step, whose keys and values lie head by head."""
+    query = s.turn(s.reshape(s.dense(b.input(2, 1, 12), 12), (2, 1, 3, 4)), 0, 2, 1, 3)
+    key, value = (s(ops.Concat(2), b.input(2, 3, 9, 4)) for _ in range(2))
+    scores = s.add(s.matmul(query, s.turn(key, 0, 1, 3, 2)), b.input(1, 1, 1, 9))
+    y = s.matmul(s.softmax(scores), value)
+    return s.dense(s.reshape(s.turn(y, 0, 2, 1, 3), (2, 1, 12)), 12)
+
+
 FOUND = {
+    cached_attention: {"dense": 2, "attention": 1},
     torch_norm: {"layer_norm": 1},
     keras_norm: {"layer_norm": 1},
     channels_first_block: {"conv": 1, "layer_norm": 1, "dense": 1},

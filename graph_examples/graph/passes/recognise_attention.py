@@ -113,6 +113,10 @@ def _fuse(steps: Rewriter, node: Node, scores: _Scores, value: Tensor, second: b
     if second or node.op.transposed:
         value = steps(_flip(len(value.shape)), value)
     heads = _heads(steps, scores.product.inputs[0])
+    # A cache of keys and values is far larger than its queries, so it is they that move.
+    is_cached = query.shape[-2] < key.shape[-2] and all(_lies_whole(steps, x) for x in (key, value))
+    if is_cached and all(math.prod(mask.shape[:-2]) in (1, count) for mask, _ in scores.masks):
+        heads = 1
     shape = count // heads, heads, query.shape[-2], key.shape[-2]
     masks = [found for mask, at in scores.masks if (found := _as_mask(steps, mask, at, shape))]
     if len(masks) < len(scores.masks) or not 0 < scale < math.inf:
@@ -156,6 +160,17 @@ def _heads(steps: Rewriter, x: Tensor) -> int:
     pattern = AccessPattern.through(chain) if chain else None
     matrices, rows, _ = (pattern and pattern.by_axis(x.shape)) or ([], [], [])
     return matrices[-1].size if matrices and rows and matrices[-1].stride < rows[0].stride else 1
+
+
+def _lies_whole(steps: Rewriter, x: Tensor) -> bool:
+    """Whether each matrix of `x` lay in one piece, before the movements that lead to it."""
+    if not (chain := chain_before(steps, x)):
+        return True
+    pattern = AccessPattern.through(chain)
+    if not (loops := pattern and pattern.by_axis(x.shape)):
+        return False
+    longest = max((loop.stride for axis in loops[-2:] for loop in axis), default=0)
+    return all(loop.stride > longest for axis in loops[:-2] for loop in axis)
 
 
 def _as_mask(steps: Steps, mask: Tensor, at: Shape, scores: Shape) -> Tensor | None:

@@ -33,6 +33,8 @@ def _merge_transposes(first: Node, second: Node) -> Node | None:
 
 
 def _as_reshape(steps: Steps, node: Node) -> Node | None:
+    if isinstance(node.op, ops.Concat) and len(node.inputs) == 1:  # Its other parts were empty.
+        return replace(node, op=ops.Reshape(node.output.shape))
     if isinstance(node.op, ops.Transpose):
         moved = [axis for axis in node.op.order if node.inputs[0].shape[axis] > 1]
         if moved == sorted(moved):

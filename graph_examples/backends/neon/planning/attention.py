@@ -84,7 +84,8 @@ class AttentionPlan(LayerPlan):
             batch * heads * (first.cycles(self._queries) + softmax + second.cycles(self._queries))
         )
         step = tasks_by_matrix(plan, (batch, heads), walks, cycles, self._head)
-        plan.add(node, f"attention {first.tile}, {second.tile}", step)
+        method = f"{first.tile}, {second.tile}" if self._scoring.packs else "row by matrix"
+        plan.add(node, f"attention {method}", step)
 
     def _head(self, places: Sequence[Address], parts: int) -> list[Task]:
         plan, node, (output, query, key, value, *masks) = self.plan, self.node, places
@@ -97,7 +98,7 @@ class AttentionPlan(LayerPlan):
             task = scoring.pack(key, keys) + mixing.pack(value, values)
             for rows in row_blocks(band, self._block):
                 source = query + rows.start * plan.pitch(node.inputs[0])
-                task += scoring.multiply(source, len(rows), keys, scores)
+                task += scoring.multiply(source, key, len(rows), keys, scores)
                 task += [self._masking(mask, rows) for mask in masks]
                 task.append(
                     call(
@@ -110,7 +111,7 @@ class AttentionPlan(LayerPlan):
                     )
                 )
                 target = output + rows.start * plan.pitch(node.output)
-                task += mixing.multiply(scores, len(rows), values, target)
+                task += mixing.multiply(scores, value, len(rows), values, target)
             tasks.append(task)
         return tasks
 

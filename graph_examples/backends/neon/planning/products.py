@@ -17,12 +17,14 @@ from graph_examples.backends.neon.planning.tasks import (
     split,
 )
 from graph_examples.backends.neon.planning.weighted import epilogue_emitter, epilogue_of
+from graph_examples.backends.neon.routines.row_product import RowProduct
 from graph_examples.graph import Node, Shape, ops
 from graph_examples.support.rounding import ceil_div
 
 # Packing is done again by each task that shares a matrix, so those are few.
 _TASKS_PER_THREAD = 2
 _LEAST_BLOCK_TILES = 4
+_MOST_UNPACKED_ROWS = 2
 
 
 @dataclass(frozen=True)
@@ -35,7 +37,10 @@ class StoredMatrix:
 
 
 class ScratchProduct:
-    """A `MatrixProduct` with the scratch memory to pack both its operands, `rows` at a time."""
+    """A `MatrixProduct` with the scratch memory to pack both its operands, `rows` at a time.
+
+    For a row or two of floats, as in a decoder's step, it packs nothing.
+    """
 
     def __init__(
         self,
@@ -46,13 +51,16 @@ class ScratchProduct:
         rows: int,
     ) -> None:
         self._node, self.product, (self._left, self._right) = node, matrix_product, operands
-        self._panels = scratch.take(matrix_product.packed_bytes)
+        self.packs = rows > _MOST_UNPACKED_ROWS or not self._right.element.is_float
+        self._panels = scratch.take(matrix_product.packed_bytes if self.packs else 0)
         self._rows = scratch.take(
             matrix_product.packs_left * (rows * matrix_product.pitch + LINE_BYTES)
         )
         self._partial = scratch.take(matrix_product.partial_bytes(rows))
 
     def pack(self, right: Address, panels: range, parameters: Address = NOWHERE) -> Task:
+        if not self.packs:
+            return []
         stored, places = self._right, {"parameters": parameters, "target": self._panels}
         strides = stored.depth_stride, stored.line_stride
         return list(
@@ -61,8 +69,12 @@ class ScratchProduct:
             )
         )
 
-    def multiply(self, left: Address, rows: int, panels: range, output: Address) -> Task:
-        """Multiply some rows by panels that `pack` has made."""
+    def multiply(
+        self, left: Address, right: Address, rows: int, panels: range, output: Address
+    ) -> Task:
+        """Multiply some rows by panels of `right` that have been given to `pack`."""
+        if not self.packs:
+            return self._row_by_row(left, right, rows, panels, output)
         task: Task = []
         if self.product.packs_left:
             im2col = self.product.im2col(self._left.element, self._left.line_stride)
@@ -71,6 +83,27 @@ class ScratchProduct:
         places = {"right": self._panels, "residual": NOWHERE, "partial": self._partial}
         task += self.product.calls(self._node, rows, panels, left=left, output=output, **places)
         return task
+
+    def _row_by_row(
+        self, left: Address, right: Address, rows: int, panels: range, output: Address
+    ) -> Task:
+        whole, stored, result = self.product, self._right, self.product.epilogue
+        width = whole.tile.columns
+        columns = range(whole.columns)[panels.start * width : panels.stop * width]
+        elements = self._left.element, stored.element, result.element
+        routine = RowProduct(
+            whole.depth, len(columns), *elements, stored.depth_stride, stored.line_stride
+        )
+        return [
+            call(
+                routine,
+                self._node,
+                output=output + (row * result.pitch + columns.start * result.element.size),
+                left=left + row * self._left.line_stride,
+                right=right + columns.start * stored.line_stride,
+            )
+            for row in range(rows)
+        ]
 
 
 def row_blocks(rows: range, most: int) -> list[range]:
@@ -145,7 +178,7 @@ class MatMulPlan(LayerPlan):
                     source, output = (
                         at + run.start * plan.pitch(t) for at, t in ((first, left), (target, out))
                     )
-                    task += packed.multiply(source, len(run), some, output)
+                    task += packed.multiply(source, second, len(run), some, output)
                 tasks.append(task)
             return tasks
 
@@ -159,4 +192,5 @@ class MatMulPlan(LayerPlan):
             * (matrix_product.cycles(rows) + matrix_product.packed_bytes / 8)
         )
         kernel = f"pack + gemm {matrix_product.microkernel.name} {tile}"
+        kernel = kernel if packed.packs else "row by matrix"
         plan.add(node, kernel, tasks_by_matrix(plan, tuple(stack), walks, cycles, work))
