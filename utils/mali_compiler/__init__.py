@@ -8,9 +8,14 @@ import os
 import re
 import subprocess
 import sys
-from collections.abc import Sequence
+import tempfile
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+
+from graph_examples.support.digest import digest
+from graph_examples.support.files import write_bytes
+from utils.mali_compiler.units import MESA_RATES, Loop, mesa_counts
 
 GPU_IDS = {"mali-g610": "a867", "mali-g57": "9093", "mali-g52": "7212", "mali-t860": "860"}
 _VALHALL = ("mali-g610", "mali-g57")
@@ -26,7 +31,20 @@ class Build:
     built: bool
     log: str
     spills: int  # Registers that the whole kernel saves to memory.
-    loop: tuple[str, ...]  # The innermost loop with the most multiplies.
+    code: tuple[str, ...]
+    statistics: dict[str, float]  # Mesa's cycles of each unit, with every instruction run once.
+
+    @property
+    def loop(self) -> tuple[str, ...]:
+        """The innermost loop with the most multiplies."""
+        loops = (loop.own for loop in Loop.of(self.code).innermost())
+        return max(loops, key=lambda lines: _count(lines, "FMA.", "IDPADD."), default=())
+
+    @property
+    def agrees_with_mesa(self) -> bool:
+        """Whether we give each unit as many instructions as Mesa does."""
+        ours = mesa_counts(self.code)
+        return all(ours[unit] == round(self.statistics[unit] * n) for unit, n in MESA_RATES.items())
 
     def count(self, *prefixes: str) -> int:
         return _count(self.loop, *prefixes)
@@ -43,12 +61,32 @@ class Build:
 
 def build(gpu: str, files: Sequence[Path]) -> dict[Path, Build]:
     """Each file holds one kernel. The first call downloads the compiler."""
-    parts = dict(part.split("\n", 1) for part in _listing(gpu, files).split("\n## FILE ")[1:])
-    return {f: _read(parts.get(str(f), "an earlier file stopped the compiler")) for f in files}
+    builds = build_sources(gpu, {str(file): file.read_text() for file in files})
+    return {file: builds[str(file)] for file in files}
+
+
+def build_sources(gpu: str, sources: Mapping[str, str]) -> dict[str, Build]:
+    """Build named programs of one kernel each. Listings are kept beside the compiler."""
+    subprocess.run([_HERE / "unpack", _HOME], stdout=sys.stderr, check=True)
+    (listings := _HOME / "listings").mkdir(exist_ok=True)
+    keys = {name: digest(gpu, source) for name, source in sources.items()}
+    texts = {
+        key: (listings / key).read_text() for key in keys.values() if (listings / key).exists()
+    }
+    with tempfile.TemporaryDirectory() as folder:
+        missing = {Path(folder, key): sources[n] for n, key in keys.items() if key not in texts}
+        for file, source in missing.items():
+            file.write_text(source)
+        for part in _listing(gpu, list(missing)).split("\n## FILE ")[1:] if missing else ():
+            path, text = part.split("\n", 1)
+            texts[key := Path(path).name] = text = _last_variant(text)
+            if "\n## BUILT" in text:
+                write_bytes(listings / key, text.encode())
+    stopped = "an earlier file stopped the compiler"
+    return {name: _read(texts.get(key, stopped)) for name, key in keys.items()}
 
 
 def _listing(gpu: str, files: Sequence[Path]) -> str:
-    subprocess.run([_HERE / "unpack", _HOME], stdout=sys.stderr, check=True)
     root = _HOME / "root"
     settings = {
         "LD_PRELOAD": "libpanfrost_noop_drm_shim.so",
@@ -69,16 +107,19 @@ def _listing(gpu: str, files: Sequence[Path]) -> str:
     ).stdout
 
 
+def _last_variant(text: str) -> str:
+    """Mesa also builds a variant for launches with an offset, which only slices have."""
+    return text.rpartition("shader: MESA_SHADER_KERNEL")[2]
+
+
 def _read(text: str) -> Build:
-    last_variant = text.rpartition("shader: MESA_SHADER_KERNEL")[2]
-    code = re.findall(r"^   ([A-Z][A-Z0-9_]+[. ].*)", last_variant, re.MULTILINE)
-    jumps = ((end, re.search(r"^BRANCH.*offset:(-\d+)", line)) for end, line in enumerate(code))
-    loops = [(end + 1 + int(jump[1]), end + 1) for end, jump in jumps if jump]
-    inner = [code[a:b] for a, b in loops if not any(a <= c and d < b for c, d in loops)]
-    loop = max(inner, key=lambda lines: _count(lines, "FMA.", "IDPADD."), default=[])
+    # The disassembler leaves an arithmetic shift's line blank.
+    lines = re.findall(r"^   ([A-Z][A-Z0-9_]+(?:[. ].*)?|)$", text, re.MULTILINE)
+    code = [line or "ARSHIFT" for line in lines]
     spills = [int(count) for count in re.findall(r"(\d+):\d+ spills:fills", text)]
+    statistics = {unit: float(n) for n, unit in re.findall(r"(\d+\.\d+) (\w+),", text)}
     built = "\n## BUILT" in text and bool(spills)
-    return Build(built, text.strip()[-400:], max(spills, default=0), tuple(loop))
+    return Build(built, text.strip()[-400:], max(spills, default=0), tuple(code), statistics)
 
 
 def _count(lines: Sequence[str], *prefixes: str) -> int:
