@@ -64,12 +64,12 @@ class Arithmetic:
         in_half = {target for target, device in session.devices.items() if device.native_half}
         if not in_half or not is_half(session.graph.nodes):
             return Arithmetic(own)
-        return Arithmetic(own, True, "neon" in in_half and session.options.fast_math)
+        return Arithmetic(own, True, bool(in_half & OWN_TARGETS) and session.options.fast_math)
 
     @staticmethod
     def on(target: str, native_half: bool, fast_math: bool) -> "Arithmetic":
         """Describe `neon` or `cl` on a device that need not be here."""
-        return Arithmetic(True, native_half, native_half and fast_math and target == "neon")
+        return Arithmetic(True, native_half, native_half and fast_math and target in OWN_TARGETS)
 
 
 def has_codes(node: Node) -> bool:

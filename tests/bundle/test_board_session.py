@@ -14,7 +14,9 @@ from graph_examples.backends.board import workspace
 from graph_examples.backends.board.machine import reach
 from graph_examples.measure.phases import Phases
 from graph_examples.measure.timing import SoakOptions, Timer
+from tests.backends import cases
 from tests.bundle.boards import EVERY_LINK, wait_for
+from tests.cl import graphs
 from tests.measure.small import residual_network
 from tests.onnx_format.models import Sketch
 
@@ -66,6 +68,18 @@ def test_cl_traces_and_tunes(board, system_opencl, tmp_path):
         assert any(row.milliseconds for row in there.profile(*feed))
     assert there.device.name in (tmp_path / "tuned.json").read_text()
     assert not board.servers() and board.hang_up() == 3
+
+
+def test_cl_has_images_and_fused_layers_on_a_board(board, system_opencl):
+    graph, feed = cases.build(graphs.FUSED, "float16")
+    with (
+        ge.prepare(graph, "cl", remote=board.url, cl_tiles="valhall") as there,
+        ge.prepare(graph, "ref") as ref,
+    ):
+        comparison = ge.compare_layers(there, ref, *feed)
+        assert comparison.passed and len(comparison.layers) == len(there.graph.nodes)
+        kernels = [row.kernel for row in there.profile(*feed)]
+    assert any(name.startswith("stripes") and name.endswith("image") for name in kernels)
 
 
 def test_a_soak_keeps_its_pace_and_sees_wrong_runs(board):

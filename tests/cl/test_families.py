@@ -15,6 +15,7 @@ from graph_examples.backends.base import Options
 from graph_examples.backends.cl import device, tiles
 from graph_examples.backends.cl.kernels import prelude
 from graph_examples.backends.cl.tiles import Features
+from graph_examples.backends.ref import RefProgram
 from graph_examples.graph import Graph, Quantization, Tensor, ops
 from graph_examples.runtime import Session
 from tests.backends import cases
@@ -65,7 +66,9 @@ DOTS = "add_dot_u?char"
 
 
 def pretend_dots(monkeypatch, shim="plain"):
-    monkeypatch.setattr(device, "detect_features", lambda info: Features(dot=True))
+    monkeypatch.setattr(
+        device, "detect_features", lambda info: Features(dot=True, image_side=info.image_side)
+    )
     definition = NO_DOTS + DOT_SHIMS[shim] + prelude.DEFINITIONS[DOTS]
     monkeypatch.setitem(prelude.DEFINITIONS, DOTS, definition)
 
@@ -205,6 +208,24 @@ def test_direct_method_has_no_winograd():
     graph, feed = cases.build(cases.conv((1, 16, 16, 64), 64, (3, 3)), "float32")
     assert "winograd" in kernels_run(graph, feed, "valhall")
     assert "winograd" not in kernels_run(graph, feed, "valhall", convolution_method="direct")
+
+
+HALF_WINOGRAD = {
+    "2×2": cases.conv((1, 4, 18, 128), 132, (3, 3), pads=cases.SAME),
+    "4×4": cases.conv((2, 16, 19, 64), 66, (3, 3), pads=(1, 0, 1, 1), activation=ops.RELU),
+}
+
+
+@pytest.mark.parametrize("patch", HALF_WINOGRAD)
+def test_half_winograd_needs_fast_math_and_does_not_overflow(patch, halves):
+    graph, (x,) = cases.build(HALF_WINOGRAD[patch], "float16")
+    assert "winograd" not in kernels_run(graph, [x], "valhall")
+    with Session(graph, "cl", Options(cl_tiles="valhall", fast_math=True), fallback=False) as run:
+        assert f"winograd_in {patch}" in run.profile(x)[1].kernel
+        for feed in x, x * np.float16(8000):
+            (actual,), (expected,) = run.run(feed), RefProgram(graph).run([feed])
+            error = np.abs(actual.astype(float) - expected).max() / np.abs(expected).max()
+            assert error < 8e-3
 
 
 @pytest.mark.slow

@@ -130,7 +130,7 @@ def test_file_survives_an_editor(encoding):
 
 def test_other_version_and_folder_are_refused(tmp_path):
     with pytest.raises(tuner_file.ForeignFileError, match="another version"):
-        tuner_file.decode(tuner_file.encode(SAMPLE).replace(b'"version": 1', b'"version": 2'))
+        tuner_file.decode(tuner_file.encode(SAMPLE).replace(b'"version": 2', b'"version": 3'))
     with pytest.raises(InputError, match="no regular file"):
         tuner_file.read(tmp_path)
 

@@ -94,6 +94,7 @@ def _device(index: int, found: dict[str, Any]) -> DeviceInfo:
         index=index,
         compute_units=found["compute_units"],
         memory_bytes=int(found["memory_bytes"]),
+        image_side=int(found["image_side"]),
         extensions=frozenset((found["extensions"] or "").split()),
         settings=f"{found['settings']} {found['platform_version']}",
         **texts,

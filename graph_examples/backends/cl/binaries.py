@@ -10,7 +10,8 @@ import pyopencl as cl
 from graph_examples.backends.cl.device import OpenDevice
 from graph_examples.backends.cl.discovery import driver_settings
 from graph_examples.backends.cl.faults import reporting, require_linker
-from graph_examples.backends.cl.schedule import BUILD_OPTIONS, Launch, Schedule
+from graph_examples.backends.cl.memory import make_image
+from graph_examples.backends.cl.schedule import BUILD_OPTIONS, Buffer, Launch, Schedule
 from graph_examples.support import cache
 from graph_examples.support.digest import digest
 from graph_examples.support.notices import progress
@@ -37,7 +38,7 @@ def build(device: OpenDevice, schedule: Schedule) -> list[Built]:
         if number not in started:
             started[number] = build_program(device, source)
         with reporting(device.info, "launch kernels"):
-            _launch_idle(device, started[number], launch)
+            _launch_idle(device, started[number], launch, schedule.buffers)
         if launch is last[number]:
             ready[number] = store_program(device, source, started[number])
     return [ready[number] for number in range(len(schedule.programs))]
@@ -90,12 +91,16 @@ def _built(program: Any) -> Any:
         return program.build(BUILD_OPTIONS)
 
 
-def _launch_idle(device: OpenDevice, program: Any, launch: Launch) -> None:
+def _launch_idle(device: OpenDevice, program: Any, launch: Launch, buffers: list[Buffer]) -> None:
     """Make a lazy driver compile now, by launching work-items that lie beyond the last."""
     handle, queue = cl.Kernel(program, launch.kernel), cl.CommandQueue(device.context)
     untouched = cl.Buffer(device.context, cl.mem_flags.READ_WRITE, 16)
-    for index in range(len(launch.arguments)):
-        handle.set_arg(2 * index, untouched)
+    wanted = (buffers[number]._replace(width=1, height=1) for number, _ in launch.arguments)
+    stand_ins = [
+        make_image(device, b, np.zeros(16, "u1")) if b.texel else untouched for b in wanted
+    ]
+    for index, stand_in in enumerate(stand_ins):
+        handle.set_arg(2 * index, stand_in)
         handle.set_arg(2 * index + 1, np.uint64(0))
     group = (group_size(device, handle, launch),)
     cl.enqueue_nd_range_kernel(queue, handle, group, group, (launch.items,)).wait()

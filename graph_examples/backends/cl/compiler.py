@@ -35,7 +35,8 @@ if TYPE_CHECKING:
     from graph_examples.backends.common.weights import WeightBlob
 
 _SCHEDULE_CACHE, _WEIGHTS_CACHE = "cl-plan", "cl-weights"
-_SURE_BUFFER_BYTES = 128 * 2**20  # Every device of OpenCL's full profile allows this much.
+_SURE_BUFFER_BYTES = 128 * 2**20  # Every device of OpenCL's full profile allows this much,
+_SURE_IMAGE_SIDE = 8192  # and this, if it has images. Every Mali has them.
 _ARM_DOT, _KHRONOS_DOT = "cl_arm_integer_dot_product_int8", "cl_khr_integer_dot_product"
 _WITHOUT_DOT_PRODUCTS = ("t760", "t820", "t830", "t860", "t880", "g71", "g72")
 _WITH_DOT_PRODUCTS = (
@@ -43,7 +44,7 @@ _WITH_DOT_PRODUCTS = (
     "g715", "g620", "g720", "g625", "g725", "g925",
 )  # fmt: skip
 GPUS = {
-    f"mali-{model}": Features(half=True, dot=model in _WITH_DOT_PRODUCTS)
+    f"mali-{model}": Features(True, model in _WITH_DOT_PRODUCTS, _SURE_IMAGE_SIDE)
     for model in _WITHOUT_DOT_PRODUCTS + _WITH_DOT_PRODUCTS
 }
 
@@ -123,6 +124,11 @@ class ClCompiler:
     def supports(node: Node) -> bool:
         return operators.supports(node)
 
+    def allows_winograd(self, layer: Convolution) -> bool:
+        """In half precision it loses digits, and gains only with half arithmetic."""
+        is_wanted = layer.precision == "f32" or (self.options.fast_math and self.features.half)
+        return is_wanted and self.options.convolution_method != "direct"
+
     def compile(self, graph: Graph) -> CompiledCl:
         return CompiledCl(self, graph)
 
@@ -192,7 +198,7 @@ class CompiledCl:
 
         on = self.compiler
         chosen = self._plan or (on.tuner.winner(layer) if on.tuner else None)
-        return chosen or default_plan(layer, on.family, on.options.convolution_method != "direct")
+        return chosen or default_plan(layer, on.family, on.allows_winograd(layer))
 
     @cached_property
     def _encoded(self) -> tuple[Schedule, WeightBlob]:
@@ -204,7 +210,8 @@ class CompiledCl:
     def _cached_schedule(self) -> Schedule:
         on = self.compiler
         device = on.kind, on.family, on.features, on.max_buffer_bytes
-        plans = on.options.convolution_method, on.tuner and on.tuner.winners, self._fused
+        methods = on.options.convolution_method, on.options.fast_math
+        plans = methods, on.tuner and on.tuner.winners, self._fused
         key = digest(self.graph.fingerprint(), repr((device, plans)), source_digest())
         if (kept := cache.load(_SCHEDULE_CACHE, key)) is not None:
             schedule: Schedule = pickle.loads(kept)
@@ -225,6 +232,7 @@ def detect_features(info: DeviceInfo, processor: Collection[str] | None = None) 
     return Features(
         half="cl_khr_fp16" in info.extensions and real_halves,
         dot=bool({_ARM_DOT, _KHRONOS_DOT} & info.extensions),
+        image_side=info.image_side,
     )
 
 

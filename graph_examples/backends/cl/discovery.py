@@ -31,6 +31,7 @@ class DeviceInfo:
     handle: Any = field(default=None, repr=False, compare=False)
     settings: str = field(default="", repr=False)  # `driver_settings`, as the driver started.
     version: str = field(default="", repr=False)  # CL_DEVICE_VERSION
+    image_side: int = field(default=0, repr=False)  # The largest square image's, or 0 for none.
 
     @property
     def release(self) -> str:
@@ -183,6 +184,11 @@ def _enumerate() -> list[DeviceInfo]:
                         handle=device,
                         version=device.version.strip(),
                         settings=driver_settings(),
+                        image_side=_image_side(device),
                     )
                 )
     return found
+
+
+def _image_side(device: Any) -> int:
+    return min(device.image2d_max_width, device.image2d_max_height) if device.image_support else 0

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from graph_examples.backends.cl.kernels.prelude import program_source
+from graph_examples.backends.cl.kernels.source import Image
 from graph_examples.backends.cl.lowering import Lowered, LoweredNode
 from graph_examples.backends.cl.schedule import (
     ALIGNMENT,
@@ -12,6 +13,7 @@ from graph_examples.backends.cl.schedule import (
     Launch,
     Layer,
     Schedule,
+    Texel,
 )
 from graph_examples.backends.cl.tiles import Features
 from graph_examples.backends.common.weights import WeightBlob
@@ -92,10 +94,13 @@ class _Buffers:
         for arena in _plan_arenas(steps, passing, limit):
             buffer = self._add(BufferRole.ARENA, arena.size)
             self._homes.update((tensor, (buffer, at)) for tensor, at in arena.offsets.items())
+        arguments = (view for kernel in lowered.kernels for view in kernel.arguments.values())
+        images = {view.storage for view in arguments if isinstance(view, Image)}
         by_start: dict[int, int] = {}
         for tensor in (tensor for tensor in used if tensor.constant):
             if (start := self.weights.place(tensor.data)) not in by_start:
-                by_start[start] = self._add(BufferRole.CONSTANT, tensor.nbytes, start)
+                form = _image_form(tensor) if tensor in images else ()
+                by_start[start] = self._add(BufferRole.CONSTANT, tensor.nbytes, start, *form)
             self._homes[tensor] = by_start[start], 0
 
     def argument(self, view: View) -> tuple[int, int]:
@@ -109,9 +114,14 @@ class _Buffers:
         strides = [step * size for step in view.strides(tensor.shape)]
         return TensorPlace(first * size, tensor.shape, strides, tensor.dtype.name, buffer)
 
-    def _add(self, role: BufferRole, size: int, start: int = 0) -> int:
-        self.buffers.append(Buffer(role, size + SPARE_BYTES, start))
+    def _add(self, role: BufferRole, size: int, *details: int) -> int:
+        self.buffers.append(Buffer(role, size + SPARE_BYTES, *details))
         return len(self.buffers) - 1
+
+
+def _image_form(texels: Tensor) -> tuple[int, int, int]:
+    texel = {"float16": Texel.HALF, "float32": Texel.FLOAT}.get(texels.dtype.name, Texel.UINT)
+    return texel.value, texels.shape[1], texels.shape[0]
 
 
 def _plan_arenas(

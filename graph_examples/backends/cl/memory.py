@@ -79,6 +79,14 @@ def _require_room(device: OpenDevice, buffers: Sequence[Buffer]) -> None:
     require_memory("This network on cl", **sizes)
 
 
+def make_image(device: OpenDevice, buffer: Buffer, content: Array) -> Any:
+    """Copy rows of texels to an image, which the driver lays out as suits its texture unit."""
+    form = cl.ImageFormat(cl.channel_order.RGBA, cast(Any, buffer.texel))
+    flags = cl.mem_flags.READ_ONLY | cl.mem_flags.COPY_HOST_PTR
+    shape = buffer.width, buffer.height
+    return cl.create_image(device.context, flags, form, shape, hostbuf=content)
+
+
 def _allocate(device: OpenDevice, buffer: Buffer, weights: Array) -> Any:
     """Make one buffer. A CPU reads the packed weights in place, and a GPU gets copies, in order."""
     flags = cl.mem_flags
@@ -89,9 +97,14 @@ def _allocate(device: OpenDevice, buffer: Buffer, weights: Array) -> Any:
         return cl.Buffer(device.context, access, buffer.size)
     end = buffer.start + buffer.size
     content = weights[buffer.start : end]
-    if device.info.kind == "cpu":
+    if buffer.texel:
+        copy = make_image(device, buffer, content)
+    elif device.info.kind == "cpu":
         return cl.Buffer(device.context, flags.READ_ONLY | flags.USE_HOST_PTR, hostbuf=content)
-    copy = cl.Buffer(device.context, flags.READ_ONLY | flags.COPY_HOST_PTR, hostbuf=content)
+    else:
+        copy = cl.Buffer(device.context, flags.READ_ONLY | flags.COPY_HOST_PTR, hostbuf=content)
+    if device.info.kind == "cpu":
+        return copy
     # A board's GPU takes its copy from the same RAM, which may not hold the weights twice.
     mapping = cast(mmap.mmap, cast(memoryview, weights.base).obj)
     mapping.madvise(mmap.MADV_DONTNEED, 0, end // mmap.PAGESIZE * mmap.PAGESIZE)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from itertools import count
 
 from graph_examples.backends.cl.kernels.convolution import Convolution
 from graph_examples.backends.cl.kernels.gemm import gemm
@@ -30,31 +31,38 @@ class ConvPlan:
     tile: Tile
     band: int  # Tiles of pixels that meet a set of filters in a row.
     group: int
+    image: bool = False  # A product's weights, where the device allows.
 
     @property
     def is_winograd(self) -> bool:
         return self.method in _WINOGRAD_OUTPUTS
 
 
-def usable_features(family: Family, features: Features) -> Features:
+def _usable(features: Features, family: Family) -> Features:
     return replace(features, dot=features.dot and family.dot_products)
+
+
+def product_kernel(
+    layer: Convolution, plan: ConvPlan, family: Family, features: Features, stripe: int = 0
+) -> Kernel:
+    order, usable = (plan.tile, plan.band, plan.group), _usable(features, family)
+    return gemm(layer, *order, family, usable, image=plan.image, stripe=stripe)
 
 
 def kernels_for(
     layer: Convolution, plan: ConvPlan, family: Family, features: Features
 ) -> list[Kernel]:
-    features = usable_features(family, features)
     if plan.method == "sliding":
-        return [sliding(layer, plan.tile, plan.group, family, features)]
+        return [sliding(layer, plan.tile, plan.group, family, _usable(features, family))]
     if plan.method == "gemm":
         padded = staged(layer, family)
-        product = gemm(padded or layer, plan.tile, plan.band, plan.group, family, features)
+        product = product_kernel(padded or layer, plan, family, features)
         return [stage(layer, padded, family), product] if padded else [product]
     winograd = Winograd(layer, _WINOGRAD_OUTPUTS[plan.method])
     middle = winograd.products()
     return [
         winograd.transform_input(middle, family),
-        gemm(middle, plan.tile, plan.band, plan.group, family, features),
+        product_kernel(middle, plan, family, features),
         winograd.transform_output(middle, family),
     ]
 
@@ -79,7 +87,9 @@ def plans_by_method(layer: Convolution, family: Family) -> Iterator[list[ConvPla
     for method in sorted(products, key=lambda method: _method_cost(products[method], family)):
         product = products[method]
         tiles = sorted(_gemm_tiles(product, family), key=lambda t: _tile_cost(product, t, family))
-        yield [ConvPlan(method, tile, _band(product, tile, family), family.group) for tile in tiles]
+        # Weights that serve one pixel stream from memory, whichever unit asks for them.
+        image = family.images and product.pixels > 1
+        yield [ConvPlan(method, t, _band(product, t, family), family.group, image) for t in tiles]
     if slides and layer.kernel[1] > 1 and not (narrow or shallow):
         yield _sliding_plans(layer, family)
 
@@ -122,9 +132,11 @@ def _sliding_plans(layer: Convolution, family: Family) -> list[ConvPlan]:
 
 
 def _method_cost(product: Convolution, family: Family) -> float:
-    """Estimate a method's cost in flops, with Winograd's transforms and larger weights."""
-    weights = product.weights
-    cost = 2 * product.pixels * weights.size + family.flops_per_byte * weights.nbytes
+    """Estimate a method's cost in flops, with Winograd's transforms and larger weights.
+
+    Halves take half the bytes, but are multiplied twice as fast, so they cost as floats do.
+    """
+    cost = (2 * product.pixels + 4 * family.flops_per_byte) * product.weights.size
     if product.group_steps:
         cost += _TRANSFORM_FLOPS * product.pixels * (product.x_shape[3] + product.y_shape[3])
     return cost
@@ -136,7 +148,9 @@ def _tile_cost(layer: Convolution, tile: Tile, family: Family) -> float:
 
 def _band(layer: Convolution, tile: Tile, family: Family) -> int:
     if not family.serial:
-        return _GPU_BAND
+        # The shortest that leaves few work-items idle in the last band.
+        tiles = ceil_div(layer.pixels, tile.pixels)
+        return next(n for n in count(_GPU_BAND) if n >= tiles or -tiles % n <= tiles // 50)
     if layer.weights.nbytes // (layer.groups if layer.group_steps else 1) <= _RESIDENT_BYTES:
         return 1
     channels = layer.group_inputs if layer.group_steps else layer.x_shape[3]

@@ -55,12 +55,26 @@ class BufferRole(IntEnum):
     CONSTANT = 2
 
 
+class Texel(IntEnum):
+    """The type of an image's four channels, by OpenCL's number for it."""
+
+    UINT = 0x10DC
+    HALF = 0x10DD
+    FLOAT = 0x10DE
+
+
 class Buffer(NamedTuple):
-    """A device buffer, with its spare bytes. A constant's lie at `start` in the packed weights."""
+    """A device buffer, with its spare bytes. A constant's lie at `start` in the packed weights.
+
+    A constant with a `texel` is an image of `width` by `height`.
+    """
 
     role: BufferRole
     size: int
     start: int = 0
+    texel: int = 0
+    width: int = 0
+    height: int = 0
 
 
 class Launch(NamedTuple):

@@ -8,11 +8,10 @@ lies in global memory, since a Mali's local memory is the same cached RAM.
 from dataclasses import dataclass
 
 from graph_examples.backends.cl.kernels.convolution import Convolution
-from graph_examples.backends.cl.kernels.gemm import gemm
 from graph_examples.backends.cl.kernels.source import Kernel, block
 from graph_examples.backends.cl.kernels.staging import staged
 from graph_examples.backends.cl.kernels.vectors import Lanes
-from graph_examples.backends.cl.plans import ConvPlan, kernels_for, usable_features
+from graph_examples.backends.cl.plans import ConvPlan, kernels_for, product_kernel
 from graph_examples.backends.cl.tiles import Family, Features
 from graph_examples.support.rounding import ceil_div, round_up
 
@@ -46,8 +45,7 @@ class Stripes:
     def kernel(self, features: Features) -> Kernel:
         family, stripe = self.family, self._stripe()
         (first,) = kernels_for(self.first, self.first_plan, family, features)
-        plan, usable = self.second_plan, usable_features(family, features)
-        second = gemm(self.second, plan.tile, plan.band, plan.group, family, usable, stripe=stripe)
+        second = product_kernel(self.second, self.second_plan, family, features, stripe)
         stripes = self.second.pixels // stripe
         # Few stripes need larger work-groups to keep a core's lanes busy.
         group = _GROUP if stripes * _GROUP >= family.min_items else 2 * _GROUP

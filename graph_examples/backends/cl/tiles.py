@@ -23,10 +23,11 @@ def precision_of(dtype: np.dtype[Any]) -> Precision:
 
 @dataclass(frozen=True)
 class Features:
-    """The optional arithmetic that a device has."""
+    """The optional arithmetic that a device has, and the longest side of an image, if any."""
 
     half: bool = False
     dot: bool = False
+    image_side: int = 0
 
 
 @dataclass(frozen=True)
@@ -59,6 +60,7 @@ class Family:
     padded_gemm: Mapping[Precision, tuple[Tile, ...]] | None = None
     # An input is staged unless it can be loaded this many channels at a time.
     least_depth: Mapping[Precision, int] = field(default_factory=lambda: _ANY_DEPTH)
+    images: bool = False  # Weights go through the texture unit, which relieves the load unit.
     neighbours: int = 1  # Work-items whose loads of weights share a cache line.
     width: int  # Channels in a vector, in every other kernel.
     sliding_pixels: tuple[int, ...]
@@ -134,7 +136,8 @@ _GPUS = (
         least_depth=_GPU_DEPTH, neighbours=4, width=4,
         sliding_pixels=(4, 3, 2, 1), sliding_vectors=10, winograd_widths={2: 2, 4: 1},
         attention=AttentionTile(6, 8),
-        flops_per_byte=16, group=64, min_items=2048, launch_work=10**7, scalar=True,
+        flops_per_byte=16, group=64, min_items=2048, launch_work=10**7, images=True,
+        scalar=True,
     ),
     Family(
         name="desktop",

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from contextlib import closing
+from dataclasses import replace
 
 import numpy as np
 
@@ -40,7 +41,6 @@ class Tuner:
     def __init__(self, compiler: ClCompiler) -> None:
         options = compiler.options
         self._compiler, self._family, self._mode = compiler, compiler.family, options.tuner_mode
-        self._winograd = options.convolution_method != "direct"
         self._section = f"{compiler.tuned_as}, {compiler.family.name}"
         self._path = options.tuner_file
         if self._path and not options.tuner and not self._path.exists():
@@ -70,7 +70,7 @@ class Tuner:
         """
         key = _key(layer)
         kept = self.winners.get(key)
-        if self._winograd or (kept and not kept.is_winograd):
+        if self._compiler.allows_winograd(layer) or (kept and not kept.is_winograd):
             return key
         methods = plans_by_method(layer, self._family)
         return f"{key} direct" if any(plans[0].is_winograd for plans in methods) else key
@@ -80,7 +80,7 @@ class Tuner:
         allowed = [
             plans
             for plans in plans_by_method(layer, family)
-            if self._winograd or not plans[0].is_winograd
+            if self._compiler.allows_winograd(layer) or not plans[0].is_winograd
         ]
         starts = [plan for plans in allowed[:methods] for plan in plans[:tiles]]
         trial = Trial(self._compiler, layer, load)
@@ -90,6 +90,8 @@ class Tuner:
                 f"{self._compiler.name} runs none of the tuner's kernels for a layer. "
                 "Check the driver with `python -m graph_examples doctor`."
             )
+        if best.method != "sliding" and not family.serial and self._compiler.features.image_side:
+            best = trial.fastest([best, replace(best, image=not best.image)])
         others = starts if self._mode == "exhaustive" else [best]
         scheduled = [plan for start in others for plan in schedules(start, family)]
         if self._mode == "rapid":

@@ -8,7 +8,7 @@ from graph_examples.backends.cl.plans import METHODS, ConvPlan
 from graph_examples.backends.cl.tiles import Tile
 from graph_examples.support.errors import InputError
 
-FORMAT, VERSION = "graph_examples OpenCL tuner", 1
+FORMAT, VERSION = "graph_examples OpenCL tuner", 2
 MAX_BYTES = 16 * 2**20
 
 Winners = dict[str, dict[str, ConvPlan]]
@@ -44,7 +44,7 @@ def decode(content: bytes) -> Winners:
         document = json.loads(content)
         if document["format"] != FORMAT:
             raise KeyError(FORMAT)
-        if document["version"] != VERSION:
+        if document["version"] not in (1, VERSION):
             raise ForeignFileError("was written by another version")
         return {
             device: {layer: _plan(*fields) for layer, fields in plans.items()}
@@ -60,15 +60,21 @@ def decode(content: bytes) -> Winners:
 
 def encode(winners: Winners) -> bytes:
     devices = {
-        device: {key: [p.method, *astuple(p.tile), p.band, p.group] for key, p in plans.items()}
+        device: {key: _fields(plan) for key, plan in plans.items()}
         for device, plans in winners.items()
     }
     document = {"format": FORMAT, "version": VERSION, "devices": devices}
     return json.dumps(document, sort_keys=True).replace("], ", "],\n").encode() + b"\n"
 
 
+def _fields(plan: ConvPlan) -> list[str | int]:
+    return [plan.method, *astuple(plan.tile), plan.band, plan.group, int(plan.image)]
+
+
 def _plan(method: str, *numbers: int) -> ConvPlan:
     if method not in METHODS or any(type(number) is not int for number in numbers):
         raise ValueError(method)
-    pixels, vectors, width, depth, band, group = numbers
-    return ConvPlan(method, Tile(pixels, vectors, width, depth), band, group)
+    # Version 1 has no last number, and its plans were timed with buffers.
+    padded = (*numbers, 0) if len(numbers) == 6 else numbers
+    pixels, vectors, width, depth, band, group, image = padded
+    return ConvPlan(method, Tile(pixels, vectors, width, depth), band, group, bool(image))

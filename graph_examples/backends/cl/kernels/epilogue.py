@@ -80,8 +80,11 @@ class TileWriter:
 
     def _load(self, v: int, *names: str) -> list[str]:
         kind, width = register_type(self.layer.dtype, self.lanes.width), self.lanes.width
+        channel, layer = f"c{v}", self.layer
+        if layer.group_steps:  # These groups lie further apart in `y` than in a table.
+            channel = f"(c{v} - group * {layer.group_steps[1] - layer.group_filters})"
         return [
-            f"const {kind} {name}{v} = {self._access(view).load_raw(f'{name} + c{v}', width)};"
+            f"const {kind} {name}{v} = {self._access(view).load_raw(f'{name} + {channel}', width)};"
             for name, view in self._by_channel.items()
             if name in names
         ]

@@ -5,6 +5,7 @@ each pixel points at its input or at a blank, and the loop over channels has no 
 """
 
 import math
+from dataclasses import replace
 
 from graph_examples.backends.cl.kernels.convolution import Convolution
 from graph_examples.backends.cl.kernels.epilogue import TileWriter
@@ -14,6 +15,7 @@ from graph_examples.backends.cl.kernels.microkernels import (
 )
 from graph_examples.backends.cl.kernels.source import (
     C_TYPES,
+    Image,
     Kernel,
     block,
     kernel_over,
@@ -33,11 +35,13 @@ def gemm(
     family: Family,
     features: Features,
     *,
+    image: bool = False,
     stripe: int = 0,
 ) -> Kernel:
     """Work-items take `band` tiles of pixels through one panel of filters before the next.
 
-    With a `stripe`, a band is that many pixels instead, and no tile leaves its own.
+    With a `stripe`, a band is that many pixels instead, and no tile leaves its own. The weights
+    are an `image` only if the device can hold them as one.
     """
     lanes = Lanes.fit(layer.group_filters, tile.width, tile.vectors)
     if layer.has_wide_sums:
@@ -46,6 +50,8 @@ def gemm(
     pixels, depth = min(tile.pixels, span), math.gcd(tile.depth, _run_length(layer))
     arithmetic = choose_microkernel(layer, lanes, depth, features)
     microkernel = arithmetic(layer, lanes, layer.groups, pixels, depth, 1, family)
+    if image := image and microkernel.fits_image(features.image_side):
+        microkernel = replace(microkernel, image=True)
     weights, layout, epilogue = microkernel.weights(), microkernel.layout, microkernel.epilogue()
     tiles = ceil_div(span, pixels)
     if stripe:
@@ -56,14 +62,15 @@ def gemm(
         band = ceil_div(tiles, bands)
         number, start, is_whole = f"(band * {band} + tile)", "", f"pixel != {span - pixels}"
     y_step = layer.group_steps[1] if layer.group_steps else layer.group_filters
+    first_weight = layout.stream_start(f"group * {layout.panels} + panel", "neighbour")
+    stream = f"__global const {C_TYPES[weights.dtype.name]}* b = w + {first_weight};"
     body = [
         f"const int wanted = {number} * {pixels};",
         f"const int filters = panel * {layout.panel_tiles} + neighbour;",
         f"if (wanted >= {span} || filters >= {lanes.tiles}) continue;",
         "// The last tile is moved back, and stores only the pixels that are its own.",
         f"const int pixel = {start}min(wanted, {span - pixels});",
-        f"__global const {C_TYPES[weights.dtype.name]}* b = "
-        f"w + {layout.stream_start(f'group * {layout.panels} + panel', 'neighbour')};",
+        f"int u = group * {lanes.tiles} + filters, b = 0;" if image else stream,
         *(
             f"const int c{v} = group * {y_step} + {lanes.start(number)};"
             for v, number in _vector_numbers(lanes).items()
@@ -78,11 +85,13 @@ def gemm(
     outer = {"group": layer.groups, "band": bands}
     axes = outer if layer.group_steps else dict(reversed(outer.items()))
     blank = {"blank": layer.blank(layer.group_inputs)} if layer.is_padded else {}
+    label = f"gemm {pixels}×{lanes.together * lanes.width}{microkernel.label}"
+    w = Image(**vars(table(weights))) if image else table(weights)
     return kernel_over(
-        f"gemm {pixels}×{lanes.together * lanes.width}{microkernel.label}",
+        f"{label} image" if image else label,
         axes | {"panel": layout.panels, "tile": band, "neighbour": layout.panel_tiles},
         body,
-        {"x": layer.x, "w": table(weights), **blank, **epilogue.arguments},
+        {"x": layer.x, "w": w, **blank, **epilogue.arguments},
         family,
         work=2 * pixels * layout.stream_length,
         group=group,

@@ -2,6 +2,7 @@
 
 A step adds `depth` input channels, at each of `taps` taps, to the sums `s<pixel>_<vector>`. The
 kernel loads the inputs with `load`. The step reads the packed weights at `b`, and moves `b` on.
+If they are an `image`, it reads `w` at the column `u` and the row `b`.
 """
 
 import math
@@ -33,6 +34,8 @@ from graph_examples.graph import Array, Constant
 from graph_examples.graph.sum_bounds import MAX_FLOAT_PRODUCTS
 
 Inputs = Sequence[Sequence[str]]  # The variable that each pixel reads, for each tap.
+# Any load that a vector of weights needs, its inputs, its channel d and vector v, and itself.
+_WeightVector = tuple[list[str], Sequence[str], int, int, str]
 
 
 @dataclass(frozen=True)
@@ -46,8 +49,10 @@ class MultiplyAdd:
     depth: int
     taps: int
     family: Family
+    image: bool = False
     label: ClassVar[str] = ""
     run: ClassVar[int] = 1
+    texel: ClassVar[tuple[str, str]] = "float4", "read_imagef"
 
     @property
     def rows(self) -> range:
@@ -68,6 +73,11 @@ class MultiplyAdd:
             self.run,
         )
 
+    def fits_image(self, side: int) -> bool:
+        """Whether a vector of weights is a texel, and all fit an image with such sides."""
+        is_texel = self.lanes.width == 4 and (self._weight_type.kind == "f" or self.run == 4)
+        return is_texel and max(self.layout.image_shape[:2]) <= side
+
     def weights(self) -> Constant:
         """Packed. The taps of a step are neighbours in a row, and come before the next channels."""
         filters, rows, _, channels = self.layer.weights.shape
@@ -75,7 +85,7 @@ class MultiplyAdd:
         if self.taps > 1:
             split = weights.reshape(filters, rows, self.taps, channels // self.depth, self.depth)
             weights = split.transpose(0, 1, 3, 2, 4)
-        return self.layout.pack(weights)
+        return self.layout.pack_image(weights) if self.image else self.layout.pack(weights)
 
     def epilogue(self) -> TileWriter:
         return TileWriter(self.layer, self.lanes)
@@ -98,12 +108,13 @@ class MultiplyAdd:
         # A CPU spreads each input over a register, and has room for one such. So it holds a
         # channel's weights while the pixels pass. A GPU holds the inputs while the weights pass.
         held = self.lanes.together if self.family.serial else 1
-        vectors, lines = self._weight_vectors(inputs), []
+        vectors, lines = (self._texels if self.image else self._weight_vectors)(inputs), []
         while some := list(islice(vectors, held)):
             lines += [load for loads, *_ in some for load in loads]
             for p, (_, xs, d, v, weights) in product(self.rows, some):
                 lines.append(self._multiply(p, v, xs[p], d, weights))
-        return [*lines, f"b += {self.layout.distance(len(inputs) * self._tap_length)};"]
+        elements = self.layout.distance(len(inputs) * self._tap_length)
+        return [*lines, f"b += {self.depth // self.run if self.image else elements};"]
 
     def result(self, p: int, v: int) -> str:
         return f"s{p}_{v}"
@@ -132,10 +143,14 @@ class MultiplyAdd:
     def _cells(self) -> list[tuple[int, int]]:
         return list(product(self.rows, range(self.lanes.together)))
 
-    def _weight_vectors(
-        self, inputs: Inputs
-    ) -> Iterator[tuple[list[str], Sequence[str], int, int, str]]:
-        """For each vector of the stream: any load that it needs, its inputs, d, v, and itself."""
+    def _texels(self, inputs: Inputs) -> Iterator[_WeightVector]:
+        (xs,), columns = inputs, self.groups * self.lanes.tiles
+        for d, v in product(range(self.depth // self.run), range(self.lanes.together)):
+            kind, read = self.texel
+            load = f"const {kind} w{d}_{v} = {read}(w, (int2)(u + {v * columns}, b + {d}));"
+            yield [load], xs, d, v, f"w{d}_{v}"
+
+    def _weight_vectors(self, inputs: Inputs) -> Iterator[_WeightVector]:
         width, piece = self.lanes.width, self.layout.piece // self.run
         order = product(inputs, range(self.depth // self.run), range(self.lanes.together))
         for index, (xs, d, v) in enumerate(order):
@@ -174,6 +189,7 @@ class HalfMultiplyAdd(MultiplyAdd):
     """
 
     label = " half"
+    texel = "halves4", "read_halves"
 
     def epilogue(self) -> TileWriter:
         return TileWriter(self.layer, self.lanes, gains=self._gains())
@@ -225,6 +241,7 @@ class DotMultiplyAdd(MultiplyAdd):
 
     label = " dot"
     run = 4
+    texel = "uint4", "read_imageui"
 
     def epilogue(self) -> TileWriter:
         layer, zeros = self.layer, self._zero_points

@@ -111,6 +111,12 @@ typedef float2 halves2; typedef float4 halves4; typedef float8 halves8; typedef 
 #define load_halves(n, type, address) vload_half##n(0, address)
 #endif
 #define multiply_add_halves(n, a, b, sum) ((a) * (b) + (sum))""",
+    "read_halves": """
+#ifdef NATIVE_HALVES
+#define read_halves read_imageh
+#else
+#define read_halves read_imagef
+#endif""",
     "(?:load_as_floats|store_as_halves)": """
 #ifdef NATIVE_HALVES
 #define load_as_floats(n, type, address) convert_float##n(*(__global const type*)(address))

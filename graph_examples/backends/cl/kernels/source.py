@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from graph_examples.backends.cl.tiles import Family
 from graph_examples.graph import Array, Constant, Tensor
@@ -19,6 +20,11 @@ C_TYPES = {
 }  # fmt: skip
 # Enough work for a CPU's work-item to hide the cost of starting it.
 _SERIAL_WORK = 40_000
+IMAGE_TYPE = "__read_only image2d_t"
+
+
+class Image(View):
+    """A constant of rows by columns by a texel's elements, which a kernel reads as an image."""
 
 
 @dataclass(frozen=True)
@@ -44,18 +50,24 @@ class Kernel:
     @property
     def item_source(self) -> str:
         """The function that does the work of one work-item."""
-        own = ", ".join(f"{kind} ITEM_RESTRICT {name}" for name, kind in self._pointers.items())
+        own = ", ".join(self._parameter(name, "ITEM_RESTRICT") for name in self.arguments)
         return "\n".join(block(f"WORK_ITEM void {self.name}_item(const uint id, {own})", self.body))
 
     @property
     def source(self) -> str:
         """The work of one work-item, and the kernel that moves each pointer to its tensor."""
-        pointers = self._pointers.items()
-        given = ",\n".join(f"    {kind} restrict {n}, const ulong {n}_at" for n, kind in pointers)
-        moved = ", ".join(f"{name} + {name}_at" for name, _ in pointers)
+        names = self.arguments
+        given = ",\n".join(
+            f"    {self._parameter(n, 'restrict')}, const ulong {n}_at" for n in names
+        )
+        moved = ", ".join(n if isinstance(names[n], Image) else f"{n} + {n}_at" for n in names)
         call = f"{self.name}_item(get_global_id(0), {moved});"
         entry = block(f"__kernel void {self.name}(\n{given})", [call])
         return "\n".join([self.item_source, *entry, ""])
+
+    def _parameter(self, name: str, restrict: str) -> str:
+        kind = self._pointers[name]
+        return f"{kind} {name}" if kind == IMAGE_TYPE else f"{kind} {restrict} {name}"
 
     @property
     def _pointers(self) -> dict[str, str]:
@@ -63,6 +75,8 @@ class Kernel:
 
 
 def _parameter_type(name: str, view: View) -> str:
+    if isinstance(view, Image):
+        return IMAGE_TYPE
     qualifier = "" if name in ("y", "between") else "const "
     return f"__global {qualifier}{C_TYPES[view.storage.dtype.name]}*"
 
@@ -139,6 +153,6 @@ def table(values: Constant | Array) -> View:
     return whole(Tensor.of("table", values))
 
 
-def scratch(size: int) -> Tensor:
-    """Floats that live only while one layer runs."""
-    return Tensor("scratch", (size,), np.dtype(np.float32))
+def scratch(size: int, dtype: DTypeLike = np.float32) -> Tensor:
+    """Values that live only while one layer runs."""
+    return Tensor("scratch", (size,), np.dtype(dtype))

@@ -52,6 +52,24 @@ class WeightLayout:
         """How far a pointer moves to skip that many elements of its stream, in whole pieces."""
         return elements * self.panel_tiles
 
+    @property
+    def image_shape(self) -> Shape:
+        """The rows and columns of the weights as an image, and the elements of a texel."""
+        columns = self.groups * self.lanes.tiles * self.lanes.together
+        return math.prod(self.shape[1:]) // self.run, columns, self.lanes.width * self.run
+
+    def pack_image(self, weights: Constant) -> Constant:
+        """A texel is one vector of filters. Neighbouring tiles have neighbouring columns."""
+        channels = self.lanes.channels(self.lanes.tiles).reshape(-1, self.lanes.together, 4)
+
+        def arrange(values: Array) -> Array:
+            filters = values.reshape(self.groups, self.lanes.length, -1, self.run)[:, channels]
+            by_row = filters.transpose(4, 2, 0, 1, 3, 5)  # Then vector, group, tile, lane, run.
+            return np.ascontiguousarray(by_row, self.dtype).reshape(self.image_shape)
+
+        name = f"image {self!r}"
+        return Constant.derive(name, arrange, weights, shape=self.image_shape, dtype=self.dtype)
+
     def pack(self, weights: Constant) -> Constant:
         tiles = self.panels * self.panel_tiles
         channels = self.lanes.channels(tiles)

@@ -1,5 +1,9 @@
-"""Winograd's F(m×m, 3×3) in float32: a transform, a matrix product for each point, and back."""
+"""Winograd's F(m×m, 3×3): a transform, a matrix product for each point, and back.
 
+The transforms compute in float, and store values of the layer's type.
+"""
+
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import product
@@ -8,7 +12,7 @@ import numpy as np
 
 from graph_examples.backends.cl.kernels.convolution import Convolution
 from graph_examples.backends.cl.kernels.epilogue import TileWriter
-from graph_examples.backends.cl.kernels.source import Kernel, block, kernel_over, scratch
+from graph_examples.backends.cl.kernels.source import C_TYPES, Kernel, block, kernel_over, scratch
 from graph_examples.backends.cl.kernels.vectors import Lanes, literal, register_type
 from graph_examples.backends.cl.tiles import Family
 from graph_examples.backends.common.epilogue import Epilogue
@@ -20,6 +24,8 @@ from graph_examples.support.rounding import ceil_div
 
 # By the side of a patch. With whole points, most of a transform is additions.
 _POINTS = {2: (1.0,), 4: (1.0, 2.0)}
+# Points nearer to one magnify the rounding of halves less.
+_HALF_POINTS = {2: (1.0,), 4: (0.5**0.5, 2**0.5)}
 # Keeps the planes of the points from falling on the same sets of a cache.
 _PLANE_GAP = 80
 _MAX_SCRATCH_FLOATS = 2**26
@@ -38,7 +44,15 @@ class Winograd:
 
     @property
     def matrices(self) -> Matrices:
-        return toom_cook(*_POINTS[self.outputs])
+        return toom_cook(
+            *(_POINTS if self.layer.precision == "f32" else _HALF_POINTS)[self.outputs]
+        )
+
+    @property
+    def headroom(self) -> float:
+        """The power of two that keeps transformed inputs within their type, and is undone after."""
+        growth = np.abs(self.matrices.inputs).sum(1).max() ** 2
+        return 1.0 if self.layer.precision == "f32" else 2.0 ** math.ceil(math.log2(growth))
 
     @property
     def axes(self) -> dict[str, int]:
@@ -56,9 +70,9 @@ class Winograd:
         return (
             all((a.kernel, a.stride, a.dilation) == (3, 1, 1) for a in (layer.down, layer.across))
             and layer.groups == 1
-            and layer.precision == "f32"
+            and layer.precision != "int8"
             and min(channels) >= 16
-            and channels[0] % family.least_depth["f32"] == 0
+            and channels[0] % family.least_depth[layer.precision] == 0
             and self.side**2 * self.patches * max(channels) <= _MAX_SCRATCH_FLOATS
         )
 
@@ -70,14 +84,14 @@ class Winograd:
 
         def transform(values: Array) -> Array:
             taps = values.reshape(filters, 9, channels).swapaxes(0, 1).reshape(9, -1)
-            return np.asarray(matrix @ taps.astype(np.float32, copy=False))
+            return np.asarray(matrix @ taps.astype(np.float32, copy=False), layer.dtype)
 
         weights = Constant.derive(
             f"winograd{self.outputs}",
             transform,
             layer.weights.data,
             shape=(points * filters, 1, 1, channels),
-            dtype=np.float32,
+            dtype=layer.dtype,
         )
         planes = self.patches * channels + _PLANE_GAP, self.patches * filters + _PLANE_GAP
         return Convolution(
@@ -88,8 +102,8 @@ class Winograd:
             group_inputs=channels,
             group_filters=filters,
             weights=Tensor.of("weights", weights),
-            x=View(scratch(points * planes[0]), 0, channels),
-            y=View(scratch(points * planes[1]), 0, filters),
+            x=View(scratch(points * planes[0], layer.dtype), 0, channels),
+            y=View(scratch(points * planes[1], layer.dtype), 0, filters),
             epilogue=Epilogue({}),
             group_steps=planes,
         )
@@ -103,9 +117,9 @@ class Winograd:
             f"const int c = {lanes.start('vector')};",
             f"const int top = row * {self.outputs} - {layer.down.pad};",
             f"const int left = column * {self.outputs} - {layer.across.pad};",
-            f"__global const float* a = "
+            f"__global const {self._scalar}* a = "
             f"x + ((image * {height} + top) * {width} + left) * {layer.x.pitch} + c;",
-            f"__global float* patch = y + {self._patch} * {channels} + c;",
+            f"__global {self._scalar}* patch = y + {self._patch} * {channels} + c;",
         ]
 
         def pixel(i: int, j: int) -> str:
@@ -115,7 +129,7 @@ class Winograd:
             return access.load(f"{inside} ? {address} : blank", lanes.width)
 
         grid = [[pixel(i, j) for j in range(side)] for i in range(side)]
-        lines, results = _sandwich(self.matrices.inputs, grid, kind)
+        lines, results = _sandwich(self.matrices.inputs, grid, kind, 1 / self.headroom)
         body += lines
         planes = lanes.access(middle.x, middle.group_steps[0])
         for point, result in enumerate(results.values()):
@@ -139,11 +153,11 @@ class Winograd:
             ]
             for i in range(side)
         ]
-        lines, results = _sandwich(self.matrices.outputs, grid, kind)
+        lines, results = _sandwich(self.matrices.outputs, grid, kind, self.headroom)
         body = [
             f"const int pixel = (image * {rows} + row * {m}) * {columns} + column * {m};",
             f"const int c0 = {lanes.start('vector')};",
-            f"__global const float* a = x + {self._patch} * {filters} + c0;",
+            f"__global const {self._scalar}* a = x + {self._patch} * {filters} + c0;",
             *lines,
             *epilogue.apply(list(results.values()), 0),
         ]
@@ -154,6 +168,10 @@ class Winograd:
             body += block(f"if ({' && '.join(tests)})", store) if tests else store
         arguments = {"x": middle.y, **epilogue.arguments}
         return self._kernel("winograd_out", lanes, body, arguments, family)
+
+    @property
+    def _scalar(self) -> str:
+        return C_TYPES[self.layer.dtype.name]
 
     @property
     def _patch(self) -> str:
@@ -168,16 +186,16 @@ class Winograd:
 
 
 def _sandwich(
-    matrix: Array, grid: Sequence[Sequence[str]], kind: str
+    matrix: Array, grid: Sequence[Sequence[str]], kind: str, gain: float
 ) -> tuple[list[str], dict[tuple[int, int], str]]:
-    """Statements for matrix · grid, and an expression for each element of that times matrixᵀ."""
+    """Statements for matrix · grid, and an expression for each element of that · gain matrixᵀ."""
     lines, side = [], range(len(grid))
     for j in side:
         lines += [f"const {kind} d{i}_{j} = {grid[i][j]};" for i in side]
         column = [f"d{i}_{j}" for i in side]
         lines += [f"const {kind} t{i}_{j} = {_dot(row, column)};" for i, row in enumerate(matrix)]
     return lines, {
-        (i, j): _dot(matrix[j], [f"t{i}_{k}" for k in side])
+        (i, j): _dot(gain * matrix[j], [f"t{i}_{k}" for k in side])
         for i, j in product(range(len(matrix)), repeat=2)
     }
 
@@ -186,8 +204,8 @@ def _dot(factors: Array, values: Sequence[str]) -> str:
     """Terms of one magnitude are gathered, so that rows with opposite signs share their work."""
     terms: dict[float, list[str]] = {}
     for factor, value in zip(factors, values, strict=True):
-        if factor:
-            terms.setdefault(abs(factor), []).append(f"{'+' if factor > 0 else '-'} {value}")
+        if factor := np.float32(round(factor, 12)):  # Irrational points leave traces of rounding.
+            terms.setdefault(abs(float(factor)), []).append(f"{'+' if factor > 0 else '-'} {value}")
     return " + ".join(
         f"({' '.join(signed)})" + (f" * {literal(size)}" if size != 1 else "")
         for size, signed in sorted(terms.items())

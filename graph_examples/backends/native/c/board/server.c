@@ -179,6 +179,7 @@ static void list_devices(void) {
         json_text("version", device->version);
         json_number("compute_units", ge_cl_number(cl, device, CL_DEVICE_MAX_COMPUTE_UNITS));
         json_number("memory_bytes", ge_cl_number(cl, device, CL_DEVICE_GLOBAL_MEM_SIZE));
+        json_number("image_side", ge_cl_image_side(cl, device));
         json_text("extensions", extensions);
         json_close('}');
     }

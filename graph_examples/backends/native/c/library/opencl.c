@@ -35,6 +35,24 @@ typedef struct {
     int64_t launches, work, unflushed;
 } backlog;
 
+/* Makes the next of the buffers as an image, with a copy of its rows of texels. */
+static ge_status make_image(launcher *self, cl_uint texel, int64_t width, int64_t height,
+                            void *rows) {
+    int64_t side = ge_cl_image_side(self->cl, self->device);
+    if (GE_MAX(width, height) > side)
+        return ge_fail(GE_UNAVAILABLE,
+                       "OpenCL device %s cannot hold weights in an image of %ld by %ld, since its "
+                       "limit is %ld. Bundle with --cl-tiles=bifrost, which uses no images.",
+                       self->device->described.name, width, height, side);
+    cl_image_format format = {CL_RGBA, texel};
+    cl_image_desc shape = {.type = CL_MEM_OBJECT_IMAGE2D, .width = width, .height = height};
+    cl_int error;
+    self->buffers[self->buffer_count] =
+        self->cl->CreateImage(self->compiler.context, CL_MEM_READ_ONLY | CL_MEM_COPY_HOST_PTR,
+                              &format, &shape, rows, &error);
+    return ge_cl_check(self->device, error, "allocate this network's images");
+}
+
 static ge_status make_buffers(launcher *self, ge_model *model) {
     ge_file *file = &model->file;
     bool is_gpu = model->device.is_gpu;
@@ -43,6 +61,12 @@ static ge_status make_buffers(launcher *self, ge_model *model) {
     for (; self->buffer_count < count; self->buffer_count++) {
         int64_t role = ge_take_number(file), size = ge_take_number(file);
         char *weights = (char *)model->weights.next + ge_take_number(file);
+        int64_t texel = ge_take_number(file), width = ge_take_number(file);
+        int64_t height = ge_take_number(file);
+        if (texel) {
+            GE_TRY(make_image(self, texel, width, height, weights));
+            continue;
+        }
         cl_bits flags = CL_MEM_READ_WRITE | (role == GE_BUFFER_MAPPED ? CL_MEM_ALLOC_HOST_PTR : 0);
         if (role == GE_BUFFER_CONSTANT)
             flags = CL_MEM_READ_ONLY | (is_gpu ? CL_MEM_COPY_HOST_PTR : CL_MEM_USE_HOST_PTR);

@@ -14,7 +14,9 @@ enum {
     CL_MEM_READ_WRITE = 1 << 0, CL_MEM_READ_ONLY = 1 << 2, CL_MEM_USE_HOST_PTR = 1 << 3,
     CL_MEM_ALLOC_HOST_PTR = 1 << 4, CL_MEM_COPY_HOST_PTR = 1 << 5,
     CL_MAP_READ = 1 << 0, CL_MAP_WRITE_INVALIDATE_REGION = 1 << 2,
-    CL_PLATFORM_VERSION = 0x901,
+    CL_PLATFORM_VERSION = 0x901, CL_RGBA = 0x10B5, CL_MEM_OBJECT_IMAGE2D = 0x10F1,
+    CL_DEVICE_IMAGE2D_MAX_WIDTH = 0x1011, CL_DEVICE_IMAGE2D_MAX_HEIGHT = 0x1012,
+    CL_DEVICE_IMAGE_SUPPORT = 0x1016,
     CL_PLATFORM_NAME = 0x902, CL_DEVICE_TYPE = 0x1000, CL_DEVICE_MAX_COMPUTE_UNITS = 0x1002,
     CL_DEVICE_MAX_WORK_ITEM_SIZES = 0x1005, CL_DEVICE_GLOBAL_MEM_SIZE = 0x101F,
     CL_DEVICE_PROFILING_TIMER_RESOLUTION = 0x1025, CL_DEVICE_NAME = 0x102B,
@@ -25,6 +27,17 @@ enum {
     CL_PROFILING_COMMAND_START = 0x1282, CL_PROFILING_COMMAND_END = 0x1283,
     CL_MEM_OBJECT_ALLOCATION_FAILURE = -4, CL_OUT_OF_HOST_MEMORY = -6, CL_INVALID_BUFFER_SIZE = -61,
 };
+
+typedef struct {
+    cl_uint order, channel_type;
+} cl_image_format;
+
+typedef struct {
+    cl_uint type;
+    size_t width, height, depth, array_size, row_pitch, slice_pitch;
+    cl_uint mip_levels, samples;
+    cl_handle buffer;
+} cl_image_desc;
 
 #define CL_QUERY cl_uint, size_t, void *, size_t *
 #define CL_EVENTS cl_uint, const cl_handle *, cl_handle *
@@ -37,6 +50,8 @@ enum {
       cl_int *)                                                                                   \
     F(cl_handle, CreateCommandQueue, cl_handle, cl_handle, cl_bits, cl_int *)                     \
     F(cl_handle, CreateBuffer, cl_handle, cl_bits, size_t, void *, cl_int *)                      \
+    F(cl_handle, CreateImage, cl_handle, cl_bits, const cl_image_format *, const cl_image_desc *, \
+      void *, cl_int *)                                                                           \
     F(cl_handle, CreateProgramWithSource, cl_handle, cl_uint, const char **, const size_t *,      \
       cl_int *)                                                                                   \
     F(cl_handle, CreateProgramWithBinary, cl_handle, cl_uint, const cl_handle *, const size_t *,  \
@@ -92,6 +107,9 @@ ge_status ge_cl_choose(const ge_cl_library *library, const char *wanted, const g
 
 /* A whole number that the device tells of itself, or 0. */
 uint64_t ge_cl_number(const ge_cl_api *cl, const ge_cl_device *device, cl_uint query);
+
+/* The side of the largest square image, or 0 if the device has no images. */
+int64_t ge_cl_image_side(const ge_cl_api *cl, const ge_cl_device *device);
 
 /* Turns a driver's error code into ours. `action` is what the device then cannot do. */
 ge_status ge_cl_check(const ge_cl_device *device, cl_int error, const char *action);

@@ -32,6 +32,12 @@ uint64_t ge_cl_number(const ge_cl_api *cl, const ge_cl_device *device, cl_uint q
     return numbers[0];
 }
 
+int64_t ge_cl_image_side(const ge_cl_api *cl, const ge_cl_device *device) {
+    if (!ge_cl_number(cl, device, CL_DEVICE_IMAGE_SUPPORT)) return 0;
+    return GE_MIN(ge_cl_number(cl, device, CL_DEVICE_IMAGE2D_MAX_WIDTH),
+                  ge_cl_number(cl, device, CL_DEVICE_IMAGE2D_MAX_HEIGHT));
+}
+
 static void describe(const ge_cl_api *cl, cl_handle platform, ge_cl_device *device) {
     ge_device *described = &device->described;
     cl->GetPlatformInfo(platform, CL_PLATFORM_NAME, sizeof device->platform, device->platform,
