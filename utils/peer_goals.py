@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from graph_examples import zoo
-from graph_examples.backends.neon.peak import fma_peak_gflops
+from graph_examples.measure.ceilings import fma_peak_gflops
 from graph_examples.model.description import DataType
 from graph_examples.support import cpu
 from graph_examples.support.tables import format_ms

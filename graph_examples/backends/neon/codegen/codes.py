@@ -26,7 +26,7 @@ def pack(first: Value, second: Value, dtype: str) -> Value:
     """Saturate two of x86's registers into one. They take turns, 128 bits of each at a time."""
     f, narrow = first.function, Type.of(dtype, 2 * first.type.lanes)
     name = {"int16": "packssdw", "int8": "packsswb", "uint8": "packuswb"}[dtype]
-    suffix = ".512" * (f.machine.isa == "avx512")
+    suffix = ".512" if f.machine.isa == "avx512" else ""
     return f.call(narrow, f"llvm.x86.{f.machine.isa}.{name}{suffix}", first, second)
 
 
