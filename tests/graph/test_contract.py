@@ -171,7 +171,7 @@ def test_an_operator_that_only_ref_has_falls_back_by_name(mirrored, target, monk
 
 
 def test_the_example_in_the_manual_runs(tmp_path, monkeypatch):
-    page = Path(__file__).parents[2] / "docs/extending.md"
+    page = Path(__file__).parents[2] / "docs/internals/operators.md"
     (example,) = re.findall(r"^```py\n(.*?)^```$", page.read_text(), re.MULTILINE | re.DOTALL)
     monkeypatch.chdir(tmp_path)
     exec(example, {"ge": ge, "layers": layers, "ops": ops})

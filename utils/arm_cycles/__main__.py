@@ -1,6 +1,6 @@
 """Prints the modelled cycles of one inference on one thread: ours, the peers', and the ratio.
 
-These are a model's estimates, never times. docs/peers.md gives the method.
+These are a model's estimates, never times. docs/performance.md gives the method.
 """
 
 import argparse
