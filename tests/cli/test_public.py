@@ -127,7 +127,7 @@ def test_attributes(kind):
 
 
 def test_the_manual_imports_only_public_names():
-    pages = Path(__file__).parents[2].glob("docs/*.md")
+    pages = Path(__file__).parents[2].glob("docs/**/*.md")
     text = "".join(page.read_text() for page in pages)
     used = {
         *re.findall(r"\bge\.(\w+)", text),
