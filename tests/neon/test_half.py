@@ -223,3 +223,12 @@ def test_a_nan_spoils_what_it_meets_and_no_more(name):
     with Session(graph, "neon") as session:
         for ours, theirs in zip(session.run(*feed), RefProgram(graph).run(feed), strict=True):
             np.testing.assert_array_equal(np.isnan(ours), np.isnan(theirs))
+
+
+@pytest.mark.parametrize("depth", [64, 203, 1100, 4200])
+def test_totals_that_stay_in_registers(depth, monkeypatch):
+    others = [kernel for kernel in microkernels.MICROKERNELS if kernel.name == "f16 in runs"]
+    monkeypatch.setattr(microkernels, "MICROKERNELS", others)
+    graph, feed = cases.build(cases.dense((7, depth), 19), "float16")
+    assert "f16 in runs" in kernels(graph, feed)
+    assert_agrees_with_ref(graph, feed, "neon")

@@ -38,7 +38,8 @@ def run_ours(
 ) -> OurRun:
     """Run on one thread the plan for `threads`.
 
-    Without `multiply` the count is the same and comes sooner.
+    Without `multiply` the same instructions are counted, and sooner. qemu then cuts long blocks
+    elsewhere, which can move their price by a few percent.
     """
     graph = optimize(graph)
     model = compile_for(graph, core, Options(threads=threads, fast_math=fast_math))

@@ -23,8 +23,8 @@ class Row:
 _INT8_LIMITS = {"resnext50": 0.9, "mobilenet_v2": 0.9}
 _A72_LIMITS = {"resnet18": 0.9, "mobilenet_v2": 0.9}
 _FAST_F16_LIMITS = {"resnet50": 1.0, "mobilenet_v2": 0.95}
-_F16_LIMITS = {"resnet50": 1.1, "mobilenet_v2": 1.1}
-_F32_LIMITS = {"resnet50": 1.06, "mobilenet_v2": 0.97}
+_F16_LIMITS = {"resnet50": 1.0, "mobilenet_v2": 0.95}
+_F32_LIMITS = {"resnet50": 1.0, "mobilenet_v2": 0.97}
 ROWS = {
     row.name: row
     for row in (

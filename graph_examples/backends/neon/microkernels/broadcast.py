@@ -68,7 +68,7 @@ def unrolled_loop(kernel: GemmMicrokernel, loop: LoopOperands) -> None:
 def broadcast_limits(machine: Machine, temporaries: int = 0) -> TileLimits:
     """The tiles whose sums fit beside a step's weights, one row's terms and any `temporaries`."""
 
-    def registers(rows: int, vectors: int) -> int:
+    def registers(_: Machine, rows: int, vectors: int) -> int:
         return rows * vectors + (vectors if rows > 1 else 1) + 1 + temporaries
 
     return TileLimits(_MOST_ROWS[machine.isa], 8, registers)

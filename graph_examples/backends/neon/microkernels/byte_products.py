@@ -21,7 +21,7 @@ _TURNS = 4
 _LATENCY = 4
 _SPARE_REGISTERS = 8  # For weights, and for products on their way to a sum.
 
-LIMITS = TileLimits(6, 8, lambda rows, vectors: rows * vectors + 2 * rows + _SPARE_REGISTERS)
+LIMITS = TileLimits(6, 8, lambda _, rows, vectors: rows * vectors + 2 * rows + _SPARE_REGISTERS)
 
 
 def pair_at(place: int, lane: int, depth: int) -> int:

@@ -4,8 +4,9 @@ from dataclasses import replace
 
 from graph_examples.backends.neon.codegen.values import Type
 from graph_examples.backends.neon.codegen.vectors import Element
+from graph_examples.backends.neon.machine import Machine
 from graph_examples.backends.neon.microkernels.arm_loop import BY_LANE_LIMITS, ByLaneLoop
-from graph_examples.backends.neon.microkernels.broadcast import BroadcastStep, StepCost
+from graph_examples.backends.neon.microkernels.broadcast import BroadcastStep
 from graph_examples.backends.neon.microkernels.float32 import fused_multiply_add
 from graph_examples.backends.neon.microkernels.record import (
     GemmMicrokernel,
@@ -29,20 +30,34 @@ def in_float32(kernel: SlidingMicrokernel) -> SlidingMicrokernel:
     )
 
 
+def _registers_with_totals(machine: Machine, rows: int, vectors: int) -> int:
+    return BY_LANE_LIMITS.registers(machine, rows, vectors) + rows * vectors
+
+
+_FMLA_LOOP = ByLaneLoop("fmla {sums}.8h, {weights}.8h, {row}.h[{lane}]")
+_FMLA = GemmMicrokernel(
+    name="f16",
+    isa="neon",
+    needs=("half",),
+    serves=("float16",),
+    sums=Type("half", 8),
+    most_terms=_MOST_TERMS,
+    left=Packing("float16"),
+    right=Packing("float16"),
+    limits=BY_LANE_LIMITS,
+    step_cycles=_FMLA_LOOP.step_cycles,
+    step=BroadcastStep(fused_multiply_add),
+    inner_loop=_FMLA_LOOP,
+)
 MICROKERNELS: list[Microkernel] = [
-    GemmMicrokernel(
-        name="f16",
-        isa="neon",
-        needs=("half",),
-        serves=("float16",),
-        sums=Type("half", 8),
-        most_terms=_MOST_TERMS,
-        left=Packing("float16"),
-        right=Packing("float16"),
-        limits=BY_LANE_LIMITS,
-        step_cycles=StepCost(steps_per_row_load=4),
-        step=BroadcastStep(fused_multiply_add),
-        inner_loop=ByLaneLoop("fmla {sums}.8h, {weights}.8h, {row}.h[{lane}]"),
+    _FMLA,
+    # A smaller tile, whose totals stay in registers from one sum to the next.
+    replace(
+        _FMLA,
+        name="f16 in runs",
+        most_terms=16 * _MOST_TERMS,
+        run_terms=_MOST_TERMS,
+        limits=replace(BY_LANE_LIMITS, registers=_registers_with_totals),
     ),
     SlidingMicrokernel(
         name="f16",

@@ -28,7 +28,7 @@ from graph_examples.graph.sum_bounds import MAX_INT32_PRODUCTS
 
 _CODES = ("int8", "uint8")
 # Eight rows' addresses fit the general registers, and eight vectors are left to requantise with.
-_AVX512_LIMITS = TileLimits(8, 4, lambda rows, vectors: rows * vectors + 8)
+_AVX512_LIMITS = TileLimits(8, 4, lambda _, rows, vectors: rows * vectors + 8)
 
 
 def _smlal(sums: Value, inputs: Value, weights: Value) -> Value:
@@ -71,6 +71,7 @@ def _byte_products(depth: int) -> GemmMicrokernel:
     )
 
 
+_SDOT_LOOP = ByLaneLoop("sdot {sums}.4s, {weights}.16b, {row}.4b[{lane}]")
 _SMLAL_LOOP = ByLaneLoop(
     "smlal {sums}.4s, {weights}.4h, {row}.h[{even}]",
     "smlal2 {sums}.4s, {weights}.8h, {row}.h[{odd}]",
@@ -99,9 +100,9 @@ _ARM: list[Microkernel] = [
         left=Packing("int8", run=4),
         right=Packing("int8", run=4),
         limits=BY_LANE_LIMITS,
-        step_cycles=StepCost(steps_per_row_load=4),
+        step_cycles=_SDOT_LOOP.step_cycles,
         step=BroadcastStep(dot_product),
-        inner_loop=ByLaneLoop("sdot {sums}.4s, {weights}.16b, {row}.4b[{lane}]"),
+        inner_loop=_SDOT_LOOP,
     ),
     GemmMicrokernel(
         name="i16",

@@ -58,7 +58,7 @@ class TileLimits:
 
     rows: int
     vectors: int
-    registers: Callable[[int, int], int]
+    registers: Callable[[Machine, int, int], int]
 
 
 @dataclass(frozen=True)
@@ -95,6 +95,8 @@ class GemmMicrokernel(Microkernel):
     run_at: Callable[[int, int], int] | None = None
     # Two products share 16 bits, which some weights overflow: see `two_products_fit`.
     adds_two_products: bool = False
+    # If not 0, sums start from zero after so many terms, and go into a second set of registers.
+    run_terms: int = 0
 
     @property
     def depth(self) -> int:

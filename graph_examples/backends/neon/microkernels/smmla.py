@@ -23,7 +23,7 @@ _LATENCY = 3
 _SPARE_REGISTERS = 4  # For weights, and for a row on its way into a pair.
 
 LIMITS = TileLimits(
-    8, 6, lambda rows, vectors: round_up(rows, 2) * (vectors + 1) + _SPARE_REGISTERS
+    8, 6, lambda _, rows, vectors: round_up(rows, 2) * (vectors + 1) + _SPARE_REGISTERS
 )
 
 

@@ -14,6 +14,8 @@ from graph_examples.graph import Tensor
 from graph_examples.support.rounding import ceil_div
 
 _MOST_ROWS_PRICED = 840  # Any more would choose the same.
+# To start a vector of sums afresh, when its total is in memory and when that is in a register.
+_BLOCK_CYCLES, _RUN_CYCLES = 4, 1.2
 
 
 @dataclass(frozen=True)
@@ -59,7 +61,13 @@ def best_tile(
     rows, depth, columns = min(shape[0], _MOST_ROWS_PRICED), *shape[1:]
 
     def cycles(tile: RegisterTile) -> float:
-        return ceil_div(depth, tile.microkernel.depth) * tile.step_cycles(machine, rows, columns)
+        kernel = tile.microkernel
+        blocks, runs = (ceil_div(depth, n or depth) for n in (kernel.most_terms, kernel.run_terms))
+        restarts: float = _BLOCK_CYCLES * (blocks - 1)
+        if kernel.run_terms:  # An in-order core waits as long for either kind of loop to start.
+            restarts += runs * (_BLOCK_CYCLES if machine.in_order else _RUN_CYCLES)
+        steps = ceil_div(depth, kernel.depth) * tile.step_cycles(machine, rows, columns)
+        return steps + restarts * rows * ceil_div(columns, kernel.columns)
 
     kernels = candidates(GemmMicrokernel, machine, dtype)
     usable = (kernel for kernel in kernels if not (wide and kernel.keeps_zero_points))
@@ -79,6 +87,6 @@ def _best_tile_of(
         RegisterTile(kernel, height, vectors)
         for vectors in range(1, kernel.limits.vectors + 1)
         for height in range(min(rows, kernel.limits.rows), 0, -1)
-        if kernel.limits.registers(height, vectors) <= machine.registers
+        if kernel.limits.registers(machine, height, vectors) <= machine.registers
     )
     return min(tiles, key=lambda tile: tile.step_cycles(machine, rows, columns))

@@ -1,19 +1,25 @@
 """Matrix multiplication in register tiles: the core of dense, pointwise and Winograd layers."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import chain
 from typing import NamedTuple
 
 from graph_examples.backends.neon.codegen.function import Function, Variable
 from graph_examples.backends.neon.codegen.values import I32, Type, Value
 from graph_examples.backends.neon.codegen.vectors import LINE_BYTES, pieces
-from graph_examples.backends.neon.microkernels.record import GemmMicrokernel, LoopOperands, Sums
+from graph_examples.backends.neon.microkernels.record import (
+    ROW_BYTES,
+    GemmMicrokernel,
+    LoopOperands,
+    Sums,
+)
 from graph_examples.backends.neon.routines.epilogue import EpilogueEmitter
 from graph_examples.backends.neon.routines.overflow import OverflowWatch, add_in_float32
 from graph_examples.support.rounding import ceil_div
 
 _LEAST_PREFETCH_BYTES = 2048
-_MOST_HALF_BLOCKS = 64  # A total of more would drift in half precision.
+_MOST_HALF_STEPS = 4096  # A total of more would round too much in half precision.
 
 
 class GemmSizes(NamedTuple):
@@ -70,8 +76,8 @@ class _GemmEmitter:
         self.steps, self.block, self.pitch, self.output_pitch = sizes
         self.blocks = 1 if gemm.one_block else (self.steps + self.block - 1) // self.block
         self.total = Type(gemm.epilogue.total_element, f.machine.lanes)
-        few_blocks = gemm.sizes and gemm.sizes.steps <= gemm.sizes.block * _MOST_HALF_BLOCKS
-        if self.kernel.sums.element == "half" and few_blocks:
+        is_shallow = gemm.sizes and gemm.sizes.steps <= _MOST_HALF_STEPS
+        if self.kernel.sums.element == "half" and is_shallow:
             self.total = self.kernel.sums
         self.watch = OverflowWatch(f, self.kernel.sums, self.total)
         self.head = gemm.epilogue.parameter_bytes(self.padded_columns) * gemm.has_parameters
@@ -151,7 +157,10 @@ class _GemmEmitter:
         if isinstance(iterations, Value) or iterations:
             prefetching = self.prefetch, self.prefetch_stride, gemm.prefetch_lines
             loop = LoopOperands(sums, left, self.pitch, right, iterations, *prefetching)
-            kernel.inner_loop(kernel, loop)
+            if kernel.run_terms:
+                self.in_runs(loop)
+            else:
+                kernel.inner_loop(kernel, loop)
 
         for last in f.either(is_last):
             totals = [[vector.get() for vector in line] for line in sums]
@@ -167,6 +176,22 @@ class _GemmEmitter:
                 else:
                     for index, vector in enumerate(vectors):
                         f.store(partial + index * self.total_size * self.total.lanes, vector)
+
+    def in_runs(self, loop: LoopOperands) -> None:
+        """Add one short sum after another to the loop's own."""
+        f, kernel = self.f, self.kernel
+        most = kernel.run_terms // (kernel.depth * kernel.unroll)
+        for run in f.loop((loop.iterations + (most - 1)) // most):
+            sums, done = self.zeros(len(loop.sums)), run * most
+            is_even = isinstance(loop.iterations, int) and loop.iterations % most == 0
+            iterations = most if is_even else (f.index(loop.iterations) - done).at_most(most)
+            left = loop.left + done * ROW_BYTES
+            right = loop.right + done * (kernel.unroll * self.step_bytes)
+            kernel.inner_loop(
+                kernel, replace(loop, sums=sums, left=left, right=right, iterations=iterations)
+            )
+            for total, part in zip(chain(*loop.sums), chain(*sums), strict=True):
+                total.add(part.get())
 
     def zeros(self, height: int) -> list[list[Variable]]:
         zero = self.f.constant(self.kernel.sums, 0)

@@ -1,4 +1,4 @@
-"""The kernels of cores with no dot product. They are compiled here, and run under qemu."""
+"""Arm's hand-scheduled loops and byte products. They are compiled here, and run under qemu."""
 
 import numpy as np
 import pytest
@@ -11,6 +11,7 @@ from graph_examples.backends.neon.settings import CompileSettings
 from graph_examples.backends.ref import RefProgram
 from graph_examples.graph import Graph, Quantization, Tensor, ops
 from tests.backends import cases
+from tests.backends.agreement import RELATIVE_ERROR
 from tests.utils.test_arm_cycles import needs_programs
 from utils.arm_cycles.ours import run_ours
 from utils.arm_cycles.tools import CORES
@@ -30,7 +31,7 @@ class SymmetricWeights(cases.Builder):
 def check(core, graph, feed):
     run = run_ours(graph, CORES[core], feed, fast_math=False, multiply=True)
     for ours, expected in zip(run.outputs, RefProgram(graph).run(feed), strict=True):
-        tolerance = 2e-5 * np.abs(expected).max() if expected.dtype.kind == "f" else 0
+        tolerance = RELATIVE_ERROR.get(expected.dtype.name, 0) * np.abs(expected.astype("f")).max()
         np.testing.assert_allclose(ours, expected, rtol=0, atol=tolerance)
 
 
@@ -79,6 +80,8 @@ def test_the_largest_products_do_not_overflow(kernel):
         ("cortex-a72", cases.Builder, "int8"),
         ("cortex-a53", cases.Builder, "int8"),
         ("cortex-a53", cases.Builder, "float32"),
+        ("cortex-a76", cases.Builder, "float16"),
+        ("cortex-a76", cases.Builder, "int8"),
     ],
 )
 @given(
