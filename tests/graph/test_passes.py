@@ -166,3 +166,32 @@ def test_transposed_convolution_becomes_an_ordinary_one(name, dtype):
 def test_optimising_twice_changes_nothing(name, dtype):
     once = rewritten(cases.ANY_TYPE[name], dtype)
     assert optimize(once).fingerprint() == once.fingerprint()
+
+
+def encoder(first, count, mask=None, also_whole=False):
+    def case(b):
+        def dense(x, *residual):
+            return b.add(ops.Dense(), x, *b.parameters(8, 8), *residual)
+
+        x = dense(b.input(2, 6, 8))
+        masks = [b.input(*mask)] if mask else []
+        x = dense(b.add(ops.Attention(2, 0.5), dense(x), dense(x), dense(x), *masks), x)
+        y = dense(b.add(ops.LayerNorm(1e-5), x, b.constant(8), b.constant(8)), x)
+        tokens = b.add(ops.Slice((0, first, 0), (2, count, 8)), y)
+        return (tokens, x) if also_whole else tokens
+
+    return case
+
+
+@pytest.mark.parametrize(
+    ("case", "tokens"),
+    [
+        (encoder(0, 1), [6, 1, 6, 6, 1, 1]),
+        (encoder(4, 2, mask=(2, 1, 1, 6)), [6, 2, 6, 6, 2, 2]),
+        (encoder(5, 1, mask=(1, 1, 6, 6)), [6, 6, 6, 6, 1, 1]),
+        (encoder(0, 1, also_whole=True), [6, 6, 6, 6, 6, 1]),
+    ],
+)
+def test_the_last_layers_make_only_the_tokens_that_are_read(case, tokens):
+    dense = [node for node in rewritten(case).nodes if node.op.kind == "dense"]
+    assert [node.output.shape[1] for node in dense] == tokens

@@ -15,6 +15,7 @@ from graph_examples.graph.passes.recognise_gates import recognise_gates
 from graph_examples.graph.passes.recognise_norms import recognise_norms
 from graph_examples.graph.passes.regroup_filters import regroup_filters
 from graph_examples.graph.passes.simplify_layout import simplify_layout
+from graph_examples.graph.passes.slice_early import slice_early
 from graph_examples.graph.passes.subsample_early import subsample_early
 from graph_examples.graph.rewrite import Steps, drop_dead, rewrite
 from graph_examples.graph.verify import graph_pass
@@ -43,7 +44,7 @@ def _recognise(graph: Graph) -> Graph:
 def _simplify(graph: Graph, residuals: bool) -> Graph:
     graph = fold_affine(fold_padding(simplify_layout(graph)))
     if residuals:
-        graph = subsample_early(fuse_activation(fuse_residual(graph)))
+        graph = slice_early(subsample_early(fuse_activation(fuse_residual(graph))))
     return drop_dead(fuse_activation(graph))
 
 
