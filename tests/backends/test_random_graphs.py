@@ -7,7 +7,6 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from graph_examples.backends import neon
 from graph_examples.backends.base import Options
 from graph_examples.backends.neon.machine import detect
 from graph_examples.backends.ref import RefProgram
@@ -15,6 +14,7 @@ from graph_examples.graph.passes import optimize
 from graph_examples.runtime import Session
 from tests.backends.agreement import require_opencl
 from tests.backends.random_graphs import random_graph
+from tests.neon.machines import pose_as
 
 TYPES = ["float32", "float16", "int8", "uint8"]
 # As a share of the largest value on the way: a small output still carries its inputs' errors.
@@ -51,8 +51,9 @@ def test_passes_leave_every_shape_true_to_its_operator(seed, dtype):
 @given(seed=SEEDS, threads=st.integers(1, 5), l2_bytes=st.sampled_from([2**12, 2**15, 2**19]))
 def test_neon(seed, dtype, threads, l2_bytes):
     machine = replace(detect(), l1_bytes=l2_bytes // 4, l2_bytes=l2_bytes)
+    machine = replace(machine, l3_bytes=l2_bytes, memory_cores=2)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(neon, "detect", lambda isa: machine)
+        pose_as(machine, patch)
         assert_agrees(*random_graph(seed, dtype, moves=7), "neon", threads=threads)
 
 

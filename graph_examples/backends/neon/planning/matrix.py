@@ -259,6 +259,8 @@ def _routine(
             heights = {h: heights.get(h, 0) for h in (tallest, tallest - 1) if h}
         few, most = (ceil_div(iteration_bytes, share * LINE_BYTES) for share in (4, 1))
         lines = 1 if product.machine.is_arm else few if lines <= few else most
+    if rows == 1 and not product.machine.is_arm:
+        lines = 0  # The weights are then one stream, which the hardware follows better alone.
     gemm = Gemm(
         kernel,
         None if is_shared else sizes,

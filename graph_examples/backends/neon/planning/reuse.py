@@ -13,7 +13,7 @@ from graph_examples.backends.neon.planning.plan import GraphPlan, LayerPlan
 from graph_examples.backends.neon.planning.rows import RowPlan, can_overwrite_input, row_plans
 from graph_examples.graph import Node, Tensor
 
-_LEAST_CACHE_SHARE = 1 / 32  # Smaller tensors stay in the caches anyway.
+_LEAST_CACHE_SHARE = 1 / 12  # Smaller tensors stay in the caches anyway.
 _MOST_OVERSIZE = 4  # All of a buffer is kept alive by the tensor that takes it.
 
 
