@@ -75,7 +75,7 @@ class Expected:
         margin = 2 * self.allowed.ravel()[counts]
         if self.role == "probabilities":
             one = 1.0 if self.values.dtype.kind == "f" else 1 / self.tensor.scale - 1
-            return bool(((values > margin) & (values < one - margin)).any())
+            return bool(((values > margin) & (values < one)).any())
         if self.values.size == 1:
             return bool(((np.abs(values) > margin) | (self.role == "indices")).any())
         return bool((values - margin).max(initial=-np.inf) > (values + margin).min(initial=np.inf))

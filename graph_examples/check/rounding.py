@@ -5,7 +5,7 @@ This is Monte Carlo arithmetic. Every constant of the judge stands in the table 
 
 import pickle
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -14,6 +14,7 @@ from accessors.comparison import magnitudes, quietest_peaks
 from graph_examples.backends import open_backend, ref
 from graph_examples.backends.base import Options, Program
 from graph_examples.graph import Array, Constant, Graph, Node, Tensor, ops
+from graph_examples.graph.functions import activate
 from graph_examples.graph.origins import origins
 from graph_examples.support import cache
 from graph_examples.support.digest import digest, source_digest
@@ -45,6 +46,7 @@ OWN_TARGETS = frozenset({"neon", "cl", "ref"})  # They give the same bits on int
 _CACHE_KIND = "expectations"
 _EXACT = ops.Movement | ops.Convert | ops.Cast | ops.Compare | ops.ArgMax
 _SUMS = ops.Weighted | ops.MatMul | ops.Attention
+_GATES = ("gelu", "swish", "hard_swish")
 _BOUNDED = ("logistic", "tanh", "erf", "elu", "soft_relu", "sin", "cos")
 
 
@@ -160,14 +162,17 @@ class NoisySimulation(Simulation):
                 sizes += np.sqrt(np.square(sizes).mean((1, 2), keepdims=True))
                 sizes *= HALF_SUMS if half and self._arithmetic.half_winograd else 1
             operands[0] = inputs[0] + share * sizes * self._noise(sizes)
-        y = ref.unrounded(node, operands)
-        last = op.activation if isinstance(op, ops.FusesActivation) else op
-        floor = 0.0
-        if isinstance(last, ops.Activation) and last.function in _BOUNDED:
+        last = op if isinstance(op, ops.Activation) else ops.IDENTITY
+        if isinstance(op, ops.FusesActivation):
+            last, node = op.activation, replace(node, op=replace(op, activation=ops.IDENTITY))
+        y = operands[0] if last is op else ref.unrounded(node, operands)
+        # Strassen gives a sum the rounding of other channels.
+        floor = FLOOR[0] * np.sqrt(np.square(magnitudes(y)).mean()) if isinstance(op, _SUMS) else 0
+        if last.function in _BOUNDED:
             floor = FLOOR[half]
-        elif isinstance(op, _SUMS) or (isinstance(last, ops.Activation) and not last.bounds):
-            floor = FLOOR[0] * np.sqrt(np.square(magnitudes(y)).mean())
-        return self._moved(y, share, self._gain * floor)
+        elif last.function in _GATES:  # The gate is off by a little, even where it is nearly shut.
+            floor = floor + MULTIPLE * FLOOR[0] * magnitudes(y)
+        return self._moved(activate(last, y), share, self._gain * floor)
 
     def _of_other_runtime(self, tensor: Tensor, y: Array) -> Array:
         """Stand in for all the rounding within a node that we cannot see into."""

@@ -119,3 +119,13 @@ def test_resnet50_matches_the_logits_of_timm(cli, downloads):  # noqa: F811
     np.save("logits.npy", np.log(np.load(DATA / "timm-parity/resnet50.a1_in1k.npy")) + 5)
     run = cli("run resnet50 --image=cat.ppm --reference=logits.npy")
     assert run.status == 0 and "1000 out of 1000" in run.out and "Test passed" in run.out
+
+
+@pytest.mark.parametrize("function", ["gelu", "swish", "hard_swish", "soft_relu", "logistic"])
+def test_channels_that_a_gate_has_all_but_shut_are_no_fault(function):
+    graph = Graph()
+    graph.outputs = [graph.add(ops.Activation(function, 1.0), graph.add_input("x", (16, 64)))]
+    x = np.float32(np.linspace(-12, 3, 64) + 0.05 * np.linspace(-1, 1, 16)[:, None])
+    for target in ("neon", "cpu"):
+        with ge.Session(graph, target) as session:
+            assert check.expect(session, [x]).judge(session.run(x)).passed
