@@ -80,6 +80,11 @@ def bind_arrays(
     return [_native(stored[name]) for name in names]
 
 
+def array_names(path: FilePath) -> list[str]:
+    """List the keys of a file's arrays."""
+    return list(_load(path))
+
+
 def read_array(path: FilePath) -> Array:
     """Read a file's only array."""
     return _only(path, read_arrays(path))

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal, NamedTuple, Protocol, get_args
+from typing import Any, Literal, NamedTuple, Protocol, get_args, runtime_checkable
 
 from graph_examples.graph import Array, Graph, Node
 from graph_examples.support import cpu
@@ -124,6 +124,17 @@ class Program(Protocol):
         """Release threads and device memory. Collecting the program must do so too."""
 
 
+@runtime_checkable
+class InHostMemory(Protocol):
+    """A program whose inputs and outputs a caller can reach where they lie."""
+
+    def places(self) -> list[Array]:
+        """View each input, and then each output. A run may overwrite the inputs."""
+
+    def compute(self) -> None:
+        """Run on the inputs that are in their places."""
+
+
 class Backend(Protocol):
     @property
     def device(self) -> Device: ...
@@ -132,3 +143,11 @@ class Backend(Protocol):
 
     def compile(self, graph: Graph) -> Program:
         """Build an optimised graph whose nodes are all supported."""
+
+
+@runtime_checkable
+class SharesWeights(Protocol):
+    """A backend that needs only one copy of a model's weights for all its shapes."""
+
+    def compile_sharing(self, graph: Graph) -> Program:
+        """Do the work of `compile`, with the weights of its earlier programs where they serve."""

@@ -13,6 +13,7 @@ from graph_examples.backends.native.toolchain import Toolchain, require_zig
 from graph_examples.bundle.division import divide, optimized_for
 from graph_examples.bundle.golden_file import Golden, golden_file
 from graph_examples.graph.guards import lift_guards
+from graph_examples.graph.state import lift_state
 from graph_examples.model.description import Model
 
 PROGRAM = "run"
@@ -23,18 +24,22 @@ FORMAT = "graph_examples.bundle"
 class BundleBuilder:
     """Compiles a model, or refuses it, and then makes each kind of file when asked.
 
-    `graph` is what the bundle runs. The nodes of `division.left` are not among it.
+    `graph` is what the bundle runs at first. The nodes of `division.left` are not among it.
     """
 
     def __init__(self, model: Model, compiler: Compiler, name: str | None = None) -> None:
         require_zig()
         self.compiler, self.name = compiler, sources.identifier(name or model.name)
         self.division = divide(model.graph)
-        unguarded, guards = lift_guards(bundled := self.division.bundled)
+        stated = lift_state(self.division.bundled)
+        unguarded, guards = lift_guards(stated.graph)
         optimised, part = optimized_for(unguarded, compiler)
-        self.graph = optimised.with_outputs(optimised.outputs[: len(bundled.outputs)])
+        self.recurrence = stated.with_layers_of(optimised)
+        self.graph = self.recurrence.first_run()
         self._model = replace(model, graph=self.graph)
-        self._native = NativeModel(self.graph, compiler.compile(part), compiler, guards)
+        self._native = NativeModel(
+            self.recurrence.graph, compiler.compile(part), compiler, guards, stated.initial
+        )
         assembly = self._native.part.assembly
         self._code = NetworkCode(compiler.architecture, compiler.target, assembly, self.name)
 

@@ -15,6 +15,7 @@ from graph_examples.backends.native.data_file import DataFile, Fields
 from graph_examples.backends.native.part import CompiledPart
 from graph_examples.check import Expectation
 from graph_examples.graph import Array
+from graph_examples.graph.state import CHECKED_RUNS
 from graph_examples.model import feeding
 from graph_examples.model.description import Model
 from graph_examples.runtime.session import layer_time
@@ -36,11 +37,15 @@ _NULL_KEYS = (
 
 @dataclass(frozen=True)
 class Golden:
-    """What a bundle runs to check itself. `rows` of the inputs are distinct enough to show."""
+    """What a bundle runs to check itself. `rows` of the inputs are distinct enough to show.
+
+    For a model with state, `later` expects the outputs and the state after `CHECKED_RUNS` runs.
+    """
 
     inputs: Sequence[Array]
     expectation: Expectation
     rows: int | None = None
+    later: Expectation | None = None
 
 
 def golden_file(
@@ -56,6 +61,11 @@ def golden_file(
     for array in golden.inputs:
         fields.array(array)
     _add_expected(fields, golden.expectation)
+    fields.numbers(CHECKED_RUNS if golden.later else 0)
+    if golden.later:
+        _add_expected(fields, golden.later)
+    weak = golden.expectation.weak if not golden.later or golden.later.weak else None
+    fields.texts(f"Nothing was checked. {weak}" if weak else "")
     nodes = {node.name: node for node in graph.nodes}
     for step in compiled.steps:
         row = layer_time(step, nodes.pop(step.layer or "", None), target)
@@ -119,4 +129,3 @@ def _add_expected(fields: Fields, expectation: Expectation) -> None:
     for expected in expectation.measured:
         fields.array(expected.values).array(expected.allowed)
         fields.numbers(len(expected.ties)).array(expected.ties).texts(expected.rule)
-    fields.texts(f"Nothing was checked. {expectation.weak}" if expectation.weak else "")

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 from graph_examples.model.default_inputs import default_inputs as default_inputs
 
 if TYPE_CHECKING:
+    from graph_examples.check.consecutive import follow_state as follow_state
     from graph_examples.check.expectation import Expectation as Expectation
     from graph_examples.check.expectation import expect as expect
     from graph_examples.check.layers import compare_layers as compare_layers
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
     from graph_examples.check.verdict import Verdict as Verdict
 
 _HOMES = {
+    "consecutive": ("follow_state",),
     "expectation": ("Expectation", "expect"),
     "layers": ("compare_layers", "dump_layers"),
     "non_finite": ("find_non_finite",),

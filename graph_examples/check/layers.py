@@ -17,7 +17,7 @@ from graph_examples.check.rounding import Arithmetic, Simulation
 from graph_examples.check.verdict import Match
 from graph_examples.graph import Array, Graph, Node, Tensor
 from graph_examples.runtime import Session
-from graph_examples.runtime.session import Feed, in_order
+from graph_examples.runtime.feeds import Feed, in_order
 from graph_examples.support.errors import InputError
 from graph_examples.support.options import option_name
 from graph_examples.support.outputs import require_replaceable
@@ -156,7 +156,7 @@ def trace_layers(session: Session, inputs: Sequence[Array]) -> dict[str, Array]:
     graph, layers = session.graph, session.trace(*inputs)
     names = {t: name for t, name in _names(graph).items() if t in graph.outputs}
     if not layers.keys() >= set(names.values()):
-        outputs = dict(zip(graph.outputs, session.run(*inputs), strict=True))
+        outputs = dict(zip(graph.outputs, session.run_from_reset(*inputs), strict=True))
         layers = layers | {name: outputs[t] for t, name in names.items() if name not in layers}
     return layers
 

@@ -85,7 +85,9 @@ def _tells(
     """Say whether a pass is sharp, and covers the early layers, whose results may die out."""
     if verdict.weak or verdict.is_blunt:
         return False
-    same = Reference(session.target, session.run(*inputs), arithmetic=Arithmetic.of(session))
+    same = Reference(
+        session.target, session.run_from_reset(*inputs), arithmetic=Arithmetic.of(session)
+    )
     outputs = _outputs(session, other)
     return not (outputs and expect(session, inputs, reference=same).judge_quickly(outputs).passed)
 
@@ -93,7 +95,7 @@ def _tells(
 def _outputs(session: Session, made_up: Sequence[Array]) -> list[Array] | None:
     """Run on inputs that we made up, which the model may well refuse."""
     try:
-        return session.run(*made_up)
+        return session.run_from_reset(*made_up)
     except BoardError:
         raise
     except (InputError, TargetError):

@@ -131,7 +131,7 @@ def _table(title: str, tensors: Sequence[TensorInfo]) -> str:
     rows = (
         [
             info.name,
-            "x".join(map(str, info.shape)) or "scalar",
+            "x".join("?" if size is None else str(size) for size in info.shape) or "scalar",
             info.dtype.name,
             *(["-", "-"] if info.scale is None else [f"{info.scale:.6g}", str(info.zero_point)]),
             info.role or "-",

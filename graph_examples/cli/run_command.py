@@ -33,7 +33,9 @@ class _NetworkLine(RunLine):
 
     source: Source = ""
     model: ModelOptions = group(
-        ModelOptions(), "model", without=["input_shapes", "signature", "head", *PICTURE_OPTIONS]
+        ModelOptions(),
+        "model",
+        without=["input_shapes", "fixed_inputs", "signature", "head", *PICTURE_OPTIONS],
     )
 
 

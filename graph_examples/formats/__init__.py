@@ -4,11 +4,14 @@ import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from numpy.typing import ArrayLike
+
 from graph_examples.formats import nnpackage
 from graph_examples.formats.identify import SUFFIXES, identify, read_whole
 from graph_examples.formats.nnpackage import Goldens, MakeGoldens
 from graph_examples.formats.tflite import DEFAULT_SIGNATURE
 from graph_examples.graph import Graph, ops
+from graph_examples.graph.state import has_state
 from graph_examples.support.errors import InputError
 from graph_examples.support.files import write_bytes
 
@@ -38,20 +41,22 @@ def read_model(
     path: FilePath,
     input_shapes: InputShapes | None = None,
     signature: str | None = None,
+    fixed_inputs: Mapping[str, ArrayLike] | None = None,
 ) -> Graph:
     """Read an ONNX or TFLite file, or an nnpackage.
 
-    `input_shapes` resizes named inputs, and `signature` chooses among a TFLite model's.
+    `input_shapes` resizes named inputs, `fixed_inputs` makes them constants, and `signature`
+    chooses among a TFLite model's.
     """
     if identify(Path(path)) != "ONNX":
         from graph_examples.formats.tflite.read import read_tflite
 
-        return read_tflite(*_tflite_content(path), input_shapes, signature)
+        return read_tflite(*_tflite_content(path), input_shapes, signature, fixed_inputs)
     if signature is not None:
         raise InputError(f"{path} is an ONNX file, which has no signatures. Leave out --signature.")
     from graph_examples.formats.onnx import read_onnx
 
-    return read_onnx(path, input_shapes)
+    return read_onnx(path, input_shapes, fixed_inputs)
 
 
 def read_signatures(path: FilePath) -> list[str]:
@@ -105,6 +110,8 @@ def write_model(
         raise InputError(
             "Only litert can run some of this model, so it cannot be exported. Use its file."
         )
+    if has_state(graph):
+        raise InputError("This model keeps state, which no export can hold. Use its file.")
     if kind == "ONNX":
         from graph_examples.formats.onnx import write_onnx
 

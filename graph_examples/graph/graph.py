@@ -1,10 +1,10 @@
 """Nodes, and the graph that keeps them in running order."""
 
 import os
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import groupby
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -57,6 +57,16 @@ class Node:
         return self.op.flops(self)
 
 
+class Resizing(NamedTuple):
+    """How a model takes other shapes: each input's open axes, and the graph for any shapes.
+
+    None stands for an input whose very rank is open.
+    """
+
+    open_axes: Sequence[Sequence[int] | None]
+    graph_for: Callable[[Sequence[Shape]], "Graph"]
+
+
 @dataclass(frozen=True)
 class ModelFile:
     """The file that a graph was read from, which its format's own runtime runs as it is."""
@@ -68,6 +78,8 @@ class ModelFile:
     signature: str | None = None  # The one that the graph is.
     subgraph: int = 0  # That signature's.
     differs: str = ""  # Why the runtime computes something else than the graph does, if it does.
+    fixed_inputs: Mapping[int, Tensor] = field(default_factory=dict)  # By their places in the file.
+    resizing: Resizing | None = None
 
     @staticmethod
     def stamp_of(path: str | os.PathLike[str]) -> tuple[int, int]:

@@ -38,6 +38,12 @@ def open_outputs(graph: Graph) -> set[Tensor]:
     return {*output_lengths(graph), *(tensor for node in opaque for tensor in node.outputs)}
 
 
+def open_axes(graph: Graph) -> dict[Tensor, tuple[int, ...]]:
+    """Give each output's axes whose length depends on the data."""
+    lengths = output_lengths(graph)
+    return {y: (lengths[y].axis,) if y in lengths else y.open_axes for y in graph.outputs}
+
+
 def with_counts(graph: Graph) -> Graph:
     """Add the count of each trimmed output as a further output."""
     counts = dict.fromkeys(length.count for length in output_lengths(graph).values())

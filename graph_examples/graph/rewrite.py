@@ -293,11 +293,11 @@ def drop_dead(graph: Graph) -> Graph:
 
 
 def live_nodes(graph: Graph) -> list[Node]:
-    """Return the nodes that some output depends on, in running order."""
+    """Return the nodes that some output or the state depends on, in running order."""
     needed = set(graph.outputs)
     kept = []
     for node in reversed(graph.nodes):
-        if needed.intersection(node.outputs):
+        if needed.intersection(node.outputs) or isinstance(node.op, ops.ReadState | ops.WriteState):
             needed.update(node.inputs)
             kept.append(node)
     return kept[::-1]

@@ -56,6 +56,7 @@ class Tensor:
 
     `layout` marks a graph input or output as an image. Between nodes, images are NHWC.
     `alias` is a second name of an input or output: the one in a TFLite signature.
+    `open_axes` are those of an output whose sizes only another runtime's run can tell.
     """
 
     name: str
@@ -65,6 +66,7 @@ class Tensor:
     constant: Constant | None = None
     layout: Layout | None = None
     alias: str | None = None
+    open_axes: tuple[int, ...] = ()
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "shape", tuple(int(size) for size in self.shape))

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from graph_examples.backends.compiler import Compiler, SourceFile, compiler_class
 from graph_examples.graph import Graph, Node
 from graph_examples.graph.passes import optimize
+from graph_examples.graph.state import lift_state
 from graph_examples.runtime.partition import is_post_processing, partition
 
 
@@ -18,7 +19,7 @@ class Listing:
 
 def list_kernels(graph: Graph, compiler: Compiler) -> Listing:
     """Compile the parts that a session would give the target, and return their kernels."""
-    graph = optimize(graph, supports=compiler.supports)
+    graph = optimize(lift_state(graph).graph, supports=compiler.supports)
     places = {node: "here" if compiler.supports(node) else "elsewhere" for node in graph.nodes}
     files: dict[str, SourceFile] = {}
     for place, part in partition(graph, places):
@@ -35,6 +36,6 @@ def list_kernels(graph: Graph, compiler: Compiler) -> Listing:
 def would_fall_back(graph: Graph, target: str) -> tuple[Graph, list[Node]]:
     """Return the graph as it is optimised for `neon` or `cl`, and the nodes that those lack."""
     supports = compiler_class(target).supports
-    graph = optimize(graph, supports=supports)
+    graph = optimize(lift_state(graph).graph, supports=supports)
     lacking = (node for node in graph.nodes if not supports(node))
     return graph, [node for node in lacking if not is_post_processing(node)]

@@ -10,7 +10,7 @@ import numpy as np
 from graph_examples import check
 from graph_examples.graph import Array
 from graph_examples.jobs.accuracy import score
-from graph_examples.jobs.inputs import Inputs
+from graph_examples.jobs.inputs import Inputs, blaming_size
 from graph_examples.jobs.loading import find_narrowing_fault
 from graph_examples.jobs.options import Source
 from graph_examples.jobs.paths import request_from_keywords
@@ -22,6 +22,7 @@ from graph_examples.jobs.self_check import SelfCheck
 from graph_examples.measure.phases import Phases
 from graph_examples.measure.timing import Timer
 from graph_examples.model.answers import Answer, read_answers
+from graph_examples.model.description import Model
 from graph_examples.runtime import Session
 from graph_examples.support import cache
 from graph_examples.support.errors import TargetError
@@ -93,6 +94,7 @@ class _Evaluation:
         self._phases, self._observer = phases, observer
         self._model, self._arrays = files.model, files.inputs.arrays
         self._self_check = SelfCheck(self._model, session, self._arrays)
+        self._shapes_seen = {array.shape for array in self._arrays[:1]}
         self.result = Result(
             model=self._model,
             session=session,
@@ -110,7 +112,8 @@ class _Evaluation:
         self._compare_with_reference(gathered)
         self._compare_layers()
         self._compare_with_float()
-        if not (self.result.match and not self.result.match.weak):
+        # A reference, like the layers, shows only the first run of a model that keeps state.
+        if self._session.keeps_state or not self.result.match or self.result.match.weak:
             self._check_itself()
         self.result.finished = True
         return self.result
@@ -138,15 +141,32 @@ class _Evaluation:
             self._phases.write_csv(asked.csv, self._model.name, self._session.target)
 
     def _run(self, *inputs: Array) -> list[Array]:
-        outputs = self._session.run(*inputs)
+        outputs = self._session.run_from_reset(*inputs)
         self._watch(inputs, outputs)
         return outputs
+
+    def _run_at_own_size(self, batch: Inputs) -> tuple[Model, list[Array]]:
+        """Run a picture, and check the code for its size if that has not been checked."""
+        with blaming_size(batch.pictures[0]):
+            session = self._session.fitting(*batch.arrays)
+        model, checks = replace(self._model, graph=session.source), self._request.checks
+        outputs, shape = self._run(*batch.arrays), batch.arrays[0].shape
+        if checks.check and shape not in self._shapes_seen and not self.result.fault:
+            self._shapes_seen.add(shape)
+            self_check = SelfCheck(model, session, batch.arrays)
+            if not (checks.trusts_earlier and self_check.earlier_pass()):
+                self._observer.waiting("Checking the output against another target")
+                if not (verdict := self_check.judge(outputs)).passed:
+                    self.result.check = verdict
+        return model, outputs
 
     def _watch(self, inputs: Sequence[Array], outputs: Sequence[Array]) -> None:
         """Keep the first NaN or unexplained infinity as the run's fault."""
         is_finite = all(np.isfinite(array).all() for array in outputs if array.dtype.kind == "f")
         if not (is_finite or self.result.fault):
-            self.result.fault = check.find_non_finite(self._model, self._session, inputs, outputs)
+            session = self._session.fitting(*inputs)
+            model = replace(self._model, graph=session.source)
+            self.result.fault = check.find_non_finite(model, session, inputs, outputs)
 
     def _answer(self) -> list[Array]:
         """Read each batch's answers. Returns the outputs: of a folder, a row for each picture."""
@@ -154,7 +174,10 @@ class _Evaluation:
         outputs, is_folder = self.result.outputs, len(inputs.pictures) > 1
         kept: list[list[Array]] = []
         for number, batch in enumerate(inputs.batches(model)):
-            outputs = self._run(*batch.arrays) if number else outputs
+            if number and inputs.own_sizes:
+                model, outputs = self._run_at_own_size(batch)
+            elif number:
+                outputs = self._run(*batch.arrays)
             answers = []
             if not model.download_failed:
                 answers = read_answers(
@@ -250,7 +273,7 @@ class _Evaluation:
 
     def _check_itself(self) -> None:
         checks, result = self._request.checks, self.result
-        is_compared = result.layers and not result.layers.weak
+        is_compared = result.layers and not result.layers.weak and not self._session.keeps_state
         if not checks.check or is_compared or result.fault:
             return
         if checks.trusts_earlier and not self._request.soak.asked:

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Literal, get_args
 
@@ -55,6 +56,7 @@ class Inputs:
     expected: Sequence[Array] | None = None  # The outputs that go with an nnpackage's own input.
     expected_file: str | None = None
     is_of_folder: bool = False  # Whether it is one batch of several pictures.
+    own_sizes: bool = False  # Whether each picture runs at its own size.
 
     @property
     def rows(self) -> int | None:
@@ -71,7 +73,7 @@ class Inputs:
         size = len(self.arrays[0])
         for start in range(0, len(self.pictures), size):
             paths = self.pictures[start : start + size]
-            arrays = _picture_batch(model, paths) if start else self.arrays
+            arrays = _picture_batch(model, paths, self.own_sizes) if start else self.arrays
             yield Inputs(arrays, "pictures", paths, is_of_folder=len(self.pictures) > 1)
 
 
@@ -110,7 +112,7 @@ def read_inputs(options: InputOptions, model: Model) -> Inputs:
     if not paths:
         return Inputs(default_inputs(model), "random")
     if len(paths) == 1:
-        return Inputs(feeding.tensor_inputs(paths[0], tensors), "tensors")
+        return Inputs(feeding.tensor_inputs(paths[0], tensors, model.fixed_inputs), "tensors")
     if len(paths) != len(tensors):
         raise InputError(
             f"{model.name} takes {len(tensors)} input(s), but {option_name('input')} names "
@@ -131,8 +133,39 @@ def packaged_inputs(path: str, options: ModelOptions) -> Inputs | None:
     return Inputs(list(goldens.inputs), "golden", expected=goldens.outputs, expected_file=file)
 
 
-def _picture_batch(model: Model, paths: Sequence[str]) -> list[Array]:
-    return [feeding.picture_input(model, [read_picture(path) for path in paths])]
+def _picture_batch(model: Model, paths: Sequence[str], own_size: bool = False) -> list[Array]:
+    return [feeding.picture_input(model, [*map(read_picture, paths)], own_size=own_size)]
+
+
+@contextmanager
+def blaming_size(picture: str | None) -> Iterator[None]:
+    """Explain the failure of a model to take a picture at its own size."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(
+            f"{error} This is at the own size of {picture}. To resize each picture to a size that "
+            f"the model takes, give {option_name('input_shapes')}."
+        ) from error
+
+
+def shape_for_picture(options: InputOptions, axes: Sequence[int | None]) -> Shape | None:
+    """Give an input whose height and width are open those of the first picture, if there is one."""
+    if (
+        not options.image
+        or is_array_file(options.image)
+        or len(axes) != 4
+        or axes[0] not in (None, 1)
+    ):
+        return None
+    path = resolve(options.image)
+    width, height = read_picture(list_pictures(path)[0] if path.is_dir() else path).size
+    match axes[1:]:
+        case [1 | 3 as channels, None, None]:
+            return 1, channels, height, width
+        case [None, None, 1 | 3 as channels]:
+            return 1, height, width, channels
+    return None
 
 
 def _pictures(given: str, model: Model) -> Inputs:

@@ -10,15 +10,19 @@ import numpy as np
 from accessors.base import FilePath
 from graph_examples import zoo
 from graph_examples.graph import Graph
+from graph_examples.graph.graph import Resizing
+from graph_examples.graph.state import has_state
 from graph_examples.graph.stream import Stream
 from graph_examples.jobs.describing import described
 from graph_examples.jobs.inputs import (
     InputOptions,
     Inputs,
+    blaming_size,
     packaged_inputs,
     read_inputs,
     require_files,
     require_input_files,
+    shape_for_picture,
 )
 from graph_examples.jobs.keywords import loads_with
 from graph_examples.jobs.options import (
@@ -38,7 +42,7 @@ from graph_examples.model.description import (
     usual_pixels,
 )
 from graph_examples.model.feeding import random_inputs, retyped_inputs, tensor_inputs
-from graph_examples.support.errors import Fault, InputError, NotApplicableError
+from graph_examples.support.errors import Fault, InputError, NotApplicableError, OpenShapeError
 from graph_examples.support.notices import warn
 from graph_examples.support.options import option_name
 from graph_examples.support.samples import resolve
@@ -79,8 +83,19 @@ def load_with_inputs(
     `check` sees the stored model and its inputs, to refuse other files before the slow calibration.
     """
     require_input_files(inputs)
-    stored = read_stored(source, options, allow_seeded)
-    given = preflight(stored, options, inputs)
+    try:
+        stored = read_stored(source, options, allow_seeded)
+    except OpenShapeError as error:
+        shape = shape_for_picture(inputs, error.axes)
+        if not shape or (options.data_type or "").startswith("Q"):  # Its scales are for one size.
+            raise
+        options = replace(options, input_shapes={None: shape})
+        with blaming_size(inputs.image):
+            stored = read_stored(source, options)
+        given = preflight(stored, options, inputs)
+        given = given and replace(given, own_sizes=True)
+    else:
+        given = preflight(stored, options, inputs)
     if check:
         check(stored, given or Inputs([], "golden" if inputs.load else "tensors"))
     model = convert(stored, options.data_type, _samples(stored, options, inputs, given))
@@ -99,7 +114,12 @@ def read_stored(source: Source, options: ModelOptions, allow_seeded: bool = Fals
     extras = {name: getattr(options, name) for name in (*NETWORK_EXTRAS, "weights_layout")}
     given = {name: value for name, value in extras.items() if value is not None}
     if network := network_of(source):
-        _refuse(network.name, input_shapes=options.input_shapes, signature=options.signature)
+        _refuse(
+            network.name,
+            input_shapes=options.input_shapes,
+            fixed_inputs=options.fixed_inputs,
+            signature=options.signature,
+        )
         _refuse(
             f"{network.name}, which has its own preprocessing",
             **{name: getattr(options, name) for name in ("preprocessing", *PICTURE_OPTIONS)},
@@ -166,9 +186,23 @@ def convert(model: Model, data_type: str | None, samples: Samples) -> Model:
     _require_convertible(model, data_type)
     if data_type is None or data_type == model.data_type:
         return model
-    from graph_examples.quantize.narrowing import narrow
+    from graph_examples.quantize.narrowing import converted, narrow
 
-    return _with_io_type(narrow(model, cast(DataType, data_type), samples))
+    result = narrow(model, cast(DataType, data_type), samples)
+    resizing = None  # 8-bit scales are calibrated at one shape.
+    if data_type == "F16":
+        widened = result.precision.widened
+        resizing = _followed_by(
+            model, lambda graph: converted(replace(model, graph=graph), "F16", [], widened).graph
+        )
+    return _with_io_type(replace(result, resizing=resizing))
+
+
+def _followed_by(model: Model, change: Callable[[Graph], Graph]) -> Resizing | None:
+    """Make the same change to the graph of each other shape that a model may take."""
+    if (resizing := model.resizing) is None:
+        return None
+    return Resizing(resizing.open_axes, lambda shapes: change(resizing.graph_for(shapes)))
 
 
 def _require_convertible(model: Model, data_type: str | None) -> None:
@@ -183,6 +217,11 @@ def _require_convertible(model: Model, data_type: str | None) -> None:
         raise NotApplicableError(
             f"{model.name} is stored as {model.data_type}, and cannot become {data_type}. "
             f"Leave out {option_name('data_type')}, or start from the float model."
+        )
+    if data_type not in (None, model.data_type) and has_state(model.graph):
+        raise NotApplicableError(
+            f"{model.name} keeps state, so it runs only as it is stored. "
+            f"Leave out {option_name('data_type')}."
         )
 
 
@@ -217,7 +256,7 @@ def _samples(
     file = inputs.load or next(iter(inputs.input), None)
     kept = samples.golden_sample_files(file) if file else None
     if kept:
-        return [tensor_inputs(path, model.graph.inputs) for path in kept]
+        return [tensor_inputs(path, model.graph.inputs, model.fixed_inputs) for path in kept]
     if given and given.source == "pictures":
         return samples.picture_samples(model, given.pictures)
     if given and given.source == "tensors":
@@ -263,7 +302,8 @@ def _with_io_type(model: Model) -> Model:
     from graph_examples.quantize.io_types import with_io_type
 
     dtype = np.dtype(IO_DTYPES[model.precision.io_type])
-    return replace(model, graph=with_io_type(model.graph, dtype))
+    resizing = _followed_by(model, lambda graph: with_io_type(graph, dtype))
+    return replace(model, graph=with_io_type(model.graph, dtype), resizing=resizing)
 
 
 def find_narrowing_fault(model: Model, inputs: Inputs | None = None) -> Fault | None:
@@ -313,10 +353,10 @@ def _import(source: FilePath | Stream, options: ModelOptions) -> Model:
     from graph_examples.model.imported import imported_model
 
     if isinstance(source, Stream):
-        _refuse("a stream", signature=options.signature)
+        _refuse("a stream", fixed_inputs=options.fixed_inputs, signature=options.signature)
         return imported_model(graph_of(source), source.name)
     name = os.path.basename(os.path.abspath(source))
-    graph = read_model(source, options.input_shapes, options.signature)
+    graph = read_model(source, options.input_shapes, options.signature, options.fixed_inputs)
     return imported_model(graph, name, os.fspath(source))
 
 

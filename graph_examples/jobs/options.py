@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain
@@ -10,6 +11,7 @@ from pathlib import Path
 from typing import Any, get_args
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from accessors.base import FilePath
 from accessors.pictures import Interpolation, list_pictures
@@ -56,6 +58,7 @@ _ARGUMENT_TYPES: dict[str, tuple[Any, str]] = {
     "data": (str | os.PathLike | None, "a folder"),
     "calibration": (str | os.PathLike | list | tuple | None, "a folder, or a list of runs' inputs"),
     "input_shapes": (Mapping | None, "a dict of shapes by input name"),
+    "fixed_inputs": (Mapping | None, "a dict of values by input name"),
     "signature": (str | None, "a name"),
     "preprocessing": (Preprocessing | None, "a Preprocessing"),
     "keep_float": (str | Collection, "a list of names"),
@@ -109,6 +112,19 @@ def _input_shape(text: str) -> tuple[str | None, Shape]:
     return match[1], tuple(int(size) for size in re.split(r"[,xX]", match[2]))
 
 
+def _fixed_input(text: str) -> tuple[str, ArrayLike]:
+    def value(word: str) -> float:
+        if word in ("true", "false"):
+            return word == "true"
+        return int(word) if re.fullmatch(r"[-+]?[0-9]{1,19}", word) else float(word)
+
+    if match := re.fullmatch(r"(.+)[:=][\[(]?([^:=\])]+)[\])]?", text):
+        with suppress(ValueError):
+            values = [value(word.strip().lower()) for word in match[2].split(",")]
+            return match[1], values if len(values) > 1 else values[0]
+    raise ValueError(f"'{text}' is not of the form sr:16000 or size:480,640")
+
+
 def _op_targets(text: str) -> list[tuple[str, str]]:
     pairs = [part.rpartition("=") for part in text.split(",")]
     if not all(name for name, _, _ in pairs):
@@ -144,6 +160,14 @@ class ModelOptions:
         "[NAME:]1,3,224,224",
         parse=_input_shape,
         flags=("--input-shape",),
+        collect=dict,
+    )
+    fixed_inputs: Mapping[str, ArrayLike] | None = option(
+        None,
+        "make a model file's input a constant; repeat for several",
+        "NAME:VALUE",
+        parse=_fixed_input,
+        flags=("--fix-input",),
         collect=dict,
     )
     signature: str | None = option(None, "which of a TFLite file's signatures runs", "NAME")

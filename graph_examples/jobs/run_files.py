@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from accessors.pictures import read_picture
 from graph_examples import check
 from graph_examples.jobs.accuracy import read_labelled_pictures
 from graph_examples.jobs.inputs import InputOptions, Inputs, require_files
@@ -132,7 +133,17 @@ def _require_room_for_outputs(request: Request, model: Model, inputs: Inputs) ->
             f"{option_name('dump')} holds one run, and {request.inputs.image} takes several. "
             f"Use {option_name('save_output')} instead."
         )
-    if (saved or request.checks.reference) and any(t.shape[:1] != (batch,) for t in tensors):
+    are_gathered = saved or request.checks.reference
+    if (
+        are_gathered
+        and inputs.own_sizes
+        and len({read_picture(p).size for p in inputs.pictures}) > 1
+    ):
+        raise InputError(
+            f"The pictures of {request.inputs.image} differ in size, so their outputs cannot "
+            f"be gathered. Give one picture, or {option_name('input_shapes')}."
+        )
+    if are_gathered and any(t.shape[:1] != (batch,) for t in tensors):
         raise InputError(
             f"The outputs of {model.name} have no row for each picture, so those of a folder "
             f"cannot be gathered. Give {option_name('image')} one picture."

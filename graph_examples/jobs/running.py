@@ -31,7 +31,15 @@ def open_session(model: Model | Stream | Graph, target: str, options: SessionOpt
     """Do the work of `prepare`, with its options in one record."""
     pinned = {name: where.lower() for name, where in (options.op_targets or {}).items()}
     graph = model if isinstance(model, Graph) else graph_of(model)
-    return Session(graph, target.lower(), options, fallback=options.fallback, op_targets=pinned)
+    resizing = model.resizing if isinstance(model, Model) else None
+    return Session(
+        graph,
+        target.lower(),
+        options,
+        fallback=options.fallback,
+        op_targets=pinned,
+        resizing=resizing,
+    )
 
 
 def preprocess(model: Model, *pictures: Picture) -> Array:

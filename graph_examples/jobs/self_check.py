@@ -35,6 +35,8 @@ class SelfCheck:
         """Judge a run's outputs. A failure withdraws an earlier pass."""
         verdict = self._expectation.judge(outputs)
         verdict = check.strengthen(self._model, self._session, self._inputs, verdict)
+        if self._session.keeps_state:
+            verdict = check.follow_state(self._session, self._inputs, verdict)
         self._remember(verdict)
         return verdict
 

@@ -12,6 +12,7 @@ from graph_examples import check
 from graph_examples.backends.base import Options
 from graph_examples.backends.compiler import COMPILED_TARGETS, Compiler, compiler_for
 from graph_examples.graph import Array, Graph, Tensor
+from graph_examples.graph.state import CHECKED_RUNS
 from graph_examples.jobs.inputs import Inputs
 from graph_examples.jobs.loading import find_narrowing_fault, load_with_inputs
 from graph_examples.jobs.options import Source
@@ -141,9 +142,14 @@ def make_bundle(request: BundleRequest) -> Facts:
     outputs = [] if builder.division.left.nodes else expectation.values
     with Session(builder.division.bundled, "ref") as session:
         _require_sound(model, inputs, session, outputs, facts)
-    if expectation.weak:
+    later = None
+    if builder.recurrence.initial:
+        later = check.Expectation(
+            builder.recurrence.unrolled(CHECKED_RUNS), inputs.arrays, arithmetic
+        )
+    if expectation.weak and (later is None or later.weak):
         warn(f"The bundle's own check cannot fail. {expectation.weak} Give it another input.")
-    golden = Golden(inputs.arrays, expectation, inputs.rows)
+    golden = Golden(inputs.arrays, expectation, inputs.rows, later)
     files = builder.runnable(golden) | builder.for_developers()
     write_folder(request.output, "bundle", with_manifest(files, facts), force=request.force)
     size = sum(len(piece) for pieces in files.values() for piece in pieces)

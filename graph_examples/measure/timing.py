@@ -107,7 +107,8 @@ class Timer:
         self.outputs: list[Array] = []
 
     def warm_up(self, runs: int) -> None:
-        """Run untimed, at least once."""
+        """Run untimed, at least once, from a reset state."""
+        self._session.reset()
         with self._phases.phase("first_run"):
             self.outputs = self._session.run(*self._inputs)
         if runs > 1:

@@ -1,13 +1,15 @@
 """A loaded model: its graph, and what is needed to feed it and to read its outputs."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Container, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 import numpy as np
 
 from accessors.images import Preprocessing as Preprocessing
-from graph_examples.graph import Array, Graph, Shape, Tensor
+from graph_examples.graph import Array, Graph, Tensor
+from graph_examples.graph.graph import Resizing
+from graph_examples.graph.lengths import open_axes
 from graph_examples.support.errors import InputError, NotApplicableError
 from graph_examples.support.options import option_name
 
@@ -46,18 +48,19 @@ class TensorInfo:
     """
 
     name: str
-    shape: Shape
+    shape: tuple[int | None, ...]  # None stands for a length that depends on the data.
     dtype: np.dtype[Any]
     scale: float | None
     zero_point: int | None
     role: str | None = None
 
     @staticmethod
-    def of(tensor: Tensor, role: str | None = None) -> "TensorInfo":
+    def of(tensor: Tensor, role: str | None = None, open_axes: Container[int] = ()) -> "TensorInfo":
         scale, zero_point = (
             (tensor.scale, tensor.zero_point) if tensor.quantization else (None, None)
         )
-        return TensorInfo(tensor.name, tensor.shape, tensor.dtype, scale, zero_point, role)
+        shape = tuple(None if a in open_axes else size for a, size in enumerate(tensor.shape))
+        return TensorInfo(tensor.name, shape, tensor.dtype, scale, zero_point, role)
 
     def json(self) -> dict[str, object]:
         facts = vars(self) | {"dtype": self.dtype.name}
@@ -104,6 +107,8 @@ class Model:
     precision: Precision = Precision()  # What a conversion to a narrow type must honour.
     original: "Model | None" = None  # The float model that this one was converted from.
     calibration: Sequence[Sequence[Array]] = ()  # The original's inputs that set the 8-bit scales.
+    fixed_inputs: Mapping[int, Tensor] = field(default_factory=dict)  # By their places in the file.
+    resizing: Resizing | None = None  # If its file has open axes, and its type allows other sizes.
 
     @property
     def inputs(self) -> list[TensorInfo]:
@@ -113,8 +118,10 @@ class Model:
     def outputs(self) -> list[TensorInfo]:
         from graph_examples.graph.origins import origins
 
-        found = origins(self.graph)
-        return [TensorInfo.of(tensor, found[tensor].role) for tensor in self.graph.outputs]
+        found, axes = origins(self.graph), open_axes(self.graph)
+        return [
+            TensorInfo.of(tensor, found[tensor].role, axes[tensor]) for tensor in self.graph.outputs
+        ]
 
     @property
     def image_format(self) -> Preprocessing:

@@ -1,13 +1,13 @@
 """Makes a model's inputs, from pictures, from tensor files or from seeded noise."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from accessors import RandomAccessor
-from accessors.arrays import bind_arrays, fit_array
+from accessors.arrays import array_names, bind_arrays, fit_array
 from accessors.base import FilePath
 from graph_examples.graph import Array, Graph, Layout, Tensor
 from graph_examples.graph.fixed_point import to_codes
@@ -16,6 +16,7 @@ from graph_examples.graph.tensor import TO_NCHW
 from graph_examples.model.description import Model, Preprocessing
 from graph_examples.support.errors import InputError
 from graph_examples.support.limits import require_memory
+from graph_examples.support.options import option_name
 
 if TYPE_CHECKING:
     from PIL.Image import Image
@@ -54,10 +55,17 @@ def from_codes(given: Preprocessing, tensor: Tensor) -> Preprocessing:
     return replace(given, mean=mean.tolist(), deviation=deviation.tolist())
 
 
-def picture_input(model: Model, pictures: Sequence["Image"]) -> Array:
+def picture_input(model: Model, pictures: Sequence["Image"], *, own_size: bool = False) -> Array:
     """Make the input from one picture a row, over again if the batch is larger."""
-    wanted = model.image_format
-    array = blank_input(model.graph.inputs[0])
+    wanted, tensor = model.image_format, model.graph.inputs[0]
+    if own_size:
+        batch, *_, last = tensor.shape
+        size = pictures[0].size[::-1]
+        is_nhwc = picture_layout(model.graph) == "NHWC"
+        tensor = replace(
+            tensor, shape=(batch, *size, last) if is_nhwc else (*tensor.shape[:2], *size)
+        )
+    array = blank_input(tensor)
     if not 0 < len(pictures) <= len(array):
         raise InputError(f"{model.name} takes 1 to {len(array)} picture(s), not {len(pictures)}.")
     for row, picture in enumerate(pictures):
@@ -65,13 +73,39 @@ def picture_input(model: Model, pictures: Sequence["Image"]) -> Array:
     return array
 
 
-def tensor_inputs(path: FilePath, tensors: Sequence[Tensor]) -> list[Array]:
-    """Read a .npy or .npz file as these inputs."""
+def tensor_inputs(
+    path: FilePath, tensors: Sequence[Tensor], fixed: Mapping[int, Tensor] | None = None
+) -> list[Array]:
+    """Read a .npy or .npz file as these inputs. It may hold the `fixed` ones too, unchanged."""
+    if fixed:
+        keys, everything = array_names(path), list(tensors)
+        is_named = any(x.name in keys or x.alias in keys for x in tensors)
+        for place, x in sorted(fixed.items()):
+            if (x.name in keys or x.alias in keys) if is_named else len(keys) > len(tensors):
+                everything.insert(place, x)
+        return without_fixed(tensor_inputs(path, everything), everything, path)
     arrays = bind_arrays(
         path, [tensor.name for tensor in tensors], [tensor.alias for tensor in tensors]
     )
     pairs = zip(arrays, tensors, strict=True)
     return [fit_array(array, tensor.shape, tensor.dtype, path) for array, tensor in pairs]
+
+
+def without_fixed(
+    arrays: Sequence[Array], tensors: Sequence[Tensor], path: FilePath
+) -> list[Array]:
+    """Drop the arrays of the inputs that are constants, which they must agree with."""
+    pairs = list(zip(arrays, tensors, strict=True))
+    for array, tensor in pairs:
+        if tensor.constant and not np.array_equal(array, tensor.values()):
+            given, fixed = (
+                np.array2string(x.squeeze(), threshold=8) for x in (array, tensor.values())
+            )
+            raise InputError(
+                f"{path} gives '{tensor.name}' as {given}, but {option_name('fixed_inputs')} makes "
+                f"it {fixed}. Change one of them."
+            )
+    return [array for array, tensor in pairs if not tensor.constant]
 
 
 def retyped_inputs(arrays: Sequence[Array], given: Graph, wanted: Graph) -> list[Array]:

@@ -41,6 +41,8 @@ def imported_model(graph: Graph, name: str, origin: str = "") -> Model:
         task=usual_task(graph),
         data_type=_data_type(graph),
         output_range=None,
+        fixed_inputs=graph.file.fixed_inputs if graph.file else {},
+        resizing=graph.file.resizing if graph.file else None,
     )
     model = _with_metadata(plain)
     head = model.head if model.task == "detect" else None

@@ -6,6 +6,7 @@ import numpy as np
 
 from accessors.top import class_count
 from graph_examples.graph import Array, Graph, Shape, Tensor
+from graph_examples.graph.lengths import open_axes
 from graph_examples.graph.tensor import TO_NCHW
 from graph_examples.model.description import Model, Task
 from graph_examples.model.feeding import picture_layout
@@ -17,7 +18,9 @@ def usual_task(graph: Graph) -> Task:
         return "features"
     (output,) = graph.outputs
     is_row = len(output.shape) > 1 and sum(size > 1 for size in output.shape[1:]) == 1
-    has_scores = output.size and (output.is_float or output.quantization)
+    has_scores = (
+        not open_axes(graph)[output] and output.size and (output.is_float or output.quantization)
+    )
     return "classify" if is_row and has_scores else "features"
 
 

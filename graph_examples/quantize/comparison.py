@@ -25,7 +25,8 @@ from graph_examples.quantize.float_form import (
 from graph_examples.quantize.observation import Samples, exposing, run_for_values
 from graph_examples.quantize.precision import float_layers
 from graph_examples.quantize.sensitivity import Sensitivity, rank_layers
-from graph_examples.runtime.session import Feed, Session
+from graph_examples.runtime import Session
+from graph_examples.runtime.feeds import Feed
 from graph_examples.support import cache
 from graph_examples.support.digest import digest
 from graph_examples.support.errors import Fault, NotApplicableError

@@ -31,7 +31,7 @@ from graph_examples.quantize.observation import (
     run_for_values,
     simulator,
 )
-from graph_examples.runtime.session import Feed
+from graph_examples.runtime.feeds import Feed
 from graph_examples.support import cache
 from graph_examples.support.digest import digest
 from graph_examples.support.errors import Fault

@@ -19,7 +19,7 @@ from graph_examples.quantize.calibration import cache_key
 from graph_examples.quantize.int8 import equalized
 from graph_examples.quantize.observation import Samples, Values, exposing, run_for_values
 from graph_examples.quantize.retyping import ElementType, Retyper
-from graph_examples.runtime.session import Feed, in_order
+from graph_examples.runtime.feeds import Feed, in_order
 from graph_examples.support.digest import digest, source_digest
 
 _FLOAT = ElementType(np.dtype(np.float32))

@@ -24,7 +24,7 @@ from graph_examples.quantize.float_form import (
 )
 from graph_examples.quantize.mixed_ranges import quiet_group
 from graph_examples.quantize.observation import all_values, exposing, simulator
-from graph_examples.runtime.session import Feed
+from graph_examples.runtime.feeds import Feed
 from graph_examples.support import cache
 from graph_examples.support.digest import digest
 from graph_examples.support.notices import progress

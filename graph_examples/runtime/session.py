@@ -1,21 +1,35 @@
 """A graph prepared for a target, ready to run many times."""
 
+import copy
 import itertools
 import os
 import threading
 import time
+from collections import OrderedDict
 from collections.abc import Generator, Iterator, Mapping, Sequence
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Self, cast
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Self, cast
 
 import numpy as np
-from numpy.typing import ArrayLike
 
-from graph_examples.backends.base import Device, Options, Program, Step, TimedRun
-from graph_examples.graph import Array, Graph, Node, Tensor, ops
+from graph_examples.backends.base import (
+    Device,
+    InHostMemory,
+    Options,
+    Program,
+    SharesWeights,
+    Step,
+    TimedRun,
+)
+from graph_examples.graph import Array, Graph, Node, Shape, Tensor, ops
+from graph_examples.graph.graph import Resizing
 from graph_examples.graph.guards import lift_guards
+from graph_examples.graph.lengths import output_lengths, with_counts
 from graph_examples.graph.passes.cached import optimize_cached
+from graph_examples.graph.state import lift_state
+from graph_examples.runtime.feeds import Feed, in_order, require_shape, typed
 from graph_examples.runtime.partition import Placement, partition, place, runs_whole
 from graph_examples.runtime.targets import Targets
 from graph_examples.support.digest import digest
@@ -25,8 +39,22 @@ from graph_examples.support.options import option_name
 
 if TYPE_CHECKING:
     from graph_examples.backends.board.program import BoardProgram
+    from graph_examples.runtime.in_place import InPlaceRun
 
-Feed = ArrayLike | Mapping[str, ArrayLike]
+Form = tuple[tuple[Shape, np.dtype[Any]], ...]  # The shape and type of each input.
+Part = tuple[str, Graph, Program]  # With its target's name.
+# What a session keeps for other shapes than its first.
+MAX_SHAPES, MAX_SHAPES_ON_BOARD, MAX_RESIZED_BYTES = 32, 3, 256 * 2**20
+
+_process = object()  # Stands for this process. Asking for its id would cost each run a system call.
+
+
+def _note_fork() -> None:
+    global _process
+    _process = object()
+
+
+os.register_at_fork(after_in_child=_note_fork)
 
 
 @dataclass(frozen=True)
@@ -49,6 +77,9 @@ class Session:
     `devices` has the device of each target that runs a part, and `passed_over` those that failed.
     `fallback_nodes` names the layers that run elsewhere, and `fallback_operators` their operators.
     `keeps_state` says that the model has variables, so that each run depends on those before it.
+    `graph` is then its first run after a reset, and `recurrence` any run.
+    With `resizing` it takes other shapes too, and compiles the model again for each.
+    Its attributes are those of the first shape, whose graph as it was given is `source`.
     `runs_file` says that `cpu` or `litert` runs the model's own file, and not our reading of it.
     `file_differs` then says why that computes something else than our layers do, if it does.
     `placement` gives each layer's name the target that runs it.
@@ -64,59 +95,129 @@ class Session:
         *,
         fallback: bool = True,
         op_targets: Mapping[str, str] | None = None,
+        resizing: Resizing | None = None,
     ) -> None:
         self.options = options or Options()
-        targets = Targets(self.options, fallback)
-        pinned = op_targets or {}
-        if pinned and self.options.remote:
+        self._targets, self._pinned = Targets(self.options, fallback), op_targets or {}
+        if self._pinned and self.options.remote:
             raise InputError(
                 f"A board runs a model on one target, so {option_name('op_targets')} does not go "
                 f"with {option_name('remote')}. Leave it out."
             )
         self.target_requested = target
-        unguarded, self._checks = lift_guards(graph)
+        self.passed_over = self._targets.passed_over
+        self._state: list[Array] = []  # Its arrays are changed in place, and never replaced.
+        self._prepare(graph)
+        # What another runtime holds cannot move to the program of another shape.
+        self._resizing = None if self._hides_state else resizing
+        self._resized: OrderedDict[Form, Session] = OrderedDict()  # The last used is last.
+        self._warned: set[Tensor] = set()
+        self._lock = threading.RLock()
+        self._process = _process
+        self._closed = False
+
+    def _prepare(self, graph: Graph, *, is_resized: bool = False) -> None:
+        targets, pinned, stated = self._targets, self._pinned, lift_state(graph)
+        unguarded, self._checks = lift_guards(stated.graph)
         parts = None
         while parts is None:  # Each failure takes a device or a target out of the running.
-            self.target = targets.start(target)
+            self.target = targets.start(self.target_requested)
             optimised = optimize_cached(unguarded, runs_whole(self.target, pinned, targets))
+            optimised = with_counts(optimised)
             file = None if pinned else _compile_file(graph, self.target, targets)
             if file:
-                placement, parts = Placement({}, [], [], []), [(self.target, graph, file)]
+                placement, parts = Placement({}, [], [], []), [file]
                 self._checks = [c for c in self._checks if c.of_indices]
             else:
                 placement = place(optimised, self.target, pinned, targets)
-                parts = _compile(optimised, placement, targets)
-        self.graph = optimised.with_outputs(optimised.outputs[: len(graph.outputs)])
+                parts = _compile(optimised, placement, targets, is_resized)
+        self.source, self.recurrence = graph, stated.with_layers_of(optimised)
+        self.graph = self.recurrence.first_run()
         self.runs_file = file is not None
         self.file_differs = graph.file.differs if file and graph.file else ""
         self.placement = {n.name: placement.targets.get(n, self.target) for n in optimised.nodes}
         self._parts = parts
         self.on_board = cast("BoardProgram", parts[0][2]) if self.options.remote else None
-        for warning in placement.warnings:
+        for warning in () if is_resized and self._has_fallen(placement) else placement.warnings:
             warn(warning)
         self.devices = {name: targets[name].device for name, _, _ in parts}
         all_fell = len(placement.fallback_nodes) == len(self.graph.nodes)
         if parts and all_fell and self.target not in self.devices:
             self.target = parts[0][0]
         self.device: Device = targets[self.target].device
-        self.fallback_nodes = placement.fallback_nodes
-        self.fallback_operators = placement.fallback_operators
-        self.keeps_state = any(
-            isinstance(node.op, ops.Opaque) and node.op.keeps_state for node in self.graph.nodes
-        )
-        self.passed_over = targets.passed_over
-        self._constant_outputs = {t: t.values() for t in self.graph.outputs if t.constant}
-        self._warned: set[Tensor] = set()
-        self._lock = threading.Lock()
-        self._process = os.getpid()
-        self._closed = False
+        self.fallback_nodes: list[str] = placement.fallback_nodes
+        self.fallback_operators: list[str] = placement.fallback_operators
+        self._hides_state = any(_holds_state(part) for _, part, _ in parts)
+        self.keeps_state = self._hides_state or bool(stated.initial)
+        self._initial = [] if file else stated.initial
+        self._carried = [] if file else self.recurrence.carried
+        self._fed = [*self.graph.inputs, *(before for before, _ in self._carried)]
+        self._form: Form = tuple((tensor.shape, tensor.dtype) for tensor in self.graph.inputs)
+        self._lengths = {} if file else output_lengths(self.graph)
+        given = [*self.graph.outputs, *(file[1].inputs if file else ())]
+        self._constants = {tensor: tensor.values() for tensor in given if tensor.constant}
+        if not is_resized:
+            self._state += (tensor.values().copy() for tensor in self._initial)
+        elif [t.shape for t in self._initial] != [array.shape for array in self._state]:
+            raise InputError(
+                "The model's state has another shape for these inputs. Load it again with "
+                f"{option_name('input_shapes')}, and prepare a session for those."
+            )
+        self._in_place = self._run_in_place() if self._carried else None
+
+    def _run_in_place(self) -> "InPlaceRun | None":
+        """Make the quickest way to run a model with state, if nothing has to be done in between."""
+        from graph_examples.runtime.in_place import InPlaceRun
+
+        _, part, program = self._parts[0]
+        is_plain = not (self._checks or self._lengths) and InPlaceRun.suits(self.recurrence, part)
+        if is_plain and isinstance(program, InHostMemory):
+            return InPlaceRun(self.recurrence, part, program, self._state)
+        return None
+
+    def _has_fallen(self, placement: Placement) -> bool:
+        """Whether the first shape has left the same operators to another target."""
+        return set(placement.fallback_operators) <= set(self.fallback_operators)
 
     def run(self, *inputs: Feed) -> list[Array]:
         """Take an array for each input, or one dict of them by name, and return the outputs."""
-        with self._running(inputs) as values:
-            for _, part, program in self._parts:
-                self._run_part(part, program, values)
-            return [values[tensor] for tensor in self.graph.outputs]
+        # A small model runs in microseconds, so this path has no context manager of ours.
+        session, arrays = self._fitting(inputs)
+        with self._lock:
+            if session._in_place:
+                return session._in_place.run(arrays)
+            values = session._bind(arrays)
+            for _, part, program in session._parts:
+                session._run_part(part, program, values)
+            if session._carried:
+                session._keep_state(values)
+            return session._outputs(values)
+
+    def reset(self) -> None:
+        """Return the model's state to its start. For a model with none, this does nothing."""
+        with self._lock:
+            for array, tensor in zip(self._state, self._initial, strict=True):
+                array[...] = tensor.values()
+            for index, (target, part, program) in enumerate(self._parts):
+                if self._hides_state and _holds_state(part):
+                    self._parts[index] = target, part, self._targets[target].compile(part)
+                    program.close()
+
+    def run_from_reset(self, *inputs: Feed) -> list[Array]:
+        """Reset and run, so that the outputs depend on these inputs alone."""
+        with self._lock:
+            self.reset()
+            return self.run(*inputs)
+
+    @property
+    def state(self) -> list[Array]:
+        """A copy of each variable, but for those that another runtime holds."""
+        with self._lock:
+            return [array.copy() for array in self._state]
+
+    def fitting(self, *inputs: Feed) -> "Session":
+        """Return the session that runs inputs of these shapes: this, or one that this one keeps."""
+        return self._fitting(inputs)[0]
 
     def timed_runs(
         self, *inputs: Feed, count: int, duration: float | None = None, rate: float | None = None
@@ -127,7 +228,8 @@ class Session:
         """
         period = 1 / rate if rate else 0.0
         if self.on_board:
-            yield from self._runs_on_board(self.on_board, inputs, count, duration or 0.0, period)
+            session, arrays = self._fitting(inputs)
+            yield from session._runs_on_board(arrays, count, duration or 0.0, period)
             return
         origin, due = time.perf_counter(), 0.0
         for runs in itertools.count(1):
@@ -150,10 +252,11 @@ class Session:
 
     def profile(self, *inputs: Feed) -> list[LayerTime]:
         """Run, and time every layer and transfer."""
-        rows = []
-        with self._running(inputs) as values:
-            for target, part, program in self._parts[:1] if self.on_board else self._parts:
-                given = self._feed(part, values)
+        (session, arrays), rows = self._fitting(inputs), []
+        with self._lock:
+            values = session._bind(arrays)
+            for target, part, program in session._parts[: 1 if self.on_board else None]:
+                given = session._feed(part, values)
                 nodes = {node.name: node for node in part.nodes}
                 for step in program.profile(given):
                     node = nodes.pop(step.layer or "", None)  # Its work counts once.
@@ -161,26 +264,28 @@ class Session:
         return rows
 
     def trace(self, *inputs: Feed) -> dict[str, Array]:
-        """Run, and return the output of each node of `graph` that reaches memory, by its name."""
-        if self.runs_file:  # A file has none of our layers, so our reading of it runs.
-            with self._running(inputs):
-                target, graph, _ = self._parts[0]
-            with Session(graph.with_nodes(graph.nodes), target, self.options) as ours:
-                return ours.trace(*inputs)
-        names = {node.name for node in self.graph.nodes}
-        layers: dict[str, Array] = {}
-        with self._running(inputs) as values:
-            for _, part, program in self._parts:
-                traced = program.trace(self._feed(part, values))
+        """Reset and run. Returns the output of each node that reaches memory, by its name."""
+        session, arrays = self._fitting(inputs)
+        names, layers = {node.name for node in session.graph.nodes}, dict[str, Array]()
+        with self._lock:
+            self.reset()
+            values, source = session._bind(arrays), session.source
+            if session.runs_file:  # A file has none of our layers, so our reading of it runs.
+                with Session(source.with_nodes(source.nodes), session.target, self.options) as ours:
+                    return ours.trace(*arrays)
+            for _, part, program in session._parts:
+                traced = program.trace(session._feed(part, values))
                 layers.update((name, array) for name, array in traced if name in names)
         return layers
 
     def close(self) -> None:
         """Release the threads and the device's memory now, not when the session is collected."""
-        if os.getpid() != self._process:
+        if self._process is not _process:
             return
         with self._lock:
-            self._closed = True
+            self._closed, self._in_place = True, None
+            while self._resized:
+                self._resized.popitem()[1].close()
             while self._parts:
                 self._parts.pop()[2].close()
 
@@ -190,19 +295,83 @@ class Session:
     def __exit__(self, *_: object) -> None:
         self.close()
 
+    def _fitting(self, feeds: Sequence[Feed]) -> "tuple[Session, Sequence[Array]]":
+        """Find the session for some inputs, and make them arrays just as its programs take them."""
+        if self._process is not _process:
+            raise TargetError(
+                "This session was prepared before a fork, and its threads stayed in the parent. "
+                "Prepare the network again in this process."
+            )
+        arrays: Sequence[Any] = feeds
+        if (form := _form_of(feeds)) == self._form:
+            return self, arrays
+        if form not in self._resized:
+            tensors, given = self.graph.inputs, in_order(self.graph.inputs, feeds)
+            axes = self._resizing.open_axes if self._resizing else [()] * len(tensors)
+            for tensor, array, open_axes in zip(tensors, given, axes, strict=True):
+                require_shape(tensor, array, open_axes)
+            arrays = [
+                typed(t, array, self._warned) for t, array in zip(tensors, given, strict=True)
+            ]
+            if (form := _form_of(arrays)) == self._form:
+                return self, arrays
+        with self._lock:
+            if form not in self._resized:
+                self._add_shape(form)
+            self._resized.move_to_end(form)
+            return self._resized[form], arrays
+
+    def _add_shape(self, form: Form) -> None:
+        """Compile for other shapes, and forget those that were used longest ago."""
+        self._require_open()
+        assert self._resizing
+        other = copy.copy(self)  # It has the same targets, lock and state.
+        other._resizing, other._resized = None, OrderedDict()
+        other._prepare(self._resizing.graph_for([shape for shape, _ in form]), is_resized=True)
+        room = MAX_RESIZED_BYTES - other._own_bytes
+        while self._resized and (
+            len(self._resized) >= (MAX_SHAPES_ON_BOARD if self.on_board else MAX_SHAPES)
+            or sum(kept._own_bytes for kept in self._resized.values()) > room
+        ):
+            self._resized.popitem(last=False)  # Another thread may be about to run it.
+        self._resized[form] = other
+
+    @cached_property
+    def _own_bytes(self) -> int:
+        """Estimate the memory that this shape adds: its arena, and weights that are not shared."""
+        size = 3 * max((node.output.nbytes for node in self.graph.nodes), default=0)
+        for target, part, _ in self._parts:
+            if not isinstance(self._targets[target], SharesWeights):
+                size += sum(tensor.nbytes for tensor in part.constants())
+        return size
+
+    def _require_open(self) -> None:
+        if self._closed:
+            raise TargetError("This session is closed. Prepare the network again.")
+
+    def _bind(self, arrays: Sequence[Array]) -> dict[Tensor, Array]:
+        """Gather what is known before a run: the inputs, the state and some constants."""
+        self._require_open()
+        values = dict(zip(self._fed, (*arrays, *self._state), strict=False))
+        if self._checks:
+            self._verify(self._fed, values)
+        for tensor, array in self._constants.items():
+            values[tensor] = array.copy()
+        return values
+
     def _runs_on_board(
-        self,
-        board: "BoardProgram",
-        feeds: Sequence[Feed],
-        count: int,
-        duration: float,
-        period: float,
+        self, arrays: Sequence[Array], count: int, duration: float, period: float
     ) -> Iterator[TimedRun]:
-        with self._running(feeds) as values:
-            (_, sent, _), *here = self._parts
-            runs = board.timed_runs([values[t] for t in sent.inputs], count, duration, period)
-            finished = None
-            with closing(runs):
+        assert self.on_board
+        with self._lock:
+            values, ((_, sent, _), *here) = self._bind(arrays), self._parts
+            carried = [
+                (sent.inputs.index(before), sent.outputs.index(after))
+                for before, after in self._carried
+                if before in sent.inputs
+            ]
+            given, finished = [values[tensor] for tensor in sent.inputs], None
+            with closing(self.on_board.timed_runs(given, count, duration, period, carried)) as runs:
                 for run in runs:
                     if run.outputs is not finished:
                         finished = run.outputs
@@ -210,8 +379,20 @@ class Session:
                         self._verify(sent.outputs, values)
                         for _, part, program in here:
                             self._run_part(part, program, values)
-                        outputs = [values[tensor].copy() for tensor in self.graph.outputs]
+                        self._keep_state(values)
+                        outputs = [array.copy() for array in self._outputs(values)]
                     yield run._replace(outputs=outputs)
+
+    def _keep_state(self, values: Mapping[Tensor, Array]) -> None:
+        for array, (_, after) in zip(self._state, self._carried, strict=True):
+            array[...] = values[after]
+
+    def _outputs(self, values: Mapping[Tensor, Array]) -> list[Array]:
+        """Return the outputs, and of a list only as many rows as its count says."""
+        if self._lengths:
+            cut = {t: n.trim(values[t], values[n.count]) for t, n in self._lengths.items()}
+            values = {**values, **cut}
+        return [*map(values.__getitem__, self.graph.outputs)]
 
     def _feed(self, wanted: Graph, values: dict[Tensor, Array]) -> list[Array]:
         """The inputs of one part, after running those before it whose outputs are not known."""
@@ -223,38 +404,45 @@ class Session:
         return [values[tensor] for tensor in wanted.inputs]
 
     def _run_part(self, part: Graph, program: Program, values: dict[Tensor, Array]) -> None:
-        results = program.run([values[tensor] for tensor in part.inputs])
+        results = program.run([*map(values.__getitem__, part.inputs)])
         values.update(zip(part.outputs, results, strict=True))
-        self._verify(part.outputs, values)
+        if self._checks:
+            self._verify(part.outputs, values)
 
     def _verify(self, tensors: Sequence[Tensor], values: Mapping[Tensor, Array]) -> None:
         for check in self._checks:
             if check.tensor in tensors:
                 check.verify(values[check.tensor])
 
-    @contextmanager
-    def _running(self, feeds: Sequence[Feed]) -> Iterator[dict[Tensor, Array]]:
-        if os.getpid() != self._process:
-            raise TargetError(
-                "This session was prepared before a fork, and its threads stayed in the parent. "
-                "Prepare the network again in this process."
-            )
-        pairs = zip(self.graph.inputs, in_order(self.graph.inputs, feeds), strict=True)
-        values = {tensor: _checked(tensor, given, self._warned) for tensor, given in pairs}
-        self._verify(self.graph.inputs, values)
-        values.update((tensor, array.copy()) for tensor, array in self._constant_outputs.items())
-        with self._lock:
-            if self._closed:
-                raise TargetError("This session is closed. Prepare the network again.")
-            yield values
+
+def _form_of(feeds: Sequence[Any]) -> Form:
+    """Give the shapes and types of dense arrays. Anything else has a form that no session has."""
+    form: Form = ()
+    for feed in feeds:
+        if type(feed) is not np.ndarray or not feed.flags.c_contiguous:
+            return (((), np.dtype(object)),)
+        form += ((feed.shape, feed.dtype),)
+    return form
 
 
-def _compile_file(graph: Graph, target: str, targets: Targets) -> Program | None:
+def _holds_state(part: Graph) -> bool:
+    """Whether another runtime keeps variables for a part, or for the whole file."""
+    return any(
+        isinstance(op, ops.ReadState) or (isinstance(op, ops.Opaque) and op.keeps_state)
+        for op in (node.op for node in part.nodes)
+    )
+
+
+def _compile_file(graph: Graph, target: str, targets: Targets) -> Part | None:
     """Open the file that the graph was read from, if it is of the target's own format."""
     if graph.file is None or graph.file.runtime != target:
         return None
+    whole = graph.with_nodes(graph.nodes)
+    whole.file = graph.file
+    for index, tensor in sorted(graph.file.fixed_inputs.items()):
+        whole.inputs.insert(index, tensor)
     try:
-        return targets[target].compile(graph)
+        return target, whole, targets[target].compile(whole)
     except TargetError as error:
         if not targets.fallback:
             raise
@@ -263,13 +451,13 @@ def _compile_file(graph: Graph, target: str, targets: Targets) -> Program | None
 
 
 def _compile(
-    graph: Graph, placement: Placement, targets: Targets
-) -> list[tuple[str, Graph, Program]] | None:
+    graph: Graph, placement: Placement, targets: Targets, is_resized: bool
+) -> list[Part] | None:
     """Each part with its target and program, or None if one failed and must be placed anew."""
     parts = []
     with ExitStack() as unless_all_compile:
         for target, part in partition(graph, placement.targets):
-            program = targets.compile(target, part)
+            program = targets.compile(target, part, is_resized=is_resized)
             if program is None:
                 return None
             unless_all_compile.callback(program.close)
@@ -288,42 +476,3 @@ def layer_time(step: Step, node: Node | None, target: str) -> LayerTime:
         flops=node.flops if node else 0,
         bytes_moved=sum(t.nbytes for t in node.inputs + node.outputs) if node else 0,
     )
-
-
-def in_order(tensors: Sequence[Tensor], feeds: Sequence[Feed]) -> list[Array]:
-    """Return an array for each input, from as many arrays or from one dict of them by name."""
-    names = [tensor.name for tensor in tensors]
-    if len(feeds) == 1 and isinstance(named := feeds[0], Mapping):
-        aliases = [tensor.alias or tensor.name for tensor in tensors]
-        names = aliases if set(named) == set(aliases) else names
-        if set(named) != set(names):
-            given = ", ".join(map(repr, named)) or "none"
-            raise InputError(f"The model takes {', '.join(map(repr, names))}, but got {given}.")
-        feeds = [named[name] for name in names]
-    if len(feeds) != len(tensors):
-        raise InputError(f"The model takes {len(tensors)} input(s), but got {len(feeds)}.")
-    return [np.asarray(feed) for feed in feeds]
-
-
-def _checked(tensor: Tensor, given: ArrayLike, warned: set[Tensor]) -> Array:
-    array = np.asarray(given)
-    if array.shape != tensor.shape:
-        order = f" ({tensor.layout})" if tensor.layout else ""
-        raise InputError(
-            f"Input '{tensor.name}' must have shape {tensor.shape}{order}, not {array.shape}."
-        )
-    if not np.can_cast(array.dtype, tensor.dtype, "same_kind" if tensor.is_float else "safe"):
-        raise InputError(f"Input '{tensor.name}' must be {tensor.dtype}, not {array.dtype}.")
-    if tensor not in warned and (doubt := _doubt(tensor, array)):
-        warned.add(tensor)
-        warn(f"Input '{tensor.name}' {doubt}")
-    return np.asarray(array, tensor.dtype, order="C")
-
-
-def _doubt(tensor: Tensor, array: Array) -> str | None:
-    if array.dtype == np.uint8 and tensor.is_float and array.ndim == 4:
-        return (
-            "takes floats, and got uint8 pixels. They are used as they are, with no mean or "
-            "deviation. Make the input with preprocess."
-        )
-    return None

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 
 from graph_examples.backends import open_backend
-from graph_examples.backends.base import Backend, Options, Program
+from graph_examples.backends.base import Backend, Options, Program, SharesWeights
 from graph_examples.graph import Graph
 from graph_examples.support.errors import BoardError, DeviceError, TargetError
 from graph_examples.support.notices import warn
@@ -44,11 +44,17 @@ class Targets:
                 self._started[target] = open_backend(target, replace(self._options, remote=None))
         return target
 
-    def compile(self, target: str, graph: Graph) -> Program | None:
-        """Compile on a started target. None means that it failed, and `start` now gives another."""
+    def compile(self, target: str, graph: Graph, *, is_resized: bool = False) -> Program | None:
+        """Compile on a started target. None means that it failed, and `start` now gives another.
+
+        `is_resized` says that the target has compiled this model before, for other shapes.
+        """
         try:
             with _as_target_error():
-                return self[target].compile(graph)
+                backend = self[target]
+                if is_resized and isinstance(backend, SharesWeights):
+                    return backend.compile_sharing(graph)
+                return backend.compile(graph)
         except TargetError as error:
             self._pass_over(target, error, "cannot prepare this network")
         return None

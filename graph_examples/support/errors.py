@@ -55,3 +55,11 @@ class DeviceError(TargetError):
 
 class DeviceLimitError(DeviceError, InputError):
     """A network is too large for one device, though it may fit another."""
+
+
+class OpenShapeError(InputError):
+    """A model file leaves a size open. If it has one input, `axes` has its sizes, or None."""
+
+    def __init__(self, message: str, axes: "list[int | None] | None" = None) -> None:
+        super().__init__(message)
+        self.axes = axes or []

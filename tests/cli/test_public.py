@@ -21,7 +21,8 @@ API = {
         dequantize(codes scale zero_point) dump_layers(session folder inputs force)
         export(model path force)
         layers
-        load(source weights data batches data_type calibration input_shapes signature preprocessing
+        load(source weights data batches data_type calibration input_shapes fixed_inputs signature
+             preprocessing
             model_id
             image_width image_height topk keep_float min_agreement io_type weights_layout logits
             labels task head
@@ -80,6 +81,7 @@ ATTRIBUTES = {
         passed""",
 }
 MODEL = """weights data type calibration batches model-id image-width image-height topk input-shape
+    fix-input
     mean deviation channel-order crop interpolation keep-float min-agreement io-type
     weights-layout
     task letterbox labels head logits signature"""

@@ -63,9 +63,11 @@ def test_the_command_line_gives_literts_values_with_no_fallback(file, flags, tar
     assert main(["run", str(path), *data, *flags, f"--target={target}", "--no-fallback"]) == 0
 
 
-def test_an_open_size_is_asked_for(capsys):
+def test_an_open_size_is_that_of_the_picture_or_is_asked_for(capsys):
     picture = [f"--image={FAULTS}/open_size_same.ppm", "--deviation=255"]
-    assert main(["run", f"{FAULTS}/open_size_same.tflite", *picture]) == 2
+    reference = f"--reference={FAULTS}/open_size_same.expected.npz"
+    assert main(["run", f"{FAULTS}/open_size_same.tflite", *picture, reference]) == 0
+    assert main(["run", f"{FAULTS}/open_size_same.tflite"]) == 2
     assert "--input-shape=1,SIZE,SIZE,3" in capsys.readouterr().err
 
 

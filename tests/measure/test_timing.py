@@ -50,7 +50,9 @@ def timed(monkeypatch):
     with watch.phase("prepare"):
         advance(2)
     monkeypatch.setattr(session, "time", phases.time)
-    fake = SimpleNamespace(run=lambda: advance(next(lengths)), keeps_state=False, on_board=None)
+    fake = SimpleNamespace(
+        run=lambda: advance(next(lengths)), reset=lambda: None, keeps_state=False, on_board=None
+    )
     fake.timed_runs = partial(session.Session.timed_runs, fake)
     timer = Timer(watch, fake, [])
     timer.warm_up(2)

@@ -21,7 +21,7 @@ from graph_examples.support.digest import digest
 
 # The structures of `native/c/board/server.c`.
 _LOADED = struct.Struct("<3d")
-_PACE = struct.Struct("<4d")
+_PACE = struct.Struct("<5d")
 _BATCH = struct.Struct("<7d")
 _RUN = struct.Struct("<3d")
 _PART = struct.Struct("<5q")
@@ -31,7 +31,7 @@ _REPORT_SECONDS = (0.02, 1.0)
 
 
 class _Task(IntEnum):
-    REPEAT = 0  # Takes a pace and the inputs. Gives batches of runs.
+    REPEAT = 0  # Takes a pace, the state's pairs and the inputs. Gives batches of runs.
     PROFILE = 1  # Takes the inputs. Gives each step's time.
     FEED = 2  # Takes the inputs, and runs nothing.
     ADVANCE = 3  # Runs a part of the model, and gives a stretch of its memory.
@@ -64,16 +64,23 @@ class BoardProgram:
         return [array.copy() for array in run.outputs]
 
     def timed_runs(
-        self, inputs: Sequence[Array], count: int, duration: float = 0.0, period: float = 0.0
+        self,
+        inputs: Sequence[Array],
+        count: int,
+        duration: float = 0.0,
+        period: float = 0.0,
+        carried: Sequence[tuple[int, int]] = (),
     ) -> Generator[TimedRun, None, None]:
         """Do the work of `Session.timed_runs`, with no word from this machine between two runs.
 
         The board compares each run's outputs with those before, and sends them only if they differ.
-        Runs that gave the same bytes share one list of outputs.
+        Runs that gave the same bytes share one list of outputs. Each pair of `carried` has the
+        place of an input, and that of the output which the next run takes for it.
         """
         length, (least, most) = duration or count * period, _REPORT_SECONDS
         report_seconds = min(max(length / _REPORTS, least), most) if length else 0.0
-        pace = _PACE.pack(count, duration, period, report_seconds)
+        pace = _PACE.pack(count, duration, period, report_seconds, len(carried))
+        pace += np.array(carried, "<i8").tobytes()
         request, began, is_last = _Task.REPEAT.request(pace, *_bytes(inputs)), self.seconds, False
         with self._serving() as server:
             while not is_last:

@@ -29,6 +29,11 @@ class WeightBlob:
         return self._placed[constant.digest][0]
 
     @property
+    def offsets(self) -> dict[str, int]:
+        """Each constant's offset, by its digest."""
+        return {key: offset for key, (offset, _) in self._placed.items()}
+
+    @property
     def key(self) -> str:
         """A digest of the contents. Any of the package's code may have had a hand in them."""
         return digest(source_digest(), f"{self._alignment} {self._spare}", *self._placed)

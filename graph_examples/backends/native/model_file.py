@@ -12,7 +12,7 @@ from graph_examples.backends.native.for_cl import cl_part
 from graph_examples.backends.native.for_neon import neon_part
 from graph_examples.backends.native.part import CompiledPart
 from graph_examples.backends.neon import CompiledNeon
-from graph_examples.graph import Graph, Tensor
+from graph_examples.graph import Constant, Graph, Tensor
 from graph_examples.graph.guards import Check
 
 
@@ -20,10 +20,16 @@ class NativeModel:
     """A model's two data files. `calls` names its code and its weights, so no mixture will run.
 
     `graph` has the inputs and outputs that a caller sees, some of which `compiled` may not touch.
+    Then come those of the state, one of each for every constant of `initial`.
     """
 
     def __init__(
-        self, graph: Graph, compiled: Compiled, compiler: Compiler, guards: Sequence[Check] = ()
+        self,
+        graph: Graph,
+        compiled: Compiled,
+        compiler: Compiler,
+        guards: Sequence[Check] = (),
+        initial: Sequence[Tensor] = (),
     ) -> None:
         self.graph, self.part = graph, (part := _part_of(compiled))
         self.weights = DataFile.of(part.weights.data)
@@ -32,12 +38,13 @@ class NativeModel:
         fields.numbers(self.weights.checksum, compiler.options.threads, len(part.steps))
         seen = graph.inputs + graph.outputs
         hidden = list(dict.fromkeys(guard.tensor for guard in guards if guard.tensor not in seen))
-        fields.numbers(len(graph.inputs), len(graph.outputs), len(hidden))
-        for tensor in graph.inputs:
-            _add_tensor(fields, tensor, part, repeats=-1)
+        given, carried = graph.inputs[: len(graph.inputs) - len(initial)], len(initial)
+        fields.numbers(len(given), len(graph.outputs) - carried, carried, len(hidden))
+        for tensor, start in zip(graph.inputs, [*given, *initial], strict=True):
+            _add_tensor(fields, tensor, part, -1, start.constant)
         for tensor in graph.outputs + hidden:
             repeats = graph.inputs.index(tensor) if tensor in graph.inputs else -1
-            _add_tensor(fields, tensor, part, repeats)
+            _add_tensor(fields, tensor, part, repeats, tensor.constant)
         fields.numbers(len(guards))
         for guard in guards:
             fields.numbers((seen + hidden).index(guard.tensor)).words(guard.bounds)
@@ -52,10 +59,12 @@ def _part_of(compiled: Compiled) -> CompiledPart:
     return neon_part(compiled)
 
 
-def _add_tensor(fields: Fields, tensor: Tensor, part: CompiledPart, repeats: int) -> None:
+def _add_tensor(
+    fields: Fields, tensor: Tensor, part: CompiledPart, repeats: int, constant: Constant | None
+) -> None:
     fields.texts(tensor.name, tensor.dtype.name, tensor.dtype.kind).numbers(tensor.dtype.itemsize)
     fields.words(tensor.shape).numbers(tensor.size)
     fields.real(tensor.scale if tensor.quantization else 0).numbers(tensor.zero_point)
     # By the end of a run, an input's place may hold something else.
     fields.words(part.places.get(tensor, ()) if repeats < 0 and tensor.size else ())
-    fields.numbers(repeats).array(tensor.values() if tensor.constant else np.empty(0))
+    fields.numbers(repeats).array(constant.load() if constant else np.empty(0))

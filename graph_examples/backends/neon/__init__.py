@@ -6,7 +6,8 @@ in the language of `codegen`. `compiler` makes plain data of all that, and `load
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import ClassVar
+from typing import TYPE_CHECKING, ClassVar
+from weakref import WeakSet
 
 from graph_examples.backends.base import Device, Options, Program
 from graph_examples.backends.compiler import Architecture, SourceFile, TensorPlace
@@ -20,17 +21,28 @@ from graph_examples.support.digest import digest, source_digest
 from graph_examples.support.errors import InputError
 from graph_examples.support.options import option_name
 
+if TYPE_CHECKING:
+    from graph_examples.backends.neon.shared_weights import WeightPool
+
 
 @dataclass(frozen=True, eq=False)
 class CompiledNeon:
-    """A graph compiled for `neon`. Its `code` is generated, or found in the cache, on first use."""
+    """A graph compiled for `neon`. Its `code` is generated, or found in the cache, on first use.
+
+    With a `pool` it is always generated, and takes its weights from there.
+    """
 
     graph: Graph
     settings: CompileSettings
     as_ir: bool
+    pool: "WeightPool | None" = None
 
     @cached_property
     def code(self) -> CompiledModel:
+        if self.pool is not None:
+            from graph_examples.backends.neon.compiler import compile_sharing
+
+            return compile_sharing(self.graph, self.settings, self.pool)
         key = digest(self.graph.fingerprint(), repr((self.settings, self.as_ir)), source_digest())
         if (model := CompiledModel.cached(key)) is None:
             from graph_examples.backends.neon.compiler import compile_graph
@@ -119,14 +131,27 @@ class NeonBackend:
         self._compiler = compiler = replace(NeonCompiler.named(options), as_ir=False)
         name = f"{cpu.big_cores()[0].model} ({compiler.name})"
         self.device = Device(name, "cpu", options.thread_count, native_half=compiler.native_half)
+        self._loaded: WeakSet[CompiledModel] = WeakSet()
 
     def supports(self, node: Node) -> bool:
         return self._compiler.supports(node)
 
     def compile(self, graph: Graph) -> Program:
+        return self._load(self._compiler.compile(graph))
+
+    def compile_sharing(self, graph: Graph) -> Program:
+        """Compile a graph that has many of the weights of those that are loaded already."""
+        pool: WeightPool = {}
+        for model in self._loaded:
+            pieces = model.pieces or [model.weights[offset:] for offset in model.offsets.values()]
+            pool.update(zip(model.offsets, pieces, strict=True))
+        return self._load(replace(self._compiler.compile(graph), pool=pool))
+
+    def _load(self, compiled: CompiledNeon) -> Program:
         from graph_examples.backends.neon.program import NeonProgram
 
-        return NeonProgram(self._compiler.compile(graph))
+        self._loaded.add(compiled.code)
+        return NeonProgram(compiled)
 
 
 def open_backend(options: Options) -> NeonBackend:

@@ -1,6 +1,7 @@
 """A compiled model as plain data: all that a loader needs, on this machine or on another."""
 
 import json
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 from itertools import accumulate
 from typing import Literal
@@ -78,11 +79,14 @@ class CompiledModel:
     scratch_bytes: int  # For each thread.
     weights: Array  # With `layout.SLACK_BYTES` to spare, as the arena and the scratch need too.
     weights_key: str
+    offsets: dict[str, int]  # Of each constant among the weights, by its digest.
+    pieces: Sequence[Array] = ()  # In place of `weights`, shared ones, which calls name by address.
 
     @property
     def digest(self) -> str:
         """A digest of the code, the calls and the weights."""
-        tables = (getattr(self.table, name).data for name in _TABLES)
+        names = _TABLES[:-1] if self.pieces else _TABLES  # Addresses differ in each process.
+        tables = (getattr(self.table, name).data for name in names)
         return digest(*self.modules, *tables, self.weights_key)
 
     def store(self, key: str) -> None:

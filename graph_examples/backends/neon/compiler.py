@@ -1,5 +1,6 @@
 """Compiles a graph for any machine: plans it, generates its routines and packs its weights."""
 
+from dataclasses import replace
 from functools import partial
 
 from graph_examples.backends.neon import jit, operators
@@ -14,6 +15,7 @@ from graph_examples.backends.neon.planning.encode import encode
 from graph_examples.backends.neon.planning.plan import GraphPlan
 from graph_examples.backends.neon.routines import Routine
 from graph_examples.backends.neon.settings import CompileSettings
+from graph_examples.backends.neon.shared_weights import SharedWeights, WeightPool
 from graph_examples.graph import Graph
 from graph_examples.support.digest import digest
 from graph_examples.support.limits import require_memory
@@ -23,6 +25,13 @@ from graph_examples.support.notices import progress
 def compile_graph(graph: Graph, settings: CompileSettings, *, as_ir: bool = False) -> CompiledModel:
     """Compile an optimised graph. Code stays IR if asked, or if it is for another architecture."""
     return compile_plan(plan_graph(operators.rewrite(graph), settings), as_ir=as_ir)
+
+
+def compile_sharing(graph: Graph, settings: CompileSettings, pool: WeightPool) -> CompiledModel:
+    """Compile for this process, and pack only those weights that `pool` lacks."""
+    weights = SharedWeights(pool)
+    model = compile_plan(plan_graph(graph, settings, weights))
+    return replace(model, pieces=list(weights.pieces.values()))
 
 
 def compile_plan(plan: GraphPlan, *, as_ir: bool = False) -> CompiledModel:
@@ -54,6 +63,7 @@ def compile_plan(plan: GraphPlan, *, as_ir: bool = False) -> CompiledModel:
         scratch_bytes=plan.scratch_bytes,
         weights=weights,
         weights_key=plan.weights.key,
+        offsets=plan.weights.offsets,
     )
 
 

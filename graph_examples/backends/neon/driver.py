@@ -95,6 +95,7 @@ class _Driver:
         f = self.f
         low, high = (tasks * (owner + i) // self.threads for i in (0, 1))
         claimed, finished = self.counter(step, owner + 1), f.variable(0)
+        interrupted = f.variable(self.thread.equals(-1))
         with f.forever() as stop:
             # Reading first spares the owner's cache line when nothing is left.
             stop.when(low + self.observe(claimed) >= high)
@@ -102,12 +103,15 @@ class _Driver:
             stop.when(task >= high)
             self.run_task(step, task)
             finished.add(1)
-            stop.when(self.is_interrupted())
+            interrupted.set(self.is_interrupted())
+            stop.when(interrupted.get())
         with f.when(finished.get() > 0):
             before = self.increase(self.counter(step, 0), finished.get(), "release")
-            with f.when((before + finished.get()).equals(tasks)):
+            is_timed = self.number(JobWord.PROFILING).differs(0)
+            with f.when((before + finished.get()).equals(tasks) & is_timed):
                 f.store(self.table(JobWord.STAMPS) + step * 8, self.now())
-            self.leave_if_interrupted()
+            with f.when(interrupted.get()):
+                self.leave(self.observe(self.word(JobWord.ABORT)))
 
     def run_task(self, step: Value, number: Value) -> None:
         """Find the step's group that holds a task, and run the task's loops."""

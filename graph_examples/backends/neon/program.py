@@ -13,6 +13,7 @@ class NeonProgram:
     def __init__(self, compiled: CompiledNeon) -> None:
         self._compiled, self._graph, self._model = compiled, compiled.graph, compiled.code
         self._loaded = LoadedModel(self._model)
+        self._step_count = self._model.table.step_count
         self._unfused: NeonProgram | None = None
 
     @property
@@ -21,6 +22,12 @@ class NeonProgram:
 
     def run(self, inputs: Sequence[Array]) -> list[Array]:
         return self._loaded.run(inputs)
+
+    def places(self) -> list[Array]:
+        return [p.within(self._loaded.arena) for p in self._model.inputs + self._model.outputs]
+
+    def compute(self) -> None:
+        self._loaded.threads.run(0, self._step_count)
 
     def profile(self, inputs: Sequence[Array]) -> list[Step]:
         started = time.monotonic_ns()

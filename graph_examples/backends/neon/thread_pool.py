@@ -6,6 +6,7 @@ import threading
 import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 
 import numpy as np
 
@@ -16,7 +17,7 @@ from graph_examples.graph import Array
 from graph_examples.support import cpu
 from graph_examples.support.errors import TargetError
 
-_Entry = Callable[[int], int]
+_Entry = Callable[[ctypes.c_void_p], int]
 
 
 def _words(*shape: int) -> Array:
@@ -56,16 +57,15 @@ class _Shared:
             own[ThreadWord.NODE_TIMES] = self.node_times[thread].ctypes.data
             regions = own[ThreadWord.REGIONS :]
             regions[Region.ARENA] = arena.ctypes.data
-            regions[Region.WEIGHTS] = model.weights.ctypes.data
+            regions[Region.WEIGHTS] = 0 if model.pieces else model.weights.ctypes.data
             regions[Region.SCRATCH] = scratch.ctypes.data + thread * model.scratch_bytes
-        self._kept = tables, arena, model.weights, scratch, arguments
+        self._kept = tables, arena, model.weights, model.pieces, scratch, arguments
 
     def entry(self, name: str, thread: int = 0) -> Callable[[], int]:
         function: _Entry = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p)(
             self.code.address(name)
         )
-        own = self.thread_words[thread].ctypes.data
-        return lambda: function(own)
+        return partial(function, ctypes.c_void_p(self.thread_words[thread].ctypes.data))
 
 
 class ThreadPool:
@@ -76,6 +76,8 @@ class ThreadPool:
         shared = self._shared = _Shared(model, code, arena, threads)
         self._start, self._work, self._settle = map(shared.entry, ("start", "work", "settle"))
         self._cores = preferred_cores(threads)
+        self._has_workers = threads > 1
+        self._asked: tuple[int, int, bool] | None = None  # What the job's words say.
         workers: list[threading.Thread] = []
         self.close = weakref.finalize(self, _dismiss, shared, workers, os.getpid())
         for thread in range(1, threads):
@@ -90,20 +92,27 @@ class ThreadPool:
     def run(self, first: int, end: int, *, profiling: bool = False) -> None:
         """Run the steps from `first` up to `end`. An interrupt stops the workers too."""
         job = self._shared.job
-        self._settle()
-        job[JobWord.FIRST_STEP], job[JobWord.END_STEP] = first, end
-        job[JobWord.PROFILING], job[JobWord.ABORT] = profiling, 0
+        if self._has_workers:
+            self._settle()
+        if self._asked != (asked := (first, end, profiling)):  # A small model notices the stores.
+            job[JobWord.FIRST_STEP], job[JobWord.END_STEP] = first, end
+            job[JobWord.PROFILING], job[JobWord.ABORT] = profiling, 0
+            self._asked = asked
         if profiling:
             self._shared.node_times.fill(0)
+        before = self._cores and _confine(self._cores)
         try:
-            with confined(self._cores):
-                self._start()
-                while not self._work():
-                    pass
+            self._start()
+            while not self._work():
+                pass
         except BaseException:
+            self._asked = None
             job[JobWord.ABORT] = 1
             self._settle()
             raise
+        finally:
+            if before:
+                os.sched_setaffinity(0, before)
 
     def times(self) -> tuple[Array, Array]:
         """When each step of a profiled run ended, and all threads' work on each node, in ns."""
@@ -123,13 +132,19 @@ def confined(cores: set[int] | None) -> Iterator[None]:
     if cores is None:
         yield
         return
-    before = os.sched_getaffinity(0)
-    with suppress(OSError):  # A core may have gone offline.
-        os.sched_setaffinity(0, cores)
+    before = _confine(cores)
     try:
         yield
     finally:
         os.sched_setaffinity(0, before)
+
+
+def _confine(cores: set[int]) -> set[int]:
+    """Move the calling thread to `cores`, and return those that it had."""
+    before = os.sched_getaffinity(0)
+    with suppress(OSError):  # A core may have gone offline.
+        os.sched_setaffinity(0, cores)
+    return before
 
 
 def _serve(serve: Callable[[], int], keep_alive: _Shared, cores: set[int] | None) -> None:

@@ -42,6 +42,8 @@ INTEGER_ELTWISE = ELTWISE | {"floor_div": "FLOOR_DIV", "mod": "FLOOR_MOD"}
 TRANSPOSED_WITH_BIAS = "custom Convolution2DTransposeBias"  # MediaPipe's.
 DETECTION = "custom TFLite_Detection_PostProcess"
 COMPOSITE = "STABLEHLO_COMPOSITE"
+LSTM = "UNIDIRECTIONAL_SEQUENCE_LSTM"
+RESOURCE_OPERATORS = ("VAR_HANDLE", "READ_VARIABLE", "ASSIGN_VARIABLE", "CALL_ONCE")
 TYPES = {
     name.upper(): np.dtype(name)
     for name in (
@@ -96,7 +98,9 @@ OPTION_TABLES = {
     "SUB": "SubOptions",
     "SUM": "ReducerOptions",
     "TRANSPOSE_CONV": "TransposeConvOptions",
+    LSTM: "UnidirectionalSequenceLSTMOptions",
     "UNPACK": "UnpackOptions",
+    "VAR_HANDLE": "VarHandleOptions",
 }
 # The options that the reader heeds. A model that sets any other is refused.
 OPTIONS_UNDERSTOOD = frozenset({
@@ -105,6 +109,7 @@ OPTIONS_UNDERSTOOD = frozenset({
     "FusedActivationFunction", "HalfPixelCenters", "KeepDims", "KeepNumDims", "Mode",
     "NewAxisMask", "NewShape", "Offset", "Padding", "Radius", "ShrinkAxisMask", "SqueezeDims",
     "StrideH", "StrideW", "WeightsFormat", "AdjX", "AdjY", "BatchDims", "Exclusive", "Reverse",
+    "CellClip", "Container", "ProjClip", "SharedName", "TimeMajor",
     # These repeat what the tensors say.
     "DepthMultiplier", "Num", "NumSplits", "OutType", "OutputType", "QuantizedBiasType",
     "ValuesCount",

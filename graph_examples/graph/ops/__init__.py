@@ -54,6 +54,7 @@ from graph_examples.graph.ops.ranking import Prefix, Suppression, TopK
 from graph_examples.graph.ops.recurrent import Gru, Lstm
 from graph_examples.graph.ops.resize import SHARE_BITS, Coordinates, Nearest, Resize, Taps
 from graph_examples.graph.ops.spectrum import Fourier, Magnitude
+from graph_examples.graph.ops.state import ReadState, WriteState
 from graph_examples.graph.ops.weighted import Conv, ConvTranspose, Dense, Rounding, Weighted
 
 FusesActivation = Conv | ConvTranspose | Dense | Eltwise | Affine
@@ -113,6 +114,7 @@ __all__ = [
     "PlainType",
     "Pool",
     "Prefix",
+    "ReadState",
     "Reduce",
     "Reshape",
     "Resize",
@@ -128,6 +130,7 @@ __all__ = [
     "Transpose",
     "Upsample",
     "Weighted",
+    "WriteState",
     "Yolo",
     "require",
     "same_padding",

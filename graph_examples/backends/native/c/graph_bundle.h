@@ -66,6 +66,10 @@ const ge_tensor *ge_output(const ge_model *model, size_t index);
  * Inputs that lead to an index or an integer out of range give GE_BAD_ARGUMENT. */
 ge_status ge_run(ge_model *model, const void *const *inputs, void *const *outputs);
 
+/* Returns a model's state to its start. A model with variables or an LSTM keeps state from one
+ * ge_run to the next. For any other model, and for NULL, this does nothing. */
+void ge_reset(ge_model *model);
+
 /* Stops the model's threads and frees its memory. NULL is allowed. */
 void ge_destroy(ge_model *model);
 

@@ -9,6 +9,7 @@ from dataclasses import replace
 from functools import partial
 
 from graph_examples.backends.common.fusion import Group, fuse
+from graph_examples.backends.common.weights import WeightBlob
 from graph_examples.backends.neon.operators import lowering_of
 from graph_examples.backends.neon.planning import rows
 from graph_examples.backends.neon.planning.code_maps import CodeFusion, CodeMapPlan
@@ -27,13 +28,16 @@ from graph_examples.graph import Graph, Node, ops
 _GROWTH_SHARE, _GROWTH_ALLOWANCE = 0.8, 64 * 2**20
 # Boards of one core differ twofold in bandwidth, so only this share of cycles is traded for bytes.
 _TRADED_SHARE = 0.017
+_TINY_FLOPS = 2**20
 _MOST_JOINED = 32  # A step's buffers are all alive at once, and it cannot be interrupted.
 
 
-def plan_graph(graph: Graph, settings: CompileSettings) -> GraphPlan:
+def plan_graph(
+    graph: Graph, settings: CompileSettings, weights: WeightBlob | None = None
+) -> GraphPlan:
     """Plan a graph that `operators.rewrite` has given."""
     graph = with_native_signs(graph, settings.machine)
-    plan = GraphPlan(graph, settings)
+    plan = GraphPlan(graph, settings, weights)
     tables = CodeFusion(plan)
     layers = _choose_layers(plan, tables)
     chains = partial(rows.extends, plan, layers)
@@ -140,7 +144,8 @@ def _trade_cycles_for_bytes(
 
 def _join_solo_steps(plan: GraphPlan) -> None:
     """Join consecutive steps of one task each, so that threads do not meet after every one."""
-    if plan.settings.threads == 1:  # Then even large layers have one task.
+    # With one thread even large layers have one task, and a joined step could not be interrupted.
+    if plan.settings.threads == 1 and plan.graph.flops > _TINY_FLOPS:
         return
     # A profile shares a step's time among its nodes, which must have no other steps.
     alone = {r.first_step for r in plan.records.values() if r.end_step == r.first_step + 1}

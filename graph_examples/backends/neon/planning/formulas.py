@@ -64,6 +64,10 @@ def plain(plan: GraphPlan, node: Node) -> FormulaPlan:
     if isinstance(op, ops.Compare):
         return FormulaPlan(plan, node, CompareFormula(op.function))
     assert isinstance(op, ops.IntegerEltwise)
+    if op.function == "floor_div" and node.inputs[1].constant:
+        divisors = node.inputs[1].values()
+        if ((divisors > 0) & (divisors & divisors - 1 == 0)).all():
+            return FormulaPlan(plan, node, IndexFormula("shift"))
     return FormulaPlan(plan, node, IndexFormula(op.function))
 
 

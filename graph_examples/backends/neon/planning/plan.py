@@ -71,12 +71,14 @@ class LayerPlan(ABC):
 class GraphPlan:
     """Steps that run one after another. All the tasks of a step may run at once."""
 
-    def __init__(self, graph: Graph, settings: CompileSettings) -> None:
+    def __init__(
+        self, graph: Graph, settings: CompileSettings, weights: WeightBlob | None = None
+    ) -> None:
         self.graph, self.settings, self.machine = graph, settings, settings.machine
         self.views = find_views(graph)
         self.steps: list[list[TaskGroup]] = []
         self.records: dict[Node, NodeRecord] = {}
-        self.weights = WeightBlob(LINE_BYTES)
+        self.weights = weights or WeightBlob(LINE_BYTES)
         self.scratch_bytes = 0
         self.overwritten: dict[Tensor, Node] = {}  # Each with the node that takes its place.
         self._buffers = self._allocate_storage()

@@ -27,6 +27,8 @@ _ARITHMETIC: dict[str, Callable[[Value, Value], Value]] = {
     "mul": operator.mul,
     "div": _quotient,
     "floor_div": _floor_quotient,
+    # For divisors that are powers of two, whose exponents a float shows.
+    "shift": lambda a, b: a >> (b.to("float").bits_as("i32") >> 23) - 127,
     "mod": lambda a, b: b.differs(0).choose(a - _floor_quotient(a, b) * b, 0),
     "max": Value.at_least,
     "min": Value.at_most,

@@ -1,37 +1,79 @@
 """Reads an ONNX file: its nodes become our layers, or else opaque nodes for `cpu`."""
 
 import os
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
+from graph_examples.formats.fixed_inputs import FixedInputs, fixing_hint
 from graph_examples.formats.integer_ranges import TooWide, guard_integers
 from graph_examples.formats.onnx.read.bounded import Unbounded
 from graph_examples.formats.onnx.read.importer import Importer
-from graph_examples.formats.onnx.read.inputs import InputShapes, RequestError, model_inputs
+from graph_examples.formats.onnx.read.inputs import (
+    InputShapes,
+    RequestError,
+    model_inputs,
+    open_axes,
+)
 from graph_examples.formats.onnx.read.qdq import fuse_qdq
+from graph_examples.formats.onnx.read.settings import fixed_tensors, open_settings
 from graph_examples.formats.onnx.read.single import RunsWhole
 from graph_examples.formats.onnx.read.source import Source, load
 from graph_examples.formats.onnx.read.whole import whole_model
-from graph_examples.graph import Graph, Layout, ModelFile, Node, Tensor, ops
+from graph_examples.graph import Graph, Layout, ModelFile, Node, Shape, Tensor, ops
+from graph_examples.graph.graph import Resizing
 from graph_examples.graph.rewrite import Steps, replace_outputs, substitute
 from graph_examples.graph.tensor import FLOAT_TYPES, INDEX_TYPE, TO_NHWC
-from graph_examples.support.errors import GraphError, InputError
-from graph_examples.support.notices import warn
+from graph_examples.support.errors import GraphError, InputError, OpenShapeError
+from graph_examples.support.notices import warn, warnings_to
 
 
-def read_onnx(path: str | os.PathLike[str], input_shapes: InputShapes | None = None) -> Graph:
+def read_onnx(
+    path: str | os.PathLike[str],
+    input_shapes: InputShapes | None = None,
+    fixed_inputs: FixedInputs | None = None,
+) -> Graph:
     """Read an ONNX file. Inputs and outputs keep its names and order of axes.
 
     `input_shapes` fixes open axes by the input's name, or by None for the only input with any.
     """
     path = Path(path)
-    try:
+    with _reading(path):
         source = load(path)
-        inputs = model_inputs(source, input_shapes or {})
-        graph = _import(source, inputs, path)
-        graph.metadata = {entry.key: entry.value for entry in source.model.metadata_props}
-        graph.file = ModelFile("cpu", os.path.abspath(path), ModelFile.stamp_of(path))
-        return graph
+        fixed = fixed_tensors(source, fixed_inputs or {})
+        source = replace(source, constants=source.constants | {x.name: x for x in fixed.values()})
+    file = ModelFile("cpu", os.path.abspath(path), ModelFile.stamp_of(path), fixed_inputs=fixed)
+    graph = _at_shapes(source, path, file, input_shapes or {})
+    is_partly_ours = any(isinstance(node.op, ops.Opaque) for node in graph.nodes)
+    if is_partly_ours and (settings := open_settings(source, graph.inputs)):
+        warn(fixing_hint(settings))
+    if any(axes != () for axes in open_axes(source)):
+        names = [tensor.name for tensor in graph.inputs]
+
+        def graph_for(shapes: Sequence[Shape]) -> Graph:
+            with warnings_to(lambda _: None):  # A session says what falls back anew.
+                return _at_shapes(source, path, file, dict(zip(names, shapes, strict=True)))
+
+        graph.file = replace(file, resizing=Resizing(open_axes(source), graph_for))
+    return graph
+
+
+def _at_shapes(source: Source, path: Path, file: ModelFile, shapes: InputShapes) -> Graph:
+    with _reading(path):
+        graph = _import(source, model_inputs(source, shapes), path)
+    graph.metadata = {entry.key: entry.value for entry in source.model.metadata_props}
+    graph.file = file
+    return graph
+
+
+@contextmanager
+def _reading(path: Path) -> Iterator[None]:
+    """Name the file in an error."""
+    try:
+        yield
+    except OpenShapeError as error:
+        raise OpenShapeError(f"{path} {error}", error.axes) from error
     except RequestError as error:
         raise InputError(f"{path} {error}") from error
     except GraphError as error:

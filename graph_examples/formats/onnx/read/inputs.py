@@ -10,7 +10,7 @@ from graph_examples.formats.onnx.protos import declared_shape, numpy_type
 from graph_examples.formats.onnx.read.source import Source
 from graph_examples.graph import Layout, Quantization, Shape, Tensor
 from graph_examples.graph.tensor import CODE_TYPES, TO_NCHW
-from graph_examples.support.errors import InputError
+from graph_examples.support.errors import InputError, OpenShapeError
 
 InputShapes = Mapping[str | None, Sequence[int]]
 _SCALE_FOLLOWS = ("QGemm", "QLinearAdd", "QLinearConv", "QLinearMatMul", "QLinearMul")
@@ -31,10 +31,24 @@ def element_type(value: onnx.ValueInfoProto) -> np.dtype[Any]:
     return dtype
 
 
-def model_inputs(source: Source, given: InputShapes) -> list[Tensor]:
+def input_values(source: Source) -> list[onnx.ValueInfoProto]:
+    """List the inputs that the file has no values for."""
     graph = source.model.graph
     stored = {*source.constants, *(tensor.name for tensor in graph.initializer)}
-    values = [value for value in graph.input if value.name not in stored]
+    return [value for value in graph.input if value.name not in stored]
+
+
+def open_axes(source: Source) -> list[tuple[int, ...] | None]:
+    """List each input's axes that may have any size. None says that even its rank is open."""
+    declared = (declared_shape(value.type) for value in input_values(source))
+    return [
+        None if axes is None else tuple(n for n, size in enumerate(axes) if isinstance(size, str))
+        for axes in declared
+    ]
+
+
+def model_inputs(source: Source, given: InputShapes) -> list[Tensor]:
+    graph, values = source.model.graph, input_values(source)
     dtypes = [element_type(value) for value in values]
     shapes = _fix_shapes({value.name: declared_shape(value.type) for value in values}, given)
     return [
@@ -67,10 +81,10 @@ def _fix_shapes(
             len(axes) == len(shape)
             and all(isinstance(a, str) or a == size for a, size in zip(axes, shape, strict=True))
         )
-        if not fits or min(shape, default=1) < 1:
+        if not fits or min(shape, default=0) < 0:
             raise RequestError(
                 f"takes '{name}' in shape {_shown(axes)}, not {tuple(shape)}. "
-                "Keep the fixed axes, and give each open one a size of 1 or more."
+                "Keep the fixed axes, and give each open one a size."
             )
         shapes[name] = tuple(shape)
         sizes.update((axis, size) for axis, size in zip(axes or (), shape, strict=False) if axis)
@@ -79,9 +93,12 @@ def _fix_shapes(
             continue
         known = [sizes.get(axis, axis) for axis in axes or ()]
         if axes is None or not all(isinstance(size, int) for size in known[1:]):
-            raise RequestError(
+            raise OpenShapeError(
                 f"leaves the shape of '{name}' open: {_shown(axes)}. "
-                f"Fix it with --input-shape={name}:SIZE,SIZE,..."
+                f"Fix it with --input-shape={name}:SIZE,SIZE,...",
+                [size if isinstance(size, int) else None for size in known]
+                if len(declared) == 1
+                else [],
             )
         shapes[name] = tuple(size if isinstance(size, int) else 1 for size in known)
     return shapes

@@ -52,8 +52,10 @@ def cut_out(
     session, outputs, varies = OrtSession(_with_sizes(model, operands), {}), list[Tensor](), False
     for name, kind, axes in zip(names, session.output_types, session.output_shapes, strict=True):
         varies |= not (axes and all(isinstance(axis, int) for axis in axes))
-        sizes = (axis if isinstance(axis, int) else 1 for axis in axes or declared.get(name) or ())
-        outputs.append(Tensor(name, tuple(sizes), _plain_type(kind)))
+        known = axes or declared.get(name) or ()
+        sizes = tuple(axis if isinstance(axis, int) else 1 for axis in known)
+        unknown = tuple(place for place, axis in enumerate(known) if not isinstance(axis, int))
+        outputs.append(Tensor(name, sizes, _plain_type(kind), open_axes=unknown))
     del model.graph.output[:]
     model.graph.output.extend(value_info(tensor.name, tensor) for tensor in outputs)
     for value in model.graph.output if varies else ():

@@ -1,6 +1,6 @@
 """A TFLite file to a graph: decode it, and translate one operator at a time."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -8,6 +8,13 @@ from typing import Any
 
 import numpy as np
 
+from graph_examples.formats.fixed_inputs import (
+    MOST_SETTING_VALUES,
+    FixedInputs,
+    fixed_values,
+    fixing_hint,
+    require_inputs_left,
+)
 from graph_examples.formats.integer_ranges import TooWide, guard_integers
 from graph_examples.formats.tflite.read import (
     detection,
@@ -22,12 +29,21 @@ from graph_examples.formats.tflite.read.outline import InputShapes, Outline, Por
 from graph_examples.formats.tflite.read.pieces import Pieces, stands_alone
 from graph_examples.formats.tflite.read.reader import HELD_AS_INDEX, OperatorReader
 from graph_examples.formats.tflite.read.records import Unsupported, decode, outline
+from graph_examples.formats.tflite.read.variables import STATE_OPERANDS, Variables
 from graph_examples.formats.tflite.read.whole import whole_model
-from graph_examples.formats.tflite.subgraph import COMPOSITE, KEEP_CODES, Operator, Subgraph
+from graph_examples.formats.tflite.subgraph import (
+    COMPOSITE,
+    KEEP_CODES,
+    LSTM,
+    RESOURCE_OPERATORS,
+    Operator,
+    Subgraph,
+)
 from graph_examples.graph import Graph, ModelFile, Shape, Tensor, ops
+from graph_examples.graph.graph import Resizing
 from graph_examples.graph.rewrite import substitute
-from graph_examples.support.errors import GraphError, InputError
-from graph_examples.support.notices import warn
+from graph_examples.support.errors import GraphError, InputError, OpenShapeError
+from graph_examples.support.notices import warn, warnings_to
 
 _DYNAMIC_RANGE = (
     "The file has dynamic-range weights, for which LiteRT rounds float activations to 8 bits and "
@@ -41,7 +57,7 @@ TRANSLATIONS = (
     | logic.TRANSLATIONS
     | detection.TRANSLATIONS
 )
-_KNOWN = {*TRANSLATIONS, *spectra.OPERATORS, COMPOSITE}
+_KNOWN = {*TRANSLATIONS, *spectra.OPERATORS, *RESOURCE_OPERATORS, LSTM, COMPOSITE}
 _CHANGE_TYPE = {
     COMPOSITE,
     *spectra.OPERATORS,
@@ -49,6 +65,7 @@ _CHANGE_TYPE = {
     "ARG_MIN",
     "DEQUANTIZE",
     "QUANTIZE",
+    "READ_VARIABLE",
     "SHAPE",
     "TOPK_V2",
     *logic.TRANSLATIONS,
@@ -61,27 +78,91 @@ def read_tflite(
     source: str,
     input_shapes: InputShapes | None = None,
     signature: str | None = None,
+    fixed_inputs: FixedInputs | None = None,
 ) -> Graph:
     """Read a model for our kernels. `litert` takes the operators that we lack, or else all."""
+    with _reading(source):
+        found = outline(content, signature)
+        fixed = _fixed_tensors(content, found, fixed_inputs or {})
+    known: InputShapes = {x.name: x.shape for x in fixed.values()}
+    graph = _at_shapes(content, source, {**(input_shapes or {}), **known}, signature, fixed)
+    ports = [port for place, port in enumerate(found.inputs) if place not in fixed]
+
+    def graph_for(shapes: Sequence[Shape]) -> Graph:
+        named: InputShapes = {port.name: shape for port, shape in zip(ports, shapes, strict=True)}
+        with warnings_to(lambda _: None):  # A session says what falls back anew.
+            return _at_shapes(content, source, {**named, **known}, signature, fixed)
+
+    if graph.file and any(port.open_axes for port in ports):
+        resizing = Resizing([port.open_axes for port in ports], graph_for)
+        graph.file = replace(graph.file, resizing=resizing)
+    return graph
+
+
+def _fixed_tensors(content: bytes, found: Outline, given: FixedInputs) -> dict[int, Tensor]:
+    """Make a constant for each fixed input, by its place among the file's inputs."""
+    if not given:
+        return {}
+    ports, fixed = found.inputs, {}
+    places = {name: at for at, port in enumerate(ports) for name in (port.alias, port.name)}
+    unknown = [name for name in given if name not in places]
+    require_inputs_left(given, unknown, [port.alias or port.name for port in ports])
+    declared = decode(content, found.signature).inputs
+    for name, values in given.items():
+        port, x = ports[places[name]], declared[places[name]]
+        axes = [None if axis in port.open_axes else size for axis, size in enumerate(port.shape)]
+        constant = Tensor.of(x.name, fixed_values(name, values, axes, x.dtype), x.quantization)
+        fixed[places[name]] = replace(constant, alias=port.alias)
+    return fixed
+
+
+def _at_shapes(
+    content: bytes,
+    source: str,
+    input_shapes: InputShapes,
+    signature: str | None,
+    fixed: Mapping[int, Tensor],
+) -> Graph:
     try:
-        return from_tflite(content, source, input_shapes, signature)
+        return from_tflite(content, source, input_shapes, signature, fixed)
     except Unsupported as error:
         reason, faults = str(error.__cause__), error.operators
     with _reading(source, reason):
         found = outline(content, signature)
         shapes = found.shapes(input_shapes or {})
         subgraph = decode(content, signature)
+        if settings := _open_settings(subgraph, fixed, faults):
+            warn(fixing_hint(settings))
         try:
-            translator = _Translator(subgraph, found, Pieces(content, found, subgraph, shapes))
+            translator = _Translator(
+                subgraph, found, fixed, Pieces(content, found, subgraph, shapes)
+            )
             graph = translator.graph(shapes)
         except Unsupported:
+            if fixed:
+                raise InputError("It runs whole on litert, so leave out --fix-input.") from None
             graph = whole_model(content, found, shapes, faults, Path(source).stem)
             warn(f"{source} runs whole on litert. {reason}")
             graph.file = _file(content, found)
             return graph
     for cause in translator.causes.values():
         warn(f"{source} runs partly on litert. {cause}")
-    return _with_file(graph, content, found, subgraph)
+    return _with_file(graph, content, found, subgraph, fixed)
+
+
+def _open_settings(
+    subgraph: Subgraph, fixed: Collection[int], faults: Collection[str]
+) -> list[str]:
+    """Name the small integer inputs that an operator at fault takes for sizes or axes."""
+    read = {
+        x
+        for op in subgraph.operators
+        if op.name in faults and op.name in _KNOWN
+        for x in op.inputs[1:]
+    }
+    inputs = [x for place, x in enumerate(subgraph.inputs) if place not in fixed]
+    small = [x for x in inputs if x.size <= MOST_SETTING_VALUES and x.dtype in (np.int32, np.int64)]
+    return [x.name for x in small if x in read and len(inputs) > 1]
 
 
 def from_tflite(
@@ -89,8 +170,10 @@ def from_tflite(
     source: str,
     input_shapes: InputShapes | None = None,
     signature: str | None = None,
+    fixed: Mapping[int, Tensor] | None = None,
 ) -> Graph:
     """Translate a model, inferring its shapes again from its inputs'. Errors call it `source`."""
+    fixed = fixed or {}
     with _reading(source):
         found = outline(content, signature)
         shapes = found.shapes(input_shapes or {})
@@ -100,21 +183,24 @@ def from_tflite(
             raise Unsupported(message, missing)
         # At the file's own sizes, if it has them, a failure is no fault of the given shapes.
         is_sized = not any(found.inputs[place].unsized_axes for place in shapes)
-        graph = _Translator(subgraph, found).graph({} if is_sized else shapes)
-    if shapes and is_sized:
+        graph = _Translator(subgraph, found, fixed).graph({} if is_sized else shapes)
+    if shapes.keys() - fixed.keys() and is_sized:
         try:
-            graph = _Translator(subgraph, found).graph(shapes)
+            graph = _Translator(subgraph, found, fixed).graph(shapes)
         except InputError as error:
             own = ", ".join(str(tensor.shape) for tensor in graph.inputs)
             raise InputError(
                 f"{source} takes {own}, and not this --input-shape. {error}"
             ) from error
-    return _with_file(graph, content, found, subgraph)
+    return _with_file(graph, content, found, subgraph, fixed)
 
 
-def _with_file(graph: Graph, content: bytes, found: Outline, subgraph: Subgraph) -> Graph:
+def _with_file(
+    graph: Graph, content: bytes, found: Outline, subgraph: Subgraph, fixed: Mapping[int, Tensor]
+) -> Graph:
     graph.metadata = subgraph.metadata
-    graph.file = _file(content, found, _DYNAMIC_RANGE if subgraph.has_dynamic_range else "")
+    differs = _DYNAMIC_RANGE if subgraph.has_dynamic_range else ""
+    graph.file = replace(_file(content, found), differs=differs, fixed_inputs=fixed)
     return graph
 
 
@@ -127,17 +213,30 @@ def _reading(source: str, *reasons: str) -> Iterator[None]:
         message = " ".join([f"Cannot read {source}.", *reasons, str(error)])
         if isinstance(error, Unsupported):
             raise Unsupported(message, error.operators) from error
+        if isinstance(error, OpenShapeError):
+            raise OpenShapeError(message, error.axes) from error
         raise InputError(message) from error
 
 
-def _file(content: bytes, found: Outline, differs: str = "") -> ModelFile:
+@contextmanager
+def _blaming(operator: str, where: str) -> Iterator[None]:
+    """Turn a failure to translate an operator into `Unsupported`."""
+    try:
+        yield
+    except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
+        # A file can give an operator any number of inputs, of any shape, or leave them out.
+        cause = str(error) if isinstance(error, GraphError) else "its inputs do not fit it"
+        message = f"Operator {operator} at {where} cannot run: {cause.rstrip('.')}."
+        raise Unsupported(message, [operator]) from error
+
+
+def _file(content: bytes, found: Outline) -> ModelFile:
     return ModelFile(
         "litert",
         content,
         signatures=found.signatures,
         signature=found.signature,
         subgraph=found.subgraph,
-        differs=differs,
     )
 
 
@@ -151,19 +250,30 @@ class _Translator:
     `causes` says, by an operator's name, why one of a kind that we do have was left to LiteRT.
     """
 
-    def __init__(self, subgraph: Subgraph, found: Outline, pieces: Pieces | None = None) -> None:
+    def __init__(
+        self,
+        subgraph: Subgraph,
+        found: Outline,
+        fixed: Mapping[int, Tensor],
+        pieces: Pieces | None = None,
+    ) -> None:
+        self._fixed = fixed
         self.causes: dict[str, str] = {}
         self._pieces = pieces
         self._complex: dict[Tensor, list[Tensor]] = {}  # Each one's real and imaginary parts.
         self._subgraph = subgraph
         self._outline = found
         self._graph = Graph()
+        self._variables = Variables(self._graph)
         self._made: dict[Tensor, Tensor] = {}
         self._wide: dict[str, str] = {}  # The operator of each layer that stands for int64 work.
 
     def graph(self, shapes: Mapping[int, Shape]) -> Graph:
         """Translate the subgraph, with these shapes for the inputs at these places."""
         for place, tensor in enumerate(self._subgraph.inputs):
+            if place in self._fixed:
+                self._made[tensor] = self._fixed[place]
+                continue
             shape = shapes.get(place, tensor.shape)
             if (
                 tensor.dtype in (np.int16, np.complex64, object)
@@ -185,6 +295,8 @@ class _Translator:
         else:
             for operator in self._subgraph.operators:
                 self._translate(operator)
+        with _blaming("ASSIGN_VARIABLE", "the end"):
+            self._variables.finish()
         try:
             outputs = [*map(self._output, self._subgraph.outputs)]
             graph = guard_integers(self._graph.with_outputs(outputs), self._wide, "litert")
@@ -193,7 +305,8 @@ class _Translator:
             message = f"It needs integers beyond 32 bits, in {', '.join(names)}."
             raise Unsupported(message, names) from error
         ports = dict(zip(graph.outputs, self._outline.outputs, strict=True))
-        ports.update(zip(graph.inputs, self._outline.inputs, strict=True))
+        given = (port for at, port in enumerate(self._outline.inputs) if at not in self._fixed)
+        ports.update(zip(graph.inputs, given, strict=True))
         return substitute(graph, lambda x: _described(x, ports[x]) if x in ports else x)
 
     def _translate_or_leave(self, pieces: Pieces) -> None:
@@ -203,6 +316,9 @@ class _Translator:
         """
         tail, late, faults = list[Operator](), set[Tensor](), list[str]()
         for operator in self._subgraph.operators:
+            if operator.name in RESOURCE_OPERATORS and not tail:
+                self._translate(operator)
+                continue
             if not operator.outputs or any(
                 x and x.dtype == object and x not in late for x in operator.inputs[:1]
             ):
@@ -219,6 +335,8 @@ class _Translator:
                 faults.append(operator.name)
             tail.append(operator)
             late.update(operator.outputs)
+        if tail and any(op.name in RESOURCE_OPERATORS for op in self._subgraph.operators):
+            raise Unsupported("Its tail may share variables with the rest.")
         if len(tail) == len(self._subgraph.operators):
             raise Unsupported("Nothing is left for our kernels.")
         if outputs := [x for x in dict.fromkeys(self._subgraph.outputs) if x in late]:
@@ -255,6 +373,11 @@ class _Translator:
         inputs = [self._output(declared) for declared, x in given.items() if not x.constant]
         if not inputs or any(x.dtype.kind not in "biuf" for x in results):
             raise Unsupported("It has a part that takes or gives no plain numbers.")
+        if details.get("varies"):
+            open_axes = dict(zip(self._subgraph.outputs, self._outline.varying_axes, strict=True))
+            results = [
+                replace(y, open_axes=open_axes[x]) for x, y in zip(outputs, results, strict=True)
+            ]
         op = replace(pieces.opaque(operators, given, outputs), **details)
         self._graph.add_opaque(op, inputs, results, outputs[0].name)
         for declared, y in zip(outputs, results, strict=True):
@@ -274,6 +397,10 @@ class _Translator:
         if tensor in self._complex:
             raise Unsupported(f"Tensor '{tensor.name}' is complex.", ["complex64"])
         if tensor not in self._made and tensor.constant is None:
+            if self._outline.keeps_state:
+                raise Unsupported(
+                    f"Only LiteRT can hold the variable '{tensor.name}'.", ["variable"]
+                )
             raise InputError(f"Nothing computes tensor '{tensor.name}'. Convert the model again.")
         return self._made.get(tensor, tensor)
 
@@ -281,12 +408,16 @@ class _Translator:
         if operator.refusal or operator.name not in _KNOWN:
             cause = operator.refusal or f"Operator {operator.name} is not supported."
             raise Unsupported(cause, [operator.name])
-        inputs = [x and (x if x in self._complex else self._known(x)) for x in operator.inputs]
+        if operator.name in RESOURCE_OPERATORS:
+            self._follow(operator)
+            return
+        held = operator.inputs[STATE_OPERANDS] if operator.name == LSTM else self._complex
+        inputs = [x and (x if x in held else self._known(x)) for x in operator.inputs]
         # The converter joins the names of the layers that it has fused.
         name = next((tensor.name.split(";")[0] for tensor in operator.outputs), operator.name)
         if any(tensor.dtype in HELD_AS_INDEX for tensor in operator.outputs):
             name += "/int32"  # The file's name is kept for an output of the file's type.
-        try:
+        with _blaming(operator.name, f"'{name}'"):
             layer, first = (
                 OperatorReader(self._graph, name, operator, inputs),
                 len(self._graph.nodes),
@@ -298,6 +429,8 @@ class _Translator:
                 layer.inputs = [x and layer.relabelled(x, layer.out) for x in inputs]
             if operator.name == COMPOSITE:
                 results = self._inline(operator.options["Body"], inputs)
+            elif operator.name == LSTM:
+                results = self._variables.lstm(layer)
             elif any(x and x.dtype == np.complex64 for x in inputs):
                 results = spectra.real_result(layer, self._complex[layer.x])
             else:
@@ -307,13 +440,15 @@ class _Translator:
                 self._made[declared] = self._finish(layer, declared, result, first)
             if any(x and x.dtype == np.int64 for x in (*operator.inputs, *operator.outputs)):
                 self._wide.update((n.name, operator.name) for n in self._graph.nodes[first:])
-        except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
-            # A file can give an operator any number of inputs, of any shape, or leave them out.
-            cause = str(error) if isinstance(error, GraphError) else "its inputs do not fit it"
-            raise Unsupported(
-                f"Operator {operator.name} at '{name}' cannot run: {cause.rstrip('.')}.",
-                [operator.name],
-            ) from error
+
+    def _follow(self, operator: Operator) -> None:
+        """Translate an operator on a resource variable."""
+        with _blaming(operator.name, f"place {operator.place}"):
+            if value := self._variables.follow(operator, self._known):
+                (declared,), first = operator.outputs, len(self._graph.nodes)
+                layer = OperatorReader(self._graph, declared.name, operator, [value])
+                value = layer.relabelled(value, declared)
+                self._made[declared] = self._finish(layer, declared, value, first)
 
     def _inline(self, body: Subgraph, inputs: Sequence[Tensor]) -> Tensor | list[Tensor]:
         """Translate the operators that define a composite, on its inputs."""

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from graph_examples.formats.tflite import DEFAULT_SIGNATURE
 from graph_examples.graph import Layout, Shape
-from graph_examples.support.errors import InputError
+from graph_examples.support.errors import InputError, OpenShapeError
 
 InputShapes = Mapping[str | None, Sequence[int]]
 
@@ -41,6 +41,12 @@ class Outline:
     signature: str | None
     subgraph: int
 
+    @property
+    def varying_axes(self) -> list[tuple[int, ...]]:
+        """Each output's open axes, but for a first one where an input has an open batch."""
+        first = int(any(0 in port.open_axes for port in self.inputs))
+        return [tuple(axis for axis in port.open_axes if axis >= first) for port in self.outputs]
+
     def shapes(self, given: InputShapes) -> dict[int, Shape]:
         """Key the given shapes by their inputs' places, and refuse to guess an open size.
 
@@ -56,9 +62,11 @@ class Outline:
             if unsized and place not in shapes:
                 sizes = ["SIZE" if a in unsized else str(n) for a, n in enumerate(port.shape)]
                 name = f"{port.alias or port.name}:" if len(self.inputs) > 1 else ""
-                raise InputError(
+                axes = [None if size == "SIZE" else int(size) for size in sizes]
+                raise OpenShapeError(
                     f"It leaves the shape of '{port.name}' open. "
-                    f"Fix it with --input-shape={name}{','.join(sizes)}."
+                    f"Fix it with --input-shape={name}{','.join(sizes)}.",
+                    axes if len(self.inputs) - len(shapes) == 1 else [],
                 )
         return shapes
 

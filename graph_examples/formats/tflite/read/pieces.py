@@ -12,7 +12,12 @@ from ai_edge_litert import schema_py_generated as schema
 from graph_examples.formats.tflite.read.outline import Outline
 from graph_examples.formats.tflite.read.records import Unsupported, watching_for_damage
 from graph_examples.formats.tflite.read.whole import tried
-from graph_examples.formats.tflite.subgraph import IDENTIFIER, Operator, Subgraph
+from graph_examples.formats.tflite.subgraph import (
+    IDENTIFIER,
+    RESOURCE_OPERATORS,
+    Operator,
+    Subgraph,
+)
 from graph_examples.graph import Shape, Tensor, ops
 from graph_examples.support.errors import InputError
 
@@ -39,6 +44,8 @@ class Pieces:
     ) -> None:
         self._numbers = subgraph.numbers
         made = [tensor for operator in subgraph.operators for tensor in operator.outputs]
+        if any(operator.name in RESOURCE_OPERATORS for operator in subgraph.operators):
+            made = [tensor for tensor in made if tensor.dtype != object]  # A handle has no shape.
         given = {
             x: replace(x, shape=shapes.get(place, x.shape))
             for place, x in enumerate(subgraph.inputs)

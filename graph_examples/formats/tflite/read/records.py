@@ -20,8 +20,10 @@ from graph_examples.formats.tflite.subgraph import (
     COMPOSITE,
     DETECTION,
     KEEP_CODES,
+    LSTM,
     OPTION_TABLES,
     OPTIONS_UNDERSTOOD,
+    RESOURCE_OPERATORS,
     SAME,
     SCHEMA_VERSION,
     TRANSPOSED_WITH_BIAS,
@@ -200,7 +202,7 @@ class _Decoder:
         inputs, outputs = (
             [self._tensor(index) for index, _ in self._ports(side)] for side in _SIDES
         )
-        if not outputs:
+        if not outputs and not self._nesting:
             raise InputError(f"It has no outputs. {_DAMAGED}")
         metadata = {} if self._nesting else self._metadata()
         return Subgraph(
@@ -293,16 +295,27 @@ class _Decoder:
         inputs = tuple(None if index == -1 else self._tensor(index) for index in indices)
         operator = Operator(name, inputs, (*self._tensors(table, "Outputs"),), place=place)
         try:
-            options = self._body(table) if name == COMPOSITE else _options(table, name)
+            calls = name in (COMPOSITE, "CALL_ONCE")
+            options: dict[str, Any] = self._body(table, name) if calls else _options(table, name)
+            if name in RESOURCE_OPERATORS:  # They only move values, and no layer sees a handle.
+                return replace(operator, options=options)
+            if name == LSTM:
+                cells = (self._scales[x] for x in inputs[19:20] if x in self._scales)
+                options["CellScale"] = next((cell.scales[0] for cell in cells), None)
+                options["Intermediates"] = self._tensors(table, "Intermediates")
             return self._checked(replace(operator, options=options))
         except Unsupported as error:
             return replace(operator, refusal=str(error))
 
-    def _body(self, table: Any) -> dict[str, Subgraph]:
-        """Read the operators that define a composite."""
-        stored, options = table.BuiltinOptions2(), schema.StableHLOCompositeOptions()
-        options.Init(stored.Bytes, stored.Pos)
-        place = options.DecompositionSubgraphIndex()
+    def _body(self, table: Any, name: str) -> dict[str, Subgraph]:
+        """Read the operators that define a composite, or that give variables their first values."""
+        if name == COMPOSITE:
+            stored, options = table.BuiltinOptions2(), schema.StableHLOCompositeOptions()
+            options.Init(stored.Bytes, stored.Pos)
+            place = options.DecompositionSubgraphIndex()
+        else:
+            stored = table.BuiltinOptions()
+            place = _values("CallOnceOptions", stored.Bytes, stored.Pos)["InitSubgraphIndex"]
         body = _Decoder(self._content, self._chosen, self, place).subgraph()
         self._has_dynamic_range |= body.has_dynamic_range
         return {"Body": body}
@@ -340,7 +353,7 @@ class _Decoder:
         if tensor is None or tensor.constant is None or tensor not in self._scales:
             return tensor
         stored, name = self._scales[tensor], operator.name
-        is_weights = name in _WEIGHTED and index == 1
+        is_weights = (name in _WEIGHTED and index == 1) or (name == LSTM and 1 <= index <= 8)
         if name == "DEQUANTIZE" or (name in _WIDEN_A_TABLE and operator.outputs[0].is_float):
             self._has_dynamic_range |= name == "BATCH_MATMUL"
             return stored.dequantized(tensor)

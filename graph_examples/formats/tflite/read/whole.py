@@ -4,6 +4,7 @@ import json
 import subprocess
 import sys
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -31,6 +32,7 @@ def whole_model(
         [_tensor(port, details) for port, details in zip(ports, side, strict=True)]
         for ports, side in zip((outline.inputs, outline.outputs), described, strict=True)
     )
+    outputs = [replace(y, open_axes=a) for y, a in zip(outputs, outline.varying_axes, strict=True)]
     op = ops.Opaque(
         "the whole model" if signature is None else f"the whole signature {signature}",
         content,

@@ -21,7 +21,7 @@ extern const ge_network *const ge_bundled_network;
 enum { BATCH_RUNS = 1 << 12 };
 
 typedef struct {
-    double count, duration, period, report_seconds;
+    double count, duration, period, report_seconds, carried_count;
 } pace;
 
 /* Runs that all gave the same outputs. Those follow it, unless they were the last to be sent. */
@@ -97,6 +97,11 @@ static void sleep_until(int64_t ns) {
 static void repeat(void) {
     pace asked;
     take(&asked, sizeof asked);
+    size_t carried_count = asked.carried_count; /* The state: outputs that the next run takes. */
+    struct {
+        int64_t input, output;
+    } *carried = allocate(carried_count * sizeof *carried);
+    take(carried, carried_count * sizeof *carried);
     take(inputs.bytes, inputs.size);
     machine *sensed = asked.report_seconds ? look_at_machine() : NULL;
     double due = 0, next_report = 0;
@@ -104,6 +109,9 @@ static void repeat(void) {
     for (int64_t runs = 1;; runs++) {
         int64_t started = ge_now_ns();
         require(ge_run(model, (const void *const *)inputs.each, outputs.each));
+        for (size_t i = 0; i < carried_count; i++)
+            memcpy(inputs.each[carried[i].input], outputs.each[carried[i].output],
+                   ge_input(model, carried[i].input)->bytes);
         int64_t finished = ge_now_ns();
         double ended = (finished - origin) / 1e9;
         if (memcmp(outputs.bytes, batch_outputs.bytes, outputs.size)) {
@@ -124,6 +132,7 @@ static void repeat(void) {
     }
     send_batch(sensed, true);
     free(sensed);
+    free(carried);
 }
 
 static void profile(void) {

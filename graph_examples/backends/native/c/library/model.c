@@ -53,6 +53,16 @@ static ge_status take_guards(ge_model *model) {
     return GE_OK;
 }
 
+static ge_status make_state(ge_model *model) {
+    model->carried = calloc(model->carried_count + 1, sizeof *model->carried);
+    if (!model->carried) return ge_no_memory();
+    for (size_t i = 0; i < model->carried_count; i++)
+        if (!(model->carried[i] = malloc(model->inputs[model->input_count + i].tensor.bytes)))
+            return ge_no_memory();
+    ge_reset(model);
+    return GE_OK;
+}
+
 static ge_status load(ge_model *model, const char *folder, const char *model_name,
                       const char *weights_name, ge_options options) {
     ge_file *file = &model->file;
@@ -73,12 +83,15 @@ static ge_status load(ge_model *model, const char *folder, const char *model_nam
     model->step_count = ge_take_number(file);
     model->input_count = ge_take_number(file);
     model->output_count = ge_take_number(file);
+    model->carried_count = ge_take_number(file);
     model->hidden_count = ge_take_number(file);
-    size_t count = model->input_count + model->output_count + model->hidden_count;
+    size_t taken = model->input_count + model->carried_count;
+    size_t count = taken + model->output_count + model->carried_count + model->hidden_count;
     if (!(model->inputs = calloc(count, sizeof *model->inputs))) return ge_no_memory();
-    model->outputs = model->inputs + model->input_count;
+    model->outputs = model->inputs + taken;
     for (size_t i = 0; i < count; i++) take_operand(file, &model->inputs[i]);
     GE_TRY(take_guards(model));
+    GE_TRY(make_state(model));
     return model->network->target->create(model, &options);
 }
 
@@ -157,9 +170,10 @@ static ge_status check_hidden(ge_model *model, const ge_operand *operand,
 
 ge_status ge_write_inputs(ge_model *model, const void *const *inputs) {
     const ge_target *target = model->network->target;
-    for (size_t i = 0; i < model->input_count; i++) {
-        GE_TRY(check_guards(model, &model->inputs[i], inputs[i]));
-        if (model->inputs[i].place) GE_TRY(target->write(model, model->inputs[i].place, inputs[i]));
+    for (size_t i = 0, given = model->input_count; i < given + model->carried_count; i++) {
+        const void *values = i < given ? inputs[i] : model->carried[i - given];
+        GE_TRY(check_guards(model, &model->inputs[i], values));
+        if (model->inputs[i].place) GE_TRY(target->write(model, model->inputs[i].place, values));
     }
     return GE_OK;
 }
@@ -174,8 +188,11 @@ static ge_status run(ge_model *model, const void *const *inputs, void *const *ou
     int64_t computed = ge_now_ns();
     for (size_t i = 0; i < model->output_count; i++)
         GE_TRY(fetch(model, &model->outputs[i], inputs, outputs[i]));
+    const ge_operand *next_state = model->outputs + model->output_count;
     for (size_t i = 0; i < model->hidden_count; i++)
-        GE_TRY(check_hidden(model, &model->outputs[model->output_count + i], inputs));
+        GE_TRY(check_hidden(model, &next_state[model->carried_count + i], inputs));
+    for (size_t i = 0; i < model->carried_count; i++)
+        GE_TRY(fetch(model, &next_state[i], inputs, model->carried[i]));
     if (step_ms) {
         step_ms[0] = (written - started) / 1e6;
         step_ms[model->step_count - 1] = (ge_now_ns() - computed) / 1e6;
@@ -204,12 +221,23 @@ ge_status ge_run(ge_model *model, const void *const *inputs, void *const *output
     return ge_profile(model, inputs, outputs, NULL);
 }
 
+void ge_reset(ge_model *model) {
+    if (!model) return;
+    const ge_operand *state = model->inputs + model->input_count;
+    pthread_mutex_lock(&model->running);
+    for (size_t i = 0; i < model->carried_count; i++)
+        memcpy(model->carried[i], state[i].constant, state[i].tensor.bytes);
+    pthread_mutex_unlock(&model->running);
+}
+
 void ge_destroy(ge_model *model) {
     if (!model) return;
     if (model->state) model->network->target->destroy(model);
     ge_close(&model->weights);
     ge_close(&model->file);
     pthread_mutex_destroy(&model->running);
+    for (size_t i = 0; model->carried && i < model->carried_count; i++) free(model->carried[i]);
+    free(model->carried);
     free(model->guards);
     free(model->inputs);
     free(model);

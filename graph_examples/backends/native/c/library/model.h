@@ -60,7 +60,10 @@ struct ge_model {
     ge_file file, weights;
     size_t input_count, output_count;
     ge_operand *inputs, *outputs;
-    size_t hidden_count, guard_count; /* Hidden outputs follow the others, for guards alone. */
+    /* The state is so many further inputs, whose `constant` is their start, and outputs. */
+    size_t carried_count;
+    void **carried;                   /* Their values between two runs. */
+    size_t hidden_count, guard_count; /* Hidden outputs follow all those, for guards alone. */
     ge_guard *guards;
     size_t step_count; /* The rows of a profile. The first and the last are the copies. */
     ge_device device;

@@ -3,6 +3,18 @@
 
 #include "run.h"
 
+static expectation *take_expectations(ge_file *file, size_t count) {
+    expectation *all = allocate(count * sizeof *all);
+    for (expectation *next = all; next < all + count; next++) {
+        next->values = ge_take_bytes(file, NULL);
+        next->allowed = ge_take_bytes(file, NULL);
+        next->tie_count = ge_take_number(file);
+        next->ties = ge_take_bytes(file, NULL);
+        next->rule = ge_take_text(file);
+    }
+    return all;
+}
+
 ge_status read_golden(golden *known, const ge_model *model, const char *folder) {
     ge_file *file = allocate(sizeof *file);
     GE_TRY(ge_open(file, folder, "golden.bin"));
@@ -28,14 +40,9 @@ ge_status read_golden(golden *known, const ge_model *model, const char *folder) 
     }
     known->inputs = allocate(model->input_count * sizeof *known->inputs);
     for (size_t i = 0; i < model->input_count; i++) known->inputs[i] = ge_take_bytes(file, NULL);
-    known->outputs = allocate(model->output_count * sizeof *known->outputs);
-    for (expectation *next = known->outputs; next < known->outputs + model->output_count; next++) {
-        next->values = ge_take_bytes(file, NULL);
-        next->allowed = ge_take_bytes(file, NULL);
-        next->tie_count = ge_take_number(file);
-        next->ties = ge_take_bytes(file, NULL);
-        next->rule = ge_take_text(file);
-    }
+    known->outputs = take_expectations(file, model->output_count);
+    if ((known->later_run = ge_take_number(file)))
+        known->later = take_expectations(file, model->output_count + model->carried_count);
     known->weak = ge_take_text(file);
     known->steps = allocate(model->step_count * sizeof *known->steps);
     for (profile_step *next = known->steps; next < known->steps + model->step_count; next++) {

@@ -155,10 +155,35 @@ static void find_fault(session *s, const ge_tensor *tensor, const void *values, 
              tensor->name, has_nan ? "NaN" : "an infinity");
 }
 
+static void run_afresh(session *s, const void *const *inputs, void *const *outputs, long runs) {
+    ge_reset(s->model);
+    while (runs--) require(&s->asked, ge_run(s->model, inputs, outputs));
+}
+
+/* The first run cannot show whether the state is carried over, so a later one is judged too. */
+static void judge_state(session *s) {
+    const ge_model *model = s->model;
+    void **outputs = room_for_outputs(model);
+    run_afresh(s, s->known.inputs, outputs, s->known.later_run);
+    for (size_t i = 0, shown = model->output_count; i < shown + model->carried_count; i++) {
+        const ge_tensor *tensor = &model->outputs[i].tensor;
+        const void *values = i < shown ? outputs[i] : model->carried[i - shown];
+        if (compare(tensor, values, &s->known.later[i]).passed) continue;
+        s->passed = false;
+        s->fault.kind = "state";
+        s->fault.layer = tensor->name;
+        snprintf(s->fault.message, sizeof s->fault.message,
+                 "The first run is right, but '%.200s' is wrong after %ld consecutive runs.",
+                 tensor->name, s->known.later_run);
+        return;
+    }
+}
+
 /* Nothing knows the right outputs for the user's own input, so then the golden's is run too. */
 static void judge(session *s) {
     void **checked = s->has_own_input ? room_for_outputs(s->model) : s->outputs;
-    if (s->has_own_input) require(&s->asked, ge_run(s->model, s->known.inputs, checked));
+    if (s->known.later_run) run_afresh(s, s->inputs, s->outputs, 1);
+    if (s->has_own_input) run_afresh(s, s->known.inputs, checked, 1);
     s->matches = allocate(s->model->output_count * sizeof *s->matches);
     s->passed = true;
     for (size_t i = 0; i < s->model->output_count; i++) {
@@ -167,6 +192,7 @@ static void judge(session *s) {
         if (!s->fault.kind) find_fault(s, tensor, s->outputs[i], s->known.outputs[i].values);
         s->passed &= !s->fault.kind && s->matches[i].passed;
     }
+    if (s->passed && s->known.later_run) judge_state(s);
 }
 
 static void print_banner(const session *s) {

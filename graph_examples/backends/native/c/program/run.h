@@ -50,6 +50,8 @@ typedef struct {
     picture_format picture;
     const void **inputs;
     expectation *outputs;
+    long later_run;     /* For a model with state, a run after the first, */
+    expectation *later; /* and its outputs, followed by the state that it leaves. */
     const char *weak; /* Why a comparison with them could not fail, or else empty. */
     profile_step *steps;
 } golden;
