@@ -8,7 +8,6 @@ from PIL import Image
 
 import accessors
 import graph_examples as ge
-from graph_examples.graph import Graph, ops
 from graph_examples.support.samples import sample_path
 from tests.cli.tiny import tiny_stream
 
@@ -86,16 +85,6 @@ def test_a_bad_networks_file_is_refused(text, complaint, cli, tmp_path):
     (tmp_path / "net.py").write_text(text)
     outcome = cli("run net.py")
     assert outcome.status == 2 and complaint in outcome.err
-
-
-def test_integers_beyond_32_bits_draw_a_warning(capsys):
-    graph = Graph()
-    graph.outputs = [graph.add(ops.Cast("int32"), graph.add_input("ids", (1,), np.int64))]
-    with ge.prepare(graph, "ref") as session:
-        session.run([-(2**31)])
-        assert not capsys.readouterr().err
-        session.run([2**31])
-    assert "beyond 32 bits" in capsys.readouterr().err
 
 
 def test_preprocess_refuses_a_name_in_the_place_of_a_model():

@@ -59,7 +59,7 @@ def test_a_detector_draws_on_the_picture(cli, name):
 def test_nan_from_a_network_fails_the_run(cli):
     np.save("nan.npy", np.full((4, 1, 28, 28), np.nan))
     run = cli("run lenet --target=ref --input=nan.npy")
-    assert run.status == 1 and "holds NaN" in run.err
+    assert run.status == 1 and "holds NaN" in run.out
 
 
 def test_a_missing_picture_does_not_wait_for_the_weights(cli, monkeypatch):
