@@ -13,6 +13,7 @@ from accessors.top import class_count
 from graph_examples.backends.compiler import Compiler
 from graph_examples.backends.native.data_file import DataFile, Fields
 from graph_examples.backends.native.part import CompiledPart
+from graph_examples.bundle.golden_rows import add_row_sets, as_stored
 from graph_examples.check import Expectation
 from graph_examples.graph import Array
 from graph_examples.graph.state import CHECKED_RUNS
@@ -70,6 +71,7 @@ def golden_file(
     for step in compiled.steps:
         row = layer_time(step, nodes.pop(step.layer or "", None), target)
         fields.texts(row.name, row.kind, row.kernel).numbers(row.flops, row.bytes_moved)
+    add_row_sets(fields, golden.expectation)
     return DataFile.of(*fields.pieces)
 
 
@@ -111,7 +113,7 @@ def _add_classes(fields: Fields, model: Model, rows: int | None) -> None:
 
 
 def _add_picture_format(fields: Fields, model: Model) -> None:
-    if model.preprocessing is None:
+    if model.preprocessing is None or not model.knows_pixels:
         fields.numbers(0)
         return
     from PIL import Image
@@ -126,6 +128,6 @@ def _add_picture_format(fields: Fields, model: Model) -> None:
 
 
 def _add_expected(fields: Fields, expectation: Expectation) -> None:
-    for expected in expectation.measured:
+    for expected in as_stored(expectation):
         fields.array(expected.values).array(expected.allowed)
         fields.numbers(len(expected.ties)).array(expected.ties).texts(expected.rule)

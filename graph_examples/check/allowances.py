@@ -19,7 +19,7 @@ from graph_examples.check.rounding import (
     Arithmetic,
 )
 from graph_examples.check.rows import RowSet, to_rows
-from graph_examples.graph import Array, Graph, Node, Tensor, ops
+from graph_examples.graph import Array, Graph, Node, Shape, Tensor, ops
 from graph_examples.graph.origins import Role, downstream, gives_scores, origins, ranked_shape
 
 Values = Mapping[Tensor, Array]
@@ -44,6 +44,8 @@ class Expected:
     ties: Array = field(default_factory=lambda: np.zeros((0, 2), np.int64))
     line_up: Callable[[Values], Array] | None = None
     counts: Array | bool = True
+    sets: Sequence[RowSet] = ()
+    ranked: Shape = ()  # The shape of the lists.
 
     @property
     def zero_point(self) -> int:
@@ -226,6 +228,7 @@ class Allowances:
         whole = Expected(
             ranker.output, "rows", values, allowed, rule, counts=(is_row & steady)[..., None]
         )
+        whole = replace(whole, sets=sets, ranked=ranked_shape(ranker))
         found, end = {}, 0
         for tensor, part in zip(group, parts(group), strict=True):
             own = np.s_[..., end : (end := end + part.shape[2])]

@@ -184,6 +184,7 @@ static void judge(session *s) {
     void **checked = s->has_own_input ? room_for_outputs(s->model) : s->outputs;
     if (s->known.later_run) run_afresh(s, s->inputs, s->outputs, 1);
     if (s->has_own_input) run_afresh(s, s->known.inputs, checked, 1);
+    checked = lined_up(s->model, &s->known, checked);
     s->matches = allocate(s->model->output_count * sizeof *s->matches);
     s->passed = true;
     for (size_t i = 0; i < s->model->output_count; i++) {
