@@ -9,6 +9,7 @@ import numpy as np
 from accessors.comparison import magnitudes
 from graph_examples.check.rounding import MULTIPLE, ROWS
 from graph_examples.graph import Array, Shape, Tensor
+from graph_examples.graph.lengths import padded
 
 
 @dataclass(frozen=True)
@@ -56,11 +57,7 @@ class RowSet:
 
 def to_rows(array: Array, tensor: Tensor, ranked: Shape) -> Array:
     """Arrange an output, perhaps of several batches, as lists × rows × columns."""
-    if array.ndim == len(tensor.shape):  # A list that was trimmed gets its empty rows back.
-        array = np.pad(
-            array, [(0, max(a - b, 0)) for a, b in zip(tensor.shape, array.shape, strict=True)]
-        )
-    array = array.reshape(-1, *tensor.shape[1:]).astype(np.float64)
+    array = padded(array, tensor).reshape(-1, *tensor.shape[1:]).astype(np.float64)
     axes = [axis for axis, size in enumerate(tensor.shape) if size == ranked[-1]]
     axis = min(axes, key=lambda axis: abs(axis + 1 - len(ranked)))
     lists = math.prod(array.shape[: min(axis, len(ranked) - 1)])

@@ -1,10 +1,12 @@
 """Outputs whose length depends on the data. Kernels fill room for the longest, and give a count."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+
+import numpy as np
 
 from graph_examples.graph import ops
 from graph_examples.graph.constant import Array
-from graph_examples.graph.graph import Graph
+from graph_examples.graph.graph import Graph, Node
 from graph_examples.graph.tensor import Tensor
 
 _COPIES = (ops.Cast, ops.Convert, ops.Reshape)
@@ -42,6 +44,27 @@ def open_axes(graph: Graph) -> dict[Tensor, tuple[int, ...]]:
     """Give each output's axes whose length depends on the data."""
     lengths = output_lengths(graph)
     return {y: (lengths[y].axis,) if y in lengths else y.open_axes for y in graph.outputs}
+
+
+def untrimmed(graph: Graph) -> Graph:
+    """Make every list an output of fixed shape, with zeros in its empty rows."""
+
+    def fixed(node: Node) -> Node:
+        return (
+            replace(node, op=replace(node.op, trims=False))
+            if isinstance(node.op, ops.Prefix)
+            else node
+        )
+
+    return graph.with_nodes(map(fixed, graph.nodes))
+
+
+def padded(array: Array, tensor: Tensor) -> Array:
+    """Give a list that was trimmed its empty rows back."""
+    if array.ndim != len(tensor.shape) or array.size >= tensor.size:
+        return array
+    spare = np.subtract(tensor.shape, array.shape).clip(0)
+    return np.pad(array, [(0, rows) for rows in spare], constant_values=tensor.zero_point)
 
 
 def with_counts(graph: Graph) -> Graph:

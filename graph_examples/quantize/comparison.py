@@ -10,6 +10,7 @@ from dataclasses import asdict, astuple, dataclass, replace
 import numpy as np
 
 from graph_examples.graph import Array, Graph, Node, Tensor, ops
+from graph_examples.graph.lengths import padded
 from graph_examples.model.description import Model
 from graph_examples.model.feeding import retyped_inputs
 from graph_examples.quantize.calibration import CACHE_KIND
@@ -176,7 +177,7 @@ def _measure(wide: Graph, session: Session, samples: Samples) -> FloatComparison
             exact = run_for_values(whole, sample)
             fed = retyped_inputs(sample, wide, session.graph)
             results = zip(wide.outputs, session.graph.outputs, session.run(*fed), strict=True)
-            outputs = {t: ours.real(array).astype(t.dtype) for t, ours, array in results}
+            outputs = {t: ours.real(padded(y, ours)).astype(t.dtype) for t, ours, y in results}
             narrow = paired_values(wide, session.graph, session.trace(*fed)) | outputs
             traced = [node for node in wide.nodes if node.output in narrow]
             if apart is None:  # The size of an opaque layer's result may depend on the data.

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from graph_examples.graph import Array, Graph, Node, Tensor, ops
+from graph_examples.graph.lengths import untrimmed
 from graph_examples.quantize.dynamic_range import is_filler
 from graph_examples.runtime import Session
 from graph_examples.support.errors import InputError
@@ -47,7 +48,7 @@ def coverage(tensor: Tensor) -> float:
 def exposing(graph: Graph, tensors: Iterable[Tensor], target: str) -> Session:
     """Prepare a session whose outputs are `tensors`, so that none of them is fused away."""
     exposed = Graph(graph.inputs, graph.nodes, list(dict.fromkeys(tensors)))
-    return Session(exposed, target, op_targets={ops.Opaque.kind: "cpu"})
+    return Session(untrimmed(exposed), target, op_targets={ops.Opaque.kind: "cpu"})
 
 
 def simulator(graph: Graph) -> str:

@@ -98,6 +98,29 @@ def test_any_window(case, seed, dtype, target):
     assert_agrees_with_ref(*cases.build(case, dtype, seed), target)
 
 
+@pytest.mark.parametrize("target", ["neon", "cl"])
+@given(st.integers(1, 3), st.integers(1, 5000), st.floats(0, 1), st.sampled_from(FLOATS + INTEGERS))
+def test_any_top_k(target, rows, length, share, dtype):
+    case = cases.unary(ops.TopK(max(round(share**4 * length), 1)), rows, length)
+    assert_agrees_with_ref(*cases.build(case, dtype), target)
+
+
+@pytest.mark.parametrize("target", ["neon", "cl"])
+@pytest.mark.parametrize("dtype", FLOATS)
+def test_top_k_of_numbers_that_are_not_finite(dtype, target):
+    values = [0.0, np.nan, -np.inf, -0.0, np.inf, -np.nan, 0.0, -1]
+    graph, feed = cases.build(lambda b: b.add(ops.TopK(8), b.plain(values, dtype)), dtype)
+    assert RefProgram(graph).run(feed)[0].tolist() == [1, 5, 4, 0, 3, 6, 7, 2]
+    assert_agrees_with_ref(graph, feed, target)
+
+
+@pytest.mark.parametrize("target", ["neon", "cl"])
+@given(pairs(1, 3), pairs(1, 90), st.sampled_from([0, 0.31, 1]), st.sampled_from([-np.inf, 0.5, 2]))
+def test_any_suppression(target, lists, sizes, overlap, least):
+    case = cases.suppression(*lists, max(sizes), min(sizes), overlap, least)
+    assert_agrees_with_ref(*cases.build(case, "float32"), target)
+
+
 @pytest.mark.parametrize("target", TARGETS)
 def test_trace_and_profile_cover_the_layers(target):
     if target == "cl":

@@ -303,3 +303,18 @@ def test_the_library_is_clean_under_address_sanitizer(bundled, tmp_path):
         assert built.returncode == 0, built.stderr
         done = start("./a.out")
         assert (done.returncode, done.stderr) == (0, "")
+
+
+@pytest.mark.parametrize("name", ["suppressing_tail.onnx", "two_classes_a_box.tflite"])
+def test_a_bundle_suppresses_boxes_and_says_how_many_are_left(name, bundled, tmp_path):
+    path = Path(__file__).parents[1] / "faults" / name
+    flags = f"--input={path.with_suffix('.in.npz')} --deviation=255 --machine=cortex-a53"
+    folder = bundled(flags, path)
+    saved = tmp_path / "out.npz"
+    assert result_of(*emulating("cortex-a53", folder), f"--save-output={saved}")["match"]["passed"]
+    (rows, *_, count), (expected, *_) = (
+        [*np.load(file).values()] * 2 for file in (saved, path.with_suffix(".expected.npz"))
+    )
+    length = expected.shape[1]
+    np.testing.assert_allclose(rows[:, :length], expected, atol=1e-5)
+    assert count == (length if name.endswith(".onnx") else 3) and not rows[:, length:].any()

@@ -64,9 +64,13 @@ def edited(case, dtype, edit):
     content, feed = build(case, dtype)
     model = schema.ModelT.InitFromPackedBuf(content)
     edit(model)
+    return packed(model), feed
+
+
+def packed(model):
     builder = flatbuffers.Builder()
     builder.Finish(model.Pack(builder), b"TFL3")
-    return bytes(builder.Output()), feed
+    return bytes(builder.Output())
 
 
 def as_custom(name, options=b""):

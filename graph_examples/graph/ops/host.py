@@ -47,7 +47,6 @@ class Opaque(Op):
     operands: ClassVar[Operands] = (Operand("inputs", repeated=True),)
     description: str
     model: bytes = field(repr=False)
-    detects: bool = field(default=False, repr=False)
     varies: bool = False  # Its outputs' shapes may depend on the data, so no node reads them.
     runtime: Literal["cpu", "litert"] = "cpu"
     faults: tuple[str, ...] = ()  # The operators that we cannot run, if `description` says less.

@@ -4,6 +4,7 @@ A node whose results have no fixed shapes goes to `cpu` with all that follow fro
 """
 
 from collections.abc import Container, Iterable, Sequence
+from typing import Any
 
 import numpy as np
 import onnx
@@ -162,11 +163,15 @@ class Importer:
         """Name the blockers' operators, and those among `nodes` that would block as well."""
         found = {reason.operator for reason in self.blockers}
         for node in nodes:
-            is_standard = onnx.defs.has(
-                node.op_type, "" if node.domain in DEFAULT_DOMAINS else node.domain
-            )
-            is_known = is_standard or qoperator.can_restate(node) or self._function(node)
+            is_known = _schema(node) or qoperator.can_restate(node) or self._function(node)
             if not is_known or node.op_type in _NEVER_FIXED:
+                found.add(node.op_type)
+        for node in self.tail:
+            schema = _schema(node)
+            has_body = schema and (schema.has_function or schema.has_context_dependent_function)
+            if schema and not (
+                has_body or node.op_type in CONVERTERS or qoperator.can_restate(node)
+            ):
                 found.add(node.op_type)
         return sorted(found - {""})
 
@@ -326,6 +331,14 @@ class Importer:
             raise GraphError(f"Its constants come to over {megabytes(MAX_MODEL_BYTES)}, the limit.")
         if size > 2**20:
             require_memory(f"Constant '{results[0].name}'", values=2 * size)
+
+
+def _schema(node: onnx.NodeProto) -> Any:
+    """Return the standard's definition of a node's operator, or None."""
+    domain = "" if node.domain in DEFAULT_DOMAINS else node.domain
+    return (
+        onnx.defs.get_schema(node.op_type, domain) if onnx.defs.has(node.op_type, domain) else None
+    )
 
 
 def _without_mask(dropout: onnx.NodeProto) -> onnx.NodeProto:

@@ -1,4 +1,4 @@
-"""Converters for products of matrices. A constant matrix makes a dense layer."""
+"""Converters for products of matrices, and spectra. A constant matrix makes a dense layer."""
 
 import math
 from string import ascii_letters
@@ -9,6 +9,7 @@ from graph_examples.formats.onnx.axes import moved_last, natural
 from graph_examples.formats.onnx.read.layers import zero_bias
 from graph_examples.formats.onnx.read.reader import Converter, NodeReader, Permuted, need
 from graph_examples.graph import Constant, Tensor, ops
+from graph_examples.graph.ops.gather import take
 
 
 def _dense(reader: NodeReader, x: Permuted, axis: int, weights: Tensor) -> Permuted:
@@ -108,4 +109,40 @@ def _einsum(reader: NodeReader) -> Permuted:
     return y.transposed(tuple(map(letters.index, result)))
 
 
-CONVERTERS: dict[str, Converter] = {"Einsum": _einsum, "Gemm": _gemm, "MatMul": _mat_mul}
+def _spectrum(reader: NodeReader, signals: Tensor, length: int, onesided: int) -> Tensor:
+    """Transform the last axis, and give each frequency its real and imaginary parts."""
+    need(reader.choice("onesided", onesided, 0, 1), "both sides")
+    both, rank = reader.add(ops.Fourier(length), signals), len(signals.shape)
+    return reader.add(ops.Transpose((*range(rank - 1), rank, rank - 1)), both)
+
+
+def _dft(reader: NodeReader) -> Permuted:
+    shape = reader.real().shape
+    need(shape[-1] == 1, "complex input")
+    reader.choice("inverse", 0)
+    axis = reader.setting("axis", 2, 1 if reader.state.opset < 20 else -2) % len(shape)
+    order = (*(other for other in range(len(shape) - 1) if other != axis), axis, len(shape) - 1)
+    x = reader.operand(0, order)
+    length = reader.values(1).item() if reader.has(1) else shape[axis]
+    return Permuted(_spectrum(reader, reader.steps.reshape(x, x.shape[:-1]), length, 0), order)
+
+
+def _stft(reader: NodeReader) -> Permuted:
+    (rows, samples, *parts), steps = reader.real().shape, reader.steps
+    need(parts in ([], [1]), "complex input")
+    length = reader.permuted(2).tensor.size if reader.has(2) else reader.values(3).item()
+    starts = np.arange(reader.results[0].shape[1]) * reader.values(1).item()
+    signals = steps.reshape(reader.operand(0), (rows, samples))
+    frames = take(steps, signals, 1, starts[:, None] + np.arange(length))
+    if reader.has(2):
+        frames = steps.combine("mul", frames, reader.operand(2))
+    return Permuted.plain(_spectrum(reader, frames, length, 1))
+
+
+CONVERTERS: dict[str, Converter] = {
+    "DFT": _dft,
+    "Einsum": _einsum,
+    "Gemm": _gemm,
+    "MatMul": _mat_mul,
+    "STFT": _stft,
+}

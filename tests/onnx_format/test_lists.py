@@ -1,0 +1,167 @@
+"""Top-k, sampling, spectra, and lists whose length depends on the data, against ONNX Runtime."""
+
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from onnx import TensorProto
+
+from graph_examples import check
+from graph_examples.graph.origins import origins
+from graph_examples.runtime import Session
+from tests.onnx_format.models import Sketch, assert_close, opaque_nodes, read, run_in_runtime
+
+sizes = st.integers(1, 9)
+
+
+def ints(*values):
+    return np.array(values, np.int64)
+
+
+def assert_as_runtime(s, outputs, element=TensorProto.FLOAT, elsewhere=(), feeds=()):
+    model = s.model(outputs, element)
+    with tempfile.TemporaryDirectory() as folder:
+        graph = read(model, Path(folder))
+    assert opaque_nodes(graph) == list(elsewhere)
+    with Session(graph, "neon") as session:
+        for feed in (s.feed, *feeds):
+            assert_close(session.run(*feed), run_in_runtime(model, feed))
+
+
+@given(st.lists(sizes, min_size=1, max_size=4), st.data(), st.booleans(), st.booleans())
+def test_top_k(shape, data, largest, whole):
+    s, axis = Sketch(), data.draw(st.integers(-len(shape), len(shape) - 1))
+    x = s.input(*shape, values=np.round(2 * s.random(*shape)).astype("i4" if whole else "f4"))
+    count = ints(data.draw(st.integers(1, shape[axis])))
+    found = s.TopK(x, count, axis=axis, largest=int(largest), outputs=2)
+    assert_as_runtime(s, [s.Cast(y, to=TensorProto.FLOAT) for y in found])
+
+
+@pytest.mark.parametrize("outside", ["zeros", "border", "reflection"])
+@given(st.sampled_from(["bilinear", "nearest"]), st.tuples(*[st.integers(2, 7)] * 6), st.booleans())
+def test_grid_sample(outside, mode, shape, corners):
+    s = Sketch()
+    grid = s.input(shape[0], *shape[4:], 2)
+    s.feed[0] *= 2
+    options = {"mode": mode, "padding_mode": outside, "align_corners": int(corners)}
+    assert_as_runtime(s, s.GridSample(s.input(*shape[:4]), grid, **options))
+
+
+@given(sizes, st.integers(2, 70), st.integers(2, 70))
+def test_a_real_fourier_transform(rows, samples, length):
+    s = Sketch()
+    y = s.DFT(s.input(rows, samples, 1), np.int64(length), onesided=1)
+    assert_as_runtime(s, s.ReduceL2(y, axes=[-1]))
+
+
+@given(st.integers(1, 2), st.integers(2, 40), st.integers(1, 20), st.booleans())
+def test_a_short_time_fourier_transform(rows, length, step, windowed):
+    s = Sketch()
+    window = s.random(length) if windowed else ""
+    assert_as_runtime(s, s.STFT(s.input(rows, 90, 1), np.int64(step), window, np.int64(length)))
+
+
+@given(st.lists(sizes, min_size=1, max_size=3))
+def test_non_zero(shape):
+    s = Sketch()
+    y = s.NonZero(s.Relu(s.input(*shape)))
+    feeds = [[np.full(shape, value, np.float32)] for value in (-1, 1)]
+    assert_as_runtime(s, y, TensorProto.INT64, feeds=feeds)
+
+
+@given(
+    st.tuples(st.integers(1, 2), st.integers(1, 3), st.integers(1, 60)),
+    st.integers(1, 70),
+    st.sampled_from([0.0, 0.21, 0.61]),
+    st.sampled_from([(), (0.5,), (9.0,)]),
+    st.booleans(),
+)
+def test_non_max_suppression(shape, most, overlap, least, centred):
+    s = Sketch()
+    boxes = s.input(shape[0], shape[2], 4)
+    s.feed[0] = np.abs(s.feed[0]) if centred else s.feed[0]
+    limits = ints(most), overlap, *least
+    y = s.NonMaxSuppression(boxes, s.input(*shape), *limits, center_point_box=int(centred))
+    assert_as_runtime(s, y, TensorProto.INT64)
+
+
+def chosen(s, x, scores):
+    return s.GatherND(x, s.Transpose(s.NonZero(s.Greater(scores, 0.0)), perm=[1, 0]))
+
+
+def padded_detections(s, most=8):
+    """The tail that Ultralytics exports: filter, suppress, keep the best, and pad with zeros."""
+    scores, boxes = s.Mul(s.input(30), 0.3), s.input(30, 4)
+    places = s.Transpose(s.NonZero(s.Greater(scores, 0.0)), perm=[1, 0])
+    boxes, scores = s.GatherND(boxes, places), s.GatherND(scores, places)
+    column = s.Reshape(scores, s.Concat(s.Shape(scores), ints(1), axis=0))
+    wanted = s.Concat(s.Shape(scores), ints(4), axis=0)
+    wanted = s.Where(s.Equal(wanted, ints(-1, -1)), ints(1, 1), wanted)
+    moved = s.Unsqueeze(s.Add(boxes, s.Expand(column, wanted)), ints(0))
+    kept = s.NonMaxSuppression(moved, s.Unsqueeze(scores, ints(0, 1)), ints(2**63 - 1), 0.4)
+    kept = s.Slice(s.Squeeze(s.Gather(kept, ints(2), axis=1), ints(1)), ints(0), ints(most))
+    rows = s.Concat(s.Gather(boxes, kept), s.Gather(column, kept), axis=1)
+    spare = s.Mul(s.Sub(ints(most), s.Gather(s.Shape(rows), ints(0))), ints(5))
+    flat = s.Pad(s.Reshape(rows, ints(-1)), s.Concat(ints(0), spare, axis=0))
+    return s.Reshape(flat, ints(1, most, 5))
+
+
+@pytest.mark.parametrize("most", [3, 20, 40])
+def test_a_detector_s_tail_is_padded_to_a_fixed_length(most):
+    s = Sketch()
+    y = padded_detections(s, most)
+    assert_as_runtime(s, y, feeds=[[s.feed[0] + shift, s.feed[1]] for shift in (-1, 1, 9)])
+
+
+FOLLOWED = {
+    "reduce_a_row": lambda s, rows: s.ReduceMax(rows, axes=[1], keepdims=0),
+    "broadcast": lambda s, rows: s.Mul(s.Transpose(rows), s.random(2, 4, 1)),
+    "flatten": lambda s, rows: s.Reshape(rows, ints(1, -1)),
+    "first_rows": lambda s, rows: s.Slice(rows, ints(0), ints(5)),
+    "split_a_row": lambda s, rows: s.Split(rows, axis=1, outputs=2)[1],
+}
+NOT_FOLLOWED = {
+    "reduce_the_rows": lambda s, rows: s.ReduceMax(rows, axes=[0]),
+    "last_row": lambda s, rows: s.Gather(rows, ints(-1)),
+    "last_rows": lambda s, rows: s.Slice(rows, ints(-2), ints(99)),
+    "twice": lambda s, rows: s.Concat(rows, rows, axis=0),
+    "flatten_columns": lambda s, rows: s.Reshape(s.Transpose(rows), ints(-1)),
+    "fold": lambda s, rows: s.Reshape(rows, ints(2, -1)),
+    "pad": lambda s, rows: s.Pad(rows, ints(0, 0, 1, 0)),
+    "softmax": lambda s, rows: s.Softmax(rows, axis=0),
+    "outer_sum": lambda s, rows: s.Add(s.Unsqueeze(rows, ints(0)), s.Unsqueeze(rows, ints(1))),
+    "length": lambda s, rows: s.Cast(s.Shape(rows), to=TensorProto.FLOAT),
+    "squared_length": lambda s, rows: s.ConstantOfShape(s.Mul(s.Shape(rows), s.Shape(rows))),
+}
+
+
+@pytest.mark.parametrize("name", FOLLOWED | NOT_FOLLOWED)
+def test_a_list_stays_with_us_only_where_its_empty_rows_change_nothing(name):
+    s = Sketch()
+    rows = chosen(s, s.Tanh(s.input(12, 4)), s.input(12))
+    y, feeds = (FOLLOWED | NOT_FOLLOWED)[name](s, rows), [[s.feed[0], s.feed[1] + 1]]
+    assert_as_runtime(s, y, elsewhere=[] if name in FOLLOWED else ["the tail"], feeds=feeds)
+
+
+def test_a_tail_names_each_of_its_blockers(tmp_path):
+    s = Sketch()
+    distinct = s.Unique(s.Tanh(s.input(12)))
+    y = s.Hardmax(s.Compress(distinct, s.GreaterOrEqual(distinct, 0.0)))
+    with Session(read(s.model(y), tmp_path), "neon") as session:
+        assert session.fallback_operators == ["Compress", "Hardmax", "Unique"]
+
+
+@pytest.mark.parametrize("is_padded", [False, True])
+def test_the_judge_takes_a_list_as_rows(is_padded, tmp_path):
+    s = Sketch()
+    y = padded_detections(s) if is_padded else chosen(s, s.input(1, 9, 4), s.Tanh(s.input(1, 9)))
+    with Session(read(s.model(y), tmp_path), "neon") as session:
+        assert origins(session.graph)[session.graph.outputs[0]].role == "rows"
+        expectation, (right,) = check.expect(session, s.feed), session.run(*s.feed)
+    assert expectation.judge([right]).passed and expectation.judge([right[..., ::-1, :]]).passed
+    short = right * (np.arange(8) > 0)[:, None] if is_padded else right[1:]
+    assert not expectation.judge([short.astype("f4")]).passed
+    assert not expectation.judge([right * np.float32(1.01)]).passed
