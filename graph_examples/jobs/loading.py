@@ -242,7 +242,9 @@ def _samples(
             )
         return []
     if options.data_type == "F16" and calibration is None:
-        return [given.arrays] if given and given.source != "random" else []
+        # Pictures are all of one range, so each need not make a model of its own.
+        takes_pictures = model.preprocessing and model.knows_pixels
+        return [given.arrays] if given and given.source != "random" and not takes_pictures else []
     from graph_examples.quantize import samples
 
     if isinstance(calibration, str | os.PathLike):

@@ -14,6 +14,9 @@ from graph_examples.cli.dispatch import COMMANDS, build_parser
 API = {
     graph_examples: """
         Example(build shape preprocessing folder files task labels ...) FileNames(suffixes renames)
+        FaultError FloatComparison Result Sweep benchmark(models options)
+        compare_with_float(model inputs session rank) evaluate(request target observer options)
+        write_bundle(source folder options) write_golden(source folder options)
         GraphExamplesError InputError LayerComparison Model Network(name acl ...)
         Preprocessing(bgr mean deviation crop interpolation letterbox squash preprocessor ...)
         TensorInfo(name shape dtype scale zero_point role) Session Stream(name ...)
@@ -29,7 +32,7 @@ API = {
             mean deviation channel_order crop interpolation letterbox)
         paddle_dequantize(codes scale shift) paddle_quantize(values scale shift dtype)
         prepare(model target threads fast_math convolution_method isa device cl_tiles cl_cache tuner
-            tuner_mode tuner_file fallback op_targets)
+            tuner_mode tuner_file remote fallback op_targets)
         preprocess(model pictures) quantize_values(values scale zero_point dtype)
         run(model target inputs outputs options) run_network(network)
         time_runs(session inputs warmup iterations duration rate)""",
@@ -87,27 +90,27 @@ MODEL = """weights data type calibration batches model-id image-width image-heig
     task letterbox labels head logits signature"""
 INPUT = "image layout input load"
 TARGET = """target threads fallback op-target fast-math isa device cl-tiles enable-cl-cache
-    enable-tuner tuner-mode tuner-file mlgo-file convolution-method"""
+    enable-tuner tuner-mode tuner-file mlgo-file convolution-method remote"""
 FLAGS = {
-    "run": f"""{MODEL} {INPUT} {TARGET} remote min-score min-accuracy
+    "run": f"""{MODEL} {INPUT} {TARGET} check min-score min-accuracy
         labels reference atol rtol save-output save-image dump
         iterations warmup csv profile trace compare-with dump-layers validation-file validation-path
         validation-range expected-output-filename detection_boxes_opt detection_classes_opt
         detection_scores_opt num_detections_opt duration rate""",
     "doctor": "clear-caches remote",
-    "inspect": f"{MODEL} target",
+    "inspect": f"{MODEL} {INPUT} target",
     "bundle": f"""{MODEL} {INPUT} output machine gpu target name threads fast-math isa device
         cl-tiles tuner-file convolution-method""",
     "benchmark": f"""{MODEL} {INPUT} {TARGET} targets types warmup iterations timeout rest csv html
         baseline all suite board junit duration rate max-ms max-p99-ms min-fps min-accuracy
-        validation-file validation-path validation-range remote""",
+        validation-file validation-path validation-range""",
     "report": "html junit",
     "golden": f"{MODEL} {INPUT} {TARGET} output",
     "list": "",
-    "export": f"{MODEL} output",
-    "quantize": f"{MODEL} output",
-    "kernels": f"""{MODEL} output machine gpu target threads device cl-tiles fast-math
-        convolution-method""",
+    "export": f"{MODEL} {INPUT} output",
+    "quantize": f"{MODEL} {INPUT} output",
+    "kernels": f"""{MODEL} {INPUT} output machine gpu target threads device cl-tiles fast-math
+        isa tuner-file        convolution-method""",
     "download": "output weights",
 }
 
