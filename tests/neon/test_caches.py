@@ -124,6 +124,22 @@ def test_layers_that_are_written_over_can_be_traced(network, dtype, starved):
             np.testing.assert_allclose(traced[name], expected, atol=allowed * abs(expected).max())
 
 
+@pytest.mark.parametrize("threads", [1, 3])
+def test_operands_and_packed_rows_take_the_place_of_what_is_dead(threads, starved):
+    def network(b):
+        x = b.conv(b.conv(b.input(1, 40, 40, 8), 32, (2, 2), stride=(2, 2)), 8)
+        y = b.add(
+            ops.Activation("abs"), b.conv(x, 300, (3, 3), stride=(2, 2), activation=ops.RELU6)
+        )
+        return b.conv(b.add(ops.Eltwise("mul"), y, b.input(1, 1, 1, 300)), 8)
+
+    graph, feed = cases.build(network, "float32")
+    kinds = [node.op.kind for node in planned(graph, starved, threads).overwritten.values()]
+    assert kinds.count("activation") == kinds.count("eltwise") == 1
+    assert ("conv" in kinds) == (threads > 1)
+    assert_agrees_with_ref(graph, feed, "neon", threads=threads)
+
+
 def test_half_sums_keep_their_residual_since_an_overflow_reads_it_again():
     def network(b):
         x = b.conv(b.input(1, 56, 56, 8), 256)

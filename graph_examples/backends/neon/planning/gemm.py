@@ -12,8 +12,8 @@ from graph_examples.backends.neon.planning.matrix import MatrixProduct
 from graph_examples.backends.neon.planning.plan import GraphPlan, Scratch
 from graph_examples.backends.neon.planning.rows import RowPlan, RowWorker
 from graph_examples.backends.neon.planning.tasks import (
+    NOWHERE,
     Address,
-    ArenaBuffer,
     Chunks,
     Task,
     TaskGroup,
@@ -55,6 +55,8 @@ class GemmPlan(WeightedPlan, RowPlan):
         work = conv.groups * (product.cycles(conv.pixels) + 2 * packed_rows / machine.vector_bytes)
         self.cycles = max(work, self.weights_bytes / machine.memory_bytes_per_cycle)
         most_resident = machine.l2_bytes // 2
+        if plan.spills(packed_rows, 1 / 4):  # They would be staged, and push the rest out.
+            most_resident = machine.l2_bytes * 3 // 4
         if product.microkernel.keeps_zero_points:
             # Each thread's first rows wait for all the weights, which shows beside dot products.
             most_resident = min(most_resident, x.nbytes + node.output.nbytes)
@@ -119,9 +121,12 @@ class GemmPlan(WeightedPlan, RowPlan):
         shares = ceil_div(wanted, count)
         if count * chunks.count % threads and wanted > 1:
             shares = round_up(shares, threads)
+        # Threads that meet the same weights at other times would each fetch them from DRAM.
+        keeps_panels = threads % count > 0 and plan.spills(self.weights_bytes, 3 / 4)
         # Tasks that divide a block's panels share its packed rows, so those get a step first.
         shared = product.packs_left and shares > 1
-        staging = Address(ArenaBuffer(conv.groups * conv.pixels * product.pitch))
+        size = conv.groups * conv.pixels * product.pitch
+        staging = plan.temporary(self.node, size) if shared else NOWHERE
 
         def staged(pixel: int, group: int) -> Address:
             return staging + (group * conv.pixels + pixel) * product.pitch
@@ -135,13 +140,17 @@ class GemmPlan(WeightedPlan, RowPlan):
         def multiplying(images: range) -> Iterator[Task]:
             longest = max(map(len, self._blocks(images, wanted)))
             private, partial = self._workspace(Scratch(plan), longest)
-            for pixels, group in parts(images):
+            work = [
+                (part, panels) for part in parts(images) for panels in split(product.panels, shares)
+            ]
+            if keeps_panels:
+                work.sort(key=lambda each: each[1].start)
+            for (pixels, group), panels in work:
                 rows = staged(pixels.start, group) if shared else private
                 left, calls = self._left(source, pixels.start, len(pixels), group, rows)
                 place = target + pixels.start * self.emitter.pitch
-                for panels in split(product.panels, shares):
-                    multiply = self._multiply(pixels, group, panels, left, place, partial)
-                    yield [*([] if shared else calls), *multiply]
+                multiply = self._multiply(pixels, group, panels, left, place, partial)
+                yield [*([] if shared else calls), *multiply]
 
         return [chunks.repeat(tasks) for tasks in [packing] * shared + [multiplying]]
 

@@ -20,6 +20,7 @@ _MOST_TASK_CYCLES = 20_000_000
 _TASKS_PER_THREAD = 8
 _MOST_CHUNK_IMAGES = 64
 _CONFLICTING_PITCH = 1024
+_MOST_OVERSIZE = 4  # All of a buffer is kept alive by what takes it.
 
 
 @dataclass
@@ -81,6 +82,7 @@ class GraphPlan:
         self.weights = weights or WeightBlob(LINE_BYTES)
         self.scratch_bytes = 0
         self.overwritten: dict[Tensor, Node] = {}  # Each with the node that takes its place.
+        self.just_dead: dict[Node, Tensor] = {}  # What the layer before was the last to read.
         self._buffers = self._allocate_storage()
 
     def _allocate_storage(self) -> dict[Tensor, ArenaBuffer]:
@@ -126,6 +128,19 @@ class GraphPlan:
         """Put a node's output where another tensor lies. Do so before any step touches it."""
         self._buffers[node.output] = self._buffers[old]
         self.overwritten[old] = node
+
+    def take_just_dead(self, node: Node, size: int) -> Tensor | None:
+        """Claim for a node the tensor that died before it, if its buffer suits so many bytes."""
+        old = self.just_dead.get(node)
+        if not (old and size <= self._buffers[old].size <= _MOST_OVERSIZE * size):
+            return None
+        self.overwritten[self.just_dead.pop(node)] = node
+        return old
+
+    def temporary(self, node: Node, size: int) -> Address:
+        """Memory that a node's steps share."""
+        old = self.take_just_dead(node, size)
+        return self.address(old) if old else Address(ArenaBuffer(size))
 
     def address(self, tensor: Tensor) -> Address:
         view = self.views[tensor]

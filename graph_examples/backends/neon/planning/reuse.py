@@ -1,7 +1,8 @@
 """Puts a layer's output on memory that is still in the caches.
 
 A store to a line that was just read costs no fetch, and leaves no dead line to be written back. So
-a layer writes over its residual, or else over what the layer before it was the last to read.
+a layer writes over its residual or an element-wise operand, or else over what the layer before it
+was the last to read.
 """
 
 from collections import Counter
@@ -9,12 +10,12 @@ from collections.abc import Callable, Mapping, Sequence
 from itertools import pairwise
 
 from graph_examples.backends.common.fusion import Group
+from graph_examples.backends.neon.planning.elementwise import FormulaPlan
 from graph_examples.backends.neon.planning.plan import GraphPlan, LayerPlan
 from graph_examples.backends.neon.planning.rows import RowPlan, can_overwrite_input, row_plans
 from graph_examples.graph import Node, Tensor
 
 _LEAST_CACHE_SHARE = 1 / 12  # Smaller tensors stay in the caches anyway.
-_MOST_OVERSIZE = 4  # All of a buffer is kept alive by the tensor that takes it.
 
 
 def reuse_buffers(
@@ -35,29 +36,33 @@ def reuse_buffers(
 
     for before, group in pairwise(groups):
         node, out = group.nodes[-1], group.output
+        layer, dead = layers.get(node), (x for x in before.first.inputs if is_free_after(x, before))
+        if plan.dram_cycles(out.nbytes) and (old := next(dead, None)):
+            plan.just_dead[group.first] = old
         if views[out].storage is not out or tenants[out] > 1:
             continue
         if out.nbytes < _LEAST_CACHE_SHARE * plan.cache_bytes:
             continue
-        old = node.residual if node in layers and layers[node].can_overwrite_residual else None
-        if old and is_free_after(old, group) and _works_in_place(plan, layers, group, old):
+        operands = node.inputs if isinstance(layer, FormulaPlan) else ()
+        if layer and layer.can_overwrite_residual and node.residual:
+            operands = (node.residual,)
+        free = (x for x in operands if is_free_after(x, group))
+        if old := next((x for x in free if _works_in_place(plan, layers, group, x)), None):
             plan.overwrite(old, node)
-        elif plan.dram_cycles(out.nbytes) and isinstance(layers.get(group.first), RowPlan):
-            size = plan.buffer_bytes(out)
-            dead = (x for x in before.first.inputs if is_free_after(x, before))
-            fitting = (x for x in dead if 1 <= plan.buffer_bytes(x) / size <= _MOST_OVERSIZE)
-            if old := next(fitting, None):
-                plan.overwrite(old, node)
+        elif isinstance(layers.get(group.first), RowPlan) and (
+            old := plan.take_just_dead(group.first, plan.buffer_bytes(out))
+        ):
+            plan.overwrite(old, node)
 
 
 def _works_in_place(
-    plan: GraphPlan, layers: Mapping[Node, LayerPlan], group: Group, residual: Tensor
+    plan: GraphPlan, layers: Mapping[Node, LayerPlan], group: Group, old: Tensor
 ) -> bool:
     out = group.output
-    if (plan.pitch(residual), residual.dtype) != (plan.pitch(out), out.dtype):
+    if (old.shape, plan.pitch(old), old.dtype) != (out.shape, plan.pitch(out), out.dtype):
         return False
-    reads = sum(x is residual for node in group.nodes for x in node.inputs)
-    is_block = reads == 2 and group.kind == "rows" and group.first.inputs[0] is residual
+    reads = sum(x is old for node in group.nodes for x in node.inputs)
+    is_block = reads == 2 and group.kind == "rows" and group.first.inputs[0] is old
     return reads == 1 or (is_block and can_overwrite_input(row_plans(layers, group.parts)))
 
 
