@@ -6,6 +6,8 @@ import numpy as np
 import pytest
 
 from graph_examples.backends.base import Options
+from graph_examples.backends.neon.compiler import compile_graph
+from graph_examples.backends.neon.loader import LoadedModel
 from graph_examples.backends.neon.machine import AVX2, NEON, machine_of, named_machine
 from graph_examples.backends.neon.planning import plan, plan_graph
 from graph_examples.backends.neon.settings import CompileSettings
@@ -166,3 +168,25 @@ def test_threads_that_queue_for_dram_take_smaller_weights():
     for threads, tile in ((1, "4x4"), (4, "2x2")):
         kernels = " ".join(r.kernel for r in planned(graph, A76, threads).records.values())
         assert f"winograd {tile}" in kernels
+
+
+def decoder_step(b):
+    query, key, value = b.input(3, 1, 64), b.input(3, 200, 64), b.input(3, 200, 64)
+    past, pixels = b.input(3, 100, 64), b.input(1, 20, 20, 64)
+    y = b.add(ops.Attention(1, 0.125), query, key, value)
+    return b.add(ops.Concat(1), past, y), b.conv(pixels, 8)
+
+
+@pytest.mark.parametrize("threads", [1, 3])
+def test_a_cache_is_read_where_the_caller_has_it(threads):
+    graph, feed = cases.build(decoder_step, "float32")
+    model = compile_graph(graph, CompileSettings(MACHINE, threads))
+    assert set(model.table.input_words[::2]) == {1, 2, 3}
+    loaded = LoadedModel(model)
+    # Arrays at other addresses, and then some that must be copied after all.
+    for inputs in (feed, [x * 2 for x in feed], [np.asfortranarray(-x) for x in feed], feed):
+        before = [x.copy() for x in inputs]
+        for ours, theirs in zip(loaded.run(inputs), RefProgram(graph).run(before), strict=True):
+            np.testing.assert_allclose(ours, theirs, atol=1e-4)
+        assert all(map(np.array_equal, inputs, before))
+    loaded.close()

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from graph_examples.backends.neon.machine import NEON
 from graph_examples.backends.neon.planning import plan_graph
 from graph_examples.backends.neon.planning.encode import encode
-from graph_examples.backends.neon.planning.loops import EncodedCall, encode_loops
+from graph_examples.backends.neon.planning.loops import EncodedCall, InputWord, encode_loops
 from graph_examples.backends.neon.planning.tasks import call
 from graph_examples.backends.neon.routines.im2col import Im2col
 from graph_examples.backends.neon.settings import CompileSettings
@@ -94,7 +94,9 @@ def test_repeated_tasks_cover_an_uneven_batch(kernel, pretend):
 )
 def test_loops_give_back_the_calls_that_they_were_rolled_from(runs):
     calls = [
-        EncodedCall(routine, 0, [routine % 2] * routine, [iteration * stride] * routine)
+        EncodedCall(
+            routine, 0, [routine % 2] * routine, [None] * routine, [iteration * stride] * routine
+        )
         for body, iterations, stride in runs
         for iteration in range(iterations)
         for routine in body
@@ -107,3 +109,9 @@ def test_a_call_must_name_exactly_its_routines_arguments():
     assert call(Im2col, None, count=4, first=3, rows=2, source=1).arguments == (1, 2, 3, 4)
     with pytest.raises(TypeError, match="count"):
         call(Im2col, None, source=1, rows=2, first=3)
+
+
+def test_a_loop_does_not_run_from_one_movable_input_into_the_next():
+    calls = [EncodedCall(0, 0, [0], [number], [64 * number]) for number in range(4)]
+    marked = [word for word in encode_loops(calls) if isinstance(word, InputWord)]
+    assert [(word.input, word) for word in marked] == [(0, 0), (1, 64), (2, 128), (3, 192)]

@@ -15,7 +15,7 @@ from graph_examples.support import cache
 from graph_examples.support.digest import digest
 
 WEIGHTS_CACHE, _MODEL_CACHE = "neon-weights", "neon-plan"
-_TABLES = ("steps", "groups", "tasks", "loops")
+_TABLES = ("steps", "groups", "tasks", "loops", "input_words")
 
 
 @dataclass(frozen=True)
@@ -36,6 +36,8 @@ class CallTable:
     `groups`: for each group, its first task, its tasks, and those times their repeats.
     `tasks`: each task's first word in `loops`, and one more for the end.
     `loops`: for each loop, its iterations, the words of its body, and then the body's calls.
+    `input_words`: pairs of an input and a word of `loops` that points into it. A loader may point
+    all of an input's words at the caller's array, and not copy that.
 
     A call is its routine, its node, the number of its arguments, and three words for each of them:
     the first value, what each repeat of the task adds, and what each iteration of the loop adds.
@@ -47,6 +49,7 @@ class CallTable:
     groups: Array
     tasks: Array
     loops: Array
+    input_words: Array
 
     @property
     def step_count(self) -> int:
@@ -85,7 +88,7 @@ class CompiledModel:
     @property
     def digest(self) -> str:
         """A digest of the code, the calls and the weights."""
-        names = _TABLES[:-1] if self.pieces else _TABLES  # Addresses differ in each process.
+        names = _TABLES[:3] if self.pieces else _TABLES  # Addresses differ in each process.
         tables = (getattr(self.table, name).data for name in names)
         return digest(*self.modules, *tables, self.weights_key)
 

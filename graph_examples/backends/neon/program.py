@@ -31,9 +31,9 @@ class NeonProgram:
 
     def profile(self, inputs: Sequence[Array]) -> list[Step]:
         started = time.monotonic_ns()
-        self._loaded.copy_in(inputs)
-        launched = time.monotonic_ns()
-        self._loaded.threads.run(0, self._model.table.step_count, profiling=True)
+        with self._loaded.reading(inputs):
+            launched = time.monotonic_ns()
+            self._loaded.threads.run(0, self._model.table.step_count, profiling=True)
         returned = time.monotonic_ns()
         self._loaded.copy_out()
         copied = time.monotonic_ns()

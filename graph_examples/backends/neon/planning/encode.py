@@ -7,7 +7,7 @@ import numpy as np
 from graph_examples.backends.compiler import TensorPlace
 from graph_examples.backends.neon.compiled import CallTable, CompiledNode
 from graph_examples.backends.neon.layout import REGION_SHIFT, Region
-from graph_examples.backends.neon.planning.loops import EncodedCall, encode_loops
+from graph_examples.backends.neon.planning.loops import EncodedCall, InputWord, encode_loops
 from graph_examples.backends.neon.planning.plan import GraphPlan
 from graph_examples.backends.neon.planning.tasks import (
     Address,
@@ -19,6 +19,9 @@ from graph_examples.backends.neon.planning.tasks import (
 from graph_examples.backends.neon.routines import Routine
 from graph_examples.graph import Tensor
 from graph_examples.graph.arena import Arena, plan_arena
+from graph_examples.graph.views import row_length
+
+_LEAST_MOVABLE_BYTES = 64 * 1024  # Less is as quickly copied.
 
 
 @dataclass(frozen=True)
@@ -60,13 +63,15 @@ def encode(plan: GraphPlan) -> EncodedPlan:
 def _table(plan: GraphPlan, arena: Arena[ArenaBuffer]) -> tuple[CallTable, list[Routine]]:
     node_numbers = {node: index for index, node in enumerate(plan.records)}
     routines: dict[Routine, int] = {}
+    movable = _movable_inputs(plan)
 
     def encoded(first: RoutineCall, second: RoutineCall) -> EncodedCall:
         assert first.routine is second.routine or first.routine == second.routine
         words, later = ([_word(each, arena) for each in c.arguments] for c in (first, second))
         moves = [b - a for a, b in zip(words, later, strict=True)]
         number = routines.setdefault(first.routine, len(routines))
-        return EncodedCall(number, node_numbers[first.node], moves, words)
+        inputs = [movable.get(a.space) if isinstance(a, Address) else None for a in first.arguments]
+        return EncodedCall(number, node_numbers[first.node], moves, inputs, words)
 
     steps: list[int] = []
     groups: list[int] = []
@@ -81,8 +86,29 @@ def _table(plan: GraphPlan, arena: Arena[ArenaBuffer]) -> tuple[CallTable, list[
                 most_arguments = max(most_arguments, *(len(each.words) for each in calls))
                 loops += encode_loops(calls)
                 tasks.append(len(loops))
-    words = (np.array(table, np.int64) for table in (steps, groups, tasks, loops))
+    moves = [
+        n for at, word in enumerate(loops) if isinstance(word, InputWord) for n in (word.input, at)
+    ]
+    words = (np.array(table, np.int64) for table in (steps, groups, tasks, loops, moves))
     return CallTable(most_arguments, *words), list(routines)
+
+
+def _movable_inputs(plan: GraphPlan) -> dict[ArenaBuffer | Region, int]:
+    """Number the large inputs that can be read where the caller has them, with no slack after."""
+    movable = {
+        plan.address(x).space: number
+        for number, x in enumerate(plan.graph.inputs)
+        if x.nbytes >= _LEAST_MOVABLE_BYTES and plan.pitch(x) == row_length(x) * x.dtype.itemsize
+    }
+    for output in plan.graph.outputs:
+        movable.pop(plan.address(output).space, None)
+    calls = (each for step in plan.steps for group in step for task in group.tasks for each in task)
+    for each in calls if movable else ():
+        if not getattr(each.routine, "reads_exactly", False):
+            for argument in each.arguments:
+                if isinstance(argument, Address):
+                    movable.pop(argument.space, None)
+    return movable
 
 
 def _place_buffers(plan: GraphPlan) -> Arena[ArenaBuffer]:

@@ -15,7 +15,20 @@ class EncodedCall(NamedTuple):
     routine: int
     node: int
     repeat_strides: list[int]  # How far each argument moves with each repeat of the task.
+    inputs: list[int | None]  # The movable input that each argument lies in, if any.
     words: list[int]
+
+
+class InputWord(int):
+    """An address within an input that a loader may move to the caller's own array."""
+
+    input: int
+
+    @staticmethod
+    def of(word: int, input_number: int) -> "InputWord":
+        marked = InputWord(word)
+        marked.input = input_number
+        return marked
 
 
 def encode_loops(calls: Sequence[EncodedCall]) -> list[int]:
@@ -49,7 +62,7 @@ def _even_run(calls: Sequence[EncodedCall], start: int, length: int) -> int:
     """Where the calls from `start` stop being a loop whose body has `length` of them."""
     for index in range(start + length, len(calls)):
         this, before = calls[index], calls[index - length]
-        if this[:3] != before[:3]:
+        if this[:4] != before[:4]:
             return index
         if index >= start + 2 * length:
             earliest = calls[index - 2 * length].words
@@ -64,8 +77,9 @@ def _loop(
     body: list[int] = []
     for one, other in zip(first, second, strict=True):
         body += [one.routine, one.node, len(one.words)]
-        for word, repeat_stride, later in zip(
-            one.words, one.repeat_strides, other.words, strict=True
+        for word, number, repeat_stride, later in zip(
+            one.words, one.inputs, one.repeat_strides, other.words, strict=True
         ):
-            body += [word, repeat_stride, later - word]
+            start = word if number is None else InputWord.of(word, number)
+            body += [start, repeat_stride, later - word]
     return [iterations, len(body), *body] if body else []

@@ -92,11 +92,15 @@ class GraphPlan:
             tenants.setdefault(view.storage, []).append(tensor)
         # A reshape needs its output dense, whether it copies or not.
         reshaped = {node.output for node in self.graph.nodes if isinstance(node.op, ops.Reshape)}
+        dense = (node.output for node in self.graph.nodes if isinstance(node.op, ops.Dense))
+        tokens = {x for x in dense if x.size > row_length(x)}
         buffers = {}
         for storage, tensors in tenants.items():
             length, size = row_length(storage), storage.dtype.itemsize
             pitch = spread_pitch(length * size) // size
-            regular = all(self.views[t].pitch == length and len(t.shape) == 4 for t in tensors)
+            regular = all(self.views[t].pitch == length for t in tensors) and (
+                storage in tokens or all(len(t.shape) == 4 for t in tensors)
+            )
             if storage.constant or not regular or reshaped.intersection(tensors):
                 pitch = length
             else:

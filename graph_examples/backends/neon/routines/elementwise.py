@@ -28,6 +28,8 @@ class Elementwise:
     that has length 1.
     """
 
+    reads_exactly = True
+
     formula: Formula
     shape: tuple[int, ...]
     elements: tuple[Element, ...]
