@@ -82,7 +82,10 @@ def extends(
     held = sum(each.weights_bytes for each in layers) + sum(map(_ring_bytes, layers[1:]))
     windows = sum(each.down.reach > each.down.stride for each in layers[1:])
     rows = reader.output.shape[0] * layers[-1].down.outputs
-    is_large, room = passed.nbytes > machine.l2_bytes // 2 * threads, machine.l2_bytes * 3 // 4
+    is_large = passed.nbytes > machine.l2_bytes // 2 * threads
+    if reader.output.nbytes <= passed.nbytes:  # One that expands does better to start a chain.
+        is_large |= plan.spills(passed.nbytes, 3 / 16)
+    room = machine.l2_bytes * 3 // 4
     if plan.spills(passed.nbytes + chain[0].first.inputs[0].nbytes):
         # Some weights from L3 for every row cost less than the tensor's trip through DRAM.
         is_large, room = True, machine.l2_bytes * 3 // 2
