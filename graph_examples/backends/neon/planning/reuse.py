@@ -47,11 +47,10 @@ def reuse_buffers(
         if layer and layer.can_overwrite_residual and node.residual:
             operands = (node.residual,)
         free = (x for x in operands if is_free_after(x, group))
-        if old := next((x for x in free if _works_in_place(plan, layers, group, x)), None):
-            plan.overwrite(old, node)
-        elif isinstance(layers.get(group.first), RowPlan) and (
-            old := plan.take_just_dead(group.first, plan.buffer_bytes(out))
-        ):
+        old = next((x for x in free if _works_in_place(plan, layers, group, x)), None)
+        if old is None and isinstance(layers.get(group.first), RowPlan):
+            old = plan.take_just_dead(group.first, plan.buffer_bytes(out))
+        if old:
             plan.overwrite(old, node)
 
 

@@ -1,7 +1,7 @@
 """The routines. Each is a frozen description, of shapes and choices, that can emit its own code.
 
-Equal descriptions share one function. Pitches, strides and offsets are in bytes. A routine may read a
-little past the end of an operand, unless it says that it `reads_exactly`.
+Equal descriptions share one function. Pitches, strides and offsets are in bytes. A routine may
+read a little past the end of an operand, unless it says that it `reads_exactly`.
 """
 
 from collections.abc import Hashable
