@@ -108,6 +108,7 @@ class Session:
         self.passed_over = self._targets.passed_over
         self._state: list[Array] = []  # Its arrays are changed in place, and never replaced.
         self._prepare(graph)
+        self._in_place = self._run_in_place() if self._carried else None
         # What another runtime holds cannot move to the program of another shape.
         self._resizing = None if self._hides_state else resizing
         self._resized: OrderedDict[Form, Session] = OrderedDict()  # The last used is last.
@@ -163,7 +164,7 @@ class Session:
                 "The model's state has another shape for these inputs. Load it again with "
                 f"{option_name('input_shapes')}, and prepare a session for those."
             )
-        self._in_place = self._run_in_place() if self._carried else None
+        self._is_resized = is_resized
 
     def _run_in_place(self) -> "InPlaceRun | None":
         """Make the quickest way to run a model with state, if nothing has to be done in between."""
@@ -181,11 +182,13 @@ class Session:
 
     def run(self, *inputs: Feed) -> list[Array]:
         """Take an array for each input, or one dict of them by name, and return the outputs."""
-        # A small model runs in microseconds, so this path has no context manager of ours.
+        # A small model runs in microseconds, so each call on this path counts.
+        if self._in_place and not self._is_resized and self._process is _process:
+            with self._lock:
+                if self._in_place and (outputs := self._in_place.run(inputs)):
+                    return outputs
         session, arrays = self._fitting(inputs)
         with self._lock:
-            if session._in_place:
-                return session._in_place.run(arrays)
             values = session._bind(arrays)
             for _, part, program in session._parts:
                 session._run_part(part, program, values)
@@ -196,7 +199,7 @@ class Session:
     def reset(self) -> None:
         """Return the model's state to its start. For a model with none, this does nothing."""
         with self._lock:
-            for array, tensor in zip(self._state, self._initial, strict=True):
+            for array, tensor in zip(self._current_state(), self._initial, strict=True):
                 array[...] = tensor.values()
             for index, (target, part, program) in enumerate(self._parts):
                 if self._hides_state and _holds_state(part):
@@ -213,7 +216,7 @@ class Session:
     def state(self) -> list[Array]:
         """A copy of each variable, but for those that another runtime holds."""
         with self._lock:
-            return [array.copy() for array in self._state]
+            return [array.copy() for array in self._current_state()]
 
     def fitting(self, *inputs: Feed) -> "Session":
         """Return the session that runs inputs of these shapes: this, or one that this one keeps."""
@@ -283,6 +286,7 @@ class Session:
         if self._process is not _process:
             return
         with self._lock:
+            self._current_state()
             self._closed, self._in_place = True, None
             while self._resized:
                 self._resized.popitem()[1].close()
@@ -352,7 +356,7 @@ class Session:
     def _bind(self, arrays: Sequence[Array]) -> dict[Tensor, Array]:
         """Gather what is known before a run: the inputs, the state and some constants."""
         self._require_open()
-        values = dict(zip(self._fed, (*arrays, *self._state), strict=False))
+        values = dict(zip(self._fed, (*arrays, *self._current_state()), strict=False))
         if self._checks:
             self._verify(self._fed, values)
         for tensor, array in self._constants.items():
@@ -382,6 +386,11 @@ class Session:
                         self._keep_state(values)
                         outputs = [array.copy() for array in self._outputs(values)]
                     yield run._replace(outputs=outputs)
+
+    def _current_state(self) -> list[Array]:
+        if self._in_place:
+            self._in_place.release()
+        return self._state
 
     def _keep_state(self, values: Mapping[Tensor, Array]) -> None:
         for array, (_, after) in zip(self._state, self._carried, strict=True):

@@ -92,13 +92,23 @@ def test_state_that_is_not_carried_over_fails(name, flags, cli, tmp_path, monkey
 
     def forgetful(self, *given):
         start(self, *given)
-        self._stores.pop()
+        self._moves.pop()
 
     with monkeypatch.context() as patch:
         patch.setenv("XDG_CACHE_HOME", str(tmp_path))
         patch.setattr(InPlaceRun, "__init__", forgetful)
         assert cli(line).status == 1
     assert "Test passed" in cli(line).out
+
+
+def test_a_profile_or_a_look_leaves_the_state_as_it_is(tmp_path):
+    model = ge.load(path := int8_lstm(tmp_path / "m.tflite"))
+    frames = frames_for(model, 5)
+    with ge.prepare(model) as session:
+        for frame, expected in zip(frames, litert_outputs(path, frames), strict=True):
+            np.testing.assert_array_equal(session.run(frame)[0], expected)
+            session.profile(frames[0])
+            session.state[0].fill(0)
 
 
 def test_state_is_neither_narrowed_nor_exported(tmp_path):
