@@ -38,7 +38,9 @@ def best_times(runs: Sequence[Callable[[], object]], calls: int, turns: int = 30
 def in_litert(path: Path, arrays: Sequence[Array], kernels: str = "AUTO") -> Run:
     from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
-    interpreter = Interpreter(str(path), num_threads=1, experimental_op_resolver_type=OpResolverType[kernels])
+    interpreter = Interpreter(
+        str(path), num_threads=1, experimental_op_resolver_type=OpResolverType[kernels]
+    )
     interpreter.allocate_tensors()
     (given,), (made,) = interpreter.get_input_details(), interpreter.get_output_details()
     source, result, (frame,) = given["index"], made["index"], arrays
@@ -75,7 +77,9 @@ def ratio(path: Path) -> None:
             if is_onnx:
                 arrays[1][...] = ours[1]
         own, other = best_times([partial(session.run, *arrays), theirs], FRAMES)
-    print(f"{path.name}: {own:.1f} µs against {other:.1f}, ratio {own / other:.2f}, error {error:.2g}")
+    print(
+        f"{path.name}: {own:.1f} µs against {other:.1f}, ratio {own / other:.2f}, error {error:.2g}"
+    )
 
 
 def lengths(path: Path) -> None:
@@ -85,7 +89,9 @@ def lengths(path: Path) -> None:
         return [np.full((1, length), value) for value in (2000, 1, 0)]
 
     def resident_mb() -> float:
-        status = dict(line.split(":") for line in Path("/proc/self/status").read_text().splitlines())
+        status = dict(
+            line.split(":") for line in Path("/proc/self/status").read_text().splitlines()
+        )
         return int(status["VmRSS"].split()[0]) / 1024
 
     def opened(length: int) -> ge.Session:

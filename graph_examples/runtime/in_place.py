@@ -15,8 +15,8 @@ from graph_examples.graph.state import Recurrence
 
 
 class InPlaceRun:
-    """Runs `part`, which is all of `recurrence`. 
-    
+    """Runs `part`, which is all of `recurrence`.
+
     It takes the state from `state`, and keeps it in the program's inputs until `release`.
     """
 
@@ -27,7 +27,9 @@ class InPlaceRun:
         self._compute = program.compute
         self._inputs = [(i, places[x], x.shape, x.dtype) for i, x in enumerate(recurrence.inputs)]
         self._outputs = [places[tensor] for tensor in recurrence.outputs]
-        before, after = ([places[t] for t in side] for side in zip(*recurrence.carried, strict=True))
+        before, after = (
+            [places[t] for t in side] for side in zip(*recurrence.carried, strict=True)
+        )
         self._places, self._state, self._has_state = before, state, False
         moves = list(zip(before, after, strict=True))
         if any(np.may_share_memory(x, y) for i, x in enumerate(before) for y in after[i + 1 :]):
