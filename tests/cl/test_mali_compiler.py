@@ -10,7 +10,9 @@ from graph_examples.graph import Graph, Quantization, Tensor, ops
 from graph_examples.jobs.compiling import list_kernels
 from tests.backends import cases
 from tests.backends.cases import SAME, conv
+from tests.cl.graphs import gate, separable
 from utils.mali_compiler import build
+from utils.mali_compiler.units import RATES, cycles
 
 pytestmark = [
     pytest.mark.slow,
@@ -106,6 +108,11 @@ def test_g610_loops(dtype, tmp_path):
         for name in MOSTLY_MULTIPLIES
     }
     assert {name: share for name, share in shares.items() if share < LEAST_SHARE[dtype]} == {}
+    for name in MOSTLY_MULTIPLIES:
+        result = builds[name, "gemm"]
+        assert result.agrees_with_mesa and result.count("TEX"), name
+        if "shallow" not in name and "odd" not in name:
+            assert max(cycles(result.loop).values()) <= 1.4 * result.multiplies / RATES["fma"], name
     narrower = ["LOAD.i8", "LOAD.i16", "LOAD.i32", "LOAD.i64"][: TYPES[::-1].index(dtype) + 2]
     for name in VECTOR_LOADS:  # No load is of fewer than four channels.
         result = builds.get((name, "sliding")) or builds[name, "gemm"]
@@ -138,7 +145,7 @@ def test_lookups_and_transformers_build(gpu, tmp_path):
 @pytest.mark.parametrize("dtype", TYPES)
 @pytest.mark.parametrize("gpu", ["mali-g610", "mali-g52", "mali-t860"])
 def test_every_kind_builds(gpu, dtype, tmp_path):
-    named = dict(OTHER_KINDS)
+    named = OTHER_KINDS | {"chain": gate, "stripes": separable((1, 14, 14, 96), 24, pads=SAME)}
     if gpu != "mali-g610":
         named |= {name: VECTOR_LOADS[name] for name in ("grouped", "depthwise", "first")}
         named["3x3"] = MOSTLY_MULTIPLIES["3x3"]

@@ -198,7 +198,8 @@ class CompiledCl:
 
         on = self.compiler
         chosen = self._plan or (on.tuner.winner(layer) if on.tuner else None)
-        return chosen or default_plan(layer, on.family, on.allows_winograd(layer))
+        has_images = on.features.image_side > 0
+        return chosen or default_plan(layer, on.family, on.allows_winograd(layer), has_images)
 
     @cached_property
     def _encoded(self) -> tuple[Schedule, WeightBlob]:

@@ -1,6 +1,6 @@
 """Chooses how to compute a convolution: the method, its tile, and the order of the work-items."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import count
 
@@ -67,9 +67,11 @@ def kernels_for(
     ]
 
 
-def default_plan(layer: Convolution, family: Family, winograd: bool = True) -> ConvPlan:
-    plans = (plans[0] for plans in plans_by_method(layer, family))
-    return next(plan for plan in plans if winograd or not plan.is_winograd)
+def default_plan(
+    layer: Convolution, family: Family, winograd: bool = True, images: bool = True
+) -> ConvPlan:
+    plans = (plan for plans in plans_by_method(layer, family) for plan in plans)
+    return next(p for p in plans if (winograd or not p.is_winograd) and (images or not p.image))
 
 
 def plans_by_method(layer: Convolution, family: Family) -> Iterator[list[ConvPlan]]:
@@ -85,11 +87,7 @@ def plans_by_method(layer: Convolution, family: Family) -> Iterator[list[ConvPla
         if outputs in family.winograd_widths and winograd.applies(family):
             products[method] = winograd.products()
     for method in sorted(products, key=lambda method: _method_cost(products[method], family)):
-        product = products[method]
-        tiles = sorted(_gemm_tiles(product, family), key=lambda t: _tile_cost(product, t, family))
-        # Weights that serve one pixel stream from memory, whichever unit asks for them.
-        image = family.images and product.pixels > 1
-        yield [ConvPlan(method, t, _band(product, t, family), family.group, image) for t in tiles]
+        yield _product_plans(method, products[method], family)
     if slides and layer.kernel[1] > 1 and not (narrow or shallow):
         yield _sliding_plans(layer, family)
 
@@ -99,9 +97,32 @@ def _few_inputs(layer: Convolution, family: Family) -> int:
     return _FEW_INPUTS if family.serial or layer.groups > 1 else 3
 
 
-def _gemm_tiles(layer: Convolution, family: Family) -> list[Tile]:
+def _product_plans(method: str, product: Convolution, family: Family) -> list[ConvPlan]:
+    """List the plans that read an image, if the family has any, and then those for a buffer."""
+    return [
+        ConvPlan(method, tile, _band(product, tile, family), family.group, image)
+        for image, tiles in ((True, _image_tiles), (False, _buffer_tiles))
+        for tile in sorted(
+            _fitting(tiles(product, family), product, family),
+            key=lambda tile: _tile_cost(product, tile, family),
+        )
+    ]
+
+
+def _image_tiles(layer: Convolution, family: Family) -> Sequence[Tile]:
+    """Weights that serve one pixel stream from memory, whichever unit asks for them."""
+    if not family.image_gemm or layer.pixels == 1:
+        return ()
+    kind = "pointwise" if layer.is_pointwise else "even" if layer.is_evenly_spaced else "any"
+    return family.image_gemm[kind][layer.precision]
+
+
+def _buffer_tiles(layer: Convolution, family: Family) -> Sequence[Tile]:
     windows = family.padded_gemm if layer.is_padded else family.unpadded_gemm or family.padded_gemm
-    tiles = list((windows if windows and not layer.is_pointwise else family.gemm)[layer.precision])
+    return (windows if windows and not layer.is_pointwise else family.gemm)[layer.precision]
+
+
+def _fitting(tiles: Sequence[Tile], layer: Convolution, family: Family) -> Sequence[Tile]:
     if family.serial:
         return tiles
     if layer.pixels == 1:

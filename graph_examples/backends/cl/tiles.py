@@ -60,7 +60,9 @@ class Family:
     padded_gemm: Mapping[Precision, tuple[Tile, ...]] | None = None
     # An input is staged unless it can be loaded this many channels at a time.
     least_depth: Mapping[Precision, int] = field(default_factory=lambda: _ANY_DEPTH)
-    images: bool = False  # Weights go through the texture unit, which relieves the load unit.
+    # With weights in an image, the texture unit relieves the load unit, and other tiles are best.
+    # By kind of layer: "pointwise", "even" for windows whose pixels are evenly spaced, or "any".
+    image_gemm: Mapping[str, Mapping[Precision, tuple[Tile, ...]]] | None = None
     neighbours: int = 1  # Work-items whose loads of weights share a cache line.
     width: int  # Channels in a vector, in every other kernel.
     sliding_pixels: tuple[int, ...]
@@ -133,10 +135,27 @@ _GPUS = (
             "f16": _tiles((3, 1, 4, 16), (3, 1, 4, 8), _ONE_PIXEL),
             "int8": _tiles((3, 2, 4, 8), _ONE_PIXEL),
         },
+        image_gemm={
+            "pointwise": {
+                "f32": _tiles((4, 2, 4, 4), (4, 1, 4, 4)),
+                "f16": _tiles((5, 1, 4, 16), (4, 1, 4, 16)),
+                "int8": _tiles((4, 2, 4, 8), (4, 1, 4, 16)),
+            },
+            "even": {
+                "f32": _tiles((4, 1, 4, 4)),
+                "f16": _tiles((3, 1, 4, 16), (3, 1, 4, 8)),
+                "int8": _tiles((4, 1, 4, 16), (3, 2, 4, 8)),
+            },
+            "any": {
+                "f32": _tiles((3, 2, 4, 4)),
+                "f16": _tiles((3, 1, 4, 16), (3, 1, 4, 8)),
+                "int8": _tiles((3, 2, 4, 8)),
+            },
+        },
         least_depth=_GPU_DEPTH, neighbours=4, width=4,
         sliding_pixels=(4, 3, 2, 1), sliding_vectors=10, winograd_widths={2: 2, 4: 1},
         attention=AttentionTile(6, 8),
-        flops_per_byte=16, group=64, min_items=2048, launch_work=10**7, images=True,
+        flops_per_byte=16, group=64, min_items=2048, launch_work=10**7,
         scalar=True,
     ),
     Family(

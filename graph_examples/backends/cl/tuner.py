@@ -77,8 +77,9 @@ class Tuner:
 
     def _search(self, layer: Convolution, load: Load) -> ConvPlan:
         family, (methods, tiles) = self._family, _BREADTH[self._mode]
+        has_images = self._compiler.features.image_side > 0
         allowed = [
-            plans
+            [plan for plan in plans if has_images or not plan.image]
             for plans in plans_by_method(layer, family)
             if self._compiler.allows_winograd(layer) or not plans[0].is_winograd
         ]
@@ -90,8 +91,12 @@ class Tuner:
                 f"{self._compiler.name} runs none of the tuner's kernels for a layer. "
                 "Check the driver with `python -m graph_examples doctor`."
             )
-        if best.method != "sliding" and not family.serial and self._compiler.features.image_side:
-            best = trial.fastest([best, replace(best, image=not best.image)])
+        if best.method != "sliding" and not family.serial and has_images:
+            rivals = (p for plans in allowed for p in plans if p.method == best.method)
+            flipped = replace(best, image=not best.image)
+            best = trial.fastest(
+                [best, next((p for p in rivals if p.image != best.image), flipped)]
+            )
         others = starts if self._mode == "exhaustive" else [best]
         scheduled = [plan for start in others for plan in schedules(start, family)]
         if self._mode == "rapid":

@@ -64,6 +64,11 @@ class Convolution(ConvGeometry):
         return any((*borders(self.down), *borders(self.across)))
 
     @property
+    def is_evenly_spaced(self) -> bool:
+        """Whether each output pixel's window starts one input pixel after the one before."""
+        return all(a.stride == 1 and a.outputs == a.size for a in (self.down, self.across))
+
+    @property
     def dtype(self) -> DType:
         return self.x.storage.dtype
 

@@ -152,14 +152,13 @@ def _window_sum(layer: Convolution, microkernel: MultiplyAdd) -> list[str]:
     rows, columns = down.outputs, across.outputs
     corners, pointers, access = [], [], Access(layer.dtype)
     masks, tests = _padding_tests(layer, microkernel.pixels)
-    evenly_spaced = all(axis.stride == 1 and axis.outputs == axis.size for axis in (down, across))
     for p, outside in enumerate(tests):
         corners += [
             f"const uint m{p} = pixel + {p};",
             f"const int top{p} = (int)(m{p} / {columns} % {rows}) * {down.stride} - {down.pad};",
             f"const int left{p} = (int)(m{p} % {columns}) * {across.stride} - {across.pad};",
         ]
-        if p and evenly_spaced:  # One pointer then serves all, which saves a GPU's registers.
+        if p and layer.is_evenly_spaced:  # One pointer then serves all, and saves registers.
             address = access.past("corner0", f"tap + {p * pitch}u")
         else:
             corners.append(

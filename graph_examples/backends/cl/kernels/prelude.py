@@ -28,7 +28,13 @@ static inline int@ rescale_double@(int@ sums, int@ multiplier, int@ exponent) {
   const int@ high = high_product@(sums, multiplier) * 2 + as_int@(((low >> 30) + 1) >> 1);
   const int@ mask = as_int@(((uint@)1 << as_uint@(-exponent)) - 1);
   const int@ threshold = (mask >> 1) - (high >> 31);
+#ifdef POCL_DEVICE_ADDRESS_BITS
   return (high >> -exponent) - ((threshold - (high & mask)) >> 31);
+#else
+  // The same as a carry. LLVM makes a test of the sign a comparison, which Oclgrind widens to 255.
+  const uint@ sum = as_uint@(high & mask) + as_uint@((mask - threshold) & mask);
+  return (high >> -exponent) + as_int@(sum >> as_uint@(-exponent));
+#endif
 }""",
     "rescale_single": """
 static inline int@ rescale_single@(int@ sums, int@ multiplier, int@ exponent) {
