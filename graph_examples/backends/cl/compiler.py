@@ -95,7 +95,9 @@ class ClCompiler:
         from graph_examples.backends.cl.device import open_device
 
         present = open_device(info, options.cl_tiles, options.cl_cache).compiler(options)
-        return replace(present, max_buffer_bytes=_SURE_BUFFER_BYTES)
+        side = min(present.features.image_side, _SURE_IMAGE_SIDE)
+        features = replace(present.features, image_side=side)
+        return replace(present, features=features, max_buffer_bytes=_SURE_BUFFER_BYTES)
 
     @staticmethod
     def probed(

@@ -5,18 +5,19 @@ pixels of the second while they are in the core's cache. So no value is computed
 lies in global memory, since a Mali's local memory is the same cached RAM.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from graph_examples.backends.cl.kernels.convolution import Convolution
 from graph_examples.backends.cl.kernels.source import Kernel, block
 from graph_examples.backends.cl.kernels.staging import staged
 from graph_examples.backends.cl.kernels.vectors import Lanes
 from graph_examples.backends.cl.plans import ConvPlan, kernels_for, product_kernel
-from graph_examples.backends.cl.tiles import Family, Features
+from graph_examples.backends.cl.tiles import Family, Features, Tile
 from graph_examples.support.rounding import ceil_div, round_up
 
 _CORES, _WARP = 4, 16  # As in the commonest Valhall, an RK3588's.
 _GROUP = 128
+_MOST_SUMS = 16
 
 
 @dataclass(frozen=True)
@@ -45,11 +46,19 @@ class Stripes:
     def kernel(self, features: Features) -> Kernel:
         family, stripe = self.family, self._stripe()
         (first,) = kernels_for(self.first, self.first_plan, family, features)
-        second = product_kernel(self.second, self.second_plan, family, features, stripe)
+        plan = replace(self.second_plan, tile=self._tile)
+        second = product_kernel(self.second, plan, family, features, stripe)
         stripes = self.second.pixels // stripe
         # Few stripes need larger work-groups to keep a core's lanes busy.
         group = _GROUP if stripes * _GROUP >= family.min_items else 2 * _GROUP
         return _in_turn(first, second, stripes, group)
+
+    @property
+    def _tile(self) -> Tile:
+        """The second layer's. A large one gives up a pixel's registers to the stripe's loop."""
+        tile = self.second_plan.tile
+        is_large = tile.pixels > 1 and tile.pixels * tile.vectors * tile.width > _MOST_SUMS
+        return replace(tile, pixels=tile.pixels - 1) if is_large else tile
 
     def _stripe(self) -> int:
         """Return the pixels of a stripe: one row, or two if that wastes less."""
@@ -59,7 +68,7 @@ class Stripes:
 
     def _pixels_paid_for(self, stripe: int) -> float:
         """Count the second layer's pixels, with those of idle lanes and idle cores."""
-        tile = self.second_plan.tile
+        tile = self._tile
         filters = Lanes.fit(self.second.group_filters, tile.width, tile.vectors).tiles
         items = round_up(ceil_div(stripe, tile.pixels) * filters, _WARP)
         return round_up(self.second.pixels // stripe, _CORES) * items / filters * tile.pixels
