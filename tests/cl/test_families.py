@@ -14,6 +14,7 @@ from hypothesis import strategies as st
 from graph_examples.backends.base import Options
 from graph_examples.backends.cl import device, tiles
 from graph_examples.backends.cl.kernels import prelude
+from graph_examples.backends.cl.kernels.source import quotient
 from graph_examples.backends.cl.tiles import Features
 from graph_examples.backends.ref import RefProgram
 from graph_examples.graph import Graph, Quantization, Tensor, ops
@@ -106,6 +107,22 @@ def test_half_arithmetic(family, halves):
     graph, feed = cases.build(graphs.PRODUCTS, "float16")
     assert_agrees_with_ref(graph, feed, "cl", cl_tiles=family)
     assert " half" in kernels_run(graph, feed, family)
+
+
+def test_wide_depthwise_tiles_and_clamps_keep_what_is_not_finite(halves):
+    case = cases.conv((1, 5, 9, 24), 24, (3, 3), pads=cases.SAME, groups=24, activation=ops.RELU6)
+    graph, (x,) = cases.build(case, "float16")
+    x[0, 0, 0, :3] = np.nan, np.inf, -np.inf
+    with Session(graph, "cl", Options(cl_tiles="valhall"), fallback=False) as session:
+        assert session.profile(x)[1].kernel == "sliding 2×8"
+        np.testing.assert_allclose(session.run(x)[0], RefProgram(graph).run([x])[0], atol=4e-3)
+
+
+@given(divisor=st.integers(1, 5000), limit=st.integers(1, 2**31) | st.integers(1, 2**17))
+def test_a_quotient_is_exact_below_its_limit(divisor, limit):
+    text = quotient("n", divisor, limit).replace("u", "").replace("/", "//")
+    last = np.arange(max(limit - 2 * divisor, 0), limit, dtype=np.uint32)
+    assert np.array_equal(eval(text, {"n": last}), last // divisor)
 
 
 def test_half_sums_do_not_overflow(halves):

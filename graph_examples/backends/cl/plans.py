@@ -10,6 +10,7 @@ from graph_examples.backends.cl.kernels.sliding import can_slide, sliding, vecto
 from graph_examples.backends.cl.kernels.source import Kernel
 from graph_examples.backends.cl.kernels.staging import stage, staged
 from graph_examples.backends.cl.kernels.tile_cost import SUMS_IN_FLIGHT, tile_cost
+from graph_examples.backends.cl.kernels.vectors import Access
 from graph_examples.backends.cl.kernels.winograd import Winograd
 from graph_examples.backends.cl.tiles import Family, Features, Tile
 from graph_examples.support.rounding import ceil_div
@@ -148,8 +149,18 @@ def _sliding_plans(layer: Convolution, family: Family) -> list[ConvPlan]:
         for pixels in family.sliding_pixels
         if pixels == 1 or vectors_alive(layer, pixels, family.width) <= family.sliding_vectors
     ]
-    tiles = (Tile(pixels, 1, family.width) for pixels in sorted(fitting, key=cost))
+    tiles = [Tile(pixels, 1, family.width) for pixels in sorted(fitting, key=cost)]
+    if wide := _wide_depthwise(layer, family):
+        tiles.insert(0 if tiles[0].pixels > wide.pixels else 1, wide)
     return [ConvPlan("sliding", tile, 1, family.group) for tile in tiles]
+
+
+def _wide_depthwise(layer: Convolution, family: Family) -> Tile | None:
+    tile, across = family.half_depthwise, layer.across
+    if not tile or layer.precision != "f16" or (layer.group_inputs, layer.group_filters) != (1, 1):
+        return None
+    is_aligned = Access.of(layer.x, layer.groups).multiple % tile.width == 0
+    return tile if is_aligned and across.dilation == 1 and across.stride <= 2 else None
 
 
 def _method_cost(product: Convolution, family: Family) -> float:
@@ -181,9 +192,10 @@ def _band(layer: Convolution, tile: Tile, family: Family) -> int:
 def is_sound(plan: ConvPlan, layer: Convolution, family: Family) -> bool:
     """Whether a plan from a file, perhaps of another release's tiles, can compute the layer."""
     tile, sizes = plan.tile, (1, 2, 4, 8, 16)
+    wide = _wide_depthwise(layer, family)
     return (
         plan.method in (plans[0].method for plans in plans_by_method(layer, family))
-        and (plan.method != "sliding" or tile.width == family.width)
+        and (plan.method != "sliding" or tile.width == family.width or tile == wide)
         and 1 <= tile.pixels <= 16
         and 1 <= tile.vectors <= 8
         and tile.width in sizes

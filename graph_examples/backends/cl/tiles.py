@@ -67,6 +67,7 @@ class Family:
     width: int  # Channels in a vector, in every other kernel.
     sliding_pixels: tuple[int, ...]
     sliding_vectors: int = 1024  # The sums, taps and columns that a sliding tile may keep alive.
+    half_depthwise: Tile | None = None  # Twice as wide, so that a load of halves is a full one.
     winograd_widths: Mapping[int, int]  # By a patch's side, which has (side + 2)² vectors alive.
     attention: AttentionTile
     flops_per_byte: float  # What a byte from memory costs, to weigh Winograd's larger weights.
@@ -154,7 +155,7 @@ _GPUS = (
         },
         least_depth=_GPU_DEPTH, neighbours=4, width=4,
         sliding_pixels=(4, 3, 2, 1), sliding_vectors=10, winograd_widths={2: 2, 4: 1},
-        attention=AttentionTile(6, 8),
+        half_depthwise=Tile(2, 1, 8), attention=AttentionTile(6, 8),
         flops_per_byte=16, group=64, min_items=2048, launch_work=10**7,
         scalar=True,
     ),

@@ -8,8 +8,14 @@ from itertools import product
 from graph_examples.backends.cl.kernels import arithmetic
 from graph_examples.backends.cl.kernels.convolution import Convolution
 from graph_examples.backends.cl.kernels.source import C_TYPES, block, table
-from graph_examples.backends.cl.kernels.vectors import Access, Lanes, lanes_of, register_type
-from graph_examples.graph import Constant
+from graph_examples.backends.cl.kernels.vectors import (
+    Access,
+    Lanes,
+    lanes_of,
+    literal,
+    register_type,
+)
+from graph_examples.graph import Constant, ops
 from graph_examples.graph.views import View
 
 
@@ -64,19 +70,26 @@ class TileWriter:
             lines.append(f"__global const {scalar}* residual{v} = {start};")
         return lines
 
-    def store(self, p: int, v: int, pixels: int, vector: str) -> list[str]:
-        """Store result `p` so many `pixels` on. `vector` is the number of `v` among all `lanes`."""
+    def store(self, p: int, v: int, pixels: int, vector: str, packed: bool = False) -> list[str]:
+        """Store result `p` so many `pixels` on. `vector` is the number of `v` among all `lanes`.
+
+        `packed` clamps halves after they are rounded, which a scalar GPU does in pairs.
+        """
         layer, width = self.layer, self.lanes.width
         lines = [f"{register_type(layer.dtype, width)} v = r{p}_{v};"]
         if layer.residual:
             access = self._access(layer.residual)
             address = access.past(f"residual{v}", pixels * layer.residual.pitch)
             lines.append(f"v += {access.load(address, width)};")
-        if layer.precision != "int8":
-            lines += arithmetic.activate(layer.epilogue.activation, width)
+        activation, value = layer.epilogue.activation, "v"
+        packed &= layer.precision == "f16" and width > 1 and self.lanes.length % width == 0
+        if packed and activation.bounds and activation != ops.IDENTITY:
+            value = f"clamp_halves{width}(v, {', '.join(map(literal, activation.bounds))})"
+        elif layer.precision != "int8":
+            lines += arithmetic.activate(activation, width)
         access = self._access(layer.y)
         address = access.past(f"y{v}", pixels * layer.y.pitch)
-        return block("", lines, self.lanes.store(access, "v", address, vector))
+        return block("", lines, self.lanes.store(access, value, address, vector))
 
     def _load(self, v: int, *names: str) -> list[str]:
         kind, width = register_type(self.layer.dtype, self.lanes.width), self.lanes.width

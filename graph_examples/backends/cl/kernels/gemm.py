@@ -110,13 +110,13 @@ def _store(
     A CPU fills each pixel's cache lines in turn. A GPU has registers for one vector's biases.
     """
     lanes, lines = microkernel.lanes, []
-    numbers = _vector_numbers(lanes)
+    numbers, scalar = _vector_numbers(lanes), microkernel.family.scalar
     for vectors in [list(numbers)] if microkernel.family.serial else [[v] for v in numbers]:
         for v in vectors:
             sums = [microkernel.result(p, v) for p in microkernel.rows]
-            lines += epilogue.apply(sums, v, microkernel.family.scalar)
+            lines += epilogue.apply(sums, v, scalar)
         for p in microkernel.rows:
-            stores = [line for v in vectors for line in epilogue.store(p, v, p, numbers[v])]
+            stores = [s for v in vectors for s in epilogue.store(p, v, p, numbers[v], scalar)]
             lines += block(f"if ({is_whole})", stores) if p < repeated else stores
     return lines
 

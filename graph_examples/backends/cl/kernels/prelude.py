@@ -123,6 +123,20 @@ typedef float2 halves2; typedef float4 halves4; typedef float8 halves8; typedef 
 #else
 #define read_halves read_imagef
 #endif""",
+    # Rounding keeps order, so halves may be clamped, two at a time, in place of floats.
+    "clamp_halves": """
+#ifdef NATIVE_HALVES
+static inline half@ clamp_halves@(float@ v, float low, float high) {
+  half@ h = convert_half@(v);
+  h = h < (half)low ? (half@)(half)low : h;
+  return high == INFINITY ? h : h > (half)high ? (half@)(half)high : h;
+}
+#else
+static inline float@ clamp_halves@(float@ v, float low, float high) {
+  v = v < low ? (float@)low : v;
+  return v > high ? (float@)high : v;
+}
+#endif""",
     "(?:load_as_floats|store_as_halves)": """
 #ifdef NATIVE_HALVES
 #define load_as_floats(n, type, address) convert_float##n(*(__global const type*)(address))

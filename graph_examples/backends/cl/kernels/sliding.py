@@ -98,7 +98,7 @@ def sliding(
         *epilogue.apply([taps.result(p) for p in range(pixels)], 0, family.scalar),
     ]
     for p in range(pixels):
-        store = epilogue.store(p, 0, p, "vector")
+        store = epilogue.store(p, 0, p, "vector", family.scalar)
         body += block(f"if (ox == run * {pixels})", store) if p < -columns % pixels else store
     return kernel_over(
         f"sliding {pixels}×{lanes.width}{taps.label}",

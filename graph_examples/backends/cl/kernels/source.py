@@ -118,16 +118,46 @@ def kernel_over(
     for name, size in reversed(outer):
         indices.insert(0, f"const int {name} = id / {items} % {size};")
         items *= size
+    first = f"id % {spans} * {span}"
+    if not family.serial:
+        *indices, first = _peeled([*outer, (inner, length)])
     stop = f"first + {span}" if length % span == 0 else f"min(first + {span}, {length})"
     lines = [
         f"if (id >= {items}) return;",
         *fixed,
         *indices,
-        f"const int first = id % {spans} * {span};",
+        f"const int first = {first};",
         *(loop(inner, "first", stop, body) if span > 1 else _single(inner, body)),
     ]
     total = work * math.prod(axes.values())
     return Kernel(label, tuple(lines), arguments, items, group or family.group, total)
+
+
+def _peeled(axes: Sequence[tuple[str, int]]) -> list[str]:
+    """Declare all indices but the last with one division each, and give the last's expression."""
+    rest, limit, lines = "id", math.prod(size for _, size in axes), []
+    indices: list[str] = []
+    for name, size in reversed(axes[1:]):
+        lines.append(f"const uint beyond_{name} = {quotient(rest, size, limit)};")
+        indices.insert(0, f"{rest} - beyond_{name} * {size}")
+        rest, limit = f"beyond_{name}", limit // size
+    *outer, last = rest, *indices
+    named = zip(axes[:-1], outer, strict=True)
+    return [*lines, *(f"const int {name} = {index};" for (name, _), index in named), last]
+
+
+def quotient(value: str, divisor: int, limit: int) -> str:
+    """Divide a uint that is below `limit`, with one 32-bit product where that is exact.
+
+    A compiler that does not know the limit takes the high half of a product, which is four on Mali.
+    """
+    twos = (divisor & -divisor).bit_length() - 1
+    odd, largest = divisor >> twos, (limit - 1) >> twos
+    for shift in range(32):
+        factor = ceil_div(1 << shift, odd)
+        if (factor * odd - (1 << shift)) * largest < 1 << shift and factor * largest < 2**32:
+            return f"({value} >> {twos}) * {factor}u >> {shift}"
+    return f"{value} / {divisor}"
 
 
 def _single(index: str, body: Sequence[str]) -> list[str]:
