@@ -156,6 +156,20 @@ def test_a_tflite_file_takes_other_sizes():
         np.testing.assert_allclose(session.run(x)[0], expected, atol=1e-5)
 
 
+def test_a_tflite_cache_grows_from_empty(tmp_path):
+    f = File()
+    cache, new, joined = (f.tensor((1, 1, 4), "float32") for _ in range(3))
+    f.graph.tensors[cache].shapeSignature = f.graph.tensors[joined].shapeSignature = [1, -1, 4]
+    f.add("CONCATENATION", [cache, new], [joined], "ConcatenationOptions", axis=1)
+    f.graph.inputs, f.graph.outputs = [cache, new], [joined]
+    model = ge.load(f.save(tmp_path / "m.tflite"), input_shapes={"t0": (1, 0, 4)})
+    rows, kept = noise(1, 3, 4), noise(1, 0, 4)
+    with ge.prepare(model, fallback=False) as session:
+        for row in range(3):
+            (kept,) = session.run(kept, rows[:, row : row + 1])
+    np.testing.assert_array_equal(kept, rows)
+
+
 def test_each_picture_of_a_folder_runs_at_its_own_size(cli):
     text = "(float[1,3,h,w] x) => (float[1,3,h,w] y) { y = Conv(x, k) }"
     save("m.onnx", text, k=np.eye(3, dtype="f")[::-1, :, None, None].copy())

@@ -5,12 +5,13 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from ai_edge_litert import schema_py_generated as schema
 
 import graph_examples as ge
 from graph_examples.runtime.in_place import InPlaceRun
 from graph_examples.support.errors import InputError
 from tests.cli.conftest import cli  # noqa: F401
-from tests.runtime.stateful import delay_line, frames_for, int8_lstm, litert_outputs
+from tests.runtime.stateful import File, delay_line, frames_for, int8_lstm, litert_outputs
 
 FAULTS = Path(__file__).parents[1] / "faults"
 FILES = {
@@ -109,6 +110,20 @@ def test_a_profile_or_a_look_leaves_the_state_as_it_is(tmp_path):
             np.testing.assert_array_equal(session.run(frame)[0], expected)
             session.profile(frames[0])
             session.state[0].fill(0)
+
+
+def test_state_carries_over_between_sequences_of_other_lengths(tmp_path):
+    model = schema.ModelT.InitFromPackedBuf((FAULTS / "keras_lstm.tflite").read_bytes())
+    main, file = model.subgraphs[0], File()
+    main.tensors[main.inputs[0]].shapeSignature = [1, -1, 4]
+    file.model = model
+    model = ge.load(path := file.save(tmp_path / "m.tflite"))
+    frames = frames_for(model, 3)
+    with ge.prepare(model, fallback=False) as session:
+        chunks = np.split(np.concatenate(frames, axis=1), [5, 7, 12], axis=1)
+        outputs = np.concatenate([session.run(chunk.copy())[0] for chunk in chunks], axis=1)
+    expected = np.concatenate(litert_outputs(path, frames), axis=1)
+    np.testing.assert_allclose(outputs, expected, 0, 1e-5)
 
 
 def test_state_is_neither_narrowed_nor_exported(tmp_path):

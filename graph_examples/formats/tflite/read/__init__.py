@@ -275,18 +275,14 @@ class _Translator:
                 self._made[tensor] = self._fixed[place]
                 continue
             shape = shapes.get(place, tensor.shape)
-            if (
-                tensor.dtype in (np.int16, np.complex64, object)
-                or 0 in shape
-                or tensor in self._made
-            ):
+            if tensor.dtype in (np.int16, np.complex64, object) or tensor in self._made:
                 raise Unsupported(
                     f"Input '{tensor.name}' is {tensor.dtype} {shape}. Inputs must be distinct, "
-                    "not empty, and of a type that our layers take.",
+                    "and of a type that our layers take.",
                     [f"{tensor.dtype} input"],
                 )
             x = self._graph.add_input(tensor.name, shape, tensor.dtype, tensor.quantization)
-            if x.dtype in HELD_AS_INDEX:
+            if x.dtype in HELD_AS_INDEX and x.size:
                 x = self._graph.add(ops.Cast("int32"), x, name=f"{x.name}/cast")
                 self._wide[x.name] = "CAST"
             self._made[tensor] = x

@@ -156,7 +156,7 @@ TRANSLATIONS: dict[str, Translation] = {
         ops.Transpose(tuple(axis_of(axis, len(layer.x.shape)) for axis in layer.integers(1))),
         layer.x,
     ),
-    "CONCATENATION": lambda layer: _join(layer, list(layer.inputs)),
+    "CONCATENATION": lambda layer: _join(layer, [x for x in layer.inputs if x.size]),
     "PACK": _pack,
     "UNPACK": _unpack,
     "SPLIT": lambda layer: _parts(layer, layer.inputs[1], layer.integers(0)[0]),
