@@ -83,7 +83,8 @@ def extends(
     windows = sum(each.down.reach > each.down.stride for each in layers[1:])
     rows = reader.output.shape[0] * layers[-1].down.outputs
     is_large = passed.nbytes > machine.l2_bytes // 2 * threads
-    if reader.output.nbytes <= passed.nbytes:  # One that expands does better to start a chain.
+    # A layer that expands does better to start a chain, unless it ends a residual block.
+    if reader.output.nbytes <= passed.nbytes or reader.first.residual:
         is_large |= plan.spills(passed.nbytes, 3 / 16)
     room = machine.l2_bytes * 3 // 4
     if plan.spills(passed.nbytes + chain[0].first.inputs[0].nbytes):
