@@ -1,10 +1,12 @@
 """What Mesa's Mali compiler makes of each kind of kernel, in counts of instructions."""
 
+from dataclasses import replace
 from shutil import which
 
 import pytest
 
 from graph_examples.backends.base import Options
+from graph_examples.backends.cl.compiler import GPUS
 from graph_examples.backends.compiler import compiler_for
 from graph_examples.graph import Graph, Quantization, Tensor, ops
 from graph_examples.jobs.compiling import list_kernels
@@ -99,7 +101,19 @@ def compiled(gpu, graphs, folder):
 
 
 @pytest.mark.parametrize("dtype", TYPES)
-def test_g610_loops(dtype, tmp_path):
+def test_g610_units(dtype, tmp_path):
+    builds = compiled("mali-g610", graphs_of(MOSTLY_MULTIPLIES | VECTOR_LOADS, dtype), tmp_path)
+    assert {key: result.spills for key, result in builds.items() if result.spills} == {}
+    for name in MOSTLY_MULTIPLIES:
+        result = builds[name, "gemm"]
+        assert result.agrees_with_mesa and result.count("TEX"), name
+        most = 1.42 if name in ("strided_pointwise", "shallow_3x3") else 1.4  # Each has a stride.
+        assert max(cycles(result.loop).values()) <= most * result.multiplies / RATES["fma"], name
+
+
+@pytest.mark.parametrize("dtype", TYPES)
+def test_g610_loops_with_buffers(dtype, tmp_path, monkeypatch):
+    monkeypatch.setitem(GPUS, "mali-g610", replace(GPUS["mali-g610"], image_side=0))
     builds = compiled("mali-g610", graphs_of(MOSTLY_MULTIPLIES | VECTOR_LOADS, dtype), tmp_path)
     assert {key: result.spills for key, result in builds.items() if result.spills} == {}
     packed = {"float32": "FMA.f32", "float16": "FMA.v2f16", "int8": "IDPADD"}[dtype]
@@ -108,11 +122,6 @@ def test_g610_loops(dtype, tmp_path):
         for name in MOSTLY_MULTIPLIES
     }
     assert {name: share for name, share in shares.items() if share < LEAST_SHARE[dtype]} == {}
-    for name in MOSTLY_MULTIPLIES:
-        result = builds[name, "gemm"]
-        assert result.agrees_with_mesa and result.count("TEX"), name
-        if "shallow" not in name and "odd" not in name:
-            assert max(cycles(result.loop).values()) <= 1.4 * result.multiplies / RATES["fma"], name
     narrower = ["LOAD.i8", "LOAD.i16", "LOAD.i32", "LOAD.i64"][: TYPES[::-1].index(dtype) + 2]
     for name in VECTOR_LOADS:  # No load is of fewer than four channels.
         result = builds.get((name, "sliding")) or builds[name, "gemm"]
