@@ -90,9 +90,11 @@ def _place_nodes(graph: Graph) -> set[Node]:
     """Find the operators that need float32, and the layers that work out places for them.
 
     A grid needs fractions of a pixel, and boxes are moved far apart by class before suppression.
+    The score of a list's empty row is −∞, which a narrow type would make finite.
     """
     nodes = {node for node in graph.nodes if node.op.needs_float32}
-    places = [x for node in nodes for name in ("grid", "boxes") if (x := node.operands.get(name))]
+    names = "grid", "boxes", "scores"
+    places = [x for node in nodes for name in names if (x := node.operands.get(name))]
     return nodes | upstream(graph, places, lambda node: not node.flops)
 
 

@@ -117,7 +117,8 @@ def judged_tensors(graph: Graph) -> list[Tensor]:
         tensor = pending.pop(0)
         if not (node := producers.get(tensor)):
             continue
-        ranker = found[tensor].ranker
+        # A list's rows move up when one is dropped, so nothing after its beginning lines up.
+        ranker = next(filter(_begins_list, ancestors(graph, tensor)), found[tensor].ranker)
         node = ranker or node
         if (tensor.is_float or tensor.quantization) and not ranker:
             judged.append(tensor)
@@ -126,6 +127,12 @@ def judged_tensors(graph: Graph) -> list[Tensor]:
             # Only one of the two graphs converts its inputs, so those count in neither.
             pending += [t for t in node.inputs if any(found[t].makers)]
     return judged
+
+
+def _begins_list(node: Node) -> bool:
+    """Whether it suppresses boxes, or finds the true places of a mask."""
+    finds_true = isinstance(node.op, ops.TopK) and node.inputs[0].is_index
+    return finds_true or isinstance(node.op, ops.Suppression)
 
 
 def _overflow(

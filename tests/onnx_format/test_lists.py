@@ -11,6 +11,8 @@ from onnx import TensorProto
 
 from graph_examples import check
 from graph_examples.graph.origins import origins
+from graph_examples.quantize import to_half, to_int8
+from graph_examples.quantize.faults import judged_tensors
 from graph_examples.runtime import Session
 from tests.onnx_format.models import Sketch, assert_close, opaque_nodes, read, run_in_runtime
 
@@ -88,8 +90,12 @@ def test_non_max_suppression(shape, most, overlap, least, centred):
     assert_as_runtime(s, y, TensorProto.INT64)
 
 
+def where_true(s, x, mask):
+    return s.GatherND(x, s.Transpose(s.NonZero(mask), perm=[1, 0]))
+
+
 def chosen(s, x, scores):
-    return s.GatherND(x, s.Transpose(s.NonZero(s.Greater(scores, 0.0)), perm=[1, 0]))
+    return where_true(s, x, s.Greater(scores, 0.0))
 
 
 def padded_detections(s, most=8):
@@ -165,3 +171,23 @@ def test_the_judge_takes_a_list_as_rows(is_padded, tmp_path):
     short = right * (np.arange(8) > 0)[:, None] if is_padded else right[1:]
     assert not expectation.judge([short.astype("f4")]).passed
     assert not expectation.judge([right * np.float32(1.01)]).passed
+
+
+@pytest.mark.parametrize("bits", [16, 8])
+def test_a_narrow_type_brings_no_empty_row_into_a_list(bits, tmp_path):
+    s = Sketch()
+    scores, boxes = s.Mul(s.input(30), 0.3), s.input(30, 4)
+    given = s.Unsqueeze(where_true(s, boxes, mask := s.Greater(scores, 0.0)), ints(0))
+    scored = s.Unsqueeze(where_true(s, scores, mask), ints(0, 1))
+    model = s.model(s.NonMaxSuppression(given, scored, ints(30), 1.0), TensorProto.INT64)
+    graph = read(model, tmp_path)
+    graph = to_half(graph) if bits == 16 else to_int8(graph, [s.feed], signed=True, io_type="f4")
+    with Session(graph, "neon", fallback=False) as session:
+        assert session.run(*s.feed)[0].shape == run_in_runtime(model, s.feed)[0].shape
+
+
+def test_a_narrow_type_is_judged_by_the_scores_that_a_list_is_chosen_by(tmp_path):
+    s = Sketch()
+    graph = read(s.model(padded_detections(s)), tmp_path)
+    for form in graph, to_half(graph):
+        assert [tensor.shape for tensor in judged_tensors(form)] == [(30,)]
