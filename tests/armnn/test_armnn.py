@@ -22,6 +22,7 @@ from tests.formats.small_models import small_model
 FALL_BACK = {"activations", "conversions", "pad", "l2_pool", "lrn", "lrn_any_power"}
 FALL_BACK |= {"transposed_groups", "rarer_activations", "extremes", "resizes", "border_pads", "gru"}
 FALL_BACK |= {"arg_maxima", "first_maxima", "gathers", "composed_gathers", "comparisons", "casts"}
+FALL_BACK |= {"top_k", "spectra", "prefixes", "grid_samples"}
 FALL_BACK |= {name for name in graphs.ALL if re.search("matmul|attention|layer_norm", name)}
 FLOAT_CASES = [name for name in graphs.ALL if name not in FALL_BACK]
 

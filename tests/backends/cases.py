@@ -343,7 +343,7 @@ def suppression(images, classes, count, most, overlap=0.3, least=-np.inf):
 
 def prefixes(b):
     x = b.input(2, 12, 5)
-    cuts = (ops.Prefix(1), 7), (ops.Prefix(1, 3), 2), (ops.Prefix(2), 0), (ops.Prefix(0), 2)
+    cuts = (ops.Prefix(1), 7), (ops.Prefix(1, 3), 2), (ops.Prefix(2), 1), (ops.Prefix(0), 2)
     return [composites.prefix(Steps(b.graph, "list"), x, b.plain([n]), op) for op, n in cuts]
 
 

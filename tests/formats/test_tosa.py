@@ -16,6 +16,7 @@ from tests.formats.oracles import assert_close, run_outside, run_tosa
 INEXACT = {"average_pool", "average_real_pixels", "conversions", "resizes"}
 REFUSED = {"rarer_activations": "pow", "arg_maxima": "arg_max", "comparisons": "compare"}
 REFUSED |= {"casts": "cast", "composed_gathers": "integer_eltwise"}
+REFUSED |= {"top_k": "top_k", "prefixes": "compare", "grid_samples": "cast"}
 TYPED = [(name, dtype) for name, dtype in graphs.TYPED if name not in REFUSED]
 PACKINGS = {
     "BOOL": ([True, False, True], "010001"),

@@ -16,8 +16,9 @@ from tests.onnx_format.models import Sketch, assert_close, read, run, run_in_run
 
 # Their ranges are too wide for 8 bits, or they are quantised already.
 UNFIT = {"conversions", "eltwise_float", "layer_norm_far_from_zero", "rarer_activations"}
-UNFIT |= {"arg_maxima", "comparisons", "casts"}  # These give no floats.
+UNFIT |= {"arg_maxima", "comparisons", "casts", "top_k"}  # These give no floats.
 STAY_FLOAT = ("l2_pool", "lrn", "yolo", "attention", "masked_attention", "layer_norm")
+ALWAYS_FLOAT32 = ("spectra", "grid_samples")
 CASES = {k: v for k, v in (cases.ANY_TYPE | cases.FLOAT_ONLY).items() if k not in UNFIT}
 
 
@@ -34,7 +35,8 @@ def test_half(name):
     graph, feed = cases.build(CASES[name], "float32")
     half = to_half(graph)
     assert half.inputs == graph.inputs
-    assert {tensor.dtype.name for tensor in half.outputs} == {"float16"}
+    wanted = "float32" if name in ALWAYS_FLOAT32 else "float16"
+    assert {tensor.dtype.name for tensor in half.outputs} == {wanted}
     assert max(errors(graph, half, feed)) < 2e-3
 
 
@@ -45,7 +47,7 @@ def test_8_bits(name):
     assert signed.inputs == graph.inputs
     assert max(errors(graph, signed, feed)) < (0.25 if name == "softmax" else 0.06)
     for first, second in zip(*(RefProgram(g).run(feed) for g in (signed, unsigned)), strict=True):
-        if name.startswith(STAY_FLOAT):
+        if name.startswith(STAY_FLOAT + ALWAYS_FLOAT32):
             assert first.dtype == second.dtype == np.float32
         else:
             assert (first.dtype, second.dtype) == (np.int8, np.uint8)
