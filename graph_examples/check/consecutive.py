@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from graph_examples.check.expectation import Expectation, on_cpu
+from graph_examples.check.expectation import Expectation, is_all_ref, on_cpu
 from graph_examples.check.reference import Reference
 from graph_examples.check.rounding import Arithmetic
 from graph_examples.check.verdict import Verdict
@@ -28,7 +28,7 @@ def follow_state(session: Session, inputs: Sequence[Array], verdict: Verdict) ->
     session.reset()
     graph = recurrence.unrolled(CHECKED_RUNS)
     graph = graph.with_outputs(graph.outputs[: len(outputs)])  # LiteRT does not show its state.
-    reference = _from_cpu(graph, inputs) if session.target == "ref" else None
+    reference = _from_cpu(graph, inputs) if is_all_ref(session) else None
     later = Expectation(graph, inputs, Arithmetic.of(session), reference).judge(outputs)
     if not later.passed:
         return replace(later, note="The first run is right, so the state is carried over wrongly.")

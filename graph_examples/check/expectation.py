@@ -18,7 +18,7 @@ from graph_examples.runtime import Session
 from graph_examples.support.notices import warnings_to
 
 Batch = Sequence[Array]
-_WEAK = "The outputs are saturated, or rounding could hide a fault in them, on this input."
+_WEAK = "The outputs are saturated, or the tolerance could hide a fault, on this input."
 
 
 def expect(
@@ -37,7 +37,7 @@ def expect(
     graph, unchecked = session.graph, None
     if reference is None:
         unchecked = nothing_independent(session)
-        if session.target == "ref" and not unchecked:
+        if is_all_ref(session) and not unchecked:
             more = list(more)
             with on_cpu(graph) as cpu:
                 runs = [cpu.run(*batch) for batch in (inputs, *more)]
@@ -46,6 +46,11 @@ def expect(
     return Expectation(
         graph, inputs, arithmetic, reference, atol, rtol, more=more, unchecked=unchecked
     )
+
+
+def is_all_ref(session: Session) -> bool:
+    """Say whether `ref` runs every layer, so that it cannot be what checks them."""
+    return session.target == "ref" or set(session.devices) == {"ref"}
 
 
 def on_cpu(graph: Graph) -> Session:

@@ -5,11 +5,12 @@ inherits an error, and a fault shows in the layer that has it.
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, fields, replace
 
 import numpy as np
 
 from accessors.base import FilePath
+from graph_examples.backends.base import Options
 from graph_examples.check.expectation import Expectation, nothing_independent
 from graph_examples.check.layer_files import LayerDump, read_layers, write_layers
 from graph_examples.check.reference import Reference
@@ -127,8 +128,8 @@ def compare_layers(
     tolerance = None if atol is None and rtol is None else (atol or 0.0, rtol or 0.0)
     result = compare_traces(graph, arrays, actual, expected, arithmetic, tolerance)
     if isinstance(other, Session):
-        ours, theirs = ((s.placement, s.devices, s.options) for s in (session, other))
-        is_same, itself = ours == theirs, f"{other.target} was compared with itself. Try another."
+        is_same = _runs_as(session) == _runs_as(other)
+        itself = f"{other.target} was compared with itself. Try another."
         return replace(result, weak=nothing_independent(session) or (itself if is_same else None))
     # Another release or target may describe the same model otherwise, so a digest proves nothing.
     is_doubted = not result.passed and other.graph_digest != graph.fingerprint()
@@ -253,6 +254,12 @@ def _names(graph: Graph) -> dict[Tensor, str]:
         for node in graph.nodes
         for index, tensor in enumerate(node.outputs)
     }
+
+
+def _runs_as(session: Session) -> object:
+    """Gather what decides the code that a session runs, and where."""
+    settings = [getattr(session.options, field.name) for field in fields(Options)]
+    return session.placement, session.devices, settings
 
 
 def _as_fed(session: Session, inputs: Sequence[Feed]) -> list[Array]:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 from graph_examples.cli.parser import Command, CommandParser, ProgramParser
 from graph_examples.cli.process import BAD_INPUT, own_process
-from graph_examples.cli.stale_verdicts import withdrawn_verdicts
+from graph_examples.report.stale_verdicts import withdrawn_verdicts
 from graph_examples.support.errors import GraphExamplesError
 from graph_examples.support.notices import print_warning, warnings_to
 from graph_examples.support.options import naming_flags

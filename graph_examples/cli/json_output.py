@@ -9,8 +9,7 @@ from typing import TextIO
 
 from graph_examples.support.files import write_bytes
 from graph_examples.support.options import Files, option, output_file
-
-VERSION = 1
+from graph_examples.support.version import JSON_VERSION
 
 
 def _json_file(path: str, options: "JsonOptions") -> Files | None:
@@ -39,7 +38,7 @@ class JsonOptions:
         """Write the result, if it was asked for. NaN and the infinities become null."""
         if not self.json:
             return
-        named = {"version": VERSION, "command": self.command, **result}
+        named = {"version": JSON_VERSION, "command": self.command, **result}
         text = json.dumps(_finite(named), indent=1) + "\n"
         if self.json == "-":
             self.stdout.write(text)

@@ -124,7 +124,7 @@ class CommandParser(_Parser):
         if isinstance(default, bool):
             settings["action"] = argparse.BooleanOptionalAction
         else:
-            settings |= {"metavar": option.metavar, "type": _as_type(option.parse or str)}
+            settings |= {"metavar": option.metavar, "type": _as_type(option.read)}
         if option.positional:
             section.add_argument(name, nargs="*" if option.collect else None, **settings)
             self._names[name] = str(option.metavar)

@@ -25,7 +25,7 @@ from graph_examples.model.answers import Answer, read_answers
 from graph_examples.model.description import Model
 from graph_examples.runtime import Session
 from graph_examples.support import cache
-from graph_examples.support.errors import TargetError
+from graph_examples.support.errors import InputError, TargetError
 
 if TYPE_CHECKING:
     from accessors.picture_lists import LabelledImage
@@ -66,6 +66,8 @@ def evaluate(
     """
     if not isinstance(request, Request):
         request = request_from_keywords(Request(source=request), target=target, **options)
+    elif options:
+        raise InputError("A Request holds all its options, so it takes no keywords.")
     phases, where = Phases(), request.where
     with phases.phase("load"):
         files = RunFiles(request)
@@ -93,7 +95,8 @@ class _Evaluation:
         self._request, self._files, self._session = request, files, session
         self._phases, self._observer = phases, observer
         self._model, self._arrays = files.model, files.inputs.arrays
-        self._self_check = SelfCheck(self._model, session, self._arrays)
+        self._limits = request.checks.atol, request.checks.rtol
+        self._self_check = SelfCheck(self._model, session, self._arrays, *self._limits)
         self._shapes_seen = {array.shape for array in self._arrays[:1]}
         self.result = Result(
             model=self._model,
@@ -116,6 +119,8 @@ class _Evaluation:
         if self._session.keeps_state or not self.result.match or self.result.match.weak:
             self._check_itself()
         self.result.finished = True
+        if not self.result.passed:
+            self._self_check.withdraw()
         return self.result
 
     def _time(self) -> None:
@@ -153,7 +158,7 @@ class _Evaluation:
         outputs, shape = self._run(*batch.arrays), batch.arrays[0].shape
         if checks.check and shape not in self._shapes_seen and not self.result.fault:
             self._shapes_seen.add(shape)
-            self_check = SelfCheck(model, session, batch.arrays)
+            self_check = SelfCheck(model, session, batch.arrays, *self._limits)
             if not (checks.trusts_earlier and self_check.earlier_pass()):
                 self._observer.waiting("Checking the output against another target")
                 if not (verdict := self_check.judge(outputs)).passed:

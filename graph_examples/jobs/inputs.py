@@ -1,13 +1,13 @@
-"""Reads a model's inputs from pictures, tensor files or seeded noise."""
+"""Reads a model's inputs from pictures, tensor files or arrays, or makes them up."""
 
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Literal, get_args
+from typing import Any, Literal, get_args
 
 from accessors import NumPyBinLoader
-from accessors.arrays import is_array_file, read_header, without_leading_ones
+from accessors.arrays import fit_array, is_array_file, read_header, without_leading_ones
 from accessors.base import FilePath, unreadable
 from accessors.pictures import list_pictures, read_picture
 from graph_examples.graph import Array, Layout, Shape
@@ -15,6 +15,7 @@ from graph_examples.jobs.options import ModelOptions, picture_files
 from graph_examples.model import feeding
 from graph_examples.model.default_inputs import default_inputs
 from graph_examples.model.description import Model
+from graph_examples.runtime.feeds import in_order
 from graph_examples.support.errors import InputError
 from graph_examples.support.notices import progress, warn
 from graph_examples.support.options import choice, option, option_name, reads
@@ -23,7 +24,7 @@ from graph_examples.support.samples import resolve
 
 @dataclass(frozen=True, kw_only=True)
 class InputOptions:
-    """Says where a model's inputs come from. With no file, they are seeded noise."""
+    """Says where a model's inputs come from. With none given, they are `default_inputs`."""
 
     image: str | None = option(
         None, "a picture, a folder of them, or a preprocessed .npy", "FILE", files=picture_files
@@ -31,12 +32,13 @@ class InputOptions:
     layout: Layout | None = option(
         None, "the order of a .npy image: NHWC or NCHW", parse=choice(get_args(Layout))
     )
-    input: Sequence[str] = option(
+    input: Sequence[Any] = option(
         (),
         "a tensor as the model takes it (.npy or .npz); repeat for several",
         "FILE",
         collect=tuple,
         files=reads(),
+        takes_objects=True,
     )
     load: str | None = option(None, "the inputs, in Samsung ONE's form", "FILE.h5", files=reads())
 
@@ -44,6 +46,11 @@ class InputOptions:
     def given(self) -> list[str]:
         """The names of the options that give an input."""
         return [name for name in ("image", "input", "load") if getattr(self, name)]
+
+    @property
+    def input_files(self) -> list[str]:
+        """Those of `input` that are paths. A program may give arrays instead."""
+        return [one for one in self.input if isinstance(one, str)]
 
 
 @dataclass(frozen=True)
@@ -82,7 +89,7 @@ def require_input_files(options: InputOptions) -> None:
     if len(options.given) > 1:
         names = " and ".join(map(option_name, options.given))
         raise InputError(f"{names} each give the input. Keep one.")
-    require_files(options.image and resolve(options.image), *options.input, options.load)
+    require_files(options.image and resolve(options.image), *options.input_files, options.load)
 
 
 def require_files(*paths: FilePath | None) -> None:
@@ -108,6 +115,9 @@ def read_inputs(options: InputOptions, model: Model) -> Inputs:
         return _pictures(image, model)
     if image and feeding.picture_layout(model.graph):
         return Inputs([_array_image(image, options.layout, model)], "tensors")
+    if len(options.input_files) < len(options.input):
+        given = zip(in_order(tensors, options.input), tensors, strict=True)
+        return Inputs([fit_array(a, t.shape, t.dtype, t.name) for a, t in given], "tensors")
     paths = options.input or [path for path in [image or model.default_input] if path]
     if not paths:
         return Inputs(default_inputs(model), "random")

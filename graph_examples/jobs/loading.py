@@ -255,7 +255,7 @@ def _samples(
                 "Give calibration a folder, or a list of inputs for each run: [[first], [second]]."
             )
         return calibration
-    file = inputs.load or next(iter(inputs.input), None)
+    file = inputs.load or next(iter(inputs.input_files), None)
     kept = samples.golden_sample_files(file) if file else None
     if kept:
         return [tensor_inputs(path, model.graph.inputs, model.fixed_inputs) for path in kept]

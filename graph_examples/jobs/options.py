@@ -152,7 +152,11 @@ class ModelOptions:
         None, ", ".join(DATA_TYPES), "TYPE", parse=choice(DATA_TYPES), flags=("--type",)
     )
     calibration: FilePath | Samples | None = option(
-        None, "pictures or .npy inputs, for the 8-bit types", "DIR", files=picture_files
+        None,
+        "pictures or .npy inputs, for the 8-bit types",
+        "DIR",
+        files=picture_files,
+        takes_objects=True,
     )
     input_shapes: InputShapes | None = option(
         None,
@@ -216,7 +220,7 @@ class ModelOptions:
     )
     logits: bool = option(False, "end a classifier of the zoo before its softmax")
     labels: FilePath | Sequence[str] | None = option(
-        None, "class names, one a line", "FILE", files=reads()
+        None, "class names, one a line", "FILE", files=reads(), takes_objects=True
     )
     task: str | None = option(
         None, f"how a model file's output is shown: {', '.join(TASKS)}", parse=choice(TASKS)

@@ -92,7 +92,7 @@ def _uses(record: object) -> Iterator[Use]:
     for _, name, option, owner in offered_options(record):
         value = getattr(owner, name)
         for path in value if isinstance(value, tuple) else [value]:
-            is_path = path and isinstance(path, str | Path)
+            is_path = isinstance(path, str | Path) and path
             if is_path and option.files and (files := option.files(str(path), owner)):
                 yield Use(**vars(files), flag=option_name(name))
 

@@ -1,5 +1,6 @@
 """Prepares a model for a target, runs it and exports it."""
 
+import os
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -18,13 +19,14 @@ from graph_examples.model.description import Model
 from graph_examples.model.feeding import as_nchw, blank_input, picture_input
 from graph_examples.runtime import Session
 from graph_examples.support.errors import FaultError, InputError
+from graph_examples.support.options import from_keywords
 from graph_examples.support.samples import resolve
 
 
 @prepares_with(SessionOptions)
 def prepare(model: Model | Stream | Graph, target: str = "neon", **options: Any) -> Session:
     """Compile for a target. `session.run(*inputs)` then returns a list of outputs."""
-    return open_session(model, target, SessionOptions(**options))
+    return open_session(model, str(target), from_keywords(SessionOptions(), options))
 
 
 def open_session(model: Model | Stream | Graph, target: str, options: SessionOptions) -> Session:
@@ -102,7 +104,9 @@ def export(model: Model | Stream, path: FilePath, *, force: bool = False) -> Non
         with prepare(packaged, "ref") as session:
             return formats.Goldens(inputs, session.run(*inputs))
 
-    graph = graph_of(model)
+    graph, origin = graph_of(model), model.weights.origin if isinstance(model, Model) else None
+    if origin and all(map(os.path.exists, (origin, path))) and os.path.samefile(origin, path):
+        raise InputError(f"The model was loaded from {path}. Write to another place.")
     if isinstance(model, Model) and (fault := find_narrowing_fault(model)):
         raise FaultError(fault)
     metadata = export_metadata(model) if isinstance(model, Model) else {}

@@ -18,16 +18,26 @@ _CACHE_KIND = "checks"
 class SelfCheck:
     """The check of a run that has nothing else to be compared with.
 
-    A pass holds for one compiled model on one device and driver, whatever the input.
+    A pass holds for one compiled model on one device and driver, whatever the input. One with
+    a user's `atol` or `rtol` holds only for its own run.
     """
 
-    def __init__(self, model: Model, session: Session, inputs: Sequence[Array]) -> None:
+    def __init__(
+        self,
+        model: Model,
+        session: Session,
+        inputs: Sequence[Array],
+        atol: float | None = None,
+        rtol: float | None = None,
+    ) -> None:
         self._model, self._session, self._inputs = model, session, inputs
+        self._atol, self._rtol = atol, rtol
+        self._is_usual = atol is None and rtol is None
         self.first_failure: check.Verdict | None = None  # Of a soak.
 
     def earlier_pass(self) -> dict[str, Any] | None:
         """Return the JSON of the last check of this code here, if that passed."""
-        entry = cache.load(_CACHE_KIND, self._key)
+        entry = cache.load(_CACHE_KIND, self._key) if self._is_usual else None
         found: dict[str, Any] | None = json.loads(bytes(entry)) if entry else None
         return found if found and found["passed"] and not found["weak"] else None
 
@@ -40,6 +50,10 @@ class SelfCheck:
         self._remember(verdict)
         return verdict
 
+    def withdraw(self) -> None:
+        """Have the next run check itself, since another check of this code has failed."""
+        cache.store(_CACHE_KIND, self._key, b"null")
+
     def fault_in(self, outputs: list[Array]) -> str | None:
         """Say what is wrong with one run of a soak."""
         verdict = self._expectation.judge(outputs)
@@ -50,11 +64,12 @@ class SelfCheck:
 
     @cached_property
     def _expectation(self) -> "check.Expectation":
-        return check.expect(self._session, self._inputs)
+        return check.expect(self._session, self._inputs, atol=self._atol, rtol=self._rtol)
 
     @cached_property
     def _key(self) -> str:
         return digest(self._session.code_digest, self._model.graph.fingerprint(), source_digest())
 
     def _remember(self, verdict: "check.Verdict") -> None:
-        cache.store(_CACHE_KIND, self._key, json.dumps(verdict.json()).encode())
+        if self._is_usual:
+            cache.store(_CACHE_KIND, self._key, json.dumps(verdict.json()).encode())

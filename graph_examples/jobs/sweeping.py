@@ -24,6 +24,8 @@ from graph_examples.measure.saved import read_sweep
 from graph_examples.measure.sweep import Sweep
 from graph_examples.report.html import write_report
 from graph_examples.report.junit import write_junit
+from graph_examples.report.stale_verdicts import withdrawn_verdicts
+from graph_examples.support.errors import InputError
 from graph_examples.support.notices import warn
 from graph_examples.support.options import group, option, output_file_option, reads
 from graph_examples.zoo.catalogue import DEFAULT_SWEEP, WHOLE_ZOO_SIZES
@@ -57,10 +59,14 @@ def benchmark(*models: FilePath, **options: Any) -> Sweep:
 
     The keywords are its flags. It prints nothing.
     """
-    request = request_from_keywords(SweepRequest(sources=tuple(map(str, models))), **options)
-    job = SweepJob(request, options)
-    job.check_paths(force=options.get("force", False))
-    job.run()
+    reports = [f"--{name}={options[name]}" for name in ("junit", "html") if options.get(name)]
+    with withdrawn_verdicts("benchmark", reports):
+        if not all(isinstance(model, str | os.PathLike) for model in models):
+            raise InputError("benchmark takes names and files. To time a Model, use evaluate.")
+        request = request_from_keywords(SweepRequest(sources=tuple(map(str, models))), **options)
+        job = SweepJob(request, options)
+        job.check_paths(force=options.get("force", False))
+        job.run()
     return job.sweep
 
 

@@ -40,7 +40,10 @@ def read_sweep(path: str | os.PathLike[str]) -> Sweep:
 
 def _sweep(saved: Any) -> Sweep:
     if isinstance(saved, dict) and saved.get("command") == "benchmark" and "error" in saved:
-        raise ValueError("the benchmark that was to write it did not finish")
+        raise ValueError(
+            "the benchmark that was to write it did not finish (any cells in it are an earlier "
+            "one's, and can be read once its line for 'error' is deleted)"
+        )
     if not isinstance(saved, dict) or saved.get("format") != FORMAT:
         raise ValueError(f"its format is not {FORMAT}")
     if (version := _member(saved, "version", int)) != VERSION:

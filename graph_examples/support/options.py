@@ -56,6 +56,13 @@ class Option:
     files: FileRule | None = None
     required: bool = False
     positional: bool = False
+    takes_objects: bool = False  # Whether a program may give the content in place of the `files`.
+
+    def read(self, text: str) -> Any:
+        """Parse a flag's text. An empty path, as from an unset variable, must not mean none."""
+        if self.files and not text:
+            raise ValueError("it is empty. Give a value, or leave it out")
+        return (self.parse or str)(text)
 
     @staticmethod
     def pair(key: object, value: object) -> str:
@@ -125,14 +132,14 @@ def from_keywords(record: Record, keywords: Mapping[str, Any]) -> Record:
     given = {}
     for name, value in keywords.items():
         if name not in known or known[name][0].positional:
-            from difflib import get_close_matches
-
-            close = get_close_matches(name, known, 1)
-            cure = f" The nearest is {option_name(close[0])}." if close else ""
-            raise InputError(f"There is no argument {option_name(name)}.{cure}")
+            raise _unknown_argument(name, {key: one for key, (one, _) in known.items()})
         declared, default = known[name]
         try:
-            if isinstance(default, bool):
+            if value is None and declared.required:
+                raise ValueError("it needs a value")
+            if value is not None and isinstance(default, bool):
+                if value not in (True, False):
+                    raise ValueError(f"{value!r:.80} is neither True nor False")
                 given[name] = bool(value)
             elif value is not None and not _is_default(value, default):
                 given[name] = _parsed(declared, value)
@@ -141,17 +148,28 @@ def from_keywords(record: Record, keywords: Mapping[str, Any]) -> Record:
     return filled(record, given)
 
 
+def _unknown_argument(name: str, known: Mapping[str, Option]) -> InputError:
+    from difflib import get_close_matches
+
+    close = [key for key, one in known.items() if default_flag(name) in one.flags]
+    close += get_close_matches(name, known, 1)
+    cure = f" The nearest is {option_name(close[0])}." if close else ""
+    return InputError(f"There is no argument {option_name(name)}.{cure}")
+
+
 def _is_default(value: object, default: object) -> bool:
     return isinstance(value, int) and value == default
 
 
 def _parsed(declared: Option, value: Any) -> Any:
     """Read a Python value as the flag's text would be read. What has no text stays as it is."""
-    plain, parse = str | int | float | os.PathLike, declared.parse or str
+    plain, parse = str | int | float | os.PathLike, declared.read
     items = list(value) if isinstance(value, list | tuple) else [value]
     if declared.collect and declared.parse and isinstance(value, Mapping):
         return [parse(declared.pair(key, item)) for key, item in value.items()]
     if not all(isinstance(item, plain) for item in items):
+        if declared.files and not declared.takes_objects:
+            raise TypeError(f"it takes a path, not {type(value).__name__}")
         return items if declared.collect else value
     if declared.collect:
         return [parse(str(item)) for item in items]

@@ -230,6 +230,8 @@ def test_a_sweep_that_exits_2_leaves_no_pass_but_keeps_its_baseline(cli):
     assert is_of_kind("j.xml", "junit") and is_of_kind("p.html", "html")
     assert cli("benchmark absent.onnx --json=sweep.json").status == 2
     assert "did not finish" in cli("report sweep.json").err
+    kept = json.loads(Path("sweep.json").read_text())
+    assert not kept["passed"] and kept["cells"] == json.loads(before)["cells"]
 
 
 @pytest.mark.parametrize(

@@ -57,6 +57,38 @@ def test_a_failed_soak_withdraws_an_earlier_pass(tiny, spoil_neon):
     assert tiny("--target=neon").status == 1
 
 
+def test_a_failed_comparison_withdraws_an_earlier_pass(tiny, spoil_neon):
+    assert tiny("--target=neon").status == 0
+    assert tiny("--target=ref --no-check --save-output=y.npy").status == 0
+    spoil_neon()
+    assert tiny("--target=neon --reference=y.npy").status == 1
+    assert tiny("--target=neon").status == 1
+
+
+def test_a_target_compared_with_itself_is_still_checked(tiny, spoil_neon):
+    spoil_neon()
+    run = tiny("--target=neon --compare-with=neon")
+    assert run.status == 1 and "compared with itself" in run.out
+
+
+def test_a_tolerance_holds_for_its_own_run_alone(tiny, spoil_neon):
+    spoil_neon()
+    assert tiny("--target=neon --rtol=0.2").status == 0
+    assert tiny("--target=neon").status == 1
+
+
+def test_ref_never_checks_itself(tiny, tiny_folder):
+    kinds = {node.op.kind for node in ge.prepare(ge.load(tiny_folder / "tiny.onnx")).graph.nodes}
+    pins = ",".join(f"{kind}=ref" for kind in kinds)
+    assert tiny(f"--target=neon --op-target={pins} --json=-").json["check"]["against"] == "cpu"
+
+
+@pytest.mark.parametrize("flag", ["reference", "compare-with", "image", "validation-path"])
+def test_an_empty_path_is_refused(tiny, flag):
+    run = tiny(f"--{flag}=")
+    assert run.status == 2 and "it is empty" in run.err
+
+
 def test_what_checked_nothing_does_not_say_that_it_passed(tiny, spoil_neon):
     spoil_neon()
     run = tiny("--target=neon --no-check")
@@ -120,11 +152,40 @@ def test_python_gets_the_verdict_and_prints_nothing(tiny_folder, spoil_neon, cap
 
 @pytest.mark.parametrize(
     ("options", "complaint"),
-    [({"iteratons": 2}, "nearest is `iterations`"), ({"warmup": -1}, "`warmup`: '-1'")],
+    [
+        ({"iteratons": 2}, "nearest is `iterations`"),
+        ({"type": "F16"}, "nearest is `data_type`"),
+        ({"warmup": -1}, "`warmup`: '-1'"),
+        ({"check": "no"}, "neither True nor False"),
+        ({"reference": ""}, "it is empty"),
+        ({"image": np.zeros((4, 4, 3))}, "takes a path"),
+    ],
 )
 def test_a_bad_keyword_is_named(options, complaint):
     with pytest.raises(ge.InputError, match=complaint):
         ge.evaluate("lenet", **options)
+
+
+def test_python_evaluates_arrays(tiny_folder):
+    model = ge.load(tiny_folder / "tiny.onnx")
+    (tensor,) = model.graph.inputs
+    array = np.random.default_rng(0).random(tensor.shape, np.float32)
+    (expected,) = ge.prepare(model, "ref").run(array)
+    for given in (array, [array], {tensor.name: array}):
+        np.testing.assert_allclose(ge.evaluate(model, input=given).outputs[0], expected, 1e-4, 1e-6)
+
+
+def test_python_loses_no_file_and_leaves_no_stale_pass(tiny_folder, tmp_path):
+    path, junit = tmp_path / "m.onnx", tmp_path / "j.xml"
+    ge.export(ge.load(tiny_folder / "tiny.onnx"), path)
+    with pytest.raises(ge.InputError, match="loaded from"):
+        ge.export(ge.load(path, data_type="F16"), path)
+    with pytest.raises(ge.InputError, match="needs a value"):
+        ge.write_golden(path, None)
+    ge.benchmark(path, targets=["neon"], iterations=1, junit=junit)
+    with pytest.raises(ge.InputError, match="use evaluate"):
+        ge.benchmark(ge.load(path), junit=junit)
+    assert 'errors="1"' in junit.read_text()
 
 
 def test_python_gets_goldens_and_sweeps(tiny_folder, tmp_path):

@@ -6,9 +6,9 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from graph_examples.cli.json_output import VERSION
 from graph_examples.support.errors import GraphExamplesError
 from graph_examples.support.files import write_bytes
+from graph_examples.support.version import JSON_VERSION
 
 _UNFINISHED = "The command did not finish."
 
@@ -20,16 +20,18 @@ def withdrawn_verdicts(command: str, words: Sequence[str]) -> Iterator[None]:
     So they are right however it ends, even by a power cut. An error then adds its message.
     """
     stale = list(_earlier_results(command, words))
+    marked = {}
     for path, flag in stale:
-        with suppress(GraphExamplesError):  # The check of the outputs will say why.
-            write_bytes(path, _unfinished(command, flag, _UNFINISHED))
+        with suppress(GraphExamplesError, OSError):  # The check of the outputs will say why.
+            marked[path] = _unfinished(command, flag, path, _UNFINISHED)
+            write_bytes(path, marked[path])
     try:
         yield
     except GraphExamplesError as error:
         for path, flag in stale:
             with suppress(GraphExamplesError, OSError):
-                if Path(path).read_bytes() == _unfinished(command, flag, _UNFINISHED):
-                    write_bytes(path, _unfinished(command, flag, str(error)))
+                if Path(path).read_bytes() == marked.get(path):
+                    write_bytes(path, _unfinished(command, flag, path, str(error)))
         raise
 
 
@@ -60,7 +62,7 @@ def _earlier_results(command: str, words: Sequence[str]) -> Iterator[tuple[str, 
             yield path, flag
 
 
-def _unfinished(command: str, flag: str, reason: str) -> bytes:
+def _unfinished(command: str, flag: str, path: str, reason: str) -> bytes:
     if flag == "--junit":
         from graph_examples.report.junit import unfinished_junit
 
@@ -69,5 +71,9 @@ def _unfinished(command: str, flag: str, reason: str) -> bytes:
         from graph_examples.report.html.page import unfinished_page
 
         return unfinished_page(command, reason)
-    result = {"version": VERSION, "command": command, "passed": False, "error": reason}
+    result = {"version": JSON_VERSION, "command": command}
+    if command == "benchmark":  # Its cells may have taken a night to measure.
+        with suppress(ValueError):
+            result |= json.loads(Path(path).read_bytes())
+    result |= {"passed": False, "error": reason}
     return json.dumps(result, indent=1).encode() + b"\n"
