@@ -101,6 +101,7 @@ class Agreement:
         least = 1.0 if self._are_scores[index] else 1e-30
         return max(0.0, float(np.nan_to_num(1 - error / max(float(size), least))))
 
+    @np.errstate(invalid="ignore")
     def _shares(self, logits: Array) -> Array:
         """Give each row's softmax."""
         op = self._softmax and self._softmax.op

@@ -11,6 +11,7 @@ import pytest
 
 import graph_examples as ge
 from graph_examples import zoo
+from graph_examples.graph import ops
 from graph_examples.support import notices
 from graph_examples.zoo import hub
 from tests.backends.agreement import require_opencl
@@ -77,9 +78,8 @@ def test_a_tolerance_holds_for_its_own_run_alone(tiny, spoil_neon):
     assert tiny("--target=neon").status == 1
 
 
-def test_ref_never_checks_itself(tiny, tiny_folder):
-    kinds = {node.op.kind for node in ge.prepare(ge.load(tiny_folder / "tiny.onnx")).graph.nodes}
-    pins = ",".join(f"{kind}=ref" for kind in kinds)
+def test_ref_never_checks_itself(tiny):
+    pins = ",".join(f"{kind}=ref" for kind in sorted(ops.KINDS))
     assert tiny(f"--target=neon --op-target={pins} --json=-").json["check"]["against"] == "cpu"
 
 

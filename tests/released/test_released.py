@@ -123,7 +123,11 @@ def test_a_package_passes_its_own_test(command):
 
 def test_a_tuner_file_is_read_whole():
     winners = tuner_file.read(FILES / "tuner.json")
-    assert json.loads(tuner_file.encode(winners))["devices"] == stored("tuner.json")["devices"]
+    with_buffers = {  # A plan now ends with whether it reads images.
+        device: {layer: [*plan, 0] for layer, plan in plans.items()}
+        for device, plans in stored("tuner.json")["devices"].items()
+    }
+    assert json.loads(tuner_file.encode(winners))["devices"] == with_buffers
 
 
 def test_a_tuner_files_layers_are_looked_up_under_the_same_names(command, monkeypatch):
