@@ -2,7 +2,7 @@
 
 import os
 from importlib.util import find_spec
-from itertools import count
+from itertools import count, cycle
 from pathlib import Path
 
 import numpy as np
@@ -25,6 +25,10 @@ CASES = [
     for fault in (None, *FAULTS)
 ]
 every_case = pytest.mark.parametrize(("data_type", "fault"), CASES)
+# For commands that start processes: each type when sound, and each fault in one of the types.
+some_cases = pytest.mark.parametrize(
+    ("data_type", "fault"), [*((kind, None) for kind in TYPES), *zip(cycle(TYPES), FAULTS)]
+)
 # A sweep's cells run in processes of their own.
 IN_A_CHILD = """
 from tests.check import spoiling
@@ -82,7 +86,7 @@ def test_a_soak_that_goes_wrong_once(command, fault, monkeypatch):
 
 
 @pytest.mark.slow
-@every_case
+@some_cases
 def test_a_benchmark(command, fault, monkeypatch, tmp_path):
     if fault:
         (tmp_path / "sitecustomize.py").write_text(IN_A_CHILD.format(fault))
@@ -93,7 +97,7 @@ def test_a_benchmark(command, fault, monkeypatch, tmp_path):
 
 
 @pytest.mark.slow
-@every_case
+@some_cases
 def test_a_bundle_and_a_board(command, data_type, fault, monkeypatch, tmp_path):
     if not find_spec("ziglang"):
         pytest.skip("ziglang is not installed")
