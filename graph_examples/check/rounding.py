@@ -153,15 +153,18 @@ class NoisySimulation(Simulation):
     def _float_layer(self, node: Node, inputs: list[Array]) -> Array:
         op, half = node.op, is_half([node])
         share = self._gain * NOISE[half]
-        operands = [self._moved(x, share) for x in inputs]
+        first, *others = inputs
+        operands = [self._moved(x, share) for x in others]
         if isinstance(op, _SUMS):
             share *= HALF_SUMS if half and self._arithmetic.half_sums else 1
-            sizes = magnitudes(inputs[0].astype(np.float64))
+            sizes = magnitudes(first.astype(np.float64, copy=False))
             if isinstance(op, ops.Conv) and op.groups == 1 and inputs[1].shape[1:3] == (3, 3):
                 # Winograd gives a pixel the rounding of its neighbours.
                 sizes += np.sqrt(np.square(sizes).mean((1, 2), keepdims=True))
                 sizes *= HALF_SUMS if half and self._arithmetic.half_winograd else 1
-            operands[0] = inputs[0] + share * sizes * self._noise(sizes)
+            operands.insert(0, first + share * sizes * self._noise(sizes))
+        else:
+            operands.insert(0, self._moved(first, share))
         last = op if isinstance(op, ops.Activation) else ops.IDENTITY
         if isinstance(op, ops.FusesActivation):
             last, node = op.activation, replace(node, op=replace(op, activation=ops.IDENTITY))
@@ -188,8 +191,16 @@ class NoisySimulation(Simulation):
         """Add noise, but not to whole numbers: masks, counts and a ReLU's zeros are exact."""
         if x.dtype.kind != "f":
             return x
-        x = x.astype(np.float64)
-        return np.where(x == np.rint(x), x, x + (share * np.abs(x) + floor) * self._noise(x))
+        x = x.astype(np.float64, copy=False)
+        moved = np.empty(x.shape)  # All is done in this, as a check spends most of its time here.
+        is_whole = np.rint(x, out=moved) == x
+        np.abs(x, out=moved)
+        moved *= share
+        moved += floor
+        moved *= self._noise(x)
+        moved += x
+        np.copyto(moved, x, where=is_whole)
+        return moved
 
     def _other_codes(self, tensor: Tensor, codes: Array, steps: Array | float) -> Array:
         """Move some codes by a step, and all by up to `steps`, but for those that were clipped."""
@@ -199,7 +210,10 @@ class NoisySimulation(Simulation):
         return np.where(is_clipped, codes, moved.clip(limits.min, limits.max)).astype(codes.dtype)
 
     def _noise(self, like: Array) -> Array:
-        return np.asarray(2 * self._random.random(like.shape, np.float32) - 1)
+        noise = self._random.random(like.shape, np.float32)
+        noise *= 2
+        noise -= 1
+        return noise
 
 
 def simulate(

@@ -9,6 +9,12 @@ from graph_examples.graph.constant import Array
 from graph_examples.graph.ops import Activation, Function
 
 
+def _each(function: Callable[[float], float], x: Array) -> Array:
+    """Apply a function that NumPy lacks."""
+    values = np.ravel(x).astype(np.float64, copy=False)
+    return np.fromiter(map(function, values.data), np.float64, values.size).reshape(np.shape(x))
+
+
 def logistic(x: Array) -> Array:
     result: Array = np.exp(-np.logaddexp(0, -x))
     return result
@@ -26,13 +32,13 @@ _FUNCTIONS: dict[Function, Callable[[Array, float, float], Array]] = {
     "soft_relu": lambda x, a, b: np.logaddexp(0, x),
     "swish": lambda x, a, b: x * logistic(a * x),
     "hard_swish": lambda x, a, b: x * np.clip(x / 6 + 0.5, 0, 1),
-    "gelu": lambda x, a, b: x * np.vectorize(math.erfc)(-x / math.sqrt(2)) / 2,
+    "gelu": lambda x, a, b: x * _each(math.erfc, -x / math.sqrt(2)) / 2,
     "abs": lambda x, a, b: np.abs(x),
     "square": lambda x, a, b: x * x,
     "sqrt": lambda x, a, b: np.sqrt(x),
     "exp": lambda x, a, b: np.exp(x),
     "log": lambda x, a, b: np.log(x),
-    "erf": lambda x, a, b: np.vectorize(math.erf)(x),
+    "erf": lambda x, a, b: _each(math.erf, x),
     "reciprocal": lambda x, a, b: 1 / x,
     "rsqrt": lambda x, a, b: 1 / np.sqrt(x),
     "pow": lambda x, a, b: np.power(x, a),
