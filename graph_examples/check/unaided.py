@@ -69,7 +69,8 @@ def sound_inputs(model: Model, graph: Graph, arithmetic: Arithmetic) -> list[Arr
     for attempt in range(ATTEMPTS):
         inputs = default_inputs(model, attempt)
         expectation = Expectation(graph, inputs, arithmetic)
-        if not expectation.weak and not expectation.judge(others).passed:
+        quick = expectation.judge_quickly(others)  # It spares a hopeless input its noisy runs.
+        if not (quick.weak or expectation.weak or expectation.judge(others).passed):
             return inputs
     return default_inputs(model)
 

@@ -12,8 +12,9 @@ from graph_examples.model import feeding
 from graph_examples.model.description import Model, Preprocessing
 from graph_examples.support.samples import SAMPLE_IMAGE, sample_path
 
-# The strength of each input in turn, for a model that the one before saturates.
-_GAINS = (1.0, 1 / 16, 1 / 256, 16.0)
+# The strength of each input in turn, for a model that the one before saturates. The last is
+# noise even for a picture model, as a detector may find nothing in the photograph.
+_GAINS = (1.0, 1 / 16, 1 / 256, 16.0, 1.0)
 ATTEMPTS = len(_GAINS)
 _NEED_POSITIVE = ("log", "sqrt", "rsqrt", "pow", "reciprocal")
 
@@ -26,7 +27,7 @@ def default_inputs(model: Model, attempt: int = 0) -> list[Array]:
     arrays, gain = [], _GAINS[attempt % ATTEMPTS]
     for index, tensor in enumerate(model.graph.inputs):
         feeding.blank_input(tensor)  # It refuses an input that memory cannot hold.
-        if model.preprocessing:
+        if model.preprocessing and attempt != ATTEMPTS - 1:
             values = tensor.real(_photographs(model, model.preprocessing)) * gain
         else:
             values = _noise(model.graph, tensor, np.random.default_rng([index, attempt]), gain)

@@ -1,5 +1,7 @@
 """A model with no input gets one on which a check can fail, and a weak check is followed up."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 
@@ -82,3 +84,11 @@ def test_a_default_input_that_the_model_cannot_take_is_no_fault_of_the_target():
     graph.outputs = [graph.add(ops.Activation("sqrt"), shifted)]
     first, last = verdict_of(graph, [np.full((1, 4), 60, np.float32)])
     assert first.weak and last.passed and not last.weak
+
+
+def test_a_detector_that_finds_nothing_in_the_photograph_gets_noise():
+    model = ge.load(Path(__file__).parents[1] / "faults/suppressing_tail.onnx")
+    with ge.prepare(model, "ref") as session:
+        assert not session.run(*check.default_inputs(model))[0].size
+        sound = check.sound_inputs(model, session.graph, check.Arithmetic())
+        assert session.run(*sound)[0].size and not check.expect(session, sound).weak
