@@ -20,6 +20,7 @@ from graph_examples.check.rounding import (
 )
 from graph_examples.check.rows import RowSet, to_rows
 from graph_examples.graph import Array, Graph, Node, Shape, Tensor, ops
+from graph_examples.graph.lengths import counted_lists
 from graph_examples.graph.origins import Role, downstream, gives_scores, origins, ranked_shape
 
 Values = Mapping[Tensor, Array]
@@ -93,6 +94,7 @@ class Allowances:
         self, graph: Graph, runs: Runs, ours: Arithmetic, theirs: Arithmetic | None
     ) -> None:
         self._origins, self._runs, self._is_file = origins(graph), runs, theirs is None
+        self._counted = counted_lists(graph)
         self._ours = self._theirs = ours
         if theirs != ours and any(map(rounding.depends_on_runtime, graph.nodes)):
             self._theirs = replace(ours, own_kernels=False)
@@ -109,6 +111,10 @@ class Allowances:
                 found[tensor] = self._of_values(tensor, values, is_measured)
         for ranker, group in ranked.items():
             found |= self._of_rows(ranker, group, is_measured)
+        for count in expected if is_measured else ():
+            for ranker in self._counted.get(count, {}).keys() & ranked.keys():
+                rows = found[next(iter(ranked[ranker]))]
+                found[count] = self._of_count(count, expected[count], ranker, rows.sets)
         return found
 
     def given(
@@ -206,6 +212,20 @@ class Allowances:
             is_tied = np.reshape(np.abs(scores[0] - scores[1]) < allowed, (-1, 1)).repeat(2, axis=1)
         best = self._exact(tensor).reshape(-1, 1) == np.arange(is_tied.shape[1])
         return np.asarray(is_tied | best)
+
+    def _of_count(
+        self, tensor: Tensor, values: Array, ranker: Node, sets: Sequence[RowSet]
+    ) -> Expected:
+        """Let the count of a list be off by the rows that may come or go, if rounding moved it."""
+        exact = self._exact(tensor)
+        runs = (np.abs(_real(tensor, run[tensor]) - exact) for run in self._runs(self._theirs))
+        moves = np.max([np.zeros(exact.shape), *runs], axis=0)
+        passing = self._counted[tensor][ranker] * max(one.passing for one in sets)
+        allowed = np.where(moves > 0, np.maximum(moves, passing), 0.0)
+        rule = f"up to {allowed.max():g}, for the rows that may come or go"
+        unit = 1.0 if values.dtype.kind == "f" else tensor.scale
+        # With no rows to show for it, a count proves nothing.
+        return Expected(tensor, "values", values, allowed / unit, rule, counts=False)
 
     def _of_rows(self, ranker: Node, group: Values, is_measured: bool) -> dict[Tensor, Expected]:
         """Judge the outputs of one ranking together, so that a box stays with its score."""

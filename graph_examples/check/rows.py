@@ -25,6 +25,7 @@ class RowSet:
     steady: Array
     low: Array
     high: Array
+    passing: int  # How many distinct rows came or went.
 
     @staticmethod
     def measure(values: Array, least: Array, runs: Sequence[Array]) -> "RowSet":
@@ -45,7 +46,11 @@ class RowSet:
         high = loose.max(axis=0, initial=-np.inf) + allowed
         kept = exact[~_among(exact, loose, allowed)]
         steady = ~_between(values, low, high) | _among(values, kept, allowed)
-        return RowSet(values, allowed, steady, low, high)
+        distinct = loose[:0]
+        for row in loose[loose.any(axis=1)]:
+            if not _is_near(distinct, row, allowed).any():
+                distinct = np.vstack([distinct, row])
+        return RowSet(values, allowed, steady, low, high, len(distinct))
 
     def line_up(self, actual: Array) -> Array:
         """Put each row where it is expected, and the expected one in place of one excused."""

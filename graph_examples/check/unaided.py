@@ -8,6 +8,7 @@ import numpy as np
 from graph_examples.check.expectation import (
     Expectation,
     expect,
+    is_all_ref,
     on_cpu,
     runs_elsewhere,
 )
@@ -47,7 +48,7 @@ def strengthen(
                 return replace(second, note="This input tells little, so another was checked.")
     if session.runs_file:
         return verdict
-    if session.target == "ref":
+    if is_all_ref(session):
         with on_cpu(graph) as cpu:
             layers = compare_layers(session, cpu, *inputs)
     else:

@@ -143,9 +143,11 @@ def top_k(steps: Steps, x: Tensor, count: int, smallest: bool = False) -> list[T
 
 
 def count_true(steps: Steps, truth: Tensor) -> Tensor:
-    """Count the true elements, of fewer than 2²⁴, in a tensor of shape (1,)."""
+    """Count the true elements, of fewer than 2²¹, in a tensor of shape (1,)."""
     ones = steps(ops.Cast("float32"), steps.reshape(truth, (-1,)))
-    return steps(ops.Cast("int32"), steps(ops.Reduce("sum", (0,)), ones))
+    total = steps(ops.Reduce("sum", (0,)), ones)
+    # Round, as a sum that is taken apart into a mean and a product may fall just short.
+    return steps(ops.Cast("int32"), steps(ops.Activation("linear", 1.0, 0.5), total))
 
 
 def suppress(steps: Steps, op: ops.Suppression, boxes: Tensor, scores: Tensor) -> list[Tensor]:

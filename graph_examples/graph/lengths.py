@@ -46,6 +46,28 @@ def open_axes(graph: Graph) -> dict[Tensor, tuple[int, ...]]:
     return {y: (lengths[y].axis,) if y in lengths else y.open_axes for y in graph.outputs}
 
 
+def counted_lists(graph: Graph) -> dict[Tensor, dict[Node, float]]:
+    """Find the outputs that count the rows of lists, and what one row of each list adds to them."""
+    producers = graph.producers()
+
+    def source(count: Tensor) -> tuple[Tensor, int]:
+        factor = 1
+        while node := producers.get(count):
+            if node.op == ops.IntegerEltwise("mul") and node.inputs[1].constant:
+                factor *= node.inputs[1].values().item()
+            elif not isinstance(node.op, _COPIES):
+                break
+            count = node.inputs[0]
+        return count, factor
+
+    lists = {n: source(n.operand("count")) for n in graph.nodes if isinstance(n.op, ops.Prefix)}
+    counts = {tensor: source(tensor) for tensor in graph.outputs if lists and tensor.size == 1}
+    return {
+        tensor: {node: factor / rows for node, (other, rows) in lists.items() if other is origin}
+        for tensor, (origin, factor) in counts.items()
+    }
+
+
 def untrimmed(graph: Graph) -> Graph:
     """Make every list an output of fixed shape, with zeros in its empty rows."""
 

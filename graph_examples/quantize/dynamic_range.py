@@ -78,6 +78,10 @@ def norm_nodes(graph: Graph) -> set[Node]:
         path = upstream(graph, roots, lambda n: n.output in squares and not _is_square(n))
         read = [*roots, *(tensor for step in path for tensor in step.inputs)]
         path |= {producers[tensor] for tensor in read if tensor in squares}
+        if any(isinstance(n.op, ops.Eltwise) and n.op.function == "sub" for n in (node, *path)):
+            # E[x²] − E[x]² cancels, so the mean must be as exact as its square.
+            squared = [step.inputs[0] for step in path if _is_square(step)]
+            path |= upstream(graph, squared, _is_step_of_sum)
         path |= _floor_steps(node, roots[0], producers)
         if path:
             nodes |= path | {node}
@@ -91,10 +95,14 @@ def _place_nodes(graph: Graph) -> set[Node]:
 
     A grid needs fractions of a pixel, and boxes are moved far apart by class before suppression.
     The score of a list's empty row is −∞, which a narrow type would make finite.
+    A sum that becomes an integer is a count, and F16 counts only to 2,048.
     """
     nodes = {node for node in graph.nodes if node.op.needs_float32}
     names = "grid", "boxes", "scores"
     places = [x for node in nodes for name in names if (x := node.operands.get(name))]
+    casts = (node for node in graph.nodes if isinstance(node.op, ops.Cast))
+    counts = [node.inputs[0] for node in casts if node.inputs[0].is_float and node.output.is_index]
+    nodes |= upstream(graph, counts, _is_step_of_sum)
     return nodes | upstream(graph, places, lambda node: not node.flops)
 
 
@@ -146,6 +154,11 @@ def _is_square(node: Node) -> bool:
         return True
     multiplies = isinstance(node.op, ops.Eltwise) and node.op.function == "mul"
     return multiplies and node.inputs[0] is node.inputs[1]
+
+
+def _is_step_of_sum(node: Node) -> bool:
+    is_linear = _function(node) in _LINEAR and len(_variables(node)) == 1
+    return is_linear and (_is_elementwise(node) or isinstance(node.op, ops.Pool | ops.Reduce))
 
 
 def _squares(graph: Graph) -> set[Tensor]:

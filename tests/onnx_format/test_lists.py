@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from onnx import TensorProto
 
 from graph_examples import check
+from graph_examples.graph.lengths import untrimmed, with_counts
 from graph_examples.graph.origins import origins
 from graph_examples.quantize import to_half, to_int8
 from graph_examples.quantize.faults import judged_tensors
@@ -191,3 +192,46 @@ def test_a_narrow_type_is_judged_by_the_scores_that_a_list_is_chosen_by(tmp_path
     graph = read(s.model(padded_detections(s)), tmp_path)
     for form in graph, to_half(graph):
         assert [tensor.shape for tensor in judged_tensors(form)] == [(30,)]
+
+
+def kept_rows(length, tmp_path):
+    """A list of the rows whose score is above 0.3."""
+    s = Sketch()
+    y = chosen(s, s.input(length, 4), s.Add(s.Tanh(s.input(length)), -np.tanh(np.float32(0.3))))
+    return read(s.model(y), tmp_path), s.feed[0]
+
+
+@pytest.mark.parametrize("target", ["ref", "neon"])
+@pytest.mark.parametrize(
+    ("length", "counts", "narrow"),
+    [(41, range(42), False), (41, range(42), True), (4100, [2049, 4099], True)],
+)
+def test_a_list_has_every_row_whatever_its_length(length, counts, narrow, target, tmp_path):
+    graph, rows = kept_rows(length, tmp_path)
+    with Session(to_half(graph) if narrow else graph, target) as session:
+        for count in counts:
+            assert len(session.run(rows, np.float32(np.arange(length) < count))[0]) == count
+
+
+@pytest.mark.parametrize("at_threshold", [0, 1])
+def test_a_count_is_off_by_no_more_than_the_rows_at_a_threshold(at_threshold, tmp_path):
+    graph, rows = kept_rows(12, tmp_path)
+    scores = np.float32([1] * 5 + [0.3000001 if at_threshold else 1] + [0] * 6)
+    expectation = check.Expectation(
+        untrimmed(with_counts(graph)), [rows, scores], check.Arithmetic()
+    )
+
+    def passes(length, count):
+        kept = rows * (np.arange(12) < length)[:, None]
+        return expectation.judge([kept, np.int32([count])]).passed
+
+    assert passes(6, 6) and passes(5, 5) == at_threshold and not expectation.weak
+    assert not (passes(4, 4) or passes(6, 4) or passes(6, 8))
+
+
+def test_a_sum_of_whole_numbers_is_whole_on_ref(tmp_path):
+    s = Sketch()
+    y = s.Cast(s.ReduceSum(s.input(42, 41), ints(1)), to=TensorProto.INT32)
+    with Session(read(s.model(y, TensorProto.INT32), tmp_path), "ref") as session:
+        (sums,) = session.run(np.tri(42, 41, -1, np.float32))
+    assert sums.ravel().tolist() == list(range(42))

@@ -88,3 +88,14 @@ def test_only_the_norm_is_widened_and_not_the_layers_before_it():
     graph.outputs = [dense(graph, normed, 8, "head")]
     kept = set(float_layers(to_half(graph)))
     assert "n" in kept and not kept & {"up", "down", "head"}
+
+
+def test_a_variance_from_a_difference_of_squares_survives_f16():
+    graph = Graph()
+    x = graph.add(ops.RELU, graph.add_input("x", (16, 64)))
+    mean, square = ops.Reduce("avg", (1,)), ops.Activation("square")
+    moments = graph.add(mean, graph.add(square, x)), graph.add(square, graph.add(mean, x))
+    variance = graph.add(ops.Eltwise("sub"), *moments)
+    graph.outputs = [graph.add(ops.Activation("sqrt"), variance)]
+    values = RANDOM.normal(0.6, 0.02, x.shape).astype(np.float16).astype(np.float32)
+    assert row_errors(to_half(graph), [values], values.std(axis=1, keepdims=True)).max() < 3e-3

@@ -17,6 +17,12 @@ _ELTWISE = {
     "max": np.maximum,
     "min": np.minimum,
 }
+_REDUCTIONS: dict[str, Callable[..., Array]] = {
+    "max": np.max,
+    "min": np.min,
+    "avg": np.mean,
+    "sum": np.sum,
+}
 
 
 def _weighted(node: Node, op: ops.Weighted, x: Array, weights: Array, *addends: Array) -> Array:
@@ -78,6 +84,7 @@ KERNELS: dict[type[ops.Op], Callable[..., Array]] = {
     ops.Lrn: _lrn,
     ops.MatMul: matmul,
     ops.Pool: _pool,
+    ops.Reduce: lambda node, op, x: _REDUCTIONS[op.function](x, op.axes),
     ops.Resize: lambda node, op, x: windows.resample(op, x),
     ops.Softmax: _softmax,
     ops.Yolo: lambda node, op, x: np.where(op.is_size(x.shape[-1]), x, logistic(x)),
