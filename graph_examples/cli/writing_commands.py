@@ -9,7 +9,7 @@ from typing import TypeVar
 
 from graph_examples.cli.parser import Command, Invocation
 from graph_examples.formats import check_writable_format
-from graph_examples.jobs.loading import find_narrowing_fault
+from graph_examples.jobs.loading import find_narrowing_fault, require_real_samples
 from graph_examples.jobs.options import ModelOptions
 from graph_examples.jobs.request import ModelRequest
 from graph_examples.jobs.result import model_json
@@ -94,6 +94,7 @@ def quantize(request: ExportRequest) -> Facts:
             f"{model.name} is stored as {model.data_type}, and quantize starts from F32. "
             "Give the F32 model, or write this one as it is with export."
         )
+    require_real_samples(model)
     comparison = compare_with_float(model, rank=True)
     print(comparison.format(), comparison.summary(), sep="\n\n")
     if comparison.float_layers:

@@ -320,6 +320,19 @@ def find_narrowing_fault(model: Model, inputs: Inputs | None = None) -> Fault | 
     return narrowing_fault(model, *inputs.arrays)
 
 
+def require_real_samples(model: Model) -> None:
+    """Refuse to ship a user's model whose 8-bit scales come from made-up values."""
+    stored = model.original
+    if not (stored and model.data_type.startswith("Q") and model.weights.source == "file"):
+        return
+    made_up = default_inputs(stored)
+    if all(all(map(np.array_equal, run, made_up)) for run in model.calibration):
+        raise InputError(
+            f"{model.name} would be calibrated on made-up values, and be wrong on real ones. "
+            f"Give {option_name('calibration', 'DIR')} with real inputs."
+        )
+
+
 def graph_of(model: Model | Stream) -> Graph:
     """Return the graph of a model, or of a stream that has been given its outputs."""
     if not isinstance(model, Model | Stream):

@@ -12,7 +12,7 @@ from graph_examples.graph import Array, Graph
 from graph_examples.graph.stream import Stream
 from graph_examples.graph.tensor import TO_NCHW
 from graph_examples.jobs.keywords import prepares_with
-from graph_examples.jobs.loading import find_narrowing_fault, graph_of, load
+from graph_examples.jobs.loading import find_narrowing_fault, graph_of, load, require_real_samples
 from graph_examples.jobs.options import SessionOptions
 from graph_examples.model.default_inputs import default_inputs
 from graph_examples.model.description import Model
@@ -107,9 +107,12 @@ def export(model: Model | Stream, path: FilePath, *, force: bool = False) -> Non
     graph, origin = graph_of(model), model.weights.origin if isinstance(model, Model) else None
     if origin and all(map(os.path.exists, (origin, path))) and os.path.samefile(origin, path):
         raise InputError(f"The model was loaded from {path}. Write to another place.")
-    if isinstance(model, Model) and (fault := find_narrowing_fault(model)):
-        raise FaultError(fault)
-    metadata = export_metadata(model) if isinstance(model, Model) else {}
+    metadata = {}
+    if isinstance(model, Model):
+        require_real_samples(model)
+        if fault := find_narrowing_fault(model):
+            raise FaultError(fault)
+        metadata = export_metadata(model)
     formats.write_model(replace(graph, metadata=metadata), path, test_case, force=force)
 
 

@@ -14,7 +14,7 @@ from graph_examples.backends.compiler import COMPILED_TARGETS, Compiler, compile
 from graph_examples.graph import Array, Graph, Tensor
 from graph_examples.graph.state import CHECKED_RUNS
 from graph_examples.jobs.inputs import Inputs
-from graph_examples.jobs.loading import find_narrowing_fault, load_with_inputs
+from graph_examples.jobs.loading import find_narrowing_fault, load_with_inputs, require_real_samples
 from graph_examples.jobs.options import Source
 from graph_examples.jobs.paths import request_from_keywords
 from graph_examples.jobs.request import ModelRequest, TargetOptions
@@ -124,6 +124,7 @@ def make_bundle(request: BundleRequest) -> Facts:
     require_zig()
     compiler = request.compiler()
     model, inputs = load_with_inputs(request.source, request.model, request.inputs)
+    require_real_samples(model)
     builder = BundleBuilder(model, compiler, request.name)
     facts = model_json(model) | {
         "target": compiler.target,

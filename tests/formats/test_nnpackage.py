@@ -5,6 +5,7 @@ import shutil
 import zipfile
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from graph_examples import jobs
@@ -84,7 +85,8 @@ def test_writing_again_leaves_no_stale_goldens(package):
 @pytest.mark.parametrize("data_type", ["F16", "QASYMM8", "QASYMM8_SIGNED"])
 def test_a_narrow_export_passes_its_own_test_case(data_type, tmp_path):
     write_model(network(), tmp_path / "float.onnx")
-    model = jobs.load(tmp_path / "float.onnx", data_type=data_type)
+    sample = [np.random.default_rng(1).normal(size=x.shape).astype("f") for x in network().inputs]
+    model = jobs.load(tmp_path / "float.onnx", data_type=data_type, calibration=[sample])
     jobs.export(model, path := tmp_path / "net.nnpkg")
     stored = read_goldens(path)
     assert_close(RefProgram(read_model(path)).run(stored.inputs), stored.outputs)

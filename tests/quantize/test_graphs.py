@@ -17,7 +17,15 @@ from tests.onnx_format.models import Sketch, assert_close, read, run, run_in_run
 # Their ranges are too wide for 8 bits, or they are quantised already.
 UNFIT = {"conversions", "eltwise_float", "layer_norm_far_from_zero", "rarer_activations"}
 UNFIT |= {"arg_maxima", "comparisons", "casts", "top_k"}  # These give no floats.
-STAY_FLOAT = ("l2_pool", "lrn", "yolo", "attention", "masked_attention", "layer_norm")
+STAY_FLOAT = (
+    "l2_pool",
+    "lrn",
+    "yolo",
+    "attention",
+    "masked_attention",
+    "decoder_attention",
+    "layer_norm",
+)
 ALWAYS_FLOAT32 = ("spectra", "grid_samples")
 CASES = {k: v for k, v in (cases.ANY_TYPE | cases.FLOAT_ONLY).items() if k not in UNFIT}
 

@@ -109,10 +109,19 @@ def test_a_classifier_is_scored_by_the_probability_that_it_shares():
 
 @pytest.mark.parametrize("command", ["quantize -o out.onnx", "export -o out.onnx", "golden -o out"])
 def test_nothing_is_written_if_the_agreement_is_out_of_reach(cli, command):
-    save_model("m.onnx", [node("MatMul", ["x", "w"], ["y"])], noise(16, 8), w=noise(8, 8, seed=1))
+    x, w = noise(16, 8, seed=2), noise(8, 8, seed=1)
+    save_model("m.onnx", [node("MatMul", ["x", "w"], ["y"])], x, w=w)
     line = f"{command} m.onnx --type={INT8} --calibration=. --json=result.json"
     run = cli(f"{line} --min-agreement=0.9999")
     assert run.status == 1 and "--min-agreement" in run.out and not list(Path().glob("out*"))
     assert json.loads(Path("result.json").read_text())["fault"]["kind"] == "disagreement"
     assert cli(f"{line} --min-agreement=0.9").status == 0
     assert cli(f"{line} --min-agreement=2").status == 2
+
+
+@pytest.mark.parametrize("command", ["quantize -o out.onnx", "export -o out.onnx", "bundle -o out"])
+def test_a_file_is_timed_on_made_up_samples_but_not_shipped(cli, command):
+    save_model("m.onnx", [node("MatMul", ["x", "w"], ["y"])], noise(16, 8), w=noise(8, 8, seed=1))
+    assert cli(f"run m.onnx --type={INT8}").status == 0
+    run = cli(f"{command} m.onnx --type={INT8}")
+    assert run.status == 2 and "--calibration" in run.err and not list(Path().glob("out*"))
