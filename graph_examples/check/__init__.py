@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING
 from graph_examples.model.default_inputs import default_inputs as default_inputs
 
 if TYPE_CHECKING:
-    from graph_examples.check.consecutive import follow_state as follow_state
     from graph_examples.check.expectation import Expectation as Expectation
     from graph_examples.check.expectation import expect as expect
     from graph_examples.check.layers import compare_layers as compare_layers
@@ -15,18 +14,18 @@ if TYPE_CHECKING:
     from graph_examples.check.reference import Reference as Reference
     from graph_examples.check.reference import read_reference as read_reference
     from graph_examples.check.rounding import Arithmetic as Arithmetic
+    from graph_examples.check.unaided import follow_state as follow_state
     from graph_examples.check.unaided import sound_inputs as sound_inputs
     from graph_examples.check.unaided import strengthen as strengthen
     from graph_examples.check.verdict import Verdict as Verdict
 
 _HOMES = {
-    "consecutive": ("follow_state",),
     "expectation": ("Expectation", "expect"),
     "layers": ("compare_layers", "dump_layers"),
     "non_finite": ("find_non_finite",),
     "reference": ("Reference", "read_reference"),
     "rounding": ("Arithmetic",),
-    "unaided": ("sound_inputs", "strengthen"),
+    "unaided": ("follow_state", "sound_inputs", "strengthen"),
     "verdict": ("Verdict",),
 }
 

@@ -39,9 +39,7 @@ def expect(
         unchecked = nothing_independent(session)
         if is_all_ref(session) and not unchecked:
             more = list(more)
-            with on_cpu(graph) as cpu:
-                runs = [cpu.run(*batch) for batch in (inputs, *more)]
-            reference = Reference("cpu", _joined(runs), arithmetic=Arithmetic(own_kernels=False))
+            reference = from_cpu(graph, [inputs, *more])
     arithmetic = Arithmetic.of(session)
     return Expectation(
         graph, inputs, arithmetic, reference, atol, rtol, more=more, unchecked=unchecked
@@ -57,6 +55,12 @@ def on_cpu(graph: Graph) -> Session:
     """Prepare the target that is independent of `ref`."""
     with warnings_to(lambda _: None):
         return Session(graph.with_nodes(graph.nodes), "cpu")
+
+
+def from_cpu(graph: Graph, batches: Sequence[Batch]) -> Reference:
+    with on_cpu(graph) as cpu:
+        runs = [cpu.run(*batch) for batch in batches]
+    return Reference("cpu", _joined(runs), arithmetic=Arithmetic(own_kernels=False))
 
 
 def nothing_independent(session: Session) -> str | None:

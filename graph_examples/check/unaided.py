@@ -8,6 +8,7 @@ import numpy as np
 from graph_examples.check.expectation import (
     Expectation,
     expect,
+    from_cpu,
     is_all_ref,
     on_cpu,
     runs_elsewhere,
@@ -16,7 +17,8 @@ from graph_examples.check.layers import compare_layers, compare_traces, trace_la
 from graph_examples.check.reference import Reference
 from graph_examples.check.rounding import Arithmetic
 from graph_examples.check.verdict import Verdict
-from graph_examples.graph import Array, Graph
+from graph_examples.graph import Array, Graph, ops
+from graph_examples.graph.state import CHECKED_RUNS
 from graph_examples.model.default_inputs import ATTEMPTS, default_inputs
 from graph_examples.model.description import Model
 from graph_examples.runtime import Session
@@ -57,6 +59,30 @@ def strengthen(
         )
     note = f"The outputs tell little, so {len(layers.layers)} layer(s) were checked one by one."
     return replace(verdict, weak=None, note=note, bad_layer=layers.first_bad)
+
+
+def follow_state(session: Session, inputs: Sequence[Array], verdict: Verdict) -> Verdict:
+    """Follow up the verdict on a first run: judge the last of several, and the state it leaves.
+
+    The state is judged too because a quiet model's outputs may not show it for a long time.
+    """
+    recurrence = session.recurrence
+    is_hidden = any(isinstance(n.op, ops.Opaque) and n.op.keeps_state for n in session.graph.nodes)
+    if not (verdict.passed and verdict.matches and recurrence.initial) or is_hidden:
+        return verdict
+    session.reset()
+    for _ in range(CHECKED_RUNS):
+        outputs = session.run(*inputs)
+    outputs += session.state
+    session.reset()
+    graph = recurrence.unrolled(CHECKED_RUNS)
+    graph = graph.with_outputs(graph.outputs[: len(outputs)])  # LiteRT does not show its state.
+    reference = from_cpu(graph, [inputs]) if is_all_ref(session) else None
+    later = Expectation(graph, inputs, Arithmetic.of(session), reference).judge(outputs)
+    if not later.passed:
+        return replace(later, note="The first run is right, so the state is carried over wrongly.")
+    note = f"The state was followed through {CHECKED_RUNS} consecutive runs."
+    return replace(verdict, note=" ".join(filter(None, [verdict.note, note])))
 
 
 def sound_inputs(model: Model, graph: Graph, arithmetic: Arithmetic) -> list[Array]:
