@@ -7,7 +7,13 @@ from dataclasses import dataclass
 from typing import Any, Literal, get_args
 
 from accessors import NumPyBinLoader
-from accessors.arrays import fit_array, is_array_file, read_header, without_leading_ones
+from accessors.arrays import (
+    array_names,
+    fit_array,
+    is_array_file,
+    read_header,
+    without_leading_ones,
+)
 from accessors.base import FilePath, unreadable
 from accessors.pictures import list_pictures, read_picture
 from graph_examples.graph import Array, Layout, Shape
@@ -176,6 +182,16 @@ def shape_for_picture(options: InputOptions, axes: Sequence[int | None]) -> Shap
         case [None, None, 1 | 3 as channels]:
             return 1, height, width, channels
     return None
+
+
+def shape_for_tensor(options: InputOptions, axes: Sequence[int | None]) -> Shape | None:
+    """Give a model's only input the shape of the one tensor in a file, if that fits its axes."""
+    paths = options.input_files
+    if not axes or len(paths) != 1 or len(array_names(paths[0])) != 1:
+        return None
+    shape = read_header(paths[0]).shape
+    fits = len(shape) == len(axes) and all(a in (None, n) for a, n in zip(axes, shape, strict=True))
+    return shape if fits else None
 
 
 def _pictures(given: str, model: Model) -> Inputs:

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import fields, replace
 from typing import Any, cast
 
@@ -23,6 +24,7 @@ from graph_examples.jobs.inputs import (
     require_files,
     require_input_files,
     shape_for_picture,
+    shape_for_tensor,
 )
 from graph_examples.jobs.keywords import loads_with
 from graph_examples.jobs.options import (
@@ -86,14 +88,14 @@ def load_with_inputs(
     try:
         stored = read_stored(source, options, allow_seeded)
     except OpenShapeError as error:
-        shape = shape_for_picture(inputs, error.axes)
+        shape = shape_for_tensor(inputs, error.axes) or shape_for_picture(inputs, error.axes)
         if not shape or (options.data_type or "").startswith("Q"):  # Its scales are for one size.
             raise
         options = replace(options, input_shapes={None: shape})
-        with blaming_size(inputs.image):
+        with blaming_size(inputs.image) if inputs.image else nullcontext():
             stored = read_stored(source, options)
         given = preflight(stored, options, inputs)
-        given = given and replace(given, own_sizes=True)
+        given = given and replace(given, own_sizes=bool(inputs.image))
     else:
         given = preflight(stored, options, inputs)
     if check:

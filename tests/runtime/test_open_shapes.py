@@ -170,6 +170,24 @@ def test_a_tflite_cache_grows_from_empty(tmp_path):
     np.testing.assert_array_equal(kept, rows)
 
 
+@pytest.mark.parametrize("name", ["x.npy", "x.npz"])
+def test_a_tensor_file_gives_the_open_axes_their_sizes(name, cli):
+    save("m.onnx", "(float[1,3,n] x) => (float[1,3,n] y) { y = Softmax(x) }")
+    x = noise(1, 3, 7)
+    np.save("x.npy", x)
+    np.savez("x.npz", x=x)
+    np.save("y.npy", onnxruntime.InferenceSession("m.onnx").run(None, {"x": x})[0])
+    assert "Test passed" in cli(f"run m.onnx --input={name} --reference=y.npy --no-fallback").out
+
+
+@pytest.mark.parametrize("shape", [(3, 7), (1, 7, 3)])
+def test_a_tensor_that_does_not_fit_sizes_no_axis(shape, cli):
+    save("m.onnx", "(float[1,3,n] x) => (float[1,3,n] y) { y = Softmax(x) }")
+    np.save("x.npy", noise(*shape))
+    refused = cli("run m.onnx --input=x.npy")
+    assert refused.status == 2 and "--input-shape" in refused.err
+
+
 def test_each_picture_of_a_folder_runs_at_its_own_size(cli):
     text = "(float[1,3,h,w] x) => (float[1,3,h,w] y) { y = Conv(x, k) }"
     save("m.onnx", text, k=np.eye(3, dtype="f")[::-1, :, None, None].copy())
