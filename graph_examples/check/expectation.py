@@ -177,9 +177,10 @@ class Expectation:
             if not expected.line_up:
                 check_shape(expected.values.shape, output.shape, self.against)
             given[expected.tensor], most = output, float(expected.allowed.max(initial=0.0))
-            matches.append(
-                Match(expected.tensor.name, expected.compare(given), expected.rule, most)
-            )
+            result, rule = expected.compare(given), expected.rule
+            if expected.ties.size and result.passed:
+                rule += f", as {(output.ravel() != expected.values.ravel()).sum():,} others do here"
+            matches.append(Match(expected.tensor.name, result, rule, most))
         is_blunt = all(expected.is_blunt for expected in record)
         return Verdict(self.against, matches, _weakness(record), is_blunt=is_blunt)
 

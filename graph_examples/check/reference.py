@@ -12,7 +12,7 @@ from accessors.arrays import bind_arrays, check_shape, check_type
 from graph_examples.check.rounding import Arithmetic
 from graph_examples.check.verdict import Verdict
 from graph_examples.graph import Array, Graph, Tensor, ops
-from graph_examples.graph.lengths import open_outputs
+from graph_examples.graph.lengths import open_outputs, output_lengths
 from graph_examples.graph.origins import Origin, origins
 from graph_examples.graph.tensor import TO_NCHW
 from graph_examples.model.description import Model
@@ -53,9 +53,11 @@ def read_reference(
         arrays = bind_arrays(path, names, aliases)
     if may_be_nhwc and arrays[0].ndim > 2 and arrays[0].shape[-1:] == graph.outputs[0].shape[1:2]:
         arrays[0] = arrays[0].reshape(-1, *arrays[0].shape[-3:]).transpose(TO_NCHW)
-    sized_by_data = open_outputs(graph)
+    sized_by_data, lengths = open_outputs(graph), output_lengths(graph)
     for index, (tensor, array) in enumerate(zip(graph.outputs, arrays, strict=True)):
-        if tensor not in sized_by_data:
+        if tensor in lengths and not rows:
+            array = arrays[index] = _as_list(array, tensor, lengths[tensor].axis, path)
+        elif tensor not in sized_by_data:
             _check_shape(array, (rows, *tensor.shape[1:]) if rows else tensor.shape, path)
         if not (tensor.quantization and array.dtype.kind == "f"):
             check_type(array.dtype, tensor.dtype, path)
@@ -116,6 +118,15 @@ def _check_shape(array: Array, shape: tuple[int, ...], path: str) -> None:
             "background class, which comes first: leave it out, or check the variant."
         )
     check_shape(array.shape, shape, path)
+
+
+def _as_list(array: Array, tensor: Tensor, axis: int, path: str) -> Array:
+    """Give an array the shape of an output whose `axis` may be shorter."""
+    shape, from_end = list(tensor.shape), axis - len(tensor.shape)
+    if array.ndim >= -from_end:
+        shape[axis] = min(shape[axis], array.shape[from_end])
+    check_shape(array.shape, tuple(shape), path)
+    return array.reshape(shape)
 
 
 def _logits_axis(tensor: Tensor, origin: Origin, array: Array) -> int | None:

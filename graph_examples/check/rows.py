@@ -46,6 +46,8 @@ class RowSet:
         high = loose.max(axis=0, initial=-np.inf) + allowed
         kept = exact[~_among(exact, loose, allowed)]
         steady = ~_between(values, low, high) | _among(values, kept, allowed)
+        if (exact == np.rint(exact)).all():  # Indices say nothing of how near a tie they are.
+            steady |= ~_among(values, loose, allowed)
         distinct = loose[:0]
         for row in loose[loose.any(axis=1)]:
             if not _is_near(distinct, row, allowed).any():

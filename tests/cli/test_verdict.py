@@ -235,3 +235,20 @@ def test_an_output_that_the_data_sizes_is_checked_at_its_real_size(cli):
         np.save("y.npy", reference)
         outcome = cli("run sparse.onnx --input=x.npy --reference=y.npy")
         assert outcome.status == status
+
+
+def test_two_ties_excuse_no_other_index(cli):
+    x = np.where(np.arange(100) % 2, 1, -1).astype(np.float32)
+    x[[3, 95]] = 1e-7
+    nodes = [
+        node("Sigmoid", ["x"], ["score"]),
+        node("Greater", ["score", "half"], ["kept"]),
+        node("NonZero", ["kept"], ["places"]),
+        node("Cast", ["places"], ["y"], to=1),
+    ]
+    save_model("m.onnx", nodes, x, half=np.float32(0.5))
+    (places,) = onnx_runtime("m.onnx")
+    moved = places + ((places > 20) & (places < 60))
+    for reference, status in [(places, 0), (places[0], 0), (moved, 1), (places.T, 2)]:
+        np.save("y.npy", reference)
+        assert cli("run m.onnx --input=x.npy --reference=y.npy").status == status
