@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import permutations
 
 import numpy as np
@@ -12,7 +12,7 @@ from accessors.arrays import bind_arrays, check_shape, check_type
 from graph_examples.check.rounding import Arithmetic
 from graph_examples.check.verdict import Verdict
 from graph_examples.graph import Array, Graph, Tensor, ops
-from graph_examples.graph.lengths import open_outputs, output_lengths
+from graph_examples.graph.lengths import open_axes, open_outputs, output_lengths
 from graph_examples.graph.origins import Origin, origins
 from graph_examples.graph.tensor import TO_NCHW
 from graph_examples.model.description import Model
@@ -47,7 +47,8 @@ def read_reference(
 
     graph, found, note = model.graph, origins(model.graph), None
     if is_hdf5(path) and os.path.exists(path):
-        arrays = read_tensors(path, graph.outputs)
+        axes = open_axes(graph)
+        arrays = read_tensors(path, [replace(t, open_axes=axes[t]) for t in graph.outputs])
     else:
         names, aliases = [t.name for t in graph.outputs], [t.alias for t in graph.outputs]
         arrays = bind_arrays(path, names, aliases)

@@ -110,7 +110,7 @@ def _member(group: Any, name: str, kind: type, label: str) -> Any:
 
 def _read(dataset: Any, tensor: Tensor, label: str) -> Array:
     where = f"{dataset.name} in {label}"
-    shape = tuple(tensor.shape[axis] for axis in TO_NHWC) if _is_nchw(tensor) else tensor.shape
+    shape = _stored_shape(dataset, tensor)
     if dataset.shape is None or without_leading_ones(dataset.shape) != without_leading_ones(shape):
         order = " (NHWC)" if _is_nchw(tensor) else ""
         raise InputError(
@@ -134,6 +134,18 @@ def _read(dataset: Any, tensor: Tensor, label: str) -> Array:
             raise wrong_type
         array = codes
     return np.asarray(array.transpose(TO_NCHW) if _is_nchw(tensor) else array, order="C")
+
+
+def _stored_shape(dataset: Any, tensor: Tensor) -> tuple[int, ...]:
+    """Give the shape that a dataset must have. It may set the length of the tensor's open axes."""
+    order = TO_NHWC if _is_nchw(tensor) else range(len(tensor.shape))
+    shape = tuple(tensor.shape[axis] for axis in order)
+    if not tensor.open_axes or dataset.ndim != len(shape):
+        return shape
+    if dataset.size > tensor.size and dataset.nbytes > dataset.id.get_storage_size():
+        return shape  # A small file may claim any length.
+    sizes = zip(order, dataset.shape, shape, strict=True)
+    return tuple(found if axis in tensor.open_axes else size for axis, found, size in sizes)
 
 
 def _is_nchw(tensor: Tensor) -> bool:

@@ -129,3 +129,11 @@ def test_channels_that_a_gate_has_all_but_shut_are_no_fault(function):
     for target in ("neon", "cpu"):
         with ge.Session(graph, target) as session:
             assert check.expect(session, [x]).judge(session.run(x)).passed
+
+
+def test_a_golden_may_hold_a_list_of_any_length(cli):  # noqa: F811
+    path, golden = FAULTS / "suppressing_tail.onnx", "--reference=golden/expected.h5"
+    assert cli("golden -o golden", path).status == 0
+    run = cli(f"run --load=golden/input.h5 {golden}", path)
+    assert (run.status, "Test passed" in run.out) == (0, True)
+    assert cli(f"run {golden}", path).status == 1  # The photograph gives no row.
