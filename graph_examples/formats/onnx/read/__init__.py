@@ -18,7 +18,7 @@ from graph_examples.formats.onnx.read.inputs import (
 )
 from graph_examples.formats.onnx.read.qdq import fuse_qdq
 from graph_examples.formats.onnx.read.settings import fixed_tensors, open_settings
-from graph_examples.formats.onnx.read.single import RunsWhole
+from graph_examples.formats.onnx.read.single import RunsWhole, TooSmall
 from graph_examples.formats.onnx.read.source import Source, load
 from graph_examples.formats.onnx.read.whole import whole_model
 from graph_examples.graph import Graph, Layout, ModelFile, Node, Shape, Tensor, ops
@@ -61,7 +61,14 @@ def read_onnx(
 
 def _at_shapes(source: Source, path: Path, file: ModelFile, shapes: InputShapes) -> Graph:
     with _reading(path):
-        graph = _import(source, model_inputs(source, shapes), path)
+        inputs = model_inputs(source, shapes)
+        try:
+            graph = _import(source, inputs, path)
+        except TooSmall as error:
+            if all(axes == () for axes in open_axes(source)):
+                raise
+            given = " and ".join(f"'{x.name}' of shape {x.shape}" for x in inputs)
+            raise RequestError(f"cannot take {given}. {error} Give it a larger input.") from error
     graph.metadata = {entry.key: entry.value for entry in source.model.metadata_props}
     graph.file = file
     return graph

@@ -10,8 +10,12 @@ from graph_examples.formats.onnx.engine import OrtError, OrtSession
 from graph_examples.formats.onnx.protos import DEFAULT_DOMAINS, fixed_shape, numpy_type, value_info
 from graph_examples.formats.onnx.read.reader import ImportState
 from graph_examples.graph import Array, Tensor
+from graph_examples.support.errors import GraphError
 
 SHAPE_ELEMENTS = 256  # A larger constant is data, and no shape depends on its values.
+# Of a window's result. ONNX Runtime lets a pool give an empty one, but not a convolution.
+_LEAST_SIDE = dict.fromkeys(("Conv", "ConvInteger", "QLinearConv"), 1)
+_LEAST_SIDE |= dict.fromkeys(("AveragePool", "LpPool", "MaxPool"), 0)
 _FOLDING_IR_VERSION = 8  # Every release of ONNX Runtime that we support reads it.
 
 
@@ -21,6 +25,10 @@ class RunsWhole(Exception):
     def __init__(self, reason: str, operator: str = "") -> None:
         super().__init__(f"{reason} ({operator})" if operator else reason)
         self.operator = operator
+
+
+class TooSmall(GraphError):
+    """A node's input is smaller than its window, or than what it crops."""
 
 
 class SingleNode:
@@ -64,6 +72,9 @@ class SingleNode:
         results = []
         for name in filter(None, node.output):
             kind = found.get(name, onnx.TypeProto())
+            sides = [a.dim_value for a in kind.tensor_type.shape.dim[2:] if a.HasField("dim_value")]
+            if node.op_type in _LEAST_SIDE and min(sides, default=1) < _LEAST_SIDE[node.op_type]:
+                raise TooSmall(f"The input of {node.op_type} '{node.name or name}' is too small.")
             shape, dtype = fixed_shape(kind), numpy_type(kind.tensor_type.elem_type)
             if shape is None or dtype is None:
                 reason = "has a node whose result has no fixed shape or plain type"

@@ -10,7 +10,7 @@ from graph_examples.formats.onnx.engine import OrtError, OrtSession
 from graph_examples.formats.onnx.protos import declared_shape, numpy_type, value_info
 from graph_examples.formats.onnx.read.bodies import names_read
 from graph_examples.formats.onnx.read.inputs import RequestError, element_type
-from graph_examples.formats.onnx.read.single import SHAPE_ELEMENTS
+from graph_examples.formats.onnx.read.single import SHAPE_ELEMENTS, TooSmall
 from graph_examples.formats.onnx.read.source import Source
 from graph_examples.graph import Graph, Tensor, ops
 
@@ -54,6 +54,8 @@ def cut_out(
         varies |= not (axes and all(isinstance(axis, int) for axis in axes))
         known = axes or declared.get(name) or ()
         sizes = tuple(axis if isinstance(axis, int) else 1 for axis in known)
+        if min(sizes, default=0) < 0:
+            raise TooSmall(f"The input is too small: '{name}' would have shape {sizes}.")
         unknown = tuple(place for place, axis in enumerate(known) if not isinstance(axis, int))
         outputs.append(Tensor(name, sizes, _plain_type(kind), open_axes=unknown))
     del model.graph.output[:]
