@@ -15,6 +15,7 @@ from graph_examples.graph.origins import origins
 from graph_examples.quantize import to_half, to_int8
 from graph_examples.quantize.faults import judged_tensors
 from graph_examples.runtime import Session
+from graph_examples.support.errors import GraphExamplesError
 from tests.onnx_format.models import Sketch, assert_close, opaque_nodes, read, run_in_runtime
 
 sizes = st.integers(1, 9)
@@ -151,6 +152,83 @@ def test_a_list_stays_with_us_only_where_its_empty_rows_change_nothing(name):
     rows = chosen(s, s.Tanh(s.input(12, 4)), s.input(12))
     y, feeds = (FOLLOWED | NOT_FOLLOWED)[name](s, rows), [[s.feed[0], s.feed[1] + 1]]
     assert_as_runtime(s, y, elsewhere=[] if name in FOLLOWED else ["the tail"], feeds=feeds)
+
+
+def given_ints(s, *values):
+    return s.input(len(values), values=ints(*values))
+
+
+@pytest.mark.parametrize("is_cast_too", [False, True])
+def test_non_zero_refuses_what_32_bits_cannot_hold(is_cast_too, tmp_path):
+    s = Sketch()
+    x = given_ints(s, 0, 2**31 - 1, 0, -1)
+    low = [s.Cast(s.Cast(x, to=TensorProto.INT32), to=TensorProto.INT64)] if is_cast_too else []
+    model = s.model([*low, s.NonZero(x)], TensorProto.INT64)
+    with Session(read(model, tmp_path), "neon") as session:
+        assert_close(session.run(*s.feed), run_in_runtime(model, s.feed))
+        with pytest.raises(GraphExamplesError, match="computes int64 in 32 bits"):
+            session.run(ints(0, 2**32, 0, 1))
+
+
+BEYOND_32_BITS = {
+    "mask": lambda s, x: s.NonZero(s.Mul(x, ints(2**32))),
+    "rows": lambda s, x: s.Mul(s.NonZero(x), ints(2**32)),
+    "product": lambda s, x: s.Mul(s.NonZero(x), ints(2**30)),
+    "table": lambda s, x: s.Gather(ints(1, 2**40, 3, 2**33), s.NonZero(x)),
+}
+
+
+@pytest.mark.parametrize("name", BEYOND_32_BITS)
+def test_a_list_that_needs_64_bits_has_them(name, tmp_path):
+    s = Sketch()
+    model = s.model(BEYOND_32_BITS[name](s, given_ints(s, 0, 5, 0, 1)), TensorProto.INT64)
+    with Session(read(model, tmp_path), "neon") as session:
+        assert session.run(*s.feed)[0].tolist() == run_in_runtime(model, s.feed)[0].tolist()
+
+
+def embedded(s):
+    ids = given_ints(s, 1, 2, -100, 3, -100, 4)
+    return s.Gather(s.random(10, 4), where_true(s, ids, s.GreaterOrEqual(ids, ints(0))))
+
+
+def first_three(s):
+    return s.NonZero(s.input(6, values=np.float32([1, 0, 1, 0, 0, 0])))
+
+
+def whole_numbers(s):
+    x = s.input(4, values=np.float32([2.5, -np.inf, 7, -1e30]))
+    return s.Cast(s.Cast(chosen(s, x, x), to=TensorProto.INT64), to=TensorProto.FLOAT)
+
+
+STRAY_IN_EMPTY_ROWS = {
+    "ids": embedded,
+    "next": lambda s: s.Gather(s.input(6), s.Add(first_three(s), ints(1))),
+    "short_table": lambda s: s.Gather(s.input(9, 3), first_three(s), axis=1),
+    "short_table_nd": lambda s: s.GatherND(s.input(3, 9), s.Transpose(first_three(s))),
+    "cast": whole_numbers,
+}
+
+
+@pytest.mark.parametrize("name", STRAY_IN_EMPTY_ROWS)
+def test_no_guard_judges_an_empty_row(name):
+    s = Sketch()
+    assert_as_runtime(s, STRAY_IN_EMPTY_ROWS[name](s))
+
+
+def test_a_stray_index_in_a_real_row_is_an_error(tmp_path):
+    s = Sketch()
+    graph = read(s.model(embedded(s)), tmp_path)
+    with Session(graph, "neon") as session, pytest.raises(GraphExamplesError, match="outside its"):
+        session.run(ints(1, 2, -100, 10, -100, 4))
+
+
+@pytest.mark.parametrize("least", [(), (-np.inf,)])
+def test_only_a_threshold_drops_a_score_of_minus_infinity(least):
+    s = Sketch()
+    boxes = s.input(1, 4, 4)
+    scores = s.input(1, 1, 4, values=np.float32([[[-np.inf, 1, -np.inf, -3]]]))
+    y = s.NonMaxSuppression(boxes, scores, ints(4), 1.0, *least)
+    assert_as_runtime(s, y, TensorProto.INT64)
 
 
 def test_a_tail_names_each_of_its_blockers(tmp_path):

@@ -15,7 +15,7 @@ import numpy as np
 import onnx
 
 from graph_examples.formats import composites
-from graph_examples.formats.onnx.protos import DEFAULT_DOMAINS
+from graph_examples.formats.onnx.protos import DEFAULT_DOMAINS, numpy_type
 from graph_examples.formats.onnx.read.reader import (
     Declined,
     ImportState,
@@ -71,7 +71,7 @@ class Lists:
         self._state, self._convert = state, convert
         self._rows: dict[str, Rows] = {}
         self._slopes: dict[str, _Slope] = {}
-        self._places: set[str] = set()  # The lists that hold indices which are not negative.
+        self._places: dict[str, int] = {}  # Lists of indices, in every row from 0 to below this.
         self._true: dict[Permuted, tuple[Tensor, Tensor]] = {}  # A mask's places, and their count.
 
     def follows(self, name: str) -> bool:
@@ -113,12 +113,12 @@ class Lists:
         )
         self._state.values[name] = Permuted.plain(composites.prefix(reader.steps, x, count, op))
 
-    def _define(self, reader: NodeReader, places: Tensor, rows: Rows | None) -> None:
+    def _define(self, reader: NodeReader, places: Tensor, rows: Rows | None, end: int = 0) -> None:
         (name,) = reader.node.output
         self._state.values[name], self._state.types[name] = Permuted.plain(places), np.dtype("i8")
         if rows:
             self._rows[name] = rows
-            self._places.add(name)
+            self._places[name] = end
 
     def _non_zero(self, reader: NodeReader) -> None:
         steps, x, (name,) = reader.steps, reader.permuted(), reader.node.input
@@ -140,7 +140,7 @@ class Lists:
         table = composites.constant_like(
             steps, places, np.indices(x.shape).reshape(len(x.shape), -1)
         )
-        self._define(reader, steps(ops.Gather(1), table, places), Rows(1, count))
+        self._define(reader, steps(ops.Gather(1), table, places), Rows(1, count), max(x.shape))
 
     def _suppress(self, reader: NodeReader) -> None:
         steps, boxes, scores = reader.steps, reader.operand(0), reader.operand(1)
@@ -150,6 +150,8 @@ class Lists:
         )
         given, scored = (self._rows.get(name) for name in reader.node.input[:2])
         need(not any(map(self.follows, reader.node.input[2:])))
+        if not reader.has(4):  # With no threshold, even a score of −∞ passes.
+            scores = steps.combine("max", scores, float(np.finfo(scores.dtype).min))
         if given or scored:
             need(given and given.axis == 1 and scored == replace(given, axis=2))
             assert scored is not None
@@ -176,7 +178,9 @@ class Lists:
         if places.size > op.most:  # The lists of all images and classes close ranks.
             order = steps(ops.TopK(places.size), steps.reshape(is_kept, (-1,)))
             table = steps(ops.Gather(), table, order)
-        self._define(reader, table, Rows(0, composites.count_true(steps, is_kept)))
+        self._define(
+            reader, table, Rows(0, composites.count_true(steps, is_kept)), max(scores.shape)
+        )
 
     def _shape(self, reader: NodeReader) -> None:
         self._convert(reader.node)
@@ -237,7 +241,7 @@ class Lists:
 
     def _pad(self, reader: NodeReader) -> None:
         """Take padding with zeros that brings a list to a fixed length."""
-        (given, *_), x, rows = reader.node.input, reader.number(), self._rows[reader.node.input[0]]
+        x, rows = reader.number(), self._rows[reader.node.input[0]]
         rank, pads = len(x.shape), reader.values(1)
         need(
             np.array_equal(
@@ -253,17 +257,31 @@ class Lists:
             )
         )
         op = ops.Prefix(rows.axis, rows.unit)
-        zeroed, node = (
-            composites.prefix(reader.steps, self._state.arranged(x), rows.count, op),
-            onnx.NodeProto(),
-        )
-        node.CopyFrom(reader.node)
-        node.input[0] = name = f"{node.output[0]}/zeroed"
-        self._state.values[name], self._state.types[name] = (
-            Permuted.plain(zeroed),
-            self._state.types[given],
-        )
-        self._convert(node)
+        zeroed = composites.prefix(reader.steps, self._state.arranged(x), rows.count, op)
+        self._convert(self._with_input(reader.node, 0, zeroed))
+
+    def _with_input(self, node: onnx.NodeProto, index: int, zeroed: Tensor) -> onnx.NodeProto:
+        """Copy a node, to read `zeroed` in place of one of its inputs."""
+        state, copy = self._state, onnx.NodeProto()
+        copy.CopyFrom(node)
+        copy.input[index] = name = f"{node.output[0]}/zeroed"
+        state.values[name] = Permuted.plain(zeroed)
+        state.types[name] = state.types[node.input[index]]
+        return copy
+
+    def _guarded_input(self, reader: NodeReader) -> int | None:
+        """Find the input whose empty rows could trip a guard: indices, or floats made integers."""
+        node, x = reader.node, reader.permuted()
+        if node.op_type == "Cast":
+            to = numpy_type(onnx.helper.get_node_attr_value(node, "to"))
+            return 0 if x.tensor.is_float and to is not None and to.kind in "iu" else None
+        if node.op_type not in ("Gather", "GatherND") or node.input[1] not in self._rows:
+            return None
+        if node.op_type == "GatherND":
+            length = min(x.shape[: reader.permuted(1).shape[-1]])
+        else:  # A reader gives each attribute only once.
+            length = x.shape[NodeReader(self._state, node, ()).axis(0)]
+        return 1 if self._places.get(node.input[1], math.inf) > length else None
 
     def _follow_rows(self, reader: NodeReader) -> None:
         node, kind = reader.node, reader.node.op_type
@@ -272,7 +290,15 @@ class Lists:
         lists = {
             index: self._rows[name] for index, name in enumerate(node.input) if name in self._rows
         }
-        self._convert(node)
+        if (at := self._guarded_input(reader)) is None:
+            self._convert(node)
+        else:
+            x, op = (
+                self._state.arranged(reader.number(at)),
+                ops.Prefix(lists[at].axis, lists[at].unit),
+            )
+            zeroed = composites.first_rows(reader.steps, x, lists[at].count, op, 0)
+            self._convert(self._with_input(node, at, zeroed))
         shape = self._state.values[node.output[0]].shape
         if kind in _ELEMENTWISE or kind == "Concat":
             rows = self._aligned(reader, lists, len(shape))
@@ -283,8 +309,8 @@ class Lists:
             rows = self._moved(reader, lists[0], shape)
         self._rows.update(dict.fromkeys(node.output, rows))
         moved = node.input if kind == "Concat" else node.input[:1]
-        if kind in _MOVES and self._places.issuperset(moved):
-            self._places.update(node.output)
+        if kind in _MOVES and all(name in self._places for name in moved):
+            self._places |= dict.fromkeys(node.output, max(self._places[name] for name in moved))
 
     def _aligned(self, reader: NodeReader, lists: dict[int, Rows], rank: int) -> Rows:
         """Combine lists of one count row by row, with operands that are the same for every row."""

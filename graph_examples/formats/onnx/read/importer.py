@@ -193,9 +193,27 @@ class Importer:
         elif any(subgraphs(node)):
             self._inline(node, self._branch(node))
         elif self._bounds_lists and self._lists.concerns(node):
-            self._lists.take(node)
+            self._take_list(node)
         elif not (qoperator.can_restate(node) and self._spelt_out(node)):
             self._take(node)
+
+    def _take_list(self, node: onnx.NodeProto) -> None:
+        """Take a node of a list. Its integers stay with us, or the whole list goes to `cpu`."""
+        layers_before = len(self.state.graph.nodes)
+        if node.output[0] in self._too_wide or not self._unbounded.isdisjoint(node.input):
+            raise Unbounded(node.op_type)
+        self._lists.take(node)
+        layers = self.state.graph.nodes[layers_before:]
+        # There an empty row could divide by zero, and a result could come back with all 64 bits.
+        if any(isinstance(n.op, ops.Opaque) and n.output.dtype.kind in "iu" for n in layers):
+            raise Unbounded(node.op_type)
+        if node.op_type == "NonZero" and self._reads_int64(node.input):
+            self._note_wide(node, layers_before)
+
+    def _note_wide(self, node: onnx.NodeProto, layers_before: int) -> None:
+        for layer in self.state.graph.nodes[layers_before:]:
+            if layer.output.is_index:
+                self.wide.setdefault(layer.name, next(filter(None, node.output)))
 
     def _branch(self, node: onnx.NodeProto) -> bodies.Body:
         """Return the branch of an If whose condition is known, as tests of shapes are."""
@@ -273,9 +291,7 @@ class Importer:
                     self._unbounded.update(t.name for t in results if t.dtype == np.int64)
         narrows = node.op_type.startswith("Cast")  # It is meant to drop the high bits.
         if results[0].dtype == np.int64 or (self._reads_int64(node.input) and not narrows):
-            for layer in state.graph.nodes[layers_before:]:
-                if layer.output.is_index:
-                    self.wide.setdefault(layer.name, results[0].name)
+            self._note_wide(node, layers_before)
         for result, permuted in zip(results, made, strict=True):
             state.values[result.name], state.types[result.name] = permuted, result.dtype
         if node.op_type == "ConstantOfShape":
