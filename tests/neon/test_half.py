@@ -19,7 +19,6 @@ from graph_examples.runtime import Session
 from graph_examples.support import cpu
 from tests.backends import cases
 from tests.backends.agreement import assert_agrees_with_ref
-from tests.measure.small import disturb
 from tests.neon.machines import MACHINE
 
 pytestmark = pytest.mark.runs_if(not cpu.is_arm() or MACHINE.half)
@@ -161,7 +160,8 @@ def test_verdicts_pass_a_sound_layer_and_fail_a_faulty_one(fast_math, monkeypatc
 
     with Session(graph, "neon", Options(fast_math=fast_math)) as ours, Session(graph, "ref") as ref:
         assert verdicts(1) == (True, True)
-        disturb(monkeypatch, lambda node, values: 0.8 * values)
+        faulty = {name: 0.8 * values for name, values in ours.trace(*feed).items()}
+        monkeypatch.setattr(ours, "trace", lambda *_: faulty)
         assert verdicts(0.8) == (False, False)
 
 

@@ -234,7 +234,7 @@ def test_open_batch_defaults_to_one(given, batch, tmp_path):
         ({"image": (1, 3, 4, 4)}, "no input 'image'.*x0, x1"),
         ({"x0": (1, 4, 4, 4)}, "Keep the fixed axes"),
         ({"x0": (1, 3, 4)}, "Keep the fixed axes"),
-        ({"x0": (1, 3, 0, 4)}, "1 or more"),
+        ({"x0": (1, 3, -1, 4)}, "Keep the fixed axes"),
         ({"x0": (1, 3, 10**6, 10**6)}, "elements"),
     ],
 )
