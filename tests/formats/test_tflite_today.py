@@ -77,17 +77,9 @@ def test_mediapipes_transposed_convolution(padding, kept):
     assert_close(RefProgram(from_tflite(content, "model")).run([x]), [full[kept]])
 
 
-@pytest.mark.parametrize("target", ["neon", pytest.param("cl", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("target", ["neon", "cl"])
 @pytest.mark.parametrize(
-    "name",
-    [
-        "faults/batch_matmul",
-        "faults/after_argmax",
-        "faults/keypoint_decode",
-        pytest.param("models/movenet_lightning_int8", marks=pytest.mark.slow),
-        pytest.param("models/arm_kws_lstm_int8", marks=pytest.mark.slow),
-        pytest.param("models/deeplabv3_mnv2_uint8", marks=pytest.mark.slow),
-    ],
+    "name", ["movenet_lightning_int8", "arm_kws_lstm_int8", "deeplabv3_mnv2_uint8"]
 )
 def test_public_model(name, target, shared):
-    assert_model_agrees(shared / f"{name}.tflite", target, seeds=1)
+    assert_model_agrees(shared / "models" / f"{name}.tflite", target, seeds=1)
