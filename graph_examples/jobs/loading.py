@@ -6,11 +6,9 @@ from contextlib import nullcontext
 from dataclasses import fields, replace
 from typing import Any, cast
 
-import numpy as np
-
 from accessors.base import FilePath
 from graph_examples import zoo
-from graph_examples.graph import Graph
+from graph_examples.graph import Array, Graph
 from graph_examples.graph.graph import Resizing
 from graph_examples.graph.state import has_state
 from graph_examples.graph.stream import Stream
@@ -48,6 +46,10 @@ from graph_examples.support.errors import Fault, InputError, NotApplicableError,
 from graph_examples.support.notices import warn
 from graph_examples.support.options import option_name
 from graph_examples.support.samples import resolve
+
+
+class _MadeUp(list[list[Array]]):
+    """Samples that stand in for those which the user did not give."""
 
 
 @loads_with(ModelOptions)
@@ -197,7 +199,8 @@ def convert(model: Model, data_type: str | None, samples: Samples) -> Model:
         resizing = _followed_by(
             model, lambda graph: converted(replace(model, graph=graph), "F16", [], widened).graph
         )
-    return _with_io_type(replace(result, resizing=resizing))
+    is_made_up = isinstance(samples, _MadeUp)
+    return _with_io_type(replace(result, resizing=resizing, has_made_up_scales=is_made_up))
 
 
 def _followed_by(model: Model, change: Callable[[Graph], Graph]) -> Resizing | None:
@@ -280,7 +283,8 @@ def _samples(
             "with .npy inputs."
         )
     source = "the default input" if model.preprocessing else "random values"
-    return samples.single_sample(default_inputs(model), source)
+    made_up = samples.single_sample(default_inputs(model), source)
+    return made_up if options.weights == "random" else _MadeUp(made_up)
 
 
 def _with_precision(model: Model, precision: Precision) -> Model:
@@ -324,11 +328,7 @@ def find_narrowing_fault(model: Model, inputs: Inputs | None = None) -> Fault | 
 
 def require_real_samples(model: Model) -> None:
     """Refuse to ship a user's model whose 8-bit scales come from made-up values."""
-    stored = model.original
-    if not (stored and model.data_type.startswith("Q") and model.weights.source == "file"):
-        return
-    made_up = default_inputs(stored)
-    if all(all(map(np.array_equal, run, made_up)) for run in model.calibration):
+    if model.has_made_up_scales and model.weights.source == "file":
         raise InputError(
             f"{model.name} would be calibrated on made-up values, and be wrong on real ones. "
             f"Give {option_name('calibration', 'DIR')} with real inputs."
