@@ -6,6 +6,8 @@ from contextlib import nullcontext
 from dataclasses import fields, replace
 from typing import Any, cast
 
+import numpy as np
+
 from accessors.base import FilePath
 from graph_examples import zoo
 from graph_examples.graph import Array, Graph
