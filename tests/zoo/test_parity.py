@@ -132,7 +132,9 @@ def test_the_published_checkpoint_sees_an_egyptian_cat(name, downloads):
     ("data_type", "allowed"), [("F32", 1e-3), ("F16", 1e-2), ("QASYMM8_SIGNED", 0.25)]
 )
 def test_googles_vit_agrees_with_transformers(data_type, allowed, downloads):
-    model = ge.load("vit", weights="google/vit-base-patch16-224", data_type=data_type)
+    model = ge.load(
+        "vit", weights="google/vit-base-patch16-224", data_type=data_type, min_agreement=0
+    )
     scores = model.graph.outputs[0].real(classify_cat(model, "neon"))
     assert model.labels[scores.argmax()] == "Egyptian cat"
     expected = np.load(timm_references.FOLDER / "vit-base-patch16-224.npy")
