@@ -148,7 +148,7 @@ def warm(settings: Settings) -> Iterator[Goal]:
     for name in settings.networks or ["resnet50"]:
         ours, bare, source = peer_processes.warm_start(name, settings.threads, settings.rounds)
         what = f"Warm whole process, {name} with {source} weights ({ours:.2f} s)"
-        yield Goal(f"{what}, against a bare ONNX Runtime script ({bare:.2f} s)", ours / bare, 1.5)
+        yield Goal(f"{what}, against a bare ONNX Runtime script ({bare:.2f} s)", ours / bare, 0.9)
 
 
 def cold(settings: Settings) -> Iterator[Goal]:
