@@ -12,6 +12,7 @@ from tests.measure.small import disturb
 SWEEP = "benchmark", "small.tflite", "--iterations=3"
 
 
+@pytest.mark.slow
 def test_a_sweep_in_real_processes_writes_every_form(command):
     Path("small.tflite").rename("=<b>.tflite")
     flags = "--targets=neon", "--threads=1,2", "--json=r.json", "--csv=r.csv", "--html=r.html"

@@ -187,6 +187,7 @@ def test_cold_and_warm_prepare_are_told_apart(command, in_process, monkeypatch, 
         assert (csv_column("cold_prepare_ms") != [""]) == (kind == "cold")
 
 
+@pytest.mark.slow
 def test_ctrl_c_keeps_the_finished_rows_in_every_output(command):
     models = '{model = "small.tflite"}, {model = "small.tflite", name = "long", duration = 500}'
     Path("s.toml").write_text(f'targets = "neon"\nthreads = 1\nmodels = [{models}]')

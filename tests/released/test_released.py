@@ -80,6 +80,7 @@ def test_a_script_that_reads_a_runs_json_finds_every_key(command):
     ]
 
 
+@pytest.mark.slow
 def test_a_sweep_serves_as_a_baseline(command):
     old = stored("benchmark.json")
     _, new, _ = command("benchmark tiny.onnx --targets=cpu --threads=1 --baseline=benchmark.json")
