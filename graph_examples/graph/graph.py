@@ -67,6 +67,19 @@ class Resizing(NamedTuple):
     graph_for: Callable[[Sequence[Shape]], "Graph"]
 
 
+class TensorNote(NamedTuple):
+    """What TFLite's own metadata says of an input or an output."""
+
+    name: str
+    is_picture: bool
+    channels: int | None  # Of a picture's colour space.
+    mean: tuple[float, ...]
+    deviation: tuple[float, ...]
+    labels: tuple[str, ...]
+    box_order: tuple[int, ...]  # Of boxes: the columns of the left, top, right and bottom.
+    has_score_calibration: bool
+
+
 @dataclass(frozen=True)
 class ModelFile:
     """The file that a graph was read from, which its format's own runtime runs as it is."""
@@ -80,6 +93,8 @@ class ModelFile:
     differs: str = ""  # Why the runtime computes something else than the graph does, if it does.
     fixed_inputs: Mapping[int, Tensor] = field(default_factory=dict)  # By their places in the file.
     resizing: Resizing | None = None
+    input_notes: tuple[TensorNote, ...] = ()  # One for each of the graph's inputs, or none.
+    output_notes: tuple[TensorNote, ...] = ()
 
     @staticmethod
     def stamp_of(path: str | os.PathLike[str]) -> tuple[int, int]:

@@ -55,6 +55,11 @@ def from_codes(given: Preprocessing, tensor: Tensor) -> Preprocessing:
     return replace(given, mean=mean.tolist(), deviation=deviation.tolist())
 
 
+def raw_pixels(tensor: Tensor) -> Preprocessing:
+    """Give an integer input the pixels themselves as its codes, as TFLite's own examples do."""
+    return from_codes(Preprocessing(mean=128 if tensor.dtype == np.int8 else 0), tensor)
+
+
 def picture_input(model: Model, pictures: Sequence["Image"], *, own_size: bool = False) -> Array:
     """Make the input from one picture a row, over again if the batch is larger."""
     wanted, tensor = model.image_format, model.graph.inputs[0]

@@ -1,18 +1,16 @@
 """Describes a model file by the metadata that it carries, and writes that metadata for an export.
 
-Our exports hold one JSON object under `KEY`. Ultralytics' ONNX exports have keys of their own.
+Our exports hold one JSON object under `KEY`. Ultralytics and TFLite have forms of their own.
 """
 
-import ast
 import json
-from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any, cast, get_args
+from typing import Any, get_args
 
 import numpy as np
 
 from graph_examples.graph import Graph
-from graph_examples.model import heads
+from graph_examples.model import heads, tflite_notes, ultralytics
 from graph_examples.model.description import (
     DETECTOR_TASKS,
     DataType,
@@ -22,7 +20,7 @@ from graph_examples.model.description import (
     Task,
     WeightsInfo,
 )
-from graph_examples.model.feeding import from_codes, picture_layout
+from graph_examples.model.feeding import picture_layout, raw_pixels
 from graph_examples.model.tasks import classes_of, misfit, usual_task
 from graph_examples.support.errors import InputError
 from graph_examples.support.notices import warn
@@ -48,6 +46,8 @@ def imported_model(graph: Graph, name: str, origin: str = "") -> Model:
     head = model.head if model.task == "detect" else None
     if misfit(model.task, graph) or (head and not heads.fits(head, graph)):
         model = replace(model, task=plain.task, head=None)
+    if model.task == "segment" and len(model.labels or ()) == 1:  # One class against the rest.
+        model = replace(model, labels=("background", *(model.labels or ())))
     if model.labels and classes_of(model) not in (None, len(model.labels)):
         model = replace(model, labels=None)
     if model.weights.source == "synthetic":
@@ -59,9 +59,7 @@ def imported_model(graph: Graph, name: str, origin: str = "") -> Model:
     tensor = graph.inputs[0]
     if tensor.is_float:
         return replace(model, preprocessing=Preprocessing(), knows_pixels=False)
-    # An integer input takes the pixels themselves, as TFLite's own examples give them.
-    as_codes = Preprocessing(mean=128 if tensor.dtype == np.int8 else 0)
-    return replace(model, preprocessing=from_codes(as_codes, tensor))
+    return replace(model, preprocessing=raw_pixels(tensor))
 
 
 def export_metadata(model: Model) -> dict[str, str]:
@@ -85,13 +83,13 @@ def _with_metadata(model: Model) -> Model:
     try:
         if KEY in metadata:
             return _from_ours(model, json.loads(metadata[KEY]))
-        if metadata.get("author") == "Ultralytics":
-            return _from_ultralytics(model, metadata)
+        if picture_layout(model.graph) and (export := ultralytics.read_export(metadata)):
+            return ultralytics.describe(model, export)
     except (ValueError, TypeError, LookupError, SyntaxError, RecursionError) as error:
         raise InputError(
             f"The metadata of {model.name} cannot be read ({error}). Export the model again."
         ) from error
-    return model
+    return tflite_notes.describe(model)
 
 
 def _from_ours(model: Model, saved: Any) -> Model:
@@ -116,32 +114,6 @@ def _from_ours(model: Model, saved: Any) -> Model:
         preprocessing=Preprocessing(**pixels) if pixels else None,
         labels=tuple(map(str, labels)) if labels else None,
         output_range=(black, white) if span else None,
-    )
-
-
-def _from_ultralytics(model: Model, metadata: Mapping[str, str]) -> Model:
-    task = metadata.get("task")
-    if task not in ("classify", "detect", *heads.UNDECODED) or not picture_layout(model.graph):
-        return model
-    names = ast.literal_eval(metadata["names"])
-    model = replace(model, labels=tuple(str(names[index]) for index in range(len(names))))
-    if task == "classify":
-        return replace(model, task="classify", preprocessing=Preprocessing(deviation=255, crop=1.0))
-    head: Head | None
-    if task != "detect":
-        head = cast(Head, task)
-    elif metadata.get("head") == "RTDETRDecoder":
-        head = "rtdetr"
-    elif metadata.get("end2end") == "True" or "'nms': True" in metadata.get("args", ""):
-        head = "end2end" if heads.fits("end2end", model.graph) else None
-    else:
-        head = None
-    return replace(
-        model,
-        task="detect" if task == "detect" else "features",
-        head=head or heads.only_head(model.graph, len(names)),
-        # Their RT-DETR is trained on stretched pictures.
-        preprocessing=Preprocessing(deviation=255, letterbox=head != "rtdetr"),
     )
 
 

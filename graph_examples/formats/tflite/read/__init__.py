@@ -25,6 +25,7 @@ from graph_examples.formats.tflite.read import (
     spectra,
     windows,
 )
+from graph_examples.formats.tflite.read.metadata import tensor_notes, ultralytics_metadata
 from graph_examples.formats.tflite.read.outline import InputShapes, Outline, Port
 from graph_examples.formats.tflite.read.pieces import Pieces, stands_alone
 from graph_examples.formats.tflite.read.reader import HELD_AS_INDEX, OperatorReader
@@ -96,6 +97,12 @@ def read_tflite(
     if graph.file and any(port.open_axes for port in ports):
         resizing = Resizing([port.open_axes for port in ports], graph_for)
         graph.file = replace(graph.file, resizing=resizing)
+    graph.metadata = ultralytics_metadata(content, source) | graph.metadata
+    inputs, outputs = tensor_notes(content, source)
+    is_whole = (len(inputs), len(outputs)) == (len(found.inputs), len(graph.outputs))
+    if graph.file and is_whole and not found.subgraph:
+        given = tuple(note for place, note in enumerate(inputs) if place not in fixed)
+        graph.file = replace(graph.file, input_notes=given, output_notes=tuple(outputs))
     return graph
 
 
@@ -143,7 +150,7 @@ def _at_shapes(
                 raise InputError("It runs whole on litert, so leave out --fix-input.") from None
             graph = whole_model(content, found, shapes, faults, Path(source).stem)
             warn(f"{source} runs whole on litert. {reason}")
-            graph.file = _file(content, found)
+            graph.file, graph.metadata = _file(content, found), subgraph.metadata
             return graph
     for cause in translator.causes.values():
         warn(f"{source} runs partly on litert. {cause}")

@@ -114,6 +114,16 @@ def signature_names(content: bytes) -> list[str]:
         return list(_signatures(schema.Model.GetRootAs(content)))
 
 
+def metadata_entries(content: bytes) -> dict[str, bytes]:
+    """Read the file's first entries of metadata, by their names."""
+    found, model = {}, schema.Model.GetRootAs(content)
+    for index in range(min(model.MetadataLength(), _MAX_METADATA_ENTRIES)):
+        entry = model.Metadata(index)
+        buffer = _entry(model, "Buffers", entry.Buffer())
+        found[_text(entry.Name())] = buffer.DataAsNumpy().tobytes() if buffer.DataLength() else b""
+    return found
+
+
 @contextmanager
 def watching_for_damage() -> Iterator[None]:
     """Turn the errors of reading a damaged flatbuffer into one InputError."""
@@ -204,7 +214,8 @@ class _Decoder:
         )
         if not outputs and not self._nesting:
             raise InputError(f"It has no outputs. {_DAMAGED}")
-        metadata = {} if self._nesting else self._metadata()
+        entries = {} if self._nesting else metadata_entries(self._content)
+        metadata = {key: value.decode(errors="replace") for key, value in entries.items()}
         return Subgraph(
             inputs, operators, outputs, metadata, self._has_dynamic_range, self._numbers
         )
@@ -226,16 +237,6 @@ class _Decoder:
             return [(index, alias) for alias, index in named]
         aliases = {index: alias for alias, index in named}
         return [(index, aliases.get(index)) for index in _numbers(self._main, side, MAX_OPERANDS)]
-
-    def _metadata(self) -> dict[str, str]:
-        """Read the first entries as text. Those of other tools are binary, and nobody asks."""
-        found = {}
-        for index in range(min(self._model.MetadataLength(), _MAX_METADATA_ENTRIES)):
-            entry = self._model.Metadata(index)
-            buffer = _entry(self._model, "Buffers", entry.Buffer())
-            content = buffer.DataAsNumpy().tobytes() if buffer.DataLength() else b""
-            found[_text(entry.Name())] = content.decode(errors="replace")
-        return found
 
     def outline(self) -> Outline:
         tensors = [self._main.Tensors(index) for index in range(self._main.TensorsLength())]
