@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from PIL.Image import Image
     from PIL.ImageFile import ImageFile
 
-Interpolation = Literal["nearest", "bilinear", "bicubic"]
+Interpolation = Literal["nearest", "linear", "bilinear", "bicubic"]
 # A file, its content, a Pillow image, or height × width × channel RGB pixels.
 Picture: TypeAlias = "FilePath | bytes | Image | Array"
 MAX_IMAGE_PIXELS = 175_000_000
@@ -247,7 +247,7 @@ def fit_picture(
     """Stretch a picture, or resize it and cut out its centre, or fit it whole between grey bars."""
     from PIL import Image
 
-    method = Image.Resampling[interpolation.upper()]
+    method = Image.Resampling[interpolation.upper().replace("BIL", "L").replace("LIN", "BILIN")]
     left, top, wide, high = place_picture(picture.size, height, width, crop, letterbox)
     if letterbox:
         boxed = Image.new("RGB", (width, height), _BAR_GREY).convert(picture.mode)

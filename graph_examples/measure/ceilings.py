@@ -6,13 +6,13 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
-from graph_examples.backends.neon import jit
-from graph_examples.backends.neon.codegen.function import Function, module_text
-from graph_examples.backends.neon.codegen.values import Type
 from graph_examples.backends.neon.layout import allocate
-from graph_examples.backends.neon.linker import LoadedCode
-from graph_examples.backends.neon.machine import Machine, detect
 from graph_examples.backends.neon.thread_pool import confined, preferred_cores
+from graph_examples.codegen import jit
+from graph_examples.codegen.function import Function, module_text
+from graph_examples.codegen.linker import LoadedCode
+from graph_examples.codegen.machine import Machine, detect
+from graph_examples.codegen.values import Type
 
 _ITERATIONS = 2_000_000
 _ROUNDS = 12

@@ -8,8 +8,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from graph_examples.backends.base import Options
-from graph_examples.backends.neon.machine import detect
 from graph_examples.backends.ref import RefProgram
+from graph_examples.codegen.machine import detect
 from graph_examples.graph.passes import optimize
 from graph_examples.runtime import Session
 from tests.backends.agreement import require_opencl

@@ -8,9 +8,9 @@ import os
 import re
 
 from graph_examples.backends.compiler import compiler_for
-from graph_examples.backends.neon import jit
-from graph_examples.backends.neon import machine as machines
-from graph_examples.backends.neon.machine import Machine, detect, named_machine
+from graph_examples.codegen import jit
+from graph_examples.codegen import machine as machines
+from graph_examples.codegen.machine import Machine, detect, named_machine
 from graph_examples.support import cpu
 
 LEVELS = ["cortex-a76", "cortex-a72", "avx512-vnni", "avx2"]

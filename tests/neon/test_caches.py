@@ -8,10 +8,10 @@ import pytest
 from graph_examples.backends.base import Options
 from graph_examples.backends.neon.compiler import compile_graph
 from graph_examples.backends.neon.loader import LoadedModel
-from graph_examples.backends.neon.machine import AVX2, NEON, machine_of, named_machine
 from graph_examples.backends.neon.planning import plan, plan_graph
 from graph_examples.backends.neon.settings import CompileSettings
 from graph_examples.backends.ref import RefProgram
+from graph_examples.codegen.machine import AVX2, NEON, machine_of, named_machine
 from graph_examples.graph import ops
 from graph_examples.graph.passes import optimize
 from graph_examples.runtime import Session

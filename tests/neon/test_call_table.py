@@ -6,13 +6,13 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from graph_examples.backends.neon.machine import NEON
 from graph_examples.backends.neon.planning import plan_graph
 from graph_examples.backends.neon.planning.encode import encode
 from graph_examples.backends.neon.planning.loops import EncodedCall, InputWord, encode_loops
 from graph_examples.backends.neon.planning.tasks import call
 from graph_examples.backends.neon.routines.im2col import Im2col
 from graph_examples.backends.neon.settings import CompileSettings
+from graph_examples.codegen.machine import NEON
 from graph_examples.graph import ops
 from tests.backends import cases
 from tests.backends.agreement import assert_agrees_with_ref

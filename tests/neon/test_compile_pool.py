@@ -5,7 +5,8 @@ from threading import Barrier
 
 import pytest
 
-from graph_examples.backends.neon import compile_pool, jit, llvm_driver
+from graph_examples.backends.neon import compile_pool
+from graph_examples.codegen import jit, llvm_driver
 from tests.neon.machines import HOST
 
 SOURCES = [f"define i32 @f() {{ ret i32 {number} }}" for number in range(3)]

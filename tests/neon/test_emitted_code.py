@@ -7,11 +7,11 @@ import subprocess
 import pytest
 
 from graph_examples.backends.base import Options
-from graph_examples.backends.neon import jit
 from graph_examples.backends.neon.compiler import compile_graph
 from graph_examples.backends.neon.driver import driver_source
-from graph_examples.backends.neon.machine import MACHINE_NAMES, named_machine
 from graph_examples.backends.neon.settings import CompileSettings
+from graph_examples.codegen import jit
+from graph_examples.codegen.machine import MACHINE_NAMES, named_machine
 from graph_examples.support.errors import InputError, TargetError
 from tests.backends import cases
 from tests.neon.machines import assemblies

@@ -5,10 +5,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from graph_examples.backends.neon.machine import named_machine
 from graph_examples.backends.neon.planning import plan_graph
 from graph_examples.backends.neon.settings import CompileSettings
 from graph_examples.backends.ref import RefProgram
+from graph_examples.codegen.machine import named_machine
 from graph_examples.graph import Graph, Quantization, Tensor, ops
 from tests.backends import cases
 from tests.backends.agreement import RELATIVE_ERROR

@@ -7,10 +7,10 @@ import subprocess
 import pytest
 
 from graph_examples.backends.base import Options
-from graph_examples.backends.neon import jit, llvm_driver
-from graph_examples.backends.neon.codegen.function import Function, module_text
 from graph_examples.backends.neon.driver import driver_source
-from graph_examples.backends.neon.machine import named_machine
+from graph_examples.codegen import jit, llvm_driver
+from graph_examples.codegen.function import Function, module_text
+from graph_examples.codegen.machine import named_machine
 from tests.backends import cases
 from tests.neon import errata
 from tests.neon.machines import assemblies

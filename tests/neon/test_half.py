@@ -8,12 +8,12 @@ import pytest
 import graph_examples
 from graph_examples.backends.base import Options
 from graph_examples.backends.neon import microkernels
-from graph_examples.backends.neon.codegen.values import Value
-from graph_examples.backends.neon.machine import NEON
 from graph_examples.backends.neon.microkernels.broadcast import unrolled_loop
 from graph_examples.backends.neon.microkernels.record import GemmMicrokernel
 from graph_examples.backends.ref import RefProgram
 from graph_examples.check import expect
+from graph_examples.codegen.machine import NEON
+from graph_examples.codegen.values import Value
 from graph_examples.graph import Graph, Tensor, ops
 from graph_examples.runtime import Session
 from graph_examples.support import cpu

@@ -9,11 +9,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from graph_examples.backends.base import Options
-from graph_examples.backends.neon.machine import AVX512
 from graph_examples.backends.neon.planning import plan_graph
 from graph_examples.backends.neon.planning.encode import encode
 from graph_examples.backends.neon.settings import CompileSettings
 from graph_examples.backends.ref import RefProgram
+from graph_examples.codegen.machine import AVX512
 from graph_examples.graph import Quantization, ops
 from graph_examples.runtime import Session
 from graph_examples.support import cpu

@@ -4,9 +4,9 @@ import ctypes
 
 import pytest
 
-from graph_examples.backends.neon import jit, llvm_driver
-from graph_examples.backends.neon.linker import LoadedCode
-from graph_examples.backends.neon.machine import detect, named_machine
+from graph_examples.codegen import jit, llvm_driver
+from graph_examples.codegen.linker import LoadedCode
+from graph_examples.codegen.machine import detect, named_machine
 from graph_examples.support import cpu
 
 TABLE = """

@@ -7,10 +7,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from graph_examples.backends.neon.codegen.vectors import LINE_BYTES, Element
 from graph_examples.backends.neon.compiler import compile_plan
 from graph_examples.backends.neon.loader import LoadedModel
-from graph_examples.backends.neon.machine import AVX512
 from graph_examples.backends.neon.planning.matrix import MatrixProduct
 from graph_examples.backends.neon.planning.plan import GraphPlan, Scratch
 from graph_examples.backends.neon.planning.tasks import (
@@ -24,6 +22,8 @@ from graph_examples.backends.neon.planning.tasks import (
 from graph_examples.backends.neon.planning.weighted import epilogue_emitter, epilogue_of
 from graph_examples.backends.neon.settings import CompileSettings
 from graph_examples.backends.ref import RefProgram
+from graph_examples.codegen.machine import AVX512
+from graph_examples.codegen.vectors import LINE_BYTES, Element
 from graph_examples.graph import Graph, ops
 from graph_examples.support import cpu
 from tests.backends import cases

@@ -7,10 +7,10 @@ import pytest
 
 from graph_examples.backends.base import Options
 from graph_examples.backends.neon.compiler import compile_graph
-from graph_examples.backends.neon.machine import AVX512, detect, named_machine
 from graph_examples.backends.neon.planning import plan, plan_graph
 from graph_examples.backends.neon.settings import CompileSettings
 from graph_examples.backends.ref import RefProgram
+from graph_examples.codegen.machine import AVX512, detect, named_machine
 from graph_examples.graph import Tensor, ops
 from graph_examples.graph.passes import optimize
 from graph_examples.measure.ceilings import fma_peak_gflops

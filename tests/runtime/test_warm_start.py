@@ -24,8 +24,8 @@ with Session(graph.with_outputs([x]), sys.argv[1], fallback=False) as session:
     print(session.code_digest, *sys.modules)
 """
 FOR_COMPILING = re.compile(
-    r"llvmlite|graph_examples.*\.(planning|codegen|routines|microkernels|kernels|lowering|plans"
-    r"|tuner|arena|views|passes\.(?!cached))"
+    r"llvmlite|graph_examples.*\.(planning|arithmetic|routines|microkernels|kernels|lowering"
+    r"|codegen\.(?!machine|linker)|plans|tuner|arena|views|passes\.(?!cached))"
 )
 
 

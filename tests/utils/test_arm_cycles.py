@@ -248,7 +248,7 @@ def test_the_code_is_what_a_board_compiles(layer, tmp_path, emulated_system):
     source = next(module.decode() for module in modules if b"sdot" in module)
     (tmp_path / "host.o").write_bytes(executable.object_code(source, settings.machine, tmp_path))
     script = (
-        "import sys; from graph_examples.backends.neon import jit, machine\n"
+        "import sys; from graph_examples.codegen import jit, machine\n"
         "code = jit.object_code(sys.stdin.read(), machine.named_machine('cortex-a76'))\n"
         "open(sys.argv[1], 'wb').write(code)"
     )

@@ -10,11 +10,11 @@ from pathlib import Path
 
 import numpy as np
 
-from graph_examples.backends.neon import jit
 from graph_examples.backends.neon.compiled import CompiledModel
 from graph_examples.backends.neon.layout import JobWord, ThreadWord
 from graph_examples.backends.neon.listing import listing
-from graph_examples.backends.neon.machine import Machine
+from graph_examples.codegen import jit
+from graph_examples.codegen.machine import Machine
 from graph_examples.support import cache
 from graph_examples.support.digest import digest
 from graph_examples.support.notices import progress

@@ -10,7 +10,7 @@ from graph_examples.backends.cl.compiler import ClCompiler
 from graph_examples.backends.cl.discovery import by_preference, select
 from graph_examples.backends.compiler import COMPILED_TARGETS
 from graph_examples.backends.neon import NeonCompiler
-from graph_examples.backends.neon.machine import machine_of
+from graph_examples.codegen.machine import machine_of
 from graph_examples.graph import Graph, Node
 from graph_examples.support.errors import BoardError, DeviceError, NotApplicableError, TargetError
 from graph_examples.support.options import option_name

@@ -69,7 +69,7 @@ class ClCompiler:
     @staticmethod
     def named(options: Options, machine: str = "host", gpu: str | None = None) -> ClCompiler:
         """Make the compiler for one of `GPUS`, or else for this machine's device."""
-        from graph_examples.backends.neon.machine import HOST, named_machine
+        from graph_examples.codegen.machine import HOST, named_machine
 
         is_arm = cpu.is_arm() if machine == HOST else named_machine(machine).is_arm
         if gpu:

@@ -5,10 +5,11 @@ import re
 from graph_examples.backends.base import Step
 from graph_examples.backends.native.data_file import Fields
 from graph_examples.backends.native.part import CompiledPart, input_and_output_places, layer_steps
-from graph_examples.backends.neon import CompiledNeon, jit
+from graph_examples.backends.neon import CompiledNeon
 from graph_examples.backends.neon.compiled import CompiledModel
 from graph_examples.backends.neon.listing import listing
-from graph_examples.backends.neon.machine import Machine
+from graph_examples.codegen import jit
+from graph_examples.codegen.machine import Machine
 from graph_examples.support import cache
 from graph_examples.support.digest import digest
 from graph_examples.support.notices import progress

@@ -13,8 +13,8 @@ from graph_examples.backends.base import Device, Options, Program
 from graph_examples.backends.compiler import Architecture, SourceFile, TensorPlace
 from graph_examples.backends.neon import operators
 from graph_examples.backends.neon.compiled import CompiledModel, CompiledNode
-from graph_examples.backends.neon.machine import HOST, Machine
 from graph_examples.backends.neon.settings import CompileSettings
+from graph_examples.codegen.machine import HOST, Machine
 from graph_examples.graph import Array, Graph, Node
 from graph_examples.support import cpu
 from graph_examples.support.digest import digest, source_digest

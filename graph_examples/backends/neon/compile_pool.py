@@ -14,8 +14,8 @@ from contextlib import suppress
 from queue import SimpleQueue
 from typing import Self
 
-from graph_examples.backends.neon import llvm_driver
-from graph_examples.backends.neon.llvm_driver import Target
+from graph_examples.codegen import llvm_driver
+from graph_examples.codegen.llvm_driver import Target
 from graph_examples.support import cpu, sysfs
 from graph_examples.support.limits import available_memory
 

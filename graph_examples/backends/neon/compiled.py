@@ -9,7 +9,7 @@ from typing import Literal
 import numpy as np
 
 from graph_examples.backends.compiler import TensorPlace
-from graph_examples.backends.neon.machine import Machine
+from graph_examples.codegen.machine import Machine
 from graph_examples.graph import Array
 from graph_examples.support import cache
 from graph_examples.support.digest import digest

@@ -3,19 +3,20 @@
 from dataclasses import replace
 from functools import partial
 
-from graph_examples.backends.neon import jit, operators
-from graph_examples.backends.neon.codegen.function import Function, module_text
+from graph_examples.backends.neon import operators
 from graph_examples.backends.neon.compile_pool import CompilePool, Emit
 from graph_examples.backends.neon.compiled import WEIGHTS_CACHE, CompiledModel
 from graph_examples.backends.neon.driver import driver_source
 from graph_examples.backends.neon.layout import allocate
-from graph_examples.backends.neon.machine import Machine
 from graph_examples.backends.neon.planning import plan_graph
 from graph_examples.backends.neon.planning.encode import encode
 from graph_examples.backends.neon.planning.plan import GraphPlan
 from graph_examples.backends.neon.routines import Routine
 from graph_examples.backends.neon.settings import CompileSettings
 from graph_examples.backends.neon.shared_weights import SharedWeights, WeightPool
+from graph_examples.codegen import jit
+from graph_examples.codegen.function import Function, module_text
+from graph_examples.codegen.machine import Machine
 from graph_examples.graph import Graph
 from graph_examples.support.digest import digest
 from graph_examples.support.limits import require_memory

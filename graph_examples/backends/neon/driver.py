@@ -11,10 +11,10 @@ that count before it starts the next step. That is all the ordering a weakly ord
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from graph_examples.backends.neon.codegen.function import VOID, Function, Variable, module_text
-from graph_examples.backends.neon.codegen.values import I32, I64, POINTER, Operand, Type, Value
 from graph_examples.backends.neon.layout import LINE_WORDS, REGION_SHIFT, JobWord, ThreadWord
-from graph_examples.backends.neon.machine import Machine
+from graph_examples.codegen.function import VOID, Function, Variable, module_text
+from graph_examples.codegen.machine import Machine
+from graph_examples.codegen.values import I32, I64, POINTER, Operand, Type, Value
 
 _SLICE_NS = 100_000_000  # The caller returns this often, for Python to notice a signal.
 _IDLE_SPIN_NS = 500_000

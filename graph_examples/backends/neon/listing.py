@@ -2,12 +2,12 @@
 
 import re
 
-from graph_examples.backends.neon import jit
 from graph_examples.backends.neon.compiler import routine_name, routine_source
-from graph_examples.backends.neon.machine import Machine
 from graph_examples.backends.neon.planning import plan_graph
 from graph_examples.backends.neon.planning.encode import encode
 from graph_examples.backends.neon.settings import CompileSettings
+from graph_examples.codegen import jit
+from graph_examples.codegen.machine import Machine
 from graph_examples.graph import Graph
 from graph_examples.support.notices import progress
 

@@ -6,8 +6,8 @@ from dataclasses import replace
 
 from graph_examples.backends.neon.compiled import CompiledModel
 from graph_examples.backends.neon.layout import REGION_SHIFT, Region, allocate
-from graph_examples.backends.neon.linker import LoadedCode
 from graph_examples.backends.neon.thread_pool import ThreadPool
+from graph_examples.codegen.linker import LoadedCode
 from graph_examples.graph import Array
 from graph_examples.support.errors import TargetError
 from graph_examples.support.limits import require_memory
@@ -25,7 +25,7 @@ class LoadedModel:
         require_memory("This network", tensors=model.arena_bytes)
         objects = model.modules
         if model.form == "ir":
-            from graph_examples.backends.neon import jit
+            from graph_examples.codegen import jit
 
             objects = [jit.object_code(module.decode(), model.machine) for module in objects]
         self.model, self.arena = model, allocate(model.arena_bytes)

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from graph_examples.backends.base import ConvolutionMethod, Options
-from graph_examples.backends.neon.machine import HOST, Machine, detect, named_machine
+from graph_examples.codegen.machine import HOST, Machine, detect, named_machine
 
 _BOARD_THREADS = 4  # Most boards have this many big cores.
 

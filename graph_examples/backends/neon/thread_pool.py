@@ -12,7 +12,7 @@ import numpy as np
 
 from graph_examples.backends.neon.compiled import CompiledModel
 from graph_examples.backends.neon.layout import LINE_WORDS, JobWord, Region, ThreadWord, allocate
-from graph_examples.backends.neon.linker import LoadedCode
+from graph_examples.codegen.linker import LoadedCode
 from graph_examples.graph import Array
 from graph_examples.support import cpu
 from graph_examples.support.errors import TargetError

@@ -66,6 +66,36 @@ const ge_tensor *ge_output(const ge_model *model, size_t index);
  * Inputs that lead to an index or an integer out of range give GE_BAD_ARGUMENT. */
 ge_status ge_run(ge_model *model, const void *const *inputs, void *const *outputs);
 
+typedef enum { GE_NV12, GE_NV21, GE_I420, GE_YUYV, GE_RGB, GE_BGR, GE_RGBA, GE_GREY } ge_format;
+
+/* How YUV stands for colours. Those that are not FULL have the limited range, with black at 16. */
+typedef enum { GE_BT601, GE_BT709, GE_BT601_FULL, GE_BT709_FULL } ge_colours;
+
+typedef struct {
+    int x, y, width, height;
+} ge_region;
+
+/* A camera's frame. Its planes follow one another. Zero is the default of the last three. */
+typedef struct {
+    const void *data;
+    size_t bytes;
+    int width, height;
+    ge_format format;
+    int stride;       /* The bytes from one row to the next. I420's chroma rows have half. */
+    ge_region region; /* The part that the model sees. The default is all. */
+    ge_colours colours;
+} ge_frame;
+
+/* Fits a frame to the model's input, runs the model and decodes its answers. */
+ge_status ge_predict(ge_model *model, const ge_frame *frame);
+
+/* The same for a model with more inputs. `frames` has one for each input that takes a picture, and
+ * `others` a buffer for each of the rest, both in the inputs' order. */
+ge_status ge_predict_with(ge_model *model, const ge_frame *frames, const void *const *others);
+
+/* The values of an output of the last prediction. They last until the next. */
+const void *ge_output_values(const ge_model *model, size_t index);
+
 /* Returns a model's state to its start. A model with variables or an LSTM keeps state from one
  * ge_run to the next. For any other model, and for NULL, this does nothing. */
 void ge_reset(ge_model *model);

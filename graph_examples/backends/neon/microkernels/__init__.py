@@ -2,9 +2,9 @@
 
 from typing import TypeVar
 
-from graph_examples.backends.neon.machine import Machine
 from graph_examples.backends.neon.microkernels import float32, half, integer
 from graph_examples.backends.neon.microkernels.record import Microkernel
+from graph_examples.codegen.machine import Machine
 
 Kind = TypeVar("Kind", bound=Microkernel)
 

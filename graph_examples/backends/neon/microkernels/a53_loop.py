@@ -10,8 +10,8 @@ of one such cycle and three multiplies, in which the fourth cycle after a load i
 
 from dataclasses import dataclass
 
-from graph_examples.backends.neon.codegen.vectors import LINE_BYTES
 from graph_examples.backends.neon.microkernels.record import LoopOperands
+from graph_examples.codegen.vectors import LINE_BYTES
 from graph_examples.support.rounding import ceil_div
 
 _BEAT = 3  # The multiplies between two cycles of loads.

@@ -15,7 +15,6 @@ needs a schedule of its own, which is in `a53_loop`.
 from dataclasses import dataclass, replace
 from itertools import cycle, product
 
-from graph_examples.backends.neon.machine import Machine
 from graph_examples.backends.neon.microkernels.a53_loop import A53Schedule
 from graph_examples.backends.neon.microkernels.broadcast import StepCost
 from graph_examples.backends.neon.microkernels.record import (
@@ -24,6 +23,7 @@ from graph_examples.backends.neon.microkernels.record import (
     LoopOperands,
     TileLimits,
 )
+from graph_examples.codegen.machine import Machine
 from graph_examples.support.rounding import ceil_div
 
 _ROWS = tuple(f"x{index}" for index in range(1, 10))

@@ -2,9 +2,6 @@
 
 from dataclasses import dataclass
 
-from graph_examples.backends.neon.codegen.values import Type, Value
-from graph_examples.backends.neon.codegen.vectors import LINE_BYTES
-from graph_examples.backends.neon.machine import Machine
 from graph_examples.backends.neon.microkernels.record import (
     ROW_BYTES,
     GemmMicrokernel,
@@ -13,6 +10,9 @@ from graph_examples.backends.neon.microkernels.record import (
     Sums,
     TileLimits,
 )
+from graph_examples.codegen.machine import Machine
+from graph_examples.codegen.values import Type, Value
+from graph_examples.codegen.vectors import LINE_BYTES
 
 _MULTIPLY_LATENCY = 4
 _MOST_ROWS = {"avx2": 12, "avx512": 14}

@@ -10,10 +10,10 @@ whole sums, and nothing is added across a vector.
 
 import numpy as np
 
-from graph_examples.backends.neon.codegen.codes import add_pairs, multiply_bytes
-from graph_examples.backends.neon.codegen.values import Type, Value
-from graph_examples.backends.neon.machine import Machine
+from graph_examples.backends.neon.arithmetic.codes import add_pairs, multiply_bytes
 from graph_examples.backends.neon.microkernels.record import GemmMicrokernel, Sums, TileLimits
+from graph_examples.codegen.machine import Machine
+from graph_examples.codegen.values import Type, Value
 from graph_examples.graph import Tensor
 
 # In turn t, lane i meets pair i ^ t of each eight terms.

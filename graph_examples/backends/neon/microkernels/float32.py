@@ -2,8 +2,6 @@
 
 from dataclasses import replace
 
-from graph_examples.backends.neon.codegen.values import Type, Value
-from graph_examples.backends.neon.machine import AVX2, AVX512, NEON, Machine
 from graph_examples.backends.neon.microkernels.arm_loop import BY_LANE_LIMITS, ByLaneLoop
 from graph_examples.backends.neon.microkernels.broadcast import (
     BroadcastStep,
@@ -17,6 +15,8 @@ from graph_examples.backends.neon.microkernels.record import (
     Packing,
     SlidingMicrokernel,
 )
+from graph_examples.codegen.machine import AVX2, AVX512, NEON, Machine
+from graph_examples.codegen.values import Type, Value
 
 _FLOATS = ("float32", "float16")
 

@@ -2,9 +2,6 @@
 
 from dataclasses import replace
 
-from graph_examples.backends.neon.codegen.values import Type
-from graph_examples.backends.neon.codegen.vectors import Element
-from graph_examples.backends.neon.machine import Machine
 from graph_examples.backends.neon.microkernels.arm_loop import BY_LANE_LIMITS, ByLaneLoop
 from graph_examples.backends.neon.microkernels.broadcast import BroadcastStep
 from graph_examples.backends.neon.microkernels.float32 import fused_multiply_add
@@ -14,6 +11,9 @@ from graph_examples.backends.neon.microkernels.record import (
     Packing,
     SlidingMicrokernel,
 )
+from graph_examples.codegen.machine import Machine
+from graph_examples.codegen.values import Type
+from graph_examples.codegen.vectors import Element
 
 # A sum's rounding error grows with its length, so a longer one is cut into blocks.
 _MOST_TERMS = 64

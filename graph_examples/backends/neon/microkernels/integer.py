@@ -4,10 +4,7 @@ from functools import partial
 
 import numpy as np
 
-from graph_examples.backends.neon.codegen.codes import dot_product, multiply_bytes, pair_products
-from graph_examples.backends.neon.codegen.values import Type, Value
-from graph_examples.backends.neon.codegen.vectors import LINE_BYTES
-from graph_examples.backends.neon.machine import AVX2, AVX512, Machine
+from graph_examples.backends.neon.arithmetic.codes import dot_product, multiply_bytes, pair_products
 from graph_examples.backends.neon.microkernels import byte_products, smmla
 from graph_examples.backends.neon.microkernels.arm_loop import BY_LANE_LIMITS, ByLaneLoop
 from graph_examples.backends.neon.microkernels.broadcast import (
@@ -24,6 +21,9 @@ from graph_examples.backends.neon.microkernels.record import (
     SlidingMicrokernel,
     TileLimits,
 )
+from graph_examples.codegen.machine import AVX2, AVX512, Machine
+from graph_examples.codegen.values import Type, Value
+from graph_examples.codegen.vectors import LINE_BYTES
 from graph_examples.graph.sum_bounds import MAX_INT32_PRODUCTS
 
 _CODES = ("int8", "uint8")

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from graph_examples.backends.neon.codegen.function import Variable
-from graph_examples.backends.neon.codegen.values import Type, Value
-from graph_examples.backends.neon.codegen.vectors import Element
-from graph_examples.backends.neon.machine import Machine
+from graph_examples.codegen.function import Variable
+from graph_examples.codegen.machine import Machine
+from graph_examples.codegen.values import Type, Value
+from graph_examples.codegen.vectors import Element
 from graph_examples.graph import Array
 
 ROW_BYTES = 16  # What one iteration of an inner loop takes of each row: a register on Arm.

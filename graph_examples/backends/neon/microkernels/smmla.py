@@ -5,9 +5,6 @@ on the way into the loop and out of it, so that routines see a row in each vecto
 read where they lie, and paired in registers.
 """
 
-from graph_examples.backends.neon.codegen.function import Variable
-from graph_examples.backends.neon.codegen.values import Type, Value
-from graph_examples.backends.neon.machine import Machine
 from graph_examples.backends.neon.microkernels.record import (
     ROW_BYTES,
     GemmMicrokernel,
@@ -15,6 +12,9 @@ from graph_examples.backends.neon.microkernels.record import (
     Sums,
     TileLimits,
 )
+from graph_examples.codegen.function import Variable
+from graph_examples.codegen.machine import Machine
+from graph_examples.codegen.values import Type, Value
 from graph_examples.support.rounding import ceil_div, round_up
 
 _BYTES = Type("i8", 16)

@@ -8,7 +8,6 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from graph_examples.backends.neon.codegen.vectors import FLOAT32, LINE_BYTES, Element
 from graph_examples.backends.neon.planning.matrix import MatrixProduct
 from graph_examples.backends.neon.planning.plan import GraphPlan, LayerPlan, Scratch, spread_pitch
 from graph_examples.backends.neon.planning.products import (
@@ -21,6 +20,7 @@ from graph_examples.backends.neon.planning.tasks import Address, RoutineCall, Ta
 from graph_examples.backends.neon.routines.elementwise import Elementwise
 from graph_examples.backends.neon.routines.float_math import FloatEpilogue, FloatFormula
 from graph_examples.backends.neon.routines.normalize import ROWS_AT_ONCE, FloatSoftmax
+from graph_examples.codegen.vectors import FLOAT32, LINE_BYTES, Element
 from graph_examples.graph import Constant, Node, ops
 from graph_examples.support.rounding import round_up
 

@@ -8,10 +8,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from graph_examples.backends.neon.machine import Machine
 from graph_examples.backends.neon.microkernels import candidates
 from graph_examples.backends.neon.microkernels.record import DotMicrokernel
 from graph_examples.backends.neon.planning.code_functions import is_elementwise
+from graph_examples.codegen.machine import Machine
 from graph_examples.graph import Graph, Node, Tensor, ops
 from graph_examples.graph.fixed_point import recentring
 from graph_examples.graph.rewrite import substitute

@@ -8,7 +8,6 @@ import numpy as np
 
 from graph_examples.backends.common.window import ConvGeometry, WindowAxis
 from graph_examples.backends.common.zero_points import ZeroPoints, centred_weights
-from graph_examples.backends.neon.codegen.vectors import LINE_BYTES
 from graph_examples.backends.neon.microkernels import candidates
 from graph_examples.backends.neon.microkernels.byte_products import two_products_fit
 from graph_examples.backends.neon.microkernels.record import DotMicrokernel
@@ -17,6 +16,7 @@ from graph_examples.backends.neon.planning.rows import RowPlan, RowWorker
 from graph_examples.backends.neon.planning.tasks import Address, Task, call, split
 from graph_examples.backends.neon.planning.weighted import WeightedPlan
 from graph_examples.backends.neon.routines.dot_conv import DotConv, DotLayout
+from graph_examples.codegen.vectors import LINE_BYTES
 from graph_examples.graph import Array, Constant, Node, Tensor
 from graph_examples.graph.sum_bounds import needs_wide_sums
 from graph_examples.support.rounding import ceil_div, round_up

@@ -7,7 +7,6 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from graph_examples.backends.copies import Walk, broadcast, copies_for, merge_axes
-from graph_examples.backends.neon.codegen.vectors import Element
 from graph_examples.backends.neon.planning.plan import GraphPlan, LayerPlan
 from graph_examples.backends.neon.planning.tasks import (
     Address,
@@ -18,6 +17,7 @@ from graph_examples.backends.neon.planning.tasks import (
 )
 from graph_examples.backends.neon.planning.transposes import transposing_step
 from graph_examples.backends.neon.routines.elementwise import CopyFormula, Elementwise, Formula
+from graph_examples.codegen.vectors import Element
 from graph_examples.graph import Array, Constant, Node, Shape, Tensor
 
 _RUN = 1024  # A long contiguous run is cut into rows of this many elements, to be shared out.

@@ -3,8 +3,7 @@
 import numpy as np
 
 from graph_examples.backends.common.epilogue import Requantization
-from graph_examples.backends.neon.codegen.integers import Factor
-from graph_examples.backends.neon.codegen.vectors import Element
+from graph_examples.backends.neon.arithmetic.integers import Factor
 from graph_examples.backends.neon.planning.elementwise import FormulaPlan
 from graph_examples.backends.neon.planning.plan import GraphPlan
 from graph_examples.backends.neon.routines.elementwise import Formula
@@ -19,6 +18,7 @@ from graph_examples.backends.neon.routines.plain_math import (
     CompareFormula,
     IndexFormula,
 )
+from graph_examples.codegen.vectors import Element
 from graph_examples.graph import Node, fixed_point, ops
 
 

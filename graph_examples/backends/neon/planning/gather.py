@@ -1,11 +1,11 @@
 """Gathers, as loops over the output's axes."""
 
 from graph_examples.backends.copies import merge_axes
-from graph_examples.backends.neon.codegen.vectors import Element
 from graph_examples.backends.neon.planning.nests import Nest
 from graph_examples.backends.neon.planning.plan import LayerPlan
 from graph_examples.backends.neon.planning.tasks import Task, call
 from graph_examples.backends.neon.routines.gather import GatherRuns
+from graph_examples.codegen.vectors import Element
 from graph_examples.graph import ops
 
 _CYCLES_PER_INDEX = 4

@@ -7,7 +7,6 @@ from itertools import pairwise
 import numpy as np
 
 from graph_examples.backends.common.zero_points import centred_weights
-from graph_examples.backends.neon.codegen.vectors import LINE_BYTES, Element
 from graph_examples.backends.neon.planning.matrix import MatrixProduct
 from graph_examples.backends.neon.planning.plan import GraphPlan, Scratch
 from graph_examples.backends.neon.planning.rows import RowPlan, RowWorker
@@ -21,6 +20,7 @@ from graph_examples.backends.neon.planning.tasks import (
     split,
 )
 from graph_examples.backends.neon.planning.weighted import WeightedPlan
+from graph_examples.codegen.vectors import LINE_BYTES, Element
 from graph_examples.graph import Array, Constant, Node, ops
 from graph_examples.support.rounding import ceil_div, round_up
 

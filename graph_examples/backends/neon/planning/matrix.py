@@ -13,8 +13,6 @@ import numpy as np
 
 from graph_examples.backends.common.window import ONE_PIXEL, WindowAxis
 from graph_examples.backends.common.zero_points import ZeroPoints
-from graph_examples.backends.neon.codegen.vectors import LINE_BYTES, Element, pieces
-from graph_examples.backends.neon.machine import Machine
 from graph_examples.backends.neon.microkernels.record import GemmMicrokernel
 from graph_examples.backends.neon.planning.plan import spread_pitch
 from graph_examples.backends.neon.planning.tasks import Address, RoutineCall, call
@@ -23,6 +21,8 @@ from graph_examples.backends.neon.routines.epilogue import EpilogueEmitter
 from graph_examples.backends.neon.routines.gemm import Gemm, GemmSizes
 from graph_examples.backends.neon.routines.im2col import Im2col
 from graph_examples.backends.neon.routines.pack import PackPanels
+from graph_examples.codegen.machine import Machine
+from graph_examples.codegen.vectors import LINE_BYTES, Element, pieces
 from graph_examples.graph import Array, Node, Tensor
 from graph_examples.graph.sum_bounds import FLOAT_RUN, MAX_FLOAT_PRODUCTS
 from graph_examples.support.rounding import ceil_div, round_up

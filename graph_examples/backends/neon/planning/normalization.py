@@ -4,7 +4,6 @@ from abc import abstractmethod
 
 import numpy as np
 
-from graph_examples.backends.neon.codegen.vectors import Element
 from graph_examples.backends.neon.planning.plan import LayerPlan, Scratch
 from graph_examples.backends.neon.planning.tasks import Address, Task, call, one_task_each
 from graph_examples.backends.neon.routines import Routine
@@ -15,6 +14,7 @@ from graph_examples.backends.neon.routines.normalize import (
     FloatSoftmax,
     IntegerSoftmax,
 )
+from graph_examples.codegen.vectors import Element
 from graph_examples.graph import Constant, fixed_softmax, ops
 from graph_examples.graph.views import row_length
 

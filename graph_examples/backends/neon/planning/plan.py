@@ -6,10 +6,10 @@ from dataclasses import dataclass
 
 from graph_examples.backends.common.weights import WeightBlob
 from graph_examples.backends.copies import broadcast
-from graph_examples.backends.neon.codegen.vectors import LINE_BYTES
 from graph_examples.backends.neon.layout import Region
 from graph_examples.backends.neon.planning.tasks import Address, ArenaBuffer, Chunks, TaskGroup
 from graph_examples.backends.neon.settings import CompileSettings
+from graph_examples.codegen.vectors import LINE_BYTES
 from graph_examples.graph import Constant, Graph, Node, Tensor, ops
 from graph_examples.graph.views import View, find_views, row_length
 from graph_examples.support.rounding import ceil_div, round_up

@@ -2,14 +2,14 @@
 
 from graph_examples.backends.common.epilogue import Requantization
 from graph_examples.backends.common.window import axes_of
-from graph_examples.backends.neon.codegen.integers import Factor
-from graph_examples.backends.neon.codegen.vectors import Element
+from graph_examples.backends.neon.arithmetic.integers import Factor
 from graph_examples.backends.neon.planning.plan import GraphPlan, Scratch
 from graph_examples.backends.neon.planning.rows import RowPlan, RowWorker
 from graph_examples.backends.neon.planning.tasks import Address, Task, call
 from graph_examples.backends.neon.routines.float_math import FloatReduction
 from graph_examples.backends.neon.routines.integer_math import LargestCode, MeanCode
 from graph_examples.backends.neon.routines.pooling import PoolRow, Reduction
+from graph_examples.codegen.vectors import Element
 from graph_examples.graph import Node, fixed_point, ops
 from graph_examples.graph.sum_bounds import needs_wide_sums
 

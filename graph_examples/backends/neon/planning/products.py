@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from itertools import product
 
 from graph_examples.backends.copies import merge_axes
-from graph_examples.backends.neon.codegen.vectors import LINE_BYTES, Element
 from graph_examples.backends.neon.planning.matrix import MatrixProduct
 from graph_examples.backends.neon.planning.plan import GraphPlan, LayerPlan, Scratch
 from graph_examples.backends.neon.planning.tasks import (
@@ -18,6 +17,7 @@ from graph_examples.backends.neon.planning.tasks import (
 )
 from graph_examples.backends.neon.planning.weighted import epilogue_emitter, epilogue_of
 from graph_examples.backends.neon.routines.row_product import RowProduct
+from graph_examples.codegen.vectors import LINE_BYTES, Element
 from graph_examples.graph import Node, Shape, ops
 from graph_examples.support.rounding import ceil_div
 

@@ -1,6 +1,5 @@
 """Top-k and box suppression, whose lists are shared among tasks."""
 
-from graph_examples.backends.neon.codegen.vectors import Element
 from graph_examples.backends.neon.planning.plan import LayerPlan, Scratch
 from graph_examples.backends.neon.planning.tasks import Task, call, one_task_each
 from graph_examples.backends.neon.routines.ranking import (
@@ -8,6 +7,7 @@ from graph_examples.backends.neon.routines.ranking import (
     LargestPlaces,
     SuppressBoxes,
 )
+from graph_examples.codegen.vectors import Element
 from graph_examples.graph import ops
 
 _CYCLES_PER_ELEMENT, _CYCLES_PER_RESULT = 4, 200

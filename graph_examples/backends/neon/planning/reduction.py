@@ -3,7 +3,6 @@
 from collections.abc import Collection
 
 from graph_examples.backends.copies import merge_axes
-from graph_examples.backends.neon.codegen.vectors import Element
 from graph_examples.backends.neon.planning.nests import Nest
 from graph_examples.backends.neon.planning.plan import GraphPlan, LayerPlan
 from graph_examples.backends.neon.planning.tasks import Task, call
@@ -14,6 +13,7 @@ from graph_examples.backends.neon.routines.reduce import (
     FoldAxes,
     Total,
 )
+from graph_examples.codegen.vectors import Element
 from graph_examples.graph import Node, ops
 
 _CYCLES_PER_VECTOR = 4

@@ -6,10 +6,10 @@ from dataclasses import replace
 import numpy as np
 
 from graph_examples.backends.common.fusion import Group
-from graph_examples.backends.neon.codegen.vectors import LINE_BYTES, Element
 from graph_examples.backends.neon.planning.plan import LayerPlan, Scratch
 from graph_examples.backends.neon.planning.tasks import Address, Task, call, split
 from graph_examples.backends.neon.routines.resize import TAP_BYTES, ResizeRows
+from graph_examples.codegen.vectors import LINE_BYTES, Element
 from graph_examples.graph import Constant, Node, ops
 from graph_examples.graph.tensor import TO_NCHW
 from graph_examples.support.rounding import ceil_div, round_up

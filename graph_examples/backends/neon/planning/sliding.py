@@ -8,7 +8,6 @@ import numpy as np
 from graph_examples.backends.common.epilogue import Epilogue
 from graph_examples.backends.common.window import ConvGeometry
 from graph_examples.backends.common.zero_points import centred_weights
-from graph_examples.backends.neon.codegen.vectors import Element
 from graph_examples.backends.neon.microkernels import candidates
 from graph_examples.backends.neon.microkernels.record import SlidingMicrokernel
 from graph_examples.backends.neon.planning.plan import GraphPlan, Scratch
@@ -16,6 +15,7 @@ from graph_examples.backends.neon.planning.rows import RowPlan, RowWorker
 from graph_examples.backends.neon.planning.tasks import Address, Task, call, split
 from graph_examples.backends.neon.planning.weighted import WeightedPlan, epilogue_emitter
 from graph_examples.backends.neon.routines.sliding import Grouping, SlidingConv
+from graph_examples.codegen.vectors import Element
 from graph_examples.graph import Array, Constant, Node
 from graph_examples.support.rounding import ceil_div
 

@@ -6,7 +6,6 @@ reaches another pixel. That is why it needs fast math.
 
 import numpy as np
 
-from graph_examples.backends.neon.codegen.vectors import FLOAT32, Element
 from graph_examples.backends.neon.planning.plan import GraphPlan
 from graph_examples.backends.neon.planning.tasks import Address, RoutineCall, call
 from graph_examples.backends.neon.planning.transformed import (
@@ -16,6 +15,7 @@ from graph_examples.backends.neon.planning.transformed import (
     plane_element,
 )
 from graph_examples.backends.neon.routines.strassen import WEIGHT_SUMS, InputSums, OutputSums
+from graph_examples.codegen.vectors import FLOAT32, Element
 from graph_examples.graph import Array, Node, ops
 from graph_examples.support.rounding import ceil_div
 

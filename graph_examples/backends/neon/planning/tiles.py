@@ -4,12 +4,12 @@ from collections import Counter
 from dataclasses import dataclass
 from functools import cache
 
-from graph_examples.backends.neon.codegen.vectors import pieces
-from graph_examples.backends.neon.machine import Machine
 from graph_examples.backends.neon.microkernels import candidates
 from graph_examples.backends.neon.microkernels.byte_products import two_products_fit
 from graph_examples.backends.neon.microkernels.record import GemmMicrokernel
 from graph_examples.backends.neon.planning.tasks import even_sizes
+from graph_examples.codegen.machine import Machine
+from graph_examples.codegen.vectors import pieces
 from graph_examples.graph import Tensor
 from graph_examples.support.rounding import ceil_div
 

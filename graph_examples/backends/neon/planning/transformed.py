@@ -8,7 +8,6 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
-from graph_examples.backends.neon.codegen.vectors import FLOAT32, LINE_BYTES, Element
 from graph_examples.backends.neon.planning.matrix import MatrixProduct
 from graph_examples.backends.neon.planning.plan import GraphPlan, Scratch, spread_pitch
 from graph_examples.backends.neon.planning.tasks import (
@@ -25,6 +24,7 @@ from graph_examples.backends.neon.planning.tasks import (
 from graph_examples.backends.neon.planning.weighted import WeightedPlan
 from graph_examples.backends.neon.routines.elementwise import CopyFormula, Elementwise
 from graph_examples.backends.neon.routines.float_math import FloatEpilogue
+from graph_examples.codegen.vectors import FLOAT32, LINE_BYTES, Element
 from graph_examples.graph import Array, Constant, Node, ops
 from graph_examples.support.rounding import ceil_div, round_up
 

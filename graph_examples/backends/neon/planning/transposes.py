@@ -5,7 +5,6 @@ from dataclasses import replace
 from itertools import product
 
 from graph_examples.backends.copies import Copy, Walk
-from graph_examples.backends.neon.codegen.vectors import LINE_BYTES, Element
 from graph_examples.backends.neon.planning.plan import GraphPlan
 from graph_examples.backends.neon.planning.tasks import (
     Task,
@@ -15,6 +14,7 @@ from graph_examples.backends.neon.planning.tasks import (
     whole_units_each,
 )
 from graph_examples.backends.neon.routines.transpose import TransposeMatrix
+from graph_examples.codegen.vectors import LINE_BYTES, Element
 from graph_examples.graph import Node
 
 _LEAST_MATRIX = 32  # Elements. Smaller ones are as quickly copied one by one.

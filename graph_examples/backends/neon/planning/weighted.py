@@ -7,14 +7,14 @@ import numpy as np
 
 from graph_examples.backends.common.epilogue import Epilogue
 from graph_examples.backends.common.window import ConvGeometry
-from graph_examples.backends.neon.codegen.integers import Shrinking
-from graph_examples.backends.neon.codegen.vectors import Element
+from graph_examples.backends.neon.arithmetic.integers import Shrinking
 from graph_examples.backends.neon.planning.code_maps import CodeMap
 from graph_examples.backends.neon.planning.plan import GraphPlan, LayerPlan
 from graph_examples.backends.neon.planning.tasks import NOWHERE, Address, Task
 from graph_examples.backends.neon.routines.epilogue import EpilogueEmitter
 from graph_examples.backends.neon.routines.float_math import FloatEpilogue
 from graph_examples.backends.neon.routines.integer_math import IntegerEpilogue, ShrinkingEpilogue
+from graph_examples.codegen.vectors import Element
 from graph_examples.graph import Constant, Node, Tensor
 
 

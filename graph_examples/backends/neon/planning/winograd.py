@@ -5,7 +5,6 @@ from functools import cached_property
 import numpy as np
 
 from graph_examples.backends.common.window import axes_of
-from graph_examples.backends.neon.codegen.vectors import Element
 from graph_examples.backends.neon.planning.plan import GraphPlan
 from graph_examples.backends.neon.planning.tasks import NOWHERE, Address, RoutineCall, call
 from graph_examples.backends.neon.planning.transformed import (
@@ -20,6 +19,7 @@ from graph_examples.backends.neon.routines.winograd import (
     OutputTransform,
     matrices,
 )
+from graph_examples.codegen.vectors import Element
 from graph_examples.graph import Array, Constant, Node
 from graph_examples.support.rounding import ceil_div
 

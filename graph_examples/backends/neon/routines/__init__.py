@@ -7,7 +7,7 @@ read a little past the end of an operand, unless it says that it `reads_exactly`
 from collections.abc import Hashable
 from typing import Protocol
 
-from graph_examples.backends.neon.codegen.function import Function
+from graph_examples.codegen.function import Function
 
 
 class Routine(Hashable, Protocol):

@@ -13,11 +13,11 @@ from dataclasses import dataclass
 from functools import cache
 
 from graph_examples.backends.common.window import WindowAxis
-from graph_examples.backends.neon.codegen.codes import interleave_bytes, load_in_halves
-from graph_examples.backends.neon.codegen.function import Function, Variable
-from graph_examples.backends.neon.codegen.values import Type, Value
+from graph_examples.backends.neon.arithmetic.codes import interleave_bytes, load_in_halves
 from graph_examples.backends.neon.microkernels.record import DotMicrokernel
 from graph_examples.backends.neon.routines.epilogue import EpilogueEmitter
+from graph_examples.codegen.function import Function, Variable
+from graph_examples.codegen.values import Type, Value
 from graph_examples.support.rounding import ceil_div
 
 

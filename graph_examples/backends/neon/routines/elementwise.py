@@ -4,9 +4,9 @@ from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
-from graph_examples.backends.neon.codegen.function import Function
-from graph_examples.backends.neon.codegen.values import Value
-from graph_examples.backends.neon.codegen.vectors import Element, spans
+from graph_examples.codegen.function import Function
+from graph_examples.codegen.values import Value
+from graph_examples.codegen.vectors import Element, spans
 
 
 class Formula(Hashable, Protocol):

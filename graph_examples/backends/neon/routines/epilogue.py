@@ -4,8 +4,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from graph_examples.backends.neon.codegen.values import Value
-from graph_examples.backends.neon.codegen.vectors import FLOAT32, Element, pieces
+from graph_examples.codegen.values import Value
+from graph_examples.codegen.vectors import FLOAT32, Element, pieces
 
 
 @dataclass(frozen=True)

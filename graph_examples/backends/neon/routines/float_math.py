@@ -5,11 +5,11 @@ import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from graph_examples.backends.neon.codegen import floats
-from graph_examples.backends.neon.codegen.function import Function
-from graph_examples.backends.neon.codegen.values import Type, Value
-from graph_examples.backends.neon.codegen.vectors import Element
+from graph_examples.backends.neon.arithmetic import floats
 from graph_examples.backends.neon.routines.epilogue import EpilogueEmitter
+from graph_examples.codegen.function import Function
+from graph_examples.codegen.values import Type, Value
+from graph_examples.codegen.vectors import Element
 from graph_examples.graph import ops
 
 # These only choose among values, so half gives what float32 would, even after an overflow.

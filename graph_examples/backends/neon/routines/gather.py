@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass
 
-from graph_examples.backends.neon.codegen.function import Function
-from graph_examples.backends.neon.codegen.values import I32
-from graph_examples.backends.neon.codegen.vectors import Element, nest, spans
+from graph_examples.codegen.function import Function
+from graph_examples.codegen.values import I32
+from graph_examples.codegen.vectors import Element, nest, spans
 
 
 @dataclass(frozen=True)

@@ -5,9 +5,6 @@ from dataclasses import dataclass, replace
 from itertools import chain
 from typing import NamedTuple
 
-from graph_examples.backends.neon.codegen.function import Function, Variable
-from graph_examples.backends.neon.codegen.values import I32, Type, Value
-from graph_examples.backends.neon.codegen.vectors import LINE_BYTES, pieces
 from graph_examples.backends.neon.microkernels.record import (
     ROW_BYTES,
     GemmMicrokernel,
@@ -16,6 +13,9 @@ from graph_examples.backends.neon.microkernels.record import (
 )
 from graph_examples.backends.neon.routines.epilogue import EpilogueEmitter
 from graph_examples.backends.neon.routines.overflow import OverflowWatch, add_in_float32
+from graph_examples.codegen.function import Function, Variable
+from graph_examples.codegen.values import I32, Type, Value
+from graph_examples.codegen.vectors import LINE_BYTES, pieces
 from graph_examples.support.rounding import ceil_div
 
 _LEAST_PREFETCH_BYTES = 2048

@@ -4,10 +4,10 @@ import operator
 from dataclasses import dataclass
 
 from graph_examples.backends.common.window import WindowAxis
-from graph_examples.backends.neon.codegen.codes import add_pairs, dot_product
-from graph_examples.backends.neon.codegen.function import Function
-from graph_examples.backends.neon.codegen.values import Type, Value
-from graph_examples.backends.neon.codegen.vectors import Element, pieces, reduce_lanes, spans
+from graph_examples.backends.neon.arithmetic.codes import add_pairs, dot_product
+from graph_examples.codegen.function import Function
+from graph_examples.codegen.values import Type, Value
+from graph_examples.codegen.vectors import Element, pieces, reduce_lanes, spans
 
 _UNROLL = 4
 _MOST_UNROLLED_BYTES = 320

@@ -7,12 +7,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from graph_examples.backends.common.epilogue import Requantization
-from graph_examples.backends.neon.codegen.codes import join, pack, saturate
-from graph_examples.backends.neon.codegen.function import Function
-from graph_examples.backends.neon.codegen.integers import Factor, Shrinking, requantize
-from graph_examples.backends.neon.codegen.values import Type, Value
-from graph_examples.backends.neon.codegen.vectors import Element
+from graph_examples.backends.neon.arithmetic.codes import join, pack, saturate
+from graph_examples.backends.neon.arithmetic.integers import Factor, Shrinking, requantize
 from graph_examples.backends.neon.routines.epilogue import EpilogueEmitter
+from graph_examples.codegen.function import Function
+from graph_examples.codegen.values import Type, Value
+from graph_examples.codegen.vectors import Element
 from graph_examples.graph.fixed_point import ADD_HEADROOM_BITS
 from graph_examples.support.rounding import ceil_div
 

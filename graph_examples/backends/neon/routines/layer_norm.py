@@ -4,17 +4,17 @@ import operator
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from graph_examples.backends.neon.codegen.function import Function
-from graph_examples.backends.neon.codegen.long_sums import Carry
-from graph_examples.backends.neon.codegen.values import Type, Value
-from graph_examples.backends.neon.codegen.vectors import (
+from graph_examples.backends.neon.arithmetic.long_sums import Carry
+from graph_examples.backends.neon.routines.normalize import RowRoutine
+from graph_examples.codegen.function import Function
+from graph_examples.codegen.values import Type, Value
+from graph_examples.codegen.vectors import (
     FLOAT32,
     keep_first,
     reduce_each,
     spans,
     spread,
 )
-from graph_examples.backends.neon.routines.normalize import RowRoutine
 
 
 @dataclass(frozen=True)

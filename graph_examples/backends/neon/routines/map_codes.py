@@ -9,10 +9,10 @@ from dataclasses import dataclass
 from functools import reduce
 from itertools import pairwise
 
-from graph_examples.backends.neon.codegen.codes import pack, pair_products, saturate, unpack
-from graph_examples.backends.neon.codegen.function import Function
-from graph_examples.backends.neon.codegen.values import I32, Type, Value
-from graph_examples.backends.neon.codegen.vectors import Element
+from graph_examples.backends.neon.arithmetic.codes import pack, pair_products, saturate, unpack
+from graph_examples.codegen.function import Function
+from graph_examples.codegen.values import I32, Type, Value
+from graph_examples.codegen.vectors import Element
 
 # Gives a vector of results, from the addresses of its two operands.
 Mapper = Callable[[Value, Value], Value]

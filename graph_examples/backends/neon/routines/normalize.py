@@ -5,12 +5,12 @@ import operator
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from graph_examples.backends.neon.codegen import series
-from graph_examples.backends.neon.codegen.function import Function
-from graph_examples.backends.neon.codegen.integers import shift_away
-from graph_examples.backends.neon.codegen.long_sums import Carry
-from graph_examples.backends.neon.codegen.values import I32, Type, Value
-from graph_examples.backends.neon.codegen.vectors import (
+from graph_examples.backends.neon.arithmetic.integers import shift_away
+from graph_examples.backends.neon.arithmetic.long_sums import Carry
+from graph_examples.codegen import series
+from graph_examples.codegen.function import Function
+from graph_examples.codegen.values import I32, Type, Value
+from graph_examples.codegen.vectors import (
     Element,
     keep_first,
     reduce_each,

@@ -6,9 +6,9 @@ at finished sums, before an activation can hide it.
 
 from collections.abc import Iterator, Sequence
 
-from graph_examples.backends.neon.codegen.function import Function, Variable
-from graph_examples.backends.neon.codegen.long_sums import Carry
-from graph_examples.backends.neon.codegen.values import Type, Value
+from graph_examples.backends.neon.arithmetic.long_sums import Carry
+from graph_examples.codegen.function import Function, Variable
+from graph_examples.codegen.values import Type, Value
 
 
 class OverflowWatch:

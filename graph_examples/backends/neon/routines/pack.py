@@ -4,11 +4,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from graph_examples.backends.common.zero_points import ZeroPoints
-from graph_examples.backends.neon.codegen.function import Function
-from graph_examples.backends.neon.codegen.squares import load_columns, square_side
-from graph_examples.backends.neon.codegen.values import Type, Value
-from graph_examples.backends.neon.codegen.vectors import Element, concatenate, pieces, spans
+from graph_examples.backends.neon.arithmetic.squares import load_columns, square_side
 from graph_examples.backends.neon.microkernels.record import GemmMicrokernel
+from graph_examples.codegen.function import Function
+from graph_examples.codegen.values import Type, Value
+from graph_examples.codegen.vectors import Element, concatenate, pieces, spans
 from graph_examples.support.rounding import ceil_div
 
 

@@ -4,9 +4,9 @@ import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from graph_examples.backends.neon.codegen.function import Function
-from graph_examples.backends.neon.codegen.values import Type, Value
-from graph_examples.backends.neon.codegen.vectors import Element
+from graph_examples.codegen.function import Function
+from graph_examples.codegen.values import Type, Value
+from graph_examples.codegen.vectors import Element
 
 
 def _quotient(a: Value, b: Value) -> Value:

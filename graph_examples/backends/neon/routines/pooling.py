@@ -5,11 +5,11 @@ from dataclasses import dataclass, replace
 from typing import Protocol
 
 from graph_examples.backends.common.window import WindowAxis
-from graph_examples.backends.neon.codegen.function import Function
-from graph_examples.backends.neon.codegen.long_sums import Carry
-from graph_examples.backends.neon.codegen.values import Value
-from graph_examples.backends.neon.codegen.vectors import Element, pieces, spans
+from graph_examples.backends.neon.arithmetic.long_sums import Carry
 from graph_examples.backends.neon.routines.overflow import OverflowWatch
+from graph_examples.codegen.function import Function
+from graph_examples.codegen.values import Value
+from graph_examples.codegen.vectors import Element, pieces, spans
 
 _VECTORS_AT_ONCE = 8
 

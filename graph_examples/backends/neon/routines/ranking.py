@@ -3,9 +3,9 @@
 import math
 from dataclasses import dataclass
 
-from graph_examples.backends.neon.codegen.function import Function
-from graph_examples.backends.neon.codegen.values import F32, I32, I64, Operand, Type, Value
-from graph_examples.backends.neon.codegen.vectors import Element, reduce_lanes
+from graph_examples.codegen.function import Function
+from graph_examples.codegen.values import F32, I32, I64, Operand, Type, Value
+from graph_examples.codegen.vectors import Element, reduce_lanes
 from graph_examples.graph import ops
 
 _LAST_PLACE = 2**32 - 1

@@ -5,11 +5,11 @@ from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import Protocol
 
-from graph_examples.backends.neon.codegen import floats
-from graph_examples.backends.neon.codegen.function import Function, Variable
-from graph_examples.backends.neon.codegen.long_sums import Carry
-from graph_examples.backends.neon.codegen.values import Type, Value
-from graph_examples.backends.neon.codegen.vectors import Element, nest, pieces, reduce_lanes, spans
+from graph_examples.backends.neon.arithmetic import floats
+from graph_examples.backends.neon.arithmetic.long_sums import Carry
+from graph_examples.codegen.function import Function, Variable
+from graph_examples.codegen.values import Type, Value
+from graph_examples.codegen.vectors import Element, nest, pieces, reduce_lanes, spans
 from graph_examples.support.rounding import ceil_div
 
 _VECTORS_AT_ONCE = 4

@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass
 
-from graph_examples.backends.neon.codegen.function import Function
-from graph_examples.backends.neon.codegen.values import I32, Type, Value
-from graph_examples.backends.neon.codegen.vectors import Element, spans
+from graph_examples.codegen.function import Function
+from graph_examples.codegen.values import I32, Type, Value
+from graph_examples.codegen.vectors import Element, spans
 from graph_examples.graph import ops
 
 TAP_BYTES = 12  # A sample's two pixels, and the second's share as a float or in fixed point.

@@ -3,10 +3,10 @@
 import operator
 from dataclasses import dataclass
 
-from graph_examples.backends.neon.codegen.function import Function, Variable
-from graph_examples.backends.neon.codegen.long_sums import Carry
-from graph_examples.backends.neon.codegen.values import Type, Value
-from graph_examples.backends.neon.codegen.vectors import Element, pieces, reduce_each, spans
+from graph_examples.backends.neon.arithmetic.long_sums import Carry
+from graph_examples.codegen.function import Function, Variable
+from graph_examples.codegen.values import Type, Value
+from graph_examples.codegen.vectors import Element, pieces, reduce_each, spans
 from graph_examples.support.rounding import ceil_div
 
 _COLUMNS_AT_ONCE = 4

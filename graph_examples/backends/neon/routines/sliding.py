@@ -8,14 +8,14 @@ from dataclasses import dataclass, replace
 from itertools import accumulate, groupby
 
 from graph_examples.backends.common.window import WindowAxis
-from graph_examples.backends.neon.codegen.function import Function, Variable
-from graph_examples.backends.neon.codegen.long_sums import Carry
-from graph_examples.backends.neon.codegen.values import Type, Value
-from graph_examples.backends.neon.codegen.vectors import Element, pieces, spans
+from graph_examples.backends.neon.arithmetic.long_sums import Carry
 from graph_examples.backends.neon.microkernels.half import in_float32
 from graph_examples.backends.neon.microkernels.record import SlidingMicrokernel
 from graph_examples.backends.neon.routines.epilogue import EpilogueEmitter
 from graph_examples.backends.neon.routines.overflow import OverflowWatch
+from graph_examples.codegen.function import Function, Variable
+from graph_examples.codegen.values import Type, Value
+from graph_examples.codegen.vectors import Element, pieces, spans
 from graph_examples.graph.sum_bounds import MAX_FLOAT_PRODUCTS
 from graph_examples.support.rounding import ceil_div
 

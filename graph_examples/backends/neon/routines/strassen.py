@@ -8,10 +8,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from graph_examples.backends.common.window import WindowAxis
-from graph_examples.backends.neon.codegen.function import Function
-from graph_examples.backends.neon.codegen.values import Type, Value
-from graph_examples.backends.neon.codegen.vectors import Element
 from graph_examples.backends.neon.routines.epilogue import EpilogueEmitter
+from graph_examples.codegen.function import Function
+from graph_examples.codegen.values import Type, Value
+from graph_examples.codegen.vectors import Element
 from graph_examples.support.rounding import ceil_div
 
 INPUT_SUMS = ((1, 4), (3, 4), (1,), (4,), (1, 2), (3, -1), (2, -4))

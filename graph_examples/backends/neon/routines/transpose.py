@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass
 
-from graph_examples.backends.neon.codegen.function import Function
-from graph_examples.backends.neon.codegen.squares import load_columns, square_side
-from graph_examples.backends.neon.codegen.values import Value
-from graph_examples.backends.neon.codegen.vectors import Element, concatenate, spans
+from graph_examples.backends.neon.arithmetic.squares import load_columns, square_side
+from graph_examples.codegen.function import Function
+from graph_examples.codegen.values import Value
+from graph_examples.codegen.vectors import Element, concatenate, spans
 
 _FEW = 4  # So few planes are woven together, or apart, by one shuffle.
 

@@ -6,12 +6,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from graph_examples.backends.common.window import WindowAxis
-from graph_examples.backends.neon.codegen.function import Function
-from graph_examples.backends.neon.codegen.values import POINTER, Type, Value
-from graph_examples.backends.neon.codegen.vectors import Element, pieces, spans
 from graph_examples.backends.neon.routines.epilogue import EpilogueEmitter
 from graph_examples.backends.neon.routines.overflow import OverflowWatch, add_in_float32
 from graph_examples.backends.winograd import Matrices, toom_cook
+from graph_examples.codegen.function import Function
+from graph_examples.codegen.values import POINTER, Type, Value
+from graph_examples.codegen.vectors import Element, pieces, spans
 from graph_examples.graph import Array
 from graph_examples.support.rounding import ceil_div
 

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 
-from graph_examples.backends.neon.codegen.values import Operand, Value
+from graph_examples.codegen.values import Operand, Value
 
 LN2_HIGH = 0.693359375  # Short enough for its product with any exponent to be exact.
 LN2_LOW = math.log(2) - LN2_HIGH

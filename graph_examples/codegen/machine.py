@@ -12,11 +12,13 @@ HOST = "host"
 # Linux's names for the features that each instruction set needs, and for each of its extensions.
 _BASE_FLAGS = {
     "neon": {"asimd"},
+    "sse4": {"sse4_2", "popcnt"},
     "avx2": {"avx2", "fma", "f16c", "bmi2"},
     "avx512": {"avx512f", "avx512bw", "avx512dq", "avx512vl", "avx512cd"},
 }
 _EXTENSION_FLAGS = {
     "neon": {"dot": "asimddp", "half": "asimdhp", "i8mm": "i8mm"},
+    "sse4": {},
     "avx2": {"dot": "avx_vnni"},
     "avx512": {"dot": "avx512_vnni"},
 }
@@ -66,11 +68,12 @@ class Machine:
 
     @property
     def title(self) -> str:
-        name = {"neon": "NEON", "avx2": "AVX2", "avx512": "AVX-512"}[self.isa]
+        name = {"neon": "NEON", "sse4": "SSE4", "avx2": "AVX2", "avx512": "AVX-512"}[self.isa]
         titles = {"dot": "dot product" if self.is_arm else "VNNI", "half": "fp16", "i8mm": "i8mm"}
         return " + ".join([name, *(title for key, title in titles.items() if getattr(self, key))])
 
 
+SSE4 = Machine("sse4", lanes=4, registers=16)  # For host code alone: it has no kernels.
 AVX2 = Machine("avx2", lanes=8, registers=16)
 AVX512 = Machine("avx512", lanes=16, registers=32, l2_bytes=1024 * 1024)
 NEON = Machine(

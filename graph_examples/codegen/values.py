@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 if TYPE_CHECKING:
-    from graph_examples.backends.neon.codegen.function import Function
+    from graph_examples.codegen.function import Function
 
 _FLOAT_BITS = {"half": 16, "float": 32, "double": 64}
 _ELEMENTS = {"float32": "float", "float16": "half"}
@@ -165,6 +165,8 @@ class Value:
         return self.function.call(self.type, f"llvm.{name}.{self.type.suffix}", *operands)
 
     def multiply_add(self, factor: "Operand", addend: "Operand") -> "Value":
+        if self.function.machine.isa == "sse4":  # A fused one would be a call to the C library.
+            return self * factor + addend
         return self.intrinsic("fma", factor, addend)
 
     def at_least(self, bound: "Operand") -> "Value":

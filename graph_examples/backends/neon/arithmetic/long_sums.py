@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from graph_examples.backends.neon.codegen.function import Variable
-from graph_examples.backends.neon.codegen.values import Type
+from graph_examples.codegen.function import Variable
+from graph_examples.codegen.values import Type
 from graph_examples.graph.sum_bounds import FLOAT_RUN, MAX_FLOAT_TERMS
 
 

@@ -5,14 +5,19 @@ from typing import Any
 
 import llvmlite.binding as llvm
 
-from graph_examples.backends.neon import llvm_driver
-from graph_examples.backends.neon.llvm_driver import Target
-from graph_examples.backends.neon.machine import Machine
+from graph_examples.codegen import llvm_driver
+from graph_examples.codegen.llvm_driver import Target
+from graph_examples.codegen.machine import Machine
 from graph_examples.support import cache as disk_cache
 from graph_examples.support.digest import digest
 from graph_examples.support.errors import TargetError
 
 _ARM_FEATURES = {"dot": "+dotprod", "half": "+fullfp16", "i8mm": "+i8mm"}
+_X86_LEVELS = {
+    "sse4": ("x86-64-v2", ""),
+    "avx2": ("x86-64-v3", "+avxvnni"),
+    "avx512": ("x86-64-v4", "+avx512vnni"),
+}
 
 
 def llvm_target(machine: Machine) -> Target:
@@ -29,9 +34,7 @@ def llvm_target(machine: Machine) -> Target:
             processor,
             ",".join([*features, "-crc", "-aes", "-sha2"]),
         )
-    processor, dot = {"avx2": ("x86-64-v3", "+avxvnni"), "avx512": ("x86-64-v4", "+avx512vnni")}[
-        machine.isa
-    ]
+    processor, dot = _X86_LEVELS[machine.isa]
     return "x86_64-unknown-linux-gnu", processor, dot if machine.dot else ""
 
 

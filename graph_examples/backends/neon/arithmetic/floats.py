@@ -3,8 +3,8 @@
 import math
 from collections.abc import Callable
 
-from graph_examples.backends.neon.codegen import rare_floats
-from graph_examples.backends.neon.codegen.series import (
+from graph_examples.backends.neon.arithmetic import rare_floats
+from graph_examples.codegen.series import (
     LN2_HIGH,
     LN2_LOW,
     LOG2_E,
@@ -14,7 +14,7 @@ from graph_examples.backends.neon.codegen.series import (
     polynomial,
     twice_atanh,
 )
-from graph_examples.backends.neon.codegen.values import Value
+from graph_examples.codegen.values import Value
 from graph_examples.graph import ops
 
 # A minimax fit of log₂(2 Φ(−x)) / x, weighted by its effect on GELU.

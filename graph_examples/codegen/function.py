@@ -4,8 +4,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-from graph_examples.backends.neon.codegen.values import I32, I64, POINTER, Operand, Type, Value
-from graph_examples.backends.neon.machine import Machine
+from graph_examples.codegen.machine import Machine
+from graph_examples.codegen.values import I32, I64, POINTER, Operand, Type, Value
 
 VOID = Type("void")
 

@@ -6,7 +6,7 @@ from functools import reduce
 
 import numpy as np
 
-from graph_examples.backends.neon.codegen.values import I64, Type, Value
+from graph_examples.codegen.values import I64, Type, Value
 
 
 def saturate(x: Value, dtype: str) -> Value:

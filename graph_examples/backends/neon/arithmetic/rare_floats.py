@@ -2,8 +2,8 @@
 
 import math
 
-from graph_examples.backends.neon.codegen.series import exp, log, polynomial
-from graph_examples.backends.neon.codegen.values import Value
+from graph_examples.codegen.series import exp, log, polynomial
+from graph_examples.codegen.values import Value
 
 _LEAST_NORMAL = 2.0**-126
 _MOST_MULTIPLIED_POWER = 16

@@ -1,7 +1,7 @@
 """Reads a matrix by columns, transposing squares of it in registers."""
 
-from graph_examples.backends.neon.codegen.values import Value
-from graph_examples.backends.neon.codegen.vectors import Element, concatenate
+from graph_examples.codegen.values import Value
+from graph_examples.codegen.vectors import Element, concatenate
 
 _SQUARE_BYTES = 16  # Shuffles that stay within so many bytes are cheap on every machine.
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from graph_examples.backends.common.epilogue import Requantization
-from graph_examples.backends.neon.codegen.values import Type, Value
+from graph_examples.codegen.values import Type, Value
 from graph_examples.graph import fixed_point, ops
 
 _INT32_MAX = 2**31 - 1

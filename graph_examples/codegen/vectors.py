@@ -2,14 +2,24 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any, Protocol
 
 import numpy as np
 
-from graph_examples.backends.neon.codegen.function import Function
-from graph_examples.backends.neon.codegen.values import Type, Value
-from graph_examples.graph import Tensor
+from graph_examples.codegen.function import Function
+from graph_examples.codegen.values import Type, Value
 
 LINE_BYTES = 64
+
+
+class Stored(Protocol):
+    """A tensor, as far as its elements go."""
+
+    @property
+    def dtype(self) -> np.dtype[Any]: ...
+
+    @property
+    def zero_point(self) -> int: ...
 
 
 @dataclass(frozen=True)
@@ -20,7 +30,7 @@ class Element:
     zero_point: int = 0
 
     @staticmethod
-    def of(tensor: Tensor) -> "Element":
+    def of(tensor: Stored) -> "Element":
         return Element(tensor.dtype.name, tensor.zero_point)
 
     @property

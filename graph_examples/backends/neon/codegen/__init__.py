@@ -1,1 +1,0 @@
-"""A small language for writing vector code as LLVM IR."""
