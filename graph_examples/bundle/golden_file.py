@@ -114,7 +114,7 @@ def _add_classes(fields: Fields, model: Model, rows: int | None) -> None:
 
 
 def _add_picture_format(fields: Fields, model: Model) -> None:
-    if model.preprocessing is None or not model.knows_pixels:
+    if model.preprocessing is None or not model.knows_pixels or len(model.graph.inputs) > 1:
         fields.numbers(0)
         return
     from PIL import Image

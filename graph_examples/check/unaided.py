@@ -21,6 +21,7 @@ from graph_examples.graph import Array, Graph, ops
 from graph_examples.graph.state import CHECKED_RUNS
 from graph_examples.model.default_inputs import ATTEMPTS, default_inputs
 from graph_examples.model.description import Model
+from graph_examples.model.feeding import picture_inputs
 from graph_examples.runtime import Session
 from graph_examples.support.errors import BoardError, InputError, TargetError
 
@@ -104,7 +105,9 @@ def sound_inputs(model: Model, graph: Graph, arithmetic: Arithmetic) -> list[Arr
 
 def _other_inputs(model: Model) -> list[Array]:
     arrays = default_inputs(model, ATTEMPTS)
-    return [np.ascontiguousarray(np.flip(arrays[0]))] if model.preprocessing else arrays
+    for place in picture_inputs(model.graph) if model.preprocessing else ():
+        arrays[place] = np.ascontiguousarray(np.flip(arrays[place]))
+    return arrays
 
 
 def _tells(

@@ -46,7 +46,7 @@ def format_banner(program: str, request: Request, result: Result) -> str:
     when_set = {
         "Board": options.remote,
         "Data path": request.model.data,
-        "Image file": request.inputs.image,
+        "Image file": ", ".join(request.inputs.image),
         "Labels file": request.model.labels,
         "Validation range": accuracy.source and f"{first}-{last}",
         "Validation file": accuracy.validation_file,

@@ -6,6 +6,7 @@ from typing import cast
 
 from graph_examples.jobs.options import ModelOptions
 from graph_examples.model.description import Head, Model, Preprocessing, Task
+from graph_examples.model.feeding import picture_tensor
 from graph_examples.model.tasks import classes_of, misfit
 from graph_examples.support.errors import InputError, NotApplicableError
 from graph_examples.support.notices import warn
@@ -31,7 +32,7 @@ def _with_pictures(model: Model, options: ModelOptions) -> Model:
             own = replace(own, crop=None, letterbox=False, squash=False)
         knows_pixels = model.knows_pixels or options.preprocessing is not None
         return replace(model, preprocessing=replace(own, **settings), knows_pixels=knows_pixels)
-    given, tensor = Preprocessing(**settings), model.graph.inputs[0]
+    given, tensor = Preprocessing(**settings), picture_tensor(model.graph)
     mean, deviation = settings.get("mean", (0,)), settings.get("deviation", (1,))
     if 0 < max(mean) < 1 and max(map(abs, deviation)) < 1:
         raise InputError(

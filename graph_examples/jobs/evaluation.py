@@ -97,7 +97,7 @@ class _Evaluation:
         self._model, self._arrays = files.model, files.inputs.arrays
         self._limits = request.checks.atol, request.checks.rtol
         self._self_check = SelfCheck(self._model, session, self._arrays, *self._limits)
-        self._shapes_seen = {array.shape for array in self._arrays[:1]}
+        self._shapes_seen = {files.inputs.picture_shape} if files.inputs.pictures else set()
         self.result = Result(
             model=self._model,
             session=session,
@@ -155,7 +155,7 @@ class _Evaluation:
         with blaming_size(batch.pictures[0]):
             session = self._session.fitting(*batch.arrays)
         model, checks = replace(self._model, graph=session.source), self._request.checks
-        outputs, shape = self._run(*batch.arrays), batch.arrays[0].shape
+        outputs, shape = self._run(*batch.arrays), batch.picture_shape
         if checks.check and shape not in self._shapes_seen and not self.result.fault:
             self._shapes_seen.add(shape)
             self_check = SelfCheck(model, session, batch.arrays, *self._limits)

@@ -16,7 +16,7 @@ from accessors.arrays import (
 )
 from accessors.base import FilePath, unreadable
 from accessors.pictures import list_pictures, read_picture
-from graph_examples.graph import Array, Layout, Shape
+from graph_examples.graph import Array, Graph, Layout, Shape, Tensor
 from graph_examples.jobs.options import ModelOptions, picture_files
 from graph_examples.model import feeding
 from graph_examples.model.default_inputs import default_inputs
@@ -32,21 +32,29 @@ from graph_examples.support.samples import resolve
 class InputOptions:
     """Says where a model's inputs come from. With none given, they are `default_inputs`."""
 
-    image: str | None = option(
-        None, "a picture, a folder of them, or a preprocessed .npy", "FILE", files=picture_files
+    image: Sequence[str] = option(
+        (),
+        "a picture, a folder of them, or a preprocessed .npy; repeat for several",
+        "FILE",
+        collect=tuple,
+        files=picture_files,
     )
     layout: Layout | None = option(
         None, "the order of a .npy image: NHWC or NCHW", parse=choice(get_args(Layout))
     )
     input: Sequence[Any] = option(
         (),
-        "a tensor as the model takes it (.npy or .npz); repeat for several",
+        "a tensor as the model takes it (.npy or .npz), also beside a picture; repeat for several",
         "FILE",
         collect=tuple,
         files=reads(),
         takes_objects=True,
     )
     load: str | None = option(None, "the inputs, in Samsung ONE's form", "FILE.h5", files=reads())
+
+    def __post_init__(self) -> None:
+        if isinstance(self.image, str):
+            object.__setattr__(self, "image", (self.image,))
 
     @property
     def given(self) -> list[str]:
@@ -65,17 +73,24 @@ class Inputs:
 
     arrays: list[Array]
     source: Literal["pictures", "tensors", "golden", "random"]
-    pictures: Sequence[str] = ()
+    pictures: Sequence[str] = ()  # Those of the first picture input,
+    further_pictures: Sequence[Sequence[str]] = ()  # and as many for each of the others.
+    picture_place: int = 0  # Among the arrays.
     expected: Sequence[Array] | None = None  # The outputs that go with an nnpackage's own input.
     expected_file: str | None = None
     is_of_folder: bool = False  # Whether it is one batch of several pictures.
     own_sizes: bool = False  # Whether each picture runs at its own size.
 
     @property
+    def picture_shape(self) -> Shape:
+        """The shape of the first picture input, whose first axis is the batch."""
+        return self.arrays[self.picture_place].shape
+
+    @property
     def rows(self) -> int | None:
         """How many of the first rows are worth showing. The rest repeat a picture, or are noise."""
         if self.pictures:
-            return min(len(self.pictures), len(self.arrays[0]))
+            return min(len(self.pictures), self.picture_shape[0])
         return 1 if self.source == "random" else None
 
     def batches(self, model: Model) -> Iterator["Inputs"]:
@@ -83,19 +98,27 @@ class Inputs:
         if not self.pictures:
             yield self
             return
-        size = len(self.arrays[0])
+        size = self.picture_shape[0]
         for start in range(0, len(self.pictures), size):
-            paths = self.pictures[start : start + size]
-            arrays = _picture_batch(model, paths, self.own_sizes) if start else self.arrays
-            yield Inputs(arrays, "pictures", paths, is_of_folder=len(self.pictures) > 1)
+            lists = [one[start : start + size] for one in (self.pictures, *self.further_pictures)]
+            arrays = list(self.arrays)
+            for place, paths in zip(feeding.picture_inputs(model.graph), lists, strict=True):
+                if start:
+                    arrays[place] = _picture_batch(model, paths, place, self.own_sizes)
+            is_of_folder, first = len(self.pictures) > 1, self.picture_place
+            yield Inputs(arrays, "pictures", lists[0], lists[1:], first, is_of_folder=is_of_folder)
 
 
 def require_input_files(options: InputOptions) -> None:
     """Refuse a missing file at once, so that a mistyped name need not wait for a download."""
-    if len(options.given) > 1:
-        names = " and ".join(map(option_name, options.given))
-        raise InputError(f"{names} each give the input. Keep one.")
-    require_files(options.image and resolve(options.image), *options.input_files, options.load)
+    if options.load and len(options.given) > 1:
+        raise _given_twice(options)
+    require_files(*map(resolve, options.image), *options.input_files, options.load)
+
+
+def _given_twice(options: InputOptions) -> InputError:
+    names = " and ".join(map(option_name, options.given))
+    return InputError(f"{names} each give the input. Keep one.")
 
 
 def require_files(*paths: FilePath | None) -> None:
@@ -109,33 +132,61 @@ def require_files(*paths: FilePath | None) -> None:
 
 def read_inputs(options: InputOptions, model: Model) -> Inputs:
     """Read the inputs in the shapes and types that `model` takes."""
-    tensors, image = model.graph.inputs, options.image
-    if image and model.variant and not model.preprocessing and not is_array_file(image):
-        warn(f"Ignoring {image}, as {model.name} takes no picture.")  # So does Compute Library.
-        image = None
+    tensors, images = model.graph.inputs, options.image
+    are_arrays = all(map(is_array_file, images))
+    if not are_arrays and model.variant and not model.preprocessing:  # As Compute Library does.
+        warn(f"Ignoring {', '.join(images)}, as {model.name} takes no picture.")
+        images = ()
     if options.load:
         from graph_examples.formats.hdf5 import read_tensors
 
         return Inputs(read_tensors(options.load, tensors), "golden")
-    if image and not is_array_file(image):
-        return _pictures(image, model)
-    if image and feeding.picture_layout(model.graph):
-        return Inputs([_array_image(image, options.layout, model)], "tensors")
-    if len(options.input_files) < len(options.input):
-        given = zip(in_order(tensors, options.input), tensors, strict=True)
-        return Inputs([fit_array(a, t.shape, t.dtype, t.name) for a, t in given], "tensors")
-    paths = options.input or [path for path in [image or model.default_input] if path]
-    if not paths:
+    if images and not are_arrays:
+        return _pictures(options, model)
+    places = feeding.picture_inputs(model.graph)
+    if images and len(images) == len(places) and (options.input or len(places) == len(tensors)):
+        pairs = zip(images, places, strict=True)
+        arrays = [_array_image(path, options.layout, model.graph, place) for path, place in pairs]
+        others = read_other_inputs(options, model)
+        return Inputs(feeding.in_input_order(model.graph, arrays, others), "tensors")
+    if images and options.input:
+        raise _given_twice(options)
+    given = options.input or images or [*filter(None, [model.default_input])]
+    if not given:
         return Inputs(default_inputs(model), "random")
-    if len(paths) == 1:
-        return Inputs(feeding.tensor_inputs(paths[0], tensors, model.fixed_inputs), "tensors")
-    if len(paths) != len(tensors):
+    return Inputs(_tensors(given, tensors, model, "image" if images else "input"), "tensors")
+
+
+def read_other_inputs(options: InputOptions, model: Model) -> list[Array]:
+    """Read the inputs that a model takes beside its pictures."""
+    tensors = feeding.other_inputs(model.graph)
+    if options.input and not tensors:
+        raise _given_twice(options)
+    if tensors and not options.input:
+        wanted = ", ".join(f"'{x.alias or x.name}' ({x.dtype} {x.shape})" for x in tensors)
         raise InputError(
-            f"{model.name} takes {len(tensors)} input(s), but {option_name('input')} names "
-            f"{len(paths)} files. Give, in order: {', '.join(tensor.name for tensor in tensors)}."
+            f"Beside a picture, {model.name} takes {wanted}. Give {option_name('input')} for "
+            f"each, or {option_name('fixed_inputs')}."
         )
-    pairs = zip(paths, tensors, strict=True)
-    return Inputs([feeding.tensor_inputs(path, [tensor])[0] for path, tensor in pairs], "tensors")
+    return _tensors(options.input, tensors, model, "input") if tensors else []
+
+
+def _tensors(
+    given: Sequence[Any], tensors: Sequence[Tensor], model: Model, flag: str
+) -> list[Array]:
+    """Read these inputs from arrays, from one file that has them all, or from a file for each."""
+    if not all(isinstance(one, str) for one in given):
+        arrays = zip(in_order(tensors, given), tensors, strict=True)
+        return [fit_array(array, x.shape, x.dtype, x.name) for array, x in arrays]
+    if len(given) == 1:
+        return feeding.tensor_inputs(given[0], tensors, model.fixed_inputs)
+    if len(given) != len(tensors):
+        beside = " beside its picture" * (len(tensors) < len(model.graph.inputs))
+        raise InputError(
+            f"{model.name} takes {len(tensors)} input(s){beside}, but {option_name(flag)} names "
+            f"{len(given)} files. Give, in order: {', '.join(tensor.name for tensor in tensors)}."
+        )
+    return [feeding.tensor_inputs(path, [x])[0] for path, x in zip(given, tensors, strict=True)]
 
 
 def packaged_inputs(path: str, options: ModelOptions) -> Inputs | None:
@@ -149,8 +200,8 @@ def packaged_inputs(path: str, options: ModelOptions) -> Inputs | None:
     return Inputs(list(goldens.inputs), "golden", expected=goldens.outputs, expected_file=file)
 
 
-def _picture_batch(model: Model, paths: Sequence[str], own_size: bool = False) -> list[Array]:
-    return [feeding.picture_input(model, [*map(read_picture, paths)], own_size=own_size)]
+def _picture_batch(model: Model, paths: Sequence[str], place: int, own_size: bool = False) -> Array:
+    return feeding.picture_input(model, [*map(read_picture, paths)], place, own_size=own_size)
 
 
 @contextmanager
@@ -169,12 +220,12 @@ def shape_for_picture(options: InputOptions, axes: Sequence[int | None]) -> Shap
     """Give an input whose height and width are open those of the first picture, if there is one."""
     if (
         not options.image
-        or is_array_file(options.image)
+        or is_array_file(options.image[0])
         or len(axes) != 4
         or axes[0] not in (None, 1)
     ):
         return None
-    path = resolve(options.image)
+    path = resolve(options.image[0])
     width, height = read_picture(list_pictures(path)[0] if path.is_dir() else path).size
     match axes[1:]:
         case [1 | 3 as channels, None, None]:
@@ -187,27 +238,54 @@ def shape_for_picture(options: InputOptions, axes: Sequence[int | None]) -> Shap
 def shape_for_tensor(options: InputOptions, axes: Sequence[int | None]) -> Shape | None:
     """Give a model's only input the shape of the one tensor in a file, if that fits its axes."""
     paths = options.input_files
-    if not axes or len(paths) != 1 or len(array_names(paths[0])) != 1:
+    if not axes or options.image or len(paths) != 1 or len(array_names(paths[0])) != 1:
         return None
     shape = read_header(paths[0]).shape
     fits = len(shape) == len(axes) and all(a in (None, n) for a, n in zip(axes, shape, strict=True))
     return shape if fits else None
 
 
-def _pictures(given: str, model: Model) -> Inputs:
+def _pictures(options: InputOptions, model: Model) -> Inputs:
     model.image_format  # noqa: B018 (It refuses a model that cannot be given pictures.)
-    path, (tensor,) = resolve(given), model.graph.inputs
-    paths = [str(found) for found in list_pictures(path)] if path.is_dir() else [str(path)]
-    batch = tensor.shape[0]
-    arrays = _picture_batch(model, paths[:batch])
-    for later in progress(paths[batch:], "Checking pictures"):
+    graph, lists = model.graph, _picture_lists(options.image, model)
+    others = read_other_inputs(options, model)
+    places, batch = feeding.picture_inputs(graph), feeding.picture_tensor(graph).shape[0]
+    pairs = zip(lists, places, strict=True)
+    arrays = [_picture_batch(model, paths[:batch], place) for paths, place in pairs]
+    unread = dict.fromkeys(path for paths in lists for path in paths[batch:])
+    for later in progress(unread, "Checking pictures"):
         read_picture(later)
-    return Inputs(arrays, "pictures", paths)
+    arrays = feeding.in_input_order(graph, arrays, others)
+    return Inputs(arrays, "pictures", lists[0], lists[1:], places[0])
 
 
-def _array_image(path: str, layout: Layout | None, model: Model) -> Array:
-    array = feeding.blank_input(model.graph.inputs[0])
-    view = feeding.as_nchw(model.graph, array)
+def _picture_lists(images: Sequence[str], model: Model) -> list[list[str]]:
+    """List as many pictures for each picture input: a folder's in order, or one over again."""
+    lists = [
+        [*map(str, list_pictures(path) if path.is_dir() else [path])]
+        for path in map(resolve, images)
+    ]
+    tensors = [model.graph.inputs[place] for place in feeding.picture_inputs(model.graph)]
+    if len(tensors) == 1:
+        return [[path for paths in lists for path in paths]]
+    if len(lists) != len(tensors):
+        raise InputError(
+            f"{model.name} takes {len(tensors)} pictures, and got {len(lists)}. Give "
+            f"{option_name('image')} for each, in order: {', '.join(x.name for x in tensors)}."
+        )
+    most = max(map(len, lists))
+    for image, paths in zip(images, lists, strict=True):
+        if len(paths) != most and os.path.isdir(image):
+            raise InputError(
+                f"{image} has {len(paths)} picture(s), and another folder {most}. They are paired "
+                "in the order of their paths, so give folders with as many."
+            )
+    return [paths * (most // len(paths)) for paths in lists]
+
+
+def _array_image(path: str, layout: Layout | None, graph: Graph, place: int) -> Array:
+    array = feeding.blank_input(graph.inputs[place])
+    view = feeding.as_nchw(graph, array, place)
     fitting = _layouts_that_fit(read_header(path).shape, view.shape)
     if view.shape[1] == 1 and fitting:
         layout = fitting[0]  # With one channel, both orders hold the same values.

@@ -4,6 +4,8 @@ import os
 from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import fields, replace
+from itertools import islice
+from pathlib import Path
 from typing import Any, cast
 
 import numpy as np
@@ -48,6 +50,8 @@ from graph_examples.support.errors import Fault, InputError, NotApplicableError,
 from graph_examples.support.notices import warn
 from graph_examples.support.options import option_name
 from graph_examples.support.samples import resolve
+
+_MOST_PAIRS = 32  # Of pictures, to calibrate on.
 
 
 class _MadeUp(list[list[Array]]):
@@ -96,7 +100,7 @@ def load_with_inputs(
         if not shape or (options.data_type or "").startswith("Q"):  # Its scales are for one size.
             raise
         options = replace(options, input_shapes={None: shape})
-        with blaming_size(inputs.image) if inputs.image else nullcontext():
+        with blaming_size(inputs.image[0]) if inputs.image else nullcontext():
             stored = read_stored(source, options)
         given = preflight(stored, options, inputs)
         given = given and replace(given, own_sizes=bool(inputs.image))
@@ -254,6 +258,10 @@ def _samples(
         return [given.arrays] if given and given.source != "random" and not takes_pictures else []
     from graph_examples.quantize import samples
 
+    if model.preprocessing and len(model.graph.inputs) > 1:
+        if given and given.pictures and (runs := _samples_beside(model, options, given)):
+            return runs
+        model = replace(model, preprocessing=None)  # Pictures alone cannot make its samples.
     if isinstance(calibration, str | os.PathLike):
         return samples.folder_samples(model, calibration)
     if calibration is not None:
@@ -287,6 +295,23 @@ def _samples(
     source = "the default input" if model.preprocessing else "random values"
     made_up = samples.single_sample(default_inputs(model), source)
     return made_up if options.weights == "random" else _MadeUp(made_up)
+
+
+def _samples_beside(model: Model, options: ModelOptions, given: Inputs) -> Samples:
+    """Make samples of pictures for a model of several inputs, whose others stay as given."""
+    graph, folder = model.graph, options.calibration
+    if given.further_pictures:  # They belong together, so none is cropped or replaced.
+        step = max(1, len(given.pictures) // given.picture_shape[0] // _MOST_PAIRS)
+        runs = islice(given.batches(model), 0, None, step)
+        return [run.arrays for run in runs] if folder is None else []
+    is_folder = isinstance(folder, str | os.PathLike)
+    if folder is not None and (not is_folder or any(Path(str(folder)).rglob("*.[nN][pP][yYzZ]"))):
+        return []
+    place = given.picture_place
+    before, (picture, *after) = given.arrays[:place], given.arrays[place:]
+    alone = replace(model, graph=Graph([graph.inputs[place]]))
+    pictures = replace(given, arrays=[picture], picture_place=0)
+    return [[*before, *run, *after] for run in _samples(alone, options, InputOptions(), pictures)]
 
 
 def _with_precision(model: Model, precision: Precision) -> Model:

@@ -95,8 +95,8 @@ def _refuse_clashes(request: Request) -> None:
         if given[name]:
             source = listed if accuracy.validation_file else folder
             raise InputError(f"{option_name(name)} does not go with {source}. Keep one.")
-    if request.inputs.image:  # Compute Library's examples take both.
-        warn(f"Ignoring {request.inputs.image}, since the pictures come from {accuracy.source}.")
+    if images := ", ".join(request.inputs.image):  # Compute Library's examples take both.
+        warn(f"Ignoring {images}, since the pictures come from {accuracy.source}.")
 
 
 def _require_other_target(request: Request) -> None:
@@ -127,10 +127,10 @@ def _require_room_for_outputs(request: Request, model: Model, inputs: Inputs) ->
         )
     if len(inputs.pictures) <= 1:
         return
-    batch = len(inputs.arrays[0])
+    batch, images = inputs.picture_shape[0], " with ".join(request.inputs.image)
     if request.outputs.dump and len(inputs.pictures) > batch:
         raise InputError(
-            f"{option_name('dump')} holds one run, and {request.inputs.image} takes several. "
+            f"{option_name('dump')} holds one run, and {images} takes several. "
             f"Use {option_name('save_output')} instead."
         )
     are_gathered = saved or request.checks.reference
@@ -140,7 +140,7 @@ def _require_room_for_outputs(request: Request, model: Model, inputs: Inputs) ->
         and len({read_picture(p).size for p in inputs.pictures}) > 1
     ):
         raise InputError(
-            f"The pictures of {request.inputs.image} differ in size, so their outputs cannot "
+            f"The pictures of {images} differ in size, so their outputs cannot "
             f"be gathered. Give one picture, or {option_name('input_shapes')}."
         )
     if are_gathered and any(t.shape[:1] != (batch,) for t in tensors):

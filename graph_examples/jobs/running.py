@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from accessors import Accessor
+from accessors import Accessor, ImageAccessor
 from accessors.base import FilePath
 from accessors.pictures import Picture, as_picture
 from graph_examples.graph import Array, Graph
@@ -16,7 +16,7 @@ from graph_examples.jobs.loading import find_narrowing_fault, graph_of, load, re
 from graph_examples.jobs.options import SessionOptions
 from graph_examples.model.default_inputs import default_inputs
 from graph_examples.model.description import Model
-from graph_examples.model.feeding import as_nchw, blank_input, picture_input
+from graph_examples.model.feeding import as_nchw, blank_input, picture_input, picture_inputs
 from graph_examples.runtime import Session
 from graph_examples.support.errors import FaultError, InputError
 from graph_examples.support.options import from_keywords
@@ -44,15 +44,21 @@ def open_session(model: Model | Stream | Graph, target: str, options: SessionOpt
     )
 
 
-def preprocess(model: Model, *pictures: Picture) -> Array:
-    """Make the model's input from these pictures, one a row.
+def preprocess(model: Model, *pictures: Picture) -> Array | Any:
+    """Make the model's picture input from these pictures, one a row.
 
     Each is a file, a file's content, a Pillow image, or uint8 RGB as height × width × channel.
+    Several picture inputs take the pictures in turn, and the result is a list of those inputs.
     """
     if not isinstance(model, Model):
         raise InputError(f"{model!r} is not a Model. Pass it to load first.")
-    found = (resolve(one) if isinstance(one, str) else one for one in pictures)
-    return picture_input(model, [*map(as_picture, found)])
+    found = [as_picture(resolve(one) if isinstance(one, str) else one) for one in pictures]
+    places = picture_inputs(model.graph)
+    if len(places) <= 1:
+        return picture_input(model, found)
+    if len(found) % len(places):
+        raise InputError(f"{model.name} takes {len(places)} pictures a row, and got {len(found)}.")
+    return [picture_input(model, found[n :: len(places)], at) for n, at in enumerate(places)]
 
 
 def run(
@@ -76,9 +82,15 @@ def run(
             "Give an accessor for each input, and an accessor or None for each output."
         )
     arrays = [blank_input(tensor) for tensor in graph.inputs]
+    filled = [
+        as_nchw(graph, array, place)
+        if len(arrays) == 1 or isinstance(fillers[place], ImageAccessor)
+        else array
+        for place, array in enumerate(arrays)
+    ]
     results: list[Array] = []
     with prepare(model, target, **options) as session:
-        while _access(fillers, [as_nchw(graph, array) for array in arrays]):
+        while _access(fillers, filled):
             results = session.run(*arrays)
             views = [
                 result.transpose(TO_NCHW) if tensor.layout == "NHWC" else result

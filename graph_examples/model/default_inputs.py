@@ -25,10 +25,11 @@ def default_inputs(model: Model, attempt: int = 0) -> list[Array]:
     Each further `attempt` has another strength, and other noise.
     """
     arrays, gain = [], _GAINS[attempt % ATTEMPTS]
+    places = feeding.picture_inputs(model.graph)
     for index, tensor in enumerate(model.graph.inputs):
         feeding.blank_input(tensor)  # It refuses an input that memory cannot hold.
-        if model.preprocessing and attempt != ATTEMPTS - 1:
-            values = tensor.real(_photographs(model, model.preprocessing)) * gain
+        if model.preprocessing and index in places and attempt != ATTEMPTS - 1:
+            values = tensor.real(_photographs(model, model.preprocessing, index)) * gain
         else:
             values = _noise(model.graph, tensor, np.random.default_rng([index, attempt]), gain)
         values = to_codes(values, tensor) if tensor.quantization else values
@@ -36,14 +37,15 @@ def default_inputs(model: Model, attempt: int = 0) -> list[Array]:
     return arrays
 
 
-def _photographs(model: Model, wanted: Preprocessing) -> Array:
-    """Fill a batch with the sample, moved further in each row, so that no two rows are the same."""
+def _photographs(model: Model, wanted: Preprocessing, place: int) -> Array:
+    """Fill a batch with the sample, moved further in each row and input, so that none is alike."""
     from accessors.pictures import read_picture
 
     if not model.knows_pixels:  # Of the usual ranges, 0..1 is the least likely to overflow.
         model = replace(model, knows_pixels=True, preprocessing=replace(wanted, deviation=(255,)))
-    array = feeding.picture_input(model, [read_picture(sample_path(SAMPLE_IMAGE))])
-    rows = feeding.as_nchw(model.graph, array)
+    array = feeding.picture_input(model, [read_picture(sample_path(SAMPLE_IMAGE))], place)
+    rows = feeding.as_nchw(model.graph, array, place)
+    rows[...] = np.roll(rows, feeding.picture_inputs(model.graph).index(place), axis=3)
     for row in range(1, len(rows)):
         rows[row] = np.roll(rows[0], row * max(rows.shape[3] // len(rows), 1), axis=2)
     return array

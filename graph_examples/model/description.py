@@ -137,7 +137,9 @@ class Model:
             raise InputError(
                 f"{self.name} does not say how pictures are normalised for it. {usual_pixels()}"
             )
-        tensor = self.graph.inputs[0]
+        from graph_examples.model.feeding import picture_tensor
+
+        tensor = picture_tensor(self.graph)
         return replace(self.preprocessing, quantization=(tensor.scale, tensor.zero_point))
 
 

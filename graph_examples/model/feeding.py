@@ -1,5 +1,6 @@
 """Makes a model's inputs, from pictures, from tensor files or from seeded noise."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
@@ -9,7 +10,7 @@ import numpy as np
 from accessors import RandomAccessor
 from accessors.arrays import array_names, bind_arrays, fit_array
 from accessors.base import FilePath
-from graph_examples.graph import Array, Graph, Layout, Tensor
+from graph_examples.graph import Array, Graph, Layout, Shape, Tensor
 from graph_examples.graph.fixed_point import to_codes
 from graph_examples.graph.guards import input_bounds
 from graph_examples.graph.tensor import TO_NCHW
@@ -21,21 +22,59 @@ from graph_examples.support.options import option_name
 if TYPE_CHECKING:
     from PIL.Image import Image
 
+# A transformer's masks and caches may have a picture's shape, and so may a recurrent state.
+_NO_PICTURE = re.compile(r"(?i)mask(?!ed)|past|cache|state")
+_LEAST_SIDE = 4
 
-def picture_layout(graph: Graph) -> Layout | None:
-    """Give the order of the graph's only input, if that can hold grey or colour pictures."""
-    if len(graph.inputs) != 1 or len(graph.inputs[0].shape) != 4:
+
+def picture_inputs(graph: Graph) -> list[int]:
+    """List the places of the inputs that take pictures, which all share one preprocessing.
+
+    Such an input has four axes, and one or three channels. Among several inputs it also has a
+    picture's type, name and least size, and a grey one beside a colour one is no picture.
+    """
+    found = [place for place, tensor in enumerate(graph.inputs) if _layout(tensor)]
+    if len(graph.inputs) == 1:
+        return found
+    found = [place for place in found if _is_like_picture(graph.inputs[place])]
+    most = max((_planar_shape(graph.inputs[place])[1] for place in found), default=0)
+    return [place for place in found if _planar_shape(graph.inputs[place])[1] == most]
+
+
+def picture_tensor(graph: Graph) -> Tensor:
+    """Give the first input that takes a picture, which is the one that the answers are about."""
+    return graph.inputs[picture_inputs(graph)[0]]
+
+
+def picture_layout(graph: Graph, place: int | None = None) -> Layout | None:
+    """Give the order of the first picture input, or of the one at `place`, if there is one."""
+    places = [one for one in picture_inputs(graph) if place in (None, one)]
+    return _layout(graph.inputs[places[0]]) if places else None
+
+
+def input_size(graph: Graph) -> tuple[int, int]:
+    """Give the width and height of the first picture that a graph takes."""
+    _, _, height, width = _planar_shape(picture_tensor(graph))
+    return width, height
+
+
+def _layout(tensor: Tensor) -> Layout | None:
+    if len(tensor.shape) != 4:
         return None
-    tensor = graph.inputs[0]
     channels: dict[Layout, int] = {"NCHW": tensor.shape[1], "NHWC": tensor.shape[3]}
     fitting = [layout for layout, count in channels.items() if count in (1, 3)]
     return tensor.layout if tensor.layout in fitting else next(iter(fitting), None)
 
 
-def input_size(graph: Graph) -> tuple[int, int]:
-    """Give the width and height of the picture that a graph takes."""
-    shape = graph.inputs[0].shape
-    return (shape[2], shape[1]) if picture_layout(graph) == "NHWC" else (shape[3], shape[2])
+def _planar_shape(tensor: Tensor) -> Shape:
+    is_nhwc = _layout(tensor) == "NHWC"
+    return tuple(tensor.shape[axis] for axis in TO_NCHW) if is_nhwc else tensor.shape
+
+
+def _is_like_picture(tensor: Tensor) -> bool:
+    holds_pixels = tensor.is_float or tensor.dtype in (np.uint8, np.int8)
+    is_large = min(_planar_shape(tensor)[2:]) >= _LEAST_SIDE
+    return holds_pixels and is_large and not _NO_PICTURE.search(f"{tensor.name} {tensor.alias}")
 
 
 def blank_input(tensor: Tensor) -> Array:
@@ -43,9 +82,9 @@ def blank_input(tensor: Tensor) -> Array:
     return np.zeros(tensor.shape, tensor.dtype)
 
 
-def as_nchw(graph: Graph, array: Array) -> Array:
-    """View the graph's picture input in the order that accessors expect."""
-    return array.transpose(TO_NCHW) if picture_layout(graph) == "NHWC" else array
+def as_nchw(graph: Graph, array: Array, place: int | None = None) -> Array:
+    """View the first picture input, or the one at `place`, in the order that accessors expect."""
+    return array.transpose(TO_NCHW) if picture_layout(graph, place) == "NHWC" else array
 
 
 def from_codes(given: Preprocessing, tensor: Tensor) -> Preprocessing:
@@ -60,13 +99,20 @@ def raw_pixels(tensor: Tensor) -> Preprocessing:
     return from_codes(Preprocessing(mean=128 if tensor.dtype == np.int8 else 0), tensor)
 
 
-def picture_input(model: Model, pictures: Sequence["Image"], *, own_size: bool = False) -> Array:
-    """Make the input from one picture a row, over again if the batch is larger."""
-    wanted, tensor = model.image_format, model.graph.inputs[0]
+def picture_input(
+    model: Model, pictures: Sequence["Image"], place: int | None = None, *, own_size: bool = False
+) -> Array:
+    """Make the first picture input, or the one at `place`, from one picture a row.
+
+    They come over again if the batch is larger.
+    """
+    wanted = model.image_format
+    tensor = picture_tensor(model.graph) if place is None else model.graph.inputs[place]
+    wanted = replace(wanted, quantization=(tensor.scale, tensor.zero_point))
     if own_size:
         batch, *_, last = tensor.shape
         size = pictures[0].size[::-1]
-        is_nhwc = picture_layout(model.graph) == "NHWC"
+        is_nhwc = _layout(tensor) == "NHWC"
         tensor = replace(
             tensor, shape=(batch, *size, last) if is_nhwc else (*tensor.shape[:2], *size)
         )
@@ -74,8 +120,22 @@ def picture_input(model: Model, pictures: Sequence["Image"], *, own_size: bool =
     if not 0 < len(pictures) <= len(array):
         raise InputError(f"{model.name} takes 1 to {len(array)} picture(s), not {len(pictures)}.")
     for row, picture in enumerate(pictures):
-        wanted.fill(as_nchw(model.graph, array)[row :: len(pictures)], picture)
+        wanted.fill(as_nchw(model.graph, array, place)[row :: len(pictures)], picture)
     return array
+
+
+def other_inputs(graph: Graph) -> list[Tensor]:
+    """List the inputs that take no picture."""
+    places = picture_inputs(graph)
+    return [tensor for place, tensor in enumerate(graph.inputs) if place not in places]
+
+
+def in_input_order(graph: Graph, pictures: Sequence[Array], others: Sequence[Array]) -> list[Array]:
+    """Merge the arrays of the picture inputs with those of the other inputs."""
+    arrays = list(others)
+    for place, array in zip(picture_inputs(graph), pictures, strict=True):
+        arrays.insert(place, array)
+    return arrays
 
 
 def tensor_inputs(
@@ -130,9 +190,9 @@ def random_inputs(model: Model, seed: int = 0) -> list[Array]:
         if array.dtype in (np.int8, np.uint8):
             codes = np.iinfo(array.dtype)
             RandomAccessor(codes.min, codes.max, seed + index).access_tensor(array)
-        elif model.preprocessing:
-            RandomAccessor(0, 255, seed).access_tensor(array)
-            for row in as_nchw(model.graph, array):
+        elif model.preprocessing and index in picture_inputs(model.graph):
+            RandomAccessor(0, 255, seed + index).access_tensor(array)
+            for row in as_nchw(model.graph, array, index):
                 row[...] = model.preprocessing.normalize(row)
         else:
             RandomAccessor(0, 1, seed + index).access_tensor(array)

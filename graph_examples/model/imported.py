@@ -20,7 +20,7 @@ from graph_examples.model.description import (
     Task,
     WeightsInfo,
 )
-from graph_examples.model.feeding import picture_layout, raw_pixels
+from graph_examples.model.feeding import picture_layout, picture_tensor, raw_pixels
 from graph_examples.model.tasks import classes_of, misfit, usual_task
 from graph_examples.support.errors import InputError
 from graph_examples.support.notices import warn
@@ -56,7 +56,7 @@ def imported_model(graph: Graph, name: str, origin: str = "") -> Model:
         return replace(model, preprocessing=None)
     if model.preprocessing:
         return model
-    tensor = graph.inputs[0]
+    tensor = picture_tensor(graph)
     if tensor.is_float:
         return replace(model, preprocessing=Preprocessing(), knows_pixels=False)
     return replace(model, preprocessing=raw_pixels(tensor))

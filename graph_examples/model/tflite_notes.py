@@ -8,7 +8,7 @@ from graph_examples.graph import Graph, Tensor
 from graph_examples.graph.graph import TensorNote
 from graph_examples.model import heads
 from graph_examples.model.description import Model, Preprocessing
-from graph_examples.model.feeding import picture_layout, raw_pixels
+from graph_examples.model.feeding import picture_inputs, picture_layout, picture_tensor, raw_pixels
 from graph_examples.model.tasks import misfit
 from graph_examples.support.notices import warn
 
@@ -54,9 +54,12 @@ def detection_outputs(graph: Graph) -> tuple[int, ...] | None:
 
 
 def _preprocessing(graph: Graph, notes: tuple[TensorNote, ...]) -> Preprocessing | None:
-    if not notes or not notes[0].is_picture:
+    note, *more = (notes[place] for place in picture_inputs(graph))
+    if not note.is_picture or any(
+        (n.mean, n.deviation) != (note.mean, note.deviation) for n in more
+    ):
         return None
-    note, tensor = notes[0], graph.inputs[0]
+    tensor = picture_tensor(graph)
     channels = tensor.shape[3 if picture_layout(graph) == "NHWC" else 1]
     counts = {len(note.mean), len(note.deviation)}
     is_sound = np.isfinite(note.mean + note.deviation).all() and all(note.deviation)
@@ -65,7 +68,7 @@ def _preprocessing(graph: Graph, notes: tuple[TensorNote, ...]) -> Preprocessing
         stated = Preprocessing(mean=note.mean, deviation=note.deviation)
     if not tensor.is_float and not (stated and _has_codes_of_its_own(stated, tensor, channels)):
         stated = raw_pixels(tensor)
-    return stated and replace(stated, interpolation="bilinear")
+    return stated and replace(stated, interpolation="linear")
 
 
 def _has_codes_of_its_own(stated: Preprocessing, tensor: Tensor, channels: int) -> bool:
@@ -76,7 +79,7 @@ def _has_codes_of_its_own(stated: Preprocessing, tensor: Tensor, channels: int) 
     """
     if not tensor.quantization:
         return False
-    ends = np.broadcast_to(np.float32([0, 255]), (channels, 1, 2))
+    ends = np.broadcast_to(np.array([0, 255], np.float32), (channels, 1, 2))
     codes = stated.normalize(np.array(ends)) / tensor.scale + tensor.zero_point
     limits = np.iinfo(tensor.dtype)
     spare = max(abs(codes.min() - limits.min), abs(codes.max() - limits.max))

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from typing import cast
 
 from graph_examples.model import heads
-from graph_examples.model.description import Head, Model, Preprocessing
+from graph_examples.model.description import Head, Model, Preprocessing, Task
 from graph_examples.model.feeding import input_size
 
 _BOX_TASKS = ("detect", "segment", "pose", "obb")
@@ -55,7 +55,7 @@ def describe(model: Model, export: Export) -> Model:
         pixels = Preprocessing(deviation=255, crop=1.0 if width == height else None)
         return replace(model, task="classify", labels=export.names, preprocessing=pixels)
     is_stretched = export.head == _RT_DETR or export.task == "depth"
-    pixels = Preprocessing(deviation=255, letterbox=not is_stretched, interpolation="bilinear")
+    pixels = Preprocessing(deviation=255, letterbox=not is_stretched, interpolation="linear")
     if export.task == "depth":
         return replace(model, preprocessing=pixels)
     model = replace(model, labels=export.names)
@@ -65,7 +65,7 @@ def describe(model: Model, export: Export) -> Model:
     # YOLOv5's classifiers have the same metadata as its detectors, and other preprocessing.
     if export.task not in _BOX_TASKS and not (export.task is None and head):
         return model
-    task = "features" if head in heads.UNDECODED else "detect"
+    task: Task = "features" if head in heads.UNDECODED else "detect"
     return replace(model, task=task, head=head, preprocessing=pixels)
 
 

@@ -7,7 +7,7 @@ import numpy as np
 from graph_examples.graph import Array, Graph, Node, Tensor, ops
 from graph_examples.graph.origins import origins
 from graph_examples.model.description import Model
-from graph_examples.model.feeding import as_nchw, retyped_inputs
+from graph_examples.model.feeding import as_nchw, picture_inputs, picture_tensor, retyped_inputs
 from graph_examples.quantize.faults import judged_tensors
 from graph_examples.quantize.observation import Samples, exposing, run_for_values, simulator
 
@@ -27,19 +27,21 @@ def split_samples(samples: Samples) -> tuple[Samples, Samples]:
 
 def exposures(model: Model, sample: Sequence[Array]) -> list[Sequence[Array]]:
     """List a sample and, if it is a picture, its darker and brighter forms."""
-    if not (model.preprocessing and model.knows_pixels and model.graph.inputs[0].is_float):
+    graph = model.graph
+    if not (model.preprocessing and model.knows_pixels and picture_tensor(graph).is_float):
         return [sample]
     described = model.preprocessing.mean, model.preprocessing.deviation
     mean, deviation = (np.reshape(values, (-1, 1, 1)) for values in described)
-    pixels = as_nchw(model.graph, np.asarray(sample[0])) * deviation + mean
-    if pixels.min() < -1 or pixels.max() > 256:
-        return [sample]  # Tensors that only have a picture's shape.
-    forms = [sample]
-    for gain in _BRIGHTNESS:
-        form = np.empty_like(sample[0])
-        as_nchw(model.graph, form)[...] = (np.clip(pixels * gain, 0, 255) - mean) / deviation
-        forms.append([form])
-    return forms
+    forms = [list(sample) for _ in _BRIGHTNESS]
+    for place in picture_inputs(graph):
+        pixels = as_nchw(graph, np.asarray(sample[place]), place) * deviation + mean
+        if pixels.min() < -1 or pixels.max() > 256:
+            return [sample]  # Tensors that only have a picture's shape.
+        for form, gain in zip(forms, _BRIGHTNESS, strict=True):
+            form[place] = np.empty_like(sample[place])
+            exposed = (np.clip(pixels * gain, 0, 255) - mean) / deviation
+            as_nchw(graph, form[place], place)[...] = exposed
+    return [sample, *forms]
 
 
 class Agreement:

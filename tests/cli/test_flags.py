@@ -37,8 +37,8 @@ def parsed(line):
         ("m 2 d i l 1", {"target": "cl", "tuner": True, "labels": "l", "fast_math": True}),
         ("m --op-target=a=cl,b=CPU --op-target=a=ref", {"op_targets": {"a": "ref", "b": "cpu"}}),
         ("m 0 --threads=2 d", {"target": "neon", "data": "d", "threads": 2}),
-        ("mobilenet 0 1 0 d i", {"model_id": 1, "layout": "NCHW", "data": "d", "image": "i"}),
-        ("resnext50 1 d in.npy out.npy", {"image": "in.npy", "reference": "out.npy"}),
+        ("mobilenet 0 1 0 d i", {"model_id": 1, "layout": "NCHW", "data": "d", "image": ("i",)}),
+        ("resnext50 1 d in.npy out.npy", {"image": ("in.npy",), "reference": "out.npy"}),
         ("edsr --expected-output-filename=e.npy", {"reference": "e.npy"}),
     ],
 )
