@@ -1,27 +1,20 @@
 """How a picture becomes a network's input, and the accessor that loads pictures."""
 
-import math
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Protocol, get_args
+from typing import Any, Protocol, get_args
 
 import numpy as np
 
 from accessors.base import AccessorError, Array
-from accessors.pictures import (
-    Interpolation,
-    Picture,
-    Placement,
-    as_picture,
-    fit_picture,
-    list_pictures,
-    place_picture,
-)
+from accessors.pictures import Interpolation, Picture, as_frame, list_pictures
 from accessors.preprocessors import MeanDeviationPreprocessor, Preprocessor
+from graph_examples.frames.block import Filter, Fit
+from graph_examples.frames.fitting import Fitting, Placement, fit_frame
+from graph_examples.support.errors import NotApplicableError
 
-if TYPE_CHECKING:
-    from PIL.Image import Image
+_PIXEL_VALUES = np.arange(256, dtype=np.uint8)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -31,7 +24,8 @@ class Preprocessing:
     Pixels are 0..255. `mean` and `deviation` hold one value, or one a channel in tensor order.
     With a `crop` fraction, the short side is resized to size / crop and the centre is cut out, as
     timm does; `squash` resizes both sides so. A `letterbox` fits the whole picture between grey
-    bars. Otherwise it is stretched. A `preprocessor` is any further function of the values.
+    bars, or with `top_left` in that corner. Otherwise it is stretched. A `preprocessor` is any
+    further function of the values.
     """
 
     bgr: bool = False
@@ -41,6 +35,7 @@ class Preprocessing:
     interpolation: Interpolation = "bilinear"
     letterbox: bool = False
     squash: bool = False
+    top_left: bool = False
     preprocessor: Preprocessor | None = None
     quantization: tuple[float, int] | None = None  # The scale and zero point of an 8-bit input.
 
@@ -59,7 +54,7 @@ class Preprocessing:
             )
 
     def __str__(self) -> str:
-        fit = "letterbox" if self.letterbox else "stretch"
+        fit = "letterbox" + " at the top left" * self.top_left if self.letterbox else "stretch"
         if self.crop:
             fit = f"{'stretch and crop' if self.squash else 'crop'} {self.crop:g}"
         mean, deviation = (
@@ -69,30 +64,51 @@ class Preprocessing:
         order = "BGR" if self.bgr else "RGB"
         return f"{fit}, {self.interpolation}, {order}, mean {mean}, deviation {deviation}"
 
-    def fill(self, tensor: Array, picture: "Image") -> None:
+    def fill(self, tensor: Array, picture: Picture) -> None:
         """Write a picture into a CHW tensor, or into each row of an NCHW one."""
         if tensor.ndim not in (3, 4) or tensor.shape[-3] not in (1, 3):
             raise AccessorError(
                 f"A picture cannot fill a tensor of shape {tensor.shape}. "
                 "It must be NCHW, with 1 or 3 channels."
             )
-        channels, height, width = tensor.shape[-3:]
-        source = picture.convert("L") if channels == 1 else picture
-        if self.squash:
-            wide, high = self._resized(source.size, height, width)
-            source = fit_picture(source, high, wide, None, self.interpolation)
-        fitted = fit_picture(source, height, width, self.crop, self.interpolation, self.letterbox)
-        planes = np.asarray(fitted).reshape(height, width, channels).transpose(2, 0, 1)
-        values = self.normalize(
-            np.asarray(planes[::-1] if self.bgr else planes, np.float32, order="C")
-        )
-        if tensor.dtype.kind in "iu":
-            (scale, zero_point), codes = self.quantization or (1, 0), np.iinfo(tensor.dtype)
-            steps = values / np.float32(scale)
-            # Halves go away from zero, as in a model's own conversion of a float input.
-            whole = np.trunc(steps.astype(np.float64) + np.copysign(0.5, steps))
-            values = (whole + zero_point).clip(codes.min, codes.max)
-        tensor[...] = values
+        rows = tensor[None] if tensor.ndim == 3 else tensor
+        first = rows[0]
+        if len(first) == 3:
+            _refuse_what_may_be_yuv(picture)
+        if self.is_affine:
+            fit_frame(self.fitting(first.shape, first.dtype), as_frame(picture), first)
+        else:
+            pixels = np.empty(first.shape, np.uint8)
+            fit_frame(self._with_levels(first.shape), as_frame(picture), pixels)
+            first[...] = self._stored(pixels, first.dtype)
+        rows[1:] = first
+
+    @property
+    def is_affine(self) -> bool:
+        """Whether it has no function of the user's."""
+        return isinstance(self.preprocessor, MeanDeviationPreprocessor | None)
+
+    def fitting(self, shape: Sequence[int], dtype: np.dtype[Any]) -> Fitting:
+        """Restate it for the host code, which has a table in place of any function.
+
+        `shape` is the channels, height and width of the input.
+        """
+        if self.is_affine:
+            levels = self._stored(np.tile(_PIXEL_VALUES, (shape[0], 1, 1)), dtype)[:, 0]
+            return self._with_levels(shape, levels)
+        with np.errstate(all="ignore"):
+            flat = (
+                self._stored(np.full(shape, value), dtype)[:, 0, 0].copy() for value in range(256)
+            )
+            levels = np.stack([*flat], axis=1)
+        noise = np.random.default_rng(0).integers(256, size=shape)
+        if not np.array_equal(
+            self._stored(noise, dtype), np.take_along_axis(levels[:, None], noise, 2)
+        ):
+            raise NotApplicableError(
+                "The preprocessor is no function of each value alone, so only Python can apply it."
+            )
+        return self._with_levels(shape, levels)
 
     def normalize(self, pixels: Array) -> Array:
         """Turn CHW pixels into the real values that the network was trained on."""
@@ -101,19 +117,46 @@ class Preprocessing:
 
     def place(self, size: tuple[int, int], height: int, width: int) -> Placement:
         """Say where a picture of this width and height lies in the input."""
-        resized = self._resized(size, height, width)
-        return place_picture(resized, height, width, self.crop, self.letterbox)
+        return self._with_levels((1, height, width)).place(size)
 
     def json(self) -> dict[str, Any]:
         """Give the settings that a file can hold."""
         names = ("bgr", "mean", "deviation", "crop", "interpolation", "letterbox")
         settings = {name: getattr(self, name) for name in names}
-        return settings | {"squash": True} if self.squash else settings
+        return settings | {name: True for name in ("squash", "top_left") if getattr(self, name)}
 
-    def _resized(self, size: tuple[int, int], height: int, width: int) -> tuple[int, int]:
-        if self.squash and self.crop:
-            return math.floor(width / self.crop), math.floor(height / self.crop)
-        return size
+    def _stored(self, pixels: Array, dtype: np.dtype[Any]) -> Array:
+        """Turn CHW pixels into what an input of this type holds."""
+        values = self.normalize(pixels.astype(np.float32))
+        if dtype.kind in "iu":
+            (scale, zero_point), codes = self.quantization or (1, 0), np.iinfo(dtype)
+            steps = values / np.float32(scale)
+            # Halves go away from zero, as in a model's own conversion of a float input.
+            whole = np.trunc(steps.astype(np.float64) + np.copysign(0.5, steps))
+            values = (whole + zero_point).clip(codes.min, codes.max)
+        return np.asarray(values, dtype)
+
+    def _with_levels(self, shape: Sequence[int], levels: Array | None = None) -> Fitting:
+        """With no `levels`, the pixels stay as they are."""
+        channels, height, width = shape
+        fit = Fit.STRETCH
+        if self.letterbox:
+            fit = Fit.CORNER if self.top_left else Fit.LETTERBOX
+        elif self.crop:
+            fit = Fit.SQUASH if self.squash else Fit.CROP
+        table = np.tile(_PIXEL_VALUES, (channels, 1)) if levels is None else levels
+        method = Filter[self.interpolation.upper()]
+        return Fitting(width, height, table, fit, self.crop or 1, method, self.bgr)
+
+
+def _refuse_what_may_be_yuv(picture: Picture) -> None:
+    match picture.shape if isinstance(picture, np.ndarray) else None:
+        case (rows, columns) if rows and rows % 3 == columns % 2 == 0:
+            raise AccessorError(
+                f"An array of {rows} × {columns} may be a grey picture or a YUV frame. Say which: "
+                f"Frame(array, {columns}, {rows * 2 // 3}, 'nv12') or "
+                f"Frame(array, {columns}, {rows}, 'grey')."
+            )
 
 
 ImageFormat = Preprocessing  # Its name among the accessors.
@@ -156,5 +199,5 @@ class ImageAccessor:
         self._next = self._next + len(self.loaded) if self.loaded else 0
         for row, picture in enumerate(self.loaded):
             end = row + 1 if row + 1 < len(self.loaded) else None
-            self._format.fill(rows[row:end], as_picture(picture))
+            self._format.fill(rows[row:end], picture)
         return bool(self.loaded)

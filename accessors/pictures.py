@@ -1,20 +1,21 @@
-"""Decodes picture files to 8-bit pixels, and resizes them."""
+"""Decodes picture files to 8-bit pixels."""
 
 import io
-import math
 import os
 import re
 import warnings
 from collections.abc import Iterator
 from itertools import chain
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Literal, TypeAlias
 
 import numpy as np
 
 from accessors.base import AccessorError, Array, FilePath, unreadable
 from accessors.netpbm import read_binary_netpbm
 from accessors.pixel_modes import scale_transparent_colour, to_rgb
+from graph_examples.frames.fitting import rgb_pixels
+from graph_examples.frames.frame import Frame
 from graph_examples.support.notices import warn
 
 if TYPE_CHECKING:
@@ -22,8 +23,8 @@ if TYPE_CHECKING:
     from PIL.ImageFile import ImageFile
 
 Interpolation = Literal["nearest", "linear", "bilinear", "bicubic"]
-# A file, its content, a Pillow image, or height × width × channel RGB pixels.
-Picture: TypeAlias = "FilePath | bytes | Image | Array"
+# A file, its content, a Pillow image, height × width × channel RGB pixels, or a frame.
+Picture: TypeAlias = "FilePath | bytes | Image | Array | Frame"
 MAX_IMAGE_PIXELS = 175_000_000
 # Pillow knows more, but those have no signature, or (EPS) hand the file to another program.
 _FORMATS = {
@@ -52,8 +53,6 @@ _UNDECODED_START = re.compile(rb"(?s)....ftyp(hei|hev|mif1|msf1)|\xff\x0a|....JX
 _SYSTEM_LITTER = re.compile(r"(?i)\._.*|\.DS_Store|__MACOSX|Thumbs\.db|desktop\.ini")
 PICTURE_SUFFIXES = tuple(chain(*_FORMATS.values(), _RAW_SUFFIXES, _UNDECODED_SUFFIXES))
 _KINDS = "PPM, JPEG, PNG, BMP, TIFF, WebP, AVIF or GIF"
-_MAX_RESIZED_PIXELS = 2**24
-_BAR_GREY = (114,) * 3  # As in the training of YOLO.
 
 
 class UndecodedPictureError(AccessorError):
@@ -150,9 +149,11 @@ def _opened(path: FilePath, content: io.BytesIO | None = None) -> "ImageFile":
 
 
 def as_picture(given: Picture) -> "Image":
-    """Make upright RGB of a file, of a file's content, of a Pillow image or of pixels."""
+    """Make upright RGB of any picture. Of a frame that is the whole, and not only its region."""
     from PIL import Image, ImageOps
 
+    if isinstance(given, Frame):
+        return Image.fromarray(rgb_pixels(given))
     if isinstance(given, str | os.PathLike):
         return read_picture(given)
     if isinstance(given, bytes | bytearray | memoryview):
@@ -168,6 +169,16 @@ def as_picture(given: Picture) -> "Image":
         )
     picture = Image.fromarray(pixels.squeeze(2) if pixels.shape[2:] == (1,) else pixels)
     return to_rgb(picture, "The given array")
+
+
+def as_frame(given: Picture) -> Frame:
+    """Make a frame of any picture. RGB pixels stay where they are."""
+    if isinstance(given, Frame):
+        return given
+    is_rgb = isinstance(given, np.ndarray) and given.shape[2:] == (3,) and given.dtype == np.uint8
+    pixels = np.asarray(given if is_rgb else as_picture(given))
+    name = os.fspath(given) if isinstance(given, str | os.PathLike) else None
+    return Frame(pixels, pixels.shape[1], len(pixels), "rgb", name=name)
 
 
 def read_picture(path: FilePath, content: io.BytesIO | None = None) -> "Image":
@@ -206,57 +217,3 @@ def read_picture(path: FilePath, content: io.BytesIO | None = None) -> "Image":
 def to_pixels(values: Array) -> Array:
     pixels: Array = np.rint(np.nan_to_num(values)).clip(0, 255).astype(np.uint8)
     return pixels
-
-
-class Placement(NamedTuple):
-    """Where a whole picture lies, in the pixels of an input. A crop leaves it hanging over."""
-
-    left: int
-    top: int
-    wide: int
-    high: int
-
-
-def place_picture(
-    size: tuple[int, int], height: int, width: int, crop: float | None, letterbox: bool = False
-) -> Placement:
-    """Place a picture of this width and height as timm crops it, or as YOLO boxes it."""
-    if letterbox:
-        ratio = min(width / size[0], height / size[1])
-        wide, high = (max(round(side * ratio), 1) for side in size)
-        return Placement((width - wide) // 2, (height - high) // 2, wide, high)
-    if crop is None:
-        return Placement(0, 0, width, height)
-    cover_width, cover_height = math.floor(width / crop), math.floor(height / crop)
-    if width == height:
-        wide, high = (int(cover_width * side / min(size)) for side in size)
-    else:
-        ratio = min(size[0] / cover_width, size[1] / cover_height)
-        wide, high = (round(side / ratio) for side in size)
-    return Placement(-round((wide - width) / 2), -round((high - height) / 2), wide, high)
-
-
-def fit_picture(
-    picture: "Image",
-    height: int,
-    width: int,
-    crop: float | None,
-    interpolation: Interpolation,
-    letterbox: bool = False,
-) -> "Image":
-    """Stretch a picture, or resize it and cut out its centre, or fit it whole between grey bars."""
-    from PIL import Image
-
-    method = Image.Resampling[interpolation.upper().replace("BIL", "L").replace("LIN", "BILIN")]
-    left, top, wide, high = place_picture(picture.size, height, width, crop, letterbox)
-    if letterbox:
-        boxed = Image.new("RGB", (width, height), _BAR_GREY).convert(picture.mode)
-        boxed.paste(picture.resize((wide, high), method), (left, top))
-        return boxed
-    window = (-left, -top, width - left, height - top)
-    if wide * high <= _MAX_RESIZED_PIXELS or max(left, top) > 0:
-        return picture.resize((wide, high), method).crop(window)
-    # A thin strip would grow to gigabytes, so resize only the part that is kept.
-    across, down = picture.width / wide, picture.height / high
-    kept = (window[0] * across, window[1] * down, window[2] * across, window[3] * down)
-    return picture.resize((width, height), method, kept)

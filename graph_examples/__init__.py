@@ -24,6 +24,7 @@ if _is_command:
 if TYPE_CHECKING:
     from graph_examples.check.layers import LayerComparison, compare_layers, dump_layers
     from graph_examples.cli import run_network
+    from graph_examples.frames.frame import Frame
     from graph_examples.graph import layers
     from graph_examples.graph.stream import Stream, SubStream
     from graph_examples.jobs import export, load, prepare, preprocess, run
@@ -50,6 +51,7 @@ __all__ = [
     "FaultError",
     "FileNames",
     "FloatComparison",
+    "Frame",
     "GraphExamplesError",
     "InputError",
     "LayerComparison",
@@ -95,6 +97,7 @@ _HOMES = {
     "jobs.writing": ("write_bundle", "write_golden"),
     "measure.sweep": ("Sweep",),
     "cli": ("run_network",),
+    "frames.frame": ("Frame",),
     "graph.stream": ("Stream", "SubStream"),
     "quantize": ("dequantize", "paddle_dequantize", "paddle_quantize", "quantize_values"),
     "quantize.comparison": ("FloatComparison", "compare_with_float"),

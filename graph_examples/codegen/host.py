@@ -5,7 +5,7 @@ nothing outside themselves, and keep all their state in memory that the caller g
 """
 
 import ctypes
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from functools import lru_cache
 from typing import TYPE_CHECKING, Protocol
 
@@ -56,7 +56,11 @@ class HostRoutines:
     def call(self, name: str, *arguments: int) -> int:
         """Call a routine with its numbers and addresses. It runs without the interpreter's lock."""
         words = (ctypes.c_int64 * len(arguments))(*arguments)
-        return int(_Routine(self.address(name))(words))
+        return self.entry(name)(ctypes.addressof(words))
+
+    def entry(self, name: str) -> Callable[[int], int]:
+        """Give a routine as a function of its arguments' address."""
+        return _Routine(self.address(name))
 
 
 @lru_cache(maxsize=64)

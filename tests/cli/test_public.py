@@ -17,8 +17,10 @@ API = {
         FaultError FloatComparison Result Sweep benchmark(models options)
         compare_with_float(model inputs session rank) evaluate(request target observer options)
         write_bundle(source folder options) write_golden(source folder options)
+        Frame(data width height format stride region colours name)
         GraphExamplesError InputError LayerComparison Model Network(name acl ...)
-        Preprocessing(bgr mean deviation crop interpolation letterbox squash preprocessor ...)
+        Preprocessing(bgr mean deviation crop interpolation letterbox squash top_left
+            preprocessor ...)
         TensorInfo(name shape dtype scale zero_point role) Session Stream(name ...)
         SubStream(parent) TargetError Timing compare_layers(session other inputs atol rtol)
         dequantize(codes scale zero_point) dump_layers(session folder inputs force)
@@ -64,7 +66,8 @@ API = {
         Accessor AccessorError CaffePreprocessor(mean bgr scale) Comparison
         DetectionOutputAccessor(sizes labels) DummyAccessor(maximum value)
         ImageAccessor(source image_format)
-        ImageFormat(bgr mean deviation crop interpolation letterbox squash preprocessor ...)
+        ImageFormat(bgr mean deviation crop interpolation letterbox squash top_left
+            preprocessor ...)
         MeanDeviationPreprocessor(mean deviation) NumPyAccessor(path atol rtol)
         NumPyBinLoader(path layout) PPMWriter(name black white bgr) PrintAccessor()
         RandomAccessor(low high seed maximum) SaveNumPyAccessor(path) TFPreprocessor(low high)
