@@ -1,12 +1,13 @@
 """The small protocol that every target implements."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence, Set
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Literal, NamedTuple, Protocol, get_args, runtime_checkable
+from typing import Any, Literal, NamedTuple, Protocol, Self, get_args, runtime_checkable
 
 from graph_examples.graph import Array, Graph, Node
 from graph_examples.support import cpu
+from graph_examples.support.affinity import Cores, format_cores, parse_cores
 from graph_examples.support.limits import MAX_THREADS
 from graph_examples.support.options import Files, choice, normalize, option, whole_number
 
@@ -24,6 +25,10 @@ def _board_address(text: str) -> str:
     return parse_address(text).text
 
 
+def _core_list(text: str) -> str:
+    return format_cores(parse_cores(text))
+
+
 def remote_option() -> str | None:
     text = "run on a board: ssh://[USER@]HOST[:PORT] or adb://SERIAL"
     return option(None, text, "URL", parse=_board_address)
@@ -37,6 +42,10 @@ class Options:
     """
 
     threads: int = option(0, "0 is one for each big core", "N", parse=whole_number(0, MAX_THREADS))
+    # It takes text or a collection of numbers, and holds text or None.
+    cores: Any = option(
+        None, "the cores to run on, as in 4-7, with a thread for each", "LIST", parse=_core_list
+    )
     fast_math: bool = option(False, "allow what trades accuracy for speed")
     convolution_method: ConvolutionMethod = option(
         "auto",
@@ -61,12 +70,25 @@ class Options:
     remote: str | None = remote_option()
 
     def __post_init__(self) -> None:
+        if isinstance(self.cores, list | tuple | range | Set):
+            object.__setattr__(self, "cores", ",".join(map(str, self.cores)))
+        normalize(self, "cores")
         normalize(self, "threads", "convolution_method", "isa", "cl_tiles", "tuner_mode", "remote")
         object.__setattr__(self, "tuner_file", Path(self.tuner_file) if self.tuner_file else None)
 
     @property
+    def chosen_cores(self) -> Cores | None:
+        return parse_cores(self.cores) if self.cores else None
+
+    def off_board(self) -> Self:
+        """Give the options for work on this machine, which has not a board's cores."""
+        return replace(self, remote=None, cores=None) if self.remote else self
+
+    @property
     def thread_count(self) -> int:
-        """The threads asked for, or one for each big core within any quota of processor time."""
+        """The threads asked for, or one for each chosen core, or each big one within any quota."""
+        if cores := self.chosen_cores:
+            return self.threads or len(cores)
         if self.remote and not self.threads:
             from graph_examples.backends.board.machine import reach
 

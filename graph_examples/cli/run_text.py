@@ -45,6 +45,7 @@ def format_banner(program: str, request: Request, result: Result) -> str:
     }
     when_set = {
         "Board": options.remote,
+        "Cores": options.cores,
         "Data path": request.model.data,
         "Image file": ", ".join(request.inputs.image),
         "Labels file": request.model.labels,

@@ -299,4 +299,4 @@ class SessionOptions(Options):
         """Give the options of the other side of a comparison. It is on the board, if it can be."""
         if self.remote and target in ("neon", "cl"):
             return replace(self, fallback=False)
-        return replace(self, remote=None, fallback=True, op_targets={ops.Opaque.kind: "cpu"})
+        return replace(self.off_board(), fallback=True, op_targets={ops.Opaque.kind: "cpu"})

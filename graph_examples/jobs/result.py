@@ -151,6 +151,7 @@ def session_json(session: Session) -> dict[str, object]:
         "device": session.device.name,
         "device_type": session.device.kind,
         "threads": session.device.threads,
+        "cores": session.options.cores,
         "fallback_nodes": session.fallback_nodes,
         "fallback_operators": session.fallback_operators,
         "passed_over": session.passed_over,

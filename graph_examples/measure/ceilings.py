@@ -7,12 +7,13 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 
 from graph_examples.backends.neon.layout import allocate
-from graph_examples.backends.neon.thread_pool import confined, preferred_cores
+from graph_examples.backends.neon.thread_pool import preferred_cores
 from graph_examples.codegen import jit
 from graph_examples.codegen.function import Function, module_text
 from graph_examples.codegen.linker import LoadedCode
 from graph_examples.codegen.machine import Machine, detect
 from graph_examples.codegen.values import Type
+from graph_examples.support.affinity import confined
 
 _ITERATIONS = 2_000_000
 _ROUNDS = 12

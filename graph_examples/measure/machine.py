@@ -97,7 +97,7 @@ def record(
 def record_for(options: Options, device: Device | None = None) -> Record:
     """Describe the machine on which sessions with these options run."""
     if not options.remote:
-        return record(device)
+        return record(device, allowed=set(options.chosen_cores or ()))
     from graph_examples.backends.board.machine import reach
 
     return reach(options.remote).record() | _device_record(device)

@@ -32,6 +32,7 @@ from graph_examples.graph.state import lift_state
 from graph_examples.runtime.feeds import Feed, in_order, require_shape, typed
 from graph_examples.runtime.partition import Placement, partition, place, runs_whole
 from graph_examples.runtime.targets import Targets
+from graph_examples.support.affinity import confined
 from graph_examples.support.digest import digest
 from graph_examples.support.errors import InputError, TargetError
 from graph_examples.support.notices import warn
@@ -256,7 +257,7 @@ class Session:
     def profile(self, *inputs: Feed) -> list[LayerTime]:
         """Run, and time every layer and transfer."""
         (session, arrays), rows = self._fitting(inputs), []
-        with self._lock:
+        with self._lock, confined(self._targets.cores):
             values = session._bind(arrays)
             for target, part, program in session._parts[: 1 if self.on_board else None]:
                 given = session._feed(part, values)
@@ -413,7 +414,12 @@ class Session:
         return [values[tensor] for tensor in wanted.inputs]
 
     def _run_part(self, part: Graph, program: Program, values: dict[Tensor, Array]) -> None:
-        results = program.run([*map(values.__getitem__, part.inputs)])
+        inputs = [*map(values.__getitem__, part.inputs)]
+        if cores := self._targets.cores:  # Only then, as a small model would notice the block.
+            with confined(cores):
+                results = program.run(inputs)
+        else:
+            results = program.run(inputs)
         values.update(zip(part.outputs, results, strict=True))
         if self._checks:
             self._verify(part.outputs, values)

@@ -7,6 +7,7 @@ from dataclasses import replace
 from graph_examples.backends import open_backend
 from graph_examples.backends.base import Backend, Options, Program, SharesWeights
 from graph_examples.graph import Graph
+from graph_examples.support.affinity import confined, require_cores, usable_cores
 from graph_examples.support.errors import BoardError, DeviceError, TargetError
 from graph_examples.support.notices import warn
 
@@ -14,11 +15,17 @@ _NEXT_TARGET = {"armnn": "neon", "cl": "neon", "neon": "cpu"}
 
 
 class Targets:
-    """The backends of one session. `passed_over` names the devices that failed."""
+    """The backends of one session. `passed_over` names the devices that failed.
+
+    They start and compile on `cores`, so they plan for those, and their threads stay there.
+    """
 
     def __init__(self, options: Options, fallback: bool) -> None:
         self.fallback = fallback
         self.remote = options.remote
+        self.cores = options.off_board().chosen_cores
+        if self.cores:
+            require_cores(self.cores, usable_cores())
         self.passed_over: list[str] = []
         self._options = options
         self._started: dict[str, Backend] = {}
@@ -41,7 +48,7 @@ class Targets:
         """Start a target on this machine, to finish what a board has computed."""
         if target not in self._started:
             with _as_target_error():
-                self._started[target] = open_backend(target, replace(self._options, remote=None))
+                self._started[target] = open_backend(target, self._options.off_board())
         return target
 
     def compile(self, target: str, graph: Graph, *, is_resized: bool = False) -> Program | None:
@@ -50,7 +57,7 @@ class Targets:
         `is_resized` says that the target has compiled this model before, for other shapes.
         """
         try:
-            with _as_target_error():
+            with _as_target_error(), confined(self.cores):
                 backend = self[target]
                 if is_resized and isinstance(backend, SharesWeights):
                     return backend.compile_sharing(graph)
@@ -62,7 +69,7 @@ class Targets:
     def __getitem__(self, target: str) -> Backend:
         if target not in self._started:
             device = self._next_device.get(target, self._options.device)
-            with _as_target_error():
+            with _as_target_error(), confined(self.cores):
                 self._started[target] = open_backend(target, replace(self._options, device=device))
         return self._started[target]
 

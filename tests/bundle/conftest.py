@@ -1,6 +1,7 @@
 """Bundles take a C compiler's time, so all these tests are slow ones."""
 
 import json
+import shutil
 from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
@@ -37,6 +38,29 @@ def system_opencl():
 def board(request, tmp_path, monkeypatch):
     with fake_board(getattr(request, "param", "adb"), tmp_path, monkeypatch) as made:
         yield made
+
+
+def needs(*programs):
+    for program in programs:
+        if not shutil.which(program):
+            pytest.skip(f"{program} is not installed")
+
+
+def emulating(core, folder):
+    """The command that runs a bundle as `core`, with no library in sight."""
+    needs("qemu-aarch64-static")
+    (empty := folder.parent / "empty").mkdir(exist_ok=True)
+    return "qemu-aarch64-static", "-cpu", core, "-L", empty, folder / "run"
+
+
+@pytest.fixture
+def bundled(tiny, cli, tmp_path):  # noqa: F811
+    def make(flags="", model="tiny.onnx", folder="bundle"):
+        outcome = cli(f"bundle {model} -o {folder} {flags}")
+        assert outcome.status == 0, outcome.err
+        return tmp_path / folder
+
+    return make
 
 
 def result_of(*words):

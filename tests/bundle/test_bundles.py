@@ -13,36 +13,13 @@ from graph_examples.backends.board.link import Link
 from graph_examples.backends.board.machine import Board
 from graph_examples.backends.native.programs import agent_program, server_program
 from graph_examples.formats import write_model
-from tests.bundle.conftest import result_of, spoil_layer, start
+from tests.bundle.conftest import emulating, needs, result_of, spoil_layer, start
 from tests.cli.tiny import tiny_scores
 from tests.measure.small import residual_network
 from tests.onnx_format.models import Sketch
 from utils import parity
 
 COLOUR = (10, 200, 90)
-
-
-def needs(*programs):
-    for program in programs:
-        if not shutil.which(program):
-            pytest.skip(f"{program} is not installed")
-
-
-def emulating(core, folder):
-    """The command that runs a bundle as `core`, with no library in sight."""
-    needs("qemu-aarch64-static")
-    (empty := folder.parent / "empty").mkdir(exist_ok=True)
-    return "qemu-aarch64-static", "-cpu", core, "-L", empty, folder / "run"
-
-
-@pytest.fixture
-def bundled(tiny, cli, tmp_path):
-    def make(flags="", model="tiny.onnx", folder="bundle"):
-        outcome = cli(f"bundle {model} -o {folder} {flags}")
-        assert outcome.status == 0, outcome.err
-        return tmp_path / folder
-
-    return make
 
 
 @pytest.mark.parametrize(

@@ -12,14 +12,17 @@ from graph_examples.backends.compiler import COMPILED_TARGETS
 from graph_examples.backends.neon import NeonCompiler
 from graph_examples.codegen.machine import machine_of
 from graph_examples.graph import Graph, Node
+from graph_examples.support import cpu
+from graph_examples.support.affinity import require_cores
 from graph_examples.support.errors import BoardError, DeviceError, NotApplicableError, TargetError
 from graph_examples.support.options import option_name
 
 
 class NeonOnBoard:
     def __init__(self, board: Board, options: Options) -> None:
-        core = board.big_cores[0]
-        machine = machine_of(core, board.features, board.caches, options.isa)
+        chosen = [core for core in board.cores if core.index in (options.chosen_cores or ())]
+        core = (cpu.big_cores(chosen) if chosen else board.big_cores)[0]
+        machine = machine_of(core, board.features, board.caches[core], options.isa)
         self._board, self._compiler = board, NeonCompiler.for_machine(machine, options)
         name, half = f"{core.model} ({machine.title})", self._compiler.native_half
         self.device = Device(name, "cpu", options.threads, native_half=half)
@@ -66,5 +69,7 @@ def open_on_board(target: str, url: str, options: Options) -> NeonOnBoard | ClOn
             f"{target}, which needs Python on the board."
         )
     board = reach(url)
+    if cores := options.chosen_cores:
+        require_cores(cores, frozenset(core.index for core in board.cores), url)
     options = replace(options, threads=options.thread_count)
     return ClOnBoard(board, options) if target == "cl" else NeonOnBoard(board, options)

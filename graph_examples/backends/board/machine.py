@@ -40,8 +40,10 @@ class Board:
         cores = {cpu.Core(c["index"], c["model"], c["max_khz"] or None): c for c in found["cores"]}
         self.cores = list(cores)  # The fastest first.
         self.big_cores = [core for core, facts in cores.items() if facts["big"]]
-        first = cores[self.big_cores[0]]
-        self.caches = cpu.Caches(*(first[name] for name in cpu.Caches._fields))
+        self.caches = {
+            core: cpu.Caches(*(facts[name] for name in cpu.Caches._fields))
+            for core, facts in cores.items()
+        }
         self._opencl: dict[object, OpenCl] = {}
 
     def record(self) -> dict[str, Any]:

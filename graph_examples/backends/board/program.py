@@ -131,7 +131,8 @@ class BoardProgram:
     def _start(self) -> Server:
         model, options = self._model, self._compiler.options
         self._outputs = self._split(memoryview(bytes(sum(t.nbytes for t in model.graph.outputs))))
-        arguments = str(options.threads), options.device or "", "." if options.cl_cache else ""
+        cache_folder = "." if options.cl_cache else ""
+        arguments = str(options.threads), options.device or "", cache_folder, options.cores or ""
         return Server(self._board.workspace, self._code, [model.calls, model.weights], *arguments)
 
     @contextmanager

@@ -151,7 +151,7 @@ class NeonBackend:
         from graph_examples.backends.neon.program import NeonProgram
 
         self._loaded.add(compiled.code)
-        return NeonProgram(compiled)
+        return NeonProgram(compiled, self._compiler.options.chosen_cores)
 
 
 def open_backend(options: Options) -> NeonBackend:

@@ -9,6 +9,7 @@ from graph_examples.backends.neon.layout import REGION_SHIFT, Region, allocate
 from graph_examples.backends.neon.thread_pool import ThreadPool
 from graph_examples.codegen.linker import LoadedCode
 from graph_examples.graph import Array
+from graph_examples.support.affinity import Cores
 from graph_examples.support.errors import TargetError
 from graph_examples.support.limits import require_memory
 
@@ -16,7 +17,7 @@ from graph_examples.support.limits import require_memory
 class LoadedModel:
     """A compiled model with its code mapped, its arena allocated and its threads started."""
 
-    def __init__(self, model: CompiledModel) -> None:
+    def __init__(self, model: CompiledModel, cores: Cores | None = None) -> None:
         if not model.machine.runs_here():
             raise TargetError(
                 f"This model is compiled for {model.machine.title}, which this processor lacks. "
@@ -36,7 +37,7 @@ class LoadedModel:
         if self._input_words:  # They change for each run, so this table is a copy.
             model = replace(model, table=replace(model.table, loops=model.table.loops.copy()))
         self._loops = model.table.loops
-        self.threads = ThreadPool(model, LoadedCode(objects), self.arena, model.threads)
+        self.threads = ThreadPool(model, LoadedCode(objects), self.arena, cores)
 
     def run(self, inputs: Sequence[Array]) -> list[Array]:
         if self._input_words:

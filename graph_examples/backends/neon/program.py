@@ -7,12 +7,13 @@ from graph_examples.backends.base import Step
 from graph_examples.backends.neon import CompiledNeon
 from graph_examples.backends.neon.loader import LoadedModel
 from graph_examples.graph import Array
+from graph_examples.support.affinity import Cores
 
 
 class NeonProgram:
-    def __init__(self, compiled: CompiledNeon) -> None:
+    def __init__(self, compiled: CompiledNeon, cores: Cores | None = None) -> None:
         self._compiled, self._graph, self._model = compiled, compiled.graph, compiled.code
-        self._loaded = LoadedModel(self._model)
+        self._loaded, self._cores = LoadedModel(self._model, cores), cores
         self._step_count = self._model.table.step_count
         self._unfused: NeonProgram | None = None
 
@@ -46,7 +47,7 @@ class NeonProgram:
     def trace(self, inputs: Sequence[Array]) -> Iterator[tuple[str, Array]]:
         """Yield each node's output. One that fusion hides comes from an unfused program."""
         if not self._unfused and (traceable := self._compiled.traceable()) is not self._compiled:
-            self._unfused = NeonProgram(traceable)
+            self._unfused = NeonProgram(traceable, self._cores)
         unfused = self._unfused.trace(inputs) if self._unfused else None
         self._loaded.copy_in(inputs)
         reached = 0

@@ -4,8 +4,7 @@ import ctypes
 import os
 import threading
 import weakref
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
 from functools import partial
 
 import numpy as np
@@ -15,6 +14,7 @@ from graph_examples.backends.neon.layout import LINE_WORDS, JobWord, Region, Thr
 from graph_examples.codegen.linker import LoadedCode
 from graph_examples.graph import Array
 from graph_examples.support import cpu
+from graph_examples.support.affinity import Cores, confined, move_to
 from graph_examples.support.errors import TargetError
 
 _Entry = Callable[[ctypes.c_void_p], int]
@@ -69,13 +69,15 @@ class _Shared:
 
 
 class ThreadPool:
-    """Runs a model's steps on the calling thread and its workers."""
+    """Runs a model's steps on the calling thread and its workers, on `cores` if they are given."""
 
-    def __init__(self, model: CompiledModel, code: LoadedCode, arena: Array, threads: int) -> None:
-        threads = min(threads, model.table.most_tasks)
+    def __init__(
+        self, model: CompiledModel, code: LoadedCode, arena: Array, cores: Cores | None = None
+    ) -> None:
+        threads = min(model.threads, model.table.most_tasks)
         shared = self._shared = _Shared(model, code, arena, threads)
         self._start, self._work, self._settle = map(shared.entry, ("start", "work", "settle"))
-        self._cores = preferred_cores(threads)
+        self._cores = cores or preferred_cores(threads)
         self._has_workers = threads > 1
         self._asked: tuple[int, int, bool] | None = None  # What the job's words say.
         workers: list[threading.Thread] = []
@@ -100,7 +102,7 @@ class ThreadPool:
             self._asked = asked
         if profiling:
             self._shared.node_times.fill(0)
-        before = self._cores and _confine(self._cores)
+        before = self._cores and move_to(self._cores)
         try:
             self._start()
             while not self._work():
@@ -120,34 +122,13 @@ class ThreadPool:
         return np.maximum.accumulate(self._shared.stamps), self._shared.node_times.sum(axis=0)
 
 
-def preferred_cores(threads: int) -> set[int] | None:
+def preferred_cores(threads: int) -> Cores | None:
     """The big cores, if there are little ones too and the threads can do without them."""
-    big = {core.index for core in cpu.big_cores()}
+    big = frozenset(core.index for core in cpu.big_cores())
     return big if threads <= len(big) < len(os.sched_getaffinity(0)) else None
 
 
-@contextmanager
-def confined(cores: set[int] | None) -> Iterator[None]:
-    """Keep the calling thread on `cores` for a while."""
-    if cores is None:
-        yield
-        return
-    before = _confine(cores)
-    try:
-        yield
-    finally:
-        os.sched_setaffinity(0, before)
-
-
-def _confine(cores: set[int]) -> set[int]:
-    """Move the calling thread to `cores`, and return those that it had."""
-    before = os.sched_getaffinity(0)
-    with suppress(OSError):  # A core may have gone offline.
-        os.sched_setaffinity(0, cores)
-    return before
-
-
-def _serve(serve: Callable[[], int], keep_alive: _Shared, cores: set[int] | None) -> None:
+def _serve(serve: Callable[[], int], keep_alive: _Shared, cores: Cores | None) -> None:
     with confined(cores):
         serve()
 

@@ -55,6 +55,28 @@ typedef struct {
 ge_status ge_create(const ge_network *network, const char *folder, const ge_options *options,
                     ge_model **model);
 
+/* The content of a file. One that starts at a multiple of GE_ALIGNMENT is used where it lies, and
+ * any other is copied. Either way it stays the caller's, who keeps it unchanged until ge_destroy. */
+typedef struct {
+    const void *data;
+    size_t bytes;
+} ge_buffer;
+#define GE_ALIGNMENT 256
+
+/* Give `folder`, or else both buffers. Zero is the default of the rest. */
+typedef struct {
+    const char *folder;
+    ge_buffer model, weights; /* model.bin and weights.bin. Several models may share them. */
+    const char *cores;        /* Where the model runs, as in "4-7" or "0,2". */
+    int threads;              /* The default is one for each of `cores`, or else each big core. */
+    const char *device, *cache_folder; /* As in ge_options. */
+    const void *reserved[8];           /* Room for later settings. */
+} ge_settings;
+
+/* Like ge_create, but it can also load from memory, and choose the model's cores. A thread that
+ * runs the model moves to those cores for the call. */
+ge_status ge_load(const ge_network *network, const ge_settings *settings, ge_model **model);
+
 size_t ge_input_count(const ge_model *model);
 size_t ge_output_count(const ge_model *model);
 
@@ -95,6 +117,58 @@ ge_status ge_predict_with(ge_model *model, const ge_frame *frames, const void *c
 
 /* The values of an output of the last prediction. They last until the next. */
 const void *ge_output_values(const ge_model *model, size_t index);
+
+/* One of a classifier's best classes. A label is "" where the model has none. */
+typedef struct {
+    int id;
+    const char *label;
+    float score; /* A real number, also where the output holds codes. */
+} ge_class;
+
+typedef struct {
+    float x, y, score; /* `score` is 1 where the model gives none. */
+} ge_keypoint;
+
+/* An object, in the pixels of the whole frame. */
+typedef struct {
+    int id;
+    const char *label;
+    float score;
+    float left, top, right, bottom;
+    float angle; /* A rotated box turns by so many radians, clockwise, about its centre. */
+    size_t keypoint_count;
+    const ge_keypoint *keypoints;
+} ge_detection;
+
+/* A class that a segmenter sees, and its share of the region's pixels. */
+typedef struct {
+    int id;
+    const char *label;
+    double share;
+} ge_segment;
+
+/* Each counts the answers of the last prediction and points to the first, which is the best or the
+ * largest. They last until the next prediction. A model of another task has none. */
+size_t ge_top(const ge_model *model, const ge_class **classes);
+size_t ge_detections(const ge_model *model, const ge_detection **detections);
+size_t ge_segments(const ge_model *model, const ge_segment **segments);
+
+/* The pixels of one object. `pixels` has a byte, 1 or 0, for each of `region`, row by row. */
+typedef struct {
+    ge_region region;
+    const uint8_t *pixels;
+} ge_mask;
+
+/* Works out the mask of a detection. It lasts until the next such call. A model that gives no
+ * masks, or an index past the last detection, gives GE_BAD_ARGUMENT. */
+ge_status ge_detection_mask(ge_model *model, size_t index, ge_mask *mask);
+
+/* Writes a segmenter's class for each pixel of the last frame's region, row by row. `count` is the
+ * number of those pixels. One that a crop kept from the model gets -1. */
+ge_status ge_class_map(const ge_model *model, int32_t *classes, size_t count);
+
+/* Sets the score that a detection must exceed, from 0 to 1. It starts as the bundle was made. */
+ge_status ge_set_min_score(ge_model *model, float score);
 
 /* Returns a model's state to its start. A model with variables or an LSTM keeps state from one
  * ge_run to the next. For any other model, and for NULL, this does nothing. */

@@ -1,6 +1,6 @@
 /* Runs one model for the agent, and times it by the board's own clock. It is no part of a bundle.
  *
- *     server MODEL WEIGHTS THREADS DEVICE CACHE_FOLDER
+ *     server MODEL WEIGHTS THREADS DEVICE CACHE_FOLDER CORES
  *     server --devices THREADS
  *
  * The second form is for cl, and lists the devices. */
@@ -199,10 +199,18 @@ static void list_devices(void) {
 }
 #endif
 
+static const char *unless_empty(const char *word) { return *word ? word : NULL; }
+
 static void load(char **words) {
-    ge_options options = {atoi(words[2]), *words[3] ? words[3] : NULL, *words[4] ? words[4] : NULL};
+    ge_settings settings = {
+        .folder = ".",
+        .threads = atoi(words[2]),
+        .device = unless_empty(words[3]),
+        .cache_folder = unless_empty(words[4]),
+        .cores = unless_empty(words[5]),
+    };
     int64_t started = ge_now_ns();
-    require(ge_create_from(ge_bundled_network, ".", words[0], words[1], &options, &model));
+    require(ge_load_named(ge_bundled_network, words[0], words[1], &settings, &model));
     double ms = (ge_now_ns() - started) / 1e6;
     inputs = make_room(model->inputs, model->input_count);
     outputs = make_room(model->outputs, model->output_count);
@@ -221,9 +229,9 @@ int main(int argc, char **argv) {
         list_devices();
         return PASSED;
     }
-    if (argc == 6) configure_drivers(atoi(argv[3]));
+    if (argc == 7) configure_drivers(atoi(argv[3]));
 #endif
-    if (argc != 6) return BAD_INPUT;
+    if (argc != 7) return BAD_INPUT;
     load(argv + 1);
     for (;;) {
         uint64_t kind;

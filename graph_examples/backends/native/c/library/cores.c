@@ -1,6 +1,7 @@
 /* The rules here are those of graph_examples/support/cpu.py, whose tables constants.h holds. */
 #include "cores.h"
 
+#include <ctype.h>
 #include <dirent.h>
 #include <fnmatch.h>
 #include <limits.h>
@@ -145,6 +146,59 @@ void ge_find_cores(ge_cores *cores) {
     name_cores(cores);
     qsort(cores->each, cores->count, sizeof *cores->each, by_clock);
     mark_big(cores);
+}
+
+/* Takes a number of at most four digits, or gives -1. */
+static int take_index(const char **next) {
+    size_t digits = strspn(*next, "0123456789");
+    int index = digits && digits <= 4 ? atoi(*next) : -1;
+    *next += digits;
+    return index;
+}
+
+static bool parse_cores(const char *next, cpu_set_t *cores) {
+    CPU_ZERO(cores);
+    do {
+        while (isspace((unsigned char)*next)) next++;
+        int first = take_index(&next), last = *next == '-' ? (next++, take_index(&next)) : first;
+        if (first < 0 || last < first || last >= CPU_SETSIZE) return false;
+        for (int index = first; index <= last; index++) CPU_SET(index, cores);
+        while (isspace((unsigned char)*next)) next++;
+    } while (*next++ == ',');
+    return !next[-1] && CPU_COUNT(cores) <= GE_MAX_THREADS;
+}
+
+char *ge_list_cores(const cpu_set_t *cores, char list[GE_LIST_BYTES]) {
+    int used = *list = 0;
+    for (int first = 0, last; first < CPU_SETSIZE && used < GE_LIST_BYTES; first = last + 1) {
+        if (!CPU_ISSET(last = first, cores)) continue;
+        while (last + 1 < CPU_SETSIZE && CPU_ISSET(last + 1, cores)) last++;
+        used += snprintf(list + used, GE_LIST_BYTES - used, last > first ? "%s%d-%d" : "%s%d",
+                         used ? "," : "", first, last);
+    }
+    return list;
+}
+
+ge_status ge_choose_cores(const char *list, cpu_set_t *chosen) {
+    if (!parse_cores(list, chosen))
+        return ge_fail(GE_BAD_ARGUMENT, "'%.80s' is no list of cores, such as 4-7 or 0,2,4-5.",
+                       list);
+    /* The thread need not be on them now, so the kernel is asked for all that it would grant. */
+    cpu_set_t before, usable;
+    char known[GE_LIST_BYTES];
+    memset(&usable, 0xFF, sizeof usable);
+    if (sched_getaffinity(0, sizeof before, &before) ||
+        sched_setaffinity(0, sizeof usable, &usable))
+        return ge_fail(GE_UNAVAILABLE, "This process may not choose its cores. Name none.");
+    sched_getaffinity(0, sizeof usable, &usable);
+    sched_setaffinity(0, sizeof before, &before);
+    for (int index = 0; index < CPU_SETSIZE; index++)
+        if (CPU_ISSET(index, chosen) && !CPU_ISSET(index, &usable))
+            return ge_fail(GE_BAD_ARGUMENT,
+                           "Core %d of this machine is absent, offline or forbidden to this "
+                           "process. Choose among %s.",
+                           index, ge_list_cores(&usable, known));
+    return GE_OK;
 }
 
 int ge_within_quota(int count) {

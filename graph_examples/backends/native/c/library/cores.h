@@ -26,6 +26,13 @@ typedef struct {
 
 void ge_find_cores(ge_cores *cores);
 
+/* Reads a list such as "4-7" or "0,2,4-5", all of whose cores this process must be able to use. */
+ge_status ge_choose_cores(const char *list, cpu_set_t *chosen);
+
+/* Spells cores as such a list, and returns `list`. */
+enum { GE_LIST_BYTES = 5 * GE_MAX_THREADS };
+char *ge_list_cores(const cpu_set_t *cores, char list[GE_LIST_BYTES]);
+
 /* How many of `count` cores a container's quota of time keeps running. */
 int ge_within_quota(int count);
 

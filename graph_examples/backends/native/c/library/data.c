@@ -52,6 +52,14 @@ static ge_status check(const ge_file *file, const char *path) {
     return GE_OK;
 }
 
+static ge_file file_at(const void *start, size_t size, bool is_borrowed) {
+    return (ge_file){start, size, (const int64_t *)start + GE_HEADER_BYTES / 8, is_borrowed};
+}
+
+static ge_status lacks_header(const char *path) {
+    return ge_fail(GE_BAD_FILE, "%s is cut off within its header. " COPY_AGAIN, path);
+}
+
 ge_status ge_open(ge_file *file, const char *folder, const char *name) {
     char path[PATH_MAX];
     *file = (ge_file){0};
@@ -64,23 +72,36 @@ ge_status ge_open(ge_file *file, const char *folder, const char *name) {
     void *mapping = mmap(NULL, size, PROT_READ, MAP_PRIVATE | MAP_POPULATE, descriptor, 0);
     int error = errno;
     close(descriptor);
-    if (mapping != MAP_FAILED)
-        *file = (ge_file){mapping, size, (const int64_t *)mapping + GE_HEADER_BYTES / 8};
-    if (size < GE_HEADER_BYTES)
-        return ge_fail(GE_BAD_FILE, "%s is cut off within its header. " COPY_AGAIN, path);
+    if (mapping != MAP_FAILED) *file = file_at(mapping, size, false);
+    if (size < GE_HEADER_BYTES) return lacks_header(path);
     if (mapping == MAP_FAILED)
         return ge_fail(error == ENOMEM ? GE_NO_MEMORY : GE_BAD_FILE, "Cannot map %s: %s.", path,
                        strerror(error));
     return check(file, path);
 }
 
+ge_status ge_open_buffer(ge_file *file, ge_buffer content, const char *name) {
+    *file = (ge_file){0};
+    if (content.bytes < GE_HEADER_BYTES) return lacks_header(name);
+    bool is_aligned = (uintptr_t)content.data % GE_ALIGNMENT == 0;
+    if (!is_aligned) {
+        void *copy =
+            mmap(NULL, content.bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+        if (copy == MAP_FAILED) return ge_no_memory();
+        content.data = memcpy(copy, content.data, content.bytes);
+    }
+    *file = file_at(content.data, content.bytes, is_aligned);
+    return check(file, name);
+}
+
 void ge_close(ge_file *file) {
-    if (file->header) munmap((void *)file->header, file->size);
+    if (file->header && !file->is_borrowed) munmap((void *)file->header, file->size);
     *file = (ge_file){0};
 }
 
 ge_status ge_foreign_file(const char *folder, const char *name) {
-    return ge_fail(GE_BAD_FILE, "%s/%s belongs to another bundle. " COPY_AGAIN, folder, name);
+    return ge_fail(GE_BAD_FILE, "%s%s%s belongs to another bundle. " COPY_AGAIN,
+                   folder ? folder : "", folder ? "/" : "", name);
 }
 
 int64_t ge_take_number(ge_file *file) { return *file->next++; }

@@ -30,17 +30,19 @@ typedef struct {
     uint64_t checksum; /* Of all that follows this field. */
 } ge_header;
 
-/* A mapped file. Its fields are 64-bit words, which are taken in the order they were written. */
+/* A file in memory. Its fields are 64-bit words, which are taken in the order they were written. */
 typedef struct {
     const ge_header *header;
     size_t size;
     const int64_t *next;
+    bool is_borrowed;
 } ge_file;
 
 /* Maps a file, and checks its version, length and checksum. Close it even if that fails. */
 ge_status ge_open(ge_file *file, const char *folder, const char *name);
+ge_status ge_open_buffer(ge_file *file, ge_buffer content, const char *name);
 void ge_close(ge_file *file);
-ge_status ge_foreign_file(const char *folder, const char *name);
+ge_status ge_foreign_file(const char *folder, const char *name); /* `folder` may be NULL. */
 
 int64_t ge_take_number(ge_file *file);
 double ge_take_real(ge_file *file);

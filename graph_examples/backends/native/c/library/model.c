@@ -53,33 +53,74 @@ static ge_status take_guards(ge_model *model) {
     return GE_OK;
 }
 
+static void start_state(ge_model *model) {
+    const ge_operand *state = model->inputs + model->input_count;
+    for (size_t i = 0; i < model->carried_count; i++)
+        memcpy(model->carried[i], state[i].constant, state[i].tensor.bytes);
+}
+
 static ge_status make_state(ge_model *model) {
     model->carried = calloc(model->carried_count + 1, sizeof *model->carried);
     if (!model->carried) return ge_no_memory();
     for (size_t i = 0; i < model->carried_count; i++)
         if (!(model->carried[i] = malloc(model->inputs[model->input_count + i].tensor.bytes)))
             return ge_no_memory();
-    ge_reset(model);
+    start_state(model);
     return GE_OK;
 }
 
-static ge_status load(ge_model *model, const char *folder, const char *model_name,
-                      const char *weights_name, ge_options options) {
+static void move_to_cores(ge_model *model) {
+    cpu_set_t *before = &model->callers_cores;
+    model->has_moved = model->is_confined && !sched_getaffinity(0, sizeof *before, before) &&
+                       !CPU_EQUAL(before, &model->cores) &&
+                       !sched_setaffinity(0, sizeof model->cores, &model->cores);
+}
+
+void ge_enter(ge_model *model) {
+    pthread_mutex_lock(&model->running);
+    move_to_cores(model);
+}
+
+void ge_leave(ge_model *model) {
+    if (model->has_moved) sched_setaffinity(0, sizeof model->cores, &model->callers_cores);
+    pthread_mutex_unlock(&model->running);
+}
+
+void ge_confine(ge_model *model, const cpu_set_t *cores) {
+    model->is_confined = true;
+    model->cores = *cores;
+    move_to_cores(model);
+}
+
+static ge_status open_data(ge_file *file, const char *folder, const char *name, ge_buffer content) {
+    return folder ? ge_open(file, folder, name) : ge_open_buffer(file, content, name);
+}
+
+/* The threads that a target starts here inherit the model's cores. */
+static ge_status load(ge_model *model, const char *model_name, const char *weights_name,
+                      ge_settings settings) {
     ge_file *file = &model->file;
-    GE_TRY(ge_open(file, folder, model_name));
+    const char *folder = settings.folder;
+    if (settings.cores) {
+        cpu_set_t chosen;
+        GE_TRY(ge_choose_cores(settings.cores, &chosen));
+        ge_confine(model, &chosen);
+        if (!settings.threads) settings.threads = CPU_COUNT(&chosen);
+    }
+    GE_TRY(open_data(file, folder, model_name, settings.model));
     if ((uint64_t)ge_take_number(file) != GE_RUNTIME_ID)
         return ge_fail(GE_BAD_FILE,
-                       "%s/model.bin is from another version of graph_examples than "
+                       "%s%smodel.bin is from another version of graph_examples than "
                        "this program's library. Make all its bundles with one version.",
-                       folder);
+                       folder ? folder : "", folder ? "/" : "");
     if ((uint64_t)ge_take_number(file) != model->network->code_id)
         return ge_foreign_file(folder, model_name);
     GE_TRY(check_features(file));
-    GE_TRY(ge_open(&model->weights, folder, weights_name));
+    GE_TRY(open_data(&model->weights, folder, weights_name, settings.weights));
     if ((uint64_t)ge_take_number(file) != model->weights.header->checksum)
         return ge_foreign_file(folder, weights_name);
     int bundled_threads = ge_take_number(file);
-    if (!options.threads) options.threads = bundled_threads;
+    if (!settings.threads) settings.threads = bundled_threads;
     model->step_count = ge_take_number(file);
     model->input_count = ge_take_number(file);
     model->output_count = ge_take_number(file);
@@ -92,27 +133,37 @@ static ge_status load(ge_model *model, const char *folder, const char *model_nam
     for (size_t i = 0; i < count; i++) take_operand(file, &model->inputs[i]);
     GE_TRY(take_guards(model));
     GE_TRY(make_state(model));
-    return model->network->target->create(model, &options);
+    return model->network->target->create(model, &settings);
 }
 
 ge_status ge_create(const ge_network *network, const char *folder, const ge_options *options,
                     ge_model **result) {
-    return ge_create_from(network, folder, "model.bin", "weights.bin", options, result);
+    ge_options given = options ? *options : (ge_options){0};
+    ge_settings settings = {.folder = folder, .threads = given.threads, .device = given.device};
+    settings.cache_folder = given.cache_folder;
+    return ge_load(network, &settings, result);
 }
 
-ge_status ge_create_from(const ge_network *network, const char *folder, const char *model_name,
-                         const char *weights_name, const ge_options *options, ge_model **result) {
+ge_status ge_load(const ge_network *network, const ge_settings *settings, ge_model **result) {
+    return ge_load_named(network, "model.bin", "weights.bin", settings, result);
+}
+
+ge_status ge_load_named(const ge_network *network, const char *model_name, const char *weights_name,
+                        const ge_settings *settings, ge_model **result) {
     if (result) *result = NULL;
-    if (!network || !folder || !result)
-        return ge_fail(GE_BAD_ARGUMENT, "Of ge_create's arguments, only `options` may be NULL.");
-    if (options && (options->threads < 0 || options->threads > GE_MAX_THREADS))
+    if (!network || !settings || !result)
+        return ge_fail(GE_BAD_ARGUMENT, "The network, the settings or the model's place is NULL.");
+    if (!!settings->model.data + !!settings->weights.data != (settings->folder ? 0 : 2))
+        return ge_fail(GE_BAD_ARGUMENT, "Give either `folder`, or both `model` and `weights`.");
+    if (settings->threads < 0 || settings->threads > GE_MAX_THREADS)
         return ge_fail(GE_BAD_ARGUMENT, "`threads` must be from 0 to %d.", GE_MAX_THREADS);
     ge_model *model = calloc(1, sizeof *model);
     if (!model) return ge_no_memory();
     model->network = network;
     pthread_mutex_init(&model->running, NULL);
-    ge_status status =
-        load(model, folder, model_name, weights_name, options ? *options : (ge_options){0});
+    ge_enter(model);
+    ge_status status = load(model, model_name, weights_name, *settings);
+    ge_leave(model);
     if (status == GE_OK) *result = model;
     else ge_destroy(model);
     return status;
@@ -211,9 +262,9 @@ ge_status ge_profile(ge_model *model, const void *const *inputs, void *const *ou
     if (!model || !has_buffers(model->inputs, model->input_count, inputs) ||
         !has_buffers(model->outputs, model->output_count, (const void *const *)outputs))
         return ge_fail(GE_BAD_ARGUMENT, "ge_run needs a model, and a buffer for each tensor.");
-    pthread_mutex_lock(&model->running);
+    ge_enter(model);
     ge_status status = run(model, inputs, outputs, step_ms);
-    pthread_mutex_unlock(&model->running);
+    ge_leave(model);
     return status;
 }
 
@@ -223,10 +274,8 @@ ge_status ge_run(ge_model *model, const void *const *inputs, void *const *output
 
 void ge_reset(ge_model *model) {
     if (!model) return;
-    const ge_operand *state = model->inputs + model->input_count;
     pthread_mutex_lock(&model->running);
-    for (size_t i = 0; i < model->carried_count; i++)
-        memcpy(model->carried[i], state[i].constant, state[i].tensor.bytes);
+    start_state(model);
     pthread_mutex_unlock(&model->running);
 }
 

@@ -3,6 +3,7 @@
 #define GE_MODEL_H
 
 #include <pthread.h>
+#include <sched.h>
 
 #include "data.h"
 
@@ -35,7 +36,7 @@ typedef struct {
 
 typedef struct {
     /* Takes the rest of the model's fields, and sets its `state` and `device`. */
-    ge_status (*create)(ge_model *model, const ge_options *options);
+    ge_status (*create)(ge_model *model, const ge_settings *settings);
     ge_status (*write)(ge_model *model, const ge_place *place, const void *values);
     /* Runs the layers. Given `step_ms`, it times each step of the profile between the copies. */
     ge_status (*compute)(ge_model *model, double *step_ms);
@@ -69,11 +70,20 @@ struct ge_model {
     ge_device device;
     void *state;
     pthread_mutex_t running;
+    bool is_confined, has_moved;
+    cpu_set_t cores, callers_cores; /* Where a confined model runs, and where its caller was. */
 };
 
-/* Like ge_create, where model.bin and weights.bin go by other names. */
-ge_status ge_create_from(const ge_network *network, const char *folder, const char *model_name,
-                         const char *weights_name, const ge_options *options, ge_model **model);
+/* Like ge_load, where model.bin and weights.bin go by other names. */
+ge_status ge_load_named(const ge_network *network, const char *model_name, const char *weights_name,
+                        const ge_settings *settings, ge_model **model);
+
+/* These surround a run: the calling thread waits for its turn, and moves to the model's cores. */
+void ge_enter(ge_model *model);
+void ge_leave(ge_model *model);
+
+/* Keeps a model on these cores from now on. It is for the thread that is creating the model. */
+void ge_confine(ge_model *model, const cpu_set_t *cores);
 
 ge_status ge_write_inputs(ge_model *model, const void *const *inputs);
 

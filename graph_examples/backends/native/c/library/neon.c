@@ -23,8 +23,6 @@ typedef struct {
     const layer_steps *layers;
     int64_t *job, *thread_words, *stamps, *layer_work;
     char *arena;
-    bool confined; /* To the big cores, if there are little ones and the threads can do without. */
-    cpu_set_t big;
     struct {
         void *start;
         size_t size;
@@ -96,52 +94,46 @@ static ge_status share_words(pool *self, ge_model *model) {
     return GE_OK;
 }
 
-/* Moves the calling thread to the big cores. If that worked, `before` has the cores that it had. */
-static bool confine(const pool *self, cpu_set_t *before) {
-    return self->confined && !sched_getaffinity(0, sizeof *before, before) &&
-           !sched_setaffinity(0, sizeof self->big, &self->big);
-}
-
-/* Workers inherit the big cores and a full signal mask, so the caller's signals stay its own. */
+/* Workers inherit the model's cores and a full signal mask, so the caller's signals stay its own. */
 static ge_status start_workers(pool *self) {
     void *(*serve)(void *) = (void *(*)(void *))(void (*)(void))self->entries[GE_ENTRY_SERVE];
     pthread_attr_t attributes;
     sigset_t all, signals;
-    cpu_set_t cores;
     pthread_attr_init(&attributes);
     pthread_attr_setstacksize(&attributes, STACK_BYTES);
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &signals);
-    bool moved = confine(self, &cores);
     for (int64_t thread = 1; thread < self->threads; thread++) {
         int64_t *own = self->thread_words + thread * GE_THREAD_WORDS;
         if (pthread_create(&self->workers[thread - 1], &attributes, serve, own)) break;
         self->worker_count++;
     }
-    if (moved) sched_setaffinity(0, sizeof cores, &cores);
     pthread_sigmask(SIG_SETMASK, &signals, NULL);
     pthread_attr_destroy(&attributes);
     if (self->worker_count == self->threads - 1) return GE_OK;
     return ge_fail(GE_NO_MEMORY, "Cannot start %ld threads. Ask for fewer.", self->threads);
 }
 
-static ge_status create(ge_model *model, const ge_options *options) {
+static ge_status create(ge_model *model, const ge_settings *settings) {
     pool *self = model->state = calloc(1, sizeof *self);
     if (!self) return ge_no_memory();
     ge_file *file = &model->file;
     ge_device *device = &model->device;
     ge_cores cores;
     ge_find_cores(&cores);
+    cpu_set_t big;
+    CPU_ZERO(&big);
     const ge_core *first_big = NULL;
     for (const ge_core *core = cores.each; core < cores.each + cores.count; core++) {
-        if (core->big) CPU_SET(core->index, &self->big);
+        if (core->big) CPU_SET(core->index, &big);
         if (core->big && !first_big) first_big = core;
     }
     snprintf(device->name, sizeof device->name, "%s (%s)", first_big->model, ge_take_text(file));
-    device->threads = options->threads ? options->threads : ge_within_quota(cores.big_count);
+    device->threads = settings->threads ? settings->threads : ge_within_quota(cores.big_count);
     int64_t most_tasks = ge_take_number(file);
     self->threads = GE_MAX(GE_MIN(device->threads, most_tasks), 1);
-    self->confined = self->threads <= cores.big_count && cores.big_count < cores.count;
+    if (!settings->cores && self->threads <= cores.big_count && cores.big_count < cores.count)
+        ge_confine(model, &big);
     self->entries = model->network->routines;
     self->step_count = ge_take_number(file);
     self->layer_count = ge_take_number(file);
@@ -173,17 +165,14 @@ static void time_layers(pool *self, int64_t launched, double *layer_ms) {
 }
 
 static void run_steps(pool *self, int64_t first, int64_t end, bool profiling) {
-    cpu_set_t cores;
     call(self, GE_ENTRY_SETTLE);
     set_word(self, GE_JOB_FIRST_STEP, first);
     set_word(self, GE_JOB_END_STEP, end);
     set_word(self, GE_JOB_PROFILING, profiling);
     if (profiling)
         memset(self->layer_work, 0, 8 * self->threads * (self->layer_count + GE_LINE_WORDS));
-    bool moved = confine(self, &cores);
     call(self, GE_ENTRY_START);
     while (!self->entries[GE_ENTRY_WORK](self->thread_words)) continue;
-    if (moved) sched_setaffinity(0, sizeof cores, &cores);
 }
 
 static ge_status compute(ge_model *model, double *layer_ms) {

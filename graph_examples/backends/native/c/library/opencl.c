@@ -151,11 +151,11 @@ static int64_t job_work(launcher *self, ge_file *file) {
     return work;
 }
 
-static ge_status create(ge_model *model, const ge_options *options) {
+static ge_status create(ge_model *model, const ge_settings *settings) {
     const ge_cl_library *library;
     const ge_cl_device *device;
     GE_TRY(ge_cl_load(&library));
-    GE_TRY(ge_cl_choose(library, options->device, &device));
+    GE_TRY(ge_cl_choose(library, settings->device, &device));
     launcher *self = model->state = calloc(1, sizeof *self);
     if (!self) return ge_no_memory();
     const ge_cl_api *cl = self->cl = &library->api;
@@ -163,7 +163,7 @@ static ge_status create(ge_model *model, const ge_options *options) {
     cl_int error;
     self->device = device;
     model->device = device->described;
-    self->compiler = (ge_cl_compiler){cl, device, NULL, ge_take_text(file), options->cache_folder};
+    self->compiler = (ge_cl_compiler){cl, device, NULL, ge_take_text(file), settings->cache_folder};
     self->job_work = job_work(self, file);
     self->batch_launches = ge_take_number(file);
     int64_t batch_work = ge_take_number(file);

@@ -6,6 +6,7 @@
 #include <strings.h>
 #include <unistd.h>
 
+#include "cores.h"
 #include "run.h"
 
 static const char HELP[] =
@@ -15,6 +16,7 @@ static const char HELP[] =
     "  --image=FILE.ppm     a binary PPM or PGM picture of the input's size\n"
     "  --save-output=FILE   .npy, or .npz for several outputs\n"
     "  --threads=N          0 is one for each big core\n"
+    "  --cores=LIST         the cores to run on, as in 4-7, with a thread for each\n"
     "  --warmup=N           untimed runs\n"
     "  --iterations=N       timed runs\n"
     "  --profile            time, GFLOP/s and kernel of each layer\n"
@@ -57,6 +59,14 @@ static void withdraw_old_json(int argc, char **argv) {
     if (path) withdraw_verdict(path);
 }
 
+static void take_cores(request *asked) {
+    cpu_set_t chosen;
+    if (ge_choose_cores(asked->cores, &chosen) != GE_OK) refuse("--cores: %s", ge_last_error());
+    asked->cores = ge_list_cores(&chosen, allocate(GE_LIST_BYTES));
+    if (!asked->threads) asked->threads = CPU_COUNT(&chosen);
+    sched_setaffinity(0, sizeof chosen, &chosen); /* So that the machine's record is of these. */
+}
+
 request read_flags(int argc, char **argv) {
     request asked = {.folder = own_folder(argv[0]), .inputs = allocate(argc * sizeof(char *))};
     withdraw_old_json(argc, argv);
@@ -72,6 +82,7 @@ request read_flags(int argc, char **argv) {
         else if (IS("--save-output")) asked.save_output = VALUE;
         else if (IS("--json")) asked.json = VALUE;
         else if (IS("--device")) asked.device = VALUE;
+        else if (IS("--cores")) asked.cores = VALUE;
         else if (IS("--bundle")) asked.folder = VALUE;
         else if (IS("--threads")) asked.threads = whole_number(flag, VALUE, 0, GE_MAX_THREADS);
         else if (IS("--warmup")) asked.warmup = whole_number(flag, VALUE, 0, 1000000000);
@@ -82,6 +93,7 @@ request read_flags(int argc, char **argv) {
     }
     if (asked.image && asked.input_count)
         refuse("--image and --input each give the input. Keep one.");
+    if (asked.cores) take_cores(&asked);
     check_outputs(&asked);
     return asked;
 }

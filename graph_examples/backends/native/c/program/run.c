@@ -72,14 +72,15 @@ static const char *cache_folder(const char *bundle) {
 #endif
 
 static void prepare(session *s) {
-    ge_options options = {s->asked.threads, s->asked.device, NULL};
+    ge_settings settings = {.folder = s->asked.folder, .cores = s->asked.cores};
+    settings.threads = s->asked.threads, settings.device = s->asked.device;
 #ifdef GE_OPENCL
     configure_drivers(s->asked.threads);
-    options.cache_folder = cache_folder(s->asked.folder);
+    settings.cache_folder = cache_folder(s->asked.folder);
 #else
-    if (options.device) warn_that("Ignoring %s: --device is for a cl bundle.", options.device);
+    if (settings.device) warn_that("Ignoring %s: --device is for a cl bundle.", settings.device);
 #endif
-    require(&s->asked, ge_create(ge_bundled_network, s->asked.folder, &options, &s->model));
+    require(&s->asked, ge_load(ge_bundled_network, &settings, &s->model));
 }
 
 static void **room_for_outputs(const ge_model *model) {
@@ -199,8 +200,9 @@ static void judge(session *s) {
 static void print_banner(const session *s) {
     const ge_device *device = &s->model->device;
     bool is_stand_in = *device->driver && !device->is_gpu;
-    printf("\nThreads : %d\n%s\nDevice : %s%s\n\n", device->threads, s->known.banner,
-           printable(device->name), is_stand_in ? " (not a GPU)" : "");
+    printf("\nThreads : %d\n%s\n", device->threads, s->known.banner);
+    if (s->asked.cores) printf("Cores : %s\n", s->asked.cores);
+    printf("Device : %s%s\n\n", printable(device->name), is_stand_in ? " (not a GPU)" : "");
     fflush(stdout);
 }
 
@@ -222,6 +224,7 @@ static void write_json(const session *s) {
     json_text("device", device->name);
     json_text("device_type", device->is_gpu ? "gpu" : "cpu");
     json_number("threads", device->threads);
+    json_text("cores", s->asked.cores);
     json_truth("passed", s->passed);
     json_truth("checked", !*s->known.weak);
     json_text("input", !s->has_own_input ? "golden" : s->asked.image ? "pictures" : "tensors");

@@ -7,7 +7,7 @@
 
 /* flags.c */
 typedef struct {
-    const char *folder, *image, *save_output, *json, *device, **inputs;
+    const char *folder, *image, *save_output, *json, *device, *cores, **inputs;
     size_t input_count;
     long threads, warmup, iterations;
     bool profile, force;
