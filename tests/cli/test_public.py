@@ -33,7 +33,8 @@ API = {
             labels task head
             mean deviation channel_order crop interpolation letterbox)
         paddle_dequantize(codes scale shift) paddle_quantize(values scale shift dtype)
-        prepare(model target threads fast_math convolution_method isa device cl_tiles cl_cache tuner
+        prepare(model target threads cores fast_math convolution_method isa device cl_tiles
+        cl_cache tuner
             tuner_mode tuner_file remote fallback op_targets)
         preprocess(model pictures) quantize_values(values scale zero_point dtype)
         run(model target inputs outputs options) run_network(network)
@@ -92,7 +93,7 @@ MODEL = """weights data type calibration batches model-id image-width image-heig
     weights-layout
     task letterbox labels head logits signature"""
 INPUT = "image layout input load"
-TARGET = """target threads fallback op-target fast-math isa device cl-tiles enable-cl-cache
+TARGET = """target threads cores fallback op-target fast-math isa device cl-tiles enable-cl-cache
     enable-tuner tuner-mode tuner-file mlgo-file convolution-method remote"""
 FLAGS = {
     "run": f"""{MODEL} {INPUT} {TARGET} check min-score min-accuracy
