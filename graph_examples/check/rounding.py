@@ -13,6 +13,7 @@ import numpy as np
 from accessors.comparison import magnitudes, quietest_peaks
 from graph_examples.backends import open_backend, ref
 from graph_examples.backends.base import Options, Program
+from graph_examples.backends.ref.dynamic import real_operands
 from graph_examples.graph import Array, Constant, Graph, Node, Tensor, ops
 from graph_examples.graph.functions import activate
 from graph_examples.graph.origins import origins
@@ -88,6 +89,10 @@ def is_half(nodes: Sequence[Node]) -> bool:
     return any(node.output.dtype == np.float16 for node in nodes)
 
 
+def is_dynamic(nodes: Sequence[Node]) -> bool:
+    return any(ops.dynamic_span(node.op) for node in nodes)
+
+
 def rounds(node: Node, arithmetic: Arithmetic) -> bool:
     """Say whether two honest runs of a layer on the same inputs may differ."""
     if not arithmetic.own_kernels and depends_on_runtime(node):
@@ -153,6 +158,10 @@ class NoisySimulation(Simulation):
     def _float_layer(self, node: Node, inputs: list[Array]) -> Array:
         op, half = node.op, is_half([node])
         share = self._gain * NOISE[half]
+        if isinstance(op, ops.Weighted) and op.dynamic:
+            x = self._moved(inputs[0], share)
+            inputs = [*real_operands(node, x, inputs[1], self._lean), *inputs[2:]]
+            node = replace(node, op=(op := replace(op, dynamic=None)))
         first, *others = inputs
         operands = [self._moved(x, share) for x in others]
         if isinstance(op, _SUMS):
@@ -236,6 +245,6 @@ def simulate(
         return []
     # A row that a target may lose at a tie must be lost by some noisy run too.
     more = ROWS if any(origin.ranker for origin in origins(graph).values()) else 1
-    is_narrow = any(node.output.dtype.itemsize < 4 for node in graph.nodes)
+    is_narrow = is_dynamic(graph.nodes) or any(n.output.dtype.itemsize < 4 for n in graph.nodes)
     simulation = NoisySimulation(graph, arithmetic, more)
     return [simulation.run(inputs) for _ in range(more * RUNS[is_narrow or more > 1])]

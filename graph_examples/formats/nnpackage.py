@@ -67,11 +67,12 @@ def write_package(
 ) -> None:
     """Write a zip if the name ends in `.zip`, and otherwise a folder."""
     from graph_examples.formats.lowering import onert
+    from graph_examples.formats.lowering.exportable import in_floats
     from graph_examples.formats.tflite.read import from_tflite
     from graph_examples.formats.tflite.write import to_tflite
     from graph_examples.support.outputs import write_folder
 
-    files = {_MODEL_FILE: to_tflite(graph, onert.RULES)}
+    files = {_MODEL_FILE: to_tflite(in_floats(graph, "An nnpackage"), onert.RULES)}
     if goldens:
         # From the model as it is stored, since exporting can change how a layer rounds.
         stored = from_tflite(files[_MODEL_FILE], f"{path}/{_MODEL_FILE}")

@@ -94,6 +94,19 @@ def dense(shape, outputs, activation=ops.IDENTITY):
     )
 
 
+def dynamic(op, shape, *weights, codes="int8", residual=False):
+    """A layer that rounds its float input as it runs. Its rows differ in size and in centre."""
+
+    def case(b):
+        x, given = b.input(*shape), Builder(codes, b.rng.integers(2**16)).parameters(*weights)[0]
+        b.feed[-1] += b.values((*shape[:-1], 1))
+        b.feed[-1] *= np.exp(b.values((*shape[:-1], 1)))
+        y = b.add(op, x, given, b.constant(weights[0]))
+        return b.add(ops.Eltwise("add", ops.RELU), y, b.input(*y.shape)) if residual else y
+
+    return case
+
+
 def transposed(shape, filters, kernel, **attributes):
     op = ops.ConvTranspose(**attributes)
     return lambda b: b.add(
@@ -537,6 +550,20 @@ FLOAT_ONLY = {
     "spectra": spectra,
     "prefixes": prefixes,
     "grid_samples": grid_samples,
+}
+DYNAMIC = {
+    "rows": dynamic(ops.Dense(ops.Activation("gelu"), dynamic="row"), (2, 9, 77), 45, 77),
+    "one_row": dynamic(ops.Dense(dynamic="row"), (1, 130), 70, 130, codes="uint8"),
+    "whole_tensor": dynamic(ops.Dense(dynamic="tensor"), (300, 700), 20, 700, residual=True),
+    "pixels": dynamic(ops.Conv(activation=ops.RELU, dynamic="row"), (1, 5, 6, 32), 24, 1, 1, 32),
+    "images": dynamic(ops.Conv((2, 1), SAME, dynamic="image"), (3, 9, 8, 3), 17, 3, 3, 3),
+    "padded_zero_points": dynamic(
+        ops.Conv(pads=(2, 0, 1, 3), dilation=(2, 2), dynamic="tensor"),
+        *((2, 6, 7, 16), 9, 3, 2, 16),
+        codes="uint8",
+    ),
+    "depthwise": dynamic(ops.Conv(pads=SAME, groups=8, dynamic="image"), (2, 5, 6, 8), 8, 3, 3, 1),
+    "transposed": dynamic(ops.ConvTranspose((2, 2), dynamic="image"), (1, 3, 4, 6), 5, 3, 3, 6),
 }
 INDEX_ONLY = {
     "suppression": suppression(2, 3, 70, 70),

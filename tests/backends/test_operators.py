@@ -1,5 +1,7 @@
 """Each operator, in each type, on every target, against `ref`."""
 
+from math import erf
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -41,6 +43,26 @@ def test_integer_operator(name, dtype, target):
 @pytest.mark.parametrize("name", cases.INDEX_ONLY)
 def test_index_operator(name, target):
     assert_agrees_with_ref(*cases.build(cases.INDEX_ONLY[name], "float32"), target)
+
+
+@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize("name", cases.DYNAMIC)
+def test_dynamic_operator(name, target):
+    assert_agrees_with_ref(*cases.build(cases.DYNAMIC[name], "float32"), target)
+
+
+@pytest.mark.parametrize("target", ["ref", "neon", "cl"])
+def test_a_dynamic_row_of_zeros_gives_the_bias_and_one_that_is_not_finite_gives_nan(target):
+    if target == "cl":
+        require_opencl()
+    graph, (x,) = cases.build(cases.DYNAMIC["rows"], "float32")
+    x[0, 0], x[0, 1, 3], x[0, 2, 76], x[0, 3, 40], x[0, 4, 9] = 0, np.nan, np.inf, -np.inf, -np.nan
+    with Session(graph, target, fallback=False) as session:
+        (y,) = session.run(x)
+    bias = graph.nodes[0].operand("bias").values()
+    np.testing.assert_allclose(y[0, 0], [b * (1 + erf(b / 2**0.5)) / 2 for b in bias], atol=1e-5)
+    assert np.isnan(y[0, 1:5]).all()
+    assert np.isfinite(y[0, 5:]).all()
 
 
 ODD = {

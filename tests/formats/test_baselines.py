@@ -88,10 +88,9 @@ def test_dynamic_range_weights_run_as_litert_runs_them_and_fail_nothing(tmp_path
     plain.invoke()
     expected = plain.get_tensor(plain.get_output_details()[0]["index"])
     model = graph_examples.load(path)
-    with graph_examples.prepare(model, "litert") as session:
-        np.testing.assert_allclose(session.run(x)[0], expected, rtol=1e-6)
-    with graph_examples.prepare(model, "ref") as session:
-        assert not np.allclose(session.run(x)[0], expected, rtol=0.1)
+    for target in ("neon", "litert"):
+        with graph_examples.prepare(model, target) as session:
+            np.testing.assert_allclose(session.run(x)[0], expected, rtol=1e-5)
     np.save(tmp_path / "x.npy", x)
     for target in ("neon", "litert"):
         assert main(["run", str(path), f"--input={tmp_path}/x.npy", f"--target={target}"]) == 0

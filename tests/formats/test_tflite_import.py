@@ -69,11 +69,12 @@ def test_public_model(name, target, shared):
     assert_model_agrees(shared / "models" / f"{name}.tflite", target)
 
 
-def test_dynamic_range_weights_become_floats():
-    codes = np.arange(-6, 6, dtype=np.int8).reshape(2, 6)
-    weights = Tensor.of("w", codes, Quantization((0.5, 0.25)))
-    graph, (x,) = read(lambda m: m.op("FULLY_CONNECTED", m.input(3, 6), weights, None))
-    assert_close(RefProgram(graph).run([x]), [x @ (codes.T * [0.5, 0.25])])
+def test_a_stack_of_dynamic_range_weights_becomes_floats():
+    codes = np.arange(-12, 12, dtype=np.int8).reshape(2, 6, 2)
+    weights = Tensor.of("w", codes, Quantization((0.5,)))
+    graph, (x,) = read(lambda m: m.op("BATCH_MATMUL", m.input(2, 3, 6), weights))
+    assert_close(RefProgram(graph).run([x]), [x @ (codes * 0.5)])
+    assert "dynamic-range" in graph.file.differs
 
 
 def test_plain_bytes_are_cast_to_floats():

@@ -68,11 +68,18 @@ def byte_shuffle():
     return "\n".join([*lines, "ret <64 x i8> %r", "}"])
 
 
+NEAREST_INTEGERS = """
+define internal <16 x i32> @NAME(<16 x float> %a, <16 x i32> %b, i16 %c, i32 %d) {
+    %x = call <16 x float> @llvm.roundeven.v16f32(<16 x float> %a)
+    %r = call <16 x i32> @llvm.fptosi.sat.v16i32.v16f32(<16 x float> %x)
+    ret <16 x i32> %r
+}"""
 # What x86's 512-bit integer instructions do, for a host that has to split them.
 PORTABLE = {
     "llvm.x86.avx512.pshuf.b.512": byte_shuffle(),
     "llvm.x86.avx512.pmaddw.d.512": products("i16", 2, "sext"),
     "llvm.x86.avx512.vpdpbusd.512": products("i8", 4, "zext", "%s"),
+    "llvm.x86.avx512.mask.cvtps2dq.512": NEAREST_INTEGERS,
     "llvm.x86.avx512.packssdw.512": packing(32, -(2**15), 2**15 - 1),
     "llvm.x86.avx512.packsswb.512": packing(16, -128, 127),
     "llvm.x86.avx512.packuswb.512": packing(16, 0, 255),

@@ -38,7 +38,7 @@ def runs(engine: ComputeDevice, graph: Graph) -> bool:
     """Whether TFLite's table of writers covers a one-layer graph, and Arm NN takes the result."""
     (node,) = graph.nodes
     tensors = [node.output, *node.inputs]
-    if not graph.inputs:
+    if not graph.inputs or ops.dynamic_span(node.op):
         return False
     if any(tensor.dtype == np.float16 for tensor in tensors):
         return False

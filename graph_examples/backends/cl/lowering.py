@@ -24,6 +24,7 @@ from graph_examples.backends.common.fusion import Group, alone, fuse
 from graph_examples.backends.copies import copies_for
 from graph_examples.graph import Graph, Node, Tensor, ops
 from graph_examples.graph.passes.decompose import expand_transposed
+from graph_examples.graph.passes.dynamic_layers import expand_dynamic
 from graph_examples.graph.views import View, find_views
 
 _LONGEST_CHAIN = 8  # Its operands then fit any device's limit on a kernel's arguments.
@@ -142,7 +143,7 @@ def lower(
     fused: bool = True,
 ) -> Lowered:
     """Generate a graph's kernels. `choose` gives each convolution's plan."""
-    expanded = expand_transposed(graph)
+    expanded = expand_dynamic(expand_transposed(graph))
     context = _Context(find_views(expanded), family, features, choose)
     groups = alone(expanded.nodes)
     for kind, fusion in FUSIONS.items() if fused else ():

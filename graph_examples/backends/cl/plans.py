@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from itertools import count
 
 from graph_examples.backends.cl.kernels.convolution import Convolution
+from graph_examples.backends.cl.kernels.dynamic import quantizing
 from graph_examples.backends.cl.kernels.gemm import gemm
 from graph_examples.backends.cl.kernels.sliding import can_slide, sliding, vectors_alive
 from graph_examples.backends.cl.kernels.source import Kernel
@@ -58,7 +59,8 @@ def kernels_for(
     if plan.method == "gemm":
         padded = staged(layer, family)
         product = product_kernel(padded or layer, plan, family, features)
-        return [stage(layer, padded, family), product] if padded else [product]
+        codes = quantizing(layer, family) if layer.dynamic else []
+        return [*codes, stage(layer, padded, family), product] if padded else [*codes, product]
     winograd = Winograd(layer, _WINOGRAD_OUTPUTS[plan.method])
     middle = winograd.products()
     return [
@@ -77,7 +79,7 @@ def default_plan(
 
 def plans_by_method(layer: Convolution, family: Family) -> Iterator[list[ConvPlan]]:
     """Each method that can compute the layer, with its tiles. The likeliest come first."""
-    slides = can_slide(layer, family.width)
+    slides = can_slide(layer, family.width) and not layer.dynamic
     narrow = layer.groups > 1 and layer.group_filters <= family.width
     shallow = layer.kernel[1] > 1 and layer.group_inputs < _few_inputs(layer, family)
     if slides and (narrow or shallow):

@@ -19,6 +19,7 @@ from graph_examples.backends.cl.plans import (
 )
 from graph_examples.graph import Array, Graph, Tensor, ops
 from graph_examples.graph.passes.decompose import expand_transposed
+from graph_examples.graph.passes.dynamic_layers import expand_dynamic
 from graph_examples.graph.views import find_views
 from graph_examples.support import cache
 from graph_examples.support.digest import digest
@@ -49,7 +50,7 @@ class Tuner:
 
     def tune(self, graph: Graph, load: Load) -> None:
         """Search for each convolution's plan, and save it at once, so that a search can resume."""
-        expanded = expand_transposed(graph)
+        expanded = expand_dynamic(expand_transposed(graph))
         views = find_views(expanded)
         weighted = (node for node in expanded.nodes if isinstance(node.op, ops.Weighted))
         layers = (Convolution.place(node, views) for node in weighted)

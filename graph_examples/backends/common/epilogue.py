@@ -4,7 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from graph_examples.graph import Constant, Node, Tensor, fixed_point, ops
+from graph_examples.backends.common.zero_points import centred_weights
+from graph_examples.graph import Array, Constant, Node, Tensor, fixed_point, ops
+from graph_examples.graph.ops.dynamic import filter_scales
 from graph_examples.graph.sum_bounds import needs_wide_sums
 
 
@@ -37,6 +39,10 @@ class Epilogue:
 
     `parameters` hold a 32-bit value for each filter: "bias", and for integers the "multiplier" and
     the "exponent" of `fixed_point.Rescale`. An integer layer's clamp is in its `requantization`.
+
+    A dynamic layer sums codes from a "bias" of zeros. It takes off its input's zero point times
+    each filter's "weight_sum", multiplies by the input's step and the "scale", and adds the
+    "shift". Those two are floats, held as their bits.
     """
 
     parameters: dict[str, Constant]
@@ -52,6 +58,10 @@ class Epilogue:
         else:
             zeros = np.zeros(node.output.shape[-1], np.int32)
             bias, residual, activation = Tensor.of("bias", zeros), None, ops.IDENTITY
+        if ops.dynamic_span(node.op):
+            return Epilogue(
+                _dynamic_parameters(node.operand("weights"), bias), residual, activation
+            )
         if node.output.is_float:
             return Epilogue({"bias": bias.data.astype(np.float32)}, residual, activation)
         requantization = Requantization.of(node)
@@ -68,3 +78,19 @@ class Epilogue:
         rows = list(self.parameters.values())
         shape = len(rows), *rows[0].shape
         return Constant.derive("stack", lambda *values: np.stack(values), *rows, shape=shape)
+
+
+def _dynamic_parameters(weights: Tensor, bias: Tensor) -> dict[str, Constant]:
+    def totals(centred: Array) -> Array:
+        return np.asarray(centred.reshape(len(centred), -1).sum(axis=1, dtype=np.int32))
+
+    def bits(floats: Constant) -> Constant:
+        return Constant.derive("bits", lambda v: v.view(np.int32), floats, dtype=np.int32)
+
+    centred = centred_weights(weights)
+    return {
+        "bias": Constant.of(np.zeros(bias.shape, np.int32)),
+        "weight_sum": Constant.derive("totals", totals, centred, shape=bias.shape, dtype=np.int32),
+        "scale": bits(Constant.of(filter_scales(weights))),
+        "shift": bits(bias.data.astype(np.float32)),
+    }

@@ -71,7 +71,7 @@ class CpuBackend:
     def supports(self, node: Node) -> bool:
         if isinstance(node.op, ops.Opaque):
             return node.op.runtime == "cpu"
-        return has_writer(node)
+        return has_writer(node) or bool(ops.dynamic_span(node.op))  # Which `translate` spells out.
 
     def compile(self, graph: Graph) -> CpuProgram | FileProgram:
         if graph.file and graph.file.runtime == "cpu":

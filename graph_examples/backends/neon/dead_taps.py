@@ -22,6 +22,8 @@ def drop_dead_taps(graph: Graph) -> Graph:
 def _is_dilated(node: Node) -> bool:
     """Whether it is dilated, and not depthwise: those kernels skip the padding by themselves."""
     op = node.op
+    if ops.dynamic_span(op):  # Its grid is that of all its input.
+        return False
     return isinstance(op, ops.Conv) and op.dilation != (1, 1) and node.inputs[1].shape[3] > 1
 
 

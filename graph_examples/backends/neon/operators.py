@@ -25,6 +25,7 @@ class PlannerEntry(NamedTuple):
 
 _ACTIVATIONS = get_args(ops.Function)
 _COPIES = PlannerEntry("elementwise:CopyPlan")
+_DYNAMIC = PlannerEntry("dynamic:DynamicGemmPlan")
 _PLAIN = PlannerEntry("formulas:plain")
 LOWERINGS: dict[type[ops.Op], PlannerEntry] = {
     ops.Conv: PlannerEntry("convolution:lower"),
@@ -78,6 +79,10 @@ def rewrite(graph: Graph) -> Graph:
         from graph_examples.graph.passes.decompose import expand_transposed
 
         graph = expand_transposed(graph)
+    if any(ops.dynamic_span(node.op) for node in graph.nodes):
+        from graph_examples.graph.passes.dynamic_layers import expand_dynamic
+
+        graph = expand_dynamic(graph)
     if any(isinstance(node.op, ops.Conv) and node.op.dilation != (1, 1) for node in graph.nodes):
         from graph_examples.backends.neon.dead_taps import drop_dead_taps
 
@@ -91,7 +96,8 @@ def lowering_of(node: Node) -> Callable[["GraphPlan", Node], "LayerPlan"]:
             f"The neon target has no kernel for layer '{node.name}' ({node.op.kind}). "
             "Let it fall back, or use another target."
         )
-    module, name = LOWERINGS[type(node.op)].planner.split(":")
+    entry = _DYNAMIC if ops.dynamic_span(node.op) else LOWERINGS[type(node.op)]
+    module, name = entry.planner.split(":")
     planner: Callable[[GraphPlan, Node], LayerPlan] = getattr(
         import_module(f"{__package__}.planning.{module}"), name
     )

@@ -6,6 +6,7 @@ import numpy as np
 
 from graph_examples.backends.ref import windows
 from graph_examples.backends.ref.detection import detect
+from graph_examples.backends.ref.dynamic import real_operands
 from graph_examples.graph import Array, Node, ops
 from graph_examples.graph.functions import activate, logistic
 
@@ -26,6 +27,8 @@ _REDUCTIONS: dict[str, Callable[..., Array]] = {
 
 
 def _weighted(node: Node, op: ops.Weighted, x: Array, weights: Array, *addends: Array) -> Array:
+    if op.dynamic:
+        x, weights = real_operands(node, x, weights)
     return activate(op.activation, sum(addends, windows.weighted_sums(node, x, weights)))
 
 

@@ -5,6 +5,7 @@ from dataclasses import replace
 from graph_examples.graph import Graph, Node, Tensor, ops
 from graph_examples.graph.lengths import output_lengths
 from graph_examples.graph.passes import optimize
+from graph_examples.graph.passes.dynamic_layers import without_dynamic
 from graph_examples.graph.rewrite import (
     Rewriter,
     Steps,
@@ -33,6 +34,17 @@ def exportable(graph: Graph, format_name: str) -> Graph:
             f"{format_name}. Export it as ONNX instead."
         )
     return tidy(_with_nhwc_images(_without_detection(graph, format_name)))
+
+
+def in_floats(graph: Graph, format_name: str) -> Graph:
+    """Make float layers of the dynamic ones, for a format that cannot choose scales as it runs."""
+    if not any(ops.dynamic_span(node.op) for node in graph.nodes):
+        return graph
+    warn(
+        f"{format_name} cannot quantise as it runs, so the dynamic layers are written in float. "
+        "Export to TFLite or ONNX to keep them in 8 bits."
+    )
+    return replace(without_dynamic(graph), metadata=graph.metadata)
 
 
 def tidy(graph: Graph) -> Graph:

@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from graph_examples.graph import Tensor, ops
+from graph_examples.graph import Shape, Tensor, ops
+from graph_examples.graph.ops.dynamic import Span
 
 IDENTIFIER = b"TFL3"
 SCHEMA_VERSION = 3
@@ -126,6 +127,12 @@ KEEP_CODES = frozenset({
 })  # fmt: skip
 
 
+def dynamic_span(op: ops.Weighted, weights: Shape) -> Span:
+    """Return what shares a grid when LiteRT runs a dynamic-range layer, as it does with XNNPACK."""
+    is_pointwise = isinstance(op, ops.Conv) and ops.is_pointwise(op, weights)
+    return "row" if is_pointwise or isinstance(op, ops.Dense) else "image"
+
+
 @dataclass(frozen=True)
 class Operator:
     """One operator of a TFLite file.
@@ -153,5 +160,5 @@ class Subgraph:
     operators: list[Operator]
     outputs: list[Tensor]
     metadata: dict[str, str] = field(default_factory=dict)
-    has_dynamic_range: bool = False  # Some float layer has 8-bit weights.
+    has_dynamic_range: bool = False  # Some float layer has 8-bit weights, which we widen.
     numbers: dict[Tensor, int] = field(default_factory=dict)  # Those that the file gives tensors.

@@ -55,7 +55,15 @@ from graph_examples.graph.ops.recurrent import Gru, Lstm
 from graph_examples.graph.ops.resize import SHARE_BITS, Coordinates, Nearest, Resize, Taps
 from graph_examples.graph.ops.spectrum import Fourier, Magnitude
 from graph_examples.graph.ops.state import ReadState, WriteState
-from graph_examples.graph.ops.weighted import Conv, ConvTranspose, Dense, Rounding, Weighted
+from graph_examples.graph.ops.weighted import (
+    Conv,
+    ConvTranspose,
+    Dense,
+    Rounding,
+    Weighted,
+    dynamic_span,
+    is_pointwise,
+)
 
 FusesActivation = Conv | ConvTranspose | Dense | Eltwise | Affine
 
@@ -132,6 +140,8 @@ __all__ = [
     "Weighted",
     "WriteState",
     "Yolo",
+    "dynamic_span",
+    "is_pointwise",
     "require",
     "same_padding",
 ]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import TYPE_CHECKING, ClassVar, Literal
 
@@ -12,6 +12,7 @@ import numpy as np
 
 from graph_examples.graph.constant import Array, Constant
 from graph_examples.graph.ops.base import Op, Operand, Operands, Pads, Pair, require
+from graph_examples.graph.ops.dynamic import Span, real_weights, rounded
 from graph_examples.graph.ops.elementwise import IDENTITY, Activation, check_integer_epilogue
 from graph_examples.graph.ops.movement import Reshape, Slice, Transpose
 from graph_examples.graph.tensor import CODE_TYPES, Shape, Tensor
@@ -30,6 +31,9 @@ class _WeightedOp(Op):
 
     The integer form takes 8-bit weights of either sign, and an int32 bias whose scale is the
     input's times the weights'.
+
+    A `dynamic` layer takes and gives float32, and has 8-bit weights. It rounds its input to codes
+    as it runs, with a grid for each such span: see `dynamic.py`.
     """
 
     operands: ClassVar[Operands] = (
@@ -37,6 +41,19 @@ class _WeightedOp(Op):
         Operand("weights", parameter=True),
         Operand("bias", parameter=True),
     )
+    dynamic: Span | None = field(default=None, kw_only=True)
+
+    def check_types(self, inputs: Sequence[Tensor], output: Tensor) -> None:
+        if self.dynamic:
+            x, weights, *others = inputs
+            require(output.dtype == np.float32, "a dynamic layer must be float32")
+            is_pointwise_conv = isinstance(self, Conv) and is_pointwise(self, weights.shape)
+            has_rows = isinstance(self, Dense) or is_pointwise_conv
+            require(has_rows or self.dynamic != "row", "a window cannot have several grids")
+            if not weights.is_float:
+                _check_codes(weights)
+                inputs = [x, replace(weights, dtype=x.dtype, quantization=None), *others]
+        super().check_types(inputs, output)
 
     @property
     def has_integer_form(self) -> bool:
@@ -46,16 +63,20 @@ class _WeightedOp(Op):
         assert isinstance(self, Weighted)
         check_integer_epilogue(self.activation)
         _, weights, bias, *residual = inputs
-        scales = len(weights.quantization.scales) if weights.quantization else 0
-        require(
-            weights.dtype in CODE_TYPES and scales in (1, weights.shape[0]),
-            "it needs 8-bit weights with one scale, or one for each filter",
-        )
+        _check_codes(weights)
         require(bias.dtype == np.int32, "it needs an int32 bias")
         require(not residual, "an integer layer cannot fuse a residual")
 
     def flops(self, node: Node) -> int:
         return 2 * math.prod(node.output.shape[:-1]) * node.operand("weights").size
+
+    def decompose(self, steps: Steps, node: Node) -> Tensor | None:
+        """Round a dynamic layer's input in floats, and multiply that by float weights."""
+        if not self.dynamic:
+            return None
+        x, weights, *others = node.inputs
+        operands = rounded(steps, x, self.dynamic), real_weights(weights), *others
+        return steps(replace(self, dynamic=None), *operands)
 
 
 @dataclass(frozen=True)
@@ -140,7 +161,11 @@ class ConvTranspose(_WeightedOp):
             f"tile{self.groups}", partial(_for_each_phase, self), bias.data, shape=phased.shape[:1]
         )
         conv = Conv(
-            pads=pads, groups=self.groups, activation=self.activation, rounding=self.rounding
+            pads=pads,
+            groups=self.groups,
+            activation=self.activation,
+            rounding=self.rounding,
+            dynamic=self.dynamic,
         )
         operands = x, phased, Tensor.of(bias.name, biases)
         y = steps(conv, *operands, label="phases", quantization=node.output.quantization)
@@ -175,6 +200,24 @@ class Dense(_WeightedOp):
 
 
 Weighted = Conv | ConvTranspose | Dense
+
+
+def dynamic_span(op: Op) -> Span | None:
+    """Return what shares a grid, if the operator is a dynamically quantised layer."""
+    return op.dynamic if isinstance(op, _WeightedOp) else None
+
+
+def is_pointwise(op: Conv, weights: Shape) -> bool:
+    """Whether a convolution is a dense layer of each pixel."""
+    return (*weights[1:3], *op.stride, op.groups) == (1,) * 5 and not any(op.pads)
+
+
+def _check_codes(weights: Tensor) -> None:
+    scales = len(weights.quantization.scales) if weights.quantization else 0
+    require(
+        weights.dtype in CODE_TYPES and scales in (1, weights.shape[0]),
+        "it needs 8-bit weights with one scale, or one for each filter",
+    )
 
 
 def _check_filter(x: Shape, weights: Shape, bias: Shape, groups: int) -> None:

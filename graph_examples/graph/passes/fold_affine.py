@@ -7,8 +7,9 @@ import numpy as np
 from graph_examples.graph import ops
 from graph_examples.graph.constant import Array, Constant
 from graph_examples.graph.graph import Graph, Node
+from graph_examples.graph.ops.dynamic import filter_scales
 from graph_examples.graph.rewrite import Steps, merging, rewrite
-from graph_examples.graph.tensor import Tensor
+from graph_examples.graph.tensor import Quantization, Tensor
 from graph_examples.graph.verify import graph_pass
 
 
@@ -60,13 +61,24 @@ def _fold(layer: Node, affine: Node) -> Node | None:
     scale, shift = (tensor.data for tensor in affine.inputs[1:])
     # A float32 layer may store its constants in half, which would round what is folded into them.
     filters, offsets = (t.data.astype(np.promote_types(t.dtype, x.dtype)) for t in (weights, bias))
-    scaled = Constant.derive("scale filters", _scale_filters, filters, scale)
+    if not weights.quantization:
+        weights = Tensor.of(
+            weights.name, Constant.derive("scale filters", _scale_filters, filters, scale)
+        )
+    elif quantization := _scaled_steps(weights, scale.load()):
+        weights = replace(weights, quantization=quantization)
+    else:
+        return None
     shifted = Constant.derive("scale and shift", _scale_and_shift, offsets, scale, shift)
-    return replace(
-        layer,
-        op=op,
-        inputs=(x, Tensor.of(weights.name, scaled), Tensor.of(bias.name, shifted)),
-    )
+    return replace(layer, op=op, inputs=(x, weights, Tensor.of(bias.name, shifted)))
+
+
+def _scaled_steps(weights: Tensor, factors: Array) -> Quantization | None:
+    """Fold factors into the scales of a dynamic layer's codes, if those stay positive."""
+    with np.errstate(all="ignore"):
+        scales = filter_scales(weights) * factors.astype(np.float32)
+    is_sound = (np.isfinite(scales) & (scales > 0)).all()
+    return Quantization(tuple(scales), weights.zero_point) if is_sound else None
 
 
 def _scale_filters(weights: Array, scale: Array) -> Array:

@@ -34,7 +34,7 @@ def _joined_pads(pad: ops.Pad, window: ops.Conv | ops.Pool) -> ops.Pads | None:
 def _padded_conv(pad: Node, conv: Node) -> Node | None:
     if not isinstance(pad.op, ops.Pad) or not isinstance(conv.op, ops.Conv):
         return None
-    if conv.operand("x") is not pad.output or pad.op.value != 0:
+    if conv.operand("x") is not pad.output or pad.op.value != 0 or conv.op.dynamic == "row":
         return None
     if not (pads := _joined_pads(pad.op, conv.op)):
         return None

@@ -11,8 +11,9 @@ from graph_examples.graph import ops
 from graph_examples.graph.access_pattern import AccessPattern, Loop, Strided
 from graph_examples.graph.constant import Constant
 from graph_examples.graph.graph import Graph, Node
+from graph_examples.graph.ops.dynamic import filter_scales
 from graph_examples.graph.rewrite import Steps, rewrite
-from graph_examples.graph.tensor import Tensor
+from graph_examples.graph.tensor import Quantization, Tensor
 from graph_examples.graph.verify import graph_pass
 
 Channels = tuple[int, ...]
@@ -95,4 +96,7 @@ def _channels(pattern: AccessPattern, part: Tensor, whole: Tensor) -> Channels |
 def _reordered(tensor: Tensor, order: list[int]) -> Tensor:
     shape, places = (len(order), *tensor.shape[1:]), Constant.of(np.array(order))
     rows = Constant.derive("rows", lambda values, at: values[at], tensor.data, places, shape=shape)
-    return Tensor.of(tensor.name, rows)
+    codes = tensor.quantization and Quantization(
+        tuple(filter_scales(tensor)[order]), tensor.zero_point
+    )
+    return Tensor.of(tensor.name, rows, codes)

@@ -62,7 +62,7 @@ def _rows_taken(node: Node) -> _Rows | None:
 def _row_operands(node: Node) -> list[int]:
     """The inputs that give each row of the output its own row. The others serve all rows alike."""
     op, inputs = node.op, node.inputs
-    if isinstance(op, ops.Dense):
+    if isinstance(op, ops.Dense) and op.dynamic in (None, "row"):
         places = [0, 3] if node.residual else [0]
     elif isinstance(op, ops.LayerNorm | ops.Affine | ops.Activation):
         places = [0]

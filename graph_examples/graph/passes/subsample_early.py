@@ -22,8 +22,8 @@ def subsample_early(graph: Graph) -> Graph:
 def _sampling(node: Node) -> ops.Pair | None:
     """Return the stride of a node that looks at single pixels of its input."""
     op = node.op
-    if not isinstance(op, ops.Conv | ops.Pool) or any(op.pads):
-        return None
+    if not isinstance(op, ops.Conv | ops.Pool) or any(op.pads) or ops.dynamic_span(op):
+        return None  # A dynamic layer looks at every pixel, for the range.
     kernel = op.kernel if isinstance(op, ops.Pool) else node.operand("weights").shape[1:3]
     return op.stride if kernel == (1, 1) else None
 
@@ -32,7 +32,11 @@ def _wanted_strides(graph: Graph) -> dict[str, ops.Pair]:
     """Find the convolutions whose readers all sample with one stride, by their names."""
     consumers, outputs, wanted = graph.consumers(), set(graph.outputs), {}
     for conv in graph.nodes:
-        if isinstance(conv.op, ops.Conv) and conv.output not in outputs:
+        if (
+            isinstance(conv.op, ops.Conv)
+            and conv.op.dynamic != "row"
+            and conv.output not in outputs
+        ):
             readers = consumers.get(conv.output, [])
             strides = {_sampling(reader) for reader in readers}
             stride = strides.pop() if len(strides) == 1 else None

@@ -1,16 +1,33 @@
 """A convolution or dense layer, as the kernel generators see it."""
 
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from graph_examples.backends.cl.kernels.source import table
+from graph_examples.backends.cl.kernels.source import scratch, table
 from graph_examples.backends.cl.kernels.vectors import DType
 from graph_examples.backends.cl.tiles import Precision, precision_of
 from graph_examples.backends.common.epilogue import Epilogue
 from graph_examples.backends.common.window import ConvGeometry, WindowAxis
-from graph_examples.graph import Node, Shape, Tensor
+from graph_examples.graph import Node, Shape, Tensor, ops
+from graph_examples.graph.ops.dynamic import span_count
 from graph_examples.graph.views import View
+
+
+@dataclass(frozen=True)
+class DynamicInput:
+    """The NHWC floats that a dynamic layer's codes are rounded from, as it runs.
+
+    The codes have a border for the padding, after which the floats' own start at `corner`. Each of
+    the `spans` has a row of `grids`: its step, its zero point, and the step's reciprocal.
+    """
+
+    source: View
+    shape: Shape
+    corner: tuple[int, int]
+    spans: int
+    grids: View
 
 
 @dataclass(frozen=True)
@@ -28,6 +45,7 @@ class Convolution(ConvGeometry):
     node: Node | None = None
     residual: View | None = None
     group_steps: tuple[int, int] | None = None
+    dynamic: DynamicInput | None = None
 
     @staticmethod
     def place(node: Node, views: dict[Tensor, View]) -> "Convolution":
@@ -36,7 +54,7 @@ class Convolution(ConvGeometry):
         if len(weights.shape) == 2:
             kernel = weights.data.reshape(weights.shape[0], 1, 1, weights.shape[1])
             weights = Tensor.of(weights.name, kernel, weights.quantization)
-        return Convolution(
+        layer = Convolution(
             **vars(ConvGeometry.of(node)),
             weights=weights,
             x=views[node.operand("x")],
@@ -45,6 +63,24 @@ class Convolution(ConvGeometry):
             node=node,
             residual=views[epilogue.residual] if epilogue.residual else None,
         )
+        span = ops.dynamic_span(node.op)
+        return layer._on_codes(span_count(span, node.operand("x").shape)) if span else layer
+
+    def _on_codes(self, spans: int) -> "Convolution":
+        """The same layer on the codes of its float input."""
+        corner, grids = (self.down.pad, self.across.pad), View(scratch(4 * spans), 0, 4)
+        padded = self.with_border()
+        codes = View(scratch(math.prod(padded.x_shape), np.int8), 0, padded.x_shape[3])
+        given = DynamicInput(self.x, self.x_shape, corner, spans, grids)
+        return replace(padded, x=codes, dynamic=given)
+
+    def with_border(self) -> "Convolution":
+        """The same layer on an input that holds its padding, for the caller to place."""
+        down, across = (
+            replace(axis, size=axis.size + sum(borders(axis)), pad=0)
+            for axis in (self.down, self.across)
+        )
+        return replace(self, down=down, across=across)
 
     @property
     def x_shape(self) -> Shape:

@@ -6,7 +6,7 @@ from functools import cached_property
 from itertools import product
 
 from graph_examples.backends.cl.kernels import arithmetic
-from graph_examples.backends.cl.kernels.convolution import Convolution
+from graph_examples.backends.cl.kernels.convolution import Convolution, DynamicInput
 from graph_examples.backends.cl.kernels.source import C_TYPES, block, table
 from graph_examples.backends.cl.kernels.vectors import (
     Access,
@@ -14,6 +14,7 @@ from graph_examples.backends.cl.kernels.vectors import (
     lanes_of,
     literal,
     register_type,
+    suffix,
 )
 from graph_examples.graph import Constant, ops
 from graph_examples.graph.views import View
@@ -40,7 +41,8 @@ class TileWriter:
     @property
     def arguments(self) -> dict[str, View]:
         residual = {"residual": self.layer.residual} if self.layer.residual else {}
-        return {**self._by_channel, **residual, "y": self.layer.y}
+        grids = {"grids": self.layer.dynamic.grids} if self.layer.dynamic else {}
+        return {**self._by_channel, **grids, **residual, "y": self.layer.y}
 
     def apply(self, sums: Sequence[str], v: int, by_lane: bool = False) -> list[str]:
         """Declare `r<pixel>_<v>` as each pixel's sums with their bias, and as codes in 8 bits.
@@ -50,6 +52,8 @@ class TileWriter:
         of one multiplier alive, and not those of a whole vector.
         """
         layer, width, node = self.layer, self.lanes.width, self.layer.node
+        if layer.dynamic:
+            return self._rescaled(sums, v, layer.dynamic) + self._pointers(v)
         kind = "long" if layer.has_wide_sums else register_type(layer.dtype, width)
         terms = (f" * gain{v}" if self.gains else "") + (f" + bias{v}" if node else "")
         results = {f"r{p}_{v}": total for p, total in enumerate(sums)}
@@ -63,8 +67,26 @@ class TileWriter:
                 own = range(first, first + size)
                 parts = [lanes_of(n, width, own) for n in (name, f"multiplier{v}", f"exponent{v}")]
                 lines.append(f"{parts[0]} = {codes.format(*parts)};")
-        scalar = C_TYPES[layer.dtype.name]
-        lines.append(f"__global {scalar}* y{v} = y + (pixel * {layer.y.pitch} + c{v});")
+        return lines + self._pointers(v)
+
+    def _rescaled(self, sums: Sequence[str], v: int, given: DynamicInput) -> list[str]:
+        """Declare a dynamic layer's results as floats, each by the grid of its pixel."""
+        n, lines = suffix(self.lanes.width), self._load(v, "weight_sum", "scale", "shift")
+        sharing = self.layer.pixels // given.spans
+        for p, total in enumerate(sums):
+            grid = f"grids + (uint)(pixel + {p}) / {sharing} * {given.grids.pitch}"
+            centred = f"convert_float{n}(({total}) - (int)g{p}_{v}.y * weight_sum{v})"
+            factor = f"g{p}_{v}.x * as_float{n}(scale{v})"
+            lines += [
+                f"const float2 g{p}_{v} = *(__global const float2*)({grid});",
+                f"float{n} r{p}_{v} = fma({centred}, {factor}, as_float{n}(shift{v}));",
+            ]
+        return lines
+
+    def _pointers(self, v: int) -> list[str]:
+        layer = self.layer
+        scalar = C_TYPES[layer.y.storage.dtype.name]
+        lines = [f"__global {scalar}* y{v} = y + (pixel * {layer.y.pitch} + c{v});"]
         if layer.residual:
             start = f"residual + (pixel * {layer.residual.pitch} + c{v})"
             lines.append(f"__global const {scalar}* residual{v} = {start};")
@@ -76,7 +98,7 @@ class TileWriter:
         `packed` clamps halves after they are rounded, which a scalar GPU does in pairs.
         """
         layer, width = self.layer, self.lanes.width
-        lines = [f"{register_type(layer.dtype, width)} v = r{p}_{v};"]
+        lines = [f"{register_type(layer.y.storage.dtype, width)} v = r{p}_{v};"]
         if layer.residual:
             access = self._access(layer.residual)
             address = access.past(f"residual{v}", pixels * layer.residual.pitch)
@@ -85,7 +107,7 @@ class TileWriter:
         packed &= layer.precision == "f16" and width > 1 and self.lanes.length % width == 0
         if packed and activation.bounds and activation != ops.IDENTITY:
             value = f"clamp_halves{width}(v, {', '.join(map(literal, activation.bounds))})"
-        elif layer.precision != "int8":
+        elif layer.y.storage.is_float:
             lines += arithmetic.activate(activation, width)
         access = self._access(layer.y)
         address = access.past(f"y{v}", pixels * layer.y.pitch)

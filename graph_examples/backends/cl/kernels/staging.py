@@ -8,7 +8,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from graph_examples.backends.cl.kernels.convolution import Convolution, borders
+from graph_examples.backends.cl.kernels.convolution import Convolution
 from graph_examples.backends.cl.kernels.source import C_TYPES, Kernel, kernel_over
 from graph_examples.backends.cl.kernels.vectors import Access, register_type
 from graph_examples.backends.cl.tiles import Family
@@ -27,11 +27,8 @@ def staged(layer: Convolution, family: Family) -> Convolution | None:
     if readable or layer.group_steps or layer.has_wide_sums or layer.group_filters < _WIDTH:
         return None
     channels = round_up(layer.group_inputs, least if layer.group_inputs > _WIDTH else _WIDTH)
-    down, across = (
-        replace(axis, size=axis.size + sum(borders(axis)), pad=0)
-        for axis in (layer.down, layer.across)
-    )
-    shape = layer.batch, down.size, across.size, channels * layer.groups
+    padded = layer.with_border()
+    shape = *padded.x_shape[:3], channels * layer.groups
     if np.prod(shape) > _MAX_ELEMENTS:
         return None
     filler, widths = layer.weights.zero_point, [(0, 0)] * 3 + [(0, channels - layer.group_inputs)]
@@ -42,9 +39,7 @@ def staged(layer: Convolution, family: Family) -> Convolution | None:
         shape=(*layer.weights.shape[:3], channels),
     )
     return replace(
-        layer,
-        down=down,
-        across=across,
+        padded,
         group_inputs=channels,
         weights=Tensor.of(layer.weights.name, weights, layer.weights.quantization),
         x=View(Tensor("staged", shape, layer.dtype), 0, shape[3]),

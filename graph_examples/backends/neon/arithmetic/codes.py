@@ -15,6 +15,18 @@ def saturate(x: Value, dtype: str) -> Value:
     return x.at_least(limits.min).at_most(limits.max).to(Type.of(dtype).element)
 
 
+def nearest_integers(x: Value) -> Value:
+    """Round a register of floats to int32, with ties to even. A NaN gives some integer."""
+    f, result = x.function, Type("i32", x.type.lanes)
+    if f.machine.is_arm:
+        return f.call(result, "llvm.aarch64.neon.fcvtns.v4i32.v4f32", x)
+    if f.machine.isa == "avx2":
+        return f.call(result, "llvm.x86.avx.cvt.ps2dq.256", x)
+    unmasked = f.constant(result, 0), f.constant(Type("i16"), -1)
+    usual_rounding = f.constant(Type("i32"), 4)
+    return f.call(result, "llvm.x86.avx512.mask.cvtps2dq.512", x, *unmasked, usual_rounding)
+
+
 def join(parts: Sequence[Value], lanes: int) -> Value:
     """Put one or two equal vectors end to end. Lanes beyond them hold anything."""
     first, *rest = parts

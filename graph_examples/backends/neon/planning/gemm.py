@@ -32,17 +32,9 @@ class GemmPlan(WeightedPlan, RowPlan):
 
     def __init__(self, plan: GraphPlan, node: Node) -> None:
         super().__init__(plan, node)
-        conv, machine, (x, weights) = self.conv, plan.machine, node.inputs[:2]
+        conv, machine, x = self.conv, plan.machine, node.inputs[0]
         self.down, self.can_chain = conv.down, conv.is_pointwise and isinstance(node.op, ops.Conv)
-        self.product = product = MatrixProduct.plan(
-            machine,
-            (conv.pixels, conv.depth, conv.group_filters),
-            Element.of(x),
-            Element.of(weights),
-            self.emitter,
-            pitch=plan.pitch(x) if conv.is_pointwise else None,
-            weights=weights,
-        )
+        self.product = product = self._plan_product()
         # A pointwise layer's pixels are one long run, wherever they lie.
         axes = None if conv.is_pointwise else (conv.down, conv.across)
         self._im2col = product.im2col(Element.of(x), plan.pitch(x), axes)
@@ -65,6 +57,22 @@ class GemmPlan(WeightedPlan, RowPlan):
         fitting = room // (product.row_bytes * product.tile.rows)
         self._block_tiles = max(fitting, 1 if self._resident else 4)
 
+    def _plan_product(self) -> MatrixProduct:
+        plan, conv, (x, weights) = self.plan, self.conv, self.node.inputs[:2]
+        return MatrixProduct.plan(
+            plan.machine,
+            (conv.pixels, conv.depth, conv.group_filters),
+            Element.of(x),
+            Element.of(weights),
+            self.emitter,
+            pitch=plan.pitch(x) if conv.is_pointwise else None,
+            weights=weights,
+        )
+
+    def _first_steps(self) -> list[list[TaskGroup]]:
+        """The steps that must end before any row is packed."""
+        return []
+
     def schedule(self) -> None:
         plan, conv = self.plan, self.conv
         least_pixels = _LEAST_CHUNK_BLOCKS * self._block_tiles * self.product.tile.rows
@@ -74,7 +82,7 @@ class GemmPlan(WeightedPlan, RowPlan):
             steps = [chunks.repeat(lambda images: self._by_rows(images, wanted))]
         else:
             steps = self._by_panels(chunks, wanted)
-        plan.add(self.node, self.kernel, *steps)
+        plan.add(self.node, self.kernel, *self._first_steps(), *steps)
 
     def row_worker(self, scratch: Scratch) -> RowWorker:
         width = self.conv.across.outputs

@@ -37,7 +37,7 @@ _LEAST_BLOCKS_PER_THREAD = 3
 def may_transform(plan: GraphPlan, node: Node) -> bool:
     if plan.settings.convolution_method == "direct" or not isinstance(node.op, ops.Conv):
         return False
-    return node.op.groups == 1 and node.inputs[0].is_float
+    return node.op.groups == 1 and node.operand("weights").is_float
 
 
 def plane_element(plan: GraphPlan, node: Node) -> Element:

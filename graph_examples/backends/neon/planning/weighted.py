@@ -11,6 +11,7 @@ from graph_examples.backends.neon.arithmetic.integers import Shrinking
 from graph_examples.backends.neon.planning.code_maps import CodeMap
 from graph_examples.backends.neon.planning.plan import GraphPlan, LayerPlan
 from graph_examples.backends.neon.planning.tasks import NOWHERE, Address, Task
+from graph_examples.backends.neon.routines.dynamic import DynamicEpilogue
 from graph_examples.backends.neon.routines.epilogue import EpilogueEmitter
 from graph_examples.backends.neon.routines.float_math import FloatEpilogue
 from graph_examples.backends.neon.routines.integer_math import IntegerEpilogue, ShrinkingEpilogue
@@ -45,7 +46,8 @@ def epilogue_emitter(plan: GraphPlan, epilogue: Epilogue, output: Tensor) -> Epi
     residual_pitch = plan.pitch(epilogue.residual) if epilogue.residual else None
     layout = plan.pitch(output), Element.of(output), residual_pitch
     if (how := epilogue.requantization) is None:
-        return FloatEpilogue(*layout, epilogue.activation)
+        kind = DynamicEpilogue if "scale" in epilogue.parameters else FloatEpilogue
+        return kind(*layout, epilogue.activation)
     if "zero point" not in epilogue.parameters:
         return IntegerEpilogue(*layout, requantization=how)
     shrinking = Shrinking(how.rounding, how.rounding == "double" and how.low < how.zero_point)

@@ -50,6 +50,10 @@ class EpilogueEmitter(ABC):
         """Load what `finish` needs for the vector of filters whose bias lies at `bias`."""
         return ()
 
+    def load_row_parameters(self, end: Value) -> tuple[Value, ...]:
+        """Load what `finish` needs after those, from the `end` of a product's row of terms."""
+        return ()
+
     @abstractmethod
     def finish(
         self,

@@ -265,10 +265,11 @@ class _GemmEmitter:
             target = output + offset
             for row, line in enumerate(totals):
                 own = [line[start // lanes] for start in starts]
+                end = rows + row * self.pitch + self.steps * self.kernel.left_bytes
                 if gemm.row_correction:
-                    end = rows + row * self.pitch + self.steps * self.kernel.left_bytes
                     correction = self.f.load(end, I32).splat(lanes)
                     own = [total + correction for total in own]
                 added = residual + (row * (epilogue.residual_pitch or 0) + offset)
-                epilogue.finish_row(own, target, added, count, loaded)
+                of_row = epilogue.load_row_parameters(end)
+                epilogue.finish_row(own, target, added, count, [each + of_row for each in loaded])
                 target += self.output_pitch

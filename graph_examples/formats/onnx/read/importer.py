@@ -3,7 +3,7 @@
 A node whose results have no fixed shapes goes to `cpu` with all that follow from it, as the tail.
 """
 
-from collections.abc import Container, Iterable, Sequence
+from collections.abc import Callable, Container, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -27,6 +27,7 @@ from graph_examples.formats.onnx.read import (
     sizes,
 )
 from graph_examples.formats.onnx.read.bounded import Lists, Unbounded
+from graph_examples.formats.onnx.read.dynamic import dynamic_layer
 from graph_examples.formats.onnx.read.reader import (
     BEYOND_32_BITS,
     Converter,
@@ -188,6 +189,8 @@ class Importer:
         if twice := [name for name in node.output if name in self.state.values]:
             raise GraphError(f"Two nodes write '{twice[0]}'.")
         self._require_known([n for n in node.input if n and n not in self.state.exotic])
+        if self._took_dynamic(node):
+            return
         if function := self._function(node):
             self._inline(node, bodies.function_body(node, function))
         elif any(subgraphs(node)):
@@ -242,13 +245,31 @@ class Importer:
 
     def _spelt_out(self, node: onnx.NodeProto) -> bool:
         """Convert the simpler nodes that define this one, if all of them can be converted."""
+        return self._took_whole(node, self._definition)
+
+    def _definition(self, node: onnx.NodeProto) -> bodies.Body | None:
+        if qoperator.can_restate(node):
+            return qoperator.restated(node)
+        types = SingleNode(self.state, node).input_types()
+        return bodies.standard_body(node, self.state.opset, types)
+
+    def _took_dynamic(self, node: onnx.NodeProto) -> bool:
+        """Convert a node that ends a dynamically quantised layer, as that whole layer."""
+        state, first = self.state, len(self.state.graph.nodes)
+        layer = dynamic_layer(state, node, self._function(node))
+        if not layer or self._lists.follows(layer.x):
+            return False
+        if is_taken := self._took_whole(node, lambda end: layer.body(state, end.output[0])):
+            layer.mark(state, first)
+        return is_taken
+
+    def _took_whole(
+        self, node: onnx.NodeProto, body_of: Callable[[onnx.NodeProto], bodies.Body | None]
+    ) -> bool:
+        """Convert all of the nodes that stand for this one, or none."""
         outer, self._all_or_none = self._all_or_none, True
         try:
-            if qoperator.can_restate(node):
-                self._inline(node, qoperator.restated(node))
-                return True
-            types = SingleNode(self.state, node).input_types()
-            if body := bodies.standard_body(node, self.state.opset, types):
+            if body := body_of(node):
                 self._inline(node, body)
             return body is not None
         except (Declined, RunsWhole, RuntimeError, *_UNEXPECTED):

@@ -11,7 +11,7 @@ from graph_examples.formats.lowering.rules import require_writable
 from graph_examples.formats.onnx.axes import natural
 from graph_examples.formats.onnx.engine import byte_count
 from graph_examples.formats.onnx.protos import subgraphs, value_info
-from graph_examples.formats.onnx.write import detection, indices, layers, movement, opaque
+from graph_examples.formats.onnx.write import detection, dynamic, indices, layers, movement, opaque
 from graph_examples.formats.onnx.write.builder import OnnxBuilder, OnnxValue
 from graph_examples.graph import Constant, Graph, Node, Tensor, ops
 from graph_examples.graph.lengths import output_lengths
@@ -69,13 +69,16 @@ def has_writer(node: Node) -> bool:
     """Whether the node has an ONNX form of its own."""
     if isinstance(node.op, ops.Resize):
         return layers.is_plain_resize(node, node.op)
+    if ops.dynamic_span(node.op):
+        return dynamic.has_writer(node)
     return type(node.op) in _LOWERINGS
 
 
 def _fits(opset: int, node: Node) -> bool:
     """Whether a node that has a writer can use it here, and need not be decomposed after all."""
     if isinstance(node.op, ops.ConvTranspose) and node.op.groups > 1:
-        return node.output.is_float  # No one axis of ONNX's weights runs through the filters.
+        # No one axis of ONNX's weights runs through the filters.
+        return node.output.is_float and has_writer(node)
     return has_writer(node) and (opset >= USUAL_OPSET or not isinstance(node.op, ops.LayerNorm))
 
 
@@ -103,7 +106,8 @@ def translate(
         builder.forms[tensor] = OnnxValue(value.name, natural(len(tensor.shape)), tensor.shape)
     for node in graph.nodes:
         builder.layer = node.name
-        _LOWERINGS[type(node.op)](builder, node, node.op)
+        write = dynamic.write if ops.dynamic_span(node.op) else _LOWERINGS[type(node.op)]
+        write(builder, node, node.op)
     for tensor, length in output_lengths(graph).items() if trims else ():
         movement.trim(builder, tensor, length)
     _name_outputs(builder, graph, output_names)

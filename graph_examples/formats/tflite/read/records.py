@@ -355,6 +355,8 @@ class _Decoder:
             return tensor
         stored, name = self._scales[tensor], operator.name
         is_weights = (name in _WEIGHTED and index == 1) or (name == LSTM and 1 <= index <= 8)
+        if _multiplies_codes(operator, index, stored):
+            return tensor
         if name == "DEQUANTIZE" or (name in _WIDEN_A_TABLE and operator.outputs[0].is_float):
             self._has_dynamic_range |= name == "BATCH_MATMUL"
             return stored.dequantized(tensor)
@@ -436,6 +438,23 @@ class _Decoder:
             return Constant.derive("int4", unpack, Constant.of(raw), shape=shape, dtype=np.int8)
         values = np.require(raw.view(TYPES[kind]), requirements="A")
         return Constant.of(densify(values, sparsity, shape) if sparsity else values.reshape(shape))
+
+
+def _multiplies_codes(operator: Operator, index: int, stored: _Scales) -> bool:
+    """Whether an input is the weights of a dynamic-range layer that we run as LiteRT does."""
+    name, weights = operator.name, operator.inputs[index]
+    if index != 1 or operator.outputs[0].dtype != np.float32:
+        return False
+    if weights.dtype != np.int8 or any(stored.zero_points):
+        return False
+    axis = operator.scale_axis(index)
+    if name == "BATCH_MATMUL" and len(weights.shape) == 2:
+        axis = 0 if operator.options["AdjY"] else 1
+    elif name not in _WEIGHTED:
+        return False
+    if len(stored.scales) == 1:  # Its depthwise kernel reads a scale for each filter regardless.
+        return name != "DEPTHWISE_CONV_2D" or weights.shape[3:] == (1,)
+    return stored.axis == axis
 
 
 def _unpack_int4(count: int, packed: Array) -> Array:

@@ -1,5 +1,6 @@
 """Convolutions, dense layers, pools, reductions and resizing."""
 
+from dataclasses import replace
 from functools import partial
 from typing import Literal
 
@@ -7,7 +8,7 @@ import numpy as np
 
 from graph_examples.formats import composites
 from graph_examples.formats.tflite.read.reader import OperatorReader, Translation, axis_of
-from graph_examples.formats.tflite.subgraph import SAME, TRANSPOSED_WITH_BIAS, VALID
+from graph_examples.formats.tflite.subgraph import SAME, TRANSPOSED_WITH_BIAS, VALID, dynamic_span
 from graph_examples.graph import Shape, Tensor, ops
 from graph_examples.support.errors import GraphError
 
@@ -38,18 +39,20 @@ def _limited(pads: ops.Pads) -> ops.Pads:
     return pads
 
 
-def _parameters(
-    layer: OperatorReader, x: Tensor, weights: Tensor, bias: Tensor | None
-) -> list[Tensor]:
+def _weighted(
+    layer: OperatorReader, op: ops.Weighted, x: Tensor, weights: Tensor, bias: Tensor | None
+) -> Tensor:
     if weights.constant is None:
         raise GraphError("its weights must be constants")
-    if weights.quantization and weights.dtype != x.dtype:
+    if weights.quantization and x.is_float:
+        op = replace(op, dynamic=dynamic_span(op, weights.shape))
+    elif weights.quantization and weights.dtype != x.dtype:
         raise GraphError(f"its weights are {weights.dtype}, and its input is {x.dtype}")
     if weights.dtype == np.int8 and weights.zero_point and len(weights.shape) == 4:
         raise GraphError("int8 filters must have the zero point 0")
     if bias is None:
         bias = Tensor.of("bias", np.zeros(weights.shape[0], x.dtype if x.is_float else np.int32))
-    return [x, weights, layer.reshape(bias, [-1])]
+    return layer.result(op, x, weights, layer.reshape(bias, [-1]))
 
 
 def _convolve(layer: OperatorReader, weights: Tensor) -> Tensor:
@@ -57,7 +60,7 @@ def _convolve(layer: OperatorReader, weights: Tensor) -> Tensor:
     reach = tuple((weights.shape[1 + i] - 1) * dilation[i] + 1 for i in (0, 1))
     pads = _pads(layer, x.shape[1:3], reach)
     op = ops.Conv(_stride(layer), pads, dilation, groups=x.shape[3] // weights.shape[3])
-    return layer.result(op, *_parameters(layer, x, weights, layer.optional(2)))
+    return _weighted(layer, op, x, weights, layer.optional(2))
 
 
 def _depthwise(layer: OperatorReader) -> Tensor:
@@ -91,7 +94,7 @@ def _spread(
         for i in (0, 1)
     )
     op = ops.ConvTranspose(stride, _limited((*before, bottom, right)))
-    return layer.result(op, *_parameters(layer, x, weights, bias))
+    return _weighted(layer, op, x, weights, bias)
 
 
 def _dense(layer: OperatorReader) -> Tensor:
@@ -109,7 +112,7 @@ def _dense(layer: OperatorReader) -> Tensor:
             raise GraphError("computed 8-bit weights cannot have a bias")
         op = ops.MatMul(transposed=True, rounding=ops.Dense().rounding)
         return layer.result(op, x, weights)
-    return layer.result(ops.Dense(), *_parameters(layer, x, weights, bias))
+    return _weighted(layer, ops.Dense(), x, weights, bias)
 
 
 def _batch_matmul(layer: OperatorReader) -> Tensor:
@@ -121,7 +124,7 @@ def _batch_matmul(layer: OperatorReader) -> Tensor:
     left = turned(left) if layer.options["AdjX"] else left
     if right.constant and len(right.shape) == 2 and not right.zero_point:
         weights = right if transposed else turned(right)
-        return layer.result(ops.Dense(), *_parameters(layer, left, weights, None))
+        return _weighted(layer, ops.Dense(), left, weights, None)
     return layer.result(ops.MatMul(transposed), left, right)
 
 

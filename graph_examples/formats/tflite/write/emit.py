@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from graph_examples.formats.lowering import windows
+from graph_examples.formats.lowering.retype import recoded
 from graph_examples.formats.lowering.rules import is_depthwise
 from graph_examples.formats.lowering.windows import rescales
 from graph_examples.formats.tflite.subgraph import (
@@ -19,10 +20,12 @@ from graph_examples.formats.tflite.subgraph import (
     VALID,
     Operator,
     Subgraph,
+    dynamic_span,
 )
 from graph_examples.formats.tflite.write.restate import bilinear_form
 from graph_examples.graph import Graph, Node, Quantization, Tensor, ops
 from graph_examples.graph.fixed_point import to_codes
+from graph_examples.graph.ops.dynamic import Span, filter_scales, span_count
 
 _BY_FUNCTION = {op.function: name for name, op in ACTIVATIONS.items() if op.bounds is None} | {
     name: name.upper() for name in NAMED_ALIKE
@@ -43,7 +46,19 @@ def has_writer(node: Node) -> bool:
     """Whether TFLite has an operator for the node, once it is unfused and padded."""
     if isinstance(node.op, ops.Resize):
         return bilinear_form(node) is not None
+    if isinstance(node.op, ops.Conv | ops.Dense) and node.op.dynamic:
+        return _rounds_as_litert(node, node.op, node.op.dynamic)
     return type(node.op) in _WRITERS and getattr(node.op, "function", None) not in ("l2", "erf")
+
+
+def _rounds_as_litert(node: Node, op: ops.Conv | ops.Dense, span: Span) -> bool:
+    """Whether a dynamic layer has the grids and the weights of a dynamic-range operator."""
+    x, weights = node.inputs[:2]
+    if weights.is_float or recoded(weights, np.int8).zero_point:
+        return False
+    if isinstance(op, ops.Conv) and padding(node) is None:  # Its padding becomes a layer apart.
+        op = replace(op, pads=(0, 0, 0, 0))
+    return span_count(span, x.shape) == span_count(dynamic_span(op, weights.shape), x.shape)
 
 
 def padding(node: Node) -> int | None:
@@ -159,7 +174,11 @@ class _Emitter:
     def weighted(self, node: Node, op: ops.Conv | ops.Dense) -> None:
         (x, weights, bias), out = node.inputs, node.output
         options = {"FusedActivationFunction": FUSED_ACTIVATIONS.index(op.activation)}
-        if weights.quantization:
+        if op.dynamic:
+            codes = Quantization(tuple(filter_scales(weights)))
+            weights = replace(recoded(weights, np.int8), quantization=codes)
+            options |= {"AsymmetricQuantizeInputs": True} if isinstance(op, ops.Dense) else {}
+        elif weights.quantization:
             scales = tuple(x.scale * scale for scale in weights.quantization.scales)
             bias = replace(bias, quantization=Quantization(scales))
         if isinstance(op, ops.Dense):

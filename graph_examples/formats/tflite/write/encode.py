@@ -17,6 +17,8 @@ from graph_examples.formats.tflite.subgraph import (
 from graph_examples.graph import Tensor
 
 _INT8_VERSIONS = {"CONV_2D": 3, "DEPTHWISE_CONV_2D": 3, "FULLY_CONNECTED": 4}
+# For float inputs, and int8 weights with a scale for each filter.
+_DYNAMIC_VERSIONS = {"CONV_2D": 5, "DEPTHWISE_CONV_2D": 6, "FULLY_CONNECTED": 12}
 
 
 def encode(subgraph: Subgraph) -> bytes:
@@ -151,6 +153,8 @@ def _version(operator: Operator) -> int:
         return 3
     if x.dtype == np.int8 and name in _INT8_VERSIONS:
         return _INT8_VERSIONS[name]
+    if x.is_float and name in _DYNAMIC_VERSIONS and operator.inputs[1].quantization:
+        return _DYNAMIC_VERSIONS[name]
     dilated = max(options.get(f"Dilation{axis}Factor", 1) for axis in "HW") > 1
     return 2 if name == "DEPTHWISE_CONV_2D" and dilated else 1
 
