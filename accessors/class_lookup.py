@@ -22,7 +22,7 @@ class ClassLookup:
 
     def find(self, name: str) -> int | None:
         """Return the class's number, or None if no class is called that."""
-        found = self._whole.get(_plain(name)) or self._synonyms.get(_plain(name))
+        found = self._whole.get(plain_name(name)) or self._synonyms.get(plain_name(name))
         if found and len(found) > 1:
             raise AccessorError(
                 f"'{name}' is the name of classes {' and '.join(map(str, found))}. "
@@ -60,12 +60,12 @@ class ClassLookup:
 def _by_name(names: Sequence[Sequence[str]]) -> dict[str, list[int]]:
     found: dict[str, list[int]] = {}
     for class_id, synonyms in enumerate(names):
-        for name in set(map(_plain, synonyms)):
+        for name in set(map(plain_name, synonyms)):
             found.setdefault(name, []).append(class_id)
     return found
 
 
-def _plain(name: str) -> str:
+def plain_name(name: str) -> str:
     """Drop what a folder's name does differently: its case, its accents' form and its spaces."""
     return " ".join(normalize("NFC", name).replace("_", " ").casefold().split())
 

@@ -45,9 +45,14 @@ def read_labels(path: FilePath, classes: int | None = None, background: bool = F
     )
 
 
+def is_background(label: str) -> bool:
+    """Whether a label stands for no class."""
+    return bool(_BACKGROUND.fullmatch(label))
+
+
 def without_background(labels: list[str]) -> list[str]:
     """Drop a first label that stands for no class."""
-    return labels[bool(_BACKGROUND.fullmatch(labels[0])) :]
+    return labels[is_background(labels[0]) :]
 
 
 def _name(text: str) -> str:

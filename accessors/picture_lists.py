@@ -76,13 +76,13 @@ def read_validation_list(
             f"{path} has {len(entries)} lines of the form 'name class_id', and none from number "
             f"{first} on. Check the file and the range, which counts from 0."
         )
-    return [LabelledImage(_locate(name, prefix, path), class_id) for name, class_id in chosen]
+    return [LabelledImage(locate(name, prefix, path), class_id) for name, class_id in chosen]
 
 
 def _refuse_stray_row(entries: list[tuple[str, int]], prefix: str, listing: FilePath) -> None:
     """Refuse a row such as a spreadsheet's total, which would count as a missed picture."""
     bare = [name for name, _ in entries if not name.lower().endswith(PICTURE_SUFFIXES)]
-    if len(bare) == 1 < len(entries) and not os.path.exists(_locate(bare[0], prefix, listing)):
+    if len(bare) == 1 < len(entries) and not os.path.exists(locate(bare[0], prefix, listing)):
         raise AccessorError(f"{listing} lists '{bare[0]}', which is no picture. Remove that line.")
 
 
@@ -166,7 +166,7 @@ def _without_row_numbers(entries: list[tuple[str, int]]) -> list[tuple[str, int]
     return bare if len(bare) == len(entries) else entries
 
 
-def _locate(name: str, prefix: str, listing: FilePath) -> str:
+def locate(name: str, prefix: str, listing: FilePath) -> str:
     """Find a picture, perhaps under the name that another system or an editor has respelt."""
     plain = name.replace("\\", "/").replace("\xa0", " ")
     spellings = dict.fromkeys((name, plain, normalize("NFC", plain), normalize("NFD", plain)))

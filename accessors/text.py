@@ -17,7 +17,7 @@ _HEADER_WORDS = frozenset(
 
 def read_lines(path: FilePath, keep_header: bool = False) -> list[tuple[int, str]]:
     """The number and trimmed text of each line that is not blank, a `# comment` or a header."""
-    numbered = enumerate(re.split(r"\r*\n|\r", _read_text(path)), 1)
+    numbered = enumerate(re.split(r"\r*\n|\r", read_text(path)), 1)
     trimmed = ((number, line.replace("\ufeff", "").strip()) for number, line in numbered)
     lines = [
         (number, line)
@@ -49,7 +49,8 @@ def is_header(line: str) -> bool:
     return bool(words) and _HEADER_WORDS.issuperset(words)
 
 
-def _read_text(path: FilePath) -> str:
+def read_text(path: FilePath) -> str:
+    """Read a file of text in UTF-8, UTF-16 or UTF-32."""
     try:
         with open(path, "rb") as file:
             content = file.read(MAX_LIST_BYTES + 1)

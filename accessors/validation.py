@@ -1,6 +1,7 @@
 """Top-1 and top-5 accuracy over a list of labelled pictures."""
 
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -11,6 +12,22 @@ from accessors.pictures import UndecodedPictureError, read_picture
 from accessors.top import best_classes, score_rows
 from graph_examples.support.notices import warn
 from graph_examples.support.tables import printable
+
+if TYPE_CHECKING:
+    from PIL.Image import Image
+
+    from accessors.box_labels import BoxedImage
+
+
+def read_or_miss(path: str) -> "Image | None":
+    """Read a labelled picture, or warn that it is lost or damaged."""
+    try:
+        return read_picture(path)
+    except UndecodedPictureError:
+        raise  # The model is not to blame, so it is no miss.
+    except AccessorError as error:
+        warn(f"{error} It counts as a miss.")
+        return None
 
 
 class PictureBatches:
@@ -30,12 +47,7 @@ class PictureBatches:
         self.loaded = []
         tensor[...] = 0
         for row, image in enumerate(self.images[self.rows.start : self.rows.stop]):
-            try:
-                picture = read_picture(image.path)
-            except UndecodedPictureError:
-                raise  # The model is not to blame, so it is no miss.
-            except AccessorError as error:
-                warn(f"{error} It counts as a miss.")
+            if (picture := read_or_miss(image.path)) is None:
                 self.unreadable.append(image.path)
                 self.loaded.append(None)
             else:
@@ -103,7 +115,7 @@ class ValidationOutputAccessor(Tally):
         return True
 
 
-def validating_line(row: int, images: Sequence[LabelledImage]) -> str:
+def validating_line(row: int, images: "Sequence[LabelledImage | BoxedImage]") -> str:
     """Give Compute Library's line for one picture."""
     return f"[{row + 1}/{len(images)}] Validating {printable(images[row].path)}"
 

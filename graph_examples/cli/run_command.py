@@ -3,13 +3,13 @@
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
 
 from graph_examples.cli.legacy import RunLine, apply_legacy_arguments
 from graph_examples.cli.parser import Command, Invocation
 from graph_examples.cli.process import time_to_save
 from graph_examples.cli.run_text import format_banner, format_ending, format_soak_so_far
 from graph_examples.graph import Array
+from graph_examples.jobs.accuracy import Labelled
 from graph_examples.jobs.evaluation import Observer, evaluate
 from graph_examples.jobs.inputs import Inputs
 from graph_examples.jobs.options import NETWORK_EXTRAS, PICTURE_OPTIONS, ModelOptions, Source
@@ -22,9 +22,6 @@ from graph_examples.support.notices import warn
 from graph_examples.support.options import group
 from graph_examples.support.tables import paragraph
 from graph_examples.zoo import Network
-
-if TYPE_CHECKING:
-    from accessors.picture_lists import LabelledImage
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -107,7 +104,7 @@ class _Printer(Observer):
     def drawn(self, lines: Sequence[str]) -> None:
         self.print(*lines)
 
-    def scored(self, rows: range, pictures: Sequence["LabelledImage"]) -> None:
+    def scored(self, rows: range, pictures: Labelled) -> None:
         from accessors.validation import validating_line
 
         self.print(*(validating_line(row, pictures) for row in rows))

@@ -1,9 +1,9 @@
 """The text of a run: Compute Library's opening lines, what really ran, and the verdict."""
 
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING
 
 from graph_examples.backends.base import Device
+from graph_examples.jobs.accuracy import Accuracy
 from graph_examples.jobs.loading import network_of
 from graph_examples.jobs.request import Request
 from graph_examples.jobs.result import Result
@@ -11,9 +11,6 @@ from graph_examples.model.description import Model
 from graph_examples.runtime import Session
 from graph_examples.support.tables import format_table, printable
 from graph_examples.zoo.catalogue import MODEL_LINES
-
-if TYPE_CHECKING:
-    from graph_examples.jobs.accuracy import Accuracy
 
 _TARGET_NAMES = {
     "neon": "Neon",
@@ -70,8 +67,9 @@ def format_soak_so_far(result: Result) -> str:
 
 
 def _sections(result: Result, request: Request) -> Iterator[str | None]:
-    if accuracy := result.accuracy:
-        yield from (accuracy.format(), _format_pictures(accuracy, result.model.labels))
+    yield result.accuracy.format() if result.accuracy else None
+    if isinstance(result.accuracy, Accuracy):
+        yield _format_pictures(result.accuracy, result.model.labels)
     if quantization := result.quantization:
         yield quantization.format() if request.timing.profile else None
         yield quantization.summary()
@@ -108,7 +106,7 @@ def _verdict_lines(result: Result) -> Iterator[str]:
         yield "Test passed"
 
 
-def _format_pictures(accuracy: "Accuracy", labels: Sequence[str] | None) -> str:
+def _format_pictures(accuracy: Accuracy, labels: Sequence[str] | None) -> str:
     """Tabulate each labelled picture's result."""
 
     def called(class_id: int) -> str:

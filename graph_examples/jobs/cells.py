@@ -1,12 +1,13 @@
 """Measures the cells of a sweep one by one, each by evaluations in processes of their own."""
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
-from graph_examples.jobs.accuracy import AccuracyOptions
+from graph_examples.jobs.accuracy import Accuracy, AccuracyOptions, Labelled
 from graph_examples.jobs.evaluation import Observer, evaluate
+from graph_examples.jobs.inputs import InputOptions
 from graph_examples.jobs.planning import PendingCell
 from graph_examples.jobs.request import Request, TimingOptions
 from graph_examples.measure.cell import Cell, Measurement, Rejection, Score
@@ -18,7 +19,7 @@ from graph_examples.support.notices import warn, warnings_to
 from graph_examples.support.options import option_name
 
 if TYPE_CHECKING:
-    from accessors.picture_lists import LabelledImage
+    from graph_examples.jobs.box_accuracy import BoxAccuracy
 
 
 @dataclass(frozen=True)
@@ -66,6 +67,8 @@ def _measure(
     """
     request, timeout = pending.request, pending.sweep.timeout
     once = replace(request, timing=TimingOptions(), soak=SoakOptions(), accuracy=AccuracyOptions())
+    if request.accuracy.source:  # Its inputs go only beside the labelled pictures.
+        once = replace(once, inputs=InputOptions())
     trial, warnings = call_isolated(measure_cell, once, timeout=timeout)
     if isinstance(trial, Failure):
         return trial, warnings
@@ -110,9 +113,15 @@ def measure_cell(request: Request) -> Measurement | Failure:
         layers=list(result.profile or ()),
         cold_prepare_ms=prepare_ms if result.compiled else None,
         warm_prepare_ms=None if result.compiled else prepare_ms,
-        accuracy=Score(accuracy.top1, accuracy.top5, accuracy.images) if accuracy else None,
+        accuracy=_score(accuracy) if accuracy else None,
         soak=timing.soak,
     )
+
+
+def _score(accuracy: "Accuracy | BoxAccuracy") -> Score:
+    if isinstance(accuracy, Accuracy):
+        return Score(accuracy.top1, accuracy.top5, accuracy.images)
+    return Score(None, None, accuracy.images, accuracy.map, accuracy.map50)
 
 
 class _Progress(Observer):
@@ -121,5 +130,5 @@ class _Progress(Observer):
     def waiting(self, text: str) -> None:
         report_progress(text)
 
-    def scored(self, rows: range, pictures: Sequence["LabelledImage"]) -> None:
+    def scored(self, rows: range, pictures: Labelled) -> None:
         report_progress(f"{rows.stop:,} of {len(pictures):,} pictures")

@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import islice
-from typing import TYPE_CHECKING, Any
+from typing import Any, cast
 
 import numpy as np
 
 from graph_examples import check
 from graph_examples.graph import Array
-from graph_examples.jobs.accuracy import score
+from graph_examples.jobs.accuracy import Labelled, score
 from graph_examples.jobs.inputs import Inputs, blaming_size
 from graph_examples.jobs.loading import find_narrowing_fault
 from graph_examples.jobs.options import Source
@@ -23,12 +23,10 @@ from graph_examples.measure.phases import Phases
 from graph_examples.measure.timing import Timer
 from graph_examples.model.answers import Answer, read_answers
 from graph_examples.model.description import Model
+from graph_examples.model.feeding import in_input_order
 from graph_examples.runtime import Session
 from graph_examples.support import cache
 from graph_examples.support.errors import InputError, TargetError
-
-if TYPE_CHECKING:
-    from accessors.picture_lists import LabelledImage
 
 
 class Observer:
@@ -46,7 +44,7 @@ class Observer:
     def drawn(self, lines: Sequence[str]) -> None:
         """Pictures of the last answers are saved."""
 
-    def scored(self, rows: range, pictures: Sequence["LabelledImage"]) -> None:
+    def scored(self, rows: range, pictures: Labelled) -> None:
         """These of the labelled pictures have run."""
 
     def waiting(self, text: str) -> None:
@@ -203,14 +201,23 @@ class _Evaluation:
 
     def _score(self) -> list[Array]:
         """Measure the accuracy. Returns each picture's row of outputs, if they are to be saved."""
-        pictures, kept = self._files.labelled or [], []
+        model, pictures, kept = self._model, self._files.labelled or [], []
+
+        def run(array: Array) -> list[Array]:
+            return self._run(*in_input_order(model.graph, [array], self._files.beside_labelled))
 
         def note(rows: range, outputs: list[Array]) -> None:
             self._observer.scored(rows, pictures)
             if self._request.outputs.save_output:
                 kept.append(outputs)
 
-        self.result.accuracy = score(self._run, self._model, pictures, note)
+        if model.task == "detect":
+            from graph_examples.jobs.box_accuracy import score_boxes
+
+            least = self._request.outputs.min_score
+            self.result.accuracy = score_boxes(run, model, cast(Any, pictures), note, least)
+        else:
+            self.result.accuracy = score(run, model, cast(Any, pictures), note)
         return _joined(kept)
 
     def _save(self, gathered: list[Array]) -> None:

@@ -210,12 +210,13 @@ def _read_row(entry: SweepEntry, name: str, options: ModelOptions) -> Cell:
         status="not run",
         reason=_NOT_RUN,
     )
+    scored = entry.options.accuracy.source
     try:
         model = read_stored(entry.source, options)
         shapes = [list(tensor.shape) for tensor in model.graph.inputs]
         workload = Workload(name, model.variant, asdict(model.weights), shapes, model.graph.flops)
         row = replace(row, workload=workload, type=row.type or model.data_type)
-        preflight(model, options, entry.options.inputs)
+        preflight(model, options, InputOptions() if scored else entry.options.inputs)
         pictures = read_labelled_pictures(entry.options.accuracy, model)
     except NotApplicableError as error:
         return replace(row, status="skipped", reason=str(error))

@@ -112,7 +112,7 @@ class CheckOptions:
     )
     rtol: float | None = option(None, "relative tolerance, likewise", "X", parse=number(0))
     min_accuracy: float | None = option(
-        None, "exit 1 below this top-1", "FRACTION", parse=number(0, 1)
+        None, "exit 1 below this top-1, or a detector's mAP", "FRACTION", parse=number(0, 1)
     )
     trusts_earlier: bool = True  # Whether a pass that is remembered will do.
     reference_may_be_nhwc: bool = False
@@ -129,7 +129,10 @@ class OutputOptions:
     """Says which answers are shown, and what is saved."""
 
     min_score: float | None = option(
-        None, "of a box to show (0.25 for a model file)", "X", parse=number(0, 1)
+        None,
+        "of a box to show (0.25 for a model file) or to score (0.001)",
+        "X",
+        parse=number(0, 1),
     )
     save_output: str | None = output_file_option(".npy, or .npz for several outputs", "numpy")
     save_image: str | None = option(

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from graph_examples.check import Verdict
     from graph_examples.check.layers import LayerComparison
     from graph_examples.jobs.accuracy import Accuracy
+    from graph_examples.jobs.box_accuracy import BoxAccuracy
     from graph_examples.measure.timing import Timing
     from graph_examples.model.answers import Answer
     from graph_examples.quantize.comparison import FloatComparison
@@ -41,7 +42,7 @@ class Result:
     layers: "LayerComparison | None" = None
     against_float: "FloatComparison | None" = None  # On this input and this target.
     quantization: "FloatComparison | None" = None  # On the calibration samples.
-    accuracy: "Accuracy | None" = None
+    accuracy: "Accuracy | BoxAccuracy | None" = None
     min_accuracy: float | None = None
     fault: Fault | None = None
     timing: "Timing | None" = None
@@ -87,10 +88,12 @@ class Result:
     @property
     def missed_accuracy(self) -> str | None:
         """Say so, if the accuracy is under its limit."""
-        if not self.accuracy or self.accuracy.top1 >= (self.min_accuracy or 0):
+        if not (self.accuracy and (limit := self.min_accuracy)):
             return None
-        top1, limit = self.accuracy.top1, self.min_accuracy
-        return f"The top-1 accuracy is {top1:.5g}, under the limit of {limit:g}."
+        name, value = self.accuracy.headline
+        return (
+            f"The {name} is {value:.5g}, under the limit of {limit:g}." if value < limit else None
+        )
 
     def json(self) -> dict[str, Any]:
         """Give what `run --json` writes."""

@@ -5,17 +5,18 @@ from typing import TYPE_CHECKING
 
 from accessors.pictures import read_picture
 from graph_examples import check
-from graph_examples.jobs.accuracy import read_labelled_pictures
-from graph_examples.jobs.inputs import InputOptions, Inputs, require_files
+from graph_examples.graph import Array, Graph
+from graph_examples.jobs.accuracy import Labelled, read_labelled_pictures
+from graph_examples.jobs.inputs import InputOptions, Inputs, read_other_inputs, require_files
 from graph_examples.jobs.loading import load_with_inputs
 from graph_examples.jobs.request import FLOAT, Request
+from graph_examples.model import feeding
 from graph_examples.model.description import Model
 from graph_examples.support.errors import InputError, TargetError
 from graph_examples.support.notices import warn
 from graph_examples.support.options import option_name
 
 if TYPE_CHECKING:
-    from accessors.picture_lists import LabelledImage
     from graph_examples.check.layer_files import LayerDump
 
 
@@ -25,7 +26,8 @@ class RunFiles:
     def __init__(self, request: Request) -> None:
         checks, outputs, scored = request.checks, request.outputs, request.accuracy.source
         self._request = request
-        self.labelled: list[LabelledImage] | None = None
+        self.labelled: Labelled | None = None
+        self.beside_labelled: list[Array] = []  # The inputs that go with each of those pictures.
         _refuse_clashes(request)
         require_files(checks.reference, request.accuracy.validation_file)
         _require_other_target(request)
@@ -41,6 +43,8 @@ class RunFiles:
             allow_seeded=not any(needs_weights),
             check=self._before_calibration,
         )
+        if self.beside_labelled and self.model.original:
+            self.beside_labelled = _retyped(self.beside_labelled, self.model.original, self.model)
         if checks.compare_with == FLOAT:
             from graph_examples.quantize.comparison import require_float_form
 
@@ -50,6 +54,8 @@ class RunFiles:
     def _before_calibration(self, stored: Model, inputs: Inputs) -> None:
         request = self._request
         self.labelled = read_labelled_pictures(request.accuracy, stored)
+        if self.labelled:
+            self.beside_labelled = _read_beside_labelled(request, stored)
         _require_room_for_outputs(request, stored, inputs)
         if path := request.outputs.save_image:
             from graph_examples.report.answers import require_drawable
@@ -91,12 +97,30 @@ def _refuse_clashes(request: Request) -> None:
             )
         return
     given = vars(request.inputs) | vars(request.checks) | vars(request.outputs)
-    for name in ("input", "load", "reference", "dump", "save_image"):
+    for name in ("load", "reference", "dump", "save_image"):
         if given[name]:
-            source = listed if accuracy.validation_file else folder
-            raise InputError(f"{option_name(name)} does not go with {source}. Keep one.")
+            raise _clash_with_labels(request, name)
     if images := ", ".join(request.inputs.image):  # Compute Library's examples take both.
         warn(f"Ignoring {images}, since the pictures come from {accuracy.source}.")
+
+
+def _clash_with_labels(request: Request, name: str) -> InputError:
+    source = "validation_file" if request.accuracy.validation_file else "validation_path"
+    return InputError(f"{option_name(name)} does not go with {option_name(source)}. Keep one.")
+
+
+def _read_beside_labelled(request: Request, model: Model) -> list[Array]:
+    if request.inputs.input and not feeding.other_inputs(model.graph):
+        raise _clash_with_labels(request, "input")
+    batch = feeding.picture_tensor(model.graph).shape[0]
+    if request.outputs.save_output and any(y.shape[:1] != (batch,) for y in model.graph.outputs):
+        raise _clash_with_labels(request, "save_output")  # They have no row for each picture.
+    return read_other_inputs(request.inputs, model)
+
+
+def _retyped(others: list[Array], stored: Model, final: Model) -> list[Array]:
+    given, wanted = (Graph(feeding.other_inputs(model.graph)) for model in (stored, final))
+    return feeding.retyped_inputs(others, given, wanted)
 
 
 def _require_other_target(request: Request) -> None:

@@ -45,11 +45,23 @@ class Workload:
 
 @dataclass(frozen=True)
 class Score:
-    """A classifier's accuracy, as fractions of `images` labelled pictures."""
+    """A classifier's or a detector's accuracy on `images` labelled pictures, as fractions."""
 
-    top1: float
-    top5: float
+    top1: float | None
+    top5: float | None
     images: int
+    map: float | None = None
+    map50: float | None = None
+
+    def __str__(self) -> str:
+        pictures = counted(self.images, "picture")
+        if self.map is None:
+            return f"top-1 {self.top1 or 0:.1%} of {pictures}"
+        return f"mAP {self.map:.3f}, mAP50 {self.map50 or 0:.3f} on {pictures}"
+
+    def json(self) -> dict[str, float]:
+        """Give the figures of its own kind of model."""
+        return {name: value for name, value in vars(self).items() if value is not None}
 
 
 @dataclass(frozen=True)
@@ -195,8 +207,8 @@ class Cell:
             notes.append("not a GPU")
         if measured and measured.fallback_nodes:
             notes.append(f"{counted(len(measured.fallback_nodes), 'layer')} fell back")
-        if measured and (score := measured.accuracy):
-            notes.append(f"top-1 {score.top1:.1%} of {counted(score.images, 'picture')}")
+        if measured and measured.accuracy:
+            notes.append(str(measured.accuracy))
         if measured and measured.soak and "p99" in measured.timing_ms:
             p99 = format_ms(measured.timing_ms["p99"])
             notes.append(f"p99 {p99} ms over {counted(measured.soak.runs, 'run')}")
@@ -208,4 +220,7 @@ class Cell:
         own = {key: value for key, value in vars(self).items() if key not in nested}
         found = dict.fromkeys(member.name for member in fields(Measurement))
         found |= asdict(self.checked) if self.checked else {}
+        found["accuracy"] = (
+            self.measured and self.measured.accuracy and self.measured.accuracy.json()
+        )
         return {**asdict(self.workload), **own, "gflops": self.gflops, "fps": self.fps, **found}

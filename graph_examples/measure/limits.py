@@ -4,14 +4,14 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 
 from graph_examples.backends import TARGETS
-from graph_examples.measure.cell import Cell, Rejection
+from graph_examples.measure.cell import Cell, Rejection, Score
 from graph_examples.measure.machine import Record
 from graph_examples.support.options import choice, number, option, option_name
 
 Limit = Mapping[str | None, float]  # By target. The key None is for all the others.
 
 _PER_TARGET = "X|TARGET=X,..."
-_UNITS = {"max_ms": "ms", "max_p99_ms": "ms at p99", "min_fps": "fps", "min_accuracy": "top-1"}
+_UNITS = {"max_ms": "ms", "max_p99_ms": "ms at p99", "min_fps": "fps", "min_accuracy": "accuracy"}
 
 
 def _limit(help: str, highest: float, stricter: Callable[[float, float], float]) -> Limit | None:
@@ -40,7 +40,7 @@ class LimitOptions:
     max_ms: Limit | None = _limit("the longest median time", 1e9, min)
     max_p99_ms: Limit | None = _limit("the longest 99th percentile", 1e9, min)
     min_fps: Limit | None = _limit("the fewest frames a second", 1e9, max)
-    min_accuracy: Limit | None = _limit("the lowest top-1 accuracy, as a fraction", 1, max)
+    min_accuracy: Limit | None = _limit("the lowest top-1 or mAP, as a fraction", 1, max)
 
     def for_target(self, target: str) -> dict[str, float]:
         given = {name: limit for name, limit in vars(self).items() if limit}
@@ -92,12 +92,15 @@ def held_to_limits(cell: Cell) -> Cell:
         return replace(
             cell, status="unavailable", required=True, reason=reason, measured=None, rejected=ran
         )
-    top1 = measured.accuracy.top1 if measured.accuracy else 0.0
+    score = measured.accuracy or Score(0, 0, 0)
+    accuracy = (
+        ("The top-1 accuracy", score.top1 or 0) if score.map is None else ("The mAP", score.map)
+    )
     figures = {
         "max_ms": ("The median", measured.timing_ms["median"], " ms"),
         "max_p99_ms": ("The 99th percentile", measured.timing_ms["p99"], " ms"),
         "min_fps": ("The rate", cell.fps or 0.0, " frames a second"),
-        "min_accuracy": ("The top-1 accuracy", top1, ""),
+        "min_accuracy": (*accuracy, ""),
     }
     misses = []
     for name, limit in cell.limits.items():

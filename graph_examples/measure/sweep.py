@@ -139,5 +139,5 @@ def _csv_row(cell: dict[str, Any]) -> dict[str, object]:
         "device": (cell["machine"] or {}).get("device"),
         "p99_ms": timing.get("p99"),
         **picked("fps", "cold_prepare_ms", "warm_prepare_ms"),
-        "top1": (cell["accuracy"] or {}).get("top1"),
+        **{name: (cell["accuracy"] or {}).get(name) for name in ("top1", "map", "map50")},
     }

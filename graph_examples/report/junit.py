@@ -53,7 +53,7 @@ def _add_case(suite: ElementTree.Element, cell: Cell) -> None:
         "p99_ms": measured and measured.timing_ms.get("p99"),
         "fps": cell.fps,
         "relative_l2": cell.checked and cell.checked.relative_l2,
-        "top1": measured and measured.accuracy and measured.accuracy.top1,
+        **(measured.accuracy.json() if measured and measured.accuracy else {}),
     }
     _add_properties(case, figures | cell.limits)
     if tag := _TAGS.get(cell.outcome):

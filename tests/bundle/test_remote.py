@@ -12,6 +12,7 @@ import pytest
 
 import graph_examples as ge
 from graph_examples.formats import write_model
+from tests import box_sets
 from tests.bundle.boards import EVERY_LINK
 from tests.bundle.conftest import spoil_layer
 from tests.measure.small import residual_network
@@ -53,6 +54,14 @@ def test_accuracy_on_a_folder(here_and_there, tiny):
         path.write_bytes(b"P6 6 4 255\n" + bytes(colour) * 24)
     here, there = here_and_there("run tiny.onnx --validation-path=photos")
     assert here["accuracy"] == there["accuracy"] and there["accuracy"]["top1"] == 0.75
+
+
+def test_a_detectors_accuracy(here_and_there):
+    box_sets.write_detector()
+    box_sets.write_set()
+    here, there = here_and_there("run fixed.onnx --validation-path=set --min-accuracy=0.6")
+    assert here["accuracy"] == there["accuracy"]
+    assert there["accuracy"]["map"] == pytest.approx(box_sets.MAP)
 
 
 @EVERY_LINK
