@@ -72,14 +72,12 @@ class Preprocessing:
                 "It must be NCHW, with 1 or 3 channels."
             )
         rows = tensor[None] if tensor.ndim == 3 else tensor
-        first = rows[0]
-        if len(first) == 3:
-            _refuse_what_may_be_yuv(picture)
+        first, frame = rows[0], as_frame(picture, is_for_colour=rows.shape[1] == 3)
         if self.is_affine:
-            fit_frame(self.fitting(first.shape, first.dtype), as_frame(picture), first)
+            fit_frame(self.fitting(first.shape, first.dtype), frame, first)
         else:
             pixels = np.empty(first.shape, np.uint8)
-            fit_frame(self._with_levels(first.shape), as_frame(picture), pixels)
+            fit_frame(self._with_levels(first.shape), frame, pixels)
             first[...] = self._stored(pixels, first.dtype)
         rows[1:] = first
 
@@ -147,16 +145,6 @@ class Preprocessing:
         table = np.tile(_PIXEL_VALUES, (channels, 1)) if levels is None else levels
         method = Filter[self.interpolation.upper()]
         return Fitting(width, height, table, fit, self.crop or 1, method, self.bgr)
-
-
-def _refuse_what_may_be_yuv(picture: Picture) -> None:
-    match picture.shape if isinstance(picture, np.ndarray) else None:
-        case (rows, columns) if rows and rows % 3 == columns % 2 == 0:
-            raise AccessorError(
-                f"An array of {rows} × {columns} may be a grey picture or a YUV frame. Say which: "
-                f"Frame(array, {columns}, {rows * 2 // 3}, 'nv12') or "
-                f"Frame(array, {columns}, {rows}, 'grey')."
-            )
 
 
 ImageFormat = Preprocessing  # Its name among the accessors.

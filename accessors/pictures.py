@@ -171,12 +171,23 @@ def as_picture(given: Picture) -> "Image":
     return to_rgb(picture, "The given array")
 
 
-def as_frame(given: Picture) -> Frame:
-    """Make a frame of any picture. RGB pixels stay where they are."""
+def as_frame(given: Picture, *, is_for_colour: bool = False) -> Frame:
+    """Make a frame of any picture. RGB pixels stay where they are.
+
+    For a model of colour pictures, an array that has the shape of NV12 is not taken for grey.
+    """
     if isinstance(given, Frame):
         return given
-    is_rgb = isinstance(given, np.ndarray) and given.shape[2:] == (3,) and given.dtype == np.uint8
-    pixels = np.asarray(given if is_rgb else as_picture(given))
+    match given.shape if isinstance(given, np.ndarray) and given.dtype == np.uint8 else None:
+        case (rows, columns, 3) if rows and columns:
+            return Frame(given, columns, rows, "rgb")
+        case (rows, columns) if is_for_colour and rows and rows % 3 == columns % 2 == 0:
+            raise AccessorError(
+                f"An array of {rows} × {columns} may be a grey picture or a YUV frame. Say which: "
+                f"Frame(array, {columns}, {rows * 2 // 3}, 'nv12') or "
+                f"Frame(array, {columns}, {rows}, 'grey')."
+            )
+    pixels = np.asarray(as_picture(given))
     name = os.fspath(given) if isinstance(given, str | os.PathLike) else None
     return Frame(pixels, pixels.shape[1], len(pixels), "rgb", name=name)
 

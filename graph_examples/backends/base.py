@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, Protocol, Self, get_args, runtime_checkable
 
+from graph_examples.frames.fitting import FrameInput
 from graph_examples.graph import Array, Graph, Node
 from graph_examples.support import cpu
 from graph_examples.support.affinity import Cores, format_cores, parse_cores
@@ -155,6 +156,14 @@ class InHostMemory(Protocol):
 
     def compute(self) -> None:
         """Run on the inputs that are in their places."""
+
+
+@runtime_checkable
+class FitsFrames(Protocol):
+    """A program that writes a frame straight to its input, with its own threads or device."""
+
+    def run_frames(self, inputs: Sequence[Array | FrameInput]) -> list[Array]:
+        """Do the work of `run`. An input that is given a frame has a batch of one."""
 
 
 class Backend(Protocol):

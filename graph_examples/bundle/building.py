@@ -1,20 +1,24 @@
 """Joins a bundle's data, program, library and sources."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from graph_examples.backends.compiler import Compiler
 from graph_examples.backends.native import sources
 from graph_examples.backends.native.data_file import VERSION, Content
+from graph_examples.backends.native.host_part import HostPart
 from graph_examples.backends.native.model_file import NativeModel
 from graph_examples.backends.native.programs import KERNELS, LIBRARY, NetworkCode
 from graph_examples.backends.native.toolchain import Toolchain, require_zig
 from graph_examples.bundle.division import divide, optimized_for
 from graph_examples.bundle.golden_file import Golden, golden_file
-from graph_examples.graph.guards import lift_guards
+from graph_examples.frames.fitting import Fitting
+from graph_examples.graph.guards import Check, lift_guards
 from graph_examples.graph.state import lift_state
 from graph_examples.model.description import Model
+from graph_examples.model.feeding import fittings
+from graph_examples.support.errors import InputError
 
 PROGRAM = "run"
 MANIFEST = "bundle.json"
@@ -37,10 +41,12 @@ class BundleBuilder:
         self.recurrence = stated.with_layers_of(optimised)
         self.graph = self.recurrence.first_run()
         self._model = replace(model, graph=self.graph)
+        compiled, host = compiler.compile(part), HostPart(compiler)
+        host.add_pictures(self.graph, compiled, *_frames_taken(self._model, guards))
         self._native = NativeModel(
-            self.recurrence.graph, compiler.compile(part), compiler, guards, stated.initial
+            self.recurrence.graph, compiled, compiler, guards, stated.initial, host
         )
-        assembly = self._native.part.assembly
+        assembly = self._native.assembly
         self._code = NetworkCode(compiler.architecture, compiler.target, assembly, self.name)
 
     def runnable(self, golden: Golden) -> dict[str, Content]:
@@ -63,6 +69,18 @@ class BundleBuilder:
         if KERNELS in objects:
             files[KERNELS] = objects[KERNELS]
         return {path: [content] for path, content in files.items()}
+
+
+def _frames_taken(model: Model, guards: Sequence[Check]) -> tuple[dict[int, Fitting], str]:
+    """Give the fitting of each picture input, or none and the reason."""
+    try:
+        found = fittings(model)
+    except InputError as error:
+        return {}, str(error)
+    read_as_given = {*model.graph.outputs, *(guard.tensor for guard in guards)}
+    if any(model.graph.inputs[place] in read_as_given for place in found):
+        return {}, f"{model.name} checks or returns its picture. Give it as a tensor instead."
+    return found, ""
 
 
 def with_manifest(files: Mapping[str, Content], facts: Mapping[str, object]) -> dict[str, Content]:

@@ -69,14 +69,15 @@ class Fitting:
     crop: float = 1
     filter: Filter = Filter.NEAREST
     is_bgr: bool = False
+    is_planar: bool = True  # Whether the channels are the first axis, or else the last.
 
     @property
     def code(self) -> FrameCode:
         return FrameCode(self.filter == Filter.LINEAR, self.levels.itemsize)
 
     def head(self, strides: Sequence[int]) -> NDArray[np.uint8]:
-        """Make the start of a block, for an input with these steps of channel, row and column."""
-        channel_step, row_step, column_step = strides
+        """Make the start of a block, for an input whose three axes have these strides."""
+        channel_step, row_step, column_step = np.roll(strides, 0 if self.is_planar else 1).tolist()
         order = [0, 0, 0] if len(self.levels) == 1 else [2, 1, 0] if self.is_bgr else [0, 1, 2]
         head = np.zeros(HEAD_BYTES, np.uint8)
         words = head.view(np.int64)
@@ -101,6 +102,13 @@ class Fitting:
             return -1
         shifts = self.levels.view(np.uint8) - np.arange(256, dtype=np.uint8)
         return int(shifts[0, 0]) if (shifts == shifts[0, 0]).all() else -1
+
+
+class FrameInput(NamedTuple):
+    """A frame that a program is to fit to one of its inputs."""
+
+    frame: Frame
+    fitting: Fitting
 
 
 class Fitter:

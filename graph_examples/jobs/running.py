@@ -7,7 +7,7 @@ from typing import Any
 
 from accessors import Accessor, ImageAccessor
 from accessors.base import FilePath
-from accessors.pictures import Picture, as_picture
+from accessors.pictures import Picture
 from graph_examples.graph import Array, Graph
 from graph_examples.graph.stream import Stream
 from graph_examples.graph.tensor import TO_NCHW
@@ -16,11 +16,16 @@ from graph_examples.jobs.loading import find_narrowing_fault, graph_of, load, re
 from graph_examples.jobs.options import SessionOptions
 from graph_examples.model.default_inputs import default_inputs
 from graph_examples.model.description import Model
-from graph_examples.model.feeding import as_nchw, blank_input, picture_input, picture_inputs
+from graph_examples.model.feeding import (
+    as_nchw,
+    blank_input,
+    located,
+    picture_input,
+    picture_inputs,
+)
 from graph_examples.runtime import Session
 from graph_examples.support.errors import FaultError, InputError
 from graph_examples.support.options import from_keywords
-from graph_examples.support.samples import resolve
 
 
 @prepares_with(SessionOptions)
@@ -33,26 +38,25 @@ def open_session(model: Model | Stream | Graph, target: str, options: SessionOpt
     """Do the work of `prepare`, with its options in one record."""
     pinned = {name: where.lower() for name, where in (options.op_targets or {}).items()}
     graph = model if isinstance(model, Graph) else graph_of(model)
-    resizing = model.resizing if isinstance(model, Model) else None
     return Session(
         graph,
         target.lower(),
         options,
         fallback=options.fallback,
         op_targets=pinned,
-        resizing=resizing,
+        model=model if isinstance(model, Model) else None,
     )
 
 
 def preprocess(model: Model, *pictures: Picture) -> Array | Any:
     """Make the model's picture input from these pictures, one a row.
 
-    Each is a file, a file's content, a Pillow image, or uint8 RGB as height × width × channel.
-    Several picture inputs take the pictures in turn, and the result is a list of those inputs.
+    Each is a file, a file's content, a `Frame`, a Pillow image, or uint8 RGB as height × width ×
+    channel. Several picture inputs take the pictures in turn, and the result is a list of them.
     """
     if not isinstance(model, Model):
         raise InputError(f"{model!r} is not a Model. Pass it to load first.")
-    found = [as_picture(resolve(one) if isinstance(one, str) else one) for one in pictures]
+    found = [*map(located, pictures)]
     places = picture_inputs(model.graph)
     if len(places) <= 1:
         return picture_input(model, found)

@@ -3,13 +3,14 @@
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from accessors import RandomAccessor
 from accessors.arrays import array_names, bind_arrays, fit_array
 from accessors.base import FilePath
+from accessors.pictures import Picture, as_frame
+from graph_examples.frames.fitting import Fitting
 from graph_examples.graph import Array, Graph, Layout, Shape, Tensor
 from graph_examples.graph.fixed_point import to_codes
 from graph_examples.graph.guards import input_bounds
@@ -18,9 +19,7 @@ from graph_examples.model.description import Model, Preprocessing
 from graph_examples.support.errors import InputError
 from graph_examples.support.limits import require_memory
 from graph_examples.support.options import option_name
-
-if TYPE_CHECKING:
-    from PIL.Image import Image
+from graph_examples.support.samples import resolve
 
 # A transformer's masks and caches may have a picture's shape, and so may a recurrent state.
 _NO_PICTURE = re.compile(r"(?i)mask(?!ed)|past|cache|state")
@@ -56,6 +55,15 @@ def input_size(graph: Graph) -> tuple[int, int]:
     """Give the width and height of the first picture that a graph takes."""
     _, _, height, width = _planar_shape(picture_tensor(graph))
     return width, height
+
+
+def input_channels(graph: Graph) -> int:
+    return _planar_shape(picture_tensor(graph))[1]
+
+
+def located(picture: Picture) -> Picture:
+    """Let a bare name stand for the sample of that name, if no file has it."""
+    return resolve(picture) if isinstance(picture, str) else picture
 
 
 def _layout(tensor: Tensor) -> Layout | None:
@@ -99,19 +107,32 @@ def raw_pixels(tensor: Tensor) -> Preprocessing:
     return from_codes(Preprocessing(mean=128 if tensor.dtype == np.int8 else 0), tensor)
 
 
+def _for_tensor(wanted: Preprocessing, tensor: Tensor) -> Preprocessing:
+    return replace(wanted, quantization=(tensor.scale, tensor.zero_point))
+
+
+def fittings(model: Model) -> dict[int, Fitting]:
+    """Say how frames reach each picture input, by its place, or refuse a model that takes none."""
+    wanted, found = model.image_format, {}
+    for place in picture_inputs(model.graph):
+        tensor = model.graph.inputs[place]
+        fitting = _for_tensor(wanted, tensor).fitting(_planar_shape(tensor)[1:], tensor.dtype)
+        found[place] = replace(fitting, is_planar=_layout(tensor) == "NCHW")
+    return found
+
+
 def picture_input(
-    model: Model, pictures: Sequence["Image"], place: int | None = None, *, own_size: bool = False
+    model: Model, pictures: Sequence[Picture], place: int | None = None, *, own_size: bool = False
 ) -> Array:
     """Make the first picture input, or the one at `place`, from one picture a row.
 
     They come over again if the batch is larger.
     """
-    wanted = model.image_format
     tensor = picture_tensor(model.graph) if place is None else model.graph.inputs[place]
-    wanted = replace(wanted, quantization=(tensor.scale, tensor.zero_point))
+    wanted = _for_tensor(model.image_format, tensor)
     if own_size:
         batch, *_, last = tensor.shape
-        size = pictures[0].size[::-1]
+        size = as_frame(pictures[0]).region[:1:-1]
         is_nhwc = _layout(tensor) == "NHWC"
         tensor = replace(
             tensor, shape=(batch, *size, last) if is_nhwc else (*tensor.shape[:2], *size)

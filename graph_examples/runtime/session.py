@@ -16,6 +16,7 @@ import numpy as np
 
 from graph_examples.backends.base import (
     Device,
+    FitsFrames,
     InHostMemory,
     Options,
     Program,
@@ -23,8 +24,8 @@ from graph_examples.backends.base import (
     Step,
     TimedRun,
 )
+from graph_examples.frames.fitting import FrameInput
 from graph_examples.graph import Array, Graph, Node, Shape, Tensor, ops
-from graph_examples.graph.graph import Resizing
 from graph_examples.graph.guards import lift_guards
 from graph_examples.graph.lengths import output_lengths, with_counts
 from graph_examples.graph.passes.cached import optimize_cached
@@ -39,8 +40,11 @@ from graph_examples.support.notices import warn
 from graph_examples.support.options import option_name
 
 if TYPE_CHECKING:
+    from accessors.pictures import Picture
     from graph_examples.backends.board.program import BoardProgram
+    from graph_examples.model.description import Model
     from graph_examples.runtime.in_place import InPlaceRun
+    from graph_examples.runtime.prediction import Answers, Predictor
 
 Form = tuple[tuple[Shape, np.dtype[Any]], ...]  # The shape and type of each input.
 Part = tuple[str, Graph, Program]  # With its target's name.
@@ -79,7 +83,8 @@ class Session:
     `fallback_nodes` names the layers that run elsewhere, and `fallback_operators` their operators.
     `keeps_state` says that the model has variables, so that each run depends on those before it.
     `graph` is then its first run after a reset, and `recurrence` any run.
-    With `resizing` it takes other shapes too, and compiles the model again for each.
+    With the graph's `model` it can `predict`. If that has open axes it takes other shapes too, and
+    compiles the model again for each.
     Its attributes are those of the first shape, whose graph as it was given is `source`.
     `runs_file` says that `cpu` or `litert` runs the model's own file, and not our reading of it.
     `file_differs` then says why that computes something else than our layers do, if it does.
@@ -96,7 +101,7 @@ class Session:
         *,
         fallback: bool = True,
         op_targets: Mapping[str, str] | None = None,
-        resizing: Resizing | None = None,
+        model: "Model | None" = None,
     ) -> None:
         self.options = options or Options()
         self._targets, self._pinned = Targets(self.options, fallback), op_targets or {}
@@ -111,7 +116,8 @@ class Session:
         self._prepare(graph)
         self._in_place = self._run_in_place() if self._carried else None
         # What another runtime holds cannot move to the program of another shape.
-        self._resizing = None if self._hides_state else resizing
+        self._resizing = model.resizing if model and not self._hides_state else None
+        self._model = model
         self._resized: OrderedDict[Form, Session] = OrderedDict()  # The last used is last.
         self._warned: set[Tensor] = set()
         self._lock = threading.RLock()
@@ -196,6 +202,47 @@ class Session:
             if session._carried:
                 session._keep_state(values)
             return session._outputs(values)
+
+    def predict(self, *inputs: "Picture | Feed", min_score: float | None = None) -> "Answers":
+        """Fit a picture or a `Frame` to the model, run it, and decode its answers.
+
+        A model with more inputs takes its other pictures next, and then the rest as `run` does.
+        """
+        if self._process is not _process:
+            raise _forked()
+        with self._lock:
+            return self._predictor.predict(self._run_frames, inputs, min_score)
+
+    @cached_property
+    def _predictor(self) -> "Predictor":
+        from graph_examples.runtime.prediction import Predictor
+
+        self._require_open()
+        if self._model is None:
+            raise InputError("Only a Model says how it takes pictures. Prepare what load returns.")
+        return Predictor(self._model, self._takes_frames)
+
+    def _takes_frames(self, number: int) -> bool:
+        """Whether an input can go unmade, as nothing reads it but a program that fits frames."""
+        tensor, parts = self.graph.inputs[number], self._parts
+        readers = [program for _, part, program in parts if tensor in part.inputs]
+        is_read_here = tensor in self.graph.outputs or any(c.tensor is tensor for c in self._checks)
+        is_plain = tensor.shape[0] == 1 and not is_read_here and not self._carried
+        is_fixed = not self._resizing or len(self.graph.inputs) == 1
+        return is_plain and is_fixed and all(isinstance(one, FitsFrames) for one in readers)
+
+    def _run_frames(self, inputs: Sequence[Array | FrameInput]) -> list[Array]:
+        arrays: list[Any] = [*inputs]
+        if FrameInput not in map(type, inputs):
+            return self.run(*arrays)
+        for number, (tensor, given) in enumerate(zip(self.graph.inputs, inputs, strict=True)):
+            if not isinstance(given, FrameInput):
+                require_shape(tensor, given)
+                arrays[number] = typed(tensor, given, self._warned)
+        values = self._bind(arrays)
+        for _, part, program in self._parts:
+            self._run_part(part, program, values, with_frames=True)
+        return self._outputs(values)
 
     def reset(self) -> None:
         """Return the model's state to its start. For a model with none, this does nothing."""
@@ -303,10 +350,7 @@ class Session:
     def _fitting(self, feeds: Sequence[Feed]) -> "tuple[Session, Sequence[Array]]":
         """Find the session for some inputs, and make them arrays just as its programs take them."""
         if self._process is not _process:
-            raise TargetError(
-                "This session was prepared before a fork, and its threads stayed in the parent. "
-                "Prepare the network again in this process."
-            )
+            raise _forked()
         arrays: Sequence[Any] = feeds
         if (form := _form_of(feeds)) == self._form:
             return self, arrays
@@ -413,13 +457,17 @@ class Session:
                 self._run_part(part, program, values)
         return [values[tensor] for tensor in wanted.inputs]
 
-    def _run_part(self, part: Graph, program: Program, values: dict[Tensor, Array]) -> None:
+    def _run_part(
+        self, part: Graph, program: Program, values: dict[Tensor, Array], with_frames: bool = False
+    ) -> None:
         inputs = [*map(values.__getitem__, part.inputs)]
+        has_frames = with_frames and FrameInput in map(type, inputs)
+        run = cast(FitsFrames, program).run_frames if has_frames else program.run
         if cores := self._targets.cores:  # Only then, as a small model would notice the block.
             with confined(cores):
-                results = program.run(inputs)
+                results = run(inputs)
         else:
-            results = program.run(inputs)
+            results = run(inputs)
         values.update(zip(part.outputs, results, strict=True))
         if self._checks:
             self._verify(part.outputs, values)
@@ -428,6 +476,13 @@ class Session:
         for check in self._checks:
             if check.tensor in tensors:
                 check.verify(values[check.tensor])
+
+
+def _forked() -> TargetError:
+    return TargetError(
+        "This session was prepared before a fork, and its threads stayed in the parent. "
+        "Prepare the network again in this process."
+    )
 
 
 def _form_of(feeds: Sequence[Any]) -> Form:

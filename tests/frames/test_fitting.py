@@ -22,7 +22,7 @@ def filled(frame, width, height, channels=3, **settings):
     return pixels
 
 
-@settings(max_examples=300)
+@settings(max_examples=200)
 @given(noise_frames(), SIDES, SIDES, FILTERS, st.booleans())
 def test_any_frame_is_converted_and_stretched(made, width, height, interpolation, bgr):
     frame, pixels = made

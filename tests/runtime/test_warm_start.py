@@ -25,7 +25,7 @@ with Session(graph.with_outputs([x]), sys.argv[1], fallback=False) as session:
 """
 FOR_COMPILING = re.compile(
     r"llvmlite|graph_examples.*\.(planning|arithmetic|routines|microkernels|kernels|lowering"
-    r"|codegen\.(?!machine|linker)|plans|tuner|arena|views|passes\.(?!cached))"
+    r"|codegen\.(?!machine|linker|host)|plans|tuner|arena|views|passes\.(?!cached))"
 )
 
 

@@ -61,7 +61,8 @@ class MemoryImage:
         job[JobWord.TASKS] = self._place(table.tasks)
         job[JobWord.LOOPS] = self._place(table.loops)
         job[JobWord.ROUTINES] = self._place(np.array(routines, np.int64))
-        job[JobWord.COUNTERS] = self._reserve(table.step_count * (threads + 1) * 8 * LINE_WORDS)
+        counters = (table.step_count + 1) * (threads + 1)
+        job[JobWord.COUNTERS] = self._reserve(counters * 8 * LINE_WORDS)
         job[JobWord.STAMPS] = self._reserve(table.step_count * 8)
         job[JobWord.CLOCK_GETTIME] = program.functions["clock_gettime"].start
         job[JobWord.SYSCALL] = program.functions["syscall"].start

@@ -14,8 +14,10 @@ from graph_examples.backends.cl import binaries
 from graph_examples.backends.cl.compiler import CompiledCl
 from graph_examples.backends.cl.device import OpenDevice
 from graph_examples.backends.cl.faults import reporting
+from graph_examples.backends.cl.frames import DeviceFitter
 from graph_examples.backends.cl.memory import Memory
 from graph_examples.backends.cl.schedule import Launch, batches, job_work
+from graph_examples.frames.fitting import Fitting, FrameInput
 from graph_examples.graph import Array
 from graph_examples.support.digest import digest
 from graph_examples.support.rounding import ceil_div, round_up
@@ -51,6 +53,7 @@ class ClProgram:
             self._by_layer[planned.layer] += _sliced(launch, self._job_work)
         self._launches = [launch for launches in self._by_layer for launch in launches]
         self._unfused: ClProgram | None = None
+        self._fitters: dict[tuple[int, Fitting], DeviceFitter] = {}
         self._rehearse(bound)
 
     @property
@@ -63,6 +66,25 @@ class ClProgram:
     def run(self, inputs: Sequence[Array]) -> list[Array]:
         with self._working(self._queue):
             self._upload(inputs)
+            self._enqueue(self._queue, self._launches)
+            return self._download()
+
+    def run_frames(self, inputs: Sequence[Array | FrameInput]) -> list[Array]:
+        kept = []
+        with self._working(self._queue):
+            for number, (place, given) in enumerate(
+                zip(self._compiled.inputs, inputs, strict=True)
+            ):
+                if not isinstance(given, FrameInput):
+                    self._memory.write(self._queue, place, given)
+                    continue
+                if not (fitter := self._fitters.get(key := (number, given.fitting))):
+                    buffer = self._memory.buffers[place.buffer]
+                    fitter = DeviceFitter(self._device, given.fitting, place, buffer)
+                    self._fitters[key] = fitter
+                kept += fitter.aim(given.frame)
+                launch = self._sized(fitter.handle, fitter.launch)
+                self._enqueue(self._queue, [*_sliced(launch, self._job_work)])
             self._enqueue(self._queue, self._launches)
             return self._download()
 
@@ -105,7 +127,7 @@ class ClProgram:
                     yield hidden
 
     def close(self) -> None:
-        self._launches, self._by_layer = [], []
+        self._launches, self._by_layer, self._fitters = [], [], {}
         self._memory.buffers.clear()
         if self._unfused:
             self._unfused.close()
@@ -124,6 +146,9 @@ class ClProgram:
         for index, (buffer, first) in enumerate(launch.arguments):
             handle.set_arg(2 * index, self._memory.buffers[buffer])
             handle.set_arg(2 * index + 1, np.uint64(first))
+        return self._sized(handle, launch)
+
+    def _sized(self, handle: Any, launch: Launch) -> _Launch:
         group = binaries.group_size(self._device, handle, launch)
         return _Launch(handle, (round_up(launch.items, group),), (group,), None, launch.work)
 

@@ -10,6 +10,7 @@ from graph_examples.backends.native import sources
 from graph_examples.backends.native.data_file import DataFile, Fields
 from graph_examples.backends.native.for_cl import cl_part
 from graph_examples.backends.native.for_neon import neon_part
+from graph_examples.backends.native.host_part import HostPart
 from graph_examples.backends.native.part import CompiledPart
 from graph_examples.backends.neon import CompiledNeon
 from graph_examples.graph import Constant, Graph, Tensor
@@ -21,6 +22,7 @@ class NativeModel:
 
     `graph` has the inputs and outputs that a caller sees, some of which `compiled` may not touch.
     Then come those of the state, one of each for every constant of `initial`.
+    With a `host` part, it goes from frames to answers too.
     """
 
     def __init__(
@@ -30,10 +32,12 @@ class NativeModel:
         compiler: Compiler,
         guards: Sequence[Check] = (),
         initial: Sequence[Tensor] = (),
+        host: HostPart | None = None,
     ) -> None:
         self.graph, self.part = graph, (part := _part_of(compiled))
         self.weights = DataFile.of(part.weights.data)
-        fields = Fields().numbers(sources.runtime_id(), sources.code_id(part.assembly))
+        self.assembly = part.assembly + (host.assembly() if host else "")
+        fields = Fields().numbers(sources.runtime_id(), sources.code_id(self.assembly))
         fields.texts(compiler.name).numbers(len(part.features)).texts(*part.features)
         fields.numbers(self.weights.checksum, compiler.options.threads, len(part.steps))
         seen = graph.inputs + graph.outputs
@@ -49,7 +53,8 @@ class NativeModel:
         for guard in guards:
             fields.numbers((seen + hidden).index(guard.tensor)).words(guard.bounds)
             fields.texts(guard.complaint)
-        self.calls = DataFile.of(*fields.pieces, *part.fields.pieces)
+        surrounding = fields.numbers(host is not None).pieces + (host.fields.pieces if host else [])
+        self.calls = DataFile.of(*surrounding, *part.fields.pieces)
 
 
 def _part_of(compiled: Compiled) -> CompiledPart:

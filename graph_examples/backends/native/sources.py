@@ -9,11 +9,16 @@ from enum import IntEnum
 from functools import cache
 from pathlib import Path
 
+from graph_examples.backends.cl import frame_kernel
 from graph_examples.backends.cl.discovery import DRIVER_VARIABLES, HARMLESS_WORDS
 from graph_examples.backends.cl.schedule import BufferRole
 from graph_examples.backends.native import data_file
-from graph_examples.backends.native.for_neon import POOL_ENTRIES, TABLE
+from graph_examples.backends.native.assembly import HOST_TABLE, KERNEL_TABLE
+from graph_examples.backends.native.for_neon import POOL_ENTRIES
 from graph_examples.backends.neon import layout
+from graph_examples.frames import block
+from graph_examples.frames.fitting import FRAME_ROUTINES
+from graph_examples.frames.frame import FORMATS
 from graph_examples.support import cpu
 from graph_examples.support.digest import digest
 from graph_examples.support.limits import MAX_THREADS
@@ -48,14 +53,13 @@ def runtime(target: str, *folders: str) -> dict[str, str]:
 
 def of_network(name: str, target: str, assembly: str) -> dict[str, str]:
     """The sources that name one network."""
-    declaration, routines = f"extern const ge_routine {TABLE}[];\n", TABLE
-    if target == "cl":
-        declaration, routines = "", "NULL"
+    tables = [table if table in assembly else "NULL" for table in (KERNEL_TABLE, HOST_TABLE)]
+    declaration = "".join(f"extern const ge_routine {t}[];\n" for t in tables if t != "NULL")
     templates = {
         "src/network.c": (
             f'/* Generated. */\n#include "model.h"\n\n{declaration}'
             f"const ge_network NAME_network = {{&ge_{'opencl' if target == 'cl' else 'neon'}, "
-            f"{code_id(assembly):#x}u, {routines}}};\n"
+            f"{code_id(assembly):#x}u, {', '.join(tables)}}};\n"
         ),
         "src/program/bundled.c": (
             '/* Generated. */\n#include "graph_bundle.h"\n\nextern const ge_network NAME_network;\n'
@@ -105,6 +109,17 @@ def _constants() -> str:
         **_members("REGION", layout.Region),
         **_members("BUFFER", BufferRole),
         **{f"ENTRY_{name.upper()}": at for at, name in enumerate((*POOL_ENTRIES, "count"))},
+        "FRAME_STEP": layout.FRAME_STEP,
+        "HEAD_BYTES": block.HEAD_BYTES,
+        **_members("WORD", block.Word),
+        **{f"FRAME_{name.upper()}": at for at, name in enumerate(FRAME_ROUTINES)},
+        "FRAME_FORMATS": _rows(
+            ", ".join([f'"{name}"', *(f"{fact:d}" for fact in form)])
+            for name, form in FORMATS.items()
+        ),
+        "FRAME_KERNEL": f'"{frame_kernel.NAME}"',
+        "FRAME_GROUP": frame_kernel.GROUP,
+        "TAP_WORK": frame_kernel.TAP_WORK,
         "ARM_FEATURES": _rows(
             f'"{name}", {word}, {bit}' for name, (word, bit) in cpu.ARM_FEATURE_BITS.items()
         ),

@@ -11,7 +11,13 @@ that count before it starts the next step. That is all the ordering a weakly ord
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from graph_examples.backends.neon.layout import LINE_WORDS, REGION_SHIFT, JobWord, ThreadWord
+from graph_examples.backends.neon.layout import (
+    FRAME_STEP,
+    LINE_WORDS,
+    REGION_SHIFT,
+    JobWord,
+    ThreadWord,
+)
 from graph_examples.codegen.function import VOID, Function, Variable, module_text
 from graph_examples.codegen.machine import Machine
 from graph_examples.codegen.values import I32, I64, POINTER, Operand, Type, Value
@@ -19,6 +25,7 @@ from graph_examples.codegen.values import I32, I64, POINTER, Operand, Type, Valu
 _SLICE_NS = 100_000_000  # The caller returns this often, for Python to notice a signal.
 _IDLE_SPIN_NS = 500_000
 _SPINS_BEFORE_YIELD = 2000
+_BANDS_A_THREAD = 2  # More would even out the threads, but bands share their edges' source rows.
 _CLOCK_MONOTONIC = 1
 _FUTEX_WAIT, _FUTEX_WAKE = 128, 129
 _SYSCALLS = {"futex": (202, 98), "sched_yield": (24, 124)}  # x86-64, aarch64
@@ -84,7 +91,9 @@ class _Driver:
         self.deadline = self.now() + _SLICE_NS
         self.flush_denormals()
         for step in self.steps():
-            _, tasks = self.read(JobWord.STEPS, step * 2, 2)
+            _, listed = self.read(JobWord.STEPS, step.at_least(0) * 2, 2)
+            bands = (self.threads > 1).choose(self.threads * _BANDS_A_THREAD, 1)
+            tasks = step.equals(FRAME_STEP).choose(bands, listed)
             for distance in f.loop(self.threads):
                 self.take_share(step, tasks, (self.thread + distance) % self.threads)
             with self.spinning(may_leave=True) as done:
@@ -101,7 +110,11 @@ class _Driver:
             stop.when(low + self.observe(claimed) >= high)
             task = low + self.increase(claimed, 1, "monotonic")
             stop.when(task >= high)
-            self.run_task(step, task)
+            for is_frame in f.either(step.equals(FRAME_STEP)):
+                if is_frame:
+                    self.fit_band(task, tasks)
+                else:
+                    self.run_task(step, task)
             finished.add(1)
             interrupted.set(self.is_interrupted())
             stop.when(interrupted.get())
@@ -112,6 +125,12 @@ class _Driver:
                 f.store(self.table(JobWord.STAMPS) + step * 8, self.now())
             with f.when(interrupted.get()):
                 self.leave(self.observe(self.word(JobWord.ABORT)))
+
+    def fit_band(self, band: Value, bands: Value) -> None:
+        f, frame, arguments = self.f, self.table(JobWord.FRAME), self.f.reserve(32)
+        for index, word in enumerate((f.load(frame + 8, I64), band, bands, self.thread)):
+            f.store(arguments + 8 * index, word)
+        f.call(I64, f.load(frame, POINTER), arguments)
 
     def run_task(self, step: Value, number: Value) -> None:
         """Find the step's group that holds a task, and run the task's loops."""
@@ -212,7 +231,8 @@ class _Driver:
         return self.f.load(self.word(field), POINTER)
 
     def counter(self, step: Value, line: Operand) -> Value:
-        return self.table(JobWord.COUNTERS) + (step * (self.threads + 1) + line) * (8 * LINE_WORDS)
+        lines = (step - FRAME_STEP) * (self.threads + 1) + line
+        return self.table(JobWord.COUNTERS) + lines * (8 * LINE_WORDS)
 
     def observe(self, address: Value, order: str = "monotonic") -> Value:
         return self.f.compute(I64, f"load atomic i64, {address} {order}, align 8")

@@ -10,6 +10,7 @@ from graph_examples.graph import Array
 
 LINE_WORDS = 16  # Counters lie this far apart, so that no two threads share a cache line.
 REGION_SHIFT = 56
+FRAME_STEP = -1  # A step before the call table's, which fits a frame to an input.
 # Kernels may read this far past the end of a buffer, and never write there.
 SLACK_BYTES = 1024
 _HUGE_PAGE = 2 * 2**20
@@ -33,7 +34,7 @@ class JobWord(IntEnum):
     TASKS = 3
     LOOPS = 4
     ROUTINES = 5
-    COUNTERS = 6  # For each step: tasks finished, then tasks claimed from each thread's share.
+    COUNTERS = 6  # From `FRAME_STEP` on: tasks finished, then those claimed from each share.
     STAMPS = 7  # When each step ended, in nanoseconds.
     FIRST_STEP = 8
     END_STEP = 9
@@ -42,6 +43,7 @@ class JobWord(IntEnum):
     SYSCALL = 12
     ABORT = 13
     STOP = 14
+    FRAME = 15  # For `FRAME_STEP`: two words, which are the addresses of `fit` and of its block.
     EPOCH = LINE_WORDS  # Counts the runs. Idle workers sleep on it.
     BUSY = 2 * LINE_WORDS  # Workers that have not left the last run.
     WORDS = 3 * LINE_WORDS

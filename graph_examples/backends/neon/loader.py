@@ -8,6 +8,7 @@ from graph_examples.backends.neon.compiled import CompiledModel
 from graph_examples.backends.neon.layout import REGION_SHIFT, Region, allocate
 from graph_examples.backends.neon.thread_pool import ThreadPool
 from graph_examples.codegen.linker import LoadedCode
+from graph_examples.frames.fitting import Fitter, Fitting, FrameInput
 from graph_examples.graph import Array
 from graph_examples.support.affinity import Cores
 from graph_examples.support.errors import TargetError
@@ -37,6 +38,7 @@ class LoadedModel:
         if self._input_words:  # They change for each run, so this table is a copy.
             model = replace(model, table=replace(model.table, loops=model.table.loops.copy()))
         self._loops = model.table.loops
+        self._fitters: dict[tuple[int, Fitting], Fitter] = {}
         self.threads = ThreadPool(model, LoadedCode(objects), self.arena, cores)
 
     def run(self, inputs: Sequence[Array]) -> list[Array]:
@@ -46,6 +48,19 @@ class LoadedModel:
         else:
             self.copy_in(inputs)
             self.threads.run(0, self.model.table.step_count)
+        return self.copy_out()
+
+    def run_frames(self, inputs: Sequence[Array | FrameInput]) -> list[Array]:
+        for number, (place, given) in enumerate(zip(self._inputs, inputs, strict=True)):
+            if not isinstance(given, FrameInput):
+                place[...] = given
+                continue
+            if not (fitter := self._fitters.get(key := (number, given.fitting))):
+                fitter = Fitter(given.fitting, place.strides[1:], self.model.threads)
+                self._fitters[key] = fitter
+            fitter.aim(given.frame, place.ctypes.data)
+            self.threads.fit(fitter)
+        self.threads.run(0, self.model.table.step_count)
         return self.copy_out()
 
     @contextmanager

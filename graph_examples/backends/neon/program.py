@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from graph_examples.backends.base import Step
 from graph_examples.backends.neon import CompiledNeon
 from graph_examples.backends.neon.loader import LoadedModel
+from graph_examples.frames.fitting import FrameInput
 from graph_examples.graph import Array
 from graph_examples.support.affinity import Cores
 
@@ -23,6 +24,9 @@ class NeonProgram:
 
     def run(self, inputs: Sequence[Array]) -> list[Array]:
         return self._loaded.run(inputs)
+
+    def run_frames(self, inputs: Sequence[Array | FrameInput]) -> list[Array]:
+        return self._loaded.run_frames(inputs)
 
     def places(self) -> list[Array]:
         return [p.within(self._loaded.arena) for p in self._model.inputs + self._model.outputs]

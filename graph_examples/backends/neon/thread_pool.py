@@ -10,8 +10,16 @@ from functools import partial
 import numpy as np
 
 from graph_examples.backends.neon.compiled import CompiledModel
-from graph_examples.backends.neon.layout import LINE_WORDS, JobWord, Region, ThreadWord, allocate
+from graph_examples.backends.neon.layout import (
+    FRAME_STEP,
+    LINE_WORDS,
+    JobWord,
+    Region,
+    ThreadWord,
+    allocate,
+)
 from graph_examples.codegen.linker import LoadedCode
+from graph_examples.frames.fitting import Fitter
 from graph_examples.graph import Array
 from graph_examples.support import cpu
 from graph_examples.support.affinity import Cores, confined, move_to
@@ -31,7 +39,7 @@ class _Shared:
     def __init__(self, model: CompiledModel, code: LoadedCode, arena: Array, threads: int) -> None:
         self.code, table = code, model.table
         self.job, self.thread_words = _words(JobWord.WORDS), _words(threads, ThreadWord.WORDS)
-        self.stamps = _words(table.step_count)
+        self.stamps, self.frame = _words(table.step_count), _words(2)
         self.node_times = _words(threads, len(model.nodes) + LINE_WORDS)
         routines = [self.code.address(name) for name in model.routines]
         tables = {
@@ -40,8 +48,9 @@ class _Shared:
             JobWord.TASKS: table.tasks,
             JobWord.LOOPS: table.loops,
             JobWord.ROUTINES: np.array(routines, np.uint64),
-            JobWord.COUNTERS: _words(table.step_count, threads + 1, LINE_WORDS),
+            JobWord.COUNTERS: _words(table.step_count + 1, threads + 1, LINE_WORDS),
             JobWord.STAMPS: self.stamps,
+            JobWord.FRAME: self.frame,
         }
         for field, words in tables.items():
             self.job[field] = words.ctypes.data
@@ -115,6 +124,11 @@ class ThreadPool:
         finally:
             if before:
                 os.sched_setaffinity(0, before)
+
+    def fit(self, fitter: Fitter) -> None:
+        """Fit the frame that `fitter` is aimed at."""
+        self._shared.frame[:] = fitter.routines.address("fit"), fitter.address
+        self.run(FRAME_STEP, 0)
 
     def times(self) -> tuple[Array, Array]:
         """When each step of a profiled run ended, and all threads' work on each node, in ns."""

@@ -132,6 +132,7 @@ static ge_status load(ge_model *model, const char *model_name, const char *weigh
     model->outputs = model->inputs + taken;
     for (size_t i = 0; i < count; i++) take_operand(file, &model->inputs[i]);
     GE_TRY(take_guards(model));
+    if (ge_take_number(file)) GE_TRY(ge_take_pictures(model));
     GE_TRY(make_state(model));
     return model->network->target->create(model, &settings);
 }
@@ -223,14 +224,15 @@ ge_status ge_write_inputs(ge_model *model, const void *const *inputs) {
     const ge_target *target = model->network->target;
     for (size_t i = 0, given = model->input_count; i < given + model->carried_count; i++) {
         const void *values = i < given ? inputs[i] : model->carried[i - given];
+        if (!values) continue;
         GE_TRY(check_guards(model, &model->inputs[i], values));
         if (model->inputs[i].place) GE_TRY(target->write(model, model->inputs[i].place, values));
     }
     return GE_OK;
 }
 
-static ge_status run(ge_model *model, const void *const *inputs, void *const *outputs,
-                     double *step_ms) {
+ge_status ge_run_entered(ge_model *model, const void *const *inputs, void *const *outputs,
+                         double *step_ms) {
     const ge_target *target = model->network->target;
     int64_t started = ge_now_ns();
     GE_TRY(ge_write_inputs(model, inputs));
@@ -263,7 +265,7 @@ ge_status ge_profile(ge_model *model, const void *const *inputs, void *const *ou
         !has_buffers(model->outputs, model->output_count, (const void *const *)outputs))
         return ge_fail(GE_BAD_ARGUMENT, "ge_run needs a model, and a buffer for each tensor.");
     ge_enter(model);
-    ge_status status = run(model, inputs, outputs, step_ms);
+    ge_status status = ge_run_entered(model, inputs, outputs, step_ms);
     ge_leave(model);
     return status;
 }
@@ -287,6 +289,7 @@ void ge_destroy(ge_model *model) {
     pthread_mutex_destroy(&model->running);
     for (size_t i = 0; model->carried && i < model->carried_count; i++) free(model->carried[i]);
     free(model->carried);
+    ge_free_pictures(model);
     free(model->guards);
     free(model->inputs);
     free(model);

@@ -34,10 +34,24 @@ typedef struct {
     int threads;
 } ge_device;
 
+typedef int64_t (*ge_routine)(int64_t *words);
+
+/* An input that takes frames. */
+typedef struct {
+    size_t input;
+    const ge_routine *routines; /* The host code's, by GE_FRAME_PLACE and so on. */
+    int64_t *block;             /* Its GE_WORD_ words tell of the last frame, and where that lay. */
+    const char *kernel_source;  /* For cl. */
+    size_t kernel_items;
+} ge_picture;
+
 typedef struct {
     /* Takes the rest of the model's fields, and sets its `state` and `device`. */
     ge_status (*create)(ge_model *model, const ge_settings *settings);
     ge_status (*write)(ge_model *model, const ge_place *place, const void *values);
+    /* Writes the frame that a picture's block describes, from the start of `place` on. */
+    ge_status (*fit)(ge_model *model, ge_picture *picture, const ge_frame *frame,
+                     const ge_place *place);
     /* Runs the layers. Given `step_ms`, it times each step of the profile between the copies. */
     ge_status (*compute)(ge_model *model, double *step_ms);
     /* Runs a part, for a trace: neon's steps, or cl's layers, from `first` up to `end`. */
@@ -48,12 +62,11 @@ typedef struct {
 
 extern const ge_target ge_neon, ge_opencl;
 
-typedef int64_t (*ge_routine)(int64_t *words);
-
 struct ge_network {
     const ge_target *target;
     uint64_t code_id;           /* model.bin names the code that it was compiled with. */
     const ge_routine *routines; /* For neon: the thread pool's entries, and then the kernels. */
+    const ge_routine *host_routines;
 };
 
 struct ge_model {
@@ -66,6 +79,10 @@ struct ge_model {
     void **carried;                   /* Their values between two runs. */
     size_t hidden_count, guard_count; /* Hidden outputs follow all those, for guards alone. */
     ge_guard *guards;
+    size_t picture_count;
+    ge_picture *pictures;
+    const char *without_pictures; /* Why there are none. */
+    void **predicted;             /* The outputs of the last prediction. */
     size_t step_count; /* The rows of a profile. The first and the last are the copies. */
     ge_device device;
     void *state;
@@ -85,7 +102,16 @@ void ge_leave(ge_model *model);
 /* Keeps a model on these cores from now on. It is for the thread that is creating the model. */
 void ge_confine(ge_model *model, const cpu_set_t *cores);
 
+ge_status ge_take_pictures(ge_model *model);
+void ge_free_pictures(ge_model *model);
+ge_status ge_check_frame(const ge_frame *frame);
+
+/* An input that is NULL has been written already. */
 ge_status ge_write_inputs(ge_model *model, const void *const *inputs);
+
+/* Like ge_profile, between ge_enter and ge_leave. */
+ge_status ge_run_entered(ge_model *model, const void *const *inputs, void *const *outputs,
+                         double *step_ms);
 
 /* Like ge_run. If `step_ms` is not NULL, it gets the time of each step. */
 ge_status ge_profile(ge_model *model, const void *const *inputs, void *const *outputs,

@@ -21,7 +21,7 @@ typedef struct {
     const ge_routine *entries;
     int64_t threads, step_count, layer_count;
     const layer_steps *layers;
-    int64_t *job, *thread_words, *stamps, *layer_work;
+    int64_t *job, *thread_words, *stamps, *layer_work, frame[2];
     char *arena;
     struct {
         void *start;
@@ -63,7 +63,7 @@ static ge_status share_words(pool *self, ge_model *model) {
     int64_t scratch_bytes = ge_take_number(file);
     int64_t argument_words = ge_take_number(file) + GE_LINE_WORDS;
     int64_t *job = self->job = allocate(self, 8 * GE_JOB_WORDS);
-    int64_t *counters = allocate(self, 8 * self->step_count * (threads + 1) * GE_LINE_WORDS);
+    int64_t *counters = allocate(self, 8 * (self->step_count + 1) * (threads + 1) * GE_LINE_WORDS);
     int64_t *arguments = allocate(self, 8 * threads * argument_words);
     char *scratch = allocate(self, threads * scratch_bytes);
     self->thread_words = allocate(self, 8 * threads * GE_THREAD_WORDS);
@@ -79,6 +79,7 @@ static ge_status share_words(pool *self, ge_model *model) {
     job[GE_JOB_ROUTINES] = (intptr_t)(self->entries + GE_ENTRY_COUNT);
     job[GE_JOB_COUNTERS] = (intptr_t)counters;
     job[GE_JOB_STAMPS] = (intptr_t)self->stamps;
+    job[GE_JOB_FRAME] = (intptr_t)self->frame;
     job[GE_JOB_CLOCK_GETTIME] = (intptr_t)clock_gettime;
     job[GE_JOB_SYSCALL] = (intptr_t)syscall;
     for (int64_t thread = 0; thread < threads; thread++) {
@@ -196,6 +197,17 @@ static ge_status write_input(ge_model *model, const ge_place *place, const void 
     return GE_OK;
 }
 
+static ge_status fit(ge_model *model, ge_picture *picture, const ge_frame *frame,
+                     const ge_place *place) {
+    pool *self = model->state;
+    (void)frame;
+    picture->block[GE_WORD_INPUT] = (intptr_t)(self->arena + place->offset);
+    self->frame[0] = (intptr_t)picture->routines[GE_FRAME_FIT];
+    self->frame[1] = (intptr_t)picture->block;
+    run_steps(self, GE_FRAME_STEP, 0, false);
+    return GE_OK;
+}
+
 static ge_status read_output(ge_model *model, const ge_place *place, void *values) {
     ge_gather(place, ((pool *)model->state)->arena + place->offset, values);
     return GE_OK;
@@ -213,4 +225,4 @@ static void destroy(ge_model *model) {
     free(self);
 }
 
-const ge_target ge_neon = {create, write_input, compute, compute_part, read_output, destroy};
+const ge_target ge_neon = {create, write_input, fit, compute, compute_part, read_output, destroy};

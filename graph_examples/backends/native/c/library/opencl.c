@@ -19,11 +19,12 @@ typedef struct {
 
 typedef struct {
     ge_cl_compiler compiler;
+    char *cache_folder; /* A copy, as a frame's kernel is built later. */
     const ge_cl_api *cl;
     const ge_cl_device *device;
     cl_handle queue, *buffers;
     program *programs;
-    kernel *kernels;
+    kernel *kernels, *fitters; /* One of the latter for each picture, after its first frame. */
     int64_t buffer_count, program_count, kernel_count, layer_count;
     int64_t job_work, batch_launches, batch_work;
     bool has_timestamps;
@@ -91,29 +92,35 @@ static ge_status build_programs(launcher *self, ge_file *file) {
     return GE_OK;
 }
 
+static cl_int set_argument(launcher *self, kernel *k, int index, cl_handle buffer, uint64_t start) {
+    cl_int error = self->cl->SetKernelArg(k->handle, 2 * index, sizeof buffer, &buffer);
+    return error ? error : self->cl->SetKernelArg(k->handle, 2 * index + 1, sizeof start, &start);
+}
+
+/* A kernel that needs many registers has a lower limit than its device. */
+static void divide_into_groups(launcher *self, kernel *k, size_t items, size_t wanted) {
+    size_t most = 1, widest = ge_cl_number(self->cl, self->device, CL_DEVICE_MAX_WORK_ITEM_SIZES);
+    self->cl->GetKernelWorkGroupInfo(k->handle, self->device->handle, CL_KERNEL_WORK_GROUP_SIZE,
+                                     sizeof most, &most, NULL);
+    k->group_size = GE_MAX(GE_MIN(GE_MIN(wanted, most), widest), 1);
+    k->groups = (items + k->group_size - 1) / k->group_size;
+}
+
 static cl_int bind_kernel(launcher *self, ge_file *file, kernel *bound) {
     const ge_cl_api *cl = self->cl;
     cl_int error;
     cl_handle built = self->programs[ge_take_number(file)].handle;
     bound->handle = cl->CreateKernel(built, ge_take_text(file), &error);
     if (error) return error;
-    size_t items = ge_take_number(file), wanted = ge_take_number(file), most = 1;
+    size_t items = ge_take_number(file), wanted = ge_take_number(file);
     bound->work = ge_take_number(file);
     bound->layer = ge_take_number(file);
     for (int64_t i = 0, count = ge_take_number(file); i < count && !error; i++) {
         cl_handle buffer = self->buffers[ge_take_number(file)];
-        uint64_t start = ge_take_number(file);
-        error = cl->SetKernelArg(bound->handle, 2 * i, sizeof buffer, &buffer);
-        if (!error) error = cl->SetKernelArg(bound->handle, 2 * i + 1, sizeof start, &start);
+        error = set_argument(self, bound, i, buffer, ge_take_number(file));
     }
-    if (error) return error;
-    /* A kernel that needs many registers has a lower limit than its device. */
-    size_t widest = ge_cl_number(cl, self->device, CL_DEVICE_MAX_WORK_ITEM_SIZES);
-    cl->GetKernelWorkGroupInfo(bound->handle, self->device->handle, CL_KERNEL_WORK_GROUP_SIZE,
-                               sizeof most, &most, NULL);
-    bound->group_size = GE_MAX(GE_MIN(GE_MIN(wanted, most), widest), 1);
-    bound->groups = (items + bound->group_size - 1) / bound->group_size;
-    return 0;
+    if (!error) divide_into_groups(self, bound, items, wanted);
+    return error;
 }
 
 static cl_int launch(launcher *self, cl_handle queue, const kernel *k, size_t first_group,
@@ -161,9 +168,11 @@ static ge_status create(ge_model *model, const ge_settings *settings) {
     const ge_cl_api *cl = self->cl = &library->api;
     ge_file *file = &model->file;
     cl_int error;
+    if (settings->cache_folder && !(self->cache_folder = strdup(settings->cache_folder)))
+        return ge_no_memory();
     self->device = device;
     model->device = device->described;
-    self->compiler = (ge_cl_compiler){cl, device, NULL, ge_take_text(file), settings->cache_folder};
+    self->compiler = (ge_cl_compiler){cl, device, NULL, ge_take_text(file), self->cache_folder};
     self->job_work = job_work(self, file);
     self->batch_launches = ge_take_number(file);
     int64_t batch_work = ge_take_number(file);
@@ -175,6 +184,8 @@ static ge_status create(ge_model *model, const ge_settings *settings) {
     if (!error)
         self->queue = cl->CreateCommandQueue(self->compiler.context, device->handle, 0, &error);
     GE_TRY(ge_cl_check(device, error, "start"));
+    if (!(self->fitters = calloc(model->picture_count + 1, sizeof *self->fitters)))
+        return ge_no_memory();
     GE_TRY(make_buffers(self, model));
     GE_TRY(build_programs(self, file));
     GE_TRY(bind_kernels(self, file));
@@ -219,13 +230,13 @@ static cl_int enqueue(launcher *self, backlog *queued, const kernel *k, cl_handl
     return error;
 }
 
-/* Runs the kernels from `first` up to `end`, and leaves nothing running even if one fails. */
-static cl_int run_kernels(launcher *self, cl_handle queue, int64_t first, int64_t end,
+/* Runs some kernels, and leaves nothing running even if one fails. */
+static cl_int run_kernels(launcher *self, cl_handle queue, const kernel *kernels, int64_t count,
                           cl_handle (*spans)[2]) {
     backlog queued = {.queue = queue};
     cl_int error = 0;
-    for (int64_t i = first; i < end && !error; i++)
-        error = enqueue(self, &queued, &self->kernels[i], spans ? spans[i] : NULL);
+    for (int64_t i = 0; i < count && !error; i++)
+        error = enqueue(self, &queued, &kernels[i], spans ? spans[i] : NULL);
     replace_event(self, &queued.previous_batch, NULL);
     cl_int finished = self->cl->Finish(queue);
     return error ? error : finished;
@@ -243,7 +254,7 @@ static bool time_by_stamps(launcher *self, double *layer_ms) {
     if (!spans) return false;
     cl_handle queue = self->cl->CreateCommandQueue(self->compiler.context, self->device->handle,
                                                    CL_QUEUE_PROFILING_ENABLE, NULL);
-    bool ran = queue && !run_kernels(self, queue, 0, self->kernel_count, spans);
+    bool ran = queue && !run_kernels(self, queue, self->kernels, self->kernel_count, spans);
     int64_t began = stamp(self, spans[0][0], CL_PROFILING_COMMAND_START), reached = began;
     for (int64_t i = 0; i < self->kernel_count; i++) {
         int64_t ended = stamp(self, spans[i][spans[i][1] != NULL], CL_PROFILING_COMMAND_END);
@@ -268,7 +279,7 @@ static cl_int profile(launcher *self, double *step_ms) {
     }
     for (int64_t i = 0; !self->has_timestamps && i < self->kernel_count && !error; i++) {
         int64_t started = ge_now_ns();
-        error = run_kernels(self, self->queue, i, i + 1, NULL);
+        error = run_kernels(self, self->queue, &self->kernels[i], 1, NULL);
         step_ms[self->kernels[i].layer] += (ge_now_ns() - started) / 1e6;
     }
     double waited = (ge_now_ns() - began) / 1e6;
@@ -280,7 +291,7 @@ static cl_int profile(launcher *self, double *step_ms) {
 static ge_status compute(ge_model *model, double *step_ms) {
     launcher *self = model->state;
     cl_int error = step_ms ? profile(self, step_ms)
-                           : run_kernels(self, self->queue, 0, self->kernel_count, NULL);
+                           : run_kernels(self, self->queue, self->kernels, self->kernel_count, NULL);
     return ge_cl_check(self->device, error, "run kernels");
 }
 
@@ -291,8 +302,8 @@ static ge_status compute_part(ge_model *model, int64_t first_layer, int64_t end_
         first += self->kernels[i].layer < first_layer;
         end += self->kernels[i].layer < end_layer;
     }
-    return ge_cl_check(self->device, run_kernels(self, self->queue, first, end, NULL),
-                       "run kernels");
+    cl_int error = run_kernels(self, self->queue, self->kernels + first, end - first, NULL);
+    return ge_cl_check(self->device, error, "run kernels");
 }
 
 /* Maps a place, and copies `from` into it or else it into `to`. */
@@ -315,6 +326,48 @@ static ge_status write_input(ge_model *model, const ge_place *place, const void 
     return transfer(model->state, place, values, NULL);
 }
 
+static cl_int launch_fitter(launcher *self, kernel *k, const int64_t *block, const ge_frame *frame,
+                            const ge_place *place) {
+    const ge_cl_api *cl = self->cl;
+    cl_handle context = self->compiler.context, words = NULL;
+    cl_int error;
+    cl_handle data = cl->CreateBuffer(context, CL_MEM_READ_ONLY | CL_MEM_USE_HOST_PTR, frame->bytes,
+                                      (void *)frame->data, &error);
+    if (!error)
+        words = cl->CreateBuffer(context, CL_MEM_READ_ONLY | CL_MEM_COPY_HOST_PTR,
+                                 block[GE_WORD_SHARED_BYTES], (void *)block, &error);
+    cl_handle buffers[] = {self->buffers[place->buffer], data, words};
+    for (size_t i = 0; i < GE_COUNT(buffers) && !error; i++)
+        error = set_argument(self, k, i, buffers[i], 0);
+    k->work = GE_TAP_WORK * block[GE_WORD_COLUMNS] * block[GE_WORD_ROWS] *
+              block[GE_WORD_COLUMN_TAPS] * block[GE_WORD_ROW_TAPS];
+    if (!error) error = run_kernels(self, self->queue, k, 1, NULL);
+    if (data) cl->ReleaseMemObject(data);
+    if (words) cl->ReleaseMemObject(words);
+    return error;
+}
+
+/* A program that never gives a frame does not wait for this kernel to be built. */
+static ge_status fit(ge_model *model, ge_picture *picture, const ge_frame *frame,
+                     const ge_place *place) {
+    launcher *self = model->state;
+    kernel *k = &self->fitters[picture - model->pictures];
+    program built = {picture->kernel_source, NULL, true};
+    ge_status status = GE_OK;
+    cl_int error = 0;
+    if (!k->handle) {
+        status = ge_cl_build(&self->compiler, built.source, &built.handle, &built.was_cached);
+        if (status == GE_OK) k->handle = self->cl->CreateKernel(built.handle, GE_FRAME_KERNEL, &error);
+        if (k->handle) divide_into_groups(self, k, picture->kernel_items, GE_FRAME_GROUP);
+    }
+    picture->block[GE_WORD_INPUT] = place->offset;
+    if (k->handle) error = launch_fitter(self, k, picture->block, frame, place);
+    if (k->handle && !error && !built.was_cached)
+        ge_cl_store(&self->compiler, built.source, built.handle);
+    if (built.handle) self->cl->ReleaseProgram(built.handle);
+    return status == GE_OK ? ge_cl_check(self->device, error, "fit a frame") : status;
+}
+
 static ge_status read_output(ge_model *model, const ge_place *place, void *values) {
     return transfer(model->state, place, NULL, values);
 }
@@ -325,15 +378,19 @@ static void destroy(ge_model *model) {
     if (self->queue) cl->Finish(self->queue);
     for (int64_t i = 0; i < self->kernel_count; i++)
         if (self->kernels[i].handle) cl->ReleaseKernel(self->kernels[i].handle);
+    for (size_t i = 0; self->fitters && i < model->picture_count; i++)
+        if (self->fitters[i].handle) cl->ReleaseKernel(self->fitters[i].handle);
     for (int64_t i = 0; i < self->program_count; i++)
         if (self->programs[i].handle) cl->ReleaseProgram(self->programs[i].handle);
     for (int64_t i = 0; i < self->buffer_count; i++) cl->ReleaseMemObject(self->buffers[i]);
     if (self->queue) cl->ReleaseCommandQueue(self->queue);
     if (self->compiler.context) cl->ReleaseContext(self->compiler.context);
     free(self->kernels);
+    free(self->fitters);
+    free(self->cache_folder);
     free(self->programs);
     free(self->buffers);
     free(self);
 }
 
-const ge_target ge_opencl = {create, write_input, compute, compute_part, read_output, destroy};
+const ge_target ge_opencl = {create, write_input, fit, compute, compute_part, read_output, destroy};

@@ -1,0 +1,72 @@
+"""Takes a model from pictures to answers."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import cast
+
+from accessors.detections import Detection
+from accessors.masks import Segment
+from accessors.pictures import Picture, as_frame
+from accessors.top import Prediction
+from graph_examples.frames.fitting import FrameInput
+from graph_examples.graph import Array
+from graph_examples.model import feeding
+from graph_examples.model.answers import read_answers
+from graph_examples.model.description import Model
+from graph_examples.runtime.feeds import Feed, in_order
+from graph_examples.support.errors import InputError
+
+Run = Callable[[Sequence[Array | FrameInput]], list[Array]]
+
+
+@dataclass(frozen=True)
+class Answers:
+    """What a model says of a picture. What its task does not give is None."""
+
+    outputs: list[Array]
+    top: Sequence[Prediction] | None = None
+    detections: Sequence[Detection] | None = None
+    segments: Sequence[Segment] | None = None
+
+
+class Predictor:
+    """Holds all about a model's pictures and answers that is the same for each prediction.
+
+    `takes_frames` says of each picture input, by its place, whether `run` can fit a frame to it.
+    """
+
+    def __init__(self, model: Model, takes_frames: Callable[[int], bool]) -> None:
+        self._model, is_affine = model, model.image_format.is_affine
+        self._places, self._others = (
+            feeding.picture_inputs(model.graph),
+            feeding.other_inputs(model.graph),
+        )
+        self._is_colour = feeding.input_channels(model.graph) == 3
+        fittings = feeding.fittings(model) if is_affine else {}
+        self._fittings = {place: one for place, one in fittings.items() if takes_frames(place)}
+
+    def predict(
+        self, run: Run, given: Sequence[Picture | Feed], min_score: float | None
+    ) -> Answers:
+        model, count = self._model, len(self._places)
+        if len(given) < count or bool(given[count:]) != bool(self._others):
+            rest = "".join(f", then '{tensor.name}'" for tensor in self._others)
+            raise InputError(f"{model.name} takes {count} picture(s){rest}, but got {len(given)}.")
+        pictures, feeds = (
+            cast(Sequence[Picture], given[:count]),
+            cast(Sequence[Feed], given[count:]),
+        )
+        inputs: list[Array | FrameInput] = [*in_order(self._others, feeds)] if feeds else []
+        frames = [
+            as_frame(feeding.located(picture), is_for_colour=self._is_colour)
+            for picture in pictures
+        ]
+        for place, frame in zip(self._places, frames, strict=True):
+            if fitting := self._fittings.get(place):
+                inputs.insert(place, FrameInput(frame, fitting))
+            else:
+                inputs.insert(place, feeding.picture_input(model, [frame], place))
+        outputs = run(inputs)
+        for answer in read_answers(model, outputs, frames[:1], min_score=min_score):
+            return Answers(outputs, answer.top, answer.detections, answer.segments)
+        return Answers(outputs)
