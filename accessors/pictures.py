@@ -171,6 +171,14 @@ def as_picture(given: Picture) -> "Image":
     return to_rgb(picture, "The given array")
 
 
+def seen_part(given: Picture) -> "Image":
+    """Make RGB of what a model is shown: a whole picture, or a frame's region."""
+    if not isinstance(given, Frame):
+        return as_picture(given)
+    x, y, width, height = given.region
+    return as_picture(given).crop((x, y, x + width, y + height))
+
+
 def as_frame(given: Picture, *, is_for_colour: bool = False) -> Frame:
     """Make a frame of any picture. RGB pixels stay where they are.
 

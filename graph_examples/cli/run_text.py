@@ -44,7 +44,7 @@ def format_banner(program: str, request: Request, result: Result) -> str:
         "Board": options.remote,
         "Cores": options.cores,
         "Data path": request.model.data,
-        "Image file": ", ".join(request.inputs.image),
+        "Image file": ", ".join(request.inputs.picture_names),
         "Labels file": request.model.labels,
         "Validation range": accuracy.source and f"{first}-{last}",
         "Validation file": accuracy.validation_file,

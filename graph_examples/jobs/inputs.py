@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Literal, get_args
 
 from accessors import NumPyBinLoader
@@ -15,9 +16,11 @@ from accessors.arrays import (
     without_leading_ones,
 )
 from accessors.base import FilePath, unreadable
-from accessors.pictures import list_pictures, read_picture
+from accessors.pictures import as_frame, list_pictures
+from graph_examples.frames.frame import Frame
 from graph_examples.graph import Array, Graph, Layout, Shape, Tensor
 from graph_examples.jobs.options import ModelOptions, picture_files
+from graph_examples.jobs.raw_frames import FrameOptions
 from graph_examples.model import feeding
 from graph_examples.model.default_inputs import default_inputs
 from graph_examples.model.description import Model
@@ -29,15 +32,16 @@ from graph_examples.support.samples import resolve
 
 
 @dataclass(frozen=True, kw_only=True)
-class InputOptions:
+class InputOptions(FrameOptions):
     """Says where a model's inputs come from. With none given, they are `default_inputs`."""
 
-    image: Sequence[str] = option(
+    image: Sequence[Any] = option(
         (),
         "a picture, a folder of them, or a preprocessed .npy; repeat for several",
         "FILE",
         collect=tuple,
         files=picture_files,
+        takes_objects=True,
     )
     layout: Layout | None = option(
         None, "the order of a .npy image: NHWC or NCHW", parse=choice(get_args(Layout))
@@ -59,7 +63,19 @@ class InputOptions:
     @property
     def given(self) -> list[str]:
         """The names of the options that give an input."""
-        return [name for name in ("image", "input", "load") if getattr(self, name)]
+        return [name for name in ("image", "frame", "input", "load") if getattr(self, name)]
+
+    @cached_property
+    def pictures(self) -> "list[str | Frame]":
+        """The paths of `image`, and frames of its other pictures or of `frame`."""
+        if self.image and self.frame:
+            raise _given_twice(self)
+        images = (x if isinstance(x, str) else as_frame(x, is_for_colour=True) for x in self.image)
+        return [*images, *self.read_frames()]
+
+    @property
+    def picture_names(self) -> list[str]:
+        return [*map(str, self.pictures)]
 
     @property
     def input_files(self) -> list[str]:
@@ -73,8 +89,8 @@ class Inputs:
 
     arrays: list[Array]
     source: Literal["pictures", "tensors", "golden", "random"]
-    pictures: Sequence[str] = ()  # Those of the first picture input,
-    further_pictures: Sequence[Sequence[str]] = ()  # and as many for each of the others.
+    pictures: Sequence[str | Frame] = ()  # Those of the first picture input,
+    further_pictures: Sequence[Sequence[str | Frame]] = ()  # and as many for each of the others.
     picture_place: int = 0  # Among the arrays.
     expected: Sequence[Array] | None = None  # The outputs that go with an nnpackage's own input.
     expected_file: str | None = None
@@ -104,7 +120,9 @@ class Inputs:
             arrays = list(self.arrays)
             for place, paths in zip(feeding.picture_inputs(model.graph), lists, strict=True):
                 if start:
-                    arrays[place] = _picture_batch(model, paths, place, self.own_sizes)
+                    arrays[place] = feeding.picture_input(
+                        model, paths, place, own_size=self.own_sizes
+                    )
             is_of_folder, first = len(self.pictures) > 1, self.picture_place
             yield Inputs(arrays, "pictures", lists[0], lists[1:], first, is_of_folder=is_of_folder)
 
@@ -113,7 +131,8 @@ def require_input_files(options: InputOptions) -> None:
     """Refuse a missing file at once, so that a mistyped name need not wait for a download."""
     if options.load and len(options.given) > 1:
         raise _given_twice(options)
-    require_files(*map(resolve, options.image), *options.input_files, options.load)
+    images = [resolve(one) for one in options.pictures if isinstance(one, str)]
+    require_files(*images, *options.input_files, options.load)
 
 
 def _given_twice(options: InputOptions) -> InputError:
@@ -132,11 +151,11 @@ def require_files(*paths: FilePath | None) -> None:
 
 def read_inputs(options: InputOptions, model: Model) -> Inputs:
     """Read the inputs in the shapes and types that `model` takes."""
-    tensors, images = model.graph.inputs, options.image
-    are_arrays = all(map(is_array_file, images))
+    tensors, images = model.graph.inputs, options.picture_names
+    are_arrays = all(map(_is_array_file, options.pictures))
     if not are_arrays and model.variant and not model.preprocessing:  # As Compute Library does.
         warn(f"Ignoring {', '.join(images)}, as {model.name} takes no picture.")
-        images = ()
+        images = []
     if options.load:
         from graph_examples.formats.hdf5 import read_tensors
 
@@ -200,12 +219,8 @@ def packaged_inputs(path: str, options: ModelOptions) -> Inputs | None:
     return Inputs(list(goldens.inputs), "golden", expected=goldens.outputs, expected_file=file)
 
 
-def _picture_batch(model: Model, paths: Sequence[str], place: int, own_size: bool = False) -> Array:
-    return feeding.picture_input(model, [*map(read_picture, paths)], place, own_size=own_size)
-
-
 @contextmanager
-def blaming_size(picture: str | None) -> Iterator[None]:
+def blaming_size(picture: str | Frame) -> Iterator[None]:
     """Explain the failure of a model to take a picture at its own size."""
     try:
         yield
@@ -218,15 +233,10 @@ def blaming_size(picture: str | None) -> Iterator[None]:
 
 def shape_for_picture(options: InputOptions, axes: Sequence[int | None]) -> Shape | None:
     """Give an input whose height and width are open those of the first picture, if there is one."""
-    if (
-        not options.image
-        or is_array_file(options.image[0])
-        or len(axes) != 4
-        or axes[0] not in (None, 1)
-    ):
+    pictures = options.pictures
+    if not pictures or _is_array_file(pictures[0]) or len(axes) != 4 or axes[0] not in (None, 1):
         return None
-    path = resolve(options.image[0])
-    width, height = read_picture(list_pictures(path)[0] if path.is_dir() else path).size
+    _, _, width, height = as_frame(_listed(pictures[0])[0]).region
     match axes[1:]:
         case [1 | 3 as channels, None, None]:
             return 1, channels, height, width
@@ -238,7 +248,7 @@ def shape_for_picture(options: InputOptions, axes: Sequence[int | None]) -> Shap
 def shape_for_tensor(options: InputOptions, axes: Sequence[int | None]) -> Shape | None:
     """Give a model's only input the shape of the one tensor in a file, if that fits its axes."""
     paths = options.input_files
-    if not axes or options.image or len(paths) != 1 or len(array_names(paths[0])) != 1:
+    if not axes or options.pictures or len(paths) != 1 or len(array_names(paths[0])) != 1:
         return None
     shape = read_header(paths[0]).shape
     fits = len(shape) == len(axes) and all(a in (None, n) for a, n in zip(axes, shape, strict=True))
@@ -247,24 +257,32 @@ def shape_for_tensor(options: InputOptions, axes: Sequence[int | None]) -> Shape
 
 def _pictures(options: InputOptions, model: Model) -> Inputs:
     model.image_format  # noqa: B018 (It refuses a model that cannot be given pictures.)
-    graph, lists = model.graph, _picture_lists(options.image, model)
+    graph, lists = model.graph, _picture_lists(options.pictures, model)
     others = read_other_inputs(options, model)
     places, batch = feeding.picture_inputs(graph), feeding.picture_tensor(graph).shape[0]
     pairs = zip(lists, places, strict=True)
-    arrays = [_picture_batch(model, paths[:batch], place) for paths, place in pairs]
+    arrays = [feeding.picture_input(model, paths[:batch], place) for paths, place in pairs]
     unread = dict.fromkeys(path for paths in lists for path in paths[batch:])
     for later in progress(unread, "Checking pictures"):
-        read_picture(later)
+        as_frame(later)
     arrays = feeding.in_input_order(graph, arrays, others)
     return Inputs(arrays, "pictures", lists[0], lists[1:], places[0])
 
 
-def _picture_lists(images: Sequence[str], model: Model) -> list[list[str]]:
+def _is_array_file(given: str | Frame) -> bool:
+    return isinstance(given, str) and is_array_file(given)
+
+
+def _listed(given: str | Frame) -> list[str | Frame]:
+    if isinstance(given, Frame):
+        return [given]
+    path = resolve(given)
+    return [*map(str, list_pictures(path) if path.is_dir() else [path])]
+
+
+def _picture_lists(images: Sequence[str | Frame], model: Model) -> list[list[str | Frame]]:
     """List as many pictures for each picture input: a folder's in order, or one over again."""
-    lists = [
-        [*map(str, list_pictures(path) if path.is_dir() else [path])]
-        for path in map(resolve, images)
-    ]
+    lists = [*map(_listed, images)]
     tensors = [model.graph.inputs[place] for place in feeding.picture_inputs(model.graph)]
     if len(tensors) == 1:
         return [[path for paths in lists for path in paths]]
@@ -275,7 +293,7 @@ def _picture_lists(images: Sequence[str], model: Model) -> list[list[str]]:
         )
     most = max(map(len, lists))
     for image, paths in zip(images, lists, strict=True):
-        if len(paths) != most and os.path.isdir(image):
+        if len(paths) != most and isinstance(image, str) and os.path.isdir(image):
             raise InputError(
                 f"{image} has {len(paths)} picture(s), and another folder {most}. They are paired "
                 "in the order of their paths, so give folders with as many."

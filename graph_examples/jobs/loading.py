@@ -100,10 +100,10 @@ def load_with_inputs(
         if not shape or (options.data_type or "").startswith("Q"):  # Its scales are for one size.
             raise
         options = replace(options, input_shapes={None: shape})
-        with blaming_size(inputs.image[0]) if inputs.image else nullcontext():
+        with blaming_size(inputs.pictures[0]) if inputs.pictures else nullcontext():
             stored = read_stored(source, options)
         given = preflight(stored, options, inputs)
-        given = given and replace(given, own_sizes=bool(inputs.image))
+        given = given and replace(given, own_sizes=bool(inputs.pictures))
     else:
         given = preflight(stored, options, inputs)
     if check:

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from accessors.pictures import read_picture
+from accessors.pictures import as_frame
 from graph_examples import check
 from graph_examples.graph import Array, Graph
 from graph_examples.jobs.accuracy import Labelled, read_labelled_pictures
@@ -100,7 +100,7 @@ def _refuse_clashes(request: Request) -> None:
     for name in ("load", "reference", "dump", "save_image"):
         if given[name]:
             raise _clash_with_labels(request, name)
-    if images := ", ".join(request.inputs.image):  # Compute Library's examples take both.
+    if images := ", ".join(request.inputs.picture_names):  # Compute Library's examples take both.
         warn(f"Ignoring {images}, since the pictures come from {accuracy.source}.")
 
 
@@ -151,7 +151,7 @@ def _require_room_for_outputs(request: Request, model: Model, inputs: Inputs) ->
         )
     if len(inputs.pictures) <= 1:
         return
-    batch, images = inputs.picture_shape[0], " with ".join(request.inputs.image)
+    batch, images = inputs.picture_shape[0], " with ".join(request.inputs.picture_names)
     if request.outputs.dump and len(inputs.pictures) > batch:
         raise InputError(
             f"{option_name('dump')} holds one run, and {images} takes several. "
@@ -161,7 +161,7 @@ def _require_room_for_outputs(request: Request, model: Model, inputs: Inputs) ->
     if (
         are_gathered
         and inputs.own_sizes
-        and len({read_picture(p).size for p in inputs.pictures}) > 1
+        and len({as_frame(p).region[2:] for p in inputs.pictures}) > 1
     ):
         raise InputError(
             f"The pictures of {images} differ in size, so their outputs cannot "
