@@ -57,15 +57,17 @@ def packing(bits, low, high):
     }}"""
 
 
-def byte_shuffle():
+def in_halves(name, element="i8", lanes=32):
+    """A 512-bit instruction on two vectors of bytes, as two of AVX2's."""
+    part, whole = f"<{lanes} x {element}>", f"<{2 * lanes} x {element}>"
     halves = picks(range(32)), picks(range(32, 64))
-    lines = ["define internal <64 x i8> @NAME(<64 x i8> %a, <64 x i8> %b) {"]
+    lines = [f"define internal {whole} @NAME(<64 x i8> %a, <64 x i8> %b) {{"]
     for n, half in enumerate(halves):
         lines += [f"%{x}{n} = shufflevector <64 x i8> %{x}, <64 x i8> poison, {half}" for x in "ab"]
         operands = f"<32 x i8> %a{n}, <32 x i8> %b{n}"
-        lines.append(f"%r{n} = call <32 x i8> @llvm.x86.avx2.pshuf.b({operands})")
-    lines.append(f"%r = shufflevector <32 x i8> %r0, <32 x i8> %r1, {picks(range(64))}")
-    return "\n".join([*lines, "ret <64 x i8> %r", "}"])
+        lines.append(f"%r{n} = call {part} @llvm.x86.avx2.{name}({operands})")
+    lines.append(f"%r = shufflevector {part} %r0, {part} %r1, {picks(range(2 * lanes))}")
+    return "\n".join([*lines, f"ret {whole} %r", "}"])
 
 
 NEAREST_INTEGERS = """
@@ -76,7 +78,8 @@ define internal <16 x i32> @NAME(<16 x float> %a, <16 x i32> %b, i16 %c, i32 %d)
 }"""
 # What x86's 512-bit integer instructions do, for a host that has to split them.
 PORTABLE = {
-    "llvm.x86.avx512.pshuf.b.512": byte_shuffle(),
+    "llvm.x86.avx512.pshuf.b.512": in_halves("pshuf.b"),
+    "llvm.x86.avx512.pmaddubs.w.512": in_halves("pmadd.ub.sw", "i16", 16),
     "llvm.x86.avx512.pmaddw.d.512": products("i16", 2, "sext"),
     "llvm.x86.avx512.vpdpbusd.512": products("i8", 4, "zext", "%s"),
     "llvm.x86.avx512.mask.cvtps2dq.512": NEAREST_INTEGERS,

@@ -57,6 +57,14 @@ def pair_products(first: Value, second: Value) -> Value:
     return f.call(Type("i32", f.machine.lanes), f"llvm.x86.{name}", *halves)
 
 
+def byte_pair_products(codes: Value, weights: Value) -> Value:
+    """On x86, multiply uint8 codes by int8 weights, and add pairs in 16 bits, which saturate."""
+    f = codes.function
+    name = "avx2.pmadd.ub.sw" if f.machine.isa == "avx2" else "avx512.pmaddubs.w.512"
+    operands = codes.bits_as("i8"), weights.bits_as("i8")
+    return f.call(Type("i16", 2 * f.machine.lanes), f"llvm.x86.{name}", *operands)
+
+
 def dot_product(sums: Value, codes: Value, weights: Value) -> Value:
     """Add four products to each lane. The codes are int8 on Arm, and uint8 on x86."""
     f, bits = sums.function, 32 * sums.type.lanes

@@ -4,7 +4,12 @@ from functools import partial
 
 import numpy as np
 
-from graph_examples.backends.neon.arithmetic.codes import dot_product, multiply_bytes, pair_products
+from graph_examples.backends.neon.arithmetic.codes import (
+    byte_pair_products,
+    dot_product,
+    multiply_bytes,
+    pair_products,
+)
 from graph_examples.backends.neon.microkernels import byte_products, smmla
 from graph_examples.backends.neon.microkernels.arm_loop import BY_LANE_LIMITS, ByLaneLoop
 from graph_examples.backends.neon.microkernels.broadcast import (
@@ -24,6 +29,8 @@ from graph_examples.backends.neon.microkernels.record import (
 from graph_examples.codegen.machine import AVX2, AVX512, Machine
 from graph_examples.codegen.values import Type, Value
 from graph_examples.codegen.vectors import LINE_BYTES
+from graph_examples.graph import Tensor
+from graph_examples.graph.fixed_point import recentring
 from graph_examples.graph.sum_bounds import MAX_INT32_PRODUCTS
 
 _CODES = ("int8", "uint8")
@@ -48,6 +55,20 @@ def _pmaddwd(sums: Value, inputs: Value, weights: Value) -> Value:
     return sums + pair_products(inputs, weights)
 
 
+def _pmaddubsw(sums: Value, codes: Value, weights: Value) -> Value:
+    """Add four 8-bit products to each lane, in three instructions where `_pmaddwd` takes four."""
+    pairs = byte_pair_products(codes, weights)
+    return sums + pair_products(pairs, pairs.like(1))
+
+
+def _has_seven_bits(weights: Tensor) -> bool:
+    """Whether weights are symmetric and within ±64, as ONNX Runtime's `reduce_range` makes them."""
+    if weights.zero_point + recentring(weights.dtype, "int8"):
+        return False
+    values = weights.values()
+    return max(int(values.max()) - weights.zero_point, weights.zero_point - int(values.min())) <= 64
+
+
 def _vnni_cycles(machine: Machine, rows: int, vectors: int) -> float:
     """Favour tiles whose codes fill a cache line: it takes one store, and no thread shares it."""
     is_short = machine.vector_bytes == LINE_BYTES and vectors < 4
@@ -63,7 +84,7 @@ def _byte_products(depth: int) -> GemmMicrokernel:
         left=Packing("int8", run=depth),
         right=Packing("int8", run=2),
         run_at=partial(byte_products.pair_at, depth=depth),
-        adds_two_products=depth > 8,
+        takes_weights=byte_products.two_products_fit if depth > 8 else None,
         limits=byte_products.LIMITS,
         step_cycles=partial(byte_products.step_cycles, depth=depth),
         step=byte_products.step,
@@ -185,6 +206,19 @@ def _x86(machine: Machine) -> list[Microkernel]:
             limits=limits(temporaries=1),  # For products on their way to a sum.
             step_cycles=StepCost(),
             step=BroadcastStep(_pmaddwd, names_registers=True),
+            inner_loop=unrolled_loop,
+        ),
+        GemmMicrokernel(
+            name="i7",
+            isa=machine.isa,
+            serves=_CODES,
+            sums=sums,
+            left=Packing("uint8", run=4),
+            right=Packing("int8", run=4),
+            takes_weights=_has_seven_bits,
+            limits=limits(temporaries=2),  # For those products, and for the ones that add them.
+            step_cycles=lambda *tile: 1.5 * StepCost()(*tile),
+            step=BroadcastStep(_pmaddubsw, names_registers=True),
             inner_loop=unrolled_loop,
         ),
         DotMicrokernel(

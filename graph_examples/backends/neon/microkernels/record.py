@@ -10,7 +10,7 @@ from graph_examples.codegen.function import Variable
 from graph_examples.codegen.machine import Machine
 from graph_examples.codegen.values import Type, Value
 from graph_examples.codegen.vectors import Element
-from graph_examples.graph import Array
+from graph_examples.graph import Array, Tensor
 
 ROW_BYTES = 16  # What one iteration of an inner loop takes of each row: a register on Arm.
 Sums = list[list[Value]]  # By row of a tile, and then by vector of columns.
@@ -93,8 +93,8 @@ class GemmMicrokernel(Microkernel):
     inner_loop: Callable[["GemmMicrokernel", LoopOperands], None]
     # Which of a step's runs a column holds at a place, if they are not in order.
     run_at: Callable[[int, int], int] | None = None
-    # Two products share 16 bits, which some weights overflow: see `two_products_fit`.
-    adds_two_products: bool = False
+    # If two products share 16 bits, this tells the constant weights that cannot overflow them.
+    takes_weights: Callable[[Tensor], bool] | None = None
     # If not 0, sums start from zero after so many terms, and go into a second set of registers.
     run_terms: int = 0
 

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from functools import cache
 
 from graph_examples.backends.neon.microkernels import candidates
-from graph_examples.backends.neon.microkernels.byte_products import two_products_fit
 from graph_examples.backends.neon.microkernels.record import GemmMicrokernel
 from graph_examples.backends.neon.planning.tasks import even_sizes
 from graph_examples.codegen.machine import Machine
@@ -75,7 +74,7 @@ def best_tile(
     return next(
         tile
         for tile in tiles
-        if not tile.microkernel.adds_two_products or (weights and two_products_fit(weights))
+        if not (takes := tile.microkernel.takes_weights) or (weights and takes(weights))
     )
 
 
