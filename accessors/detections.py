@@ -1,38 +1,64 @@
-"""Boxes from SSD's rows and from YOLO's heads, as a table and drawn on a picture."""
+"""Detected objects: from SSD's rows and YOLO's heads, as a table, and drawn on a picture."""
 
-import colorsys
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from itertools import islice
-from typing import TYPE_CHECKING
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from accessors.base import AccessorError, Array
+from accessors.masks import Mask, class_colour, tint
 
 if TYPE_CHECKING:
     from PIL.Image import Image
 
-# Width and height in input pixels, three for each head from the coarsest grid to the finest.
-YOLOV3_ANCHORS = (
-    ((116, 90), (156, 198), (373, 326)),
-    ((30, 61), (62, 45), (59, 119)),
-    ((10, 13), (16, 30), (33, 23)),
-)
-_MAX_CANDIDATES = 4096
+_SEEN_KEYPOINT = 0.5  # The least score of a key point that is drawn.
+_USE_PREDICT = "Call session.predict(picture), which decodes each kind of head."
+
+
+class Keypoint(NamedTuple):
+    x: float
+    y: float
+    score: float  # 1 where the model gives none.
 
 
 @dataclass(frozen=True)
 class Detection:
+    """An object, in the pixels of its picture. The last three are None if its head lacks them."""
+
     image: int
     id: int
     label: str | None
     score: float
-    box: tuple[float, float, float, float]  # xmin, ymin, xmax, ymax in pixels.
+    box: tuple[float, float, float, float]  # xmin, ymin, xmax, ymax.
+    angle: float | None = None  # In radians, by which the box turns clockwise about its centre.
+    keypoints: tuple[Keypoint, ...] | None = None
+    mask: Mask | None = None
 
     def __str__(self) -> str:
         corners = ", ".join(f"{value:.4g}" for value in self.box)
-        return f"{self.image:<7} {self.label or self.id:<7} {self.score:<12.4g} [{corners}]"
+        text = f"{self.image:<7} {self.label or self.id:<7} {self.score:<12.4g} [{corners}]"
+        if self.angle is not None:
+            text += f" angle {self.angle:.4g}"
+        if self.mask:
+            text += f" mask of {self.mask.area} pixels"
+        points = (f"({x:.4g}, {y:.4g}, {score:.2f})" for x, y, score in self.keypoints or ())
+        return f"{text}\n        {' '.join(points)}" if self.keypoints else text
+
+    @property
+    def corners(self) -> list[tuple[float, float]]:
+        """The four corners of the box, once it has turned."""
+        left, top, right, bottom = self.box
+        centre = complex(left + right, top + bottom) / 2
+        turn = complex(math.cos(self.angle or 0), math.sin(self.angle or 0))
+        upright = (left, top), (right, top), (right, bottom), (left, bottom)
+        turned = (centre + (complex(*corner) - centre) * turn for corner in upright)
+        return [(corner.real, corner.imag) for corner in turned]
+
+    def json(self) -> dict[str, object]:
+        facts = vars(self) | {"mask": self.mask and self.mask.json()}
+        return {key: value for key, value in facts.items() if value is not None or key == "label"}
 
 
 class DetectionOutputAccessor:
@@ -57,6 +83,13 @@ def to_detections(
     rows: Array, sizes: Sequence[tuple[int, int]], labels: Sequence[str] | None
 ) -> list[Detection]:
     """Name rows of image, class, score and corners in 0..1, and scale them to their images."""
+    is_table = rows.shape[-1:] == (7,) or (rows.ndim < 3 and rows.size % 7 == 0)
+    is_real = rows.dtype.kind == "f"
+    if not is_table or not is_real or (np.nan_to_num(rows.reshape(-1, 7)[:, :2]) % 1).any():
+        raise AccessorError(
+            f"A tensor of {rows.dtype} {rows.shape} does not hold SSD's rows of image, class, "
+            f"score and corners. {_USE_PREDICT}"
+        )
     names, found = dict(enumerate(labels or ())), []
     for image, class_id, score, left, top, right, bottom in rows.reshape(-1, 7).tolist():
         if score > 0 and 0 <= image < len(sizes):
@@ -80,81 +113,43 @@ def decode_yolo(
     overlap: float = 0.45,
     keep: int = 100,
 ) -> Array:
-    """SSD-style rows, best first, from YOLOv3's NCHW heads after their logistic function.
+    """SSD-style rows, best first, from YOLOv3's three heads or a YOLOv8's one output.
 
-    `size` is the width and height of the network's input.
+    YOLOv3's come after their logistic function. `size` is the input's width and height.
     """
-    if [head.ndim for head in heads] != [4] * len(YOLOV3_ANCHORS):
+    from accessors.decoding import layouts
+    from accessors.decoding.decoders import LoadedDecoder
+    from accessors.decoding.tables import Output
+
+    arrays = [heads] if isinstance(heads, np.ndarray) else [*map(np.asarray, heads)]
+    tensors = tuple(Output(index, array.shape) for index, array in enumerate(arrays))
+    given, shapes = layouts.Outputs(size, tensors), ", ".join(str(x.shape) for x in arrays)
+    name = "yolov3" if given.ranks == [4] * 3 else layouts.only_head(given, None)
+    head = layouts.find_head(name, given) if name in ("yolov3", "yolov5", "yolov8") else None
+    if not head or len({len(array) for array in arrays}) > 1:
         raise AccessorError(
-            f"Outputs of shape {', '.join(str(head.shape) for head in heads)} are not YOLOv3's "
-            "three heads, which are all that decode_yolo reads."
+            f"Outputs of shape {shapes} are not YOLOv3's three heads, nor plainly those of a "
+            f"YOLOv5 or YOLOv8 with an input of {size[0]}×{size[1]}. {_USE_PREDICT}"
         )
-    coarse_first = sorted(heads, key=lambda head: head.size)
-    found = []
-    for image in range(len(heads[0])):
-        boxes = np.concatenate(
-            [
-                _decode_head(head[image], np.array(anchors) / size)
-                for head, anchors in zip(coarse_first, YOLOV3_ANCHORS, strict=True)
-            ]
-        )
-        found += [[image, *row] for row in best_boxes(boxes, confidence, overlap, keep)]
+    if any(array.dtype.kind != "f" for array in arrays):
+        raise AccessorError(f"The outputs hold codes, whose scale is not known. {_USE_PREDICT}")
+    arrays = [np.ascontiguousarray(array, np.float32) for array in arrays]
+    routines, found = LoadedDecoder(replace(head, overlap=overlap, most=max(keep, 0))), []
+    for image in range(len(arrays[0])):
+        records, _ = routines.decode(arrays, image, head.own_view, confidence)
+        found += [[image, *row] for row in records[:, :6] / (1, 1, *size, *size)]
     return np.array(found, np.float32).reshape(-1, 7)
 
 
-def _decode_head(head: Array, anchors: Array) -> Array:
-    """A row of class, score and corners for each anchor of each cell."""
-    _, rows, columns = head.shape
-    cells = head.astype(np.float64).reshape(len(anchors), -1, rows, columns).transpose(0, 2, 3, 1)
-    grid = np.stack(np.meshgrid(np.arange(columns), np.arange(rows)), axis=-1)
-    centres = (cells[..., :2] + grid) / (columns, rows)
-    with np.errstate(over="ignore"):
-        halves = np.exp(cells[..., 2:4]) * anchors[:, None, None] / 2
-    classes = cells[..., 5:]
-    scores = cells[..., 4:5] * classes.max(axis=-1, keepdims=True)
-    corners = np.concatenate([centres - halves, centres + halves], axis=-1).clip(0, 1)
-    boxes = np.concatenate([classes.argmax(axis=-1, keepdims=True), scores, corners], axis=-1)
-    return boxes.reshape(-1, 6)
-
-
-def best_boxes(boxes: Array, confidence: float, overlap: float | None, keep: int) -> Array:
-    """Choose the best rows of class, score and corners. With no `overlap`, none is suppressed."""
-    boxes = boxes[(boxes[:, 1] > confidence) & np.isfinite(boxes).all(axis=1)]
-    boxes = boxes[np.argsort(-boxes[:, 1], kind="stable")[:_MAX_CANDIDATES]]
-    if overlap is None:
-        return boxes[:keep]
-    return boxes[list(islice(suppress(boxes[:, 2:], overlap, boxes[:, 0]), keep))]
-
-
-def suppress(corners: Array, overlap: float, classes: Array | None = None) -> Iterator[int]:
-    """Non-maximum suppression of boxes that come best first. Yields the place of each that stays.
-
-    A box goes if its intersection over union with a kept one of its class exceeds `overlap`.
-    """
-    areas = np.prod(corners[:, 2:] - corners[:, :2], axis=1)
-    candidates = np.arange(len(corners))
-    while candidates.size:
-        best, rest = candidates[0], candidates[1:]
-        yield int(best)
-        sides = np.minimum(corners[best, 2:], corners[rest, 2:])
-        sides -= np.maximum(corners[best, :2], corners[rest, :2])
-        shared = np.prod(np.maximum(sides, 0), axis=1)
-        covered = shared > overlap * (areas[best] + areas[rest] - shared)
-        if classes is not None:
-            covered &= classes[rest] == classes[best]
-        candidates = rest[~covered]
-
-
-def class_colour(class_id: int) -> tuple[int, ...]:
-    """Give neighbouring classes hues that lie far apart."""
-    return tuple(int(255 * part) for part in colorsys.hsv_to_rgb(class_id * 0.618 % 1, 0.7, 1))
-
-
 def draw_detections(picture: "Image", detections: Sequence[Detection]) -> "Image":
-    """A copy of `picture` with a labelled box for each detection, in one colour a class."""
-    from PIL import ImageDraw, ImageFont
+    """A copy of `picture` with each detection's box, label, mask and key points."""
+    from PIL import Image, ImageDraw, ImageFont
 
-    drawn = picture.convert("RGB")
+    pixels = np.array(picture.convert("RGB"))
+    for found in detections:
+        if found.mask and found.mask.size == pixels.shape[:2]:
+            tint(pixels, np.asarray(found.mask), found.id)
+    drawn = Image.fromarray(pixels)
     canvas = ImageDraw.Draw(drawn)
     stroke = max(2, min(drawn.size) // 200)
     font = ImageFont.load_default(6 * stroke)
@@ -164,7 +159,15 @@ def draw_detections(picture: "Image", detections: Sequence[Detection]) -> "Image
         left, top, right, bottom = corners.ravel().tolist()
         colour = class_colour(found.id)
         caption = f"{found.label or found.id} {found.score:.2f}"
-        canvas.rectangle((left, top, right, bottom), outline=colour, width=stroke)
+        if found.angle is None:
+            canvas.rectangle((left, top, right, bottom), outline=colour, width=stroke)
+        else:
+            outline = np.clip(found.corners, -limits, 2 * limits).tolist()
+            canvas.line([*map(tuple, outline + outline[:2])], colour, stroke, joint="curve")
+            left, top = np.clip(min(outline, key=lambda corner: corner[1]), 0, limits).tolist()
+        for x, y, score in found.keypoints or ():
+            if score >= _SEEN_KEYPOINT and math.isfinite(x + y):
+                canvas.ellipse((x - stroke, y - stroke, x + stroke, y + stroke), colour)
         origin = (left + stroke, top + stroke)
         canvas.rectangle(canvas.textbbox(origin, caption, font), fill=colour)
         canvas.text(origin, caption, fill="black", font=font)

@@ -1,18 +1,15 @@
-"""A segmenter's output as a class for each pixel: counted, and drawn over a picture."""
+"""An object's mask and a segmenter's classes, and how each is drawn over a picture."""
 
-from collections.abc import Sequence
+import colorsys
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from accessors.base import Array
-from accessors.detections import class_colour
 
 if TYPE_CHECKING:
     from PIL.Image import Image
-
-UNSEEN = -1  # The class of a pixel that a crop kept from the model.
 
 
 @dataclass(frozen=True)
@@ -25,26 +22,50 @@ class Segment:
         return f"{self.share:6.1%} - [id = {self.id}]" + (f", {self.label}" if self.label else "")
 
 
-def class_map(planes: Array) -> Array:
-    """Give each pixel of a CHW tensor its class. One plane holds classes, or one class's score."""
-    if len(planes) > 1:
-        return np.asarray(planes.argmax(axis=0), np.int32)
-    (plane,) = planes
-    if plane.dtype.kind != "f":
-        return np.asarray(plane, np.int32)
-    if plane.min() >= 0 and not (plane % 1).any():
-        return np.asarray(plane, np.int32)
-    is_probability = plane.min() >= 0 and plane.max() <= 1
-    return np.asarray(plane > 0.5 * is_probability, np.int32)
+class Mask:
+    """The pixels of one object. `numpy.asarray` gives a truth for each pixel of the frame.
+
+    `size` is the frame's height and width. `counts` are COCO's run lengths.
+    """
+
+    def __init__(self, frame: tuple[int, int], corner: tuple[int, int], pixels: Array) -> None:
+        self.size, self.area = frame[::-1], int(np.count_nonzero(pixels))
+        self._corner, self._shape, self._bits = corner, pixels.shape, np.packbits(pixels)
+
+    def __repr__(self) -> str:
+        return f"Mask(size={self.size}, area={self.area})"
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Mask) and self.json() == other.json()
+
+    def __hash__(self) -> int:
+        return hash((self.size, self.area))
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        (left, top), (height, width) = self._corner, self._shape
+        whole = np.zeros(self.size, dtype or bool)
+        own = np.unpackbits(self._bits, count=height * width).reshape(height, width)
+        whole[top : top + height, left : left + width] = own
+        return whole
+
+    @property
+    def counts(self) -> list[int]:
+        """The lengths of the runs outside and inside it by turns, column by column."""
+        pixels = np.asarray(self).ravel("F")
+        changes = np.flatnonzero(np.diff(pixels, prepend=False))
+        return [*np.diff(changes, prepend=0, append=pixels.size).tolist()]
+
+    def json(self) -> dict[str, object]:
+        return {"size": list(self.size), "counts": self.counts}
 
 
-def count_segments(classes: Array, labels: Sequence[str] | None) -> list[Segment]:
-    """List the classes that are present, the largest first."""
-    ids, counts = np.unique(classes[classes != UNSEEN], return_counts=True)
-    names = dict(enumerate(labels or ()))
-    found = zip(ids.tolist(), counts.tolist(), strict=True)
-    segments = (Segment(id, names.get(id), count / classes.size) for id, count in found)
-    return sorted(segments, key=lambda segment: -segment.share)
+def class_colour(class_id: int) -> tuple[int, ...]:
+    """Give neighbouring classes hues that lie far apart."""
+    return tuple(int(255 * part) for part in colorsys.hsv_to_rgb(class_id * 0.618 % 1, 0.7, 1))
+
+
+def tint(pixels: Array, inside: Array, class_id: int) -> None:
+    pixels[inside] = (pixels[inside] + np.array(class_colour(class_id))) // 2
 
 
 def draw_mask(picture: "Image", classes: Array) -> "Image":
@@ -53,6 +74,5 @@ def draw_mask(picture: "Image", classes: Array) -> "Image":
 
     pixels = np.array(picture.convert("RGB"))
     for class_id in np.unique(classes[classes > 0]).tolist():
-        inside = classes == class_id
-        pixels[inside] = (pixels[inside] + np.array(class_colour(class_id))) // 2
+        tint(pixels, classes == class_id, class_id)
     return Image.fromarray(pixels)

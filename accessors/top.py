@@ -6,6 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from accessors.base import AccessorError, Array, Shape
+from accessors.decoding.decoders import Classifier, LoadedDecoder
+from accessors.decoding.tables import Output
 
 
 @dataclass(frozen=True)
@@ -30,7 +32,12 @@ def score_rows(tensor: Array) -> Array:
 
 def best_classes(scores: Array, count: int) -> list[int]:
     """List the best classes, best first. A tie goes to the lower id, and NaN comes last."""
-    return [int(index) for index in np.argsort(-scores.astype(np.float64), kind="stable")[:count]]
+    scores = np.ascontiguousarray(scores, scores.dtype.newbyteorder("="))
+    if (most := min(count, scores.size)) < 1:
+        return []
+    decoder = Classifier.of(Output(0, scores.shape, scores.dtype.name), scores.size, most)
+    records, _ = LoadedDecoder(decoder).decode([scores], 0, decoder.own_view)
+    return [int(index) for index in records[:, 0]]
 
 
 class TopNPredictionsAccessor:

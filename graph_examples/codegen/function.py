@@ -31,10 +31,16 @@ class Variable:
 
 
 class Function:
-    """A function that takes one pointer, to its 64-bit arguments, and returns an integer."""
+    """A function that takes one pointer, to its 64-bit arguments, and returns an integer.
 
-    def __init__(self, name: str, machine: Machine, argument_names: Sequence[str] = ()) -> None:
+    Unless it `fuses` products with sums, its floats round alike on every machine.
+    """
+
+    def __init__(
+        self, name: str, machine: Machine, argument_names: Sequence[str] = (), fuses: bool = True
+    ) -> None:
         self.name, self.machine = name, machine
+        self.fuses = fuses and machine.isa != "sse4"  # Which would call the C library for it.
         self._positions = {name: position for position, name in enumerate(argument_names)}
         self.declarations: set[str] = set()
         self.arguments = Value(self, POINTER, "%arguments")

@@ -165,7 +165,7 @@ class Value:
         return self.function.call(self.type, f"llvm.{name}.{self.type.suffix}", *operands)
 
     def multiply_add(self, factor: "Operand", addend: "Operand") -> "Value":
-        if self.function.machine.isa == "sse4":  # A fused one would be a call to the C library.
+        if not self.function.fuses:
             return self * factor + addend
         return self.intrinsic("fma", factor, addend)
 

@@ -13,10 +13,29 @@ from graph_examples.support.notices import warn
 from graph_examples.support.options import option_name
 from graph_examples.support.samples import resolve
 
+_RESIZED_BY_OPENCV = ("yolov5", "yolov8", "yolox", "end2end", "obb", "pose", "segment")
+
 
 def described(model: Model, options: ModelOptions) -> Model:
     """Apply the options that change how a model is fed and read, but not its graph."""
-    return _with_labels(_with_pictures(_with_task(model, options), options), options)
+    told = _with_pictures(_with_task(model, options), options)
+    if told.task == "detect" and (not model.head or told.preprocessing != model.preprocessing):
+        told = _as_trained(told, options)
+    return _with_labels(told, options)
+
+
+def _as_trained(model: Model, options: ModelOptions) -> Model:
+    """Resize as a head's makers do, where the user has described its pictures and not said how."""
+    fit = model.preprocessing
+    if not fit or options.preprocessing or model.variant:
+        return model
+    if model.head in _RESIZED_BY_OPENCV and not options.interpolation:
+        fit = replace(fit, interpolation="linear")
+    from graph_examples.model.heads import detector
+
+    if fit.letterbox and (head := detector(model)) and head.unrounded == "corner":
+        fit = replace(fit, top_left=True)
+    return replace(model, preprocessing=fit)
 
 
 def _with_pictures(model: Model, options: ModelOptions) -> Model:
@@ -63,11 +82,10 @@ def _with_task(model: Model, options: ModelOptions) -> Model:
         return replace(model, task=task)
     from graph_examples.model import heads
 
-    if model.head in heads.UNDECODED:
+    if model.head in heads.EXTRAS and options.head not in (None, model.head):
         raise NotApplicableError(
-            f"{model.name} says that it gives {heads.UNDECODED[model.head]}, which are not "
-            f"decoded. Leave out {option_name('head' if options.head else 'task')}, and decode "
-            "its outputs yourself."
+            f"{model.name} says that it gives {heads.EXTRAS[model.head]}, which "
+            f"{option_name('head', options.head)} would misread. Leave that out."
         )
     head = cast(Head | None, options.head) or model.head
     if head is None:
@@ -75,7 +93,7 @@ def _with_task(model: Model, options: ModelOptions) -> Model:
         head = heads.only_head(model.graph, len(names) if names else None)
     if head is None:
         raise heads.unknown_head(model)
-    if not heads.fits(head, model.graph):
+    if not heads.detector(model, head):
         raise NotApplicableError(
             f"The outputs of {model.name}, of shape {heads.output_shapes(model.graph)}, are not "
             f"those of {option_name('head', head)}."

@@ -48,7 +48,10 @@ NETWORK_EXTRAS = ("model_id", "image_width", "image_height", "topk")
 PACKAGE_FILES = ("*.tflite", "*.circle", "metadata/MANIFEST", "metadata/tc/*.h5")
 CHECKPOINT_FILES = ("config.json", "*.safetensors")
 TASKS = ("classify", "detect", "segment", "image")
-HEADS = ("yolov3", "yolov5", "yolov8", "yolox", "rtdetr", "end2end", "ssd")
+HEADS = (
+    *("yolov3", "yolov5", "yolov8", "yolox", "rtdetr", "detr", "end2end", "ssd"),
+    *("obb", "pose", "segment"),
+)
 # The options that say how a picture reaches a model file. A network of the zoo knows.
 PICTURE_OPTIONS = ("mean", "deviation", "channel_order", "crop", "interpolation")
 _HEAD_ALIASES = {"yolo11": "yolov8", "rt-detr": "rtdetr"}

@@ -3,20 +3,35 @@
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
-from accessors.detections import Detection, to_detections
-from accessors.masks import UNSEEN, Segment, class_map, count_segments
+from accessors.decoding.decoders import (
+    BOX_FIELDS,
+    Classifier,
+    Decoder,
+    Detector,
+    LoadedDecoder,
+    Segmenter,
+    View,
+)
+from accessors.detections import Detection, Keypoint
+from accessors.masks import Mask, Segment
 from accessors.pictures import Picture, as_picture
-from accessors.top import Prediction, best_classes, score_rows
-from graph_examples.graph import Array, Tensor
+from accessors.top import Prediction, class_count
+from graph_examples.frames.frame import Frame
+from graph_examples.graph import Array
+from graph_examples.graph.lengths import padded
+from graph_examples.model import heads
 from graph_examples.model.description import Model
-from graph_examples.model.feeding import input_size
+from graph_examples.model.feeding import input_size, picture_layout, picture_tensor
 from graph_examples.model.tasks import as_planes
+from graph_examples.support.errors import InputError
+from graph_examples.support.notices import warn
 
 Size = tuple[int, int]  # Width and height.
-_TOP = 5
+_LARGEST_SCORE = 1.01  # The codes of a probability may round it up.
 
 
 @dataclass(frozen=True)
@@ -40,10 +55,174 @@ class Answer:
     def json(self) -> dict[str, object]:
         """Give the picture's name, and its `top`, `detections` or `segments`."""
         found: dict[str, object] = {"image": self.image}
-        for key in ("top", "detections", "segments"):
+        for key in ("top", "segments"):
             if (entries := getattr(self, key)) is not None:
                 found[key] = [dict(vars(entry)) for entry in entries]
+        if self.detections is not None:
+            found["detections"] = [detection.json() for detection in self.detections]
         return found
+
+
+class Seen(NamedTuple):
+    """How a model saw a frame: where its region lay, the whole frame's size, and its name."""
+
+    view: View
+    size: Size
+    name: str | None = None
+
+
+def seen_by(model: Model, picture: Picture) -> Seen:
+    """Say how a model sees a picture or a frame."""
+    if isinstance(picture, Frame):
+        size, region, name = (picture.width, picture.height), tuple(picture.region), picture.name
+    else:
+        size = as_picture(picture).size
+        region, name = (0, 0, *size), _name(picture)
+    width, height = input_size(model.graph)
+    fit = model.preprocessing
+    place = fit.place((region[2], region[3]), height, width) if fit else (0, 0, width, height)
+    return Seen(View(*place, *region), size, name)
+
+
+def _name(picture: Picture) -> str | None:
+    if isinstance(picture, Frame):
+        return picture.name
+    return os.fspath(picture) if isinstance(picture, str | os.PathLike) else None
+
+
+def decoder_of(model: Model) -> Decoder | None:
+    """Describe the routines that read a model's outputs, if they hold answers."""
+    if model.task == "detect":
+        return heads.detector(model)
+    if model.task not in ("classify", "segment"):
+        return None
+    (first,) = heads.described(model.graph.outputs[:1])
+    if model.task == "classify":
+        return Classifier.of(first, class_count(first.shape))
+    return Segmenter(
+        input_size(model.graph) if picture_layout(model.graph) else first.grid, first.planes()
+    )
+
+
+def answer_rows(model: Model) -> int:
+    """Count the rows of a batch that have answers of their own."""
+    first = model.graph.outputs[0]
+    if model.task == "classify":
+        return first.size // class_count(first.shape)
+    if model.task != "detect":
+        return first.shape[0]
+    batch, mixes_images = picture_tensor(model.graph).shape[0], first.shape[-1:] == (7,)
+    if mixes_images and model.head in ("ssd", "detection_output"):
+        return batch
+    return min(batch, *(tensor.shape[0] for tensor in model.graph.outputs))
+
+
+def shown_labels(model: Model) -> Sequence[str]:
+    """Give the classes' names, unless the weights are seeded."""
+    return () if model.weights.source == "synthetic" else model.labels or ()
+
+
+class AnswerReader:
+    """Is built once for a model, and then reads the outputs of each run."""
+
+    def __init__(self, model: Model) -> None:
+        self._model, self._decoder = model, decoder_of(model)
+        self._tensors = model.graph.outputs[: None if model.task == "detect" else 1]
+        self._labels = dict(enumerate(shown_labels(model)))
+        self._rows = answer_rows(model) if self._decoder or model.task == "image" else 0
+        self._unseen = Seen(View.whole(0, 0), (0, 0))
+        if self._decoder:
+            self._routines, view = LoadedDecoder(self._decoder), self._decoder.own_view
+            self._unseen = Seen(view, (view.width, view.height))
+
+    def read(
+        self,
+        outputs: Sequence[Array],
+        frames: Sequence[Seen | None] = (),
+        min_score: float | None = None,
+        *,
+        masks: bool = True,
+    ) -> list[Answer]:
+        """Give an answer for each frame, or else for each row of the batch.
+
+        Where there is no frame, places are in the input's own pixels.
+        """
+        answers, decoder = [], self._decoder
+        arrays = self._as_described(outputs) if decoder else outputs
+        for row, frame in enumerate(frames[: self._rows] or [None] * self._rows):
+            seen = frame or self._unseen
+            if isinstance(decoder, Detector):
+                found = self._detections(decoder, arrays, row, seen, min_score, masks)
+                answers.append(Answer(row, seen.name, detections=found))
+            elif isinstance(decoder, Classifier):
+                answers.append(Answer(row, seen.name, top=self._top(arrays, row)))
+            elif decoder:
+                answers.append(self._segments(decoder, arrays, row, seen))
+            else:
+                first = self._tensors[0]
+                (planes,) = as_planes(first, first.real(outputs[0][row : row + 1]))
+                answers.append(Answer(row, seen.name, pixels=planes))
+        return answers
+
+    def _as_described(self, outputs: Sequence[Array]) -> list[Array]:
+        """Give the routines, which check no bounds, just the arrays that they were made for."""
+        arrays = []
+        for tensor, array in zip(self._tensors, outputs[: len(self._tensors)], strict=True):
+            if array.shape != tensor.shape:
+                array = padded(array, tensor)
+            if array.size != tensor.size:
+                raise InputError(
+                    f"Output '{tensor.name}' has shape {array.shape} in place of {tensor.shape}, "
+                    "so its answers cannot be read. Save it, and decode it yourself."
+                )
+            arrays.append(np.ascontiguousarray(array, tensor.dtype))
+        return arrays
+
+    def _top(self, arrays: Sequence[Array], row: int) -> list[Prediction]:
+        tensor, top = self._tensors[0], list[Prediction]()
+        for index, score in self._routines.decode(arrays, row, self._unseen.view)[0].tolist():
+            found = int(index), self._labels.get(index), score if tensor.is_float else int(score)
+            if tensor.quantization:
+                real = np.float32(score - tensor.zero_point) * np.float32(tensor.scale)
+                top.append(CodedPrediction(*found, float(real)))
+            else:
+                top.append(Prediction(*found))
+        return top
+
+    def _detections(
+        self,
+        head: Detector,
+        arrays: Sequence[Array],
+        row: int,
+        seen: Seen,
+        min_score: float | None,
+        masks: bool,
+    ) -> list[Detection]:
+        least = head.min_score if min_score is None else min_score
+        records, work = self._routines.decode(arrays, row, seen.view, least)
+        found = []
+        for index, (class_id, score, *rest) in enumerate(records.tolist()):
+            box, keypoints, mask = (rest[0], rest[1], rest[2], rest[3]), None, None
+            if head.keypoints[0]:
+                values = records[index, BOX_FIELDS:].reshape(-1, 3).tolist()
+                keypoints = tuple(map(Keypoint._make, values))
+            if head.prototypes and masks:
+                corner, pixels = self._routines.mask(arrays, row, seen.view, work, records[index])
+                mask = Mask(seen.size, corner, pixels)
+            angle, label = rest[4] if head.is_rotated else None, self._labels.get(class_id)
+            found.append(Detection(row, int(class_id), label, score, box, angle, keypoints, mask))
+        if found and found[0].score > _LARGEST_SCORE:
+            warn("Some scores exceed 1, so these may be logits, or a pose model's key points.")
+        return found
+
+    def _segments(
+        self, decoder: Segmenter, arrays: Sequence[Array], row: int, seen: Seen
+    ) -> Answer:
+        records, work = self._routines.decode(arrays, row, seen.view)
+        found = [Segment(int(id), self._labels.get(id), share) for id, share in records.tolist()]
+        classes = work.view(np.int32)[: decoder.planes.rows]
+        classes = classes.reshape(decoder.planes.output.grid[::-1]).copy()
+        return Answer(row, seen.name, segments=found, pixels=classes)
 
 
 def read_answers(
@@ -53,87 +232,23 @@ def read_answers(
     *,
     rows: int | None = None,
     min_score: float | None = None,
+    masks: bool = True,
 ) -> list[Answer]:
     """Give an answer for each of a batch's pictures, or else for its first `rows`, or for all.
 
     Plain tensors hold no answers. Classes go unnamed where the weights are seeded.
     """
-    names = [os.fspath(one) if isinstance(one, str | os.PathLike) else None for one in pictures]
-    images, count = dict(enumerate(names)), len(pictures) or rows
-    labels = None if model.weights.source == "synthetic" else model.labels
-    first = model.graph.outputs[0]
-    if model.task == "classify":
-        return [
-            Answer(row, images.get(row), top=_top(first, scores, labels))
-            for row, scores in enumerate(score_rows(outputs[0])[:count])
-        ]
-    if model.task == "detect" and model.head:
-        from graph_examples.model.heads import decode
-
-        sizes = [as_picture(picture).size for picture in pictures]
-        boxes = _in_pictures(model, decode(model.head, model.graph, outputs, min_score), sizes)
-        sizes = sizes or [input_size(model.graph)] * model.graph.inputs[0].shape[0]
-        found = to_detections(boxes, sizes, labels)
-        return [
-            Answer(row, images.get(row), detections=[box for box in found if box.image == row])
-            for row in range(len(sizes))
-        ]
-    if model.task not in ("segment", "image"):
-        return []
-    answers = []
-    for row, planes in enumerate(as_planes(first, first.real(outputs[0][:count]))):
-        if model.task == "image":
-            answers.append(Answer(row, images.get(row), pixels=planes))
-            continue
-        seen = classes = class_map(planes)
-        if pictures:
-            seen = classes_in_picture(model, classes, as_picture(pictures[row]).size)
-        segments = count_segments(seen, labels)
-        answers.append(Answer(row, images.get(row), segments=segments, pixels=classes))
-    return answers
+    frames: list[Seen | None]
+    if model.task in ("detect", "segment"):
+        frames = [seen_by(model, picture) for picture in pictures]
+    else:  # No size is needed, so no picture is read again.
+        frames = [Seen(View.whole(0, 0), (0, 0), _name(picture)) for picture in pictures]
+    return AnswerReader(model).read(outputs, frames or [None] * (rows or 0), min_score, masks=masks)
 
 
-def classes_in_picture(model: Model, classes: Array, picture: Size) -> Array:
-    """Give each pixel of a picture the class at its place in the model's map."""
-    start, extent = picture_extent(model, picture)
-    columns, rows = (
-        np.floor((at + (np.arange(pixels) + 0.5) / pixels * length) * cells).astype(int)
-        for at, length, pixels, cells in zip(
-            start, extent, picture, classes.shape[::-1], strict=True
-        )
-    )
-    framed = np.pad(classes, 1, constant_values=UNSEEN)
-    height, width = classes.shape
-    return np.asarray(framed[np.ix_(rows.clip(-1, height) + 1, columns.clip(-1, width) + 1)])
-
-
-def picture_extent(model: Model, picture: Size) -> tuple[Array, Array]:
-    """Give a picture's corner and its size, as fractions of the model's input."""
-    if model.preprocessing is None:
-        return np.zeros(2), np.ones(2)
-    width, height = input_size(model.graph)
-    place = model.preprocessing.place(picture, height, width)
-    start, extent = np.reshape(place, (2, 2)) / (width, height)
-    return start, extent
-
-
-def _top(tensor: Tensor, scores: Array, labels: Sequence[str] | None) -> list[Prediction]:
-    top: list[Prediction] = []
-    for index in best_classes(scores, _TOP):
-        found = index, labels[index] if labels else None, scores[index].item()
-        if tensor.quantization:
-            top.append(CodedPrediction(*found, float(tensor.real(scores[index]))))
-        else:
-            top.append(Prediction(*found))
-    return top
-
-
-def _in_pictures(model: Model, boxes: Array, sizes: Sequence[Size]) -> Array:
-    """Move the corners from fractions of the input to fractions of each picture."""
-    for image, size in enumerate(sizes):
-        start, extent = picture_extent(model, size)
-        own = boxes[:, 0] == image
-        boxes[own, 3:] = (boxes[own, 3:] - np.tile(start, 2)) / np.tile(extent, 2)
-    if model.head != "detection_output":  # Compute Library lets its boxes hang over the edge.
-        boxes[:, 3:] = boxes[:, 3:].clip(0, 1)
-    return boxes
+def classes_in_region(model: Model, classes: Array, view: View) -> Array:
+    """Give each pixel of a frame's region the class at its place in a segmenter's map, or −1."""
+    decoder = decoder_of(model)
+    if not isinstance(decoder, Segmenter) or classes.size != decoder.planes.rows:
+        raise InputError(f"{model.name} gives no map of classes of shape {classes.shape}.")
+    return LoadedDecoder(decoder).class_map(np.ascontiguousarray(classes, np.int32), view)

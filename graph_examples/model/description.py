@@ -32,9 +32,10 @@ Head = Literal[
     "end2end",  # Rows of corners, score and class, which need no suppression.
     "ssd",  # TFLite's four outputs, or Caffe's rows of image, class, score and corners.
     "detection_output",  # The rows of `ops.DetectionOutput`, shown as Compute Library shows them.
-    "obb",  # Ultralytics' heads of rotated boxes, key points and masks: known, and not decoded.
-    "pose",
-    "segment",
+    "detr",  # Logits, whose last class is "none", beside a centre and a size for each query.
+    "obb",  # As YOLOv8 or end2end, and then an angle,
+    "pose",  # or key points,
+    "segment",  # or the coefficients of a mask, whose prototypes are a further output.
 ]
 # The words by which an `Example` or an export's metadata gives the task and the head at once.
 DETECTOR_TASKS: dict[str, Head] = {"ssd": "detection_output", "yolo": "yolov3"}
@@ -97,6 +98,7 @@ class Model:
     variant: Literal["acl", "timm"] | None = None  # None for a model file.
     task: Task = "features"
     head: Head | None = None  # Of a detector. None where its file leaves that open.
+    keypoints: tuple[int, int] | None = None  # Their number and the values of each, if stated.
     preprocessing: Preprocessing | None = None  # It gives real values. None if there is no picture.
     knows_pixels: bool = True  # False where nothing states a float input's mean and deviation.
     labels: tuple[str, ...] | None = None

@@ -44,7 +44,7 @@ def imported_model(graph: Graph, name: str, origin: str = "") -> Model:
     )
     model = _with_metadata(plain)
     head = model.head if model.task == "detect" else None
-    if misfit(model.task, graph) or (head and not heads.fits(head, graph)):
+    if misfit(model.task, graph) or (head and not heads.detector(model)):
         model = replace(model, task=plain.task, head=None)
     if model.task == "segment" and len(model.labels or ()) == 1:  # One class against the rest.
         model = replace(model, labels=("background", *(model.labels or ())))
@@ -70,6 +70,7 @@ def export_metadata(model: Model) -> dict[str, str]:
         "version": VERSION,
         "task": model.task,
         "head": model.head,
+        "keypoints": model.keypoints,
         "preprocessing": pixels.json() if pixels and is_stated else None,
         "labels": model.labels,
         "output_range": model.output_range,
@@ -105,12 +106,14 @@ def _from_ours(model: Model, saved: Any) -> Model:
         raise ValueError("its preprocessing has steps that this release does not know")
     if task == "detect" and not head and picture_layout(model.graph):
         head = heads.only_head(model.graph, len(labels) if labels else None)
+    points = saved.get("keypoints")
     black, white = map(float, span or (0, 1))
     return replace(
         model,
         weights=replace(model.weights, source="synthetic" if saved.get("synthetic") else "file"),
         task=task,
         head=head,
+        keypoints=(int(points[0]), int(points[1])) if points else None,
         preprocessing=Preprocessing(**pixels) if pixels else None,
         labels=tuple(map(str, labels)) if labels else None,
         output_range=(black, white) if span else None,

@@ -62,5 +62,5 @@ def classes_of(model: Model) -> int | None:
     if model.task == "detect" and model.head:
         from graph_examples.model.heads import head_classes
 
-        return head_classes(model.head, model.graph)
+        return head_classes(model)
     return None

@@ -6,7 +6,6 @@ import numpy as np
 
 from graph_examples.graph import Graph, Tensor
 from graph_examples.graph.graph import TensorNote
-from graph_examples.model import heads
 from graph_examples.model.description import Model, Preprocessing
 from graph_examples.model.feeding import picture_inputs, picture_layout, picture_tensor, raw_pixels
 from graph_examples.model.tasks import misfit
@@ -31,7 +30,9 @@ def describe(model: Model) -> Model:
         warn(f"{model.name} asks for its scores to be calibrated. They are shown as it gives them.")
     if picture_layout(graph):
         model = replace(model, preprocessing=_preprocessing(graph, graph.file.input_notes))
-        if heads.fits("ssd", graph) and any(note.box_order for note in notes):
+        if [len(y.shape) for y in graph.outputs].count(2) == 2 and any(
+            note.box_order for note in notes
+        ):
             labels = next((note.labels for note in notes if note.labels), None)
             return replace(model, task="detect", head="ssd", labels=labels)
         if notes[0].is_picture and notes[0].labels and not misfit("segment", graph):

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from typing import cast
 
 from graph_examples.model import heads
-from graph_examples.model.description import Head, Model, Preprocessing, Task
+from graph_examples.model.description import Head, Model, Preprocessing
 from graph_examples.model.feeding import input_size
 
 _BOX_TASKS = ("detect", "segment", "pose", "obb")
@@ -65,15 +65,16 @@ def describe(model: Model, export: Export) -> Model:
     # YOLOv5's classifiers have the same metadata as its detectors, and other preprocessing.
     if export.task not in _BOX_TASKS and not (export.task is None and head):
         return model
-    task: Task = "features" if head in heads.UNDECODED else "detect"
-    return replace(model, task=task, head=head, preprocessing=pixels)
+    return replace(
+        model, task="detect", head=head, keypoints=export.kpt_shape, preprocessing=pixels
+    )
 
 
 def _head(model: Model, export: Export) -> Head | None:
-    if export.task in heads.UNDECODED:
+    if export.task in heads.EXTRAS:
         return cast(Head, export.task)
     if export.head == _RT_DETR:
         return "rtdetr"
-    if (export.end2end or export.nms) and heads.fits("end2end", model.graph):
+    if (export.end2end or export.nms) and heads.detector(model, "end2end"):
         return "end2end"
     return heads.only_head(model.graph, len(export.names))

@@ -12,8 +12,9 @@ from accessors.masks import draw_mask
 from accessors.pictures import read_picture
 from accessors.writers import picture_format, save_picture, to_picture
 from graph_examples.graph import Array
-from graph_examples.model.answers import Answer, CodedPrediction, classes_in_picture, picture_extent
+from graph_examples.model.answers import Answer, CodedPrediction, classes_in_region, seen_by
 from graph_examples.model.description import Model
+from graph_examples.model.feeding import input_size
 from graph_examples.support.errors import InputError
 
 if TYPE_CHECKING:
@@ -113,13 +114,14 @@ def _draw(model: Model, answer: Answer) -> "Image":
         if not (answer.image and fit and fit.letterbox):
             return output
         # Cut off what the model made of the letterbox's bars.
-        start, extent = picture_extent(model, read_picture(answer.image).size)
-        left, top, right, bottom = np.rint(np.array([start, start + extent]) * output.size).flat
+        x, y, wide, high = seen_by(model, answer.image).view[:4]
+        scale = np.divide(output.size, input_size(model.graph))
+        left, top, right, bottom = np.rint(np.array([(x, y), (x + wide, y + high)]) * scale).flat
         return output.crop((left, top, right, bottom))
     picture = read_picture(answer.image or "")
     if pixels is None:
         return draw_detections(picture, answer.detections or ())
-    return draw_mask(picture, classes_in_picture(model, pixels, picture.size))
+    return draw_mask(picture, classes_in_region(model, pixels, seen_by(model, picture).view))
 
 
 def _likely_range(values: Array) -> tuple[float, float]:

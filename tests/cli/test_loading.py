@@ -209,6 +209,9 @@ def test_squash_stretches_before_it_crops():
         ("end_to_end", {}),
         ("detr_scores", {"head": "rtdetr"}),
         ("yolox", {"head": "yolox", "deviation": 255}),
+        ("turned_boxes", {}),
+        ("turned_boxes", {"task": "detect"}),
+        ("split_heads", {"task": "detect", "deviation": 255}),
     ],
 )
 def test_a_head_that_is_stated_gives_the_right_box(name, options):
@@ -226,9 +229,7 @@ def test_a_head_that_is_stated_gives_the_right_box(name, options):
         ("detr_scores", {"head": "yolov5"}, "names 3 classes"),
         ("yolox", {"task": "detect"}, "Give `head`, which may be .*yolox"),
         ("yolox", {"head": "end2end"}, "are not those of `head='end2end'`"),
-        ("turned_boxes", {"task": "detect"}, "rotated boxes, which are not decoded"),
-        ("turned_boxes", {"head": "yolov8"}, "rotated boxes, which are not decoded"),
-        ("split_heads", {"task": "detect"}, "cannot be read as a detector"),
+        ("turned_boxes", {"head": "yolov8"}, "rotated boxes, which `head='yolov8'` would misread"),
     ],
 )
 def test_a_head_is_never_guessed(name, options, cause):

@@ -11,6 +11,8 @@ import graph_examples as ge
 from graph_examples import layers
 from graph_examples.graph import Graph, Tensor
 from graph_examples.model import heads
+from graph_examples.model.answers import read_answers
+from graph_examples.model.description import Model, WeightsInfo
 
 SIDE, CLASSES = 64, 3
 # The picture is 256 × 128, so a letterbox shrinks it by 4 and puts a bar of 16 above it.
@@ -123,8 +125,10 @@ def test_each_form_of_output(name):
     graph = Graph([Tensor("x", (1, 3, SIDE, SIDE), np.dtype(np.float32))], [], outputs)
     only = heads.only_head(graph, classes=2)
     assert (only is None) == (name in STATED)
-    rows = heads.decode(only or STATED[name], graph, FORMS[name], 0.25)
-    np.testing.assert_allclose(rows, [[0, 1, 0.9, 0.25, 0.125, 0.75, 0.375]])
+    weights = WeightsInfo("file", "")
+    model = Model(name=name, graph=graph, weights=weights, task="detect", head=only or STATED[name])
+    ((found,),) = (answer.detections for answer in read_answers(model, FORMS[name]))
+    np.testing.assert_allclose([found.id, found.score, *found.box], [1, 0.9, 16, 8, 48, 24])
 
 
 def per_pixel(weights, bias):

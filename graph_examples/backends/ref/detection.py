@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from accessors import detections
 from graph_examples.graph import Array, ops
 
 
@@ -35,4 +34,12 @@ def suppress(boxes: Array, scores: Array, least: float, overlap: float, most: in
     """Of the `most` best boxes that score above `least`, list those that no kept box overlaps."""
     candidates = np.flatnonzero(scores > least)
     candidates = candidates[np.argsort(-scores[candidates], kind="stable")[:most]]
-    return [int(candidates[kept]) for kept in detections.suppress(boxes[candidates], overlap)]
+    areas, kept = np.prod(boxes[:, 2:] - boxes[:, :2], axis=1), []
+    while candidates.size:
+        best, rest = candidates[0], candidates[1:]
+        kept.append(int(best))
+        sides = np.minimum(boxes[best, 2:], boxes[rest, 2:])
+        sides -= np.maximum(boxes[best, :2], boxes[rest, :2])
+        shared = np.prod(np.maximum(sides, 0), axis=1)
+        candidates = rest[~(shared > overlap * (areas[best] + areas[rest] - shared))]
+    return kept
