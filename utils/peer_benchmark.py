@@ -40,8 +40,10 @@ def main(argv: Sequence[str] | None = None) -> int:
             parser.error(f"There is no '{min(unknown)}'. Choose from {', '.join(known)}.")
     if "files" in args.modes and not args.files:
         parser.error("The files mode needs --files.")
-    if args.files and "files" not in modes:
-        parser.error("--files is for the files mode.")
+    if "camera" in args.modes and not (args.files and args.picture):
+        parser.error("The camera mode needs --files and --picture.")
+    if args.files and not {"files", "camera"} & set(modes):
+        parser.error("--files is for the files and camera modes.")
     for file in args.files:
         if Path(file).suffix not in FILE_PEERS or not Path(file).is_file():
             parser.error(f"{file} is no {' or '.join(FILE_PEERS)} file.")
@@ -63,6 +65,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         args.type,
         args.batch,
         args.files,
+        args.picture,
     )
     print(machine.format_record(machine.record()) + "\n")
     goals: list[Goal] = []
@@ -93,7 +96,8 @@ def _parser() -> argparse.ArgumentParser:
     add = parser.add_argument
     add("modes", nargs="*", default=["peers"], metavar="MODE", help="below, or all (peers)")
     add("--networks", type=names, metavar="A,B", help="in place of each mode's own")
-    add("--files", nargs="+", default=[], metavar="FILE", help="for the files mode")
+    add("--files", nargs="+", default=[], metavar="FILE", help="for the files and camera modes")
+    add("--picture", metavar="FILE", help="for the camera mode")
     add("--runners", type=names, default=[*OURS, *PEERS], metavar="A,B", help="%(default)s")
     add("--threads", type=int, default=2, help="of every runner (%(default)s)")
     add("--rounds", type=int, default=5, help="turns of each runner (%(default)s)")

@@ -13,6 +13,7 @@ from graph_examples.model.description import DataType
 from graph_examples.support import cpu
 from graph_examples.support.tables import format_ms
 from utils import peer_processes
+from utils.peer_camera import NETWORK, PEER, PREDICT, race_camera
 from utils.peer_race import Race, race, race_file
 from utils.peer_runners import FILE_PEERS, OURS, PEERS, Contender, load_model
 
@@ -34,6 +35,7 @@ class Settings:
     data_type: DataType
     batch: int
     files: Sequence[str] = ()
+    picture: str | None = None
 
     def ours(self) -> list[str]:
         return [runner for runner in OURS if runner in self.runners]
@@ -208,9 +210,34 @@ def files(settings: Settings) -> Iterator[Goal]:
                 yield Goal(f"`neon`, geometric mean of {len(ratios)}, {what}", _mean(ratios))
 
 
+def camera(settings: Settings) -> Iterator[Goal]:
+    """An NV12 frame of --picture to boxes by each int8 YOLO of --files, against its peers."""
+    if not settings.picture:
+        return
+    for file in settings.files:
+        turns = settings.threads, settings.rounds, settings.seconds
+        results, name = race_camera(file, settings.picture, *turns), Path(file).name
+        print_table([name, "ms"], ([one, format_ms(own.median)] for one, own in results.items()))
+        for other, limit in ((PEER, 0.7), (NETWORK, 1.15)):
+            ratio = results[PREDICT].median / results[other].median
+            yield Goal(f"A frame to boxes, {name}, against {other}", ratio, limit)
+
+
 MODES: dict[str, Callable[[Settings], Iterator[Goal]]] = {
     mode.__name__.replace("_", "-"): mode
-    for mode in (peers, classifiers, avx2, one_thread, batch, warm, cold, memory, int8, files)
+    for mode in (
+        peers,
+        classifiers,
+        avx2,
+        one_thread,
+        batch,
+        warm,
+        cold,
+        memory,
+        int8,
+        files,
+        camera,
+    )
 }
 
 

@@ -144,10 +144,7 @@ def _results(
             result.error = _check(graph, data_type or contender.data_type, answer[1], verdict[1])
         except RunnerError as error:
             result.fail(error)
-    for number in range(rounds):
-        shift = number % len(contenders)
-        for contender in (*contenders[shift:], *contenders[:shift]):
-            _time(workers[contender], results[contender], seconds)
+    take_turns([(workers[one], results[one]) for one in contenders], rounds, seconds)
     return results
 
 
@@ -169,9 +166,13 @@ def _check(
     return error
 
 
-def _time(worker: Worker, result: Result, seconds: float) -> None:
-    if result.failure is None:
-        try:
-            result.rounds.append(worker.time(seconds))
-        except (RunnerError, BrokenPipeError) as error:
-            result.fail(error)
+def take_turns(runners: Sequence[tuple[Worker, Result]], rounds: int, seconds: float) -> None:
+    """Time each runner that has not failed. Each round starts with another."""
+    for number in range(rounds):
+        shift = number % len(runners)
+        for worker, result in (*runners[shift:], *runners[:shift]):
+            try:
+                if result.failure is None:
+                    result.rounds.append(worker.time(seconds))
+            except (RunnerError, BrokenPipeError) as error:
+                result.fail(error)

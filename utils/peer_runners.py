@@ -8,6 +8,7 @@ import time
 from collections.abc import Callable, Sequence
 from contextlib import redirect_stderr
 from dataclasses import dataclass
+from functools import partial
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
@@ -61,7 +62,7 @@ def load_model(network: str, batch: int = 1) -> Model:
 
 def serve(pipe: Connection, network: str, contender: Contender, onnx_file: Path) -> None:
     """Run a network of the zoo, which peers read as we export it."""
-    _settle(contender)
+    settle(contender.threads)
     model = load_model(network, contender.batch)
     # One input over again, so that a batch is checked against the output of batch 1.
     image = np.resize(random_inputs(load_model(network))[0], model.graph.inputs[0].shape)
@@ -84,7 +85,7 @@ def serve(pipe: Connection, network: str, contender: Contender, onnx_file: Path)
 
 def serve_file(pipe: Connection, file: Path, contender: Contender) -> None:
     """Run a model file, which every runner reads as it is."""
-    _settle(contender)
+    settle(contender.threads)
     model = load_model(str(file))
     if contender.runner in OURS:
         run, description = _start_ours(model, contender)
@@ -94,29 +95,35 @@ def serve_file(pipe: Connection, file: Path, contender: Contender) -> None:
     _answer(pipe, model, run, random_inputs(model), description)
 
 
-def _settle(contender: Contender) -> None:
+def settle(threads: int) -> None:
+    """Make this process a runner's."""
     # A stopped worker cannot notice that its parent has died.
     ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     big = cpu.big_cores()
-    if contender.threads <= len(big):
+    if threads <= len(big):
         os.sched_setaffinity(0, {core.index for core in big})
 
 
 def _answer(
     pipe: Connection, model: Model, run: Run, inputs: Sequence[Array], description: str
 ) -> None:
-    """Send the runner's description and its outputs, then a list of times for each request."""
+    """Send the runner's description and its outputs, and then its times."""
     run(inputs)
     outputs = zip(model.graph.outputs, run(inputs), strict=True)
     pipe.send((description, [np.array(tensor.real(values)) for tensor, values in outputs]))
+    serve_times(pipe, partial(run, inputs))
+
+
+def serve_times(pipe: Connection, run: Callable[[], object]) -> None:
+    """Send a list of times for each request."""
     while True:
         seconds = pipe.recv()
-        run(inputs)  # Wakes the threads, and refills the caches that the last runner took.
+        run()  # Wakes the threads, and refills the caches that the last runner took.
         times: list[float] = []
         while len(times) < 2 or sum(times) < 1e3 * seconds:
             start = time.perf_counter()
-            run(inputs)
+            run()
             times.append(1e3 * (time.perf_counter() - start))
         pipe.send(times)
 
