@@ -1,6 +1,6 @@
 """Lays out golden.bin, which `c/program/golden.c` reads: all that `run` knows beyond the library.
 
-The rules stay in Python. The C gets each value's tolerance and each pixel's input, as tables.
+The rules stay in Python. The C gets each value's tolerance, as a table.
 """
 
 import json
@@ -18,8 +18,8 @@ from graph_examples.check.allowances import Expected
 from graph_examples.check.rows import to_rows
 from graph_examples.graph import Array
 from graph_examples.graph.state import CHECKED_RUNS
-from graph_examples.model import feeding
 from graph_examples.model.description import Model
+from graph_examples.model.tasks import planar_shape
 from graph_examples.runtime.session import layer_time
 from graph_examples.support.tables import printable
 
@@ -59,7 +59,7 @@ def golden_file(
     fields.texts(target, _banner(model, compiler), _identity(model, target))
     fields.numbers(model.data_type != "F32")
     _add_classes(fields, model, golden.rows)
-    _add_picture_format(fields, model)
+    _add_picture_output(fields, model)
     for array in golden.inputs:
         fields.array(array)
     _add_expected(fields, golden.expectation)
@@ -113,19 +113,14 @@ def _add_classes(fields: Fields, model: Model, rows: int | None) -> None:
     fields.numbers(classes, min(rows or all_rows, all_rows), len(labels)).texts(*labels)
 
 
-def _add_picture_format(fields: Fields, model: Model) -> None:
-    if model.preprocessing is None or not model.knows_pixels or len(model.graph.inputs) > 1:
+def _add_picture_output(fields: Fields, model: Model) -> None:
+    if model.task != "image":
         fields.numbers(0)
         return
-    from PIL import Image
-
-    (tensor,), wanted = model.graph.inputs, model.image_format
-    shape = feeding.as_nchw(model.graph, np.broadcast_to(0, tensor.shape)).shape
-    levels = np.empty((shape[1], 1, 256), tensor.dtype)
-    ramp = Image.fromarray(np.arange(256, dtype=np.uint8)[None]).convert("RGB")
-    replace(wanted, crop=None).fill(levels, ramp)
-    is_nhwc = feeding.picture_layout(model.graph) == "NHWC"
-    fields.numbers(*shape[1:], is_nhwc, wanted.bgr, wanted.crop not in (None, 1)).array(levels)
+    first, fit = model.graph.outputs[0], model.preprocessing
+    fields.numbers(*planar_shape(first)[1:], first.layout == "NHWC", bool(fit and fit.bgr))
+    for level in model.output_range or (np.nan, np.nan):
+        fields.real(level)
 
 
 def _add_expected(fields: Fields, expectation: Expectation) -> None:

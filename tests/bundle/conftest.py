@@ -13,6 +13,8 @@ from graph_examples.graph import Tensor
 from tests.bundle.boards import fake_board, start
 from tests.cli.conftest import cli, tiny, tiny_folder  # noqa: F401
 
+SANITIZE = "-fsanitize=address,undefined", "-fno-sanitize-recover=all"
+
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):

@@ -113,7 +113,7 @@ def test_bad_input_is_refused(flag, complaint, bundled, tmp_path):
     np.save("shape.npy", np.zeros((1, 3, 6, 4), "f"))
     np.save("short.npy", np.zeros((1, 3, 4, 6), "f"))
     (tmp_path / "short.npy").write_bytes((tmp_path / "short.npy").read_bytes()[:-4])
-    (tmp_path / "small.ppm").write_bytes(b"P6 1 1 255\nabc")
+    (tmp_path / "small.ppm").write_bytes(b"P6 2 1 255\nabc")
     done = start(bundled() / "run", flag)
     assert done.returncode == 2 and complaint in done.stderr
 

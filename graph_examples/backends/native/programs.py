@@ -9,6 +9,7 @@ from graph_examples.backends.native.toolchain import Toolchain
 from graph_examples.support.digest import digest
 
 KERNELS = "src/kernels.o"
+FOLDERS = ("library", "program", "program/pictures")
 LIBRARY = ("src/library/", "src/network.c")
 _FOR_BOARDS = ("src/program/machine.c", "src/program/output.c", "src/board/messages.c")
 _AGENT = ("src/board/agent.c", "src/library/data.c", "src/library/cores.c", *_FOR_BOARDS)
@@ -27,7 +28,7 @@ class NetworkCode:
     def sources(self, *folders: str) -> dict[str, str]:
         """Return the texts of the library, the program and any other folders, by their paths."""
         own = sources.of_network(self.name, self.target, self.assembly)
-        return sources.runtime(self.target, "library", "program", *folders) | own
+        return sources.runtime(self.target, *FOLDERS, *folders) | own
 
     def link(self, *starts: str) -> bytes:
         """Build a program from the sources whose paths start so."""

@@ -9,6 +9,7 @@ from enum import IntEnum
 from functools import cache
 from pathlib import Path
 
+from accessors.pictures import MAX_IMAGE_PIXELS
 from graph_examples.backends.cl import frame_kernel
 from graph_examples.backends.cl.discovery import DRIVER_VARIABLES, HARMLESS_WORDS
 from graph_examples.backends.cl.schedule import BufferRole
@@ -18,10 +19,11 @@ from graph_examples.backends.native.for_neon import POOL_ENTRIES
 from graph_examples.backends.neon import layout
 from graph_examples.frames import block
 from graph_examples.frames.fitting import FRAME_ROUTINES
-from graph_examples.frames.frame import FORMATS
+from graph_examples.frames.frame import COLOURS, FORMATS
 from graph_examples.support import cpu
 from graph_examples.support.digest import digest
 from graph_examples.support.limits import MAX_THREADS
+from graph_examples.support.output_kinds import WRITER
 from graph_examples.support.version import __version__
 
 SILENT_SECONDS = 30  # A board's agent ends after this much silence.
@@ -117,6 +119,11 @@ def _constants() -> str:
             ", ".join([f'"{name}"', *(f"{fact:d}" for fact in form)])
             for name, form in FORMATS.items()
         ),
+        "FRAME_COLOURS": ", ".join(f'"{name}"' for name in COLOURS),
+        "LEVELS_AT": block.LEVELS_AT,
+        **_members("FIT", block.Fit),
+        "MAX_IMAGE_PIXELS": MAX_IMAGE_PIXELS,
+        "WRITER": f'"{WRITER}"',
         "FRAME_KERNEL": f'"{frame_kernel.NAME}"',
         "FRAME_GROUP": frame_kernel.GROUP,
         "TAP_WORK": frame_kernel.TAP_WORK,

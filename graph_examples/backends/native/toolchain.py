@@ -86,7 +86,7 @@ def require_zig() -> tuple[Path, str]:
 
 
 def _flattened(objects: Mapping[str, bytes]) -> dict[str, bytes]:
-    return {f"{Path(path).stem}.o": code for path, code in objects.items()}
+    return {f"{'_'.join(Path(p).with_suffix('').parts[1:])}.o": code for p, code in objects.items()}
 
 
 def _zig(arguments: Sequence[str], files: Mapping[str, str | bytes]) -> bytes:

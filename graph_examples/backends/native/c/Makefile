@@ -7,7 +7,7 @@
 # src/kernels.o, where there is one, is the generated code, which needs no particular libc.
 
 CFLAGS ?= -O2 -Wall
-FLAGS := -std=gnu11 -fPIC -pthread -Iinclude -Isrc -Isrc/library DEFINES
+FLAGS := -std=gnu11 -fPIC -pthread -Iinclude -Isrc -Isrc/library -Isrc/program DEFINES
 # The Cortex-A53's errata 835769 and 843419.
 ifneq ($(filter aarch64%,$(shell $(CC) $(CFLAGS) -dumpmachine)),)
 FLAGS += -mfix-cortex-a53-835769
@@ -26,11 +26,11 @@ build/example: example.c $(LIBRARY)
 	$(CC) -Iinclude -pthread $(LINK_FLAGS) $(CFLAGS) $(LDFLAGS) -o $@ $^ -ldl
 
 # `run` finds its data beside itself.
-build/run: $(call objects,src/program/*.c) $(LIBRARY)
+build/run: $(call objects,src/program/*.c src/program/*/*.c) $(LIBRARY)
 	$(CC) -pthread $(LINK_FLAGS) $(CFLAGS) $(LDFLAGS) -o $@ $^ -ldl -lm
 	ln -sf ../model.bin ../weights.bin ../golden.bin build
 
-build/%.o: src/%.c $(wildcard include/*.h src/*.h src/*/*.h)
+build/%.o: src/%.c $(wildcard include/*.h src/*.h src/*/*.h src/*/*/*.h)
 	@mkdir -p $(@D)
 	$(CC) $(FLAGS) $(CPPFLAGS) $(CFLAGS) -c -o $@ $<
 

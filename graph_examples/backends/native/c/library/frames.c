@@ -11,8 +11,11 @@ static const struct {
     bool shares_columns, shares_rows;
 } formats[] = {GE_FRAME_FORMATS};
 
+const char *ge_format_name(ge_format format) { return formats[format].name; }
+
 static int64_t stride_of(const ge_frame *frame) {
-    return frame->stride ? frame->stride : (int64_t)frame->width * formats[frame->format].pixel_bytes;
+    return frame->stride ? frame->stride
+                         : (int64_t)frame->width * formats[frame->format].pixel_bytes;
 }
 
 static ge_region region_of(const ge_frame *frame) {
@@ -113,7 +116,8 @@ static ge_status aim(ge_picture *picture, const ge_frame *frame, int threads) {
     block[GE_WORD_FRAME_HEIGHT] = frame->height;
     block[GE_WORD_REGION_X] = region.x;
     block[GE_WORD_REGION_Y] = region.y;
-    if (block[GE_WORD_REGION_WIDTH] == region.width && block[GE_WORD_REGION_HEIGHT] == region.height)
+    if (block[GE_WORD_REGION_WIDTH] == region.width &&
+        block[GE_WORD_REGION_HEIGHT] == region.height)
         return GE_OK;
     block[GE_WORD_REGION_WIDTH] = region.width;
     block[GE_WORD_REGION_HEIGHT] = region.height;
@@ -126,6 +130,42 @@ static ge_status aim(ge_picture *picture, const ge_frame *frame, int threads) {
     }
     picture->routines[GE_FRAME_WEIGH](picture->block = larger);
     return GE_OK;
+}
+
+/* It describes an input of the frame's own size, each of whose elements starts with a pixel's byte.
+ */
+static void describe_rgb(int64_t *block, const ge_frame *frame, int64_t element_bytes) {
+    uint8_t *levels = (uint8_t *)block + GE_LEVELS_AT;
+    block[GE_WORD_INPUT_WIDTH] = frame->width;
+    block[GE_WORD_INPUT_HEIGHT] = frame->height;
+    block[GE_WORD_FIT] = GE_FIT_STRETCH;
+    block[GE_WORD_COLUMN_STEP] = 3 * element_bytes;
+    block[GE_WORD_ROW_STEP] = 3 * element_bytes * frame->width;
+    block[GE_WORD_IS_GREY] = block[GE_WORD_REGION_WIDTH] = 0;
+    block[GE_WORD_SHIFT] = -1;
+    for (int c = 0; c < 3; c++) block[GE_WORD_RED_AT + c] = c * element_bytes;
+    for (int i = 0; i < 3 * 256; i++) levels[i * element_bytes] = i;
+}
+
+ge_status ge_frame_to_rgb(const ge_model *model, ge_frame frame, uint8_t **rgb) {
+    ge_picture own = model->pictures[0];
+    size_t bytes = model->inputs[own.input].tensor.element_bytes;
+    size_t count = (size_t)3 * frame.width * frame.height;
+    frame.region = (ge_region){0};
+    own.block = malloc(GE_HEAD_BYTES);
+    *rgb = malloc(count * bytes);
+    ge_status status = own.block && *rgb ? GE_OK : ge_no_memory();
+    if (status == GE_OK) {
+        describe_rgb(memcpy(own.block, model->pictures[0].block, GE_HEAD_BYTES), &frame, bytes);
+        status = aim(&own, &frame, 1);
+    }
+    if (status == GE_OK) {
+        own.block[GE_WORD_INPUT] = (intptr_t)*rgb;
+        own.routines[GE_FRAME_FIT]((int64_t[]){(intptr_t)own.block, 0, 1, 0});
+        for (size_t i = 0; i < count; i++) (*rgb)[i] = (*rgb)[i * bytes];
+    }
+    free(own.block);
+    return status;
 }
 
 /* Every row of a batch gets the frame, as in Python. */

@@ -105,6 +105,11 @@ void ge_confine(ge_model *model, const cpu_set_t *cores);
 ge_status ge_take_pictures(ge_model *model);
 void ge_free_pictures(ge_model *model);
 ge_status ge_check_frame(const ge_frame *frame);
+const char *ge_format_name(ge_format format);
+
+/* Converts a whole frame, whatever its region, with the routines of a model that takes pictures.
+ * The caller frees `rgb`. */
+ge_status ge_frame_to_rgb(const ge_model *model, ge_frame frame, uint8_t **rgb);
 
 /* An input that is NULL has been written already. */
 ge_status ge_write_inputs(ge_model *model, const void *const *inputs);

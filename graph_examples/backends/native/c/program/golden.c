@@ -29,14 +29,14 @@ ge_status read_golden(golden *known, const ge_model *model, const char *folder) 
     known->label_count = ge_take_number(file);
     known->labels = allocate(known->label_count * sizeof *known->labels);
     for (size_t i = 0; i < known->label_count; i++) known->labels[i] = ge_take_text(file);
-    picture_format *picture = &known->picture;
+    picture_output *picture = &known->picture;
     if ((picture->channels = ge_take_number(file))) {
         picture->height = ge_take_number(file);
         picture->width = ge_take_number(file);
         picture->is_nhwc = ge_take_number(file);
         picture->is_bgr = ge_take_number(file);
-        picture->is_cropped = ge_take_number(file);
-        picture->values = ge_take_bytes(file, NULL);
+        picture->black = ge_take_real(file);
+        picture->white = ge_take_real(file);
     }
     known->inputs = allocate(model->input_count * sizeof *known->inputs);
     for (size_t i = 0; i < model->input_count; i++) known->inputs[i] = ge_take_bytes(file, NULL);

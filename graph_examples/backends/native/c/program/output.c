@@ -9,6 +9,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#define MOST_FILE_BYTES (1ul << 31) /* A device such as /dev/zero has no end. */
+
 void (*before_refusal)(const char *message);
 
 static const char *say(const char *kind, const char *format, va_list values) {
@@ -69,6 +71,10 @@ void start_draft(draft *file) {
         refuse("The machine ran out of memory.");
 }
 
+void finish_draft(draft *file) {
+    if (fclose(file->stream)) refuse("The machine ran out of memory.");
+}
+
 static bool write_all(const draft *file, FILE *stream) {
     bool written = stream && fwrite(file->content, 1, file->size, stream) == file->size;
     return stream && !fclose(stream) && written;
@@ -78,7 +84,7 @@ void save(draft *file, const char *path) {
     char final[PATH_MAX], partial[PATH_MAX + 32];
     struct stat old;
     bool exists = !stat(path, &old), saved;
-    if (fclose(file->stream)) refuse("The machine ran out of memory.");
+    finish_draft(file);
     if (!strcmp(path, "-")) {
         saved = write_all(file, fdopen(dup(STDOUT_FILENO), "w"));
     } else if (exists && !S_ISREG(old.st_mode)) { /* A rename would replace a device or a pipe. */
@@ -96,6 +102,32 @@ void save(draft *file, const char *path) {
     if (!saved)
         refuse("Cannot write %s: %s. Choose a file in a writable folder with free space.", path,
                strerror(errno));
+}
+
+void put_little(FILE *stream, uint64_t number, size_t bytes) { fwrite(&number, 1, bytes, stream); }
+
+uint32_t crc32_of(const void *bytes, size_t size) {
+    uint32_t crc = -1;
+    for (size_t i = 0; i < size; i++) {
+        crc ^= ((const uint8_t *)bytes)[i];
+        for (int bit = 0; bit < 8; bit++) crc = crc >> 1 ^ (-(crc & 1) & 0xEDB88320);
+    }
+    return ~crc;
+}
+
+uint8_t *read_file(const char *path, size_t *size) {
+    FILE *file = fopen(path, "rb");
+    uint8_t *content = NULL;
+    *size = 0;
+    for (size_t room = 1 << 16; file && !feof(file) && !ferror(file); room *= 2) {
+        if (room > MOST_FILE_BYTES || !(content = realloc(content, room)))
+            refuse("%s is too large to read. Check the name.", path);
+        *size += fread(content + *size, 1, room - *size, file);
+    }
+    if (!file || ferror(file)) refuse("Cannot read %s: %s. Check the name.", path, strerror(errno));
+    fclose(file);
+    uint8_t *fitted = realloc(content, GE_MAX(*size, 1));
+    return fitted ? fitted : content;
 }
 
 static draft json;

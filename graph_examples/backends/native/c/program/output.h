@@ -1,4 +1,4 @@
-/* What the programs write: errors, text for people, JSON and whole files. */
+/* What the programs write (errors, text for people, JSON and whole files) and read. */
 #ifndef OUTPUT_H
 #define OUTPUT_H
 
@@ -25,7 +25,14 @@ typedef struct {
     size_t size;
 } draft;
 void start_draft(draft *file);
+void finish_draft(draft *file); /* Only then are `content` and `size` set. */
 void save(draft *file, const char *path);
+
+void put_little(FILE *stream, uint64_t number, size_t bytes); /* With its low byte first. */
+uint32_t crc32_of(const void *bytes, size_t size);
+
+/* Reads a whole file or pipe into memory that the caller may free. */
+uint8_t *read_file(const char *path, size_t *size);
 
 /* One JSON object. `key` is NULL within a list. Empty text and NaN become null. */
 void json_start(void);

@@ -8,9 +8,16 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "pictures/picture.h"
 #include "run.h"
 
-enum { JSON_HEAD_BYTES = 1 << 22, ZIP_END_BYTES = 22, ZIP_ENTRY_BYTES = 46 };
+enum { JSON_HEAD_BYTES = 1 << 22, PICTURE_HEAD_BYTES = 1024 };
+enum { ZIP_END_BYTES = 22, ZIP_ENTRY_BYTES = 46 };
+
+typedef struct {
+    const char *flag, *path, *kind;
+    bool (*is_of_kind)(const char *path);
+} output_file;
 
 static const char *withdrawn;
 
@@ -68,13 +75,18 @@ static bool is_numpy_file(const char *path) {
     return !memcmp(read_part(path, 0, SEEK_SET, 6), "\x93NUMPY", 6);
 }
 
+static bool is_our_picture(const char *path) {
+    char *head = read_part(path, 0, SEEK_SET, PICTURE_HEAD_BYTES);
+    return is_saved_picture(path, head, PICTURE_HEAD_BYTES);
+}
+
 /* This is checked now, so that no long run is lost to a typing mistake. */
-static void check_output(const request *asked, const char *flag, const char *path, const char *kind,
-                         bool (*is_of_kind)(const char *)) {
+static void check_output(const request *asked, const output_file *file) {
+    const char *flag = file->flag, *path = file->path;
     static const char *const OWN[] = {"run", "model.bin", "weights.bin", "golden.bin",
                                       "bundle.json"};
     struct stat old;
-    bool exists = !stat(path, &old), is_read = same_file(path, asked->image);
+    bool exists = !stat(path, &old), is_read = false;
     if (exists && S_ISDIR(old.st_mode))
         refuse("%s: %s is a folder, where a file's name is needed.", flag, path);
     if (exists && !(old.st_mode & 0222))
@@ -82,6 +94,8 @@ static void check_output(const request *asked, const char *flag, const char *pat
     if (!*path || (!exists && access(dirname(strdup(path)), W_OK)))
         refuse("%s: cannot write '%s': its folder is missing or locked.", flag, path);
     for (size_t i = 0; i < asked->input_count; i++) is_read |= same_file(path, asked->inputs[i]);
+    for (size_t i = 0; i < asked->picture_count; i++)
+        is_read |= same_file(path, asked->pictures[i]);
     for (size_t i = 0; i < GE_COUNT(OWN); i++) {
         char own[PATH_MAX];
         snprintf(own, sizeof own, "%s/%s", asked->folder, OWN[i]);
@@ -90,20 +104,29 @@ static void check_output(const request *asked, const char *flag, const char *pat
     if (is_read)
         refuse("%s would replace %s, which this program reads. Write to another place.", flag,
                path);
-    if (!asked->force && has_content(path) && !is_of_kind(path))
+    if (!asked->force && has_content(path) && !file->is_of_kind(path))
         refuse("%s would replace %s, which is not %s. Choose another name, or give --force.", flag,
-               path, kind);
+               path, file->kind);
 }
 
 void check_outputs(const request *asked) {
-    if (asked->save_output && !strcmp(asked->save_output, "-"))
-        refuse("Only --json takes - for stdout. Give --save-output a file's name.");
-    if (same_file(asked->json, asked->save_output))
-        refuse("--json and --save-output would both write %s. Give each a name.", asked->json);
-    if (asked->save_output)
-        check_output(asked, "--save-output", asked->save_output, "a NumPy file", is_numpy_file);
-    if (asked->json && strcmp(asked->json, "-"))
-        check_output(asked, "--json", asked->json, "the JSON of `run`", is_json_of_a_run);
+    const char *json = asked->json && strcmp(asked->json, "-") ? asked->json : NULL;
+    const output_file files[] = {
+        {"--json", json, "the JSON of `run`", is_json_of_a_run},
+        {"--save-output", asked->save_output, "a NumPy file", is_numpy_file},
+        {"--save-image", asked->save_image, "a picture that we saved", is_our_picture},
+    };
+    if (asked->save_image) save_picture(asked->save_image, NULL);
+    for (const output_file *file = files; file < files + GE_COUNT(files); file++) {
+        if (!file->path) continue;
+        if (!strcmp(file->path, "-"))
+            refuse("Only --json takes - for stdout. Give %s a file's name.", file->flag);
+        for (const output_file *earlier = files; earlier < file; earlier++)
+            if (same_file(earlier->path, file->path))
+                refuse("%s and %s would both write %s. Give each a name.", earlier->flag,
+                       file->flag, file->path);
+        check_output(asked, file);
+    }
 }
 
 static void write_unfinished(const char *reason) {

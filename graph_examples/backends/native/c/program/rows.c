@@ -1,4 +1,5 @@
-/* Matches the rows that a TopK or a detector keeps as a set, as graph_examples/check/rows.py does. */
+/* Matches the rows that a TopK or a detector keeps as a set, as graph_examples/check/rows.py does.
+ */
 #include <math.h>
 #include <string.h>
 

@@ -17,11 +17,10 @@ typedef struct {
     request asked;
     ge_model *model;
     golden known;
-    const void **inputs;
+    feed given;
     void **outputs;
-    double *samples, *step_ms;
+    double *samples, *frame_samples, *step_ms;
     machine *machine;
-    bool has_own_input;
     match *matches; /* Of the outputs for the golden's input. */
     struct {
         const char *kind, *layer;
@@ -95,22 +94,10 @@ static void load(session *s) {
     const ge_model *model = s->model;
     golden *known = &s->known;
     require(asked, read_golden(known, model, asked->folder));
-    s->has_own_input = asked->image || asked->input_count;
-    s->inputs = s->has_own_input ? allocate(model->input_count * sizeof *s->inputs) : known->inputs;
-    if (asked->image) {
-        if (!known->picture.channels)
-            refuse("This model takes no picture. Give it --input tensors.");
-        s->inputs[0] = read_picture(asked->image, ge_input(model, 0), &known->picture);
-        known->rows_shown = 1;
-    } else if (asked->input_count) {
-        if (asked->input_count != model->input_count)
-            refuse("The model takes %zu input(s), but --input names %zu file(s). Give a .npy file "
-                   "for each, in order.",
-                   model->input_count, asked->input_count);
-        for (size_t i = 0; i < model->input_count; i++)
-            s->inputs[i] = read_npy(asked->inputs[i], ge_input(model, i));
-        if (known->classes) known->rows_shown = ge_output(model, 0)->elements / known->classes;
-    }
+    s->given = read_inputs(asked, model, known);
+    if (s->given.frames) known->rows_shown = 1;
+    else if (s->given.is_users && known->classes)
+        known->rows_shown = ge_output(model, 0)->elements / known->classes;
     if (asked->save_output) save_outputs(asked->save_output, model, NULL);
     s->outputs = room_for_outputs(model);
 }
@@ -120,10 +107,25 @@ static void run_phase(session *s, phase which, long runs, double *samples) {
     start_phase();
     for (long i = 0; i < runs; i++) {
         int64_t started = ge_now_ns();
-        require(&s->asked, ge_run(s->model, s->inputs, s->outputs));
+        require(&s->asked, ge_run(s->model, s->given.tensors, s->outputs));
         if (samples) samples[i] = (ge_now_ns() - started) / 1e6;
     }
     end_phase(which);
+}
+
+static void predict(session *s) {
+    require(&s->asked, ge_predict_with(s->model, s->given.frames, s->given.others));
+}
+
+/* The first is not timed, as it works out the taps for the frame's size. */
+static void time_frames(session *s) {
+    s->frame_samples = allocate(s->asked.iterations * sizeof *s->frame_samples);
+    predict(s);
+    for (long i = 0; i < s->asked.iterations; i++) {
+        int64_t started = ge_now_ns();
+        predict(s);
+        s->frame_samples[i] = (ge_now_ns() - started) / 1e6;
+    }
 }
 
 /* Each step's median time over several runs. */
@@ -131,7 +133,7 @@ static void profile(session *s) {
     size_t count = s->model->step_count;
     double (*runs)[count] = allocate(PROFILE_RUNS * sizeof *runs), times[PROFILE_RUNS];
     for (int i = 0; i < PROFILE_RUNS; i++)
-        require(&s->asked, ge_profile(s->model, s->inputs, s->outputs, runs[i]));
+        require(&s->asked, ge_profile(s->model, s->given.tensors, s->outputs, runs[i]));
     s->step_ms = runs[0];
     for (size_t step = 0; step < count; step++) {
         for (int i = 0; i < PROFILE_RUNS; i++) times[i] = runs[i][step];
@@ -182,19 +184,33 @@ static void judge_state(session *s) {
 
 /* Nothing knows the right outputs for the user's own input, so then the golden's is run too. */
 static void judge(session *s) {
-    void **checked = s->has_own_input ? room_for_outputs(s->model) : s->outputs;
-    if (s->known.later_run) run_afresh(s, s->inputs, s->outputs, 1);
-    if (s->has_own_input) run_afresh(s, s->known.inputs, checked, 1);
+    void **checked = s->outputs;
+    bool is_other = s->asked.input_count;
+    if (is_other) checked = room_for_outputs(s->model);
+    if (is_other || s->known.later_run) run_afresh(s, s->known.inputs, checked, 1);
     checked = lined_up(s->model, &s->known, checked);
     s->matches = allocate(s->model->output_count * sizeof *s->matches);
     s->passed = true;
     for (size_t i = 0; i < s->model->output_count; i++) {
         const ge_tensor *tensor = ge_output(s->model, i);
         s->matches[i] = compare(tensor, checked[i], &s->known.outputs[i]);
-        if (!s->fault.kind) find_fault(s, tensor, s->outputs[i], s->known.outputs[i].values);
-        s->passed &= !s->fault.kind && s->matches[i].passed;
+        s->passed &= s->matches[i].passed;
     }
     if (s->passed && s->known.later_run) judge_state(s);
+}
+
+/* This is the last run, so that its outputs and answers are those that the model holds. */
+static void answer(session *s) {
+    if (s->given.frames) {
+        ge_reset(s->model);
+        predict(s);
+        s->outputs = s->model->predicted;
+    } else if (s->known.later_run) {
+        run_afresh(s, s->given.tensors, s->outputs, 1);
+    }
+    for (size_t i = 0; i < s->model->output_count && !s->fault.kind; i++)
+        find_fault(s, ge_output(s->model, i), s->outputs[i], s->known.outputs[i].values);
+    s->passed &= !s->fault.kind;
 }
 
 static void print_banner(const session *s) {
@@ -209,11 +225,12 @@ static void print_banner(const session *s) {
 static void print_result(const session *s) {
     if (s->asked.iterations) print_machine(s->machine, &s->model->device);
     print_answers(s->model, &s->known, s->outputs);
-    if (s->has_own_input) puts("As a check, the golden's input was run too.");
+    if (s->given.is_users) puts("As a check, the golden's input was run too.");
     print_matches(s->model, &s->known, s->matches);
     if (s->step_ms) print_profile(&s->known, s->step_ms, s->model->step_count);
     if (s->fault.kind) printf("%s\n\n", printable(s->fault.message));
     if (s->asked.iterations) print_phases(s->samples, s->asked.iterations);
+    if (s->frame_samples) print_frame_times(s->frame_samples, s->asked.iterations);
 }
 
 static void write_json(const session *s) {
@@ -227,7 +244,7 @@ static void write_json(const session *s) {
     json_text("cores", s->asked.cores);
     json_truth("passed", s->passed);
     json_truth("checked", !*s->known.weak);
-    json_text("input", !s->has_own_input ? "golden" : s->asked.image ? "pictures" : "tensors");
+    json_text("input", !s->given.is_users ? "golden" : s->given.frames ? "pictures" : "tensors");
     json_answers(s->model, &s->known, s->outputs);
     json_matches(s->model, &s->known, s->matches);
     if (s->fault.kind) json_fault(s->fault.kind, s->fault.layer, s->fault.message);
@@ -236,6 +253,7 @@ static void write_json(const session *s) {
     else json_literal("profile", "null");
     json_machine(s->machine, device);
     json_phases(s->samples, s->asked.iterations);
+    json_frame_times(s->frame_samples, s->asked.iterations);
     json_save(s->asked.json);
 }
 
@@ -256,10 +274,12 @@ int main(int argc, char **argv) {
     run_phase(&s, FIRST_RUN, 1, NULL);
     run_phase(&s, WARMUP, s.asked.warmup - 1, NULL);
     run_phase(&s, STEADY, s.asked.iterations, s.samples);
+    if (s.given.frames && s.asked.iterations) time_frames(&s);
     s.machine = look_at_machine();
     judge(&s);
-    if (s.asked.save_output) save_outputs(s.asked.save_output, s.model, s.outputs);
     if (s.asked.profile) profile(&s);
+    answer(&s);
+    if (s.asked.save_output) save_outputs(s.asked.save_output, s.model, s.outputs);
 
     if (!is_quiet(&s.asked)) print_result(&s);
     if (s.asked.json) write_json(&s);

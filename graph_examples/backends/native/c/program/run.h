@@ -7,8 +7,12 @@
 
 /* flags.c */
 typedef struct {
-    const char *folder, *image, *save_output, *json, *device, *cores, **inputs;
-    size_t input_count;
+    const char *folder, *save_output, *save_image, *json, *device, *cores;
+    const char **inputs, **pictures;
+    size_t input_count, picture_count;
+    bool is_raw;    /* Then the pictures are frames, */
+    ge_frame frame; /* and this says how they are laid out. */
+    double min_score; /* NaN unless it is given. */
     long threads, warmup, iterations;
     bool profile, force;
 } request;
@@ -35,11 +39,12 @@ typedef struct {
     int64_t flops, bytes_moved;
 } profile_step;
 
+/* How the first output stands for a picture. */
 typedef struct {
-    int64_t channels, height, width; /* No channels if the input is no picture. */
-    bool is_nhwc, is_bgr, is_cropped;
-    const char *values; /* For each channel, the input's element for each of the 256 levels. */
-} picture_format;
+    int64_t channels, height, width; /* No channels if it is none. */
+    bool is_nhwc, is_bgr;
+    double black, white; /* NaN if they are not known. */
+} picture_output;
 
 typedef struct {
     const char *target, *banner;
@@ -47,7 +52,7 @@ typedef struct {
     bool is_narrow;
     size_t classes, label_count, rows_shown;
     const char **labels;
-    picture_format picture;
+    picture_output picture;
     const void **inputs;
     expectation *outputs;
     long later_run;     /* For a model with state, a run after the first, */
@@ -76,12 +81,18 @@ void **lined_up(const ge_model *model, const golden *known, void *const *outputs
 double element(char kind, size_t bytes, const void *values, size_t index);
 double value_at(const ge_tensor *tensor, const void *values, size_t index);
 const char *shape_text(const int64_t *shape, size_t rank);
-const char *read_file(const char *path, size_t most, size_t *size);
 void *read_npy(const char *path, const ge_tensor *tensor);
 void save_outputs(const char *path, const ge_model *model, void *const *outputs);
 
-/* picture.c */
-void *read_picture(const char *path, const ge_tensor *tensor, const picture_format *format);
+/* inputs.c */
+typedef struct {
+    bool is_users;
+    const void **tensors; /* For each input. Where the user gives a picture, it is the golden's. */
+    ge_frame *frames;     /* These two are for ge_predict_with. NULL if there is no picture. */
+    const void **others;
+} feed;
+
+feed read_inputs(const request *asked, const ge_model *model, const golden *known);
 
 /* answers.c */
 void print_answers(const ge_model *model, const golden *known, void *const *outputs);
@@ -95,6 +106,8 @@ void end_phase(phase which);
 double quantile(const double *samples, size_t count, double share);
 void print_phases(const double *samples, size_t count);
 void json_phases(const double *samples, size_t count);
+void print_frame_times(const double *samples, size_t count);
+void json_frame_times(const double *samples, size_t count); /* `samples` may be NULL. */
 void print_profile(const golden *known, const double *step_ms, size_t count);
 void json_profile(const golden *known, const double *step_ms, size_t count);
 

@@ -1,5 +1,4 @@
 /* Elements of any type, and NumPy's files of them. */
-#include <errno.h>
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
@@ -10,7 +9,7 @@
 #define NPY_MAGIC "\x93NUMPY"
 #define CHECK_THE_FILE "Check that the file belongs to this model and type."
 
-enum { MOST_AXES = 32, MOST_HEADER_BYTES = 1 << 16 };
+enum { MOST_AXES = 32 };
 
 typedef struct {
     char order, kind;
@@ -63,16 +62,6 @@ const char *shape_text(const int64_t *shape, size_t rank) {
         next += sprintf(next, axis ? ", %ld" : "%ld", shape[axis]);
     sprintf(next, rank == 1 ? ",)" : ")");
     return text;
-}
-
-/* Reads up to `most` bytes, which a zero follows. */
-const char *read_file(const char *path, size_t most, size_t *size) {
-    char *content = allocate(most);
-    FILE *file = fopen(path, "rb");
-    if (file) *size = fread(content, 1, most, file);
-    if (!file || ferror(file)) refuse("Cannot read %s: %s. Check the name.", path, strerror(errno));
-    fclose(file);
-    return content;
 }
 
 static bool parse_header(const char *text, npy_header *header) {
@@ -128,7 +117,7 @@ static bool convert(const npy_header *header, const char *from, const ge_tensor 
 
 void *read_npy(const char *path, const ge_tensor *tensor) {
     size_t size;
-    const char *file = read_file(path, MOST_HEADER_BYTES + 8 * tensor->elements, &size);
+    const char *file = (const char *)read_file(path, &size);
     if (size < 12 || memcmp(file, NPY_MAGIC, 6))
         refuse("%s is no .npy file. Write each input with numpy.save.", path);
     size_t length_bytes = file[6] == 1 ? 2 : 4, length = integer('u', length_bytes, file + 8, 0);
@@ -164,8 +153,6 @@ void *read_npy(const char *path, const ge_tensor *tensor) {
     return values;
 }
 
-static void put(FILE *stream, uint64_t number, size_t bytes) { fwrite(&number, 1, bytes, stream); }
-
 static void put_npy(FILE *stream, const ge_tensor *tensor, const void *values) {
     char header[1024];
     int used =
@@ -173,28 +160,19 @@ static void put_npy(FILE *stream, const ge_tensor *tensor, const void *values) {
                  tensor->kind, tensor->element_bytes, shape_text(tensor->shape, tensor->rank));
     int length = (10 + used + 64) / 64 * 64 - 10;
     fwrite(NPY_MAGIC "\1\0", 1, 8, stream);
-    put(stream, length, 2);
+    put_little(stream, length, 2);
     fprintf(stream, "%-*s\n", length - 1, header);
     fwrite(values, 1, tensor->bytes, stream);
 }
 
-static uint32_t crc32(const draft *file) {
-    uint32_t crc = -1;
-    for (size_t i = 0; i < file->size; i++) {
-        crc ^= (uint8_t)file->content[i];
-        for (int bit = 0; bit < 8; bit++) crc = crc >> 1 ^ (crc & 1 ? 0xEDB88320 : 0);
-    }
-    return ~crc;
-}
-
 /* What a zip says of a stored member, both before it and in the directory. */
 static void put_member_fields(FILE *stream, uint32_t crc, size_t size, const char *name) {
-    put(stream, 20, 6);         /* The version needed, no flags and no compression. */
-    put(stream, 0x00210000, 4); /* 1 January 1980. */
-    put(stream, crc, 4);
-    put(stream, size, 4);
-    put(stream, size, 4);
-    put(stream, strlen(name), 4);
+    put_little(stream, 20, 6);         /* The version needed, no flags and no compression. */
+    put_little(stream, 0x00210000, 4); /* 1 January 1980. */
+    put_little(stream, crc, 4);
+    put_little(stream, size, 4);
+    put_little(stream, size, 4);
+    put_little(stream, strlen(name), 4);
 }
 
 static void put_npz(FILE *stream, const ge_model *model, void *const *outputs) {
@@ -205,12 +183,12 @@ static void put_npz(FILE *stream, const ge_model *model, void *const *outputs) {
         snprintf(name, sizeof name, "arr_%zu.npy", i);
         start_draft(&member);
         put_npy(member.stream, ge_output(model, i), outputs[i]);
-        fclose(member.stream);
-        uint32_t crc = crc32(&member);
+        finish_draft(&member);
+        uint32_t crc = crc32_of(member.content, member.size);
         fwrite("PK\1\2\x14\0", 1, 6, directory.stream);
         put_member_fields(directory.stream, crc, member.size, name);
-        put(directory.stream, 0, 6); /* No comment, the first disk and no attributes. */
-        put(directory.stream, (uint64_t)ftell(stream) << 32, 8);
+        put_little(directory.stream, 0, 6); /* No comment, the first disk and no attributes. */
+        put_little(directory.stream, (uint64_t)ftell(stream) << 32, 8);
         fputs(name, directory.stream);
         fputs("PK\3\4", stream);
         put_member_fields(stream, crc, member.size, name);
@@ -218,14 +196,14 @@ static void put_npz(FILE *stream, const ge_model *model, void *const *outputs) {
         fwrite(member.content, 1, member.size, stream);
         free(member.content);
     }
-    fclose(directory.stream);
+    finish_draft(&directory);
     long start = ftell(stream);
     if (start > UINT32_MAX) refuse("The outputs are too large for a .npz file, which holds 4 GiB.");
     fwrite(directory.content, 1, directory.size, stream);
     fwrite("PK\5\6\0\0\0\0", 1, 8, stream);
-    put(stream, model->output_count << 16 | model->output_count, 4);
-    put(stream, directory.size, 4);
-    put(stream, start, 6);
+    put_little(stream, model->output_count << 16 | model->output_count, 4);
+    put_little(stream, directory.size, 4);
+    put_little(stream, start, 6);
 }
 
 /* With no `outputs`, it only checks the name. */

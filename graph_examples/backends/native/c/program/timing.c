@@ -74,8 +74,21 @@ static double *summarize(const double *samples, size_t count) {
 
 static int decimals(double ms) { return ms < 1 ? 3 : ms < 100 ? 2 : 1; }
 
+static void print_figures(const char *title, const double *samples, size_t count) {
+    double *figures = summarize(samples, count);
+    printf("%s over %zu run(s), in ms:", title, count);
+    for (size_t i = 0; i < GE_COUNT(STATISTICS); i++)
+        printf("%s %s %.*f", i ? "," : "", STATISTICS[i], decimals(figures[i]), figures[i]);
+    printf("\n\n");
+}
+
+static void json_figures(const double *samples, size_t count) {
+    double *figures = summarize(samples, count);
+    for (size_t i = 0; i < GE_COUNT(STATISTICS); i++) json_number(STATISTICS[i], figures[i]);
+}
+
 void print_phases(const double *samples, size_t count) {
-    double wall = wall_ms(), other = other_ms(wall), *figures = summarize(samples, count);
+    double wall = wall_ms(), other = other_ms(wall);
     printf("%-10s  %9s  %11s  %7s\n", "Phase", "ms", "Resident MB", "Peak MB");
     for (int i = 0; i < PHASE_COUNT; i++)
         if (phases[i].happened)
@@ -83,19 +96,30 @@ void print_phases(const double *samples, size_t count) {
                    phases[i].ms, phases[i].resident_mb, phases[i].peak_mb);
     printf("%-10s  %9.*f\n", "Other", decimals(other), other);
     printf("%-10s  %9.*f  %11s  %7.0f\n", "Wall clock", decimals(wall), wall, "", peak_mb());
-    printf("Steady state over %zu run(s), in ms:", count);
-    for (size_t i = 0; i < GE_COUNT(STATISTICS); i++)
-        printf("%s %s %.*f", i ? "," : "", STATISTICS[i], decimals(figures[i]), figures[i]);
-    printf("\n\n");
+    print_figures("Steady state", samples, count);
+}
+
+void print_frame_times(const double *samples, size_t count) {
+    print_figures("From frame to answers", samples, count);
+}
+
+void json_frame_times(const double *samples, size_t count) {
+    if (!samples) {
+        json_literal("frame_ms", "null");
+        return;
+    }
+    json_open("frame_ms", '{');
+    json_figures(samples, count);
+    json_close('}');
 }
 
 void json_phases(const double *samples, size_t count) {
-    double wall = wall_ms(), *figures = summarize(samples, count);
+    double wall = wall_ms();
     json_open("timing_ms", '{');
     for (int i = 0; i < PHASE_COUNT; i++) json_number(phases[i].key, phases[i].ms);
     json_number("other", other_ms(wall));
     json_number("wall", wall);
-    for (size_t i = 0; i < GE_COUNT(STATISTICS); i++) json_number(STATISTICS[i], figures[i]);
+    json_figures(samples, count);
     json_close('}');
     json_open("samples_ms", '[');
     for (size_t i = 0; i < count; i++) json_number(NULL, samples[i]);
