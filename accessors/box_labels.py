@@ -75,7 +75,7 @@ class BoxLabels:
     def _require_own_numbers(self, labels: Sequence[str] | None, classes: int | None) -> None:
         if filler := next(filter(is_background, labels or ()), None):
             raise AccessorError(
-                f"The model counts '{filler}' among its classes, so the numbers in {self.source} "
+                f"The model counts {filler!r} among its classes, so the numbers in {self.source} "
                 "may not be its own. Name them in a classes.txt among the label files, or give "
                 f"the set's YAML file as {option_name('validation_file')}."
             )
@@ -95,7 +95,7 @@ class BoxLabels:
         theirs = {number: _spelt_as_coco(name) for number, name in names.items()}
         if twice := next((names[n] for n in used if own.count(theirs[n]) > 1), None):
             raise AccessorError(
-                f"The model has two classes called '{twice}', as one in {self.source} is. Give "
+                f"The model has two classes called {twice!r}, as one in {self.source} is. Give "
                 f"{option_name('labels')} with a name for each."
             )
         unknown = [names[number] for number in used if theirs[number] not in own]
@@ -105,15 +105,15 @@ class BoxLabels:
             if name not in theirs.values() and not is_background(label) and not label.isdecimal()
         ]
         if unknown and (spare or len(unknown) == len(used)):
-            beside = f", and no class there is called '{spare[0]}'" if spare else ""
+            beside = f", and no class there is called {spare[0]!r}" if spare else ""
             raise AccessorError(
-                f"The model has no class '{unknown[0]}', which {self.source} has boxes of{beside}. "
+                f"The model has no class {unknown[0]!r}, which {self.source} has boxes of{beside}. "
                 f"Give {option_name('labels')} with that file's names, in the model's order."
             )
         if unknown:
             more = f" and {len(unknown) - 1} more" if unknown[1:] else ""
             warn(
-                f"Leaving out the class '{unknown[0]}'{more} of {self.source}: the model has none."
+                f"Leaving out the class {unknown[0]!r}{more} of {self.source}: the model has none."
             )
         return {number: own.index(theirs[number]) for number in used if theirs[number] in own}
 

@@ -93,14 +93,10 @@ def _from_yaml(file: str, folder: str | None) -> tuple[list[str], Mapping[int, s
         roots = [Path(folder)] if folder else [here / path, Path(path), here]
     except AccessorError:
         raise
-    except (
-        yaml.YAMLError,
-        AttributeError,
-        KeyError,
-        RecursionError,
-        TypeError,
-        ValueError,
-    ) as error:
+    except yaml.YAMLError as error:
+        cause = " ".join(str(error).replace('in "<unicode string>",', "at").split())[:200]
+        raise AccessorError(f"{file} is not YAML ({cause}). Mend it.") from error
+    except (AttributeError, KeyError, RecursionError, TypeError, ValueError) as error:
         raise AccessorError(
             f"{file} is not a set's YAML file, with its pictures' folder as 'val' and its classes "
             "as 'names'. Check it."

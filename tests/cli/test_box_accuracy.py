@@ -150,7 +150,8 @@ def test_a_damaged_annotation_is_named(run, coco, change, message):
     [
         (JSON, '{"images": [', COCO, "is not JSON"),
         (JSON, "[]", COCO, "lacks one of the lists"),
-        ("d.yaml", "val: [", "--validation-file=d.yaml", "is not a set's YAML file"),
+        ("d.yaml", "val: [", "--validation-file=d.yaml", "is not YAML (while parsing"),
+        ("d.yaml", "train: a", "--validation-file=d.yaml", "is not a set's YAML file"),
         ("d.yaml", "val: gone", "--validation-file=d.yaml", "has its pictures in 'gone'"),
         ("l.txt", "a.png 3", "--validation-file=l.txt", "list one picture a line"),
         ("set/labels/val/c.txt", "3 .5 .5 .2 .2", YOLO, "has classes 0 to 2"),
