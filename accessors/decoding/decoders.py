@@ -2,7 +2,7 @@
 
 Each has a routine `decode`, which writes a record of doubles for each answer and counts them.
 Masks and segments also have `draw`, which writes pixels. All take the words of `ARGUMENTS`, as
-`c/library/answers.c` lays them out too.
+`c/library/decoder.c` lays them out too.
 """
 
 import math

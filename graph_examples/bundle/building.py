@@ -11,7 +11,8 @@ from graph_examples.backends.native.host_part import HostPart
 from graph_examples.backends.native.model_file import NativeModel
 from graph_examples.backends.native.programs import KERNELS, LIBRARY, NetworkCode
 from graph_examples.backends.native.toolchain import Toolchain, require_zig
-from graph_examples.bundle.division import divide, optimized_for
+from graph_examples.bundle.answers import add_decoder
+from graph_examples.bundle.division import bundled_decoder, divide, optimized_for
 from graph_examples.bundle.golden_file import Golden, golden_file
 from graph_examples.frames.fitting import Fitting
 from graph_examples.graph.guards import Check, lift_guards
@@ -31,7 +32,13 @@ class BundleBuilder:
     `graph` is what the bundle runs at first. The nodes of `division.left` are not among it.
     """
 
-    def __init__(self, model: Model, compiler: Compiler, name: str | None = None) -> None:
+    def __init__(
+        self,
+        model: Model,
+        compiler: Compiler,
+        name: str | None = None,
+        min_score: float | None = None,
+    ) -> None:
         require_zig()
         self.compiler, self.name = compiler, sources.identifier(name or model.name)
         self.division = divide(model.graph)
@@ -43,6 +50,8 @@ class BundleBuilder:
         self._model = replace(model, graph=self.graph)
         compiled, host = compiler.compile(part), HostPart(compiler)
         host.add_pictures(self.graph, compiled, *_frames_taken(self._model, guards))
+        self.decoder = bundled_decoder(model, self.division, min_score)
+        add_decoder(host, model, self.decoder)
         self._native = NativeModel(
             self.recurrence.graph, compiled, compiler, guards, stated.initial, host
         )
@@ -52,7 +61,9 @@ class BundleBuilder:
     def runnable(self, golden: Golden) -> dict[str, Content]:
         """Make `run`, and the files that it needs."""
         native = self._native
-        checks = golden_file(self._model, golden, native.part, self.compiler, native.calls)
+        checks = golden_file(
+            self._model, self.decoder, golden, native.part, self.compiler, native.calls
+        )
         return {
             PROGRAM: [self._code.link(*LIBRARY, "src/program/")],
             "model.bin": native.calls.content,

@@ -9,10 +9,12 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from accessors.decoding.decoders import Decoder
 from accessors.top import class_count
 from graph_examples.backends.compiler import Compiler
 from graph_examples.backends.native.data_file import DataFile, Fields
 from graph_examples.backends.native.part import CompiledPart
+from graph_examples.bundle.answers import decoder_trials
 from graph_examples.check import Expectation
 from graph_examples.check.allowances import Expected
 from graph_examples.check.rows import to_rows
@@ -51,7 +53,12 @@ class Golden:
 
 
 def golden_file(
-    model: Model, golden: Golden, compiled: CompiledPart, compiler: Compiler, owner: DataFile
+    model: Model,
+    decoder: Decoder | None,
+    golden: Golden,
+    compiled: CompiledPart,
+    compiler: Compiler,
+    owner: DataFile,
 ) -> DataFile:
     """`model` has the graph that was compiled, and `owner` is its model.bin."""
     graph, target = model.graph, compiler.target
@@ -72,6 +79,7 @@ def golden_file(
     for step in compiled.steps:
         row = layer_time(step, nodes.pop(step.layer or "", None), target)
         fields.texts(row.name, row.kind, row.kernel).numbers(row.flops, row.bytes_moved)
+    fields.array(decoder_trials(decoder, [one.values for one in _as_stored(golden.expectation)]))
     _add_row_sets(fields, golden.expectation)
     return DataFile.of(*fields.pieces)
 

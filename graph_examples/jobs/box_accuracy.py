@@ -124,7 +124,7 @@ def score_boxes(
         read = [read_or_miss(pictures[row].path) for row in rows]
         shown = [picture or Image.new("RGB", (1, 1)) for picture in read]
         outputs = run(picture_input(model, shown))
-        answers = read_answers(model, outputs, shown, min_score=least)
+        answers = read_answers(model, outputs, shown, min_score=least, masks=False)
         for row, picture, answer in zip(rows, read, answers, strict=True):
             truths += [_entry(row, box) for box in _in_pixels(pictures[row], picture)]
             if picture is None:

@@ -5,8 +5,10 @@ from dataclasses import replace
 from typing import cast
 
 from graph_examples.jobs.options import ModelOptions
+from graph_examples.model import heads
 from graph_examples.model.description import Head, Model, Preprocessing, Task
 from graph_examples.model.feeding import picture_tensor
+from graph_examples.model.imported import KEY
 from graph_examples.model.tasks import classes_of, misfit
 from graph_examples.support.errors import InputError, NotApplicableError
 from graph_examples.support.notices import warn
@@ -19,21 +21,21 @@ _RESIZED_BY_OPENCV = ("yolov5", "yolov8", "yolox", "end2end", "obb", "pose", "se
 def described(model: Model, options: ModelOptions) -> Model:
     """Apply the options that change how a model is fed and read, but not its graph."""
     told = _with_pictures(_with_task(model, options), options)
-    if told.task == "detect" and (not model.head or told.preprocessing != model.preprocessing):
-        told = _as_trained(told, options)
+    if told.head != model.head or told.preprocessing != model.preprocessing:
+        is_stated = model.knows_pixels and KEY in model.graph.metadata
+        told = _as_trained(told, options, is_stated and not (options.mean or options.deviation))
     return _with_labels(told, options)
 
 
-def _as_trained(model: Model, options: ModelOptions) -> Model:
-    """Resize as a head's makers do, where the user has described its pictures and not said how."""
+def _as_trained(model: Model, options: ModelOptions, states_resizing: bool) -> Model:
+    """Resize as YOLO's makers do, where the user asks for a letterbox or a head, and not how."""
     fit = model.preprocessing
     if not fit or options.preprocessing or model.variant:
         return model
-    if model.head in _RESIZED_BY_OPENCV and not options.interpolation:
+    is_yolos = fit.letterbox or model.head in _RESIZED_BY_OPENCV
+    if is_yolos and not options.interpolation and not states_resizing:
         fit = replace(fit, interpolation="linear")
-    from graph_examples.model.heads import detector
-
-    if fit.letterbox and (head := detector(model)) and head.unrounded == "corner":
+    if fit.letterbox and (head := heads.detector(model)) and head.unrounded == "corner":
         fit = replace(fit, top_left=True)
     return replace(model, preprocessing=fit)
 
@@ -80,8 +82,6 @@ def _with_task(model: Model, options: ModelOptions) -> Model:
         model = replace(model, labels=None)
     if task != "detect":
         return replace(model, task=task)
-    from graph_examples.model import heads
-
     if model.head in heads.EXTRAS and options.head not in (None, model.head):
         raise NotApplicableError(
             f"{model.name} says that it gives {heads.EXTRAS[model.head]}, which "

@@ -245,7 +245,7 @@ class ModelOptions:
     )
     interpolation: str | None = option(
         None,
-        "nearest, bilinear (default) or bicubic",
+        "nearest, linear (OpenCV's, for YOLO), bilinear (default) or bicubic",
         "METHOD",
         parse=choice(get_args(Interpolation)),
     )

@@ -130,7 +130,7 @@ class OutputOptions:
 
     min_score: float | None = option(
         None,
-        "of a box to show (0.25 for a model file) or to score (0.001)",
+        "of a box to show (the head's usual one) or to score (0.001)",
         "X",
         parse=number(0, 1),
     )

@@ -25,7 +25,14 @@ from graph_examples.model.description import Model, TensorInfo
 from graph_examples.runtime import Session
 from graph_examples.support.errors import Fault, FaultError
 from graph_examples.support.notices import warn
-from graph_examples.support.options import choice, group, option, option_name, output_folder_option
+from graph_examples.support.options import (
+    choice,
+    group,
+    number,
+    option,
+    option_name,
+    output_folder_option,
+)
 from graph_examples.support.outputs import write_folder
 
 Facts = dict[str, Any]
@@ -74,6 +81,9 @@ class BundleRequest(CompileRequest):
     output: str = output_folder_option("gets run, its data and the library", "bundle")
     name: str | None = option(
         None, "the library defines NAME_network (the model's name)", "NAME", parse=_identifier
+    )
+    min_score: float | None = option(
+        None, "of a box (the head's usual one)", "X", parse=number(0, 1)
     )
 
 
@@ -125,7 +135,7 @@ def make_bundle(request: BundleRequest) -> Facts:
     compiler = request.compiler()
     model, inputs = load_with_inputs(request.source, request.model, request.inputs)
     require_real_samples(model)
-    builder = BundleBuilder(model, compiler, request.name)
+    builder = BundleBuilder(model, compiler, request.name, request.min_score)
     facts = model_json(model) | {
         "target": compiler.target,
         "device": compiler.name,
@@ -134,7 +144,9 @@ def make_bundle(request: BundleRequest) -> Facts:
         "input": inputs.source,
         "inputs": [TensorInfo.of(tensor).json() for tensor in builder.graph.inputs],
         "outputs": [TensorInfo.of(tensor).json() for tensor in builder.graph.outputs],
-        "left_to_caller": [node.name for node in builder.division.left.nodes],
+        "left_to_caller": [
+            node.name for node in builder.division.left.nodes if not builder.decoder
+        ],
     }
     fast_math = compiler.options.fast_math
     arithmetic = check.Arithmetic.on(compiler.target, compiler.native_half, fast_math)

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from functools import lru_cache, partial
 
 import numpy as np
 
@@ -18,7 +18,7 @@ from accessors.decoding.decoders import (
 )
 from accessors.detections import Detection, Keypoint
 from accessors.masks import Mask, Segment
-from accessors.pictures import Picture, as_picture
+from accessors.pictures import Picture, as_frame
 from accessors.top import Prediction, class_count
 from graph_examples.frames.frame import Frame
 from graph_examples.graph import Array
@@ -30,7 +30,7 @@ from graph_examples.model.tasks import as_planes
 from graph_examples.support.errors import InputError
 from graph_examples.support.notices import warn
 
-Size = tuple[int, int]  # Width and height.
+_SIZES_KEPT = 16
 _LARGEST_SCORE = 1.01  # The codes of a probability may round it up.
 
 
@@ -46,11 +46,18 @@ class Answer:
     """What a model says of one picture, or of one row of its input."""
 
     row: int  # Within its batch.
-    image: str | None  # The picture's file.
+    picture: "Picture | None"
     top: Sequence[Prediction] | None = None
     detections: Sequence[Detection] | None = None
     segments: Sequence[Segment] | None = None
     pixels: Array | None = None  # At the output's size: a class for each, or a picture's planes.
+
+    @property
+    def image(self) -> str | None:
+        """The picture's file, or the frame's name."""
+        if isinstance(self.picture, Frame):
+            return self.picture.name
+        return os.fspath(self.picture) if isinstance(self.picture, str | os.PathLike) else None
 
     def json(self) -> dict[str, object]:
         """Give the picture's name, and its `top`, `detections` or `segments`."""
@@ -63,31 +70,16 @@ class Answer:
         return found
 
 
-class Seen(NamedTuple):
-    """How a model saw a frame: where its region lay, the whole frame's size, and its name."""
-
-    view: View
-    size: Size
-    name: str | None = None
+def picture_view(model: Model, picture: Picture) -> View:
+    """Say where a picture, or a frame's region, lies in a model's input."""
+    region = as_frame(picture).region
+    return View(*_placement(model, region[2], region[3]), *region)
 
 
-def seen_by(model: Model, picture: Picture) -> Seen:
-    """Say how a model sees a picture or a frame."""
-    if isinstance(picture, Frame):
-        size, region, name = (picture.width, picture.height), tuple(picture.region), picture.name
-    else:
-        size = as_picture(picture).size
-        region, name = (0, 0, *size), _name(picture)
-    width, height = input_size(model.graph)
+def _placement(model: Model, width: int, height: int) -> tuple[int, int, int, int]:
+    wide, high = input_size(model.graph)
     fit = model.preprocessing
-    place = fit.place((region[2], region[3]), height, width) if fit else (0, 0, width, height)
-    return Seen(View(*place, *region), size, name)
-
-
-def _name(picture: Picture) -> str | None:
-    if isinstance(picture, Frame):
-        return picture.name
-    return os.fspath(picture) if isinstance(picture, str | os.PathLike) else None
+    return fit.place((width, height), high, wide) if fit else (0, 0, wide, high)
 
 
 def decoder_of(model: Model) -> Decoder | None:
@@ -130,39 +122,44 @@ class AnswerReader:
         self._tensors = model.graph.outputs[: None if model.task == "detect" else 1]
         self._labels = dict(enumerate(shown_labels(model)))
         self._rows = answer_rows(model) if self._decoder or model.task == "image" else 0
-        self._unseen = Seen(View.whole(0, 0), (0, 0))
+        self._place = lru_cache(_SIZES_KEPT)(partial(_placement, model))
         if self._decoder:
-            self._routines, view = LoadedDecoder(self._decoder), self._decoder.own_view
-            self._unseen = Seen(view, (view.width, view.height))
+            self._routines = LoadedDecoder(self._decoder)
 
     def read(
         self,
         outputs: Sequence[Array],
-        frames: Sequence[Seen | None] = (),
+        pictures: "Sequence[Picture | None]" = (),
         min_score: float | None = None,
         *,
         masks: bool = True,
     ) -> list[Answer]:
-        """Give an answer for each frame, or else for each row of the batch.
+        """Give an answer for each picture, or else for each row of the batch.
 
-        Where there is no frame, places are in the input's own pixels.
+        Where there is no picture, places are in the input's own pixels.
         """
         answers, decoder = [], self._decoder
         arrays = self._as_described(outputs) if decoder else outputs
-        for row, frame in enumerate(frames[: self._rows] or [None] * self._rows):
-            seen = frame or self._unseen
+        for row, picture in enumerate(pictures[: self._rows] or [None] * self._rows):
             if isinstance(decoder, Detector):
-                found = self._detections(decoder, arrays, row, seen, min_score, masks)
-                answers.append(Answer(row, seen.name, detections=found))
+                found = self._detections(decoder, arrays, row, picture, min_score, masks)
+                answers.append(Answer(row, picture, detections=found))
             elif isinstance(decoder, Classifier):
-                answers.append(Answer(row, seen.name, top=self._top(arrays, row)))
+                answers.append(Answer(row, picture, top=self._top(decoder, arrays, row)))
             elif decoder:
-                answers.append(self._segments(decoder, arrays, row, seen))
+                answers.append(self._segments(decoder, arrays, row, picture))
             else:
                 first = self._tensors[0]
                 (planes,) = as_planes(first, first.real(outputs[0][row : row + 1]))
-                answers.append(Answer(row, seen.name, pixels=planes))
+                answers.append(Answer(row, picture, pixels=planes))
         return answers
+
+    def _seen(self, decoder: Decoder, picture: "Picture | None") -> tuple[View, tuple[int, int]]:
+        """Say where a picture lies in the input, and give its whole size."""
+        if picture is None:
+            return decoder.own_view, decoder.own_view[-2:]
+        frame = as_frame(picture)
+        return View(*self._place(*frame.region[2:]), *frame.region), (frame.width, frame.height)
 
     def _as_described(self, outputs: Sequence[Array]) -> list[Array]:
         """Give the routines, which check no bounds, just the arrays that they were made for."""
@@ -178,9 +175,9 @@ class AnswerReader:
             arrays.append(np.ascontiguousarray(array, tensor.dtype))
         return arrays
 
-    def _top(self, arrays: Sequence[Array], row: int) -> list[Prediction]:
+    def _top(self, decoder: Classifier, arrays: Sequence[Array], row: int) -> list[Prediction]:
         tensor, top = self._tensors[0], list[Prediction]()
-        for index, score in self._routines.decode(arrays, row, self._unseen.view)[0].tolist():
+        for index, score in self._routines.decode(arrays, row, decoder.own_view)[0].tolist():
             found = int(index), self._labels.get(index), score if tensor.is_float else int(score)
             if tensor.quantization:
                 real = np.float32(score - tensor.zero_point) * np.float32(tensor.scale)
@@ -194,12 +191,13 @@ class AnswerReader:
         head: Detector,
         arrays: Sequence[Array],
         row: int,
-        seen: Seen,
+        picture: "Picture | None",
         min_score: float | None,
         masks: bool,
     ) -> list[Detection]:
         least = head.min_score if min_score is None else min_score
-        records, work = self._routines.decode(arrays, row, seen.view, least)
+        view, size = self._seen(head, picture)
+        records, work = self._routines.decode(arrays, row, view, least)
         found = []
         for index, (class_id, score, *rest) in enumerate(records.tolist()):
             box, keypoints, mask = (rest[0], rest[1], rest[2], rest[3]), None, None
@@ -207,8 +205,8 @@ class AnswerReader:
                 values = records[index, BOX_FIELDS:].reshape(-1, 3).tolist()
                 keypoints = tuple(map(Keypoint._make, values))
             if head.prototypes and masks:
-                corner, pixels = self._routines.mask(arrays, row, seen.view, work, records[index])
-                mask = Mask(seen.size, corner, pixels)
+                corner, pixels = self._routines.mask(arrays, row, view, work, records[index])
+                mask = Mask(size, corner, pixels)
             angle, label = rest[4] if head.is_rotated else None, self._labels.get(class_id)
             found.append(Detection(row, int(class_id), label, score, box, angle, keypoints, mask))
         if found and found[0].score > _LARGEST_SCORE:
@@ -216,13 +214,13 @@ class AnswerReader:
         return found
 
     def _segments(
-        self, decoder: Segmenter, arrays: Sequence[Array], row: int, seen: Seen
+        self, decoder: Segmenter, arrays: Sequence[Array], row: int, picture: "Picture | None"
     ) -> Answer:
-        records, work = self._routines.decode(arrays, row, seen.view)
+        records, work = self._routines.decode(arrays, row, self._seen(decoder, picture)[0])
         found = [Segment(int(id), self._labels.get(id), share) for id, share in records.tolist()]
         classes = work.view(np.int32)[: decoder.planes.rows]
         classes = classes.reshape(decoder.planes.output.grid[::-1]).copy()
-        return Answer(row, seen.name, segments=found, pixels=classes)
+        return Answer(row, picture, segments=found, pixels=classes)
 
 
 def read_answers(
@@ -238,12 +236,8 @@ def read_answers(
 
     Plain tensors hold no answers. Classes go unnamed where the weights are seeded.
     """
-    frames: list[Seen | None]
-    if model.task in ("detect", "segment"):
-        frames = [seen_by(model, picture) for picture in pictures]
-    else:  # No size is needed, so no picture is read again.
-        frames = [Seen(View.whole(0, 0), (0, 0), _name(picture)) for picture in pictures]
-    return AnswerReader(model).read(outputs, frames or [None] * (rows or 0), min_score, masks=masks)
+    shown: Sequence[Picture | None] = pictures or [None] * (rows or 0)
+    return AnswerReader(model).read(outputs, shown, min_score, masks=masks)
 
 
 def classes_in_region(model: Model, classes: Array, view: View) -> Array:

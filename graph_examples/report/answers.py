@@ -9,10 +9,10 @@ import numpy as np
 
 from accessors.detections import draw_detections, format_detections
 from accessors.masks import draw_mask
-from accessors.pictures import read_picture
+from accessors.pictures import as_frame, as_picture
 from accessors.writers import picture_format, save_picture, to_picture
 from graph_examples.graph import Array
-from graph_examples.model.answers import Answer, CodedPrediction, classes_in_region, seen_by
+from graph_examples.model.answers import Answer, CodedPrediction, classes_in_region, picture_view
 from graph_examples.model.description import Model
 from graph_examples.model.feeding import input_size
 from graph_examples.support.errors import InputError
@@ -111,17 +111,22 @@ def _draw(model: Model, answer: Answer) -> "Image":
     if pixels is not None and model.task == "image":
         black, white = model.output_range or (0, 1)
         output = to_picture(pixels, black, white, bool(fit and fit.bgr))
-        if not (answer.image and fit and fit.letterbox):
+        if answer.picture is None or not (fit and fit.letterbox):
             return output
         # Cut off what the model made of the letterbox's bars.
-        x, y, wide, high = seen_by(model, answer.image).view[:4]
+        x, y, wide, high = picture_view(model, answer.picture)[:4]
         scale = np.divide(output.size, input_size(model.graph))
         left, top, right, bottom = np.rint(np.array([(x, y), (x + wide, y + high)]) * scale).flat
         return output.crop((left, top, right, bottom))
-    picture = read_picture(answer.image or "")
+    assert answer.picture is not None
+    frame = as_frame(answer.picture)
+    picture = as_picture(frame)
     if pixels is None:
         return draw_detections(picture, answer.detections or ())
-    return draw_mask(picture, classes_in_region(model, pixels, seen_by(model, picture).view))
+    (x, y, width, height), classes = frame.region, np.zeros(picture.size[::-1], np.int32)
+    view = picture_view(model, frame)
+    classes[y : y + height, x : x + width] = classes_in_region(model, pixels, view)
+    return draw_mask(picture, classes)
 
 
 def _likely_range(values: Array) -> tuple[float, float]:

@@ -11,7 +11,7 @@ from accessors.top import Prediction
 from graph_examples.frames.fitting import FrameInput
 from graph_examples.graph import Array
 from graph_examples.model import feeding
-from graph_examples.model.answers import read_answers
+from graph_examples.model.answers import AnswerReader
 from graph_examples.model.description import Model
 from graph_examples.runtime.feeds import Feed, in_order
 from graph_examples.support.errors import InputError
@@ -41,6 +41,7 @@ class Predictor:
             feeding.picture_inputs(model.graph),
             feeding.other_inputs(model.graph),
         )
+        self._reader = AnswerReader(model)
         self._is_colour = feeding.input_channels(model.graph) == 3
         fittings = feeding.fittings(model) if is_affine else {}
         self._fittings = {place: one for place, one in fittings.items() if takes_frames(place)}
@@ -67,6 +68,6 @@ class Predictor:
             else:
                 inputs.insert(place, feeding.picture_input(model, [frame], place))
         outputs = run(inputs)
-        for answer in read_answers(model, outputs, frames[:1], min_score=min_score):
+        for answer in self._reader.read(outputs, frames[:1], min_score):
             return Answers(outputs, answer.top, answer.detections, answer.segments)
         return Answers(outputs)

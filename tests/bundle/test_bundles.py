@@ -199,9 +199,9 @@ def test_a_fallback_node_is_refused_by_name(cli, tmp_path):
     assert not (tmp_path / "bundle").exists()
 
 
-def test_detection_is_left_to_the_caller(cli, tmp_path):
+def test_ssds_raw_outputs_stay_beside_its_decoder(cli, tmp_path):
     facts = cli("bundle ssd_mobilenet -o bundle --json=-").json
-    assert len(facts["left_to_caller"]) == 1 and len(facts["outputs"]) == 3
+    assert not facts["left_to_caller"] and len(facts["outputs"]) == 3
     assert result_of(tmp_path / "bundle/run")["match"]["passed"]
 
 

@@ -155,6 +155,7 @@ def test_a_mask(suffix, cli, picture):
 def test_a_picture_loses_its_bars(suffix, pixels, cli, picture):
     ge.export(per_pixel(np.eye(3), [0, 0, 0]), f"m.{suffix}")
     flags = f"--task=image --letterbox --image=squares.png --save-image=out.png {pixels}"
+    flags += " --interpolation=bilinear"
     assert cli(f"run m.{suffix} {flags}").status == 0
     expected = Image.open("squares.png").resize((64, 32), Image.Resampling.BILINEAR)
     np.testing.assert_array_equal(Image.open("out.png"), expected)

@@ -194,7 +194,13 @@ static ge_status predict(ge_model *model, const ge_frame *frames, const void *co
                            model->inputs[i].tensor.name);
         }
     }
-    return ge_run_entered(model, inputs, model->predicted, NULL);
+    model->answers.count = 0;
+    GE_TRY(ge_run_entered(model, inputs, model->predicted, NULL));
+    const int64_t *block = model->pictures[0].block;
+    ge_region part = region_of(frames);
+    ge_view view = {block[GE_WORD_LEFT], block[GE_WORD_TOP], block[GE_WORD_WIDE], block[GE_WORD_HIGH],
+                    part.x,              part.y,             part.width,          part.height};
+    return ge_read_answers(model, model->predicted, 0, &view);
 }
 
 ge_status ge_predict_with(ge_model *model, const ge_frame *frames, const void *const *others) {

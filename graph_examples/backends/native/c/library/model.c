@@ -132,7 +132,10 @@ static ge_status load(ge_model *model, const char *model_name, const char *weigh
     model->outputs = model->inputs + taken;
     for (size_t i = 0; i < count; i++) take_operand(file, &model->inputs[i]);
     GE_TRY(take_guards(model));
-    if (ge_take_number(file)) GE_TRY(ge_take_pictures(model));
+    if (ge_take_number(file)) {
+        GE_TRY(ge_take_pictures(model));
+        GE_TRY(ge_take_answers(model));
+    }
     GE_TRY(make_state(model));
     return model->network->target->create(model, &settings);
 }
@@ -290,6 +293,7 @@ void ge_destroy(ge_model *model) {
     for (size_t i = 0; model->carried && i < model->carried_count; i++) free(model->carried[i]);
     free(model->carried);
     ge_free_pictures(model);
+    ge_free_answers(&model->answers);
     free(model->guards);
     free(model->inputs);
     free(model);

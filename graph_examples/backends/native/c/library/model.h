@@ -6,6 +6,7 @@
 #include <sched.h>
 
 #include "data.h"
+#include "decoder.h"
 
 /* Where a tensor lies in a target's memory: `rows` runs of `row_bytes`, `pitch` bytes apart. */
 typedef struct {
@@ -33,8 +34,6 @@ typedef struct {
     bool is_gpu;
     int threads;
 } ge_device;
-
-typedef int64_t (*ge_routine)(int64_t *words);
 
 /* An input that takes frames. */
 typedef struct {
@@ -83,6 +82,7 @@ struct ge_model {
     ge_picture *pictures;
     const char *without_pictures; /* Why there are none. */
     void **predicted;             /* The outputs of the last prediction. */
+    ge_answers answers;
     size_t step_count; /* The rows of a profile. The first and the last are the copies. */
     ge_device device;
     void *state;

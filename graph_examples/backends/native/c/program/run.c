@@ -197,6 +197,12 @@ static void judge(session *s) {
         s->passed &= s->matches[i].passed;
     }
     if (s->passed && s->known.later_run) judge_state(s);
+    if (!s->passed || decodes_as_python(s->model, &s->known)) return;
+    s->passed = false;
+    s->fault.kind = "answers";
+    s->fault.layer = ge_output(s->model, 0)->name;
+    snprintf(s->fault.message, sizeof s->fault.message,
+             "The outputs are right, but the answers that are decoded from them are wrong.");
 }
 
 /* This is the last run, so that its outputs and answers are those that the model holds. */

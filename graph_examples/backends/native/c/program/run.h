@@ -59,6 +59,7 @@ typedef struct {
     expectation *later; /* and its outputs, followed by the state that it leaves. */
     const char *weak; /* Why a comparison with them could not fail, or else empty. */
     profile_step *steps;
+    const int64_t *trials;   /* Of the decoder. */
     const ge_file *row_sets; /* The rest of the file. */
 } golden;
 
@@ -73,6 +74,9 @@ ge_status read_golden(golden *into, const ge_model *model, const char *folder);
 match compare(const ge_tensor *tensor, const void *values, const expectation *expected);
 void print_matches(const ge_model *model, const golden *known, const match *matches);
 void json_matches(const ge_model *model, const golden *known, const match *matches);
+
+/* golden_answers.c: it replaces the answers that the model holds. */
+bool decodes_as_python(ge_model *model, const golden *known);
 
 /* rows.c: copies of the outputs, in which each row lies where the golden has it. */
 void **lined_up(const ge_model *model, const golden *known, void *const *outputs);
