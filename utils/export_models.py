@@ -5,9 +5,9 @@ It needs an environment of its own, since the product does not depend on PyTorch
     pip install torch torchvision timm ultralytics onnx onnxscript onnxruntime
     python utils/export_models.py FOLDER [NAME ...]
 
-Nothing is downloaded. Fresh networks have norms of scale 0 or 1 and layer scales of 1e-6, which
-silence whole branches and would hide a wrong layer. So the scales are randomised, and the batch
-norms calibrated.
+Only --text downloads anything, and it needs transformers too. Fresh networks have norms of scale 0
+or 1 and layer scales of 1e-6, which silence whole branches and would hide a wrong layer. So the
+scales are randomised, and the batch norms calibrated.
 """
 
 import argparse
@@ -165,6 +165,27 @@ def export(name: str, folder: Path) -> None:
             )
 
 
+def export_text_classifier(name: str, folder: Path) -> None:
+    """Write a pretrained model of the hub as NAME.onnx, and its tokenizer as NAME.json."""
+    import transformers
+
+    tokenizer = transformers.AutoTokenizer.from_pretrained(name)
+    model = transformers.AutoModelForSequenceClassification.from_pretrained(name).eval()
+    example = tokenizer(["A sentence.", "One that is longer."], padding=True, return_tensors="pt")
+    inputs, stem = ["input_ids", "attention_mask"], name.rpartition("/")[2]
+    torch.onnx.export(
+        model,
+        tuple(example[key] for key in inputs),
+        folder / f"{stem}.onnx",
+        input_names=inputs,
+        output_names=["logits"],
+        dynamic_axes={key: {0: "batch", 1: "tokens"} for key in inputs},
+        dynamo=False,
+        opset_version=OPSET,
+    )
+    tokenizer.backend_tokenizer.save(str(folder / f"{stem}.json"))
+
+
 def main() -> None:
     """Export the named networks, or all."""
     parser = argparse.ArgumentParser(
@@ -172,11 +193,15 @@ def main() -> None:
     )
     parser.add_argument("folder", type=Path)
     parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(RECIPES))
+    parser.add_argument("--text", metavar="HUB_NAME", help="a pretrained text classifier instead")
     arguments = parser.parse_args()
     if unknown := set(arguments.names) - set(RECIPES):
         parser.error(f"no recipe for {', '.join(sorted(unknown))}")
     arguments.folder.mkdir(parents=True, exist_ok=True)
     with torch.no_grad():
+        if arguments.text:
+            export_text_classifier(arguments.text, arguments.folder)
+            return
         for name in arguments.names or RECIPES:
             export(name, arguments.folder)
             print(name, flush=True)

@@ -21,6 +21,7 @@ from graph_examples import jobs
 from graph_examples.graph import Array
 from graph_examples.model.description import Model
 from graph_examples.model.feeding import picture_input
+from graph_examples.quantize.precision import is_wide
 from graph_examples.support import cache
 from graph_examples.support.digest import digest
 
@@ -87,7 +88,7 @@ def main() -> None:
                 f"{percent_equal(ours, labels):.1f} ({percent_equal(ours, exact):.1f})"
                 for ours, exact in zip(found, answers[0], strict=True)
             )
-            wide = sum(node.flops for node in model.graph.nodes if node.output.dtype == np.float32)
+            wide = sum(node.flops for node in model.graph.nodes if is_wide(node))
             row = f"{network:20}{model.data_type:16}{bright:>16}{dark:>22}"
             print(f"{row}  {100 * wide / model.graph.flops:.0f} %", flush=True)
 

@@ -15,7 +15,7 @@ from graph_examples.check.expectation import (
 )
 from graph_examples.check.layers import compare_layers, compare_traces, trace_layers
 from graph_examples.check.reference import Reference
-from graph_examples.check.rounding import Arithmetic
+from graph_examples.check.rounding import Arithmetic, is_dynamic
 from graph_examples.check.verdict import Verdict
 from graph_examples.graph import Array, Graph, ops
 from graph_examples.graph.state import CHECKED_RUNS
@@ -37,6 +37,9 @@ def strengthen(
     if not verdict.passed or not verdict.matches:
         return verdict
     graph, other = session.graph, _other_inputs(model)
+    if is_dynamic(graph.nodes) and not session.runs_file:
+        # One code that rounds the other way spreads, so its outputs are held only loosely.
+        return _by_layers(session, inputs, verdict)
     if _tells(verdict, session, inputs, other):
         return verdict
     # The trace of a runtime that runs the user's file is not of that code, so only inputs can help.
@@ -49,8 +52,11 @@ def strengthen(
             inputs, second = sound, expectation.judge(outputs)
             if not second.passed or _tells(second, session, sound, other):
                 return replace(second, note="This input tells little, so another was checked.")
-    if session.runs_file:
-        return verdict
+    return verdict if session.runs_file else _by_layers(session, inputs, verdict)
+
+
+def _by_layers(session: Session, inputs: Sequence[Array], verdict: Verdict) -> Verdict:
+    graph = session.graph
     if is_all_ref(session):
         with on_cpu(graph) as cpu:
             layers = compare_layers(session, cpu, *inputs)

@@ -12,7 +12,7 @@ import numpy as np
 
 from accessors.base import FilePath
 from graph_examples import zoo
-from graph_examples.graph import Array, Graph
+from graph_examples.graph import Array, Graph, ops
 from graph_examples.graph.graph import Resizing
 from graph_examples.graph.state import has_state
 from graph_examples.graph.stream import Stream
@@ -153,7 +153,7 @@ def read_stored(source: Source, options: ModelOptions, allow_seeded: bool = Fals
             logits=options.logits,
             **dict.fromkeys(given, True),
         )
-        model = _import(cast(FilePath | Stream, source), options)
+        model = _retypable(_import(cast(FilePath | Stream, source), options), options)
     kept = (
         options.keep_float.split(",") if isinstance(options.keep_float, str) else options.keep_float
     )
@@ -196,14 +196,15 @@ def convert(model: Model, data_type: str | None, samples: Samples) -> Model:
     _require_convertible(model, data_type)
     if data_type is None or data_type == model.data_type:
         return model
+    from graph_examples.quantize.dynamic_int8 import suits_dynamic
     from graph_examples.quantize.narrowing import converted, narrow
 
     result = narrow(model, cast(DataType, data_type), samples)
     resizing = None  # 8-bit scales are calibrated at one shape.
-    if data_type == "F16":
-        widened = result.precision.widened
+    if data_type == "F16" or suits_dynamic(model):
+        narrowed, widened = result.data_type, result.precision.widened
         resizing = _followed_by(
-            model, lambda graph: converted(replace(model, graph=graph), "F16", [], widened).graph
+            model, lambda graph: converted(replace(model, graph=graph), narrowed, [], widened).graph
         )
     is_made_up = isinstance(samples, _MadeUp)
     return _with_io_type(replace(result, resizing=resizing, has_made_up_scales=is_made_up))
@@ -257,6 +258,7 @@ def _samples(
         takes_pictures = model.preprocessing and model.knows_pixels
         return [given.arrays] if given and given.source != "random" and not takes_pictures else []
     from graph_examples.quantize import samples
+    from graph_examples.quantize.dynamic_int8 import suits_dynamic
 
     if model.preprocessing and len(model.graph.inputs) > 1:
         if given and given.pictures and (runs := _samples_beside(model, options, given)):
@@ -274,6 +276,8 @@ def _samples(
     kept = samples.golden_sample_files(file) if file else None
     if kept:
         return [tensor_inputs(path, model.graph.inputs, model.fixed_inputs) for path in kept]
+    if suits_dynamic(model):
+        return []
     if given and given.source == "pictures":
         return samples.picture_samples(model, given.pictures)
     if given and given.source == "tensors":
@@ -402,6 +406,24 @@ def _import(source: FilePath | Stream, options: ModelOptions) -> Model:
     name = os.path.basename(os.path.abspath(source))
     graph = read_model(source, options.input_shapes, options.signature, options.fixed_inputs)
     return imported_model(graph, name, os.fspath(source))
+
+
+def _retypable(model: Model, options: ModelOptions) -> Model:
+    """Give a model whose only 8-bit layers are dynamic as floats, if it is to be converted."""
+    nodes = model.graph.nodes
+    if not any(ops.dynamic_span(node.op) for node in nodes):
+        return model
+    has_codes = options.io_type not in (None, "F32")
+    is_changed = options.calibration is not None or options.keep_float or has_codes
+    is_kept = options.data_type in (None, model.data_type) and not (
+        options.data_type and is_changed
+    )
+    if is_kept or any(node.output.quantization for node in nodes):
+        return model
+    from graph_examples.graph.passes.dynamic_layers import without_dynamic
+
+    graph, resizing = without_dynamic(model.graph), _followed_by(model, without_dynamic)
+    return replace(model, graph=graph, data_type="F32", resizing=resizing)
 
 
 def _changed(options: ModelOptions) -> dict[str, bool]:

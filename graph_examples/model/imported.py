@@ -9,7 +9,7 @@ from typing import Any, get_args
 
 import numpy as np
 
-from graph_examples.graph import Graph
+from graph_examples.graph import Graph, ops
 from graph_examples.model import heads, tflite_notes, ultralytics
 from graph_examples.model.description import (
     DETECTOR_TASKS,
@@ -124,4 +124,6 @@ def _data_type(graph: Graph) -> DataType:
     made = [node.output for node in graph.nodes]
     if codes := [tensor.dtype for tensor in made if tensor.quantization]:
         return "QASYMM8" if 2 * codes.count(np.dtype(np.uint8)) > len(codes) else "QASYMM8_SIGNED"
+    if any(ops.dynamic_span(node.op) for node in graph.nodes):
+        return "QASYMM8_SIGNED"
     return "F16" if any(tensor.dtype == np.float16 for tensor in made) else "F32"

@@ -16,6 +16,7 @@ from graph_examples.model.default_inputs import default_inputs
 from graph_examples.model.description import Model
 from graph_examples.model.feeding import retyped_inputs
 from graph_examples.quantize.calibration import cache_key
+from graph_examples.quantize.dynamic_int8 import suits_dynamic
 from graph_examples.quantize.int8 import equalized
 from graph_examples.quantize.observation import Samples, Values, exposing, run_for_values
 from graph_examples.quantize.retyping import ElementType, Retyper
@@ -33,7 +34,7 @@ def has_float_form(model: Model) -> bool:
 def float_graph(model: Model) -> Graph:
     """Make the F32 graph with the layers of a narrow model, and the gains that equalising gave."""
     stored = (model.original or model).graph
-    if model.data_type.startswith("Q"):
+    if model.data_type.startswith("Q") and not suits_dynamic(model.original or model):
         return equalized(stored, model.calibration)[0]
     return optimize(widened(stored))
 

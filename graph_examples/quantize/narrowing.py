@@ -9,6 +9,7 @@ import numpy as np
 from graph_examples.model.default_inputs import default_inputs
 from graph_examples.model.description import IO_DTYPES, DataType, Model
 from graph_examples.quantize.calibration import CACHE_KIND, cache_key
+from graph_examples.quantize.dynamic_int8 import suits_dynamic, to_dynamic
 from graph_examples.quantize.half import to_half
 from graph_examples.quantize.int8 import to_int8
 from graph_examples.quantize.observation import Samples
@@ -30,8 +31,11 @@ def narrow(model: Model, data_type: DataType, samples: Samples) -> Model:
     if precision.min_agreement is None:
         usual = _DEFAULT_HALF_AGREEMENT if data_type == "F16" else _DEFAULT_INT8_AGREEMENT
         precision = replace(precision, min_agreement=usual)
-    if precision.min_agreement and _has_accuracy(model, data_type, samples):
-        widened, before, after, share = _search(model, data_type, samples, precision.min_agreement)
+    judged = samples
+    if data_type != "F16" and not len(samples):  # A dynamic model needs none.
+        judged = [default_inputs(model)]
+    if precision.min_agreement and _has_accuracy(model, data_type, judged):
+        widened, before, after, share = _search(model, data_type, judged, precision.min_agreement)
         precision = replace(precision, widened=tuple(widened), agreement=after)
         if widened:
             warn(
@@ -49,6 +53,8 @@ def converted(
     keep_float, io_type = model.precision.keep_float, model.precision.io_type
     if data_type == "F16":
         graph = to_half(model.graph, keep_float=keep_float, widened=widened)
+    elif suits_dynamic(model):
+        graph = to_dynamic(model.graph, keep_float=keep_float, widened=widened)
     else:
         graph = to_int8(
             model.graph,
@@ -70,6 +76,8 @@ def _has_accuracy(model: Model, data_type: DataType, samples: Samples) -> bool:
         return False
     if data_type == "F16" or len(samples) != 1 or model.precision.min_agreement:
         return True
+    if suits_dynamic(model) and model.preprocessing and model.knows_pixels:
+        return True  # Its default input is a photograph.
     return not all(map(np.array_equal, samples[0], default_inputs(model)))
 
 
@@ -82,7 +90,7 @@ def _search(
         cache_key(samples) if len(samples) else source_digest(),
         model.graph.fingerprint(),
         *(node.name for node in model.graph.nodes),
-        f"{data_type} {target} {model.precision.keep_float} {model.task}",
+        f"{data_type} {target} {model.precision.keep_float} {model.task} {suits_dynamic(model)}",
         f"{model.preprocessing} {model.knows_pixels}",
     )
     if (entry := cache.load(CACHE_KIND, key)) is not None:
@@ -91,8 +99,11 @@ def _search(
     from graph_examples.quantize.widening import choose_widened
 
     def convert(calibration: Samples, widened: Collection[str]) -> Model:
+        is_coded = model.precision.io_type not in (None, "F32")
         plain = replace(model, precision=replace(model.precision, io_type=None))
-        return converted(plain, data_type, calibration, widened)
+        # Without its 8-bit ends, a transformer would become dynamic.
+        tried = model if is_coded and suits_dynamic(plain) else plain
+        return converted(tried, data_type, calibration, widened)
 
     found = choose_widened(model, convert, data_type == "F16", samples, target)
     cache.store(CACHE_KIND, key, json.dumps(found).encode())

@@ -94,8 +94,13 @@ def float_layers(narrowed: Graph) -> list[str]:
     return [
         node.name
         for node in narrowed.nodes
-        if node.output.dtype == "float32" and not isinstance(node.op, ops.Convert | ops.Movement)
+        if is_wide(node) and not isinstance(node.op, ops.Convert | ops.Movement)
     ]
+
+
+def is_wide(node: Node) -> bool:
+    """Test for a node that computes in float32. A dynamic layer only takes and gives that."""
+    return node.output.dtype == "float32" and not ops.dynamic_span(node.op)
 
 
 def _is_of_kind(node: Node, kind: str) -> bool:

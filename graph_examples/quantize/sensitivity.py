@@ -77,7 +77,9 @@ def _own_errors(
     rounded = {
         node.name: values[node.output]
         for node in narrowed.nodes
-        if (node.output.quantization or node.output.dtype == np.float16)
+        if (
+            node.output.quantization or node.output.dtype == np.float16 or ops.dynamic_span(node.op)
+        )
         and (isinstance(node.op, ops.Concat) or not isinstance(node.op, ops.Movement | ops.Opaque))
     }
     narrow = paired_values(wide, narrowed, rounded)

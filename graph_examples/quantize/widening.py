@@ -18,6 +18,7 @@ from graph_examples.quantize.agreement import Agreement, exposures, split_sample
 from graph_examples.quantize.faults import narrowing_fault
 from graph_examples.quantize.float_form import float_graph
 from graph_examples.quantize.observation import Samples, all_values
+from graph_examples.quantize.precision import is_wide
 from graph_examples.quantize.sensitivity import sensitivities
 from graph_examples.support.notices import warnings_to
 
@@ -96,7 +97,7 @@ def _too_large_for_half(trial: Model, samples: Samples) -> list[str]:
 def _choices(trial: Model, agreement: Agreement, samples: Samples) -> list[list[str]]:
     """List ever larger sets of layers to widen. Each leaves some layer with weights narrow."""
     wide = float_graph(trial)
-    names = {node.name for node in trial.graph.nodes if node.output.dtype != np.float32}
+    names = {node.name for node in trial.graph.nodes if not is_wide(node)}
     narrow = {node for node in wide.nodes if node.name in names}
     runs = int(_WEIGHING_FLOPS // max(wide.flops, 1))
     count = int(np.clip(runs // max(len(narrow), 1), 1, _MOST_WEIGHED_SAMPLES))
@@ -105,9 +106,12 @@ def _choices(trial: Model, agreement: Agreement, samples: Samples) -> list[list[
     for sample in samples[:count]:
         for row in sensitivities(judged, trial.graph, sample, runs // count):
             errors[row.name] = errors.get(row.name, 0) + np.nan_to_num(row.output_error, nan=1) ** 2
-    # A layer's result is rounded unless its readers are float too.
+    # A layer's result is rounded unless its readers are float too, or it is dynamic.
+    alone = {node.name for node in trial.graph.nodes if ops.dynamic_span(node.op)}
     groups = {
-        node: _with_readers(wide, node) & narrow for node in wide.nodes if node.name in errors
+        node: {node} if node.name in alone else _with_readers(wide, node) & narrow
+        for node in wide.nodes
+        if node.name in errors
     }
     weighted = {node for node in narrow if isinstance(node.op, ops.Weighted)} or narrow
     chosen, choices = set[Node](), []
