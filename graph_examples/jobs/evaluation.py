@@ -133,6 +133,11 @@ class _Evaluation:
             if not result.check or result.check.passed:
                 fault_in = self._self_check.fault_in if is_judged else None
                 timer.time(asked.iterations, soak, self._observer.waiting, fault_in)
+                # On a board the link would be timed too.
+                is_local, inputs = not self._session.on_board, self._files.inputs
+                has_frames = self._request.inputs.frame and inputs.pictures
+                if is_local and has_frames and asked.iterations and not soak.asked:
+                    timer.time_predictions(asked.iterations, *inputs.to_predict(self._model))
         finally:
             result.outputs = timer.outputs
             result.check = self._self_check.first_failure or result.check

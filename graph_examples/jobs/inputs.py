@@ -109,6 +109,12 @@ class Inputs:
             return min(len(self.pictures), self.picture_shape[0])
         return 1 if self.source == "random" else None
 
+    def to_predict(self, model: Model) -> list[str | Frame | Array]:
+        """Give the arguments of `Session.predict` for the first pictures."""
+        places = feeding.picture_inputs(model.graph)
+        others = (array for place, array in enumerate(self.arrays) if place not in places)
+        return [*(each[0] for each in (self.pictures, *self.further_pictures)), *others]
+
     def batches(self, model: Model) -> Iterator["Inputs"]:
         """Yield the inputs of each run that it takes to see every picture, beginning with these."""
         if not self.pictures:

@@ -121,6 +121,7 @@ class Result:
             "machine": timing and timing.machine,
             "soak": timing and timing.soak and asdict(timing.soak),
             "timing_ms": costs and costs.timing_ms,
+            "frame_ms": costs and costs.frame_ms,
             "memory_mb": costs and costs.memory_mb,
             "peak_rss_mb": costs and costs.peak_rss_mb,
         }

@@ -48,6 +48,7 @@ class Costs:
     samples_ms: Sequence[float]
     memory_mb: dict[str, dict[str, float]]
     peak_rss_mb: float
+    frame_samples_ms: Sequence[float] = ()  # From a raw frame to its answers.
 
     def format(self) -> str:
         """The table of phases, and the steady state if any run was timed."""
@@ -60,13 +61,18 @@ class Costs:
         rows.append(["Other", format_ms(timing["other"]), "", ""])
         rows.append(["Wall clock", format_ms(timing["wall"]), "", f"{self.peak_rss_mb:.0f}"])
         text = format_table(["Phase", "ms", "Resident MB", "Peak MB"], rows, "<>>>")
-        if not self.samples_ms:
-            return text
-        steady = summarize(self.samples_ms)
-        figures = format_table(
-            list(steady), [[*map(format_ms, steady.values())]], ">" * len(steady)
-        )
-        return f"{text}\n\nSteady state over {len(self.samples_ms)} run(s), in ms:\n{figures}"
+        series = {"Steady state": self.samples_ms, "From frame to answers": self.frame_samples_ms}
+        for title, samples in series.items():
+            if samples:
+                steady = summarize(samples)
+                row, right = [*map(format_ms, steady.values())], ">" * len(steady)
+                text += f"\n\n{title} over {len(samples)} run(s), in ms:\n"
+                text += format_table(list(steady), [row], right)
+        return text
+
+    @property
+    def frame_ms(self) -> dict[str, float] | None:
+        return summarize(self.frame_samples_ms) if self.frame_samples_ms else None
 
     def format_first_run(self) -> str:
         """The time of a plain run, which is no steady state."""
@@ -84,6 +90,7 @@ class Phases:
         self._origin = self._clock() - age
         self._phases: dict[PhaseName, Phase] = {"startup": Phase(1e3 * age, *_memory_kb())}
         self.samples = array("d")  # A quarter of a list's size, which counts in a day's soak.
+        self.frame_samples: list[float] = []
 
     def follow(self, session: Session) -> None:
         """If a session runs on a board, start again by that one's clock and memory.
@@ -129,9 +136,8 @@ class Phases:
         }
 
     def costs(self) -> Costs:
-        return Costs(
-            self.timing_ms(), self.samples, self.memory_mb(), _megabytes(self._memory_kb()[1])
-        )
+        peak = _megabytes(self._memory_kb()[1])
+        return Costs(self.timing_ms(), self.samples, self.memory_mb(), peak, self.frame_samples)
 
     def write_csv(self, path: str | os.PathLike[str], model: str, target: str) -> None:
         """Write one row with the columns of Samsung ONE's report, in ms and kB."""

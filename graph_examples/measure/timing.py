@@ -1,5 +1,6 @@
 """Times a session, wherever it runs: its warm-up, and then some runs or a soak test."""
 
+import time
 from collections.abc import Callable, Sequence
 from contextlib import closing
 from dataclasses import dataclass
@@ -14,9 +15,11 @@ from graph_examples.runtime import Session
 from graph_examples.support.errors import InputError
 from graph_examples.support.options import normalize, number, option, option_name
 
-if TYPE_CHECKING:  # A plain run needs neither.
+if TYPE_CHECKING:  # A plain run needs none.
+    from accessors.pictures import Picture
     from graph_examples.measure.machine import Record
     from graph_examples.measure.soak import Check, Soak
+    from graph_examples.runtime.feeds import Feed
 
 _MOST_SOAK_SAMPLES = 2000
 
@@ -128,6 +131,14 @@ class Timer:
         elif iterations:
             with self._phases.phase("steady"):
                 self._repeat(iterations, self._phases.samples.append)
+
+    def time_predictions(self, iterations: int, *inputs: "Picture | Feed") -> None:
+        """Time the whole way from a frame to its answers, after one run that compiles it."""
+        self._session.predict(*inputs)
+        for _ in range(iterations):
+            start = time.perf_counter()
+            self._session.predict(*inputs)
+            self._phases.frame_samples.append(1e3 * (time.perf_counter() - start))
 
     def result(self) -> Timing:
         """Sum up the runs so far. Call it at once, before clocks and temperatures fall back."""

@@ -3,17 +3,20 @@
 from dataclasses import replace
 from shutil import which
 
+import numpy as np
 import pytest
 
+from accessors import ImageFormat
 from graph_examples.backends.base import Options
 from graph_examples.backends.cl.compiler import GPUS
+from graph_examples.backends.cl.frame_kernel import frame_kernel
 from graph_examples.backends.compiler import compiler_for
 from graph_examples.graph import Graph, Quantization, Tensor, ops
 from graph_examples.jobs.compiling import list_kernels
 from tests.backends import cases
 from tests.backends.cases import SAME, conv
 from tests.cl.graphs import gate, separable
-from utils.mali_compiler import build
+from utils.mali_compiler import build, build_sources
 from utils.mali_compiler.units import RATES, cycles
 
 pytestmark = [
@@ -166,3 +169,12 @@ def test_every_kind_builds(gpu, dtype, tmp_path):
     if dtype == "int8":
         graphs["wide"] = wide_sums()
     assert {name for name, _ in compiled(gpu, graphs, tmp_path)} == set(graphs)
+
+
+def test_a_frames_kernel_keeps_its_sums_in_registers():
+    formats = {name: ImageFormat(interpolation=name) for name in ("linear", "bicubic")}
+    fittings = {n: one.fitting((3, 224, 224), np.dtype("int8")) for n, one in formats.items()}
+    builds = build_sources(
+        "mali-g610", {n: frame_kernel(one).source for n, one in fittings.items()}
+    )
+    assert [(one.built, one.spills) for one in builds.values()] == [(True, 0)] * 2

@@ -1,5 +1,6 @@
 """A raw frame goes wherever a picture may, and gives what OpenCV's pixels of it give."""
 
+import json
 from pathlib import Path
 
 import pytest
@@ -25,6 +26,13 @@ def test_the_flags_describe_the_frame(tiny, frame):
     assert found["top"] == expected["top"]
     other = tiny(f"{FRAME} --frame-stride=24 --frame-region=3,1,9,7 --frame-colours=bt709 --json=-")
     assert other.json["top"] != expected["top"]
+
+
+def test_the_whole_way_is_timed_for_a_frame_alone(tiny, frame):
+    timed = tiny(f"{FRAME} --frame-stride=24 --iterations=3 --json=a.json")
+    assert "From frame to answers over 3 run(s)" in timed.out
+    assert json.loads(Path("a.json").read_text())["frame_ms"].keys() >= {"min", "median", "p99"}
+    assert tiny("--image=a.png --iterations=3 --json=-").json["frame_ms"] is None
 
 
 @pytest.mark.parametrize("data_type", ["F32", "QASYMM8"])

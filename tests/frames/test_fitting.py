@@ -9,11 +9,18 @@ from PIL import Image
 from accessors import ImageFormat
 from accessors.pictures import as_picture
 from graph_examples.frames.frame import Frame
+from graph_examples.support import cpu
 from graph_examples.support.errors import InputError, NotApplicableError
 from tests.frames.frames import noise_frame, noise_frames, resized
 
 SIDES = st.integers(1, 60)
 FILTERS = st.sampled_from(["nearest", "linear", "bilinear", "bicubic"])
+
+
+def assert_same_pixels(found, expected, interpolation):
+    """We follow OpenCV on a PC. On Arm it resizes with other code."""
+    levels = 1 if interpolation == "linear" and cpu.is_arm() else 0
+    np.testing.assert_allclose(found.astype(int), expected, rtol=0, atol=levels)
 
 
 def filled(frame, width, height, channels=3, **settings):
@@ -28,7 +35,7 @@ def test_any_frame_is_converted_and_stretched(made, width, height, interpolation
     frame, pixels = made
     expected = resized(pixels, (width, height), interpolation)[..., :: -1 if bgr else 1]
     found = filled(frame, width, height, interpolation=interpolation, bgr=bgr)
-    np.testing.assert_array_equal(found, expected)
+    assert_same_pixels(found, expected, interpolation)
 
 
 @settings(max_examples=100)
@@ -43,7 +50,7 @@ def test_a_letterbox_has_grey_bars(made, width, height, interpolation, top_left)
     expected = np.full((height, width, 3), 114)
     expected[top : top + high, left : left + wide] = resized(pixels, (wide, high), interpolation)
     fit = {"letterbox": True, "top_left": top_left, "interpolation": interpolation}
-    np.testing.assert_array_equal(filled(frame, width, height, **fit), expected)
+    assert_same_pixels(filled(frame, width, height, **fit), expected, interpolation)
 
 
 @settings(max_examples=60)
@@ -55,7 +62,7 @@ def test_a_crop_keeps_the_centre_and_a_grey_input_gets_luma(made, side, interpol
     left, top = round((wide - side) / 2), round((high - side) / 2)
     expected = resized(grey, (wide, high), interpolation)[top : top + side, left : left + side]
     found = filled(frame, side, side, 1, crop=crop, interpolation=interpolation)
-    np.testing.assert_array_equal(found[..., 0], expected)
+    assert_same_pixels(found[..., 0], expected, interpolation)
 
 
 @pytest.mark.parametrize("dtype", ["float16", "float32", "float64"])

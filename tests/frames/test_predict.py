@@ -8,7 +8,6 @@ from hypothesis import given, settings
 
 import graph_examples as ge
 from graph_examples.graph import Graph, Quantization, ops
-from graph_examples.model import feeding
 from graph_examples.model.description import WeightsInfo
 from tests.backends.agreement import CL_OPTIONS, require_opencl
 from tests.cli.tiny import tiny_scores, tiny_stream
@@ -50,7 +49,7 @@ def test_a_target_fits_any_frame_as_preprocess_does(target, kind, monkeypatch):
         require_opencl()
     shape, dtype, preprocessing = INPUTS[kind]
     model = mirror((shape, dtype), **preprocessing)
-    monkeypatch.setattr(feeding, "picture_input", None)  # The target must do the work itself.
+    monkeypatch.delattr(ge.Session, "run")  # The target must do the work itself.
 
     @settings(max_examples=60)
     @given(noise_frames())

@@ -22,14 +22,15 @@ _BODY = """
 typedef struct {
   __global const uchar *data;
   long stride, plane;
-  int format, colours;
+  int format;
+  int8 matrix;
 } frame;
 
 static inline int3 from_yuv(const frame *from, int y, int u, int v) {
-  __constant int *matrix = MATRICES[from->colours];
-  const int light = max(y - matrix[0], 0) * matrix[1] + (1 << (COLOUR_BITS - 1));
+  const int8 matrix = from->matrix;
+  const int light = max(y - matrix.s0, 0) * matrix.s1 + (1 << (COLOUR_BITS - 1));
   u -= 128, v -= 128;
-  const int3 tint = (int3)(v * matrix[2], u * matrix[3] + v * matrix[4], u * matrix[5]);
+  const int3 tint = (int3)(v * matrix.s2, u * matrix.s3 + v * matrix.s4, u * matrix.s5);
   return min(max((light + tint) >> COLOUR_BITS, (int3)0), (int3)255);
 }
 
@@ -71,7 +72,7 @@ __kernel void fit_frame(__global uchar *input, ulong input_at, __global const uc
   if (top >= HEIGHT) return;
   __global const uchar *bytes = (__global const uchar *)block;
   const frame from = {data, block[WORD_STRIDE], block[WORD_STRIDE] * block[WORD_FRAME_HEIGHT],
-                      block[WORD_FORMAT], block[WORD_COLOURS]};
+                      block[WORD_FORMAT], MATRIX(block[WORD_COLOURS])};
   const int column = x - block[WORD_FIRST_COLUMN];
   const int pitch = block[WORD_ROW_TAPS] + TAP_HEADER;
   __global const int *rows = (__global const int *)(bytes + block[WORD_ROW_TABLE]);
@@ -119,6 +120,7 @@ class FrameKernel(NamedTuple):
 def frame_kernel(fitting: Fitting) -> FrameKernel:
     """Write the kernel for one input. The block's `INPUT` is an offset in that input's buffer."""
     strip = 1 if fitting.code.is_linear else _STRIP_ROWS  # OpenCV's rows seldom share a source.
+    matrices = (f"colours == {n} ? (int8){(*one, 0, 0)}" for n, one in enumerate(COLOURS.values()))
     constants = {
         "WIDTH": fitting.width,
         "HEIGHT": fitting.height,
@@ -126,6 +128,7 @@ def frame_kernel(fitting: Fitting) -> FrameKernel:
         "IS_LINEAR": int(fitting.code.is_linear),
         "IS_GREY": int(len(fitting.levels) == 1),
         "ELEMENT": _ELEMENTS[fitting.levels.itemsize],
+        "MATRIX(colours)": f"({' : '.join(matrices)} : (int8)0)",
         "COLOUR_BITS": COLOUR_BITS,
         "PILLOW_BITS": block.PILLOW_BITS,
         "BAR_GREY": block.BAR_GREY,
@@ -136,7 +139,6 @@ def frame_kernel(fitting: Fitting) -> FrameKernel:
         **{f"WORD_{word.name}": word.value for word in Word},
         **{name.upper(): number for number, name in enumerate(FORMATS)},
     }
-    matrices = ", ".join(f"{{{', '.join(map(str, matrix))}}}" for matrix in COLOURS.values())
     lines = [f"#define {name} {value}" for name, value in constants.items()]
-    source = "\n".join([*lines, f"__constant int MATRICES[][6] = {{{matrices}}};", _BODY])
+    source = "\n".join([*lines, _BODY])
     return FrameKernel(source, fitting.width * ceil_div(fitting.height, strip))
