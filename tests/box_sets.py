@@ -20,11 +20,11 @@ CAT = (51 + 50 * 2 / 5) / 101
 MAP, MAP50 = (CAT + 0.6) / 2, (CAT + 1) / 2
 
 
-def write_detector(path="fixed.onnx", names=NAMES, batch=1, takes_gain=False):
-    table = np.zeros((batch, 20, 6), np.float32)
-    table[:, : len(ROWS)] = ROWS
+def write_detector(path="fixed.onnx", names=NAMES, batch=1, takes_gain=False, keypoints=(0, 0)):
+    table = np.zeros((batch, 20, 6 + np.prod(keypoints)), np.float32)
+    table[:, : len(ROWS), :6] = ROWS
     inputs = {"x": [batch, 3, 64, 64]} | ({"gain": [1]} if takes_gain else {})
-    constants = {"table": table, "tiny": np.float32([1e-5] * 4 + [0] * 2)}
+    constants = {"table": table, "tiny": np.float32([1e-5] * 4 + [0] * (table.shape[2] - 4))}
     nodes = [
         helper.make_node("ReduceMean", ["x"], ["mean"], keepdims=0),
         helper.make_node("Mul", ["mean", "tiny"], ["nudge"]),
@@ -40,6 +40,8 @@ def write_detector(path="fixed.onnx", names=NAMES, batch=1, takes_gain=False):
     )
     model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=8)
     facts = {"task": "detect", "end2end": "True", "names": str(dict(enumerate(names)))}
+    if any(keypoints):
+        facts |= {"task": "pose", "kpt_shape": str(keypoints)}
     helper.set_model_props(model, {"author": "Ultralytics", **facts})
     onnx.save(model, path)
 

@@ -16,7 +16,8 @@ from accessors.coco_labels import read_coco
 from accessors.validation import read_or_miss
 from accessors.yolo_labels import read_yolo
 from graph_examples.graph import Array
-from graph_examples.model.answers import read_answers
+from graph_examples.model import heads
+from graph_examples.model.answers import AnswerReader
 from graph_examples.model.description import Model
 from graph_examples.model.feeding import picture_input, picture_tensor
 from graph_examples.model.tasks import classes_of
@@ -79,10 +80,8 @@ class BoxAccuracy:
 
 def read_boxed_pictures(file: str | None, folder: str | None, model: Model) -> list[BoxedImage]:
     """Read COCO's JSON or YOLO's text labels, with their classes numbered as the model's are."""
-    if not model.head:
-        from graph_examples.model.heads import unknown_head
-
-        raise unknown_head(model)
+    if not (head := heads.detector(model)):
+        raise heads.unknown_head(model)
     if model.head == "obb":
         raise NotApplicableError(
             f"{model.name} gives rotated boxes, which COCO's mAP cannot score."
@@ -95,7 +94,8 @@ def read_boxed_pictures(file: str | None, folder: str | None, model: Model) -> l
     if file and file.lower().endswith(".json"):
         labelled = read_coco(file, folder)
     else:
-        labelled = read_yolo(file, folder)
+        points, values = head.keypoints
+        labelled = read_yolo(file, folder, points * values)
     return labelled.in_classes_of(model.labels, classes_of(model))
 
 
@@ -118,13 +118,13 @@ def score_boxes(
     )
     truths: list[Entry] = []
     found: list[Entry] = []
-    unreadable = []
+    reader, unreadable = AnswerReader(model), []
     for start in range(0, len(pictures), batch):
         rows = range(start, min(start + batch, len(pictures)))
         read = [read_or_miss(pictures[row].path) for row in rows]
         shown = [picture or Image.new("RGB", (1, 1)) for picture in read]
         outputs = run(picture_input(model, shown))
-        answers = read_answers(model, outputs, shown, min_score=least, masks=False)
+        answers = reader.read(outputs, shown, least, masks=False)
         for row, picture, answer in zip(rows, read, answers, strict=True):
             truths += [_entry(row, box) for box in _in_pixels(pictures[row], picture)]
             if picture is None:

@@ -16,6 +16,7 @@ _DETECTION_OUTPUTS = (
     ("location", "category", "score", "number of detections"),
     ("locations", "classes", "scores", "number of detections"),
 )
+_SSD_BOX_ORDER = (1, 0, 3, 2)  # Each corner has its row before its column.
 # How far, in codes, black and white may lie from the ends of an 8-bit input's range.
 _ROUNDING, _HEADROOM = 2, 32
 
@@ -30,9 +31,8 @@ def describe(model: Model) -> Model:
         warn(f"{model.name} asks for its scores to be calibrated. They are shown as it gives them.")
     if picture_layout(graph):
         model = replace(model, preprocessing=_preprocessing(graph, graph.file.input_notes))
-        if [len(y.shape) for y in graph.outputs].count(2) == 2 and any(
-            note.box_order for note in notes
-        ):
+        has_ssds_ranks = sorted(len(y.shape) for y in graph.outputs) == [1, 2, 2, 3]
+        if has_ssds_ranks and any(note.box_order == _SSD_BOX_ORDER for note in notes):
             labels = next((note.labels for note in notes if note.labels), None)
             return replace(model, task="detect", head="ssd", labels=labels)
         if notes[0].is_picture and notes[0].labels and not misfit("segment", graph):

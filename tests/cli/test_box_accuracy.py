@@ -105,6 +105,13 @@ def test_polygons_and_files_as_editors_save_them(run):
     assert run("--validation-path=darknet").err == ""
 
 
+def test_a_pose_is_scored_by_its_box(cli, coco):
+    write_detector(keypoints=(2, 2))
+    write("set/labels/val/b.txt", "0 0.625 0.25 0.25 0.5 0.1 0.1 0.9 0.9")  # It could be a polygon.
+    accuracy = cli(f"run fixed.onnx --target=ref --no-check {YOLO} --json=-").json["accuracy"]
+    assert accuracy["map"] == pytest.approx(MAP)
+
+
 @pytest.mark.parametrize("flags", [COCO, YOLO])
 def test_classes_are_matched_by_name(run, flags):
     write("set/labels/val/classes.txt", "cat\ntv\n")

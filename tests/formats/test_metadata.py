@@ -182,6 +182,8 @@ def test_a_detector_says_which_output_is_which():
     model = described(with_files(content, {"labels.txt": "???\ncat\n"}))
     assert (model.task, model.head, model.labels) == ("detect", "ssd", ("???", "cat"))
     assert detection_outputs(model.graph) == (1, 0, 3, 2)
+    boxes[3] = (3, {})  # Left before top, which no head reads.
+    assert described(with_notes(content, [picture([0], [255])], outputs)).task == "features"
 
 
 def test_damaged_metadata_is_passed_over_with_a_warning():
