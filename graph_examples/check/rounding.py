@@ -38,6 +38,7 @@ HALF_SUMS     = 3       # Times the noise, in sums of halves; and again in Winog
 ROWS          = 2       # Times the noise, the runs and the allowance, for a set of rows.
 BLUNT         = 0.1     # A check that allows every value this share of itself needs a second.
 NEAR_TIE      = 2**-8   # A float this near a tie between codes, in steps, rounds both ways.
+OWN_TIE       = 2**-12  # The same in a dynamic layer whose input is exact, but not its scale.
 OTHER_CODES   = 1 / 8   # The share of a layer's codes that another runtime rounds the other way.
 OTHER_STEPS   = 3.5     # How far a float model's values may always be from the codes.
 OTHER_RUNTIME = 2**-15, 0.05  # The noise of floats and of codes in what only another runtime runs.
@@ -159,8 +160,9 @@ class NoisySimulation(Simulation):
         op, half = node.op, is_half([node])
         share = self._gain * NOISE[half]
         if isinstance(op, ops.Weighted) and op.dynamic:
-            x = self._moved(inputs[0], share)
-            inputs = [*real_operands(node, x, inputs[1], self._lean), *inputs[2:]]
+            x, weights, *addends = inputs
+            lean = self._lean if x.dtype == np.float64 else np.copysign(OWN_TIE, self._lean)
+            inputs = [*real_operands(node, x, weights, float(lean)), *addends]
             node = replace(node, op=(op := replace(op, dynamic=None)))
         first, *others = inputs
         operands = [self._moved(x, share) for x in others]

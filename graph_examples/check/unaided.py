@@ -32,14 +32,16 @@ def strengthen(
     """Follow up a verdict of `expect(session, inputs)` that passed, if it could hardly have failed.
 
     That is so if it is weak or blunt, or if another input gives the same outputs. The default input
-    is then checked too, and if that is no better, each layer. Other verdicts come back as they are.
+    is then checked too, and if that is no better, each layer. Other verdicts come back as they are,
+    but for those on a dynamically quantised model, whose layers are always checked.
     """
     if not verdict.passed or not verdict.matches:
         return verdict
     graph, other = session.graph, _other_inputs(model)
     if is_dynamic(graph.nodes) and not session.runs_file:
         # One code that rounds the other way spreads, so its outputs are held only loosely.
-        return _by_layers(session, inputs, verdict)
+        sound = default_inputs(model)
+        return _by_layers(session, sound if _outputs(session, sound) else inputs, verdict)
     if _tells(verdict, session, inputs, other):
         return verdict
     # The trace of a runtime that runs the user's file is not of that code, so only inputs can help.
