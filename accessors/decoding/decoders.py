@@ -7,9 +7,9 @@ Masks and segments also have `draw`, which writes pixels. All take the words of 
 
 import math
 import struct
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -205,7 +205,8 @@ class LoadedDecoder:
     """A decoder's routines in this process. It keeps no state, so threads may share it."""
 
     def __init__(self, decoder: Decoder) -> None:
-        self._call = load_routines(decoder).call
+        self._routines = load_routines(decoder)
+        self._decode: Callable[[Any], int] = self._routines.entry("decode")
         self._records = (decoder.most, decoder.record_size)
         self._words = sum(decoder.work.values())
 
@@ -217,11 +218,7 @@ class LoadedDecoder:
         The outputs must be contiguous, and have the shapes and types that were described.
         """
         work, records = np.empty(self._words, np.int64), np.empty(self._records)
-        (score,) = struct.unpack("q", struct.pack("d", min_score))
-        places = (array.ctypes.data for array in outputs)
-        count = self._call(
-            "decode", work.ctypes.data, records.ctypes.data, 0, score, image, *view, *places
-        )
+        count = self._decode(_arguments(work, records, None, min_score, image, view, outputs))
         return records[:count], work
 
     def mask(
@@ -230,12 +227,27 @@ class LoadedDecoder:
         """Give the first pixel of a detection's box, and the mask's pixels over that box."""
         left, top, right, bottom = map(math.ceil, record[2:6].tolist())
         pixels = np.empty((max(bottom - top, 0), max(right - left, 0)), bool)
-        own = (array.ctypes.data for array in (work, record, pixels))
-        self._call("draw", *own, 0, image, *view, *(array.ctypes.data for array in outputs))
+        self._draw(_arguments(work, record, pixels, 0, image, view, outputs))
         return (left, top), pixels
 
     def class_map(self, classes: Array, view: View) -> Array:
         """Spread a segmenter's cells, with which its working memory starts, over a region."""
         pixels = np.empty((view.height, view.width), np.int32)
-        self._call("draw", classes.ctypes.data, 0, pixels.ctypes.data, 0, 0, *view)
+        self._draw(_arguments(classes, None, pixels, 0, 0, view, ()))
         return pixels
+
+    def _draw(self, arguments: Any) -> None:
+        self._routines.entry("draw")(arguments)
+
+
+def _arguments(
+    work: Array,
+    records: Array | None,
+    pixels: Array | None,
+    min_score: float,
+    image: int,
+    view: View,
+    outputs: Sequence[Array],
+) -> bytes:
+    places = [0 if x is None else x.ctypes.data for x in (work, records, pixels, *outputs)]
+    return struct.pack(f"3qd{9 + len(outputs)}q", *places[:3], min_score, image, *view, *places[3:])

@@ -1,25 +1,32 @@
 """Finds each kind of head among a network's outputs, and gives it its makers' defaults."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import accumulate, groupby
 from typing import Any
 
 from accessors.decoding.decoders import Detector, Level
 from accessors.decoding.tables import Output, Table
 
-# Widths and heights in input pixels, three for each grid from the finest to the coarsest.
-YOLO_ANCHORS = (
+Anchors = Sequence[Sequence[tuple[int, int]]]  # Sizes in pixels, for each grid from the finest.
+_YOLO_ANCHORS = (
     ((10, 13), (16, 30), (33, 23)),
     ((30, 61), (62, 45), (59, 119)),
     ((116, 90), (156, 198), (373, 326)),
+)
+_YOLOV7_ANCHORS = (
+    ((12, 16), (19, 36), (40, 28)),
+    ((36, 75), (76, 55), (72, 146)),
+    ((142, 110), (192, 243), (459, 401)),
 )
 COCO_KEYPOINTS = (17, 3)
 COCO_CLASSES = 80
 _STRIDES = ((8, 16, 32), (8, 16, 32, 64), (4, 8, 16, 32), (16, 32))  # Of YOLO's grids.
 _ANCHORS = 3  # In a cell of YOLOv3 and YOLOv5. Later ones have one.
 _FINISHED = 6  # The columns of a box, a score and a class.
+_CLASS_TYPES = ("int32", "int64")
 _BINS = 16  # Of the distribution of each side of a YOLOv8's box.
 _ULTRALYTICS: dict[str, Any] = {"unit": "either", "overlap": 0.7}
 _YOLOV5: dict[str, Any] = {"unit": "either", "overlap": 0.45, "most": 1000, "unrounded": "centre"}
@@ -90,17 +97,19 @@ def _finished(table: Table) -> Level:
     return Level(table.cut(0, 4), table.cut(4, 1), ids=table.cut(5, 1), extras=extras)
 
 
-def _grids(given: Outputs, anchors: int) -> Iterator[tuple[Level, ...]]:
+def _grids(
+    given: Outputs, anchors: int, sizes: Anchors = _YOLO_ANCHORS
+) -> Iterator[tuple[Level, ...]]:
     """Find three grids whose planes hold a box, an objectness and scores for each anchor."""
-    if given.ranks != [4] * len(YOLO_ANCHORS):
+    if given.ranks != [4] * len(sizes):
         return
     tables = sorted((given.planar(x).planes() for x in given.tensors), key=lambda t: -t.rows)
     each, spare = divmod(tables[0].columns, anchors)
     if spare or each <= 5 or any(table.columns != tables[0].columns for table in tables):
         return
     parts = (
-        (table.cut(index * each, each), sizes[index])
-        for table, sizes in zip(tables, YOLO_ANCHORS, strict=True)
+        (table.cut(index * each, each), own[index])
+        for table, own in zip(tables, sizes, strict=True)
         for index in range(anchors)
     )
     yield tuple(
@@ -177,16 +186,30 @@ def _with_extras(given: Outputs, tensor: Output, extras: int) -> Iterator[Detect
         yield Detector(given.size, (level,), **_ULTRALYTICS)
 
 
+def _lists(given: Outputs) -> Iterator[Detector]:
+    """Find finished boxes, scores and integer classes in three outputs, with a batch or without."""
+    if given.ranks not in ([1, 1, 2], [2, 2, 3]):
+        return
+    scores, ids, corners = (
+        replace(x, shape=(1,) * (given.ranks[0] == 1) + x.shape)
+        for x in sorted(given.tensors, key=lambda x: (x.rank, x.dtype in _CLASS_TYPES))
+    )
+    are_told_apart = ids.dtype in _CLASS_TYPES and scores.dtype not in _CLASS_TYPES
+    if are_told_apart and corners.shape == (*ids.shape, 4) and ids.shape == scores.shape:
+        level = Level(corners.table(), scores.table(1), ids=ids.table(1))
+        yield Detector(given.size, (level,), "corners", "either", most=corners.shape[1])
+
+
 def _yolov3(given: Outputs) -> Iterator[Detector]:
     for levels in _grids(given, _ANCHORS):
         yield Detector(given.size, levels, "yolov3", min_score=0.5, overlap=0.45, most=100)
 
 
-def _yolov5(given: Outputs) -> Iterator[Detector]:
+def _yolov5(given: Outputs, sizes: Anchors = _YOLO_ANCHORS) -> Iterator[Detector]:
     for boxes, rest in _boxes_and_scores(given, anchors=_ANCHORS):
         if rest.columns > 1:
             yield Detector(given.size, (_with_objectness(boxes, rest),), **_YOLOV5)
-    for levels in _grids(given, _ANCHORS):
+    for levels in _grids(given, _ANCHORS, sizes):
         yield Detector(given.size, levels, "yolov5", **_ROCKCHIP)
 
 
@@ -224,6 +247,7 @@ def _rtdetr(given: Outputs) -> Iterator[Detector]:
             yield replace(found, levels=(rows,), otherwise=found.levels[0])
         else:
             yield found
+    yield from _lists(given)
 
 
 def _detr(given: Outputs) -> Iterator[Detector]:
@@ -238,6 +262,7 @@ def _end2end(given: Outputs) -> Iterator[Detector]:
         yield from _with_extras(given, given.tensors[0], 0)
     for levels in _split(given):
         yield Detector(given.size, levels, "distances", each_class=True, unrounded="centre")
+    yield from _lists(given)
 
 
 def _caffe_rows(given: Outputs) -> Iterator[Detector]:
@@ -307,6 +332,7 @@ def _segment(given: Outputs) -> Iterator[Detector]:
 LAYOUTS: dict[str, Callable[[Outputs], Iterator[Detector]]] = {
     "yolov3": _yolov3,
     "yolov5": _yolov5,
+    "yolov7": partial(_yolov5, sizes=_YOLOV7_ANCHORS),
     "yolov8": _yolov8,
     "yolox": _yolox,
     "rtdetr": _rtdetr,

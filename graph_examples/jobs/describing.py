@@ -15,7 +15,7 @@ from graph_examples.support.notices import warn
 from graph_examples.support.options import option_name
 from graph_examples.support.samples import resolve
 
-_RESIZED_BY_OPENCV = ("yolov5", "yolov8", "yolox", "end2end", "obb", "pose", "segment")
+_RESIZED_BY_OPENCV = ("yolov5", "yolov7", "yolov8", "yolox", "end2end", "obb", "pose", "segment")
 
 
 def described(model: Model, options: ModelOptions) -> Model:

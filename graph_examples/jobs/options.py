@@ -49,7 +49,7 @@ PACKAGE_FILES = ("*.tflite", "*.circle", "metadata/MANIFEST", "metadata/tc/*.h5"
 CHECKPOINT_FILES = ("config.json", "*.safetensors")
 TASKS = ("classify", "detect", "segment", "image")
 HEADS = (
-    *("yolov3", "yolov5", "yolov8", "yolox", "rtdetr", "detr", "end2end", "ssd"),
+    *("yolov3", "yolov5", "yolov7", "yolov8", "yolox", "rtdetr", "detr", "end2end", "ssd"),
     *("obb", "pose", "segment"),
 )
 # The options that say how a picture reaches a model file. A network of the zoo knows.

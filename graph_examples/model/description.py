@@ -26,6 +26,7 @@ Task = Literal[
 Head = Literal[
     "yolov3",  # Three grids after `ops.Yolo`.
     "yolov5",  # For each anchor a centre, a size, a score for any object, and each class's score.
+    "yolov7",  # The same, but for the anchors of its split form.
     "yolov8",  # The same with no score for any object, as YOLO11 has too.
     "yolox",  # As YOLOv5, with the centre as an offset in its cell and the size as a logarithm.
     "rtdetr",  # For each query a centre and a size, and each class's score or the best and its id.

@@ -110,13 +110,19 @@ FORMS = {
     "v8 in two outputs": [V8[..., 4:], V8[..., :4]],
     "v5": [table(252, (32, 16, 32, 16, 0.9, 0.1, 1), (9, 9, 5, 5, 0.2, 0.1, 1))],
     "decoded": [table(30, (16, 8, 48, 24, 0.9, 1))],
+    "three lists": [np.array([[16.0, 8, 48, 24]]), np.array([1]), np.array([0.9])],
     "ssd": [*SSD, np.ones(1)],
     "ssd of TensorFlow 2": [SSD[2], SSD[0], np.ones(1), SSD[1]],
     "caffe": [table(5, (0, 1, 0.9, 0.25, 0.125, 0.75, 0.375))[None]],
 }
 
 
-STATED = {"v8 with anchors first": "yolov8", "v8 in two outputs": "yolov8", "decoded": "end2end"}
+STATED = {
+    "v8 with anchors first": "yolov8",
+    "v8 in two outputs": "yolov8",
+    "decoded": "end2end",
+    "three lists": "end2end",
+}
 
 
 @pytest.mark.parametrize("name", FORMS)
