@@ -4,6 +4,7 @@ import json
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
+from accessors.decoding.decoders import Detector
 from graph_examples.backends.compiler import Compiler
 from graph_examples.backends.native import sources
 from graph_examples.backends.native.data_file import VERSION, Content
@@ -13,10 +14,12 @@ from graph_examples.backends.native.programs import KERNELS, LIBRARY, NetworkCod
 from graph_examples.backends.native.toolchain import Toolchain, require_zig
 from graph_examples.bundle.answers import add_decoder
 from graph_examples.bundle.division import bundled_decoder, divide, optimized_for
+from graph_examples.bundle.example import example
 from graph_examples.bundle.golden_file import Golden, golden_file
 from graph_examples.frames.fitting import Fitting
 from graph_examples.graph.guards import Check, lift_guards
 from graph_examples.graph.state import lift_state
+from graph_examples.model.answers import shown_labels
 from graph_examples.model.description import Model
 from graph_examples.model.feeding import fittings
 from graph_examples.support.errors import InputError
@@ -49,7 +52,10 @@ class BundleBuilder:
         self.graph = self.recurrence.first_run()
         self._model = replace(model, graph=self.graph)
         compiled, host = compiler.compile(part), HostPart(compiler)
-        host.add_pictures(self.graph, compiled, *_frames_taken(self._model, guards))
+        pictures, refusal = _frames_taken(self._model, guards)
+        host.add_pictures(self.graph, compiled, pictures, refusal)
+        self._takes_one_frame = len(pictures) == len(self.graph.inputs) == 1
+        self._preprocessing = model.preprocessing if pictures else None
         self.decoder = bundled_decoder(model, self.division, min_score)
         add_decoder(host, model, self.decoder)
         self._native = NativeModel(
@@ -57,6 +63,18 @@ class BundleBuilder:
         )
         assembly = self._native.assembly
         self._code = NetworkCode(compiler.architecture, compiler.target, assembly, self.name)
+
+    def pipeline_json(self) -> dict[str, object]:
+        """Say how the bundle fits its pictures, and which answers it gives."""
+        model, fit, decoder = self._model, self._preprocessing, self.decoder
+        unstated = "preprocessor", "quantization"
+        return {
+            "preprocessing": fit and {k: v for k, v in vars(fit).items() if k not in unstated},
+            "task": model.task,
+            "head": model.head,
+            "min_score": decoder.min_score if isinstance(decoder, Detector) else None,
+            "labels": list(shown_labels(model)) or None,
+        }
 
     def runnable(self, golden: Golden) -> dict[str, Content]:
         """Make `run`, and the files that it needs."""
@@ -76,6 +94,8 @@ class BundleBuilder:
         toolchain = Toolchain(self.compiler.architecture, is_static=False)
         objects = self._code.objects(toolchain, *LIBRARY)
         files = {path: text.encode() for path, text in self._code.sources().items()}
+        task = self._model.task if self.decoder else None
+        files["example.c"] = example(self.name, self._takes_one_frame, task).encode()
         files[f"lib/lib{self.name}_network.a"] = toolchain.archive(objects)
         if KERNELS in objects:
             files[KERNELS] = objects[KERNELS]

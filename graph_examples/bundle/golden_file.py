@@ -10,7 +10,6 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from accessors.decoding.decoders import Decoder
-from accessors.top import class_count
 from graph_examples.backends.compiler import Compiler
 from graph_examples.backends.native.data_file import DataFile, Fields
 from graph_examples.backends.native.part import CompiledPart
@@ -27,16 +26,7 @@ from graph_examples.support.tables import printable
 
 _TARGET_NAMES = {"neon": "Neon", "cl": "CL"}
 # The keys of `run`'s JSON for what a bundle does not do.
-_NULL_KEYS = (
-    "detections",
-    "segments",
-    "check",
-    "accuracy",
-    "layers",
-    "against_float",
-    "quantization",
-    "soak",
-)
+_NULL_KEYS = ("check", "accuracy", "layers", "against_float", "quantization", "soak")
 
 
 @dataclass(frozen=True)
@@ -65,7 +55,7 @@ def golden_file(
     fields = Fields().numbers(owner.checksum)
     fields.texts(target, _banner(model, compiler), _identity(model, target))
     fields.numbers(model.data_type != "F32")
-    _add_classes(fields, model, golden.rows)
+    fields.numbers(golden.rows or 0)
     _add_picture_output(fields, model)
     for array in golden.inputs:
         fields.array(array)
@@ -112,21 +102,14 @@ def _identity(model: Model, target: str) -> str:
     return json.dumps(members | dict.fromkeys(_NULL_KEYS), indent=1)[1:-1].strip()
 
 
-def _add_classes(fields: Fields, model: Model, rows: int | None) -> None:
-    scores = model.graph.outputs[0]
-    classes = class_count(scores.shape) if model.task == "classify" else 0
-    all_rows = scores.size // classes if classes else 0
-    has_labels = len(model.labels or ()) == classes and model.weights.source != "synthetic"
-    labels = (model.labels or ()) if has_labels else ()
-    fields.numbers(classes, min(rows or all_rows, all_rows), len(labels)).texts(*labels)
-
-
 def _add_picture_output(fields: Fields, model: Model) -> None:
     if model.task != "image":
         fields.numbers(0)
         return
     first, fit = model.graph.outputs[0], model.preprocessing
-    fields.numbers(*planar_shape(first)[1:], first.layout == "NHWC", bool(fit and fit.bgr))
+    fields.numbers(
+        *planar_shape(first)[1:], first.shape[0], first.layout == "NHWC", bool(fit and fit.bgr)
+    )
     for level in model.output_range or (np.nan, np.nan):
         fields.real(level)
 

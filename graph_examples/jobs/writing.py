@@ -144,6 +144,7 @@ def make_bundle(request: BundleRequest) -> Facts:
         "input": inputs.source,
         "inputs": [TensorInfo.of(tensor).json() for tensor in builder.graph.inputs],
         "outputs": [TensorInfo.of(tensor).json() for tensor in builder.graph.outputs],
+        **builder.pipeline_json(),
         "left_to_caller": [
             node.name for node in builder.division.left.nodes if not builder.decoder
         ],

@@ -8,9 +8,11 @@ from pathlib import Path
 
 import pytest
 
+from graph_examples import write_bundle
 from graph_examples.backends.neon import NeonCompiler
 from graph_examples.graph import Tensor
 from tests.bundle.boards import fake_board, start
+from tests.bundle.detectors import write_detector
 from tests.cli.conftest import cli, tiny, tiny_folder  # noqa: F401
 
 SANITIZE = "-fsanitize=address,undefined", "-fno-sanitize-recover=all"
@@ -63,6 +65,18 @@ def bundled(tiny, cli, tmp_path):  # noqa: F811
         return tmp_path / folder
 
     return make
+
+
+@pytest.fixture(scope="session")
+def sanitized(tmp_path_factory):
+    """A detector's bundle, which its Makefile has built again with the sanitisers."""
+    needs("make", "cc")
+    pytest.importorskip("ziglang")
+    folder = tmp_path_factory.mktemp("sanitized")
+    write_bundle(write_detector(folder / "m.onnx", "segment"), folder, name="m")
+    built = start("make", "-C", folder, f"CFLAGS=-Wall -Werror {' '.join(SANITIZE)}")
+    assert built.returncode == 0, built.stderr
+    return folder
 
 
 def result_of(*words):

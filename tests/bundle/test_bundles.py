@@ -13,7 +13,7 @@ from graph_examples.backends.board.link import Link
 from graph_examples.backends.board.machine import Board
 from graph_examples.backends.native.programs import agent_program, server_program
 from graph_examples.formats import write_model
-from tests.bundle.conftest import emulating, needs, result_of, spoil_layer, start
+from tests.bundle.conftest import SANITIZE, emulating, needs, result_of, spoil_layer, start
 from tests.cli.tiny import tiny_scores
 from tests.measure.small import residual_network
 from tests.onnx_format.models import Sketch
@@ -238,25 +238,27 @@ TWO_THREADS = r"""
 #include <stdlib.h>
 #include <string.h>
 #include "graph_bundle.h"
-extern const ge_network first_network, second_network;
+extern const ge_network m_network, second_network;
 
 static void *work(void *name) {
     ge_model *model;
-    const ge_network *network = strcmp(name, "first") ? &second_network : &first_network;
+    const ge_network *network = strcmp(name, "first") ? &second_network : &m_network;
     if (ge_create(network, name, &(ge_options){.threads = 2}, &model)) exit(3);
     size_t bytes = ge_output(model, 0)->bytes;
     void *x = calloc(1, ge_input(model, 0)->bytes), *y = malloc(bytes), *again = malloc(bytes);
-    if (ge_run(model, (const void *[]){x}, &y)) exit(4);
+    void *spare = malloc(ge_output(model, ge_output_count(model) - 1)->bytes);
+    if (ge_run(model, (const void *[]){x}, (void *[]){y, spare})) exit(4);
     for (int i = 0; i < 50; i++)
-        if (ge_run(model, (const void *[]){x}, &again) || memcmp(y, again, bytes)) exit(5);
-    free(x), free(y), free(again), ge_destroy(model);
+        if (ge_run(model, (const void *[]){x}, (void *[]){again, spare}) || memcmp(y, again, bytes))
+            exit(5);
+    free(x), free(y), free(again), free(spare), ge_destroy(model);
     return NULL;
 }
 
 int main(void) {
     pthread_t other;
     ge_model *model;
-    if (ge_create(&first_network, "second", NULL, &model) != GE_BAD_FILE) return 6;
+    if (ge_create(&m_network, "second", NULL, &model) != GE_BAD_FILE) return 6;
     pthread_create(&other, NULL, work, "second");
     work("first");
     return pthread_join(other, NULL);
@@ -264,22 +266,26 @@ int main(void) {
 """
 
 
-def test_the_library_is_clean_under_address_sanitizer(bundled, tmp_path):
-    needs("make", "cc")
-    sanitize = "-fsanitize=address,undefined -fno-sanitize-recover=all"
-    for name, model in (("first", "lenet"), ("second", "tiny.onnx")):
-        folder = bundled(f"--name={name}", model, name)
-        built = start("make", "-C", folder, f"CFLAGS=-Wall -Werror {sanitize}", "build/example")
-        assert built.returncode == 0, built.stderr
-        shown = start(folder / "build/example", folder)
-        assert shown.returncode == 0 and "values of float32" in shown.stdout, shown.stderr
+def test_two_bundles_run_side_by_side_under_the_sanitisers(bundled, sanitized, tmp_path):
+    (tmp_path / "first").symlink_to(sanitized)
+    second = bundled("--name=second", "lenet", "second") / "lib/libsecond_network.a"
     (tmp_path / "two.c").write_text(TWO_THREADS)
-    for place in ("build", "lib"):
-        archives = (f"{name}/{place}/lib{name}_network.a" for name in ("first", "second"))
-        built = start("cc", *sanitize.split(), "-Ifirst/include", "two.c", *archives, "-pthread")
-        assert built.returncode == 0, built.stderr
-        done = start("./a.out")
-        assert (done.returncode, done.stderr) == (0, "")
+    words = "-Ifirst/include", "two.c", sanitized / "build/libm_network.a", second, "-pthread"
+    built = start("cc", *SANITIZE, *words)
+    assert built.returncode == 0, built.stderr
+    done = start("./a.out")
+    assert (done.returncode, done.stderr) == (0, "")
+
+
+def test_the_example_of_a_model_that_takes_no_picture_runs_it_on_tensors(bundled, tmp_path):
+    needs("cc")
+    s = Sketch()
+    (tmp_path / "m.onnx").write_bytes(s.model(s.Relu(s.input(2, 5))).SerializeToString())
+    folder = bundled("", "m.onnx")
+    words = f"-I{folder}/include", folder / "example.c", folder / "lib/libm_network.a", "-pthread"
+    assert start("cc", "-Wall", "-Werror", *words).returncode == 0
+    assert start("./a.out", folder).stdout.endswith(": 10 values of float32\n")
+    assert "is no picture" in start(folder / "run", "--image=any.png").stderr
 
 
 @pytest.mark.parametrize("name", ["suppressing_tail.onnx", "two_classes_a_box.tflite"])

@@ -7,7 +7,7 @@ import pytest
 
 import graph_examples as ge
 from graph_examples.support.errors import InputError
-from tests.bundle.conftest import needs, result_of, start
+from tests.bundle.conftest import SANITIZE, needs, result_of, start
 from tests.support.test_affinity import BAD_LISTS, work_for_two
 
 CORE = max(os.sched_getaffinity(0))
@@ -38,7 +38,7 @@ def test_a_board_takes_cores(board):
 def test_the_library_loads_from_memory_onto_chosen_cores(bundled):
     needs("cc")
     folder, source = bundled("--name=lenet", "lenet"), Path(__file__).with_name("loading.c")
-    words = "-Wall", "-Werror", "-fsanitize=address,undefined", f"-I{folder}/include", source
+    words = "-Wall", "-Werror", *SANITIZE, f"-I{folder}/include", source
     built = start("cc", *words, folder / "lib/liblenet_network.a", "-pthread")
     assert built.returncode == 0, built.stderr
     done = start("./a.out", folder, str(CORE))

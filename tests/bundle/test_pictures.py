@@ -11,9 +11,7 @@ import pytest
 from PIL import Image, PngImagePlugin
 
 from accessors.pictures import read_picture
-from graph_examples.backends.native import sources
-from graph_examples.backends.native.programs import FOLDERS
-from tests.bundle.conftest import SANITIZE, needs, start
+from tests.bundle.conftest import SANITIZE, start
 
 RANDOM = np.random.default_rng(0)
 SIZES = [(1, 1), (4, 3), (5, 18), (37, 29), (48, 32)]
@@ -22,19 +20,14 @@ ADAM7 += [(0, 1, 1, 2)]
 
 
 @pytest.fixture(scope="module")
-def program(tmp_path_factory):
-    needs("cc")
-    folder = tmp_path_factory.mktemp("decoding")
-    files = sources.runtime("neon", *FOLDERS)
-    for name, text in files.items():
-        (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        (folder / name).write_text(text)
-    wanted = [*folder.glob("src/program/pictures/*.c"), folder / "src/program/output.c"]
-    headers = [f"-I{folder / name}" for name in ("include", "src", "src/library", "src/program")]
-    own = Path(__file__).with_name("decoding.c"), "-D_GNU_SOURCE", "-lm", "-o", folder / "decoding"
-    built = start("cc", "-Wall", "-Werror", *SANITIZE, *headers, *wanted, *own)
+def program(sanitized):
+    build = sanitized / "build"
+    objects = *build.glob("program/pictures/*.o"), build / "program/output.o"
+    headers = (f"-I{sanitized / name}" for name in ("include", "src", "src/library", "src/program"))
+    own = Path(__file__).with_name("decoding.c"), "-D_GNU_SOURCE", "-lm", "-o", build / "decoding"
+    built = start("cc", "-Wall", "-Werror", *SANITIZE, *headers, *objects, *own)
     assert built.returncode == 0, built.stderr
-    return folder / "decoding"
+    return build / "decoding"
 
 
 @pytest.fixture

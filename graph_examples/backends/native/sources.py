@@ -47,7 +47,7 @@ def runtime(target: str, *folders: str) -> dict[str, str]:
     paths = (path for folder in folders for path in (_FOLDER / folder).glob("*.[ch]"))
     found = sorted(path for path in paths if foreign not in path.name)
     return {
-        "include/graph_bundle.h": _read("graph_bundle.h"),
+        "include/graph_bundle.h": read("graph_bundle.h"),
         "src/constants.h": f"{_constants()}#define GE_RUNTIME_ID {runtime_id():#x}u\n",
         **{f"src/{path.relative_to(_FOLDER)}": path.read_text() for path in found},
     }
@@ -67,8 +67,7 @@ def of_network(name: str, target: str, assembly: str) -> dict[str, str]:
             '/* Generated. */\n#include "graph_bundle.h"\n\nextern const ge_network NAME_network;\n'
             "const ge_network *const ge_bundled_network = &NAME_network;\n"
         ),
-        "example.c": _read("example.c"),
-        "Makefile": _read("Makefile").replace("DEFINES", " ".join(defines(target))),
+        "Makefile": read("Makefile").replace("DEFINES", " ".join(defines(target))),
     }
     return {path: named(text, name) for path, text in templates.items()}
 
@@ -88,7 +87,7 @@ def code_id(assembly: str) -> int:
     return int(digest(assembly)[:16], 16)
 
 
-def _read(name: str) -> str:
+def read(name: str) -> str:
     return (_FOLDER / name).read_text()
 
 

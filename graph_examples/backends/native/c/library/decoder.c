@@ -5,7 +5,6 @@
 #include "model.h"
 
 enum { DECODE, DRAW };
-enum { ID, SCORE, LEFT, TOP, RIGHT, BOTTOM, ANGLE, EXTRAS }; /* The fields of a record. */
 
 /* graph_examples/bundle/answers.py writes these fields. */
 ge_status ge_take_answers(ge_model *model) {
@@ -47,27 +46,38 @@ void ge_free_answers(ge_answers *answers) {
     free(answers->mask);
 }
 
+const char *ge_label(const ge_model *model, int id) {
+    return (size_t)id < model->answers.label_count ? model->answers.labels[id] : "";
+}
+
 static void name_record(const ge_model *model, size_t index) {
     const ge_answers *answers = &model->answers;
     const double *record = answers->last->records + index * answers->record_size;
-    int id = record[ID];
-    const char *label = (size_t)id < answers->label_count ? answers->labels[id] : "";
+    int id = record[GE_ID];
+    const char *label = ge_label(model, id);
     if (answers->task == GE_SEGMENT) {
-        ((ge_segment *)answers->entries)[index] = (ge_segment){id, label, record[SCORE]};
+        ((ge_segment *)answers->entries)[index] = (ge_segment){id, label, record[GE_SCORE]};
     } else if (answers->task == GE_CLASSIFY) {
         const ge_tensor *scores = ge_output(model, 0);
-        float score = (float)(record[SCORE] - scores->zero_point) * (scores->scale ?: 1);
+        float score = (float)(record[GE_SCORE] - scores->zero_point) * (scores->scale ?: 1);
         ((ge_class *)answers->entries)[index] = (ge_class){id, label, score};
     } else {
         size_t count = answers->keypoint_count;
         ge_keypoint *points = count ? answers->keypoints + index * count : NULL;
         for (size_t i = 0; i < count; i++) {
-            const double *point = record + EXTRAS + 3 * i;
+            const double *point = record + GE_EXTRAS + 3 * i;
             points[i] = (ge_keypoint){point[0], point[1], point[2]};
         }
-        ((ge_detection *)answers->entries)[index] = (ge_detection){
-            id,             label,         record[SCORE], record[LEFT], record[TOP], record[RIGHT],
-            record[BOTTOM], record[ANGLE], count,         points};
+        ((ge_detection *)answers->entries)[index] = (ge_detection){id,
+                                                                   label,
+                                                                   record[GE_SCORE],
+                                                                   record[GE_LEFT],
+                                                                   record[GE_TOP],
+                                                                   record[GE_RIGHT],
+                                                                   record[GE_BOTTOM],
+                                                                   record[GE_ANGLE],
+                                                                   count,
+                                                                   points};
     }
 }
 
@@ -113,9 +123,9 @@ static ge_status draw_mask(ge_answers *answers, size_t index, ge_mask *mask) {
                        answers->count, index);
     ge_decoding *last = answers->last;
     const double *first = last->records, *record = first + index * answers->record_size;
-    int x = rounded_up(record[LEFT]), y = rounded_up(record[TOP]);
-    int width = GE_MAX(rounded_up(record[RIGHT]) - x, 0);
-    int height = GE_MAX(rounded_up(record[BOTTOM]) - y, 0);
+    int x = rounded_up(record[GE_LEFT]), y = rounded_up(record[GE_TOP]);
+    int width = GE_MAX(rounded_up(record[GE_RIGHT]) - x, 0);
+    int height = GE_MAX(rounded_up(record[GE_BOTTOM]) - y, 0);
     uint8_t *pixels = realloc(answers->mask, (size_t)width * height + 1);
     if (!pixels) return ge_no_memory();
     last->pixels = answers->mask = pixels;

@@ -8,6 +8,9 @@ typedef int64_t (*ge_routine)(int64_t *words);
 
 typedef enum { GE_NO_TASK, GE_CLASSIFY, GE_DETECT, GE_SEGMENT } ge_task;
 
+/* The fields of a record. */
+enum { GE_ID, GE_SCORE, GE_LEFT, GE_TOP, GE_RIGHT, GE_BOTTOM, GE_ANGLE, GE_EXTRAS };
+
 /* Where a frame's region lies in the input's pixels, and where it lies in the frame. */
 typedef struct {
     int64_t left, top, wide, high, x, y, width, height;
@@ -41,6 +44,8 @@ typedef struct {
 
 ge_status ge_take_answers(ge_model *model);
 void ge_free_answers(ge_answers *answers);
+
+const char *ge_label(const ge_model *model, int id); /* It is "" where there is none. */
 
 /* Decodes one row of a run's outputs, which must last as long as its masks are asked for.
  * With no view, places are in the input's own pixels. */

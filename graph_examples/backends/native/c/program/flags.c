@@ -76,7 +76,7 @@ static int choice(const char *flag, const char *text, const char *const *names, 
 static ge_format format_named(const char *flag, const char *text) {
     const char *names[GE_GREY + 1];
     for (int format = 0; format <= GE_GREY; format++) names[format] = ge_format_name(format);
-    return choice(flag, text, names, GE_COUNT(names));
+    return strcasecmp(text, "gray") ? choice(flag, text, names, GE_COUNT(names)) : GE_GREY;
 }
 
 static ge_colours colours_named(const char *flag, const char *text) {

@@ -24,15 +24,12 @@ ge_status read_golden(golden *known, const ge_model *model, const char *folder) 
     known->banner = ge_take_text(file);
     known->identity = ge_take_text(file);
     known->is_narrow = ge_take_number(file);
-    known->classes = ge_take_number(file);
-    known->rows_shown = ge_take_number(file);
-    known->label_count = ge_take_number(file);
-    known->labels = allocate(known->label_count * sizeof *known->labels);
-    for (size_t i = 0; i < known->label_count; i++) known->labels[i] = ge_take_text(file);
+    known->distinct_rows = ge_take_number(file);
     picture_output *picture = &known->picture;
     if ((picture->channels = ge_take_number(file))) {
         picture->height = ge_take_number(file);
         picture->width = ge_take_number(file);
+        picture->rows = ge_take_number(file);
         picture->is_nhwc = ge_take_number(file);
         picture->is_bgr = ge_take_number(file);
         picture->black = ge_take_real(file);

@@ -109,12 +109,21 @@ static void check_output(const request *asked, const output_file *file) {
                path, file->kind);
 }
 
+static output_file drawing(const char *path) {
+    return (output_file){"--save-image", path, "a picture that we saved", is_our_picture};
+}
+
+void check_drawing(const request *asked, const char *path) {
+    output_file file = drawing(path);
+    check_output(asked, &file);
+}
+
 void check_outputs(const request *asked) {
     const char *json = asked->json && strcmp(asked->json, "-") ? asked->json : NULL;
     const output_file files[] = {
         {"--json", json, "the JSON of `run`", is_json_of_a_run},
         {"--save-output", asked->save_output, "a NumPy file", is_numpy_file},
-        {"--save-image", asked->save_image, "a picture that we saved", is_our_picture},
+        drawing(asked->save_image),
     };
     if (asked->save_image) save_picture(asked->save_image, NULL);
     for (const output_file *file = files; file < files + GE_COUNT(files); file++) {

@@ -18,6 +18,8 @@ typedef struct {
     ge_model *model;
     golden known;
     feed given;
+    answered shown;
+    const char *drawn; /* The lines that tell of --save-image. */
     void **outputs;
     double *samples, *frame_samples, *step_ms;
     machine *machine;
@@ -95,9 +97,13 @@ static void load(session *s) {
     golden *known = &s->known;
     require(asked, read_golden(known, model, asked->folder));
     s->given = read_inputs(asked, model, known);
-    if (s->given.frames) known->rows_shown = 1;
-    else if (s->given.is_users && known->classes)
-        known->rows_shown = ge_output(model, 0)->elements / known->classes;
+    size_t rows = known->picture.channels ? (size_t)known->picture.rows : model->answers.rows;
+    if (s->given.frames) rows = 1;
+    else if (!s->given.is_users && known->distinct_rows) rows = GE_MIN(rows, known->distinct_rows);
+    s->shown = (answered){asked, s->model, NULL, rows, s->given.frames};
+    if (asked->save_image) require_drawable(&s->shown, &known->picture);
+    if (!isnan(asked->min_score) && ge_set_min_score(s->model, asked->min_score) != GE_OK)
+        warn_that("Ignoring --min-score. %s", ge_last_error());
     if (asked->save_output) save_outputs(asked->save_output, model, NULL);
     s->outputs = room_for_outputs(model);
 }
@@ -217,6 +223,7 @@ static void answer(session *s) {
     for (size_t i = 0; i < s->model->output_count && !s->fault.kind; i++)
         find_fault(s, ge_output(s->model, i), s->outputs[i], s->known.outputs[i].values);
     s->passed &= !s->fault.kind;
+    s->shown.outputs = s->outputs;
 }
 
 static void print_banner(const session *s) {
@@ -230,7 +237,8 @@ static void print_banner(const session *s) {
 
 static void print_result(const session *s) {
     if (s->asked.iterations) print_machine(s->machine, &s->model->device);
-    print_answers(s->model, &s->known, s->outputs);
+    print_answers(&s->shown);
+    printf("%s\n", s->drawn ? s->drawn : "");
     if (s->given.is_users) puts("As a check, the golden's input was run too.");
     print_matches(s->model, &s->known, s->matches);
     if (s->step_ms) print_profile(&s->known, s->step_ms, s->model->step_count);
@@ -251,7 +259,7 @@ static void write_json(const session *s) {
     json_truth("passed", s->passed);
     json_truth("checked", !*s->known.weak);
     json_text("input", !s->given.is_users ? "golden" : s->given.frames ? "pictures" : "tensors");
-    json_answers(s->model, &s->known, s->outputs);
+    json_answers(&s->shown);
     json_matches(s->model, &s->known, s->matches);
     if (s->fault.kind) json_fault(s->fault.kind, s->fault.layer, s->fault.message);
     else json_literal("fault", "null");
@@ -280,12 +288,13 @@ int main(int argc, char **argv) {
     run_phase(&s, FIRST_RUN, 1, NULL);
     run_phase(&s, WARMUP, s.asked.warmup - 1, NULL);
     run_phase(&s, STEADY, s.asked.iterations, s.samples);
-    if (s.given.frames && s.asked.iterations) time_frames(&s);
+    if (s.asked.is_raw && s.asked.iterations) time_frames(&s);
     s.machine = look_at_machine();
     judge(&s);
     if (s.asked.profile) profile(&s);
     answer(&s);
     if (s.asked.save_output) save_outputs(s.asked.save_output, s.model, s.outputs);
+    if (s.asked.save_image) s.drawn = save_drawings(&s.shown, s.known.picture, s.asked.save_image);
 
     if (!is_quiet(&s.asked)) print_result(&s);
     if (s.asked.json) write_json(&s);

@@ -21,6 +21,7 @@ request read_flags(int argc, char **argv);
 
 /* replacing.c */
 void check_outputs(const request *asked);
+void check_drawing(const request *asked, const char *path);
 
 /* Marks an earlier run's JSON as not passed, so that it is right however this run ends. */
 void withdraw_verdict(const char *path);
@@ -41,7 +42,7 @@ typedef struct {
 
 /* How the first output stands for a picture. */
 typedef struct {
-    int64_t channels, height, width; /* No channels if it is none. */
+    int64_t channels, height, width, rows; /* No channels if it is none. */
     bool is_nhwc, is_bgr;
     double black, white; /* NaN if they are not known. */
 } picture_output;
@@ -50,8 +51,7 @@ typedef struct {
     const char *target, *banner;
     const char *identity; /* Members of the JSON. */
     bool is_narrow;
-    size_t classes, label_count, rows_shown;
-    const char **labels;
+    size_t distinct_rows; /* Of its batch, or 0 if all are. */
     picture_output picture;
     const void **inputs;
     expectation *outputs;
@@ -99,8 +99,22 @@ typedef struct {
 feed read_inputs(const request *asked, const ge_model *model, const golden *known);
 
 /* answers.c */
-void print_answers(const ge_model *model, const golden *known, void *const *outputs);
-void json_answers(const ge_model *model, const golden *known, void *const *outputs);
+typedef struct {
+    const request *asked;
+    ge_model *model;
+    void *const *outputs;
+    size_t rows;           /* Of the batch, whose answers are shown. */
+    const ge_frame *frame; /* Of the model's last prediction, or NULL for a run on tensors. */
+} answered;
+
+void print_answers(const answered *run);
+void json_answers(const answered *run);
+ge_mask mask_of(ge_model *model, size_t index);
+
+/* drawing.c */
+void require_drawable(const answered *run, const picture_output *output);
+const char *save_drawings(const answered *run, picture_output form,
+                          const char *path); /* Says so. */
 
 /* timing.c */
 typedef enum { STARTUP, LOAD, PREPARE, FIRST_RUN, WARMUP, STEADY, PHASE_COUNT } phase;
