@@ -281,7 +281,7 @@ def test_the_example_of_a_model_that_takes_no_picture_runs_it_on_tensors(bundled
     needs("cc")
     s = Sketch()
     (tmp_path / "m.onnx").write_bytes(s.model(s.Relu(s.input(2, 5))).SerializeToString())
-    folder = bundled("", "m.onnx")
+    folder = bundled("--name=m", "m.onnx")
     words = f"-I{folder}/include", folder / "example.c", folder / "lib/libm_network.a", "-pthread"
     assert start("cc", "-Wall", "-Werror", *words).returncode == 0
     assert start("./a.out", folder).stdout.endswith(": 10 values of float32\n")
