@@ -11,6 +11,7 @@ from graph_examples.backends.neon.routines.float_math import FloatFormula
 from graph_examples.backends.neon.routines.integer_math import (
     DequantizeFormula,
     IntegerFormula,
+    ProductFormula,
     QuantizeFormula,
 )
 from graph_examples.backends.neon.routines.plain_math import (
@@ -71,9 +72,10 @@ def plain(plan: GraphPlan, node: Node) -> FormulaPlan:
     return FormulaPlan(plan, node, IndexFormula(op.function))
 
 
-def _integer_formula(node: Node, function: str) -> IntegerFormula:
+def _integer_formula(node: Node, function: str) -> Formula:
     operands = fixed_point.operand_rescales(node) if function in ("add", "sub") else []
-    factor = Factor.of(fixed_point.output_rescale(node))
-    return IntegerFormula(
-        function, Requantization.of(node), factor, tuple(map(Factor.of, operands))
-    )
+    factor, how = Factor.of(fixed_point.output_rescale(node)), Requantization.of(node)
+    are_bytes = all(x.dtype.itemsize == 1 for x in (*node.inputs, node.output))
+    if function == "mul" and are_bytes and factor.exponent < 0 and how.high - how.low == 255:
+        return ProductFormula(factor, Element.of(node.output))
+    return IntegerFormula(function, how, factor, tuple(map(Factor.of, operands)))

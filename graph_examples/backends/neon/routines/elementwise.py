@@ -4,6 +4,7 @@ from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
+from graph_examples.backends.neon.routines.integer_math import ProductFormula
 from graph_examples.codegen.function import Function
 from graph_examples.codegen.values import Value
 from graph_examples.codegen.vectors import Element, spans
@@ -61,6 +62,8 @@ class Elementwise:
         lanes = f.machine.lanes
         if isinstance(self.formula, CopyFormula) and self.strides[1][-1] == self.elements[0].size:
             lanes = f.machine.vector_bytes // self.elements[0].size
+        elif isinstance(self.formula, ProductFormula):
+            lanes = f.machine.vector_bytes
         elif f.machine.half and self._is_half:
             lanes *= 2
         elif f.machine.is_arm and self.elements[0].size == 1 and self.elements[-1].is_float:

@@ -107,26 +107,28 @@ class ShrinkingEpilogue(EpilogueEmitter):
         common = self.parameter_rows - 3
         zero_point, *bounds = parameters[0][:common]
         pairs = zip(totals[: ceil_div(count, totals[0].type.lanes)], parameters, strict=False)
-        codes = self._codes([self.shrinking.apply(x, own[common:]) for x, own in pairs], zero_point)
+        steps = [self.shrinking.apply(x, own[common:]) for x, own in pairs]
+        codes = _narrowed(steps, zero_point, self.element.dtype)
         sign = "u" if self.element.dtype == "uint8" else "s"
         for bound, choice in zip(bounds, ("max", "min"), strict=False):
             codes = codes.intrinsic(sign + choice, bound.bits_as("i8").resize(codes.type.lanes))
         self.element.write(output, codes, count)
 
-    def _codes(self, steps: list[Value], zero_point: Value) -> Value:
-        """Narrow up to four vectors to codes, and add the zero point half way."""
-        machine, dtype = zero_point.function.machine, self.element.dtype
-        halves = [
-            saturate(join(pair, 8), "int16") if machine.is_arm else pack(pair[0], pair[-1], "int16")
-            for pair in (steps[:2], steps[2:])
-            if pair
-        ]
-        moved = [half.intrinsic("sadd.sat", zero_point.bits_as("i16")) for half in halves]
-        if machine.is_arm:
-            return join([saturate(half, dtype) for half in moved], 8 * len(moved))
-        words = pack(moved[0], moved[-1], dtype).bits_as("i32")
-        in_order = sorted(range(machine.lanes), key=lambda word: word % 4)
-        return words.shuffle(in_order).bits_as("i8")
+
+def _narrowed(steps: Sequence[Value], zero_point: Value, dtype: str) -> Value:
+    """Narrow up to four vectors to codes, and add the zero point half way."""
+    machine = zero_point.function.machine
+    halves = [
+        saturate(join(pair, 8), "int16") if machine.is_arm else pack(pair[0], pair[-1], "int16")
+        for pair in (steps[:2], steps[2:])
+        if pair
+    ]
+    moved = [half.intrinsic("sadd.sat", zero_point.bits_as("i16")) for half in halves]
+    if machine.is_arm:
+        return join([saturate(half, dtype) for half in moved], 8 * len(moved))
+    words = pack(moved[0], moved[-1], dtype).bits_as("i32")
+    in_order = sorted(range(machine.lanes), key=lambda word: word % 4)
+    return words.shuffle(in_order).bits_as("i8")
 
 
 _ARITHMETIC: dict[str, Callable[..., Value]] = {
@@ -151,6 +153,24 @@ class IntegerFormula:
             values[index] = factor.shrink(values[index] << ADD_HEADROOM_BITS)
         result = _ARITHMETIC[self.function](*values)
         return requantize(self.requantization, result, *self.factor.vectors(result))
+
+
+@dataclass(frozen=True)
+class ProductFormula:
+    """Multiplies whole registers of codes, for a factor below ½ and no clamp."""
+
+    factor: Factor
+    output: Element
+
+    def apply(self, f: Function, inputs: Sequence[Value], elements: Sequence[Element]) -> Value:
+        lanes, shrinking = f.machine.lanes, Shrinking("double", keeps_negatives=True)
+        first, second = (each.widen(x, "i16") for each, x in zip(elements, inputs, strict=True))
+        products = first.to("i32") * second.to("i32")
+        parts = [products.shuffle(range(at, at + lanes)) for at in range(0, 4 * lanes, lanes)]
+        prepared = shrinking.prepare(*self.factor.vectors(parts[0]))
+        zero_point = f.constant(Type("i16", 2 * lanes), self.output.zero_point)
+        steps = [shrinking.apply(part, prepared) for part in parts]
+        return _narrowed(steps, zero_point, self.output.dtype)
 
 
 @dataclass(frozen=True)
