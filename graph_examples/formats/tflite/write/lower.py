@@ -1,6 +1,7 @@
 """Restates a graph until each node is one TFLite operator, or a short run of them."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -10,6 +11,7 @@ from graph_examples.formats.lowering.retype import recoded, widened, with_codes
 from graph_examples.formats.tflite.write import restate
 from graph_examples.formats.tflite.write.emit import has_writer, padding
 from graph_examples.graph import Graph, Node, Tensor, ops
+from graph_examples.graph.fixed_point import code_range
 from graph_examples.graph.passes.decompose import (
     decompose,
     decomposing,
@@ -37,6 +39,7 @@ def lower_for_tflite(graph: Graph, extra_rules: Sequence[Rule]) -> Graph:
     lowered = rewrite(
         graph,
         [
+            _drop_idle_clamp,
             unfuse(_FUSED.__contains__),
             _unfuse_extremes,
             *restate.RULES,
@@ -75,6 +78,17 @@ def _with_kernel_codes(graph: Graph) -> Graph:
         "TFLite cannot hold both weights with a zero point and weights with a scale for each "
         "channel in one model. Export it as ONNX, or quantise its float version."
     )
+
+
+def _drop_idle_clamp(steps: Steps, node: Node) -> Node | None:
+    """Leave out a clamp that TFLite cannot fuse, if the output's codes end within it anyway."""
+    op, out = node.op, node.output
+    if not isinstance(op, ops.FusesActivation) or not out.quantization:
+        return None
+    codes = np.iinfo(out.dtype)
+    if op.activation in (ops.IDENTITY, *_FUSED) or code_range(node) != (codes.min, codes.max):
+        return None
+    return replace(node, op=replace(op, activation=ops.IDENTITY))
 
 
 def _unfuse_extremes(steps: Steps, node: Node) -> Tensor | None:
