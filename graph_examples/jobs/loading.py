@@ -283,13 +283,13 @@ def _samples(
     if given and given.source == "tensors":
         return samples.single_sample(given.arrays, "the input alone")
     if kept is not None:
-        # A golden that keeps no samples was calibrated on uniform noise, or on the bundled
-        # picture, raw if need be.
+        # A golden that keeps no samples was calibrated on uniform noise, or on crops of the
+        # bundled picture, raw if need be.
         if not model.preprocessing:
             return samples.single_sample(random_inputs(model), "random values")
         model = replace(model, knows_pixels=True)
     if model.preprocessing and model.knows_pixels:
-        return samples.picture_samples(model)
+        return samples.picture_samples(model, collages=kept is None)
     if model.preprocessing and options.weights != "random":  # Which asks only for a time.
         raise InputError(
             f"{model.name} cannot be calibrated on a picture, as it does not say how those are "

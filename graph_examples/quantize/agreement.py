@@ -20,13 +20,17 @@ def split_samples(samples: Samples) -> tuple[Samples, Samples]:
     """Divide samples into those to calibrate on and those to judge on. One alone does both."""
     if len(samples) < 2:
         return samples, samples
-    step = max(2, len(samples) // _MOST_HELD_OUT)
+    # Ranges from half of the samples would clip far more than those of the model that is made.
+    step = min(len(samples), max(4, len(samples) // _MOST_HELD_OUT))
     held = range(step - 1, len(samples), step)[:_MOST_HELD_OUT]
     return [s for i, s in enumerate(samples) if i not in held], [samples[i] for i in held]
 
 
-def exposures(model: Model, sample: Sequence[Array]) -> list[Sequence[Array]]:
-    """List a sample and, if it is a picture, its darker and brighter forms."""
+def exposures(model: Model, sample: Sequence[Array], mirror: bool = False) -> list[Sequence[Array]]:
+    """List a sample and, if it is a picture, its darker and brighter forms.
+
+    With `mirror`, those of a lone picture are followed by their mirror images.
+    """
     graph = model.graph
     if not (model.preprocessing and model.knows_pixels and picture_tensor(graph).is_float):
         return [sample]
@@ -41,7 +45,11 @@ def exposures(model: Model, sample: Sequence[Array]) -> list[Sequence[Array]]:
             form[place] = np.empty_like(sample[place])
             exposed = (np.clip(pixels * gain, 0, 255) - mean) / deviation
             as_nchw(graph, form[place], place)[...] = exposed
-    return [sample, *forms]
+    if not mirror or len(sample) > 1:
+        return [sample, *forms]
+    mirrored = np.empty_like(sample[0])
+    as_nchw(graph, mirrored)[...] = as_nchw(graph, np.asarray(sample[0]))[..., ::-1]
+    return [sample, *forms, *exposures(model, [mirrored])]
 
 
 class Agreement:

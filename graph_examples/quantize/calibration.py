@@ -9,6 +9,7 @@ import numpy as np
 from graph_examples.graph import Array, Graph, Tensor, ops
 from graph_examples.quantize.dynamic_range import find_masked
 from graph_examples.quantize.equalization import apply_gains, choose_gains
+from graph_examples.quantize.gates import find_uneven, saturations
 from graph_examples.quantize.mixed_ranges import find_gridded, find_mixed, protected_nodes
 from graph_examples.quantize.observation import ChannelStatistics, Samples, observe, pooled_fillers
 from graph_examples.quantize.ranges import choose_ranges
@@ -37,6 +38,7 @@ class Calibration:
     masked: dict[Tensor, Array]  # Its keys are the tensors from `find_masked`.
     mixed: dict[Tensor, Array]  # The ranges of the tensors from `find_mixed`,
     gridded: dict[Tensor, Array]  # and of those from `find_gridded`.
+    uneven: dict[Tensor, Array]  # Its keys are the tensors from `find_uneven`.
 
 
 def cache_key(samples: Samples, *graphs: Graph) -> str:
@@ -49,29 +51,38 @@ def cache_key(samples: Samples, *graphs: Graph) -> str:
     return digest(source_digest(), *fingerprints, *contents)
 
 
-def calibrate(graph: Graph, samples: Samples) -> Calibration:
-    """Calibrate a lowered graph. A cached result is found without loading any weights."""
+def calibrate(graph: Graph, samples: Samples, split: Collection[Tensor] = ()) -> Calibration:
+    """Calibrate a lowered graph. A cached result is found without loading any weights.
+
+    `split` are the tensors that `split_gates` was given, if it made the graph.
+    """
     key = cache_key(samples, graph)
     tensors = list(dict.fromkeys(t for node in graph.nodes for t in node.inputs + node.outputs))
     if (entry := cache.load(CACHE_KIND, key)) is not None:
         return _unpack(entry, tensors)
     masked = find_masked(graph, pooled_fillers(graph))
-    calibration = _measure(graph, observe(graph, samples, masked), masked)
+    calibration = _measure(graph, observe(graph, samples, masked), masked, split)
     cache.store(CACHE_KIND, key, _pack(calibration, tensors))
     return calibration
 
 
 def _measure(
-    graph: Graph, observed: Mapping[Tensor, ChannelStatistics], masked: Collection[Tensor]
+    graph: Graph,
+    observed: Mapping[Tensor, ChannelStatistics],
+    masked: Collection[Tensor],
+    split: Collection[Tensor],
 ) -> Calibration:
-    gains = choose_gains(graph, observed)
+    uneven = dict.fromkeys(find_uneven(graph, observed), np.ones(1, np.float32))
+    limits = saturations(graph, split)
+    observed = {t: seen.within(*limits[t]) if t in limits else seen for t, seen in observed.items()}
+    gains = choose_gains(graph, observed, split)
     observed = {t: seen.scaled(gains[t]) if t in gains else seen for t, seen in observed.items()}
     graph = apply_gains(graph, gains)
     scores = (node.output for node in graph.nodes if isinstance(node.op, ops.Softmax))
     flat = {t: peak for t in scores if (peak := observed[t].highs.max()) < _FLAT_SCORE}
     mixed, gridded = find_mixed(graph, observed), find_gridded(graph, observed)
     protected, _ = protected_nodes(graph, mixed, gridded)
-    chosen = choose_ranges(graph, protected, observed)
+    chosen = choose_ranges(graph, protected, observed, {*limits, *split})
     ranges = {tensor: np.array(pair, np.float32) for tensor, pair in chosen.items()}
     means, peaks, biases = {}, {}, {}
     for node in graph.nodes:
@@ -80,9 +91,9 @@ def _measure(
             means[node.output] = observed[node.inputs[0]].means.mean(0)
             peaks[node.output] = weights.reshape(len(weights), -1).max(1)
             biases[node.output] = bias
-    found = ({tensor: ranges[tensor] for tensor in tensors} for tensors in (mixed, gridded))
+    mixes, grids = ({tensor: ranges[tensor] for tensor in found} for found in (mixed, gridded))
     marks = {n.output: np.ones(1, np.float32) for n in graph.nodes if n.output in masked}
-    return Calibration(gains, ranges, means, peaks, biases, flat, marks, *found)
+    return Calibration(gains, ranges, means, peaks, biases, flat, marks, mixes, grids, uneven)
 
 
 def _pack(calibration: Calibration, tensors: list[Tensor]) -> bytes:

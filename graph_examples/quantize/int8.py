@@ -11,6 +11,7 @@ from graph_examples.graph.verify import graph_pass
 from graph_examples.quantize.calibration import Calibration, calibrate
 from graph_examples.quantize.dynamic_range import mask_nodes
 from graph_examples.quantize.equalization import apply_gains
+from graph_examples.quantize.gates import split_gates
 from graph_examples.quantize.io_types import with_io_type
 from graph_examples.quantize.lowering import lower, rejoin
 from graph_examples.quantize.mixed_ranges import protected_nodes
@@ -45,11 +46,9 @@ def to_int8(
     `io_type` is the type of all inputs and outputs. Without it, inputs keep their types, and
     outputs are 8-bit unless a float layer makes them, or if one scale would lose a part of them.
     """
-    require_float(graph)
-    lowered = lower(graph)
-    named = {node.name for node in named_nodes(graph, lowered, keep_float)} | set(widened)
-    calibration = calibrate(lowered, samples)
-    graph = apply_gains(lowered, calibration.gains)
+    stored = graph
+    graph, calibration = equalized(stored, samples)
+    named = {node.name for node in named_nodes(stored, graph, keep_float)} | set(widened)
     required = {n for n in graph.nodes if n.name in named} | unfit_for_codes(graph)
     flat = {node for node in graph.nodes if node.output in calibration.flat_scores}
     protected, mixed = protected_nodes(graph, calibration.mixed, calibration.gridded)
@@ -78,6 +77,9 @@ def equalized(graph: Graph, samples: Samples) -> tuple[Graph, Calibration]:
     require_float(graph)
     lowered = lower(graph)
     calibration = calibrate(lowered, samples)
+    if calibration.uneven:
+        lowered = split_gates(lowered, calibration.uneven)
+        calibration = calibrate(lowered, samples, calibration.uneven)
     return apply_gains(lowered, calibration.gains), calibration
 
 

@@ -34,6 +34,9 @@ class ChannelStatistics:
     def scaled(self, gains: Array) -> "ChannelStatistics":
         return ChannelStatistics(self.lows * gains, self.highs * gains, self.means * gains)
 
+    def within(self, low: float, high: float) -> "ChannelStatistics":
+        return ChannelStatistics(self.lows.clip(low, high), self.highs.clip(low, high), self.means)
+
 
 def coverage(tensor: Tensor) -> float:
     """Rate from 0 to 1 how far a few samples can be trusted to show each channel's range.

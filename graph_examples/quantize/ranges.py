@@ -50,14 +50,21 @@ def _values(node: Node) -> list[Tensor]:
 
 
 def choose_ranges(
-    graph: Graph, protected: Collection[Node], observed: Mapping[Tensor, ChannelStatistics]
+    graph: Graph,
+    protected: Collection[Node],
+    observed: Mapping[Tensor, ChannelStatistics],
+    saturating: Collection[Tensor],
 ) -> dict[Tensor, Range]:
-    """Choose each tensor's own range. `protected` nodes stay float to save small values."""
+    """Choose each tensor's own range. `protected` nodes stay float to save small values.
+
+    The extremes of the `saturating` tensors are common values, and are not clipped.
+    """
     producers = graph.producers()
     scorers = [node for node in head_nodes(graph) if node.op == ops.Activation("logistic")]
     # The largest score or box is the answer, and no outlier.
     whole = {*graph.outputs, *(n.inputs[0] for n in graph.nodes if isinstance(n.op, ops.Softmax))}
     whole |= _sources(graph, [*scorers, *protected]) | {node.output for node in scorers}
+    whole.update(saturating)
     # A float score can reach 1 even if the samples held nothing to detect.
     logits = _sources(graph, [node for node in scorers if node in protected])
     ranges, lows = {}, _lows_around_gates(graph)

@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from accessors.base import FilePath
-from accessors.pictures import format_by_suffix, list_pictures, read_picture
+from accessors.pictures import format_by_suffix, list_pictures, read_picture, seen_part
+from graph_examples.frames.frame import Frame
 from graph_examples.graph import Array
 from graph_examples.model.description import Model
 from graph_examples.model.feeding import picture_input, tensor_inputs
@@ -29,6 +30,7 @@ _CROPS = (
     (0, 0.25, 0.75, 1), (0.25, 0.25, 1, 1), (0.15, 0.15, 0.85, 0.85), (0.25, 0.25, 0.75, 0.75),
 )  # fmt: skip
 _GOLDEN_KEY = "calibration"
+_MAX_COLLAGE_SIDE = 512
 _MAX_CROP_ELEMENTS = 2**21  # Calibration keeps every layer of a sample, so large inputs get fewer.
 
 
@@ -57,15 +59,29 @@ def folder_samples(model: Model, folder: FilePath) -> list[list[Array]]:
     return _batched(model, paths, read_picture)
 
 
-def picture_samples(model: Model, paths: Sequence[FilePath] = ()) -> list[list[Array]]:
-    """Make samples from crops of a few of these pictures, evenly spread, or of the bundled one."""
+def picture_samples(
+    model: Model, paths: Sequence[FilePath | Frame] = (), *, collages: bool = True
+) -> list[list[Array]]:
+    """Make samples from crops of a few of these pictures, evenly spread, or of the bundled one.
+
+    If the pictures are too few, some samples are `collages` of them.
+    """
+    from graph_examples.quantize.collage import collage
+
     paths, tensor = paths or [sample_path(SAMPLE_IMAGE)], model.graph.inputs[0]
     count = min(len(_CROPS), max(2, _MAX_CROP_ELEMENTS * tensor.shape[0] // tensor.size))
-    chosen = [paths[index * len(paths) // count] for index in range(count)]
-    read = lru_cache(1)(read_picture)
-    samples = _batched(model, range(count), lambda index: _crop(read(chosen[index]), index))
-    distinct = len(set(chosen))
-    _warn_of_few(f"crops of {f'{distinct} pictures' if distinct > 1 else Path(paths[0]).name}")
+    chosen = [index * len(paths) // count for index in range(count)]
+    read = lru_cache(1)(lambda place: seen_part(paths[place]))
+    distinct, side = len(set(chosen)), min(max(tensor.shape[1:]), _MAX_COLLAGE_SIDE)
+
+    def picture_of(index: int) -> "Image":
+        # The search for layers to widen judges on odd ones, which must look real.
+        if collages and distinct < count and index and index % 2 == 0:
+            return collage(read(chosen[index]), side, index)
+        return _crop(read(chosen[index]), index)
+
+    samples = _batched(model, range(count), picture_of)
+    _warn_of_few(f"crops of {f'{distinct} pictures' if distinct > 1 else Path(str(paths[0])).name}")
     return samples
 
 

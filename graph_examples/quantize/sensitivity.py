@@ -5,7 +5,7 @@ added to the layer's result in the float network, and the outputs' move is measu
 """
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from dataclasses import astuple, dataclass, replace
 
 import numpy as np
@@ -56,11 +56,16 @@ def rank_layers(model: Model, inputs: Sequence[Feed]) -> tuple[Sensitivity, ...]
 
 
 def sensitivities(
-    wide: Graph, narrowed: Graph, sample: Sequence[Array], trials: int
+    wide: Graph,
+    narrowed: Graph,
+    sample: Sequence[Array],
+    trials: int,
+    among: Container[str] | None = None,
 ) -> list[Sensitivity]:
     """Rank about `trials` layers, those with the largest own errors, on one sample."""
     errors, own = _own_errors(wide, narrowed, sample)
-    suspects = sorted(errors, key=lambda node: -own[node])[: max(trials, _FEWEST_TRIALS)]
+    named = (node for node in errors if among is None or node.name in among)
+    suspects = sorted(named, key=lambda node: -own[node])[: max(trials, _FEWEST_TRIALS)]
     moves = _output_errors(wide, {node: errors[node] for node in suspects}, sample)
     rows = [Sensitivity(n.name, own[n], move) for n, move in zip(suspects, moves, strict=True)]
     return sorted(rows, key=lambda row: -row.output_error)

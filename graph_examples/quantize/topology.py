@@ -50,3 +50,8 @@ def sums_channels(node: Node) -> bool:
 def scales_channels(node: Node) -> bool:
     """Test for a convolution that only scales and shifts each channel."""
     return isinstance(node.op, ops.Conv) and node.inputs[1].shape[1:] == (1, 1, 1)
+
+
+def is_depthwise(node: Node) -> bool:
+    """Test for a convolution that filters each of several channels apart."""
+    return isinstance(node.op, ops.Conv) and node.op.groups == node.inputs[0].shape[-1] > 1

@@ -1,7 +1,7 @@
 """Searches for the cheapest layers to keep in F32, so that a narrow model agrees with float.
 
 Each layer's own error is weighed by what it does to the outputs. Layers are then put in order of
-the error that they remove for their cost, and bisection finds how many of them it takes.
+the error that they remove for their cost, and a binary search finds how many of them it takes.
 """
 
 from bisect import bisect_left
@@ -23,8 +23,9 @@ from graph_examples.quantize.sensitivity import sensitivities
 from graph_examples.support.notices import warnings_to
 
 # Operations to spend on scoring one choice, and on weighing the layers. F16 is scored on `ref`.
-_SCORING_FLOPS, _HALF_SCORING_FLOPS, _WEIGHING_FLOPS = 3e11, 2e10, 3e12
-_MOST_WEIGHED_SAMPLES = 3
+_SCORING_FLOPS, _HALF_SCORING_FLOPS, _WEIGHING_FLOPS = 3e11, 2e10, 2e12
+_ENOUGH_HELD_OUT = 4
+_FURTHER_WEIGHED_SAMPLES = 2  # On these, only the worst quarter of the layers is tried.
 _FLOPS_A_VALUE = 16  # What moving a value to or from memory costs, in arithmetic.
 _SAFE_IN_HALF = float(np.finfo(np.float16).max) / 2
 
@@ -51,7 +52,8 @@ def choose_widened(
         calibration, held_out = samples, samples or [default_inputs(model)]
     else:
         calibration, held_out = split_samples(samples)
-    judged = [form for sample in held_out for form in exposures(model, sample)]
+    are_few = not is_half and len(held_out) < _ENOUGH_HELD_OUT
+    judged = [form for sample in held_out for form in exposures(model, sample, mirror=are_few)]
     affordable = (_HALF_SCORING_FLOPS if is_half else _SCORING_FLOPS) // max(model.graph.flops, 1)
     judged = judged[: max(int(affordable), 1 if is_half else 3)]
     with warnings_to(lambda _: None):  # The trials are not the model that the user gets.
@@ -72,7 +74,7 @@ def choose_widened(
             def score(index: int) -> float:
                 return float(agreement.scores(convert(calibration, choices[index]).graph).mean())
 
-            index = bisect_left(range(len(choices)), True, key=lambda i: score(i) >= target)
+            index = _first(len(choices), lambda index: score(index) >= target)
             if index == len(choices):
                 best = max(after, score(index - 1)) if choices else after
                 return Widening([], before, best, 0.0)
@@ -80,6 +82,14 @@ def choose_widened(
     nodes = [node for node in float_graph(trial).nodes if node.name in widened] if widened else []
     share = sum(node.flops for node in nodes) / max(model.graph.flops, 1)
     return Widening([node.name for node in nodes], before, after, share)
+
+
+def _first(count: int, suffices: Callable[[int], bool]) -> int:
+    """Find the first index that suffices, or give `count`. An early one takes few tries."""
+    start, probe = 0, 0
+    while probe < count and not suffices(probe):
+        start, probe = probe + 1, 2 * probe + 1
+    return bisect_left(range(count), True, start, min(probe, count), key=suffices)
 
 
 def _too_large_for_half(trial: Model, samples: Samples) -> list[str]:
@@ -99,13 +109,7 @@ def _choices(trial: Model, agreement: Agreement, samples: Samples) -> list[list[
     wide = float_graph(trial)
     names = {node.name for node in trial.graph.nodes if not is_wide(node)}
     narrow = {node for node in wide.nodes if node.name in names}
-    runs = int(_WEIGHING_FLOPS // max(wide.flops, 1))
-    count = int(np.clip(runs // max(len(narrow), 1), 1, _MOST_WEIGHED_SAMPLES))
-    judged = wide.with_outputs(agreement.tensors(wide))
-    errors = dict[str, float]()
-    for sample in samples[:count]:
-        for row in sensitivities(judged, trial.graph, sample, runs // count):
-            errors[row.name] = errors.get(row.name, 0) + np.nan_to_num(row.output_error, nan=1) ** 2
+    errors = _squared_errors(wide.with_outputs(agreement.tensors(wide)), trial.graph, samples)
     # A layer's result is rounded unless its readers are float too, or it is dynamic.
     alone = {node.name for node in trial.graph.nodes if ops.dynamic_span(node.op)}
     groups = {
@@ -125,6 +129,19 @@ def _choices(trial: Model, agreement: Agreement, samples: Samples) -> list[list[
             chosen |= group
             choices.append([node.name for node in chosen])
     return choices
+
+
+def _squared_errors(wide: Graph, narrowed: Graph, samples: Samples) -> dict[str, float]:
+    """Give the mean square of how far each layer's own error moves the outputs."""
+    trials = int(_WEIGHING_FLOPS // max(wide.flops, 1))
+    rows = sensitivities(wide, narrowed, samples[0], trials)
+    worst = {row.name for row in rows[: len(rows) // 4]}
+    for sample in samples[1 : 1 + _FURTHER_WEIGHED_SAMPLES] if worst else ():
+        rows += sensitivities(wide, narrowed, sample, len(worst), among=worst)
+    squares = dict[str, list[float]]()
+    for row in rows:
+        squares.setdefault(row.name, []).append(np.nan_to_num(row.output_error, nan=1) ** 2)
+    return {name: float(np.mean(each)) for name, each in squares.items()}
 
 
 def _with_readers(graph: Graph, first: Node) -> set[Node]:

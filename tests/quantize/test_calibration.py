@@ -5,11 +5,16 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+import graph_examples as ge
 from graph_examples.backends.ref import RefProgram
+from graph_examples.formats import read_model, write_model
 from graph_examples.graph import Graph, Tensor, ops
+from graph_examples.model.imported import imported_model
 from graph_examples.quantize import to_half, to_int8
 from graph_examples.quantize.comparison import compare_with_float
 from graph_examples.quantize.int8 import equalized
+from graph_examples.quantize.precision import float_layers
+from graph_examples.quantize.samples import picture_samples
 from graph_examples.support.errors import InputError
 from tests.backends import cases
 from tests.quantize.narrow_models import narrow_model
@@ -33,6 +38,87 @@ def test_equalising_evens_out_the_channels_and_keeps_the_outputs():
     assert max(errors(graph, even, feed)) < 1e-6
     peaks = dict(RefProgram(even).trace(feed))[y.name].max((0, 1, 2))
     np.testing.assert_allclose(peaks, 1, rtol=0.01)
+
+
+def gated_block(activation, sizes):
+    """A depthwise layer restores channels of these sizes after a gate, which a shortcut reads.
+
+    The output leaves out the first channel.
+    """
+    rng, graph = np.random.default_rng(0), Graph()
+    x = graph.add_input("x", (1, 56, 56, 4))
+    y = layer(graph, ops.Conv(activation=activation), x, np.diag(sizes).reshape(4, 1, 1, 4))
+    filters = rng.normal(size=(4, 3, 3, 1)) / np.reshape(sizes, (4, 1, 1, 1))
+    z = layer(graph, ops.Conv(groups=4, pads=(1, 1, 1, 1)), y, filters)
+    total = graph.add(ops.Eltwise("add"), z, y)
+    graph.outputs = [layer(graph, ops.Conv(), total, np.eye(4)[1:].reshape(3, 1, 1, 4))]
+    return graph, [rng.uniform(-1, 1, x.shape).astype(np.float32)]
+
+
+@pytest.mark.parametrize("activation", [ops.Activation("hard_swish"), ops.Activation("swish", 1.7)])
+def test_quiet_channels_keep_their_steps_through_a_gate_in_8_bits(activation):
+    graph, feed = gated_block(activation, [12, 0.2, 0.3, 0.15])
+    assert max(errors(graph, equalized(graph, [feed])[0], feed)) < 1e-5
+    narrowed = to_int8(graph, [feed], signed=True)
+    assert not float_layers(narrowed)
+    assert max(errors(graph, narrowed, feed)) < 0.05
+
+
+def test_a_split_hard_swish_stays_in_integers_in_tflite(tmp_path):
+    graph, feed = gated_block(ops.Activation("hard_swish"), [12, 0.2, 0.3, 0.15])
+    narrowed = to_int8(graph, [feed], signed=True)
+    write_model(narrowed, tmp_path / "m.tflite")
+    kinds = [node.op.kind for node in read_model(tmp_path / "m.tflite").nodes]
+    assert kinds == [node.op.kind for node in narrowed.nodes]
+
+
+def test_a_gate_with_even_channels_stays_one_table():
+    graph, feed = gated_block(ops.Activation("hard_swish"), [4, 3, 4, 5])
+    assert ops.Activation("hard_swish") in [n.op for n in to_int8(graph, [feed], signed=True).nodes]
+
+
+def test_gains_pass_a_squeeze_and_excite_gate():
+    rng, graph = np.random.default_rng(0), Graph()
+    x = graph.add_input("x", (1, 64, 64, 4))
+    sizes = np.diag([1, 1 / 2, 1 / 4, 1 / 8]).reshape(4, 1, 1, 4)
+    y = layer(graph, ops.Conv(activation=ops.RELU), x, sizes)
+    mean = graph.add(ops.Pool("max", (64, 64)), y)
+    gate = layer(graph, ops.Conv(activation=ops.Activation("logistic")), mean, sizes, 1)
+    excited = graph.add(ops.Eltwise("mul"), gate, y)
+    graph.outputs = [layer(graph, ops.Conv(), excited, rng.normal(size=(6, 1, 1, 4)))]
+    feed = [rng.random(x.shape, np.float32)]
+    even, calibration = equalized(graph, [feed])
+    assert max(errors(graph, even, feed)) < 1e-6
+    assert any(tensor.name == excited.name for tensor in calibration.gains)
+
+
+def test_a_channel_that_outgrows_a_sum_between_norms_does_not_set_its_steps():
+    rng, graph = np.random.default_rng(0), Graph()
+    ones, zeros = (Tensor.of("p", np.full(16, value, np.float32)) for value in (1, 0))
+    x = graph.add_input("x", (1, 56, 56, 16))
+    y = graph.add(ops.LayerNorm(), x, ones, zeros)
+    growth = np.diag([100] + [1] * 15).reshape(16, 1, 1, 16)
+    for _ in range(2):
+        z = layer(graph, ops.Conv(groups=16), y, np.reshape([0.01] + [1] * 15, (16, 1, 1, 1)))
+        z = layer(graph, ops.Conv(), graph.add(ops.LayerNorm(), z, ones, zeros), growth)
+        y = graph.add(ops.Eltwise("add"), y, z)
+    graph.outputs = [graph.add(ops.LayerNorm(), y, ones, zeros)]
+    feed = [rng.uniform(-1, 1, x.shape).astype(np.float32)]
+    feed[0][..., 0] = 2
+    assert max(errors(graph, equalized(graph, [feed])[0], feed)) < 1e-5
+    (exact,), (ours,) = (
+        RefProgram(each).run(feed) for each in (graph, to_int8(graph, [feed], signed=True))
+    )
+    assert np.linalg.norm((ours - exact)[..., 1:]) < 0.05 * np.linalg.norm(exact[..., 1:])
+
+
+def test_one_dull_picture_does_not_narrow_the_ranges():
+    graph = Graph()
+    graph.outputs = [graph.add(ops.RELU, graph.add_input("x", (1, 3, 32, 32), layout="NCHW"))]
+    model = replace(imported_model(graph, "m"), preprocessing=ge.Preprocessing(), knows_pixels=True)
+    samples = np.array(picture_samples(model))
+    assert samples[1::2].max() < 230 and (samples.min(), samples.max()) == (0, 255)
+    assert (samples == picture_samples(model)).all()
 
 
 def test_a_lone_outlier_does_not_set_the_range():

@@ -12,8 +12,8 @@ pytestmark = pytest.mark.slow
 @pytest.mark.parametrize("data_type", ["F16", "QASYMM8", "QASYMM8_SIGNED"])
 @pytest.mark.parametrize("name", ["resnet18", "resnet50"])
 def test_the_cat_keeps_its_name(name, data_type, downloads):
-    search = {"min_agreement": 0} if name == "resnet50" else {}  # It would take a minute.
-    model = graph_examples.load(name, weights="pretrained", data_type=data_type, **search)
+    model = graph_examples.load(name, weights="pretrained", data_type=data_type)
+    assert not model.precision.widened
     with graph_examples.prepare(model, fallback=False) as session:
         (scores,) = session.run(graph_examples.preprocess(model, "cat.ppm"))
     assert scores.dtype != np.float32

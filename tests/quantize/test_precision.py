@@ -110,7 +110,8 @@ def test_ends_of_each_type_run_and_export(data_type, io_type, keep_float, tmp_pa
     wide = ge.load(stream(), preprocessing=PIXELS)
     expected = real_output(wide, ge.prepare(wide, "ref").run)
     options = {"io_type": io_type, "keep_float": keep_float, "preprocessing": PIXELS}
-    model = ge.load(stream(), data_type=data_type, **options)
+    cat = [[ge.preprocess(wide, "cat.ppm")]]
+    model = ge.load(stream(), data_type=data_type, calibration=cat, **options)
     ends = [(t.name, t.dtype, t.layout) for t in (*model.graph.inputs, *model.graph.outputs)]
     assert ends == [(name, DTYPES[io_type], "NCHW") for name in ("picture", "result")]
     for suffix in ("onnx", "tflite"):

@@ -83,7 +83,7 @@ def test_overflow_and_underflow_in_f16_are_cured(gains):
 def test_no_sample_both_calibrates_and_judges(count):
     calibrating, held_out = split_samples(list(range(count)))
     assert sorted(calibrating + held_out) == list(range(count))
-    assert 0 < len(held_out) <= min(len(calibrating), 8)
+    assert 0 < len(held_out) <= min(max(count // 4, 1), 8)
 
 
 def test_pictures_are_judged_darker_and_brighter_too():
@@ -93,6 +93,9 @@ def test_pictures_are_judged_darker_and_brighter_too():
     model = replace(model_of(graph), preprocessing=pixels, knows_pixels=True)
     forms = exposures(model, [np.full((1, 3, 2, 2), (200 - 100) / 50, np.float32)])
     assert [round(x.mean() * 50 + 100) for (x,) in forms] == [200, 50, 255]
+    stripes = np.broadcast_to(np.float32([0, 1]), (1, 3, 2, 2))
+    forms = exposures(model, [stripes], mirror=True)
+    assert len(forms) == 6 and (forms[3][0] == [1, 0]).all()
 
 
 def test_a_classifier_is_scored_by_the_probability_that_it_shares():
