@@ -22,6 +22,7 @@ from graph_examples.graph.tensor import TO_NHWC
 from graph_examples.model.description import DataType, Model
 from graph_examples.model.feeding import random_inputs
 from graph_examples.support import cpu
+from graph_examples.support.errors import OpenShapeError
 from utils.peer_engines import LiteRt, Ncnn
 from utils.peer_models import ncnn_files, package_version, require_xnnpack
 from utils.peer_quantizer import quantize_file
@@ -33,6 +34,7 @@ FILE_PEERS = {".onnx": ("onnxruntime", "openvino"), ".tflite": ("litert",)}
 # ONNX Runtime and OpenVINO report to their makers on import unless these are set first.
 NO_TELEMETRY = {"ORT_DISABLE_TELEMETRY": "1", "OPENVINO_TELEMETRY_OPTOUT": "1"}
 _PR_SET_PDEATHSIG = 1
+_OPEN_LENGTH = 128
 _CALIBRATION_SAMPLES = 2
 
 Run = Callable[[Sequence[Array]], list[Array]]
@@ -57,7 +59,26 @@ class Contender:
 
 def load_model(network: str, batch: int = 1) -> Model:
     with redirect_stderr(io.StringIO()):  # Every process would warn that the weights are seeded.
-        return jobs.load(network, weights="random", batches=batch)
+        try:
+            return jobs.load(network, weights="random", batches=batch)
+        except OpenShapeError:
+            if Path(network).suffix != ".onnx":
+                raise
+        return jobs.load(network, weights="random", input_shapes=_usual_shapes(network))
+
+
+def _usual_shapes(onnx_file: str) -> dict[str | None, tuple[int, ...]]:
+    """Give a batch of 1, and any other open axis the length of a paragraph in tokens."""
+    import onnx
+
+    inputs = onnx.load(onnx_file, load_external_data=False).graph.input
+    return {
+        value.name: tuple(
+            axis.dim_value or (_OPEN_LENGTH if place else 1)
+            for place, axis in enumerate(value.type.tensor_type.shape.dim)
+        )
+        for value in inputs
+    }
 
 
 def serve(pipe: Connection, network: str, contender: Contender, onnx_file: Path) -> None:
