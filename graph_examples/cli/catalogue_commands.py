@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from graph_examples import zoo
+from graph_examples.backends.compiler import COMPILED_TARGETS
 from graph_examples.cli.parser import Command, Invocation
 from graph_examples.formats import DEFAULT_SIGNATURE, read_signatures
 from graph_examples.jobs.compiling import would_fall_back
@@ -18,7 +19,6 @@ from graph_examples.runtime.partition import describe_nodes, operators_of
 from graph_examples.support.options import choice, option, output_folder_option
 from graph_examples.support.tables import counted, format_table, paragraph
 
-_TARGETS = ("neon", "cl")
 _HEADERS = ("Network", "Input", "GFLOP", "Parameters", "Types", "Weights")
 _WEIGHTS = {"acl": "--data", "timm": "timm"}  # Where each variant gets its real weights.
 
@@ -70,7 +70,9 @@ DOWNLOAD = Command(DownloadRequest(), download)
 
 @dataclass(frozen=True, kw_only=True)
 class InspectRequest(ModelRequest):
-    target: str = option("neon", "whose operators to list: neon or cl", parse=choice(_TARGETS))
+    target: str = option(
+        "neon", "whose operators to list: neon or cl", parse=choice(COMPILED_TARGETS)
+    )
 
 
 def inspect(request: InspectRequest, invocation: Invocation) -> int:
@@ -80,7 +82,7 @@ def inspect(request: InspectRequest, invocation: Invocation) -> int:
     signature = request.model.signature or usual
     model = replace(request, model=replace(request.model, signature=signature)).load()
     graphs, fallen = {}, {}
-    for target in _TARGETS:
+    for target in COMPILED_TARGETS:
         graphs[target], fallen[target] = would_fall_back(model.graph, target)
     operators = Counter(operators_of([node])[0] for node in graphs[request.target].nodes)
     print(*map(paragraph, _summary(model)), sep="\n")

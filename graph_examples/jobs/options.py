@@ -18,6 +18,7 @@ from accessors.pictures import Interpolation, list_pictures
 from graph_examples import zoo
 from graph_examples.backends import TARGETS
 from graph_examples.backends.base import Options
+from graph_examples.backends.compiler import COMPILED_TARGETS
 from graph_examples.graph import Array, Layout, Shape, ops
 from graph_examples.graph.stream import Stream
 from graph_examples.model.description import DataType, IoType, Model, Preprocessing
@@ -300,6 +301,6 @@ class SessionOptions(Options):
 
     def to_compare_on(self, target: str) -> "SessionOptions":
         """Give the options of the other side of a comparison. It is on the board, if it can be."""
-        if self.remote and target in ("neon", "cl"):
+        if self.remote and target in COMPILED_TARGETS:
             return replace(self, fallback=False)
         return replace(self.off_board(), fallback=True, op_targets={ops.Opaque.kind: "cpu"})

@@ -34,7 +34,6 @@ from graph_examples.support.options import (
 
 FLOAT = "float"
 MODEL_HELP = "a network's name or .py file, an .onnx or .tflite file, or an nnpackage"
-_LAYER_FILES = ("layers.json", "[0-9][0-9][0-9][0-9]*_*.npy")
 
 
 def _saved_pictures(path: str, _: object) -> Files:
@@ -54,7 +53,10 @@ def _other_side(text: str) -> str | Path:
 
 
 def _compared_files(path: str, options: "CheckOptions") -> Files | None:
-    return Files(path, Path(path), _LAYER_FILES) if isinstance(options.compare_with, Path) else None
+    from graph_examples.support.output_kinds import FOLDER_KINDS
+
+    is_folder = isinstance(options.compare_with, Path)
+    return Files(path, Path(path), FOLDER_KINDS["layers"].patterns) if is_folder else None
 
 
 @dataclass(frozen=True, kw_only=True)

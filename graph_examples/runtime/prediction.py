@@ -37,10 +37,8 @@ class Predictor:
 
     def __init__(self, model: Model, takes_frames: Callable[[int], bool]) -> None:
         self._model, is_affine = model, model.image_format.is_affine
-        self._places, self._others = (
-            feeding.picture_inputs(model.graph),
-            feeding.other_inputs(model.graph),
-        )
+        self._places = feeding.picture_inputs(model.graph)
+        self._others = feeding.other_inputs(model.graph)
         self._reader = AnswerReader(model)
         self._is_colour = feeding.input_channels(model.graph) == 3
         fittings = feeding.fittings(model) if is_affine else {}
@@ -53,15 +51,10 @@ class Predictor:
         if len(given) < count or bool(given[count:]) != bool(self._others):
             rest = "".join(f", then '{tensor.name}'" for tensor in self._others)
             raise InputError(f"{model.name} takes {count} picture(s){rest}, but got {len(given)}.")
-        pictures, feeds = (
-            cast(Sequence[Picture], given[:count]),
-            cast(Sequence[Feed], given[count:]),
-        )
+        feeds = cast(Sequence[Feed], given[count:])
         inputs: list[Array | FrameInput] = [*in_order(self._others, feeds)] if feeds else []
-        frames = [
-            as_frame(feeding.located(picture), is_for_colour=self._is_colour)
-            for picture in pictures
-        ]
+        pictures = map(feeding.located, cast(Sequence[Picture], given[:count]))
+        frames = [as_frame(picture, is_for_colour=self._is_colour) for picture in pictures]
         for place, frame in zip(self._places, frames, strict=True):
             if fitting := self._fittings.get(place):
                 inputs.insert(place, FrameInput(frame, fitting))
