@@ -107,6 +107,13 @@ class Detector:
         return sum(level.boxes.rows for level in self.levels)
 
     @property
+    def images(self) -> float:
+        """Count the images that all its tables have room for."""
+        parts = (part for owner in (self, *self.levels) for part in vars(owner).values())
+        tables = (part for part in parts if isinstance(part, Table) and part.image_step)
+        return min((table.output.shape[0] for table in tables), default=math.inf)
+
+    @property
     def classes(self) -> int | None:
         """Count the classes, unless the rows name their own."""
         level = self.levels[0]

@@ -69,7 +69,7 @@ def _sum_prototypes(
     table = head.prototypes
     assert table
     lanes = min(LANES, table.rows)
-    for index in f.loop((count + (lanes - 1)) // lanes):
+    for index in f.loop((count.at_least(0) + (lanes - 1)) // lanes):
         cell = (first + index * lanes).at_most(table.rows - lanes)
         total = f.variable(f.constant(Type("float", lanes), 0))
         for plane in f.loop(table.columns):

@@ -29,7 +29,7 @@ def add_decoder(host: HostPart, model: Model, decoder: Decoder | None) -> None:
         host.fields.numbers(0)
         return
     fields, labels = host.fields, shown_labels(model)
-    fields.numbers(1 + _TASKS.index(type(decoder)), host.link(decoder), answer_rows(model))
+    fields.numbers(1 + _TASKS.index(type(decoder)), host.link(decoder), answer_rows(model, decoder))
     fields.numbers(sum(decoder.work.values()), decoder.most, decoder.record_size)
     fields.words(decoder.own_view)
     if isinstance(decoder, Detector):

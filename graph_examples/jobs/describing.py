@@ -72,6 +72,9 @@ def _with_task(model: Model, options: ModelOptions) -> Model:
     task = cast(Task | None, options.task or (options.head and "detect"))
     if not task:
         return model
+    if task == "segment" != model.task and heads.detector(model, "segment"):
+        task = "detect"  # As Ultralytics calls masks of instances.
+        model = replace(model, head=model.head or "segment")
     if options.head and task != "detect":
         raise InputError(
             f"{option_name('head')} is for a detector. Leave out {option_name('task', task)}."

@@ -136,7 +136,11 @@ def make_bundle(request: BundleRequest) -> Facts:
     model, inputs = load_with_inputs(request.source, request.model, request.inputs)
     require_real_samples(model)
     builder = BundleBuilder(model, compiler, request.name, request.min_score)
+    if request.min_score is not None and model.task != "detect":
+        warn(f"{model.name} yields no boxes here, so {option_name('min_score')} is not used.")
     facts = model_json(model) | {
+        "task": model.task,
+        "head": model.head,
         "target": compiler.target,
         "device": compiler.name,
         "architecture": compiler.architecture,

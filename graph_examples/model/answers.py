@@ -96,17 +96,14 @@ def decoder_of(model: Model) -> Decoder | None:
     )
 
 
-def answer_rows(model: Model) -> int:
+def answer_rows(model: Model, decoder: Decoder | None) -> int:
     """Count the rows of a batch that have answers of their own."""
     first = model.graph.outputs[0]
-    if model.task == "classify":
-        return first.size // class_count(first.shape)
-    if model.task != "detect":
-        return first.shape[0]
-    batch, mixes_images = picture_tensor(model.graph).shape[0], first.shape[-1:] == (7,)
-    if mixes_images and model.head in ("ssd", "detection_output"):
-        return batch
-    return min(batch, *(tensor.shape[0] for tensor in model.graph.outputs))
+    if isinstance(decoder, Classifier):
+        return first.size // decoder.scores.columns
+    if isinstance(decoder, Detector):
+        return int(min(picture_tensor(model.graph).shape[0], decoder.images))
+    return first.shape[0] if model.task in ("segment", "image") else 0
 
 
 def shown_labels(model: Model) -> Sequence[str]:
@@ -121,7 +118,7 @@ class AnswerReader:
         self._model, self._decoder = model, decoder_of(model)
         self._tensors = model.graph.outputs[: None if model.task == "detect" else 1]
         self._labels = dict(enumerate(shown_labels(model)))
-        self._rows = answer_rows(model) if self._decoder or model.task == "image" else 0
+        self._rows = answer_rows(model, self._decoder)
         self._place = lru_cache(_SIZES_KEPT)(partial(_placement, model))
         if self._decoder:
             self._routines = LoadedDecoder(self._decoder)

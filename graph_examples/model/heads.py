@@ -1,6 +1,7 @@
 """Describes a model's outputs to the decoders, and says which head a detector can have."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import cast
 
 from accessors.decoding import layouts
@@ -36,7 +37,10 @@ def detector(model: Model, head: Head | None = None) -> Detector | None:
     head = head or model.head
     if not head or not picture_layout(model.graph):
         return None
-    return layouts.find_head(head, _outputs(model.graph, model.keypoints))
+    found = layouts.find_head(head, _outputs(model.graph, model.keypoints))
+    if found and head == "rtdetr" and model.labels and len(model.labels) != 2:
+        return replace(found, otherwise=None)  # Its last two columns are not two classes' scores.
+    return found
 
 
 def only_head(graph: Graph, classes: int | None) -> Head | None:
