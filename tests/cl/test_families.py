@@ -109,6 +109,14 @@ def test_half_arithmetic(family, halves):
     assert " half" in kernels_run(graph, feed, family)
 
 
+@pytest.mark.parametrize("name", ["images", "padded_zero_points"])
+def test_dynamic_layers_take_dot_products(name, monkeypatch):
+    pretend_dots(monkeypatch)
+    graph, feed = cases.build(cases.DYNAMIC[name], "float32")
+    assert_agrees_with_ref(graph, feed, "cl", cl_tiles="valhall")
+    assert " dot" in kernels_run(graph, feed, "valhall")
+
+
 def test_wide_depthwise_tiles_and_clamps_keep_what_is_not_finite(halves):
     case = cases.conv((1, 5, 9, 24), 24, (3, 3), pads=cases.SAME, groups=24, activation=ops.RELU6)
     graph, (x,) = cases.build(case, "float16")
