@@ -13,7 +13,7 @@ from graph_examples.jobs.loading import find_narrowing_fault, require_real_sampl
 from graph_examples.jobs.options import ModelOptions
 from graph_examples.jobs.request import ModelRequest
 from graph_examples.jobs.result import model_json
-from graph_examples.jobs.running import export as export_model
+from graph_examples.jobs.running import write_export
 from graph_examples.jobs.writing import (
     BundleRequest,
     CompileRequest,
@@ -80,6 +80,7 @@ def _reporting(write: Callable[[Request], Facts]) -> Callable[[Request, Invocati
 
 def export(request: ExportRequest) -> Facts:
     model = request.load()
+    require_real_samples(model)
     return _export(model, request, model_json(model))
 
 
@@ -157,6 +158,6 @@ KERNELS = Command(KernelsRequest(), _reporting(kernels))
 def _export(model: Model, request: ExportRequest, facts: Facts) -> Facts:
     if fault := find_narrowing_fault(model):
         raise FaultError(fault, facts)
-    export_model(model, request.output, force=request.force)
+    write_export(model, request.output, force=request.force)
     print(printable(f"Wrote {model.name} as {model.data_type} to {request.output}"))
     return facts

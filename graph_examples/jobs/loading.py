@@ -12,7 +12,7 @@ import numpy as np
 
 from accessors.base import FilePath
 from graph_examples import zoo
-from graph_examples.graph import Array, Graph, ops
+from graph_examples.graph import Graph, ops
 from graph_examples.graph.graph import Resizing
 from graph_examples.graph.state import has_state
 from graph_examples.graph.stream import Stream
@@ -54,10 +54,6 @@ from graph_examples.support.samples import resolve
 _MOST_PAIRS = 32  # Of pictures, to calibrate on.
 
 
-class _MadeUp(list[list[Array]]):
-    """Samples that stand in for those which the user did not give."""
-
-
 @loads_with(ModelOptions)
 def load(source: Source, **options: Any) -> Model:
     """Load a network of the zoo by name, a model file or a stream, in `data_type` or its own.
@@ -76,7 +72,7 @@ def load_model(source: Source, options: ModelOptions) -> Model:
     """Load the model that `load_with_inputs` gives when it is given no input."""
     stored = read_stored(source, options)
     _require_convertible(stored, options.data_type)
-    return convert(stored, options.data_type, _samples(stored, options, InputOptions(), None))
+    return _calibrated(stored, options, InputOptions(), None)
 
 
 def load_with_inputs(
@@ -108,7 +104,7 @@ def load_with_inputs(
         given = preflight(stored, options, inputs)
     if check:
         check(stored, given or Inputs([], "golden" if inputs.load else "tensors"))
-    model = convert(stored, options.data_type, _samples(stored, options, inputs, given))
+    model = _calibrated(stored, options, inputs, given)
     if given is None:
         return model, read_inputs(inputs, model)
     return model, replace(given, arrays=retyped_inputs(given.arrays, stored.graph, model.graph))
@@ -206,8 +202,7 @@ def convert(model: Model, data_type: str | None, samples: Samples) -> Model:
         resizing = _followed_by(
             model, lambda graph: converted(replace(model, graph=graph), narrowed, [], widened).graph
         )
-    is_made_up = isinstance(samples, _MadeUp)
-    return _with_io_type(replace(result, resizing=resizing, has_made_up_scales=is_made_up))
+    return _with_io_type(replace(result, resizing=resizing))
 
 
 def _followed_by(model: Model, change: Callable[[Graph], Graph]) -> Resizing | None:
@@ -237,10 +232,20 @@ def _require_convertible(model: Model, data_type: str | None) -> None:
         )
 
 
-def _samples(
+def _calibrated(
+    stored: Model, options: ModelOptions, inputs: InputOptions, given: Inputs | None
+) -> Model:
+    """Convert a model on the user's samples, or else on stand-ins."""
+    if (samples := _given_samples(stored, options, inputs, given)) is not None:
+        return convert(stored, options.data_type, samples)
+    model = convert(stored, options.data_type, _stand_ins(stored, options, inputs))
+    return replace(model, has_made_up_scales=options.weights != "random")
+
+
+def _given_samples(
     model: Model, options: ModelOptions, inputs: InputOptions, given: Inputs | None
-) -> Samples:
-    """Choose what to calibrate on: `calibration`, else the given input, else the default samples.
+) -> Samples | None:
+    """Take `calibration`, else the given input. None if the type needs samples, and has neither.
 
     The input of a golden stands for the samples that its model was calibrated on. F16 has no
     scales to set, and takes only what the user gave, to be compared with float on.
@@ -272,9 +277,7 @@ def _samples(
                 "Give calibration a folder, or a list of inputs for each run: [[first], [second]]."
             )
         return calibration
-    file = inputs.load or next(iter(inputs.input_files), None)
-    kept = samples.golden_sample_files(file) if file else None
-    if kept:
+    if kept := _golden_sample_files(inputs):
         return [tensor_inputs(path, model.graph.inputs, model.fixed_inputs) for path in kept]
     if suits_dynamic(model):
         return []
@@ -282,14 +285,30 @@ def _samples(
         return samples.picture_samples(model, given.pictures)
     if given and given.source == "tensors":
         return samples.single_sample(given.arrays, "the input alone")
-    if kept is not None:
+    return None
+
+
+def _golden_sample_files(inputs: InputOptions) -> list[Path] | None:
+    from graph_examples.quantize.samples import golden_sample_files
+
+    file = inputs.load or next(iter(inputs.input_files), None)
+    return golden_sample_files(file) if file else None
+
+
+def _stand_ins(model: Model, options: ModelOptions, inputs: InputOptions) -> Samples:
+    """Make samples of the bundled picture, or else of the default input."""
+    from graph_examples.quantize import samples
+
+    if len(model.graph.inputs) > 1:
+        model = replace(model, preprocessing=None)
+    if is_golden := _golden_sample_files(inputs) is not None:
         # A golden that keeps no samples was calibrated on uniform noise, or on crops of the
         # bundled picture, raw if need be.
         if not model.preprocessing:
             return samples.single_sample(random_inputs(model), "random values")
         model = replace(model, knows_pixels=True)
     if model.preprocessing and model.knows_pixels:
-        return samples.picture_samples(model, collages=kept is None)
+        return samples.picture_samples(model, collages=not is_golden)
     if model.preprocessing and options.weights != "random":  # Which asks only for a time.
         raise InputError(
             f"{model.name} cannot be calibrated on a picture, as it does not say how those are "
@@ -297,8 +316,7 @@ def _samples(
             "with .npy inputs."
         )
     source = "the default input" if model.preprocessing else "random values"
-    made_up = samples.single_sample(default_inputs(model), source)
-    return made_up if options.weights == "random" else _MadeUp(made_up)
+    return samples.single_sample(default_inputs(model), source)
 
 
 def _samples_beside(model: Model, options: ModelOptions, given: Inputs) -> Samples:
@@ -315,7 +333,8 @@ def _samples_beside(model: Model, options: ModelOptions, given: Inputs) -> Sampl
     before, (picture, *after) = given.arrays[:place], given.arrays[place:]
     alone = replace(model, graph=Graph([graph.inputs[place]]))
     pictures = replace(given, arrays=[picture], picture_place=0)
-    return [[*before, *run, *after] for run in _samples(alone, options, InputOptions(), pictures)]
+    samples = _given_samples(alone, options, InputOptions(), pictures) or []
+    return [[*before, *run, *after] for run in samples]
 
 
 def _with_precision(model: Model, precision: Precision) -> Model:
@@ -358,10 +377,10 @@ def find_narrowing_fault(model: Model, inputs: Inputs | None = None) -> Fault | 
 
 
 def require_real_samples(model: Model) -> None:
-    """Refuse to ship a user's model whose 8-bit scales come from made-up values."""
+    """Refuse to ship a user's model whose 8-bit scales come from stand-in samples."""
     if model.has_made_up_scales and model.weights.source == "file":
         raise InputError(
-            f"{model.name} would be calibrated on made-up values, and be wrong on real ones. "
+            f"{model.name} has no samples of its own, and 8-bit scales from stand-ins may ruin it. "
             f"Give {option_name('calibration', 'DIR')} with real inputs."
         )
 

@@ -109,8 +109,17 @@ def export(model: Model | Stream, path: FilePath, *, force: bool = False) -> Non
     """Write .onnx, .tflite, .tosa or .nnpkg. A package also gets golden tensors, from `ref`.
 
     Without `force`, it replaces only an earlier export. It refuses a model that a narrow type has
-    killed.
+    killed, and a user's model whose 8-bit scales were set without `calibration`.
     """
+    if isinstance(model, Model):
+        require_real_samples(model)
+        if fault := find_narrowing_fault(model):
+            raise FaultError(fault)
+    write_export(model, path, force=force)
+
+
+def write_export(model: Model | Stream, path: FilePath, *, force: bool) -> None:
+    """Write what `export` does, for a model that has been judged already."""
     from graph_examples import formats
     from graph_examples.model.imported import export_metadata
 
@@ -123,12 +132,7 @@ def export(model: Model | Stream, path: FilePath, *, force: bool = False) -> Non
     graph, origin = graph_of(model), model.weights.origin if isinstance(model, Model) else None
     if origin and all(map(os.path.exists, (origin, path))) and os.path.samefile(origin, path):
         raise InputError(f"The model was loaded from {path}. Write to another place.")
-    metadata = {}
-    if isinstance(model, Model):
-        require_real_samples(model)
-        if fault := find_narrowing_fault(model):
-            raise FaultError(fault)
-        metadata = export_metadata(model)
+    metadata = export_metadata(model) if isinstance(model, Model) else {}
     formats.write_model(replace(graph, metadata=metadata), path, test_case, force=force)
 
 

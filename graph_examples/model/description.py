@@ -110,7 +110,7 @@ class Model:
     precision: Precision = Precision()  # What a conversion to a narrow type must honour.
     original: "Model | None" = None  # The float model that this one was converted from.
     calibration: Sequence[Sequence[Array]] = ()  # The original's inputs that set the 8-bit scales.
-    has_made_up_scales: bool = False  # Whether those were noise, for want of real ones.
+    has_made_up_scales: bool = False  # Whether those were stand-ins: our cat, or noise.
     fixed_inputs: Mapping[int, Tensor] = field(default_factory=dict)  # By their places in the file.
     resizing: Resizing | None = None  # If its file has open axes, and its type allows other sizes.
 

@@ -182,7 +182,7 @@ def test_refusal(flags, complaint, tiny):
 
 
 def test_inspect(cli, tiny):
-    cli("export tiny.onnx --type=QASYMM8_SIGNED --io-type=QASYMM8_SIGNED -o q.tflite")
+    cli("quantize tiny.onnx --image=cat.ppm --io-type=QASYMM8_SIGNED -o q.tflite")
     facts = cli("inspect q.tflite --json=-").json
     (scores,) = facts["outputs"]
     assert (scores["shape"], scores["scale"], scores["zero_point"]) == ([1, 3], 1 / 256, -128)

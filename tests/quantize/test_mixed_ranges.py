@@ -9,8 +9,10 @@ import pytest
 import graph_examples as ge
 from graph_examples.backends.ref import RefProgram
 from graph_examples.graph import Tensor, ops
+from graph_examples.jobs import convert
 from graph_examples.quantize import to_half, to_int8
 from graph_examples.quantize.precision import float_layers
+from graph_examples.quantize.samples import picture_samples
 from tests import yolo_models
 from tests.backends import cases
 from tests.backends.agreement import require_opencl
@@ -67,7 +69,8 @@ def test_a_detector_keeps_its_answers_here_and_in_its_exports(name, tmp_path):
     build, axis, output_type = DETECTORS[name]
     onnx.save(source := build(), tmp_path / "float.onnx")
     pixels = ge.Preprocessing(deviation=(255,))
-    model = ge.load(tmp_path / "float.onnx", data_type="QASYMM8_SIGNED", preprocessing=pixels)
+    wide = ge.load(tmp_path / "float.onnx", preprocessing=pixels)
+    model = convert(wide, "QASYMM8_SIGNED", picture_samples(wide))
     (output,), x = model.graph.outputs, ge.preprocess(model, "cat.ppm")
     assert (output.name, output.dtype) == ("output0", output_type)
     assert not any(node.output.quantization for node in model.graph.nodes if "Sub" in node.name)

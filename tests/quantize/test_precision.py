@@ -24,6 +24,7 @@ from tests.quantize.test_mixed_ranges import FAULTS
 
 X = np.random.default_rng(0).uniform(-1, 1, (1, 3, 6, 6)).astype(np.float32)
 PIXELS = ge.Preprocessing(mean=(127.5,), deviation=(127.5,))
+ON_THE_CAT = "--deviation=255 --image=cat.ppm"
 NARROW = ["F16", "QASYMM8", "QASYMM8_SIGNED"]
 DTYPES = {"F32": np.float32, "QASYMM8": np.uint8, "QASYMM8_SIGNED": np.int8}
 
@@ -189,7 +190,7 @@ DETECTOR = f"{FAULTS / 'boxes_and_scores.onnx'}"
 
 
 def test_quantize_ranks_layers_and_lists_those_in_float(cli, tmp_path):
-    done = cli("quantize --deviation=255 -o m.onnx --json=- --keep-float=Conv7", DETECTOR)
+    done = cli(f"quantize {ON_THE_CAT} -o m.onnx --json=- --keep-float=Conv7", DETECTOR)
     report = done.json["quantization"]
     assert (done.status, done.json["fault"], (tmp_path / "m.onnx").exists()) == (0, None, True)
     assert {"Conv7", "Sigmoid9"} < set(report["float_layers"])
@@ -199,7 +200,7 @@ def test_quantize_ranks_layers_and_lists_those_in_float(cli, tmp_path):
 
 
 def test_quantize_writes_no_model_that_has_lost_its_scores(cli, tmp_path):
-    done = cli("quantize --deviation=255 -o m.onnx --io-type=QASYMM8", DETECTOR)
+    done = cli(f"quantize {ON_THE_CAT} -o m.onnx --io-type=QASYMM8", DETECTOR)
     assert (done.status, list(tmp_path.iterdir())) == (1, [])
     assert "layer 'Concat10" in done.out and "Give --io-type=F32" in done.err
 

@@ -128,3 +128,16 @@ def test_a_file_is_timed_on_made_up_samples_but_not_shipped(cli, command):
     assert cli(f"run m.onnx --type={INT8}").status == 0
     run = cli(f"{command} m.onnx --type={INT8}")
     assert run.status == 2 and "--calibration" in run.err and not list(Path().glob("out*"))
+
+
+def test_nor_is_a_file_shipped_that_only_our_cat_has_calibrated(cli):
+    x, w = noise(1, 3, 8, 8), noise(4, 3, 3, 3, seed=1)
+    save_model("m.onnx", [node("Conv", ["x", "w"], ["y"])], x, w=w)
+    flags = f"m.onnx --type={INT8} --deviation=255"
+    assert cli(f"run {flags} --target=ref").status == 0
+    run = cli(f"export {flags} -o out.onnx")
+    assert run.status == 2 and "--calibration" in run.err and not Path("out.onnx").exists()
+    with pytest.raises(ge.InputError, match="calibration"):
+        ge.export(ge.load("m.onnx", data_type=INT8, deviation=255), "out.onnx")
+    assert cli(f"export {flags} --image=cat.ppm -o out.onnx").status == 0
+    assert cli(f"export lenet --weights=random --type={INT8} -o lenet.onnx").status == 0
