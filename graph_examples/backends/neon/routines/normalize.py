@@ -5,7 +5,6 @@ import operator
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from graph_examples.backends.neon.arithmetic.integers import shift_away
 from graph_examples.backends.neon.arithmetic.long_sums import Carry
 from graph_examples.codegen import series
 from graph_examples.codegen.function import Function
@@ -14,6 +13,7 @@ from graph_examples.codegen.vectors import (
     Element,
     keep_first,
     reduce_each,
+    reduce_lanes,
     spans,
     spread,
 )
@@ -106,30 +106,45 @@ class FloatSoftmax(RowRoutine):
 
 @dataclass(frozen=True)
 class IntegerSoftmax(RowRoutine):
-    """Follows `fixed_softmax.normalise`, one element at a time."""
+    """Follows `fixed_softmax.normalise`. Only its table is read one element at a time."""
 
     lowest_code: int
 
     def emit(self, f: Function) -> None:
+        lanes = f.machine.lanes
         for source, target in self.rows(f):
-            largest, total = f.variable(-512), f.variable(0)
-            for index in f.loop(self.length):
-                largest.set(largest.get().at_least(self._code(source + index)))
-            for index in f.loop(self.length):
-                term = self._term(source + index, largest.get())
-                total.add(shift_away(term, f.index(fixed_softmax.SUM_INTEGER_BITS)))
-            reciprocal, bits = _invert(total.get().at_most(2**31 - 1))
-            for index in f.loop(self.length):
-                share = _multiply(reciprocal, self._term(source + index, largest.get()))
-                code = shift_away(share, bits).at_most(255) + self.lowest_code
-                f.store(target + index, code.to("i8"))
+            peaks = f.variable(f.constant(Type("i32", lanes), -512))
+            for _, count, codes in self.vectors(source):
+                peaks.set(peaks.get().at_least(keep_first(codes, count, -512)))
+            largest = reduce_lanes(peaks.get(), Value.at_least).lane(0).to("i64")
+            totals = f.variable(f.constant(Type("i64", lanes), 0))
+            for _, _, terms in self._terms(source, largest):
+                totals.add(_rounded(terms, fixed_softmax.SUM_INTEGER_BITS).to("i64", unsigned=True))
+            total = reduce_lanes(totals.get(), operator.add).lane(0)
+            inverse = _invert(total.at_most(2**31 - 1))
+            reciprocal, bits = (number.to("i32").splat(lanes) for number in inverse)
+            for start, count, terms in self._terms(source, largest):
+                factors = (x.to("i64", unsigned=True) for x in (reciprocal, terms))
+                shares = _multiply(*factors).to("i32")
+                codes = _rounded(shares, bits.at_most(32)).at_most(255) + self.lowest_code
+                f.store(target + start, codes.to("i8").resize(count))
 
-    def _code(self, address: Value) -> Value:
-        return self.element.widen(address.function.load(address, Type("i8")), "i64")
+    def _terms(self, source: Value, largest: Value) -> Iterator[tuple[Value, int, Value]]:
+        """Look up each vector of a row by its codes' distances below the largest."""
+        f = source.function
+        table = f.pointer("table") + (largest + self.element.zero_point) * 4
+        for start, count in spans(f, self.length, f.machine.lanes):
+            terms = f.constant(Type("i32", f.machine.lanes), 0)
+            for lane in range(count):
+                stored = f.load(source + start + lane, Type("i8"))
+                code = stored.to("i64", unsigned=self.element.dtype == "uint8")
+                terms = terms.with_lane(lane, f.load(table + code * -4, I32))
+            yield start, count, terms
 
-    def _term(self, address: Value, largest: Value) -> Value:
-        f = address.function
-        return f.load(f.pointer("table") + (largest - self._code(address)) * 4, I32).to("i64")
+
+def _rounded(x: Value, bits: Value | int) -> Value:
+    """Shift down numbers that are not negative by 1 to 32 bits, with halves going up."""
+    return ((x >> bits - 1) + 1).shift_unsigned(1)
 
 
 def _multiply(a: Value, b: Value | int) -> Value:
