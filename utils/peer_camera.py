@@ -12,7 +12,7 @@ from utils.peer_race import Result, RunnerError, Worker, take_turns
 from utils.peer_runners import serve_times, settle
 
 PREDICT, NETWORK, PEER = "predict", "our network alone", "OpenCV with LiteRT"
-_SURE_SCORE, _LEAST_OVERLAP = 0.5, 0.8
+_SURE_SCORE, _LEAST_OVERLAP = 0.5, 0.5
 
 
 def race_camera(

@@ -1,5 +1,6 @@
 """Fits frames to a model's input, by calling the host code."""
 
+import struct
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
     from graph_examples.codegen.function import Function
 
 FRAME_ROUTINES = ("place", "weigh", "fit")
+_FRAME_WORDS = struct.Struct(f"{Word.LEFT - Word.INPUT}q")
 _FORMAT_NUMBERS = {name: number for number, name in enumerate(FORMATS)}
 _COLOUR_NUMBERS = {name: number for number, name in enumerate(COLOURS)}
 
@@ -118,22 +120,21 @@ class Fitter:
         self.fitting, self._threads = fitting, threads
         self.routines = load_routines(fitting.code)
         self.words = fitting.head(strides).view(np.int64)
-        self._size: tuple[int, ...] = ()
+        self._memory, self._size = self.words.data, tuple[int, ...]()
 
     def aim(self, frame: Frame, address: int) -> None:
         """Ready the block for `fit` to write a frame to the input at `address`."""
-        self.words[Word.INPUT : Word.LEFT] = (
-            *(address, frame.data.ctypes.data),
-            *(_FORMAT_NUMBERS[frame.format], _COLOUR_NUMBERS[frame.colours]),
-            *(frame.stride, frame.height, *frame.region),
-        )
+        kind = _FORMAT_NUMBERS[frame.format], _COLOUR_NUMBERS[frame.colours]
+        words = address, frame.data.ctypes.data, *kind, frame.stride, frame.height, *frame.region
+        _FRAME_WORDS.pack_into(self._memory, 8 * Word.INPUT, *words)
         if frame.region[2:] != self._size:
             self._size = ()
-            self.placement = _placed(self.fitting, self.words)
+            _placed(self.fitting, self.words)
             shared, scratch = self.words[[Word.SHARED_BYTES, Word.SCRATCH_BYTES]].tolist()
             head = self.words[: HEAD_BYTES // 8]
             self.words = np.zeros((shared + self._threads * scratch) // 8, np.int64)
             self.words[: len(head)], self.address = head, self.words.ctypes.data
+            self._memory = self.words.data
             self.routines.entry("weigh")(self.address)
             self._size = frame.region[2:]
 
