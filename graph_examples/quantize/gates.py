@@ -30,7 +30,10 @@ def find_uneven(graph: Graph, observed: Mapping[Tensor, ChannelStatistics]) -> l
         is_private = len(readers) == 1 and node.output not in graph.outputs
         if isinstance(node.op, ops.Conv) and is_private and _can_split(readers[0].op):
             result = readers[0].output
-            layers = filter(is_depthwise, consumers.get(result, ()))
+            later = consumers.get(result, [])
+            if result in graph.outputs or not all(map(_can_take_gains, later)):
+                continue
+            layers = filter(is_depthwise, later)
             if any(_rounding_noise(layer, observed) > _NOISE_WORTH_SPLITTING for layer in layers):
                 found.append(result)
     return found
@@ -52,8 +55,7 @@ def split_gates(graph: Graph, uneven: Collection[Tensor]) -> Graph:
             else:
                 gate = steps(ops.Activation("logistic"), _ramp(steps, x, op.a))
             return steps(ops.Eltwise("mul"), x, gate)
-        adds = isinstance(op, ops.Eltwise) and op.function == "add"
-        if adds and any(x in uneven for x in node.inputs):
+        if _adds(op) and any(x in uneven for x in node.inputs):
             return steps(op, *(_ramp(steps, x, 1) if x in uneven else x for x in node.inputs))
         return None
 
@@ -88,6 +90,14 @@ def _can_split(op: ops.Op) -> bool:
     if not isinstance(op, ops.Activation):
         return False
     return op.function == "hard_swish" or (op.function == "swish" and op.a > 0)
+
+
+def _can_take_gains(reader: Node) -> bool:
+    return isinstance(reader.op, ops.Weighted) or _adds(reader.op)
+
+
+def _adds(op: ops.Op) -> bool:
+    return isinstance(op, ops.Eltwise) and op.function == "add"
 
 
 def _rounding_noise(layer: Node, observed: Mapping[Tensor, ChannelStatistics]) -> float:

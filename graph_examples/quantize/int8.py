@@ -24,6 +24,7 @@ from graph_examples.quantize.precision import (
 )
 from graph_examples.quantize.ranges import only_selects, share_ranges, sharing_groups, step_of
 from graph_examples.quantize.retyping import ElementType, Retyper, require_float
+from graph_examples.quantize.topology import upstream
 from graph_examples.quantize.weights import filter_scales, quantize_parameters
 from graph_examples.support.notices import warn
 from graph_examples.support.options import option_name
@@ -48,7 +49,7 @@ def to_int8(
     """
     stored = graph
     graph, calibration = equalized(stored, samples)
-    named = {node.name for node in named_nodes(stored, graph, keep_float)} | set(widened)
+    named = _named(stored, graph, keep_float) | set(widened)
     required = {n for n in graph.nodes if n.name in named} | unfit_for_codes(graph)
     flat = {node for node in graph.nodes if node.output in calibration.flat_scores}
     protected, mixed = protected_nodes(graph, calibration.mixed, calibration.gridded)
@@ -81,6 +82,17 @@ def equalized(graph: Graph, samples: Samples) -> tuple[Graph, Calibration]:
         lowered = split_gates(lowered, calibration.uneven)
         calibration = calibrate(lowered, samples, calibration.uneven)
     return apply_gains(lowered, calibration.gains), calibration
+
+
+def _named(stored: Graph, even: Graph, keep_float: Sequence[str]) -> set[str]:
+    """Name the nodes of `even` that stay float. What equalising added goes with its reader."""
+    if not keep_float:
+        return set()
+    lowered = lower(stored)
+    named = {node.name for node in named_nodes(stored, lowered, keep_float)}
+    others = {node.name for node in lowered.nodes} - named
+    results = [node.output for node in even.nodes if node.name in named]
+    return {node.name for node in upstream(even, results, lambda node: node.name not in others)}
 
 
 @graph_pass

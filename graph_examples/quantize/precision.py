@@ -25,8 +25,11 @@ def named_nodes(stored: Graph, lowered: Graph, names: Sequence[str]) -> set[Node
     chosen: set[Node] = set()
     for name in names:
         kind = name.lower()
+        owner, _, step = name.rpartition("/")
         if name in known:
             wanted = {name}
+        elif owner in known and step.rstrip("_0123456789") in ops.KINDS:
+            wanted = {owner}  # A step that equalising adds, which a report may have named.
         elif kind in ops.KINDS or kind in _FUNCTIONS:
             wanted = {n for n in layers if n in originals and _is_of_kind(originals[n], kind)}
             wanted |= {n.name for n in stored.nodes if n.op.kind == kind and not n.op.primitive}

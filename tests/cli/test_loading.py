@@ -123,7 +123,8 @@ def test_the_same_flags_make_the_same_model(bare, photos):
     assert loaded(bare, **options)[0].graph.fingerprint() == plain
     on_photos, _ = loaded(bare, {"image": str(photos)}, **options)
     assert on_photos.graph.fingerprint() != plain
-    assert {round(255 * float(x[0, 0, 0, 0])) for (x,) in on_photos.calibration} == {0, 40, 80}
+    crops = on_photos.calibration[1::2]  # Collages lie between them.
+    assert {round(255 * float(x[0, 0, 0, 0])) for (x,) in crops} == {0, 40, 80}
 
 
 @pytest.mark.parametrize("given", ["--load=g/input.h5", "--input=g/input.npy"])

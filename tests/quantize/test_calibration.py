@@ -72,6 +72,15 @@ def test_a_split_hard_swish_stays_in_integers_in_tflite(tmp_path):
     assert kinds == [node.op.kind for node in narrowed.nodes]
 
 
+@pytest.mark.parametrize("names", [["swish"], ["conv/activation"]])
+def test_a_split_gate_stays_float_as_a_whole(names):
+    graph, feed = gated_block(ops.Activation("swish", 1), [12, 0.2, 0.3, 0.15])
+    kept = to_int8(graph, [feed], signed=True, keep_float=names)
+    assert float_layers(kept)
+    assert not any(n.output.quantization for n in kept.nodes if n.op == ops.Eltwise("mul"))
+    assert not any(n.output.quantization for n in kept.nodes if n.op.kind == "activation")
+
+
 def test_a_gate_with_even_channels_stays_one_table():
     graph, feed = gated_block(ops.Activation("hard_swish"), [4, 3, 4, 5])
     assert ops.Activation("hard_swish") in [n.op for n in to_int8(graph, [feed], signed=True).nodes]
