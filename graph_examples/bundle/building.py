@@ -52,10 +52,8 @@ class BundleBuilder:
         self.graph = self.recurrence.first_run()
         self._model = replace(model, graph=self.graph)
         compiled, host = compiler.compile(part), HostPart(compiler)
-        pictures, refusal = _frames_taken(self._model, guards)
-        host.add_pictures(self.graph, compiled, pictures, refusal)
-        self._takes_one_frame = len(pictures) == len(self.graph.inputs) == 1
-        self._preprocessing = model.preprocessing if pictures else None
+        self._fittings, refusal = _frames_taken(self._model, guards)
+        host.add_pictures(self.graph, compiled, self._fittings, refusal)
         self.decoder = bundled_decoder(model, self.division, min_score)
         add_decoder(host, model, self.decoder)
         self._native = NativeModel(
@@ -66,7 +64,8 @@ class BundleBuilder:
 
     def pipeline_json(self) -> dict[str, object]:
         """Say how the bundle fits its pictures, and which answers it gives."""
-        model, fit, decoder = self._model, self._preprocessing, self.decoder
+        model, decoder = self._model, self.decoder
+        fit = model.preprocessing if self._fittings else None
         unstated = "preprocessor", "quantization"
         return {
             "preprocessing": fit and {k: v for k, v in vars(fit).items() if k not in unstated},
@@ -80,7 +79,13 @@ class BundleBuilder:
         """Make `run`, and the files that it needs."""
         native = self._native
         checks = golden_file(
-            self._model, self.decoder, golden, native.part, self.compiler, native.calls
+            self._model,
+            self._fittings,
+            self.decoder,
+            golden,
+            native.part,
+            self.compiler,
+            native.calls,
         )
         return {
             PROGRAM: [self._code.link(*LIBRARY, "src/program/")],
@@ -95,7 +100,8 @@ class BundleBuilder:
         objects = self._code.objects(toolchain, *LIBRARY)
         files = {path: text.encode() for path, text in self._code.sources().items()}
         task = self._model.task if self.decoder else None
-        files["example.c"] = example(self.name, self._takes_one_frame, task).encode()
+        takes_one_frame = len(self._fittings) == len(self.graph.inputs) == 1
+        files["example.c"] = example(self.name, takes_one_frame, task).encode()
         files[f"lib/lib{self.name}_network.a"] = toolchain.archive(objects)
         if KERNELS in objects:
             files[KERNELS] = objects[KERNELS]

@@ -4,7 +4,7 @@ The rules stay in Python. The C gets each value's tolerance, as a table.
 """
 
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -14,9 +14,11 @@ from graph_examples.backends.compiler import Compiler
 from graph_examples.backends.native.data_file import DataFile, Fields
 from graph_examples.backends.native.part import CompiledPart
 from graph_examples.bundle.answers import decoder_trials
+from graph_examples.bundle.frame_trial import frame_trial
 from graph_examples.check import Expectation
 from graph_examples.check.allowances import Expected
 from graph_examples.check.rows import to_rows
+from graph_examples.frames.fitting import Fitting
 from graph_examples.graph import Array
 from graph_examples.graph.state import CHECKED_RUNS
 from graph_examples.model.description import Model
@@ -44,6 +46,7 @@ class Golden:
 
 def golden_file(
     model: Model,
+    fittings: Mapping[int, Fitting],
     decoder: Decoder | None,
     golden: Golden,
     compiled: CompiledPart,
@@ -54,8 +57,7 @@ def golden_file(
     graph, target = model.graph, compiler.target
     fields = Fields().numbers(owner.checksum)
     fields.texts(target, _banner(model, compiler), _identity(model, target))
-    fields.numbers(model.data_type != "F32")
-    fields.numbers(golden.rows or 0)
+    fields.numbers(model.data_type != "F32", golden.rows or 0)
     _add_picture_output(fields, model)
     for array in golden.inputs:
         fields.array(array)
@@ -69,6 +71,7 @@ def golden_file(
     for step in compiled.steps:
         row = layer_time(step, nodes.pop(step.layer or "", None), target)
         fields.texts(row.name, row.kind, row.kernel).numbers(row.flops, row.bytes_moved)
+    fields.pieces += frame_trial(graph, fittings).pieces
     fields.array(decoder_trials(decoder, [one.values for one in _as_stored(golden.expectation)]))
     _add_row_sets(fields, golden.expectation)
     return DataFile.of(*fields.pieces)

@@ -2,6 +2,7 @@
 
 import json
 import re
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -9,6 +10,7 @@ import pytest
 from PIL import Image
 
 import graph_examples as ge
+from graph_examples.backends.native.host_part import HostPart
 from tests.bundle.conftest import SANITIZE, emulating, result_of, start
 from tests.bundle.detectors import NAMES, write_detector
 from tests.bundle.test_pictures import scene
@@ -148,6 +150,16 @@ def test_bad_input_is_refused(flags, complaint, sanitized):
     scene((5, 5)).save("mine.png")
     done = start(sanitized / "build/run", *flags.split())
     assert done.returncode == 2 and complaint in done.stderr
+
+
+def test_a_board_that_fits_frames_wrongly_fails(bundled, monkeypatch):
+    def with_colours_swapped(host, graph, compiled, fittings, refusal):
+        add_pictures(host, graph, compiled, {0: replace(fittings[0], is_bgr=True)}, refusal)
+
+    add_pictures = HostPart.add_pictures
+    monkeypatch.setattr(HostPart, "add_pictures", with_colours_swapped)
+    done = start(bundled() / "run", "--json=-")
+    assert done.returncode == 1 and json.loads(done.stdout)["fault"]["kind"] == "frame"
 
 
 def test_the_example_prints_the_boxes(sanitized):

@@ -56,7 +56,7 @@ ge_status ge_create(const ge_network *network, const char *folder, const ge_opti
                     ge_model **model);
 
 /* The content of a file. One that starts at a multiple of GE_ALIGNMENT is used where it lies, and
- * any other is copied. Either way it stays the caller's, who keeps it unchanged until ge_destroy. */
+ * any other is copied. Either way the caller owns it, and keeps it unchanged until ge_destroy. */
 typedef struct {
     const void *data;
     size_t bytes;

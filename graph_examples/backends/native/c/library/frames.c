@@ -132,8 +132,7 @@ static ge_status aim(ge_picture *picture, const ge_frame *frame, int threads) {
     return GE_OK;
 }
 
-/* It describes an input of the frame's own size, each of whose elements starts with a pixel's byte.
- */
+/* Describes an input of the frame's own size, whose elements each start with a pixel's byte. */
 static void describe_rgb(int64_t *block, const ge_frame *frame, int64_t element_bytes) {
     uint8_t *levels = (uint8_t *)block + GE_LEVELS_AT;
     block[GE_WORD_INPUT_WIDTH] = frame->width;
@@ -180,6 +179,16 @@ static ge_status fit(ge_model *model, ge_picture *picture, const ge_frame *frame
     return GE_OK;
 }
 
+ge_status ge_fit_alone(ge_model *model, size_t index, const ge_frame *frame, void *values) {
+    ge_picture *picture = &model->pictures[index];
+    ge_enter(model);
+    ge_status status = fit(model, picture, frame);
+    if (status == GE_OK)
+        status = model->network->target->read(model, model->inputs[picture->input].place, values);
+    ge_leave(model);
+    return status;
+}
+
 static ge_status predict(ge_model *model, const ge_frame *frames, const void *const *others) {
     const void *inputs[model->input_count];
     for (size_t i = 0, next = 0; i < model->input_count; i++) {
@@ -198,8 +207,14 @@ static ge_status predict(ge_model *model, const ge_frame *frames, const void *co
     GE_TRY(ge_run_entered(model, inputs, model->predicted, NULL));
     const int64_t *block = model->pictures[0].block;
     ge_region part = region_of(frames);
-    ge_view view = {block[GE_WORD_LEFT], block[GE_WORD_TOP], block[GE_WORD_WIDE], block[GE_WORD_HIGH],
-                    part.x,              part.y,             part.width,          part.height};
+    ge_view view = {block[GE_WORD_LEFT],
+                    block[GE_WORD_TOP],
+                    block[GE_WORD_WIDE],
+                    block[GE_WORD_HIGH],
+                    part.x,
+                    part.y,
+                    part.width,
+                    part.height};
     return ge_read_answers(model, model->predicted, 0, &view);
 }
 

@@ -107,6 +107,9 @@ void ge_free_pictures(ge_model *model);
 ge_status ge_check_frame(const ge_frame *frame);
 const char *ge_format_name(ge_format format);
 
+/* Fits a sound frame to the input of one of `pictures`, which has a place, and reads that back. */
+ge_status ge_fit_alone(ge_model *model, size_t index, const ge_frame *frame, void *values);
+
 /* Converts a whole frame, whatever its region, with the routines of a model that takes pictures.
  * The caller frees `rgb`. */
 ge_status ge_frame_to_rgb(const ge_model *model, ge_frame frame, uint8_t **rgb);

@@ -49,6 +49,7 @@ ge_status read_golden(golden *known, const ge_model *model, const char *folder) 
         next->flops = ge_take_number(file);
         next->bytes_moved = ge_take_number(file);
     }
+    take_frame_trial(file, known);
     known->trials = ge_take_bytes(file, NULL);
     known->row_sets = file;
     return GE_OK;

@@ -2,6 +2,7 @@
  * `python -m graph_examples run` does. */
 #include <limits.h>
 #include <math.h>
+#include <stdarg.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -147,6 +148,16 @@ static void profile(session *s) {
     }
 }
 
+__attribute__((format(printf, 4, 5)))
+static void note_fault(session *s, const char *kind, const ge_tensor *in, const char *format, ...) {
+    va_list values;
+    va_start(values, format);
+    vsnprintf(s->fault.message, sizeof s->fault.message, format, values);
+    va_end(values);
+    s->fault.kind = kind, s->fault.layer = in->name;
+    s->passed = false;
+}
+
 /* NaN is always a fault. So is an infinity in a narrow type, unless the golden has one too. */
 static void find_fault(session *s, const ge_tensor *tensor, const void *values, const void *usual) {
     bool has_nan = false, has_infinity = false, may_be_infinite = !s->known.is_narrow;
@@ -156,12 +167,10 @@ static void find_fault(session *s, const ge_tensor *tensor, const void *values, 
         may_be_infinite |= isinf(value_at(tensor, usual, i)) != 0;
     }
     if (!has_nan && (!has_infinity || may_be_infinite)) return;
-    s->fault.kind = has_nan ? "nan" : "infinity";
-    s->fault.layer = tensor->name;
-    snprintf(s->fault.message, sizeof s->fault.message,
-             "Output '%.200s' holds %s. Check the input, "
-             "and find the layer in Python with --compare-with=ref.",
-             tensor->name, has_nan ? "NaN" : "an infinity");
+    note_fault(s, has_nan ? "nan" : "infinity", tensor,
+               "Output '%.200s' holds %s. Check the input, and find the layer in Python with "
+               "--compare-with=ref.",
+               tensor->name, has_nan ? "NaN" : "an infinity");
 }
 
 static void run_afresh(session *s, const void *const *inputs, void *const *outputs, long runs) {
@@ -178,14 +187,24 @@ static void judge_state(session *s) {
         const ge_tensor *tensor = &model->outputs[i].tensor;
         const void *values = i < shown ? outputs[i] : model->carried[i - shown];
         if (compare(tensor, values, &s->known.later[i]).passed) continue;
-        s->passed = false;
-        s->fault.kind = "state";
-        s->fault.layer = tensor->name;
-        snprintf(s->fault.message, sizeof s->fault.message,
-                 "The first run is right, but '%.200s' is wrong after %ld consecutive runs.",
-                 tensor->name, s->known.later_run);
+        note_fault(s, "state", tensor,
+                   "The first run is right, but '%.200s' is wrong after %ld consecutive runs.",
+                   tensor->name, s->known.later_run);
         return;
     }
+}
+
+/* Judges what comes before the network and after it. */
+static void judge_pipeline(session *s) {
+    const ge_tensor *input;
+    require(&s->asked, find_misfitted(s->model, &s->known, &input));
+    if (input)
+        note_fault(s, "frame", input,
+                   "The network is right, but a frame gives input '%.200s' the wrong values.",
+                   input->name);
+    else if (!decodes_as_python(s->model, &s->known))
+        note_fault(s, "answers", ge_output(s->model, 0),
+                   "The outputs are right, but the answers that are decoded from them are wrong.");
 }
 
 /* Nothing knows the right outputs for the user's own input, so then the golden's is run too. */
@@ -203,12 +222,7 @@ static void judge(session *s) {
         s->passed &= s->matches[i].passed;
     }
     if (s->passed && s->known.later_run) judge_state(s);
-    if (!s->passed || decodes_as_python(s->model, &s->known)) return;
-    s->passed = false;
-    s->fault.kind = "answers";
-    s->fault.layer = ge_output(s->model, 0)->name;
-    snprintf(s->fault.message, sizeof s->fault.message,
-             "The outputs are right, but the answers that are decoded from them are wrong.");
+    if (s->passed) judge_pipeline(s);
 }
 
 /* This is the last run, so that its outputs and answers are those that the model holds. */
@@ -222,7 +236,6 @@ static void answer(session *s) {
     }
     for (size_t i = 0; i < s->model->output_count && !s->fault.kind; i++)
         find_fault(s, ge_output(s->model, i), s->outputs[i], s->known.outputs[i].values);
-    s->passed &= !s->fault.kind;
     s->shown.outputs = s->outputs;
 }
 

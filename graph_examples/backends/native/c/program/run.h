@@ -59,6 +59,8 @@ typedef struct {
     expectation *later; /* and its outputs, followed by the state that it leaves. */
     const char *weak; /* Why a comparison with them could not fail, or else empty. */
     profile_step *steps;
+    ge_frame frame; /* It makes picture inputs that have these checksums. */
+    const uint64_t *fitted_checksums;
     const int64_t *trials;   /* Of the decoder. */
     const ge_file *row_sets; /* The rest of the file. */
 } golden;
@@ -74,6 +76,10 @@ ge_status read_golden(golden *into, const ge_model *model, const char *folder);
 match compare(const ge_tensor *tensor, const void *values, const expectation *expected);
 void print_matches(const ge_model *model, const golden *known, const match *matches);
 void json_matches(const ge_model *model, const golden *known, const match *matches);
+
+/* golden_frame.c: `wrong` gets the first input that the golden's frame fills wrongly, or NULL. */
+void take_frame_trial(ge_file *file, golden *known);
+ge_status find_misfitted(ge_model *model, const golden *known, const ge_tensor **wrong);
 
 /* golden_answers.c: it replaces the answers that the model holds. */
 bool decodes_as_python(ge_model *model, const golden *known);
