@@ -41,7 +41,8 @@ def frame_axes(f: Function, head: Detector) -> list[Axis]:
     across, down = (side / view[3] for side, view in zip(head.size, views, strict=True))
     gain, starts, misses = across.at_most(down), [], []
     for side, (at, span, _, size) in zip(head.size, views, strict=True):
-        starts.append((side - size * gain) * (0.5 * (head.unrounded == "centre")))
+        spare = side - (span if head.unrounded == "bars" else size * gain)
+        starts.append(spare * (0 if head.unrounded == "corner" else 0.5))
         misses.append(abs(starts[-1] - at).at_least(abs(size * gain - span)))
     is_letterbox = misses[0].at_least(misses[1]) < 1
     return [

@@ -94,8 +94,9 @@ class Detector:
     across_classes: bool = False  # Whether a box of another class suppresses too.
     counts_edges: bool = False  # Whether overlaps take a box's last pixel to be inside it.
     most: int = 300
-    # Some makers undo a letterbox as if its size and place had not been rounded to pixels.
-    unrounded: Literal["centre", "corner"] | None = None
+    # Some makers undo a letterbox as if its size had not been rounded to pixels. They take the
+    # picture to lie in the centre, in the corner, or after half of the real bars.
+    unrounded: Literal["centre", "corner", "bars"] | None = None
     is_caffes: bool = False  # Whether boxes come by class and hang over the edge.
 
     @property

@@ -30,7 +30,7 @@ _CLASS_TYPES = ("int32", "int64")
 _BINS = 16  # Of the distribution of each side of a YOLOv8's box.
 _ULTRALYTICS: dict[str, Any] = {"unit": "either", "overlap": 0.7}
 _YOLOV5: dict[str, Any] = {"unit": "either", "overlap": 0.45, "most": 1000, "unrounded": "centre"}
-_ROCKCHIP: dict[str, Any] = {"overlap": 0.45, "unrounded": "centre"}
+_ROCKCHIP: dict[str, Any] = {"overlap": 0.45, "unrounded": "bars"}
 
 
 @dataclass(frozen=True)
@@ -168,7 +168,7 @@ def _split_logits(given: Outputs, extras: int) -> Iterator[Detector]:
                     keypoints_in_cells=is_himaxs,
                     min_score=0.5,
                     overlap=0.4,
-                    unrounded="centre",
+                    unrounded="bars",
                 )
 
 
@@ -234,7 +234,7 @@ def _yolox(given: Outputs) -> Iterator[Detector]:
             found = Detector(given.size, levels, "yolox", min_score=0.3, overlap=0.45)
             yield replace(found, across_classes=True, counts_edges=True, unrounded="corner")
     for levels in _grids(given, 1):
-        yield Detector(given.size, levels, "yolox", **_ROCKCHIP)
+        yield Detector(given.size, levels, "yolox", across_classes=True, **_ROCKCHIP)
 
 
 def _rtdetr(given: Outputs) -> Iterator[Detector]:
@@ -261,7 +261,7 @@ def _end2end(given: Outputs) -> Iterator[Detector]:
     if given.ranks == [3] and given.tensors[0].shape[2] == _FINISHED:
         yield from _with_extras(given, given.tensors[0], 0)
     for levels in _split(given):
-        yield Detector(given.size, levels, "distances", each_class=True, unrounded="centre")
+        yield Detector(given.size, levels, "distances", each_class=True, unrounded="bars")
     yield from _lists(given)
 
 
