@@ -74,7 +74,7 @@ def test_samples_find_the_layer_that_must_stay_float(tmp_path):
 
 def test_8_bit_ends_need_scales_that_are_set_beforehand(tmp_path):
     path, s = transformer(tmp_path)
-    model = load(path, io_type="QASYMM8", calibration=[s.feed], min_agreement=0, **INT8)
+    model = load(path, io_type="QASYMM8", calibration=[s.feed], min_agreement=0.5, **INT8)
     assert (dynamic_layers(model), model.inputs[0].dtype) == ([], np.uint8)
 
 

@@ -43,8 +43,8 @@ class DynamicGemmPlan(GemmPlan):
         self._shares_grids = self._spans < self._input_rows or not self.conv.is_pointwise
         self._range_tasks = plan.task_count(x.size / plan.machine.lanes)
         # A lone span is shared among tasks, each of which finds the range of a part.
-        self._parts = split(self._input_rows // self._spans, self._range_tasks // self._spans)
-        self._parts = self._parts if self._spans == 1 else [range(self._input_rows // self._spans)]
+        parts = self._range_tasks if self._spans == 1 else 1
+        self._parts = split(self._input_rows // self._spans, parts)
 
     def _plan_product(self) -> MatrixProduct:
         conv, machine, weights = self.conv, self.plan.machine, self.node.inputs[1]
