@@ -44,8 +44,12 @@ def rows(boxes: Any, scores: Any, ids: Any) -> Found:
 def enliven(network: Any, args: argparse.Namespace, last: list[Any], top: float = 1) -> Any:
     """Normalise a seeded network on the picture, and let its last layers' rare peaks pass."""
     side = args.side * (2 if hasattr(network, "config") else 1)  # As Hugging Face's are exported.
-    pixels = cv2.resize(cv2.imread(str(args.picture)), (side, side))
+    fit = theirs("ultralytics.data.augment").LetterBox(
+        (side, side), scale_fill="DETR" in type(network).__name__.upper(), center=top == 1
+    )
+    pixels = fit(image=cv2.imread(str(args.picture)))
     batch = torch.from_numpy(pixels).permute(2, 0, 1)[None] * (top / 255)
+    batch = batch.flip(1) if top == 1 else batch  # Only YOLOX takes raw pixels, and those are BGR.
 
     def standardise(layer: Any, _: Any, output: Any) -> Any:
         centred = output - output.mean()

@@ -25,15 +25,19 @@ _LINE_BYTES = 64
 
 
 class Heap:
-    """Candidates, as words that sort by score, then by class and then by row."""
+    """Candidates, as words that sort by score. Ties go by row, or as in Caffe by class."""
 
     def __init__(self, f: Function, head: Detector) -> None:
-        self._f, self._rows, self._keys = f, head.rows, work(f, head, "heap")
+        self._f, self._keys, self._by_class = f, work(f, head, "heap"), head.is_caffes
+        self._span = head.rows if head.is_caffes else head.levels[0].scores.columns
+        if head.otherwise:
+            self._span = max(self._span, head.otherwise.scores.columns)
         self.size = f.variable(0)
 
     def add(self, score: Value, column: Value, row: Value) -> None:
         """Add a candidate, out of order. A positive float's bits sort as it does."""
-        place = _LOW_WORD - (column * self._rows + row)
+        major, minor = (column, row) if self._by_class else (row, column)
+        place = _LOW_WORD - (major * self._span + minor)
         self._keys[self.size.get()] = score.bits_as("i32").to("i64") << 32 | place
         self.size.add(1)
 
@@ -48,7 +52,9 @@ class Heap:
         self.size.add(-1)
         self._sink(self._f.index(0), self._keys[self.size.get()])
         place = _LOW_WORD - (key & _LOW_WORD)
-        return (key >> 32).to("i32").bits_as("float"), place // self._rows, place % self._rows
+        major, minor = place // self._span, place % self._span
+        column, row = (major, minor) if self._by_class else (minor, major)
+        return (key >> 32).to("i32").bits_as("float"), column, row
 
     def _sink(self, start: Value, key: Value) -> None:
         keys, hole, size = self._keys, self._f.variable(start), self.size.get()

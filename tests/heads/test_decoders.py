@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import replace
+from itertools import chain
 
 import numpy as np
 import pytest
@@ -51,12 +52,9 @@ def test_each_threshold_keeps_the_boxes_that_numpy_does(dtype, scale, zero_point
     boxes = np.hstack([centres - halves, centres + halves]) * (SIZE * 2)
     scores, ids = real[1, 4:].max(axis=0), real[1, 4:].argmax(axis=0)
     for least in (0, 0.001, 0.5 - 1e-6, 0.5, scores[0], 126 / 128, 1):
-        wanted = [
-            [class_id, scores[row], *boxes[row].clip(0, SIZE * 2)]
-            for class_id in range(19)
-            for row in suppress(boxes, scores * (ids == class_id), least, 0.7, 300)
-        ]
-        wanted = np.reshape(sorted(wanted, key=lambda row: -row[1]), (-1, 6))
+        kept = (suppress(boxes, scores * (ids == one), least, 0.7, 300) for one in range(19))
+        rows = sorted(chain(*kept), key=lambda row: (-scores[row], row))
+        wanted = np.column_stack([ids, scores, boxes.clip(0, SIZE * 2)])[rows]
         assert len(wanted) or least == 1
         found = decoded(head, [values], min_score=least, image=1)
         np.testing.assert_allclose(found[:, :6], wanted, atol=1e-4)
