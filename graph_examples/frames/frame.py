@@ -2,6 +2,7 @@
 
 import operator
 from collections.abc import Sequence
+from itertools import accumulate
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -69,6 +70,15 @@ class Frame:
     stands for colours. Alpha is ignored. `name` is what results call the frame.
     """
 
+    data: NDArray[np.uint8]
+    width: int
+    height: int
+    format: str
+    stride: int
+    region: Region
+    colours: str
+    name: str | None
+
     def __init__(
         self,
         data: Any,
@@ -81,15 +91,20 @@ class Frame:
         colours: str = "bt601",
         name: str | None = None,
     ) -> None:
-        self.format, self.colours = _known(format, FORMATS), _known(colours, COLOURS)
-        self.width, self.height = _whole_numbers("width and height", (width, height), 2)
-        self.data, self.name = _as_bytes(data), name
-        row_bytes = self.width * FORMATS[self.format].pixel_bytes
-        (self.stride,) = _whole_numbers("stride", [stride or row_bytes], 1)
-        whole = 0, 0, self.width, self.height
-        self.region = Region(*_whole_numbers("region", whole if region is None else region, 4))
+        format, colours = _known(format, FORMATS), _known(colours, COLOURS)
+        width, height = _whole_numbers("width and height", (width, height), 2)
+        array, row_bytes = _as_array(data), width * FORMATS[format].pixel_bytes
+        (stride,) = _whole_numbers("stride", [stride or row_bytes], 1)
+        part = (0, 0, width, height) if region is None else _whole_numbers("region", region, 4)
+        vars(self).update(data=array.ravel(), width=width, height=height, format=format)
+        vars(self).update(stride=stride, region=Region(*part), colours=colours, name=name)
         self._require_shape(row_bytes)
         self._require_length(row_bytes)
+        self._require_rows(array.squeeze().shape)
+
+    def __setattr__(self, name: str, value: object) -> None:
+        """Refuse, since the code that reads the pixels trusts what was checked."""
+        raise AttributeError(f"A frame's {name} cannot change. Make a new Frame of the same data.")
 
     def __repr__(self) -> str:
         return self.name or f"<{self.width}x{self.height} {self.format} frame>"
@@ -129,9 +144,18 @@ class Frame:
                 f"{rows * self.stride:,}. Check its size, format and stride."
             )
 
+    def _require_rows(self, shape: tuple[int, ...]) -> None:
+        """Catch what has the right length: a swapped width and height, or channels that lead."""
+        if len(shape) > 1 and self.stride not in accumulate(shape[::-1], operator.mul):
+            raise InputError(
+                f"An array of shape {shape} has no rows of {self.stride} bytes, as "
+                f"{self.width}x{self.height} in {self.format} has. Give the width before the "
+                "height, and pixels as height × width × channel or as a flat array."
+            )
+
 
 def _known(name: str, known: dict[str, Any]) -> str:
-    if (lower := str(name).lower()) not in known:
+    if (lower := str(name).lower().replace("gray", "grey")) not in known:
         raise InputError(f"A frame cannot be in '{name}'. Choose from {', '.join(known)}.")
     return lower
 
@@ -146,7 +170,7 @@ def _whole_numbers(what: str, given: Sequence[int], count: int) -> list[int]:
     return numbers
 
 
-def _as_bytes(data: Any) -> NDArray[np.uint8]:
+def _as_array(data: Any) -> NDArray[np.uint8]:
     try:
         array = data if isinstance(data, np.ndarray) else np.asarray(memoryview(data).cast("B"))
     except TypeError:
@@ -154,4 +178,4 @@ def _as_bytes(data: Any) -> NDArray[np.uint8]:
     if array is None or array.dtype != np.uint8:
         kind = f"an array of {data.dtype}" if isinstance(data, np.ndarray) else type(data).__name__
         raise InputError(f"A frame's data must be bytes or an array of uint8, not {kind}.")
-    return array.ravel()
+    return array

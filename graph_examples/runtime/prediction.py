@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from numbers import Real
 from typing import cast
 
 from accessors.detections import Detection
@@ -51,6 +52,8 @@ class Predictor:
         if len(given) < count or bool(given[count:]) != bool(self._others):
             rest = "".join(f", then '{tensor.name}'" for tensor in self._others)
             raise InputError(f"{model.name} takes {count} picture(s){rest}, but got {len(given)}.")
+        if min_score is not None and not (isinstance(min_score, Real) and 0 <= min_score <= 1):
+            raise InputError(f"min_score is a number from 0 to 1, and not {min_score!r}.")
         feeds = cast(Sequence[Feed], given[count:])
         inputs: list[Array | FrameInput] = [*in_order(self._others, feeds)] if feeds else []
         pictures = map(feeding.located, cast(Sequence[Picture], given[:count]))

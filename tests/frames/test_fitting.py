@@ -116,11 +116,25 @@ def test_only_a_function_of_each_value_becomes_a_table():
         ((bytes(16), 4, 4, "p010"), "Choose from nv12"),
         ((np.zeros(16), 4, 4, "grey"), "not an array of float64"),
         (("frame.yuv", 4, 4, "grey"), "not str"),
+        ((np.zeros((4, 6, 3), np.uint8), 4, 6, "bgr"), "width before the height"),
+        ((np.zeros((3, 4, 6), np.uint8), 6, 4, "rgb"), "no rows of 18 bytes"),
+        ((np.zeros((6, 8), np.uint8), 4, 8, "nv12"), "no rows of 4 bytes"),
     ],
 )
 def test_a_frame_that_cannot_be_is_refused(arguments, complaint):
     with pytest.raises(InputError, match=complaint):
         Frame(*arguments)
+
+
+@pytest.mark.parametrize("shape", [(48,), (1, 48), (48, 1), (4, 12), (4, 6, 2), (1, 4, 6, 2)])
+def test_a_frame_reads_a_driver_s_array_where_it_lies(shape):
+    array = np.zeros(shape, np.uint8)
+    assert np.shares_memory(Frame(array, 4, 4, "yuyv", 12).data, array)
+
+
+def test_a_frame_cannot_change_after_its_checks():
+    with pytest.raises(AttributeError, match="Make a new Frame"):
+        Frame(bytes(16), 4, 4, "gray").region = (0, 0, 4000, 4000)
 
 
 def test_an_array_that_may_be_nv12_is_not_taken_for_grey():

@@ -92,6 +92,13 @@ def test_a_classifier_names_the_best_classes(function):
     assert answers.detections is answers.segments is None
 
 
+@pytest.mark.parametrize("score", [50, -1, np.nan, "0.5"])
+def test_a_minimum_score_is_from_0_to_1(score):
+    session = ge.prepare(mirror(((1, 3, 6, 8), "float32")), "ref")
+    with session, pytest.raises(ge.InputError, match="from 0 to 1"):
+        session.predict("cat.ppm", min_score=score)
+
+
 def test_a_graph_alone_cannot_predict():
     with ge.prepare(tiny_stream(), "ref") as session, pytest.raises(ge.InputError, match="load"):
         session.predict("cat.ppm")
