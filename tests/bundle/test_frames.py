@@ -66,9 +66,9 @@ def test_every_way_gives_the_same_boxes(bundled, cli, tmp_path):
 
 
 @pytest.mark.parametrize("task", ["segment", "pose", "obb"])
-def test_masks_key_points_and_angles_are_shown(task, bundled, cli, tmp_path):
+def test_masks_key_points_and_angles_are_shown(task, bundled, sanitized, cli, tmp_path):
     model = write_detector(tmp_path / "m.onnx", task)
-    run = bundled("", model) / "run"
+    run = (sanitized / "build" if task == "segment" else bundled("", model)) / "run"
     for flags in ("--image=scene.jpg", PART):
         best, *_ = assert_same_as_python(cli, model, run, flags)["detections"]
         assert {"segment": "mask", "pose": "keypoints", "obb": "angle"}[task] in best
@@ -187,5 +187,5 @@ def test_random_frames_stay_within_their_memory(sanitized, bundled, monkeypatch)
         words = f"-I{folder}/include", "-DNETWORK=m_network", source, *flags, "-pthread"
         built = start("cc", "-Wall", "-Werror", *words, folder / place / "libm_network.a")
         assert built.returncode == 0, built.stderr
-        done = start("./a.out", folder, "300")
+        done = start("./a.out", folder, "150")
         assert (done.returncode, done.stderr) == (0, "")

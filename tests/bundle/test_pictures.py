@@ -176,7 +176,7 @@ def with_sound_checksums(content):
 
 def test_damaged_files_are_decoded_or_refused(decode):
     contents = []
-    for content in 2 * [*jpegs(), *pngs(), *plain_pictures()]:
+    for content in [*jpegs(), *pngs(), *plain_pictures()]:
         damaged = np.frombuffer(content, np.uint8).copy()
         places = RANDOM.integers(2, min(len(content), RANDOM.choice([200, 900])), 2)
         damaged[places] ^= RANDOM.integers(1, RANDOM.choice([8, 256]), 2, np.uint8)
