@@ -2,7 +2,7 @@
 
 import struct
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -146,7 +146,7 @@ def fit_frame(fitting: Fitting, frame: Frame, planes: NDArray[Any]) -> None:
     assert planes.shape == (len(fitting.levels), fitting.height, fitting.width)
     assert planes.dtype == fitting.levels.dtype
     if planes.size:
-        fitter = Fitter(fitting, planes.strides)
+        fitter = Fitter(replace(fitting, is_planar=True), planes.strides)
         fitter.aim(frame, planes.ctypes.data)
         fitter.routines.call("fit", fitter.address, 0, 1, 0)
 

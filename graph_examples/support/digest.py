@@ -23,13 +23,14 @@ def digest(*parts: str | bytes | memoryview) -> str:
 
 @cache
 def source_digest() -> str:
-    """The digest of all this package's code, any of which may have a hand in what is cached.
+    """The digest of both packages' code, any of which may have a hand in what is cached.
 
     The files are read again only when one's size or times have changed.
     """
     from graph_examples.support import cache as disk_cache
 
-    paths = sorted(_sources(str(_PACKAGE)))
+    folders = _PACKAGE, _PACKAGE.with_name("accessors")
+    paths = sorted(path for folder in folders for path in _sources(str(folder)))
     stamps = [(s.st_size, s.st_mtime_ns, s.st_ctime_ns) for s in map(os.stat, paths)]
     key = digest(repr((paths, stamps)))
     if (known := disk_cache.load(_CACHE_KIND, key)) is not None:
