@@ -86,10 +86,10 @@ def _from_yaml(file: str, folder: str | None) -> tuple[list[str], Mapping[int, s
     try:
         content: Any = yaml.load(read_text(file), yaml.BaseLoader)  # A class "no" stays text.
         given, names = content["val"], content.get("names") or {}
-        splits = [*map(os.fspath, given if isinstance(given, list) else [given])]
+        splits = [*map(_with_slashes, given if isinstance(given, list) else [given])]
         pairs = enumerate(names) if isinstance(names, list) else names.items()
         names = {int(number): str.strip(name) for number, name in pairs}
-        here, path = Path(file).parent, content.get("path", "")
+        here, path = Path(file).parent, _with_slashes(content.get("path", ""))
         roots = [Path(folder)] if folder else [here / path, Path(path), here]
     except AccessorError:
         raise
@@ -112,6 +112,11 @@ def _from_yaml(file: str, folder: str | None) -> tuple[list[str], Mapping[int, s
             )
         pictures += _in_folder(str(place)) if place.is_dir() else _listed(str(place), None)
     return pictures, names or None
+
+
+def _with_slashes(path: str) -> str:
+    """Read a path that was written on Windows too."""
+    return path.replace("\\", "/")
 
 
 def _label_file(picture: str) -> Path | None:

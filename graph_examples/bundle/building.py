@@ -33,6 +33,7 @@ class BundleBuilder:
     """Compiles a model, or refuses it, and then makes each kind of file when asked.
 
     `graph` is what the bundle runs at first. The nodes of `division.left` are not among it.
+    `refusal` says why it takes no pictures, if it takes none.
     """
 
     def __init__(
@@ -52,8 +53,8 @@ class BundleBuilder:
         self.graph = self.recurrence.first_run()
         self._model = replace(model, graph=self.graph)
         compiled, host = compiler.compile(part), HostPart(compiler)
-        self._fittings, refusal = _frames_taken(self._model, guards)
-        host.add_pictures(self.graph, compiled, self._fittings, refusal)
+        self._fittings, self.refusal = _frames_taken(self._model, guards)
+        host.add_pictures(self.graph, compiled, self._fittings, self.refusal)
         self.decoder = bundled_decoder(model, self.division, min_score)
         add_decoder(host, model, self.decoder)
         self._native = NativeModel(

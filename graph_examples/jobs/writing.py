@@ -23,7 +23,7 @@ from graph_examples.jobs.running import open_session
 from graph_examples.jobs.self_check import SelfCheck
 from graph_examples.model.description import Model, TensorInfo
 from graph_examples.runtime import Session
-from graph_examples.support.errors import Fault, FaultError
+from graph_examples.support.errors import Fault, FaultError, InputError
 from graph_examples.support.notices import warn
 from graph_examples.support.options import (
     choice,
@@ -130,12 +130,17 @@ def make_bundle(request: BundleRequest) -> Facts:
     from graph_examples.backends.native.toolchain import require_zig
     from graph_examples.bundle.building import BundleBuilder, with_manifest
     from graph_examples.bundle.golden_file import Golden
+    from graph_examples.model.heads import unknown_head
 
     require_zig()
     compiler = request.compiler()
     model, inputs = load_with_inputs(request.source, request.model, request.inputs)
     require_real_samples(model)
     builder = BundleBuilder(model, compiler, request.name, request.min_score)
+    if builder.refusal and request.model.picture_settings():
+        raise InputError(builder.refusal)
+    if model.task == "detect" and not model.head:
+        warn(f"The bundle gives outputs, but no boxes. {unknown_head(model)}")
     if request.min_score is not None and model.task != "detect":
         warn(f"{model.name} yields no boxes here, so {option_name('min_score')} is not used.")
     facts = model_json(model) | {

@@ -11,7 +11,7 @@ from accessors.pictures import Picture, as_frame
 from accessors.top import Prediction
 from graph_examples.frames.fitting import FrameInput
 from graph_examples.graph import Array
-from graph_examples.model import feeding
+from graph_examples.model import feeding, heads
 from graph_examples.model.answers import AnswerReader
 from graph_examples.model.description import Model
 from graph_examples.runtime.feeds import Feed, in_order
@@ -38,6 +38,8 @@ class Predictor:
 
     def __init__(self, model: Model, takes_frames: Callable[[int], bool]) -> None:
         self._model, is_affine = model, model.image_format.is_affine
+        if model.task == "detect" and not model.head:
+            raise heads.unknown_head(model)
         self._places = feeding.picture_inputs(model.graph)
         self._others = feeding.other_inputs(model.graph)
         self._reader = AnswerReader(model)

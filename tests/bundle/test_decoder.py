@@ -13,6 +13,8 @@ from graph_examples.bundle import building
 from tests.bundle.conftest import needs, result_of, start
 from tests.heads.fixtures import fixture
 
+FAULTS = Path(__file__).parents[1] / "faults"
+
 
 def save_detector(path, name, task):
     """Write a model that gives a fixture's outputs, whatever its picture."""
@@ -50,6 +52,13 @@ def test_the_library_gives_pythons_boxes_and_masks(bundled):
     for (_, *numbers), one in zip(rows, wanted, strict=True):
         sums = one.mask.area, np.flatnonzero(one.mask).sum()
         np.testing.assert_allclose([*map(float, numbers)], [one.score, *one.box, *sums], rtol=1e-7)
+
+
+def test_a_bundle_that_could_give_no_boxes_says_so(cli):
+    dropped = cli(f"bundle {FAULTS}/yolox.onnx --head=yolox --letterbox -o b")
+    assert dropped.status == 2 and "--deviation=255" in dropped.err
+    headless = cli(f"bundle {FAULTS}/detr_scores.onnx -o b")
+    assert headless.status == 0 and "no boxes" in headless.err and "--head" in headless.err
 
 
 def test_the_golden_judges_the_decoder_even_at_the_threshold(bundled, monkeypatch):

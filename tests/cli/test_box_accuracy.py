@@ -40,11 +40,13 @@ def figures(run, flags):
         "--validation-path=set/images/val",
         "--validation-file=set/val.txt",
         "--validation-file=set/data.yaml",
+        "--validation-file=windows.yaml",
     ],
 )
 def test_each_form_of_a_set_gives_its_map(run, flags):
     write("set/val.txt", "".join(f"./images/val/{name}.png\n" for name in "abc"))
     write("set/data.yaml", "path: ../moved\nval: ../images/val  # Pictures\nnames: [cat, tv, no]\n")
+    write("windows.yaml", "path: .\\set\r\nval: images\\val\r\n")
     assert figures(run, flags) == [MAP, MAP50]
 
 

@@ -1,6 +1,7 @@
 """`predict` writes frames to a program's input, on each target's own threads or device."""
 
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -97,6 +98,12 @@ def test_a_minimum_score_is_from_0_to_1(score):
     session = ge.prepare(mirror(((1, 3, 6, 8), "float32")), "ref")
     with session, pytest.raises(ge.InputError, match="from 0 to 1"):
         session.predict("cat.ppm", min_score=score)
+
+
+def test_a_detector_of_unknown_head_does_not_seem_to_see_nothing():
+    session = ge.prepare(ge.load(Path(__file__).parents[1] / "faults/detr_scores.onnx"), "ref")
+    with session, pytest.raises(ge.InputError, match="Give `head`"):
+        session.predict("cat.ppm")
 
 
 def test_a_graph_alone_cannot_predict():
