@@ -33,5 +33,7 @@ int main(int argc, char **argv) {
     assert(ge_class_map(model, &class_id, 1) == GE_BAD_ARGUMENT);
     assert(ge_set_min_score(model, 0) == GE_OK && ge_predict(model, &frame) == GE_OK);
     assert(ge_detections(model, NULL) > count);
+    frame.bytes--;
+    assert(ge_predict(model, &frame) == GE_BAD_ARGUMENT && !ge_detections(model, NULL));
     ge_destroy(model);
 }

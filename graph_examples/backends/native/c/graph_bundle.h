@@ -148,7 +148,8 @@ typedef struct {
 } ge_segment;
 
 /* Each counts the answers of the last prediction and points to the first, which is the best or the
- * largest. They last until the next prediction. A model of another task has none. */
+ * largest. They last until the next prediction. A failed one has none, as has a model of another
+ * task. */
 size_t ge_top(const ge_model *model, const ge_class **classes);
 size_t ge_detections(const ge_model *model, const ge_detection **detections);
 size_t ge_segments(const ge_model *model, const ge_segment **segments);

@@ -190,6 +190,8 @@ ge_status ge_fit_alone(ge_model *model, size_t index, const ge_frame *frame, voi
 }
 
 static ge_status predict(ge_model *model, const ge_frame *frames, const void *const *others) {
+    model->answers.count = 0; /* So that a bad frame does not get the last one's answers. */
+    for (size_t i = 0; i < model->picture_count; i++) GE_TRY(ge_check_frame(&frames[i]));
     const void *inputs[model->input_count];
     for (size_t i = 0, next = 0; i < model->input_count; i++) {
         if (next < model->picture_count && model->pictures[next].input == i) {
@@ -203,7 +205,6 @@ static ge_status predict(ge_model *model, const ge_frame *frames, const void *co
                            model->inputs[i].tensor.name);
         }
     }
-    model->answers.count = 0;
     GE_TRY(ge_run_entered(model, inputs, model->predicted, NULL));
     const int64_t *block = model->pictures[0].block;
     ge_region part = region_of(frames);
@@ -221,7 +222,6 @@ static ge_status predict(ge_model *model, const ge_frame *frames, const void *co
 ge_status ge_predict_with(ge_model *model, const ge_frame *frames, const void *const *others) {
     if (!model || !frames) return ge_fail(GE_BAD_ARGUMENT, "ge_predict needs a model and a frame.");
     if (!model->picture_count) return ge_fail(GE_BAD_ARGUMENT, "%s", model->without_pictures);
-    for (size_t i = 0; i < model->picture_count; i++) GE_TRY(ge_check_frame(&frames[i]));
     ge_enter(model);
     ge_status status = predict(model, frames, others);
     ge_leave(model);
