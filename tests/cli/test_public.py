@@ -93,6 +93,7 @@ MODEL = """weights data type calibration batches model-id image-width image-heig
     weights-layout
     task letterbox labels head logits signature"""
 INPUT = "image layout input load"
+INPUT += " frame frame-format frame-size frame-stride frame-region frame-colours"
 TARGET = """target threads cores fallback op-target fast-math isa device cl-tiles enable-cl-cache
     enable-tuner tuner-mode tuner-file mlgo-file convolution-method remote"""
 FLAGS = {
@@ -104,7 +105,7 @@ FLAGS = {
     "doctor": "clear-caches remote",
     "inspect": f"{MODEL} {INPUT} target",
     "bundle": f"""{MODEL} {INPUT} output machine gpu target name threads fast-math isa device
-        cl-tiles tuner-file convolution-method""",
+        min-score cl-tiles tuner-file convolution-method""",
     "benchmark": f"""{MODEL} {INPUT} {TARGET} targets types warmup iterations timeout rest csv html
         baseline all suite board junit duration rate max-ms max-p99-ms min-fps min-accuracy
         validation-file validation-path validation-range""",
