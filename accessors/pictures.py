@@ -224,7 +224,9 @@ def read_picture(path: FilePath, content: io.BytesIO | None = None) -> "Image":
     except Image.DecompressionBombError as error:
         raise too_large from error
     except UnidentifiedImageError as error:
-        raise AccessorError(f"{path} is not a picture. Give a {_KINDS} file.") from error
+        raise AccessorError(
+            f"{path} is not a picture. Give a {_KINDS} file. Raw pixels go in --frame, or a Frame."
+        ) from error
     except Exception as error:  # Pillow's decoders share no base class.
         if isinstance(error, OSError) and error.filename:
             raise unreadable(path, error) from error

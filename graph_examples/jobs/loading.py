@@ -180,10 +180,10 @@ def preflight(stored: Model, options: ModelOptions, inputs: InputOptions) -> Inp
         if takes_codes and (inputs.input or inputs.load):
             return None
         raise
-    if given.pictures and stored.task == "detect" and not stored.head:
-        from graph_examples.model.heads import unknown_head
+    if given.pictures and stored.task == "detect":
+        from graph_examples.model.heads import check_head
 
-        raise unknown_head(stored)
+        check_head(stored)
     return given
 
 

@@ -12,10 +12,12 @@ from graph_examples.model.description import Head, Model
 from graph_examples.model.feeding import input_size, picture_layout
 from graph_examples.model.tflite_notes import detection_outputs
 from graph_examples.support.errors import NotApplicableError
+from graph_examples.support.notices import warn
 from graph_examples.support.options import option_name
 
 # The heads that give more than upright boxes, which Ultralytics' metadata names as tasks.
 EXTRAS: dict[Head | None, str] = {"obb": "rotated boxes", "pose": "key points", "segment": "masks"}
+_CHOICES = [cast(Head, name) for name in layouts.LAYOUTS if name != "detection_output"]
 
 
 def described(tensors: Sequence[Tensor]) -> tuple[Output, ...]:
@@ -48,18 +50,25 @@ def only_head(graph: Graph, classes: int | None) -> Head | None:
     return cast(Head | None, layouts.only_head(_outputs(graph), classes))
 
 
+def check_head(model: Model) -> None:
+    """Refuse a detector that needs only its head named. One that no head fits gives its outputs."""
+    if model.task == "detect" and not model.head:
+        if any(detector(model, head) for head in _CHOICES):
+            raise unknown_head(model)
+        warn(str(unknown_head(model)))
+
+
 def unknown_head(model: Model) -> NotApplicableError:
     """Make the error for a detector whose head neither its file nor its shapes settle."""
-    known = [cast(Head, name) for name in layouts.LAYOUTS if name != "detection_output"]
     outputs = f"its outputs of shape {output_shapes(model.graph)}"
-    if fitting := [head for head in known if detector(model, head)]:
+    if fitting := [head for head in _CHOICES if detector(model, head)]:
         return NotApplicableError(
             f"{model.name} does not say which detector it is, and {outputs} can be read in more "
             f"than one way. Give {option_name('head')}, which may be {', '.join(fitting)}."
         )
     return NotApplicableError(
         f"{model.name} cannot be read as a detector: {outputs} are not those of "
-        f"{', '.join(known)}. Save them, and decode them yourself."
+        f"{', '.join(_CHOICES)}. Save them, and decode them yourself."
     )
 
 

@@ -62,6 +62,8 @@ def require_drawable(model: Model, has_pictures: bool, path: str) -> None:
             "--save-image is for detectors, segmenters and image-to-image networks, and "
             f"{model.name} is not known as one. {cure} its tensors with --save-output."
         )
+    if model.task == "detect" and not model.head:
+        raise InputError(f"{model.name} gives no boxes to draw. Use --save-output.")
     if model.task != "image" and not has_pictures:
         raise InputError("--save-image draws on a picture. Give one with --image.")
 

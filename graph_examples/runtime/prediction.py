@@ -38,8 +38,7 @@ class Predictor:
 
     def __init__(self, model: Model, takes_frames: Callable[[int], bool]) -> None:
         self._model, is_affine = model, model.image_format.is_affine
-        if model.task == "detect" and not model.head:
-            raise heads.unknown_head(model)
+        heads.check_head(model)
         self._places = feeding.picture_inputs(model.graph)
         self._others = feeding.other_inputs(model.graph)
         self._reader = AnswerReader(model)

@@ -236,3 +236,13 @@ def test_a_head_that_is_stated_gives_the_right_box(name, options):
 def test_a_head_is_never_guessed(name, options, cause):
     with pytest.raises(ge.InputError, match=cause):
         loaded(FAULTS / f"{name}.onnx", {"image": "cat.ppm"}, **options)
+
+
+def test_a_detector_that_fits_no_head_can_save_its_outputs(bare, cli):
+    model = onnx.load(bare)
+    helper.set_model_props(model, {"author": "Ultralytics", "task": "detect", "names": "['a']"})
+    onnx.save(model, "own.onnx")
+    line = "run own.onnx --target=ref --image=cat.ppm"
+    saved, drawn = cli(f"{line} --save-output=o.npy"), cli(f"{line} --save-image=o.png")
+    assert "decode them yourself" in saved.err and np.load("o.npy").shape == (1, 4)
+    assert drawn.status == 2 and "no boxes to draw" in drawn.err
