@@ -252,9 +252,10 @@ def _given_samples(
     """
     calibration = options.calibration
     if options.data_type in (None, "F32") or model.data_type != "F32":
-        if calibration is not None:
+        given_too = {"calibration": calibration is not None, "min_agreement": options.min_agreement}
+        for name in filter(given_too.get, given_too):
             warn(
-                f"{option_name('calibration')} is ignored: it serves a narrow "
+                f"{option_name(name)} is ignored: it serves a narrow "
                 f"{option_name('data_type')} with float weights."
             )
         return []

@@ -88,6 +88,11 @@ class Precision:
     widened: tuple[str, ...] = ()  # The nodes that a search put in F32 to reach it,
     agreement: float | None = None  # and what it reached. None if there was no search.
 
+    @property
+    def has_coded_ends(self) -> bool:
+        """Whether the inputs and outputs must be 8-bit."""
+        return self.io_type not in (None, "F32")
+
 
 @dataclass(frozen=True, kw_only=True)
 class Model:

@@ -31,8 +31,7 @@ def suits_dynamic(model: Model) -> bool:
     attends = ops.Attention in kinds or {ops.MatMul, ops.Softmax} <= kinds
     dense = sum(node.flops for node in nodes if isinstance(node.op, ops.Dense))
     weighted = sum(node.flops for node in nodes if isinstance(node.op, ops.Weighted))
-    has_float_ends = model.precision.io_type in (None, "F32")
-    return attends and has_float_ends and dense > _LEAST_DENSE_SHARE * weighted
+    return attends and not model.precision.has_coded_ends and dense > _LEAST_DENSE_SHARE * weighted
 
 
 @graph_pass

@@ -120,6 +120,8 @@ def _numbers_of(op: ops.Op) -> list[float]:
     """List the constants that an operator holds itself, and that can end up in its result."""
     if isinstance(op, ops.Pad):
         return [op.value]
+    if isinstance(op, ops.Activation) and op.function == "log":
+        return [_FILLER_BELOW]  # Of a mask's zeros. Only a softmax shows that they were one.
     return [op.a, op.b] if isinstance(op, ops.Activation) and op.function == "linear" else []
 
 

@@ -82,6 +82,8 @@ def _disagreement(model: Model) -> Fault | None:
         f"and {wanted:g} is wanted. Give a lower {option_name('min_agreement')}, more typical "
         f"samples in {option_name('calibration', 'DIR')}, or a wider {option_name('data_type')}."
     )
+    if model.precision.has_coded_ends:
+        message += f" Its 8-bit inputs and outputs count, so try {option_name('io_type', 'F32')}."
     return Fault("disagreement", model.graph.outputs[0].name, message)
 
 

@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from graph_examples.model.default_inputs import default_inputs
-from graph_examples.model.description import IO_DTYPES, DataType, Model
+from graph_examples.model.description import IO_DTYPES, DataType, IoType, Model
 from graph_examples.quantize.calibration import CACHE_KIND, cache_key
 from graph_examples.quantize.dynamic_int8 import suits_dynamic, to_dynamic
 from graph_examples.quantize.half import to_half
@@ -43,6 +43,8 @@ def narrow(model: Model, data_type: DataType, samples: Samples) -> Model:
                 f"the agreement with float from {before:.3f} to {after:.3f}: {abridged(widened)}."
                 f" A lower {option_name('min_agreement')} widens fewer, and 0 none."
             )
+    elif model.precision.min_agreement:
+        warn(f"{option_name('min_agreement')} is ignored: seeded weights have no accuracy to keep.")
     return converted(replace(model, precision=precision), data_type, samples, precision.widened)
 
 
@@ -86,11 +88,14 @@ def _search(
 ) -> tuple[list[str], float, float, float]:
     """Do what `choose_widened` does, or recall it. The two 8-bit types share one answer."""
     data_type = "F16" if data_type == "F16" else "QASYMM8_SIGNED"
+    # 8-bit ends round values that no widened layer gets back, so they are judged too.
+    io_type: IoType | None = "QASYMM8_SIGNED" if model.precision.has_coded_ends else None
+    model = replace(model, precision=replace(model.precision, io_type=io_type))
     key = digest(
         cache_key(samples) if len(samples) else source_digest(),
         model.graph.fingerprint(),
         *(node.name for node in model.graph.nodes),
-        f"{data_type} {target} {model.precision.keep_float} {model.task} {suits_dynamic(model)}",
+        f"{data_type} {target} {model.precision.keep_float} {model.task} {io_type}",
         f"{model.preprocessing} {model.knows_pixels}",
     )
     if (entry := cache.load(CACHE_KIND, key)) is not None:
@@ -99,11 +104,7 @@ def _search(
     from graph_examples.quantize.widening import choose_widened
 
     def convert(calibration: Samples, widened: Collection[str]) -> Model:
-        is_coded = model.precision.io_type not in (None, "F32")
-        plain = replace(model, precision=replace(model.precision, io_type=None))
-        # Without its 8-bit ends, a transformer would become dynamic.
-        tried = model if is_coded and suits_dynamic(plain) else plain
-        return converted(tried, data_type, calibration, widened)
+        return converted(model, data_type, calibration, widened)
 
     found = choose_widened(model, convert, data_type == "F16", samples, target)
     cache.store(CACHE_KIND, key, json.dumps(found).encode())

@@ -60,6 +60,19 @@ def test_a_mask_is_found_though_no_sample_was_padded(filler, function):
         assert row_errors(narrowed, padded, session.run(*padded)[0]).mean() < 0.05
 
 
+def test_the_logarithm_of_zeros_and_ones_is_a_mask():
+    graph = Graph()
+    x, keep = graph.add_input("x", (16, 8)), graph.add_input("keep", (1, 8))
+    mask = graph.add(ops.Activation("log"), keep)
+    scores = graph.add(ops.Eltwise("add"), dense(graph, x, 8, "scores"), mask)
+    graph.outputs = [graph.add(ops.Softmax(), scores)]
+    values = np.random.default_rng(1).normal(size=x.shape).astype(np.float32)
+    padded = [values, np.float32([[1] * 5 + [0] * 3])]
+    with ge.Session(graph, "ref") as session:
+        narrowed = to_int8(graph, [padded], signed=True)
+        assert row_errors(narrowed, padded, session.run(*padded)[0]).mean() < 0.05
+
+
 @pytest.mark.parametrize("name", ["rms_norm.onnx", "keras_layer_norm.tflite", "silent_frames.onnx"])
 def test_norms_and_floors_survive_f16(name):
     graph = to_half(ge.load(FAULTS / name).graph)

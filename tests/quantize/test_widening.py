@@ -62,6 +62,25 @@ def test_a_model_that_agrees_is_left_as_it_is():
     assert searched.precision.agreement > 0.98
 
 
+def test_the_rounding_of_8_bit_inputs_counts():
+    sizes, graph = np.float32([60] + [1] * 7), Graph()
+    x = dense(graph, graph.add_input("x", (32, 8)), np.diag(1 / sizes), "evening")
+    graph.outputs = [dense(graph, x, np.linalg.qr(noise(8, 8))[0], "last")]
+    samples = [[noise(32, 8, seed=seed) * sizes] for seed in range(4)]
+    real, coded = (convert(model_of(graph, io_type=io), INT8, samples) for io in ("F32", INT8))
+    assert narrowing_fault(real) is None and error(real, samples[0]) < 0.07
+    fault = narrowing_fault(coded)
+    assert fault.kind == "disagreement" and "io_type" in fault.message
+
+
+@pytest.mark.parametrize("data_type", ["F32", "F16"])
+def test_a_target_that_cannot_be_held_is_not_dropped_in_silence(capsys, data_type):
+    ge.load("lenet", weights="random", data_type=data_type)
+    assert "is ignored" not in capsys.readouterr().err
+    ge.load("lenet", weights="random", data_type=data_type, min_agreement=0.9)
+    assert "`min_agreement` is ignored" in capsys.readouterr().err
+
+
 def test_the_search_is_remembered_and_not_run_for_seeded_weights(monkeypatch):
     graph, samples = offset_chain()
     first = convert(model_of(graph), INT8, samples)
