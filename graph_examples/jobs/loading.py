@@ -93,11 +93,13 @@ def load_with_inputs(
         stored = read_stored(source, options, allow_seeded)
     except OpenShapeError as error:
         shape = shape_for_tensor(inputs, error.axes) or shape_for_picture(inputs, error.axes)
-        if not shape or (options.data_type or "").startswith("Q"):  # Its scales are for one size.
+        if not shape:
             raise
         options = replace(options, input_shapes={None: shape})
         with blaming_size(inputs.pictures[0]) if inputs.pictures else nullcontext():
             stored = read_stored(source, options)
+        if _needs_scales(stored, options.data_type):  # Those are for one size.
+            raise
         given = preflight(stored, options, inputs)
         given = given and replace(given, own_sizes=bool(inputs.pictures))
     else:
@@ -203,6 +205,15 @@ def convert(model: Model, data_type: str | None, samples: Samples) -> Model:
             model, lambda graph: converted(replace(model, graph=graph), narrowed, [], widened).graph
         )
     return _with_io_type(replace(result, resizing=resizing))
+
+
+def _needs_scales(stored: Model, data_type: str | None) -> bool:
+    """Test for a conversion to 8 bits that is calibrated, and not dynamic."""
+    if stored.data_type != "F32" or not (data_type or "").startswith("Q"):
+        return False
+    from graph_examples.quantize.dynamic_int8 import suits_dynamic
+
+    return not suits_dynamic(stored)
 
 
 def _followed_by(model: Model, change: Callable[[Graph], Graph]) -> Resizing | None:

@@ -61,6 +61,14 @@ def test_quiet_tokens_survive_beside_a_loud_one_with_no_samples_and_at_any_lengt
     assert "WARNING" not in capsys.readouterr().err
 
 
+def test_the_input_gives_an_open_length_unless_scales_are_set_beforehand(tmp_path, capsys):
+    path, s = transformer(tmp_path)
+    np.save(tensor := tmp_path / "x.npy", s.random(1, 9, WIDTH))
+    line = ["run", str(path), f"--input={tensor}", "--type=QASYMM8", "--target=ref"]
+    assert main(line) == 0 and f"(1, 9, {WIDTH})" in capsys.readouterr().out
+    assert main([*line, "--io-type=QASYMM8"]) == 2 and "--input-shape" in capsys.readouterr().err
+
+
 def test_named_layers_stay_float(tmp_path):
     model = load(transformer(tmp_path)[0], keep_float=["key", "d*"], **INT8)
     assert dynamic_layers(model) == ["query", "value", "up"]
