@@ -271,9 +271,7 @@ def _given_samples(
             )
         return []
     if options.data_type == "F16" and calibration is None:
-        # Pictures are all of one range, so each need not make a model of its own.
-        takes_pictures = model.preprocessing and model.knows_pixels
-        return [given.arrays] if given and given.source != "random" and not takes_pictures else []
+        return _input_to_judge_on(model, given)
     from graph_examples.quantize import samples
     from graph_examples.quantize.dynamic_int8 import suits_dynamic
 
@@ -291,13 +289,20 @@ def _given_samples(
         return calibration
     if kept := _golden_sample_files(inputs):
         return [tensor_inputs(path, model.graph.inputs, model.fixed_inputs) for path in kept]
-    if suits_dynamic(model):
-        return []
+    if suits_dynamic(model):  # A golden that keeps no samples was made with none.
+        return _input_to_judge_on(model, given) if kept is None else []
     if given and given.source == "pictures":
         return samples.picture_samples(model, given.pictures)
     if given and given.source == "tensors":
         return samples.single_sample(given.arrays, "the input alone")
     return None
+
+
+def _input_to_judge_on(model: Model, given: Inputs | None) -> Samples:
+    """Take the user's input as the sample of a type that has no scales to set."""
+    # Pictures are all of one range, so each need not make a model of its own.
+    takes_pictures = model.preprocessing and model.knows_pixels
+    return [given.arrays] if given and given.source != "random" and not takes_pictures else []
 
 
 def _golden_sample_files(inputs: InputOptions) -> list[Path] | None:

@@ -80,6 +80,17 @@ def test_samples_find_the_layer_that_must_stay_float(tmp_path):
     assert load(path, calibration=samples, **INT8).precision.widened == ("up",)
 
 
+def test_so_does_the_input_and_a_golden_gives_the_same_model_again(cli, tmp_path):
+    path, s = transformer(tmp_path, hidden_channel=300.0)
+    np.save("x.npy", s.random(1, 6, WIDTH))
+    flags = f"{path} --input-shape=1,6,{WIDTH} --type=QASYMM8"
+    for given, is_widened in (("--input=x.npy", True), ("", False)):
+        assert ("stay in F32" in cli(f"golden {flags} {given} -o g{is_widened}").err) == is_widened
+        files = f"--input=g{is_widened}/input.npy --reference=g{is_widened}/expected.npy"
+        run = cli(f"run {flags} {files} --target=ref")
+        assert (run.status, "stay in F32" in run.err) == (0, is_widened)
+
+
 def test_8_bit_ends_need_scales_that_are_set_beforehand(tmp_path):
     path, s = transformer(tmp_path)
     model = load(path, io_type="QASYMM8", calibration=[s.feed], min_agreement=0.5, **INT8)
