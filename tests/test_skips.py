@@ -47,6 +47,7 @@ def run_suite(tmp_path):
     return run
 
 
+@pytest.mark.slow
 def test_the_summary_names_what_is_missing(run_suite):
     done = run_suite("")
     assert done.returncode == 0, done.stdout
@@ -54,6 +55,7 @@ def test_the_summary_names_what_is_missing(run_suite):
     assert "1 passed, 3 skipped, 3 deselected" in done.stdout
 
 
+@pytest.mark.slow
 def test_in_ci_a_skip_fails_the_run_in_any_process(run_suite):
     done = run_suite("1", "-n", "1")
     assert done.returncode == 1, done.stdout

@@ -34,8 +34,8 @@ def narrow(model: Model, data_type: DataType, samples: Samples) -> Model:
     judged = samples
     if data_type != "F16" and not len(samples):  # A dynamic model needs none.
         judged = [default_inputs(model)]
-    if precision.min_agreement and _has_accuracy(model, data_type, judged):
-        widened, before, after, share = _search(model, data_type, judged, precision.min_agreement)
+    if (target := precision.min_agreement) and _has_accuracy(model, data_type, judged):
+        widened, before, after, share = _search(model, data_type, judged, target)
         precision = replace(precision, widened=tuple(widened), agreement=after)
         if widened:
             warn(
@@ -43,6 +43,8 @@ def narrow(model: Model, data_type: DataType, samples: Samples) -> Model:
                 f"the agreement with float from {before:.3f} to {after:.3f}: {abridged(widened)}."
                 f" A lower {option_name('min_agreement')} widens fewer, and 0 none."
             )
+        elif after < target:
+            warn(f"The agreement with float is {after:.3f}, and no widening reaches the target.")
     elif model.precision.min_agreement:
         warn(f"{option_name('min_agreement')} is ignored: seeded weights have no accuracy to keep.")
     return converted(replace(model, precision=precision), data_type, samples, precision.widened)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import xxhash
 
-_PACKAGE = Path(__file__).resolve().parent.parent
+_PACKAGES = [Path(__file__).resolve().parents[2] / name for name in ("graph_examples", "accessors")]
 _CACHE_KIND = "source-digest"
 
 
@@ -29,8 +29,7 @@ def source_digest() -> str:
     """
     from graph_examples.support import cache as disk_cache
 
-    folders = _PACKAGE, _PACKAGE.with_name("accessors")
-    paths = sorted(path for folder in folders for path in _sources(str(folder)))
+    paths = sorted(path for folder in _PACKAGES for path in _sources(str(folder)))
     stamps = [(s.st_size, s.st_mtime_ns, s.st_ctime_ns) for s in map(os.stat, paths)]
     key = digest(repr((paths, stamps)))
     if (known := disk_cache.load(_CACHE_KIND, key)) is not None:

@@ -12,29 +12,38 @@ from graph_examples.backends.ref import RefProgram
 from graph_examples.graph import ops
 from graph_examples.runtime import Session
 from tests.backends import cases
-from tests.backends.agreement import assert_agrees_with_ref, require_opencl
+from tests.backends.agreement import CL_OPTIONS, assert_agrees_with_ref, require_opencl
 
 TARGETS = ["neon", "cl", "cpu"]
 FLOATS, INTEGERS = ["float32", "float16"], ["int8", "uint8"]
 
 
-@pytest.mark.parametrize("target", TARGETS)
-@pytest.mark.parametrize("dtype", FLOATS + INTEGERS)
-@pytest.mark.parametrize("name", cases.ANY_TYPE)
+def each_case(names, targets, *kinds):
+    """Give each case each type on each target.
+
+    PoCL compiles slowly, so on `cl` the two types of a kind take turns, unless TEST_CL is set.
+    """
+    rows = [
+        (name, dtype, target)
+        for number, name in enumerate(names)
+        for target in targets
+        for kind in kinds
+        for dtype in ([kind[number % 2]] if target == "cl" and not CL_OPTIONS else kind)
+    ]
+    return pytest.mark.parametrize(("name", "dtype", "target"), rows)
+
+
+@each_case(cases.ANY_TYPE, TARGETS, FLOATS, INTEGERS)
 def test_operator(name, dtype, target):
     assert_agrees_with_ref(*cases.build(cases.ANY_TYPE[name], dtype), target)
 
 
-@pytest.mark.parametrize("target", TARGETS)
-@pytest.mark.parametrize("dtype", FLOATS)
-@pytest.mark.parametrize("name", cases.FLOAT_ONLY)
+@each_case(cases.FLOAT_ONLY, TARGETS, FLOATS)
 def test_float_operator(name, dtype, target):
     assert_agrees_with_ref(*cases.build(cases.FLOAT_ONLY[name], dtype), target)
 
 
-@pytest.mark.parametrize("target", ["neon", "cl"])
-@pytest.mark.parametrize("dtype", INTEGERS)
-@pytest.mark.parametrize("name", cases.INTEGER_ONLY)
+@each_case(cases.INTEGER_ONLY, ["neon", "cl"], INTEGERS)
 def test_integer_operator(name, dtype, target):
     assert_agrees_with_ref(*cases.build(cases.INTEGER_ONLY[name], dtype), target)
 

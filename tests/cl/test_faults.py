@@ -148,6 +148,7 @@ def test_pocl_is_not_left_to_abort_for_want_of_a_linker(opened, monkeypatch, ver
         Session(GRAPH, "cl", Options(cl_cache=False), fallback=False)
 
 
+@pytest.mark.slow
 def test_the_command_survives_a_compiler_that_really_fails(opened, tmp_path, pytestconfig):
     result = tmp_path / "result.json"
     command = [sys.executable, "-m", "graph_examples.lenet", "--target=cl", f"--json={result}"]

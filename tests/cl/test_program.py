@@ -316,6 +316,7 @@ print(program.digest, program.run([np.array([[1, 0]], "f4")])[0][0, 0])
 """
 
 
+@pytest.mark.slow
 def test_a_binary_does_not_outlive_the_flags_that_it_was_built_with(opened, own_cache):
     if "Portable" not in opened.info.platform:
         pytest.skip("Only PoCL takes these flags")

@@ -54,6 +54,7 @@ def test_a_folder_of_no_class_is_refused(folders, tiny):
     assert outcome.status == 2 and "No class is called 'azure'" in outcome.err
 
 
+@pytest.mark.slow
 def test_a_benchmark_takes_folders(folders, tiny, cli):
     folders("0", "1", "2")
     line = "benchmark tiny.onnx --targets=neon --validation-path=val --min-accuracy=0.8 --json=-"

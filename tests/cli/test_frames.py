@@ -68,6 +68,7 @@ def test_raw_pixels_draw_one_warning(model, capsys):
     assert capsys.readouterr().err.count("got uint8 pixels") == 1
 
 
+@pytest.mark.slow
 def test_a_networks_file_is_a_model(cli, tmp_path):
     (folder := tmp_path / "else where").mkdir()
     (folder / "net.py").write_text(NETWORK_FILE)

@@ -158,7 +158,8 @@ def test_python_gets_the_verdict_and_prints_nothing(tiny_folder, spoil_neon, cap
         ({"warmup": -1}, "`warmup`: '-1'"),
         ({"check": "no"}, "neither True nor False"),
         ({"reference": ""}, "it is empty"),
-        ({"image": np.zeros((4, 4, 3))}, "takes a path"),
+        ({"reference": np.zeros(3)}, "takes a path"),
+        ({"image": np.zeros((4, 4, 3))}, "is no picture"),
     ],
 )
 def test_a_bad_keyword_is_named(options, complaint):
@@ -175,6 +176,7 @@ def test_python_evaluates_arrays(tiny_folder):
         np.testing.assert_allclose(ge.evaluate(model, input=given).outputs[0], expected, 1e-4, 1e-6)
 
 
+@pytest.mark.slow
 def test_python_loses_no_file_and_leaves_no_stale_pass(tiny_folder, tmp_path):
     path, junit = tmp_path / "m.onnx", tmp_path / "j.xml"
     ge.export(ge.load(tiny_folder / "tiny.onnx"), path)
@@ -188,6 +190,7 @@ def test_python_loses_no_file_and_leaves_no_stale_pass(tiny_folder, tmp_path):
     assert 'errors="1"' in junit.read_text()
 
 
+@pytest.mark.slow
 def test_python_gets_goldens_and_sweeps(tiny_folder, tmp_path):
     model, goldens = tiny_folder / "tiny.onnx", tmp_path / "goldens"
     assert "expected.h5" in ge.write_golden(model, goldens)["files"]

@@ -73,6 +73,7 @@ def test_a_file_that_has_changed_is_not_run_in_the_models_place(tmp_path, capsys
     assert "our translation" in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_dynamic_range_weights_run_as_litert_runs_them_and_fail_nothing(tmp_path):
     def case(m):  # One large input leaves the rest few of the 8 bits, and has no weight.
         codes = m.rng.integers(-127, 128, (8, 64)).astype(np.int8)

@@ -52,6 +52,7 @@ def test_a_file_runs_wholly_on_our_kernels(name, target):
 
 @pytest.mark.parametrize("narrow", ["F16", "QASYMM8_SIGNED"])
 @pytest.mark.parametrize("name", OURS)
+@pytest.mark.slow
 def test_a_narrow_type_leaves_it_sound(name, narrow):
     flags = [f"--type={narrow}", "--no-fallback", "--compare-with=ref"]
     assert main(["run", *flags_for(name, reference=False), *flags]) == 0

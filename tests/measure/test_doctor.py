@@ -145,6 +145,7 @@ def test_caches_are_listed_and_cleared(doctor, command, tmp_path, monkeypatch):
     assert "Point XDG_CACHE_HOME at a writable folder" in doctor({})[1]
 
 
+@pytest.mark.slow
 def test_this_machine_is_ready(command_json):
     status, result = command_json("doctor")
     assert {result["targets"][name]["status"] for name in ("neon", "cpu", "ref")} == {"ok"}

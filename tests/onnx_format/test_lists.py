@@ -46,6 +46,7 @@ def test_top_k(shape, data, largest, whole):
 
 @pytest.mark.parametrize("outside", ["zeros", "border", "reflection"])
 @given(st.sampled_from(["bilinear", "nearest"]), st.tuples(*[st.integers(2, 7)] * 6), st.booleans())
+@pytest.mark.slow
 def test_grid_sample(outside, mode, shape, corners):
     s = Sketch()
     grid = s.input(shape[0], *shape[4:], 2)

@@ -65,6 +65,7 @@ def test_a_filler_before_a_max_pool_sets_no_range(target, capsys):
 @pytest.mark.parametrize(
     "name", [*list(DETECTORS)[:3], pytest.param("v8n", marks=pytest.mark.slow)]
 )
+@pytest.mark.slow
 def test_a_detector_keeps_its_answers_here_and_in_its_exports(name, tmp_path):
     build, axis, output_type = DETECTORS[name]
     onnx.save(source := build(), tmp_path / "float.onnx")

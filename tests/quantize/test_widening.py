@@ -137,6 +137,7 @@ def test_nothing_is_written_if_the_agreement_is_out_of_reach(cli, command):
     run = cli(f"{line} --min-agreement=0.9999")
     assert run.status == 1 and "--min-agreement" in run.out and not list(Path().glob("out*"))
     assert json.loads(Path("result.json").read_text())["fault"]["kind"] == "disagreement"
+    assert "no widening reaches the target" in run.err
     assert cli(f"{line} --min-agreement=0.9").status == 0
     assert cli(f"{line} --min-agreement=2").status == 2
 

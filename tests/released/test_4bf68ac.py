@@ -51,6 +51,7 @@ def test_a_golden_of_a_calibrated_model_passes(command):
     assert (status, result["match"]["matches"]) == (0, 5)
 
 
+@pytest.mark.slow
 def test_a_suite_runs_and_its_results_are_shown(command):
     old, (status, new) = stored("suite.json"), command("benchmark --suite=suite.toml")
     assert (status, new["board"], list(lost_keys(old, new))) == (0, "Bench", [])

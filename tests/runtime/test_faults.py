@@ -32,7 +32,7 @@ def test_changed_weights_never_meet_a_stale_entry(target):
 
 def test_changed_code_never_meets_weights_that_the_old_code_made(target, tmp_path, monkeypatch):
     """A recipe's name stays the same when a new version changes what it computes."""
-    monkeypatch.setattr(digest, "_PACKAGE", tmp_path)
+    monkeypatch.setattr(digest, "_PACKAGES", [tmp_path])
     try:
         for factor in (1, 2):
             (tmp_path / "network.py").write_text(f"FACTOR = {factor}")
@@ -46,6 +46,7 @@ def test_changed_code_never_meets_weights_that_the_old_code_made(target, tmp_pat
         digest.source_digest.cache_clear()
 
 
+@pytest.mark.slow
 def test_corrupt_entries_are_rebuilt(target, cold_cache):
     assert finish(start(CHECK, target))[0] == 0
     entries = [path for path in cold_cache.glob("*/*") if path.is_file()]

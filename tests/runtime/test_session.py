@@ -100,6 +100,7 @@ def resident_bytes():
     return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
 
 
+@pytest.mark.slow
 def test_ten_thousand_runs_do_not_leak(target):
     session, x = prepare(target)
     for _ in range(500):

@@ -88,6 +88,7 @@ def test_a_trace_and_a_benchmark_start_from_a_reset_state(tmp_path):
 
 @pytest.mark.parametrize("flags", ["", "--compare-with=ref"])
 @pytest.mark.parametrize("name", FILES)
+@pytest.mark.slow
 def test_state_that_is_not_carried_over_fails(name, flags, cli, tmp_path, monkeypatch):  # noqa: F811
     line, start = f"run {FILES[name](tmp_path / 'm.tflite')} {flags}", InPlaceRun.__init__
 

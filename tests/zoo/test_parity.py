@@ -38,7 +38,7 @@ def classify_cat(model, target="cpu"):
     ("case", "targets"),
     [
         ("lenet", "neon,ref"),
-        ("mobilenet_q8", "ref"),
+        slow_unless(False, "mobilenet_q8", "ref"),
         ("ssd_mobilenet", "cpu"),
         ("shufflenet", "neon"),
         slow_unless(False, "squeezenet_v1_1", "cl"),

@@ -236,5 +236,5 @@ ge_status ge_predict(ge_model *model, const ge_frame *frame) {
 }
 
 const void *ge_output_values(const ge_model *model, size_t index) {
-    return index < model->output_count ? model->predicted[index] : NULL;
+    return model && index < model->output_count ? model->predicted[index] : NULL;
 }
