@@ -15,7 +15,7 @@ import numpy as np
 
 from accessors.base import Array
 from accessors.decoding.tables import Output, Table
-from graph_examples.codegen.host import load_routines
+from graph_examples.codegen.host import address_of, load_routines
 
 if TYPE_CHECKING:
     from graph_examples.codegen.function import Function
@@ -210,13 +210,13 @@ Decoder = Detector | Classifier | Segmenter
 
 
 class LoadedDecoder:
-    """A decoder's routines in this process. It keeps no state, so threads may share it."""
+    """A decoder's routines in this process. What `decode` gives lasts until its next call."""
 
     def __init__(self, decoder: Decoder) -> None:
         self._routines = load_routines(decoder)
         self._decode: Callable[[Any], int] = self._routines.entry("decode")
-        self._records = (decoder.most, decoder.record_size)
-        self._words = sum(decoder.work.values())
+        self._records = np.empty((decoder.most, decoder.record_size))
+        self._work = np.empty(sum(decoder.work.values()), np.int64)
 
     def decode(
         self, outputs: Sequence[Array], image: int, view: View, min_score: float = 0
@@ -225,7 +225,7 @@ class LoadedDecoder:
 
         The outputs must be contiguous, and have the shapes and types that were described.
         """
-        work, records = np.empty(self._words, np.int64), np.empty(self._records)
+        work, records = self._work, self._records
         count = self._decode(_arguments(work, records, None, min_score, image, view, outputs))
         return records[:count], work
 
@@ -257,5 +257,5 @@ def _arguments(
     view: View,
     outputs: Sequence[Array],
 ) -> bytes:
-    places = [0 if x is None else x.ctypes.data for x in (work, records, pixels, *outputs)]
+    places = [0 if x is None else address_of(x) for x in (work, records, pixels, *outputs)]
     return struct.pack(f"3qd{9 + len(outputs)}q", *places[:3], min_score, image, *view, *places[3:])

@@ -58,6 +58,6 @@ def decoder_trials(decoder: Decoder | None, outputs: Sequence[Array]) -> Array:
                 pixels = routines.class_map(work, view)
             elif isinstance(decoder, Detector) and decoder.prototypes and len(records):
                 _, pixels = routines.mask(arrays, 0, view, work, records[0])
-            fields.words(view).real(score).array(records)
+            fields.words(view).real(score).array(records.copy())
             fields.numbers(0 if pixels is None else xxhash.xxh64_intdigest(pixels.tobytes()))
     return np.frombuffer(b"".join(fields.pieces), np.uint8)

@@ -7,7 +7,7 @@ nothing outside themselves, and keep all their state in memory that the caller g
 import ctypes
 from collections.abc import Callable, Hashable
 from functools import lru_cache
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 from graph_examples.codegen.linker import LoadedCode
 from graph_examples.codegen.machine import AVX2, NEON, SSE4, Machine
@@ -15,6 +15,8 @@ from graph_examples.support import cache, cpu
 from graph_examples.support.digest import digest, source_digest
 
 if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
     from graph_examples.codegen.function import Function
 
 _CACHE_KIND = "host-code"
@@ -37,6 +39,11 @@ def host_source(code: HostCode, machine: Machine) -> str:
 def host_machine(is_arm: bool, has_avx2: bool = False) -> Machine:
     """Choose the instructions of host code, which gains nothing from a processor's extensions."""
     return NEON if is_arm else AVX2 if has_avx2 else SSE4
+
+
+def address_of(array: "NDArray[Any]") -> int:
+    """Give the address of an array's first element. `ctypes.data` would run much more code."""
+    return array.__array_interface__["data"][0]  # type: ignore[no-any-return]
 
 
 class HostRoutines:

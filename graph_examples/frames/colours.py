@@ -1,6 +1,6 @@
 """Emits the conversion of a frame's row to pixels of red, green, blue and a spare byte."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 
 from graph_examples.codegen.function import Function
 from graph_examples.codegen.values import Type, Value
@@ -8,6 +8,7 @@ from graph_examples.codegen.vectors import concatenate
 from graph_examples.frames.block import LUMA_WEIGHTS, Word, read
 from graph_examples.frames.frame import COLOUR_BITS, COLOURS, FORMATS
 
+RUN_PIXELS = 4  # Any two neighbours lie within so many, from an even column on.
 _CHANNELS_AT = {"rgb": (0, 1, 2, 2), "bgr": (2, 1, 0, 0), "rgba": (0, 1, 2, 3), "grey": (0,) * 4}
 
 
@@ -18,24 +19,55 @@ class RowConverter:
         self.f, self._block = f, block
         self._format, self._stride = read(block, Word.FORMAT), read(block, Word.STRIDE)
         self._data = f.load(block + 8 * Word.DATA, Type("ptr"))
+        self._plane_bytes = read(block, Word.FRAME_HEIGHT) * self._stride
         pairs = sum(form.shares_columns << index for index, form in enumerate(FORMATS.values()))
         odd = (f.index(pairs) >> self._format) & 1
-        self.start, self._end = start & (odd ^ -1), (end + odd) & (odd ^ -1)
+        self._even = odd ^ -1
+        self.start, self._end = start & self._even, (end + odd) & self._even
 
-    def convert(self, row: Value, pixels: Value) -> None:
-        """Write a row's pixels, beginning with that of column `self.start`."""
-        f = self.f
+    def convert(self, row: Value, later_row: Value, pixels: Value) -> None:
+        """Write a row's pixels, beginning with that of column `self.start`.
+
+        A prefetcher cannot foresee which rows are skipped, so this fetches a `later_row` too.
+        """
+        for name, matrix in self._each_format():
+            for x, count in self._stretches(1 + FORMATS[name].shares_columns):
+                self._prefetch(name, later_row, x)
+                converted = self._converted(name, row, [x], count, matrix)
+                self.f.store(pixels + (x - self.start) * 4, converted)
+        self._make_grey(pixels, self._end - self.start)
+
+    def convert_runs(
+        self,
+        row: Value,
+        later_row: Value,
+        pixels: Value,
+        runs: Value,
+        start: Callable[[Value], Value],
+    ) -> None:
+        """Write only so many `runs` of `RUN_PIXELS`, one after another. `start` places each."""
+        f, at_once = self.f, self.f.machine.lanes
+        for name, matrix in self._each_format():
+            for group in f.loop((runs + (at_once - 1)) // at_once):
+                first = (group * at_once).at_most(runs - at_once)
+                columns = [start(first + run) for run in range(at_once)]
+                self._prefetch(name, later_row, columns[0])
+                converted = self._converted(name, row, columns, RUN_PIXELS, matrix)
+                f.store(pixels + first * (4 * RUN_PIXELS), converted)
+        self._make_grey(pixels, runs * RUN_PIXELS)
+
+    def run_around(self, x: Value) -> Value:
+        """Give the start of a run that holds column `x`, and the next if that is converted."""
+        return (x & self._even).at_most(self._end - RUN_PIXELS)
+
+    def _each_format(self) -> Iterator[tuple[str, list[Value]]]:
         for index, (name, form) in enumerate(FORMATS.items()):
-            with f.when(self._format.equals(index)):
-                matrix = self._matrix() if form.shares_columns else []
-                for x, count in self._stretches(1 + form.shares_columns):
-                    if form.shares_columns:
-                        converted = _from_yuv(*self._samples(name, row, x, count), matrix)
-                    else:
-                        converted = self._reordered(name, row, x, count)
-                    f.store(pixels + (x - self.start) * 4, converted)
-        with f.when(read(self._block, Word.IS_GREY).differs(0)):
-            _make_grey(f, pixels, self._end - self.start)
+            with self.f.when(self._format.equals(index)):
+                yield name, self._matrix() if form.shares_columns else []
+
+    def _prefetch(self, name: str, row: Value, x: Value) -> None:
+        for offset in self._offsets(name, row, x):
+            self.f.prefetch(self._data + offset, level=2)
 
     def _stretches(self, fewest: int) -> Iterator[tuple[Value, int]]:
         """Cover the columns with vectors, of which the last overlaps the one before it."""
@@ -45,28 +77,54 @@ class RowConverter:
             for index in f.loop((length + (step - 1)) // step):
                 yield (self.start + index * step).at_most(self._end - step), step
 
-    def _bytes(self, offset: Value, count: int) -> Value:
-        return self.f.load(self._data + offset, Type("i8", count))
+    def _offsets(self, name: str, row: Value, x: Value) -> list[Value]:
+        """Find a pixel in each plane."""
+        offsets = [row * self._stride + x * FORMATS[name].pixel_bytes]
+        if not FORMATS[name].shares_rows:
+            return offsets
+        plane = self._plane_bytes
+        if name != "i420":
+            return [*offsets, plane + (row >> 1) * self._stride + x]
+        at = plane + (row >> 1) * (self._stride >> 1) + (x >> 1)
+        return [*offsets, at, at + (plane >> 2)]
 
-    def _reordered(self, name: str, row: Value, x: Value, count: int) -> Value:
-        size = FORMATS[name].pixel_bytes
-        stored = self._bytes(row * self._stride + x * size, count * size)
-        return stored.shuffle([size * i + at for i in range(count) for at in _CHANNELS_AT[name]])
-
-    def _samples(self, name: str, row: Value, x: Value, count: int) -> tuple[Value, Value, Value]:
-        """Load `count` of luma, and half as many of U and of V."""
+    def _converted(
+        self, name: str, row: Value, columns: list[Value], length: int, matrix: list[Value]
+    ) -> Value:
+        """Convert `length` pixels from each of some columns."""
+        size, count = FORMATS[name].pixel_bytes, length * len(columns)
+        planes = zip(*(self._offsets(name, row, x) for x in columns), strict=True)
+        sizes = length * size, *[length // 2 if name == "i420" else length] * 2
+        first, *chroma = map(self._joined, planes, sizes)
+        if name in _CHANNELS_AT:
+            return first.shuffle([size * i + at for i in range(count) for at in _CHANNELS_AT[name]])
         if name == "yuyv":
-            stored = self._bytes(row * self._stride + x * 2, 2 * count)
             y, u, v = (range(at, 2 * count, step) for at, step in ((0, 2), (1, 4), (3, 4)))
-            return stored.shuffle(y), stored.shuffle(u), stored.shuffle(v)
-        luma = self._bytes(row * self._stride + x, count)
-        plane = read(self._block, Word.FRAME_HEIGHT) * self._stride
-        if name == "i420":
-            at = plane + (row >> 1) * (self._stride >> 1) + (x >> 1)
-            return luma, self._bytes(at, count // 2), self._bytes(at + (plane >> 2), count // 2)
-        chroma = self._bytes(plane + (row >> 1) * self._stride + x, count)
-        first, second = (chroma.shuffle(range(at, count, 2)) for at in (0, 1))
-        return (luma, first, second) if name == "nv12" else (luma, second, first)
+            return _from_yuv(first.shuffle(y), first.shuffle(u), first.shuffle(v), matrix)
+        if name != "i420":
+            chroma = [chroma[0].shuffle(range(at, count, 2)) for at in (0, 1)]
+        u, v = chroma[::-1] if name == "nv21" else chroma
+        return _from_yuv(first, u, v, matrix)
+
+    def _joined(self, offsets: Sequence[Value], size: int) -> Value:
+        """Load `size` bytes from each offset, end to end."""
+        f, addresses = self.f, [self._data + offset for offset in offsets]
+        if len(addresses) == 1 or size > 8:
+            return concatenate([f.load(address, Type("i8", size)) for address in addresses])
+        vector = f.constant(Type(f"i{8 * size}", len(addresses)), 0)
+        for lane, address in enumerate(addresses):
+            vector = vector.with_lane(lane, f.load(address, Type(vector.type.element)))
+        return vector.bits_as("i8")
+
+    def _make_grey(self, pixels: Value, count: Value) -> None:
+        f, lanes = self.f, self.f.machine.lanes
+        with f.when(read(self._block, Word.IS_GREY).differs(0)):
+            for index in f.loop((count + (lanes - 1)) // lanes):
+                words = f.load(pixels + index * (4 * lanes), Type("i32", lanes))
+                total = words.like(1 << 15)
+                for channel, weight in enumerate(LUMA_WEIGHTS):
+                    total = total + ((words >> 8 * channel) & 255) * weight
+                f.store(pixels + index * (4 * lanes), total >> 16)
 
     def _matrix(self) -> list[Value]:
         """Choose the numbers of the frame's `ColourMatrix`."""
@@ -94,13 +152,3 @@ def _from_yuv(y: Value, u: Value, v: Value, matrix: list[Value]) -> Value:
         channels.append(level.at_least(0).at_most(255).to("i8"))
     red_green, blue = concatenate(channels[:2]), concatenate([channels[2]] * 2)
     return red_green.shuffle([c * count + i for i in range(count) for c in range(4)], blue)
-
-
-def _make_grey(f: Function, pixels: Value, count: Value) -> None:
-    lanes = f.machine.lanes
-    for index in f.loop((count + (lanes - 1)) // lanes):
-        words = f.load(pixels + index * (4 * lanes), Type("i32", lanes))
-        total = words.like(1 << 15)
-        for channel, weight in enumerate(LUMA_WEIGHTS):
-            total = total + ((words >> 8 * channel) & 255) * weight
-        f.store(pixels + index * (4 * lanes), total >> 16)

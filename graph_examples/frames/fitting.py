@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from graph_examples.codegen.host import load_routines
+from graph_examples.codegen.host import address_of, load_routines
 from graph_examples.codegen.machine import Machine
 from graph_examples.frames.block import (
     ARGUMENTS,
@@ -119,13 +119,14 @@ class Fitter:
     def __init__(self, fitting: Fitting, strides: Sequence[int], threads: int = 1) -> None:
         self.fitting, self._threads = fitting, threads
         self.routines = load_routines(fitting.code)
+        self.fit_address = self.routines.address("fit")
         self.words = fitting.head(strides).view(np.int64)
         self._memory, self._size = self.words.data, tuple[int, ...]()
 
     def aim(self, frame: Frame, address: int) -> None:
         """Ready the block for `fit` to write a frame to the input at `address`."""
         kind = _FORMAT_NUMBERS[frame.format], _COLOUR_NUMBERS[frame.colours]
-        words = address, frame.data.ctypes.data, *kind, frame.stride, frame.height, *frame.region
+        words = address, address_of(frame.data), *kind, frame.stride, frame.height, *frame.region
         _FRAME_WORDS.pack_into(self._memory, 8 * Word.INPUT, *words)
         if frame.region[2:] != self._size:
             self._size = ()
@@ -133,7 +134,7 @@ class Fitter:
             shared, scratch = self.words[[Word.SHARED_BYTES, Word.SCRATCH_BYTES]].tolist()
             head = self.words[: HEAD_BYTES // 8]
             self.words = np.zeros((shared + self._threads * scratch) // 8, np.int64)
-            self.words[: len(head)], self.address = head, self.words.ctypes.data
+            self.words[: len(head)], self.address = head, address_of(self.words)
             self._memory = self.words.data
             self.routines.entry("weigh")(self.address)
             self._size = frame.region[2:]
@@ -147,7 +148,7 @@ def fit_frame(fitting: Fitting, frame: Frame, planes: NDArray[Any]) -> None:
     assert planes.dtype == fitting.levels.dtype
     if planes.size:
         fitter = Fitter(replace(fitting, is_planar=True), planes.strides)
-        fitter.aim(frame, planes.ctypes.data)
+        fitter.aim(frame, address_of(planes))
         fitter.routines.call("fit", fitter.address, 0, 1, 0)
 
 
@@ -162,5 +163,5 @@ def rgb_pixels(frame: Frame) -> NDArray[np.uint8]:
 
 
 def _placed(fitting: Fitting, words: NDArray[np.int64]) -> Placement:
-    load_routines(fitting.code).entry("place")(words.ctypes.data)
+    load_routines(fitting.code).entry("place")(address_of(words))
     return Placement(*words[Word.LEFT : Word.HIGH + 1].tolist())

@@ -1,7 +1,9 @@
 """A camera's frame, and the formats that it may have."""
 
+import math
 import operator
 from collections.abc import Sequence
+from functools import lru_cache
 from itertools import accumulate
 from typing import Any, NamedTuple
 
@@ -91,16 +93,15 @@ class Frame:
         colours: str = "bt601",
         name: str | None = None,
     ) -> None:
-        format, colours = _known(format, FORMATS), _known(colours, COLOURS)
-        width, height = _whole_numbers("width and height", (width, height), 2)
-        array, row_bytes = _as_array(data), width * FORMATS[format].pixel_bytes
-        (stride,) = _whole_numbers("stride", [stride or row_bytes], 1)
-        part = (0, 0, width, height) if region is None else _whole_numbers("region", region, 4)
-        vars(self).update(data=array.ravel(), width=width, height=height, format=format)
-        vars(self).update(stride=stride, region=Region(*part), colours=colours, name=name)
-        self._require_shape(row_bytes)
-        self._require_length(row_bytes)
-        self._require_rows(array.squeeze().shape)
+        array = _as_array(data)
+        try:
+            part = region if region is None else tuple(region)
+            checked = _layout(width, height, format, stride, part, colours, array.shape, name)
+        except TypeError as error:
+            raise InputError(
+                f"A frame's size, stride and region are whole numbers: {error}."
+            ) from error
+        vars(self).update(checked, data=array.ravel())
 
     def __setattr__(self, name: str, value: object) -> None:
         """Refuse, since the code that reads the pixels trusts what was checked."""
@@ -109,7 +110,19 @@ class Frame:
     def __repr__(self) -> str:
         return self.name or f"<{self.width}x{self.height} {self.format} frame>"
 
-    def _require_shape(self, row_bytes: int) -> None:
+
+class _Layout(NamedTuple):
+    """All of a frame but its data."""
+
+    width: int
+    height: int
+    format: str
+    stride: int
+    region: Region
+    colours: str
+    name: str | None
+
+    def require_shape(self, row_bytes: int) -> None:
         form, size = FORMATS[self.format], f"{self.width}x{self.height}"
         if min(self.width, self.height) < 1:
             raise InputError(f"A frame cannot be {size}. Give its width and height in pixels.")
@@ -133,18 +146,18 @@ class Frame:
                 "Give its x, y, width and height."
             )
 
-    def _require_length(self, row_bytes: int) -> None:
+    def require_length(self, row_bytes: int, size: int) -> None:
         """Allow for a last row that lacks its padding."""
         rows = self.height * 3 // 2 if FORMATS[self.format].shares_rows else self.height
         padding = (self.stride - row_bytes) // (2 if self.format == "i420" else 1)
-        if not 0 <= rows * self.stride - self.data.size <= padding:
+        if not 0 <= rows * self.stride - size <= padding:
             raise InputError(
-                f"{self.name or 'The frame'} has {self.data.size:,} bytes, but "
+                f"{self.name or 'The frame'} has {size:,} bytes, but "
                 f"{self.width}x{self.height} in {self.format} with a stride of {self.stride} takes "
                 f"{rows * self.stride:,}. Check its size, format and stride."
             )
 
-    def _require_rows(self, shape: tuple[int, ...]) -> None:
+    def require_rows(self, shape: tuple[int, ...]) -> None:
         """Catch what has the right length: a swapped width and height, or channels that lead."""
         if len(shape) > 1 and self.stride not in accumulate(shape[::-1], operator.mul):
             raise InputError(
@@ -152,6 +165,30 @@ class Frame:
                 f"{self.width}x{self.height} in {self.format} has. Give the width before the "
                 "height, and pixels as height × width × channel or as a flat array."
             )
+
+
+@lru_cache(maxsize=64, typed=True)  # A camera's frames are all alike, and a small model is quick.
+def _layout(
+    width: int,
+    height: int,
+    format: str,
+    stride: int | None,
+    region: Sequence[int] | None,
+    colours: str,
+    shape: tuple[int, ...],
+    name: str | None,
+) -> dict[str, object]:
+    """Check the description of a frame whose array has this shape, and give its fields."""
+    format, colours = _known(format, FORMATS), _known(colours, COLOURS)
+    width, height = _whole_numbers("width and height", (width, height), 2)
+    row_bytes = width * FORMATS[format].pixel_bytes
+    (stride,) = _whole_numbers("stride", [stride or row_bytes], 1)
+    part = (0, 0, width, height) if region is None else _whole_numbers("region", region, 4)
+    layout = _Layout(width, height, format, stride, Region(*part), colours, name)
+    layout.require_shape(row_bytes)
+    layout.require_length(row_bytes, math.prod(shape))
+    layout.require_rows(tuple(side for side in shape if side != 1))
+    return layout._asdict()
 
 
 def _known(name: str, known: dict[str, Any]) -> str:

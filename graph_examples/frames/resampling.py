@@ -5,7 +5,7 @@ is a weighted sum of the ring's. So a thread touches a few rows at a time, and n
 ever made. The arithmetic is Pillow's or OpenCV's, bit for bit.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from graph_examples.codegen.function import Function
 from graph_examples.codegen.values import I32, POINTER, Type, Value
@@ -19,11 +19,12 @@ from graph_examples.frames.block import (
     Word,
     read,
 )
-from graph_examples.frames.colours import RowConverter
+from graph_examples.frames.colours import RUN_PIXELS, RowConverter
 
 FIT_ARGUMENTS = ("block", "band", "bands", "thread")
 _SLACK = 256  # Vectors run past the end of each part of the scratch.
 _RING_PIXEL_BYTES = 8
+_SPARSE_STEP = 6  # With more source pixels to a column, picking runs beats converting the row.
 
 
 def taps_at_once(is_linear: bool) -> int:
@@ -64,7 +65,8 @@ class BandFitter:
         first, _, _ = self._taps(0, f.index(0))
         last, count, _ = self._taps(0, self._columns - 1)
         self._converter = RowConverter(f, block, region_x + first, region_x + last + count)
-        self._region_pixels = self._converted + (region_x - self._converter.start) * 4
+        is_wide = self._columns >= f.machine.lanes
+        self._is_sparse = is_wide & (last - first > self._columns * _SPARSE_STEP)
 
     def emit(self) -> None:
         f, first_row, rows = self.f, self._word(Word.FIRST_ROW), self._word(Word.ROWS)
@@ -74,10 +76,11 @@ class BandFitter:
         ready = f.variable(-1)  # The ring has the source rows before this one.
         for row in self._share(rows):
             first, count, weights = self._taps(1, row)
+            step = self._taps(1, (row + 1).at_most(rows - 1))[0] - first
             for source in f.loop(first + count, ready.get().at_least(first)):
                 within = source.at_least(0).at_most(self._word(Word.REGION_HEIGHT) - 1)
-                self._converter.convert(self._word(Word.REGION_Y) + within, self._converted)
-                self._resize_across(self._ring_row(source))
+                y = self._word(Word.REGION_Y) + within
+                self._make_ring_row(y, y + step, self._ring_row(source))
                 ready.set(source + 1)
             self._resize_down(first, count, weights)
             end = self._word(Word.FIRST_COLUMN) + self._columns
@@ -108,7 +111,26 @@ class BandFitter:
             grey = f.constant(Type("i8", 4 * count), BAR_GREY)
             f.store(self._pixels + (start + index * count) * 4, grey)
 
-    def _resize_across(self, resized: Value) -> None:
+    def _make_ring_row(self, y: Value, later_y: Value, resized: Value) -> None:
+        """Convert a source row and resize it. If few of its pixels count, convert only those."""
+        converter, left = self._converter, self._word(Word.REGION_X)
+
+        def run_start(column: Value) -> Value:
+            return converter.run_around(left + self._taps(0, column)[0])
+
+        def in_run(column: Value, first: Value) -> Value:
+            return column * RUN_PIXELS + left + first - converter.run_around(left + first)
+
+        for is_sparse in self.f.either(self._is_linear and self._is_sparse):
+            if is_sparse:
+                converter.convert_runs(y, later_y, self._converted, self._columns, run_start)
+                self._resize_across(in_run, resized)
+            else:
+                converter.convert(y, later_y, self._converted)
+                self._resize_across(lambda _, first: left + first - converter.start, resized)
+
+    def _resize_across(self, place: Callable[[Value, Value], Value], resized: Value) -> None:
+        """`place` finds a column's first source pixel among the converted ones."""
         f, step = self.f, taps_at_once(self._is_linear)
 
         def products(pixels: Value, weights: Value) -> Value:
@@ -117,7 +139,7 @@ class BandFitter:
 
         for column in f.loop(self._columns):
             first, _, weights = self._taps(0, column)
-            pixels = self._region_pixels + first * 4
+            pixels = self._converted + place(column, first) * 4
             if self._is_linear:
                 f.store(resized + column * 8, (products(pixels, weights) >> 4).to("i16"))
                 continue

@@ -8,7 +8,7 @@ from PIL import Image
 
 from accessors import ImageFormat
 from accessors.pictures import as_picture
-from graph_examples.frames.frame import Frame
+from graph_examples.frames.frame import FORMATS, Frame
 from graph_examples.support import cpu
 from graph_examples.support.errors import InputError, NotApplicableError
 from tests.frames.frames import noise_frame, noise_frames, resized
@@ -36,6 +36,17 @@ def test_any_frame_is_converted_and_stretched(made, width, height, interpolation
     expected = resized(pixels, (width, height), interpolation)[..., :: -1 if bgr else 1]
     found = filled(frame, width, height, interpolation=interpolation, bgr=bgr)
     assert_same_pixels(found, expected, interpolation)
+
+
+@pytest.mark.parametrize("name", FORMATS)
+@pytest.mark.parametrize("region", [None, (3, 1, 196, 9), (2, 0, 121, 10)])
+def test_a_frame_that_shrinks_far_is_converted_only_where_it_is_read(name, region):
+    frame, pixels = noise_frame(name, 200, 10, 2, region)
+    found = filled(frame, 17, 3, interpolation="linear")
+    assert_same_pixels(found, resized(pixels, (17, 3), "linear"), "linear")
+    grey = np.asarray(Image.fromarray(pixels).convert("L"))
+    found = filled(frame, 17, 3, 1, interpolation="linear")[..., 0]
+    assert_same_pixels(found, resized(grey, (17, 3), "linear"), "linear")
 
 
 @settings(max_examples=100)

@@ -7,6 +7,7 @@ from dataclasses import replace
 from graph_examples.backends.neon.compiled import CompiledModel
 from graph_examples.backends.neon.layout import REGION_SHIFT, Region, allocate
 from graph_examples.backends.neon.thread_pool import ThreadPool
+from graph_examples.codegen.host import address_of
 from graph_examples.codegen.linker import LoadedCode
 from graph_examples.frames.fitting import Fitter, Fitting, FrameInput
 from graph_examples.graph import Array
@@ -58,7 +59,7 @@ class LoadedModel:
             if not (fitter := self._fitters.get(key := (number, given.fitting))):
                 fitter = Fitter(given.fitting, place.strides[1:], self.model.threads)
                 self._fitters[key] = fitter
-            fitter.aim(given.frame, place.ctypes.data)
+            fitter.aim(given.frame, address_of(place))
             self.threads.fit(fitter)
         self.threads.run(0, self.model.table.step_count)
         return self.copy_out()

@@ -87,6 +87,7 @@ class ThreadPool:
         shared = self._shared = _Shared(model, code, arena, threads)
         self._start, self._work, self._settle = map(shared.entry, ("start", "work", "settle"))
         self._cores = cores or preferred_cores(threads)
+        self._job, self._frame = shared.job.data, shared.frame.data  # Quicker to write than arrays.
         self._has_workers = threads > 1
         self._asked: tuple[int, int, bool] | None = None  # What the job's words say.
         workers: list[threading.Thread] = []
@@ -102,7 +103,7 @@ class ThreadPool:
 
     def run(self, first: int, end: int, *, profiling: bool = False) -> None:
         """Run the steps from `first` up to `end`. An interrupt stops the workers too."""
-        job = self._shared.job
+        job = self._job
         if self._has_workers:
             self._settle()
         if self._asked != (asked := (first, end, profiling)):  # A small model notices the stores.
@@ -127,7 +128,7 @@ class ThreadPool:
 
     def fit(self, fitter: Fitter) -> None:
         """Fit the frame that `fitter` is aimed at."""
-        self._shared.frame[:] = fitter.routines.address("fit"), fitter.address
+        self._frame[0], self._frame[1] = fitter.fit_address, fitter.address
         self.run(FRAME_STEP, 0)
 
     def times(self) -> tuple[Array, Array]:
