@@ -7,9 +7,9 @@ from dataclasses import dataclass, fields
 import numpy as np
 
 from graph_examples.graph import Array, Graph, Tensor, ops
-from graph_examples.quantize.dynamic_range import find_masked
 from graph_examples.quantize.equalization import apply_gains, choose_gains
 from graph_examples.quantize.gates import find_uneven, saturations
+from graph_examples.quantize.masks_and_floors import find_masked
 from graph_examples.quantize.mixed_ranges import find_gridded, find_mixed, protected_nodes
 from graph_examples.quantize.observation import ChannelStatistics, Samples, observe, pooled_fillers
 from graph_examples.quantize.ranges import choose_ranges
@@ -19,7 +19,7 @@ from graph_examples.support.errors import InputError
 
 CACHE_KIND = "calibration"
 # Scores that seldom pass this have too few of an integer softmax's 256 steps to rank the classes.
-_FLAT_SCORE = 1 / 16
+FLAT_SCORE = 1 / 16
 
 
 @dataclass(frozen=True)
@@ -34,7 +34,7 @@ class Calibration:
     input_means: dict[Tensor, Array]  # By the output of each weighted layer, as are the next two.
     filter_peaks: dict[Tensor, Array]
     bias_sizes: dict[Tensor, Array]
-    flat_scores: dict[Tensor, Array]  # The usual best score of each softmax that must stay float.
+    flat_scores: dict[Tensor, Array]  # The highest score of each softmax that must stay float.
     masked: dict[Tensor, Array]  # Its keys are the tensors from `find_masked`.
     mixed: dict[Tensor, Array]  # The ranges of the tensors from `find_mixed`,
     gridded: dict[Tensor, Array]  # and of those from `find_gridded`.
@@ -79,8 +79,8 @@ def _measure(
     observed = {t: seen.scaled(gains[t]) if t in gains else seen for t, seen in observed.items()}
     graph = apply_gains(graph, gains)
     scores = (node.output for node in graph.nodes if isinstance(node.op, ops.Softmax))
-    best = {t: np.asarray(np.median(observed[t].highs.max(axis=1))) for t in scores}
-    flat = {t: peak for t, peak in best.items() if peak < _FLAT_SCORE}
+    best = {t: observed[t].highs.max(axis=1) for t in scores}
+    flat = {t: peaks.max() for t, peaks in best.items() if np.median(peaks) < FLAT_SCORE}
     mixed, gridded = find_mixed(graph, observed), find_gridded(graph, observed)
     protected, _ = protected_nodes(graph, mixed, gridded)
     chosen = choose_ranges(graph, protected, observed, {*limits, *split})

@@ -9,8 +9,8 @@ import numpy as np
 from graph_examples.graph import Graph, Node, ops
 from graph_examples.graph.passes import optimize
 from graph_examples.graph.verify import graph_pass
-from graph_examples.quantize.dynamic_range import norm_nodes
 from graph_examples.quantize.lowering import lower, pieces_by_layer
+from graph_examples.quantize.masks_and_floors import norm_nodes
 from graph_examples.quantize.precision import float_region, named_nodes
 from graph_examples.quantize.retyping import ElementType, Retyper, require_float
 

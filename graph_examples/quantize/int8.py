@@ -8,12 +8,12 @@ from numpy.typing import DTypeLike
 
 from graph_examples.graph import Graph, Node, Quantization, Tensor, ops
 from graph_examples.graph.verify import graph_pass
-from graph_examples.quantize.calibration import Calibration, calibrate
-from graph_examples.quantize.dynamic_range import mask_nodes
+from graph_examples.quantize.calibration import FLAT_SCORE, Calibration, calibrate
 from graph_examples.quantize.equalization import apply_gains
 from graph_examples.quantize.gates import split_gates
 from graph_examples.quantize.io_types import with_io_type
 from graph_examples.quantize.lowering import lower, rejoin
+from graph_examples.quantize.masks_and_floors import mask_nodes
 from graph_examples.quantize.mixed_ranges import protected_nodes
 from graph_examples.quantize.observation import Samples
 from graph_examples.quantize.precision import (
@@ -63,7 +63,9 @@ def to_int8(
     coded = set(graph.outputs) if coded_io else set()
     if io_type is None:
         optional = floats - with_movements(graph, required | flat)
-        coded = {node.output for node in optional | (flat - required)} - mixed
+        # A sample with a high score would leave the flat ones no steps, so then they stay float.
+        fine = {n for n in flat - required if calibration.flat_scores[n.output] < FLAT_SCORE}
+        coded = {node.output for node in optional | fine} - mixed
     _announce(graph, floats - float_region(graph, required | flat), calibration, mixed, coded_io)
 
     converted = {*coded, *(graph.inputs if coded_io else ())}

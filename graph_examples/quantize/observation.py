@@ -8,7 +8,7 @@ import numpy as np
 
 from graph_examples.graph import Array, Graph, Node, Tensor, ops
 from graph_examples.graph.lengths import untrimmed
-from graph_examples.quantize.dynamic_range import is_filler
+from graph_examples.quantize.masks_and_floors import is_filler
 from graph_examples.runtime import Session
 from graph_examples.support.errors import InputError
 from graph_examples.support.notices import progress

@@ -4,8 +4,8 @@ from collections.abc import Collection, Iterable, Sequence
 from fnmatch import fnmatchcase
 
 from graph_examples.graph import Graph, Node, Tensor, ops
-from graph_examples.quantize.dynamic_range import mask_nodes, norm_nodes
 from graph_examples.quantize.lowering import pieces_by_layer
+from graph_examples.quantize.masks_and_floors import mask_nodes, norm_nodes
 from graph_examples.support.errors import InputError, NotApplicableError
 
 _STEEP = ("log", "reciprocal", "rsqrt", "pow", "floor", "ceil", "round", "sign", "sin", "cos")
