@@ -99,8 +99,8 @@ class RowConverter:
         if name in _CHANNELS_AT:
             return first.shuffle([size * i + at for i in range(count) for at in _CHANNELS_AT[name]])
         if name == "yuyv":
-            y, u, v = (range(at, 2 * count, step) for at, step in ((0, 2), (1, 4), (3, 4)))
-            return _from_yuv(first.shuffle(y), first.shuffle(u), first.shuffle(v), matrix)
+            y, u, v = (first.shuffle(range(at, 2 * count, n)) for at, n in ((0, 2), (1, 4), (3, 4)))
+            return _from_yuv(y, u, v, matrix)
         if name != "i420":
             chroma = [chroma[0].shuffle(range(at, count, 2)) for at in (0, 1)]
         u, v = chroma[::-1] if name == "nv21" else chroma
