@@ -24,7 +24,7 @@ COLOUR = (10, 200, 90)
 
 @pytest.mark.parametrize(
     ("case", "core"),
-    [("resnext50", "cortex-a53"), ("mobilenet_q8", "cortex-a53"), ("mobilenet_q8", "cortex-a76")],
+    [("shufflenet", "cortex-a53"), ("mobilenet_q8", "cortex-a53"), ("mobilenet_q8", "cortex-a76")],
 )
 def test_an_emulated_board_agrees_with_compute_library(case, core, bundled, tmp_path):
     table, expected = parity.read_case(parity.BUNDLED, case)
