@@ -5,8 +5,9 @@ Run it in an environment that has ultralytics, transformers and onnxruntime:
     python utils/check_heads.py street.jpg exports --python=.venv/bin/python [NAME...]
 
 It exports each network once into the folder. Only DETR's weights are pretrained; the others are
-seeded, and scaled so that some boxes pass. A NAME may also be a file that Ultralytics exported, or
-with --yolov5 one of YOLOv5's. The exit status is 1 if a box is a pixel off, or a score 0.01.
+seeded, and scaled so that some of that picture's boxes pass, so give each picture its own folder.
+A NAME may also be a file that Ultralytics exported, or with --yolov5 one of YOLOv5's.
+The exit status is 1 if a box is a pixel off, or a score 0.01.
 Masks agree closely only if the letterbox's bars are a multiple of 4 pixels.
 """
 
