@@ -96,7 +96,8 @@ class Fitting:
         """Say where a picture of this width and height lies in the input."""
         words = self.head((0, 0, 0)).view(np.int64)
         words[Word.REGION_WIDTH], words[Word.REGION_HEIGHT] = size
-        return _placed(self, words)
+        load_routines(self.code).entry("place")(address_of(words))
+        return Placement(*words[Word.LEFT : Word.HIGH + 1].tolist())
 
     def _shift(self) -> int:
         """Find the one number that, added to any pixel's byte, gives its level. Or give -1."""
@@ -117,25 +118,24 @@ class Fitter:
     """Holds the block of one input. It keeps the taps for as long as the region keeps its size."""
 
     def __init__(self, fitting: Fitting, strides: Sequence[int], threads: int = 1) -> None:
-        self.fitting, self._threads = fitting, threads
+        self._threads = threads
         self.routines = load_routines(fitting.code)
         self.fit_address = self.routines.address("fit")
         self.words = fitting.head(strides).view(np.int64)
-        self._memory, self._size = self.words.data, tuple[int, ...]()
+        self._size: tuple[int, ...] = ()
 
     def aim(self, frame: Frame, address: int) -> None:
         """Ready the block for `fit` to write a frame to the input at `address`."""
         kind = _FORMAT_NUMBERS[frame.format], _COLOUR_NUMBERS[frame.colours]
         words = address, address_of(frame.data), *kind, frame.stride, frame.height, *frame.region
-        _FRAME_WORDS.pack_into(self._memory, 8 * Word.INPUT, *words)
+        _FRAME_WORDS.pack_into(self.words.data, 8 * Word.INPUT, *words)
         if frame.region[2:] != self._size:
             self._size = ()
-            _placed(self.fitting, self.words)
+            self.routines.entry("place")(address_of(self.words))
             shared, scratch = self.words[[Word.SHARED_BYTES, Word.SCRATCH_BYTES]].tolist()
             head = self.words[: HEAD_BYTES // 8]
             self.words = np.zeros((shared + self._threads * scratch) // 8, np.int64)
             self.words[: len(head)], self.address = head, address_of(self.words)
-            self._memory = self.words.data
             self.routines.entry("weigh")(self.address)
             self._size = frame.region[2:]
 
@@ -160,8 +160,3 @@ def rgb_pixels(frame: Frame) -> NDArray[np.uint8]:
     levels = np.tile(np.arange(256, dtype=np.uint8), (3, 1))
     fit_frame(Fitting(*size, levels), whole, pixels.transpose(2, 0, 1))
     return pixels
-
-
-def _placed(fitting: Fitting, words: NDArray[np.int64]) -> Placement:
-    load_routines(fitting.code).entry("place")(address_of(words))
-    return Placement(*words[Word.LEFT : Word.HIGH + 1].tolist())

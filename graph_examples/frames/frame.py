@@ -3,6 +3,7 @@
 import math
 import operator
 from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import lru_cache
 from itertools import accumulate
 from typing import Any, NamedTuple
@@ -64,7 +65,64 @@ class Region(NamedTuple):
     height: int
 
 
-class Frame:
+@dataclass(frozen=True, eq=False)
+class _Layout:
+    """All of a frame but its data."""
+
+    width: int
+    height: int
+    format: str
+    stride: int
+    region: Region
+    colours: str
+    name: str | None
+
+    def _require_shape(self, row_bytes: int) -> None:
+        form, size = FORMATS[self.format], f"{self.width}x{self.height}"
+        if min(self.width, self.height) < 1:
+            raise InputError(f"A frame cannot be {size}. Give its width and height in pixels.")
+        if (form.shares_columns and self.width % 2) or (form.shares_rows and self.height % 2):
+            sides = "width and height" if form.shares_rows else "width"
+            raise InputError(
+                f"A frame in {self.format} has an even {sides}, so it cannot be {size}. "
+                "Give its whole size, and a region for a part of it."
+            )
+        if self.stride < row_bytes:
+            raise InputError(
+                f"The stride is {self.stride}, but a row of {self.width} pixels in {self.format} "
+                f"takes {row_bytes} bytes. Give the bytes from one row to the next."
+            )
+        if self.format == "i420" and self.stride % 2:
+            raise InputError(f"The stride of i420 is even, so it cannot be {self.stride}.")
+        x, y, width, height = self.region
+        if not (0 <= x < x + width <= self.width and 0 <= y < y + height <= self.height):
+            raise InputError(
+                f"The region {x},{y},{width},{height} is no part of a frame of {size}. "
+                "Give its x, y, width and height."
+            )
+
+    def _require_length(self, row_bytes: int, size: int) -> None:
+        """Allow for a last row that lacks its padding."""
+        rows = self.height * 3 // 2 if FORMATS[self.format].shares_rows else self.height
+        padding = (self.stride - row_bytes) // (2 if self.format == "i420" else 1)
+        if not 0 <= rows * self.stride - size <= padding:
+            raise InputError(
+                f"{self.name or 'The frame'} has {size:,} bytes, but "
+                f"{self.width}x{self.height} in {self.format} with a stride of {self.stride} takes "
+                f"{rows * self.stride:,}. Check its size, format and stride."
+            )
+
+    def _require_rows(self, shape: tuple[int, ...]) -> None:
+        """Catch what has the right length: a swapped width and height, or channels that lead."""
+        if len(shape) > 1 and self.stride not in accumulate(shape[::-1], operator.mul):
+            raise InputError(
+                f"An array of shape {shape} has no rows of {self.stride} bytes, as "
+                f"{self.width}x{self.height} in {self.format} has. Give the width before the "
+                "height, and pixels as height × width × channel or as a flat array."
+            )
+
+
+class Frame(_Layout):
     """A camera's frame. It reads `data`, which is any buffer of bytes, where that lies.
 
     `stride` is the bytes from one row to the next, and I420's chroma rows have half of it.
@@ -73,13 +131,6 @@ class Frame:
     """
 
     data: NDArray[np.uint8]
-    width: int
-    height: int
-    format: str
-    stride: int
-    region: Region
-    colours: str
-    name: str | None
 
     def __init__(
         self,
@@ -111,62 +162,6 @@ class Frame:
         return self.name or f"<{self.width}x{self.height} {self.format} frame>"
 
 
-class _Layout(NamedTuple):
-    """All of a frame but its data."""
-
-    width: int
-    height: int
-    format: str
-    stride: int
-    region: Region
-    colours: str
-    name: str | None
-
-    def require_shape(self, row_bytes: int) -> None:
-        form, size = FORMATS[self.format], f"{self.width}x{self.height}"
-        if min(self.width, self.height) < 1:
-            raise InputError(f"A frame cannot be {size}. Give its width and height in pixels.")
-        if (form.shares_columns and self.width % 2) or (form.shares_rows and self.height % 2):
-            sides = "width and height" if form.shares_rows else "width"
-            raise InputError(
-                f"A frame in {self.format} has an even {sides}, so it cannot be {size}. "
-                "Give its whole size, and a region for a part of it."
-            )
-        if self.stride < row_bytes:
-            raise InputError(
-                f"The stride is {self.stride}, but a row of {self.width} pixels in {self.format} "
-                f"takes {row_bytes} bytes. Give the bytes from one row to the next."
-            )
-        if self.format == "i420" and self.stride % 2:
-            raise InputError(f"The stride of i420 is even, so it cannot be {self.stride}.")
-        x, y, width, height = self.region
-        if not (0 <= x < x + width <= self.width and 0 <= y < y + height <= self.height):
-            raise InputError(
-                f"The region {x},{y},{width},{height} is no part of a frame of {size}. "
-                "Give its x, y, width and height."
-            )
-
-    def require_length(self, row_bytes: int, size: int) -> None:
-        """Allow for a last row that lacks its padding."""
-        rows = self.height * 3 // 2 if FORMATS[self.format].shares_rows else self.height
-        padding = (self.stride - row_bytes) // (2 if self.format == "i420" else 1)
-        if not 0 <= rows * self.stride - size <= padding:
-            raise InputError(
-                f"{self.name or 'The frame'} has {size:,} bytes, but "
-                f"{self.width}x{self.height} in {self.format} with a stride of {self.stride} takes "
-                f"{rows * self.stride:,}. Check its size, format and stride."
-            )
-
-    def require_rows(self, shape: tuple[int, ...]) -> None:
-        """Catch what has the right length: a swapped width and height, or channels that lead."""
-        if len(shape) > 1 and self.stride not in accumulate(shape[::-1], operator.mul):
-            raise InputError(
-                f"An array of shape {shape} has no rows of {self.stride} bytes, as "
-                f"{self.width}x{self.height} in {self.format} has. Give the width before the "
-                "height, and pixels as height × width × channel or as a flat array."
-            )
-
-
 @lru_cache(maxsize=64, typed=True)  # A camera's frames are all alike, and a small model is quick.
 def _layout(
     width: int,
@@ -185,10 +180,10 @@ def _layout(
     (stride,) = _whole_numbers("stride", [stride or row_bytes], 1)
     part = (0, 0, width, height) if region is None else _whole_numbers("region", region, 4)
     layout = _Layout(width, height, format, stride, Region(*part), colours, name)
-    layout.require_shape(row_bytes)
-    layout.require_length(row_bytes, math.prod(shape))
-    layout.require_rows(tuple(side for side in shape if side != 1))
-    return layout._asdict()
+    layout._require_shape(row_bytes)
+    layout._require_length(row_bytes, math.prod(shape))
+    layout._require_rows(tuple(side for side in shape if side != 1))
+    return vars(layout)
 
 
 def _known(name: str, known: dict[str, Any]) -> str:
